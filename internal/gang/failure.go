@@ -1,0 +1,108 @@
+package gang
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	v1 "tutti.dev/tutti/api/v1"
+)
+
+// casualty is a replica that has failed and has not been counted yet.
+type casualty struct {
+	Observed
+	replica Replica
+	// gone replicas have no observation; revived ones were restarted in place. Neither needs removing.
+	gone, revived bool
+}
+
+// casualties lists the new failures, the likeliest cause first.
+func (d *decider) casualties() []casualty {
+	var all []casualty
+	var revived *casualty
+	for _, r := range d.replicas {
+		o, present := d.members[r.Name]
+		switch {
+		case present && o.lost():
+			all = append(all, casualty{Observed: o, replica: r})
+		case present && o.Restarts > 0 && (revived == nil || o.FinishedAt.After(revived.FinishedAt)):
+			revived = &casualty{Observed: o, replica: r, revived: true}
+		case !present && d.State.Stage == v1.StageRunning && d.vital(r):
+			all = append(all, casualty{replica: r, gone: true, Observed: Observed{
+				Name: r.Name, Disrupted: true, Reason: "Deleted",
+			}})
+		}
+	}
+	restarts := d.inPlaceRestarts()
+	if restarts > d.State.InPlace && revived != nil && (revived.ExitCode == nil || *revived.ExitCode != 0) {
+		all = append(all, *revived)
+	}
+	d.State.InPlace = restarts
+	slices.SortStableFunc(all, d.byBlame)
+	return all
+}
+
+func (d *decider) inPlaceRestarts() (sum int32) {
+	for _, o := range d.members {
+		sum += o.Restarts
+	}
+	return sum
+}
+
+// byBlame puts causes before consequences. Peers of a lost rank exit with an ordinary error, so a disruption comes
+// first; and as a kubelet's clock has whole seconds, a signal wins a tie.
+func (d *decider) byBlame(a, b casualty) int {
+	first := func(a, b bool) int {
+		switch {
+		case a == b:
+			return 0
+		case a:
+			return -1
+		}
+		return 1
+	}
+	return cmp.Or(
+		first(a.disrupted(), b.disrupted()),
+		d.endOf(a).Compare(d.endOf(b)),
+		first(a.Reason == "OOMKilled", b.Reason == "OOMKilled"),
+		first(a.signalled(), b.signalled()),
+	)
+}
+
+func (d *decider) endOf(c casualty) time.Time {
+	if c.FinishedAt.IsZero() {
+		return d.now
+	}
+	return c.FinishedAt
+}
+
+func (c casualty) signalled() bool { return c.ExitCode != nil && *c.ExitCode >= 128 }
+
+func (d *decider) record(c casualty) {
+	d.State.Failure = &v1.ReplicaFailure{
+		Replica: c.Name, Rank: int32(c.replica.Rank), Attempt: d.State.Attempt, Node: c.Node,
+		Reason: cmp.Or(c.Reason, "Error"), Message: c.Message, Disrupted: c.disrupted(),
+		Time: metav1.NewTime(d.endOf(c).Truncate(time.Second)),
+	}
+	if c.ExitCode != nil {
+		d.State.Failure.ExitCode = new(*c.ExitCode)
+	}
+}
+
+// Describe puts a failure in one line, without the replica's last words.
+func Describe(f *v1.ReplicaFailure) string {
+	who := f.Replica
+	if f.Node != "" {
+		who += " on node " + f.Node
+	}
+	switch {
+	case f.Disrupted:
+		return fmt.Sprintf("%s was lost (%s)", who, f.Reason)
+	case f.ExitCode != nil:
+		return fmt.Sprintf("%s exited with code %d (%s)", who, *f.ExitCode, f.Reason)
+	}
+	return fmt.Sprintf("%s failed (%s)", who, f.Reason)
+}

@@ -1,0 +1,37 @@
+// Package trainer carries the Python source inside the binary. It is not a public API.
+package trainer
+
+import (
+	"archive/zip"
+	"bytes"
+	"embed"
+	"fmt"
+)
+
+// ArchiveName is the usual file name of Archive.
+const ArchiveName = "trainer.pyz"
+
+//go:embed __main__.py tutti_trainer/*.py tutti_trainer/*/*.py
+var source embed.FS
+
+// Requirements names the packages that the trainer imports.
+//
+//go:embed requirements.txt
+var Requirements string
+
+// Constraints pins those packages and all that they may pull in, on any platform.
+//
+//go:embed constraints.txt
+var Constraints string
+
+// Archive returns the source as a zip that Python runs as it is. One file suits a ConfigMap, which has no folders,
+// and keeps files in the working directory from standing in for modules.
+func Archive() ([]byte, error) {
+	var archive bytes.Buffer
+	writer := zip.NewWriter(&archive)
+	if err := writer.AddFS(source); err != nil {
+		return nil, fmt.Errorf("packing the trainer: %w", err)
+	}
+	err := writer.Close()
+	return archive.Bytes(), err
+}

@@ -1,0 +1,1 @@
+"""The part of tutti that runs inside a training process."""

@@ -1,0 +1,41 @@
+"""`tutti chat`: answers each prompt that arrives on stdin as a line of JSON."""
+
+import json
+import sys
+from typing import Any
+
+import torch
+import transformers
+
+from tutti_trainer import config, events, hub
+from tutti_trainer.model import generate, precision, stops, tuned
+
+
+def main(request: dict[str, Any]) -> None:
+    transformers.logging.set_verbosity_error()
+    base = config.parse(request["recipe"]).model
+    folder = None if request["base"] else request["model_dir"]
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    dtype = torch.bfloat16 if device.type == "cuda" and precision.has_bf16(device) else torch.float32
+    model = tuned.load(base, folder, dtype, device).eval()
+    spec = tuned.in_folder(base, folder) if folder else base
+    tokenizer = hub.load_tokenizer(spec)
+    if not tokenizer.chat_template:
+        tokenizer.chat_template = hub.load_tokenizer(tuned.in_folder(base, request["model_dir"])).chat_template
+    stop_tokens = stops.generation_config(spec, model, tokenizer, []).eos_token_id
+
+    messages = [{"role": "system", "content": request["system"]}] if request["system"] else []
+    events.emit("ready")
+    for line in sys.stdin:
+        messages.append({"role": "user", "content": json.loads(line)})
+        text, ended = generate.answer(
+            model,
+            tokenizer,
+            messages,
+            stop_tokens,
+            max_tokens=request["max_tokens"],
+            temperature=request["temperature"],
+            on_text=lambda piece: events.emit("text", message=piece),
+        )
+        messages.append({"role": "assistant", "content": text})
+        events.emit("answer", message=text, cut=not ended)

@@ -1,0 +1,37 @@
+"""`tutti preview`: rows as the model sees them."""
+
+import itertools
+from dataclasses import asdict
+from typing import Any
+
+from tutti_trainer import config, events, hub
+from tutti_trainer.data.encode import Tokens
+from tutti_trainer.data.pipeline import Pipeline, Tally
+
+
+def describe(tokenizer: Any, tokens: Tokens) -> list[dict[str, Any]]:
+    """Splits an example into stretches that train or do not, decoded from the ids that training uses."""
+    ids = tokens.ids.tolist()
+    stretches, end, text = [], 0, ""
+    for trained, run in itertools.groupby(tokens.trained.tolist()):
+        end += len(list(run))
+        # Decoding from the start keeps spaces that a stretch alone would lose.
+        longer = tokenizer.decode(ids[:end], clean_up_tokenization_spaces=False)
+        if end < len(ids):
+            longer = longer.rstrip("\ufffd")
+        stretches.append({"text": longer[len(text) :], "trained": trained})
+        text = longer
+    return stretches
+
+
+def main(request: dict[str, Any]) -> None:
+    recipe = config.parse(request["recipe"])
+    model_config = hub.load_config(recipe.model)
+    tokenizer = hub.load_tokenizer(recipe.model)
+    tally = Tally()
+    # Every row is read, so that a bad one shows here and not on the GPUs.
+    rows = Pipeline(recipe, tokenizer, model_config).examples(recipe.data.train, recipe.data.max_train_rows, tally)
+    for number, tokens in enumerate(itertools.chain.from_iterable(rows)):
+        if number < request["rows"]:
+            events.emit("example", stretches=describe(tokenizer, tokens), tokens=len(tokens))
+    events.emit("data", data=asdict(tally))

@@ -1,0 +1,120 @@
+"""`tutti run` for a recipe: from the resolved JSON to a saved model."""
+
+import os
+import resource
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from tutti_trainer import config, events, hub
+from tutti_trainer import world as worlds
+from tutti_trainer.data import dataset
+from tutti_trainer.data.plan import Plan
+from tutti_trainer.model import generate, stops
+from tutti_trainer.model import learner as learners
+from tutti_trainer.model.parallel import local
+from tutti_trainer.training import checkpoint, loop, optimizer, result
+from tutti_trainer.training.engine import Engine
+
+_SAMPLE_TOKENS = 64
+
+
+def main(request: dict[str, Any]) -> None:
+    recipe = config.parse(request)
+    world = worlds.join(recipe.train)
+    train(recipe, world)
+    worlds.leave()
+
+
+def train(recipe: config.Recipe, world: worlds.World) -> None:
+    transformers.logging.set_verbosity(transformers.logging.log_levels[recipe.output.log_level])
+    output = Path(recipe.output.dir)
+    output.mkdir(parents=True, exist_ok=True)
+    events.keep_in(output / "events.jsonl")
+
+    model_config = hub.load_config(recipe.model)
+    tokenizer = hub.load_tokenizer(recipe.model)
+    data = dataset.prepare(recipe, tokenizer, model_config, world)
+    tokenizer.chat_template = data.chat_template
+    plan = Plan(recipe, data.train.examples, data.train.store.lengths, data.max_length, world.size)
+    checkpoints = checkpoint.Checkpoints(
+        recipe, world, checkpoint.settings(recipe, data.fingerprint, plan.global_batch)
+    )
+    resumed = checkpoints.find(restarted=bool(os.environ.get("TUTTI_RESUME")))
+
+    learner = learners.build(recipe, model_config, world)
+    generation = stops.generation_config(recipe.model, learner.model, tokenizer, data.terminators)
+    stops.warn_if_untrained(learner, tokenizer, data.terminators, world)
+    parameters = learner.trainable()
+    updater = optimizer.create(recipe.optimizer, parameters)
+    schedule = optimizer.Schedule(recipe.optimizer, updater, plan.steps(recipe.optimizer.warmup), plan.total_steps)
+    engine = Engine(recipe, learner, updater, world, data.max_length)
+
+    progress = loop.Progress()
+    if resumed:
+        path, manifest = resumed
+        checkpoint.load(path, parameters, updater)
+        progress = loop.Progress(**manifest["progress"]["loop"])
+        schedule.restore(progress.step, manifest["progress"]["schedule"])
+        events.notice(f"resuming from {path}")
+    elif recipe.output.overwrite:
+        checkpoints.clear()
+    _announce(learner, plan, world, progress.step)
+
+    def sample(name: str) -> None:
+        if recipe.output.sample_prompt and not learner.strategy.lockstep and world.rank == 0:
+            progress.summary["prompt"] = recipe.output.sample_prompt
+            progress.summary[name] = _sample(learner, tokenizer, recipe.output.sample_prompt, generation.eos_token_id)
+
+    def save() -> None:
+        state = {"loop": asdict(progress), "schedule": schedule.state()}
+        checkpoints.save(progress.step, checkpoint.tensors_of(parameters, updater), state)
+
+    if not resumed:
+        events.phase("Measuring the base model")
+        if data.eval and recipe.output.eval_on_start:
+            progress.summary["eval_loss_before"] = engine.evaluate(data.eval)
+        sample("answer_before")
+    events.phase("Training")
+    loop.run(recipe, data, plan, engine, schedule, world, progress, save)
+    updater.state.clear()
+    result.save(recipe, learner, tokenizer, generation, world)
+    sample("answer_after")
+    peaks = world.gather(_peak_memory(world.device))
+    events.emit("done", step=progress.step, summary=progress.summary, peak_memory_bytes=peaks)
+
+
+def _announce(learner: learners.Learner, plan: Plan, world: worlds.World, step: int) -> None:
+    everything = list(learner.model.parameters())
+    setup = {
+        "ranks": world.size,
+        "strategy": learner.strategy.name,
+        "device": world.device.type,
+        "threads": torch.get_num_threads(),
+        "global_batch": plan.global_batch,
+        "parameters": sum(parameter.numel() for parameter in everything),
+        "trained_parameters": sum(parameter.numel() for parameter in learner.trainable().values()),
+        "parameters_per_rank": world.gather(sum(local(parameter).numel() for parameter in everything)),
+    }
+    events.emit("start", step=step, total_steps=plan.total_steps, setup=setup)
+
+
+def _sample(learner: learners.Learner, tokenizer: Any, prompt: str, stop_tokens: list[int]) -> str:
+    model = learner.model.eval()
+    attention = model.config._attn_implementation
+    if learner.objective.flat:
+        model.set_attn_implementation("sdpa")
+    messages = [{"role": "user", "content": prompt}]
+    text, ended = generate.answer(model, tokenizer, messages, stop_tokens, max_tokens=_SAMPLE_TOKENS)
+    model.set_attn_implementation(attention)
+    return text.strip() + ("" if ended else " ...")
+
+
+def _peak_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return int(torch.cuda.max_memory_allocated(device))
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -1,0 +1,163 @@
+"""The resolved recipe. Go has validated it and filled in every default (internal/recipe)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tutti_trainer.errors import InputError
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    name: str
+    revision: str
+    tokenizer: str
+    dtype: str
+    attention: str
+    trust_remote_code: bool
+    chat_template: str
+    eos_token: str
+    pad_token: str
+    bits: int
+    quant_type: str
+    double_quant: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lora:
+    r: int
+    alpha: float
+    dropout: float
+    targets: list[str] | None
+    modules_to_save: list[str] | None
+    bias: str
+    init: str
+    rslora: bool
+    dora: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """Either local files or one split of a Hub data set."""
+
+    files: list[str] | None = None
+    hub: str = ""
+    subset: str = ""
+    split: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Data:
+    train: Source
+    eval: Source | None
+    holdout: float
+    max_train_rows: int
+    max_eval_rows: int
+    text_field: str
+    template: str
+    response_marker: str
+    instruction_marker: str
+    assistant_only: bool | None
+    completion_only: bool | None
+    add_bos: bool
+    max_length: int
+    long_rows: str
+    packing: bool
+    shuffle: bool
+    drop_last: bool
+    seed: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Optimizer:
+    name: str
+    learning_rate: float
+    weight_decay: float
+    beta1: float
+    beta2: float
+    epsilon: float
+    max_grad_norm: float
+    schedule: str
+    schedule_kwargs: dict[str, Any] | None
+    warmup: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Train:
+    epochs: float
+    max_steps: int
+    batch_size: int
+    eval_batch_size: int
+    accumulation: int
+    bf16: bool | None
+    tf32: bool | None
+    recompute: bool | None
+    neftune_alpha: float
+    seed: int
+    use_cpu: bool
+    backend: str
+    timeout_seconds: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fsdp:
+    hybrid: bool
+    reshard: bool
+    offload: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cadence:
+    """When something recurs. `steps` below 1 is a share of the whole run."""
+
+    strategy: str
+    steps: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Output:
+    dir: str
+    model_dir: str
+    resume: str
+    overwrite: bool
+    keep_checkpoints: int
+    log_first_step: bool
+    eval_on_start: bool
+    log_level: str
+    sample_prompt: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    dialect: str
+    model: Model
+    lora: Lora | None
+    data: Data
+    optimizer: Optimizer
+    train: Train
+    fsdp: Fsdp | None
+    log: Cadence
+    eval: Cadence
+    save: Cadence
+    output: Output
+
+
+def parse(raw: dict[str, Any]) -> Recipe:
+    if raw.get("format") != FORMAT:
+        raise InputError(f"the resolved recipe has format {raw.get('format')}, not {FORMAT}", "Upgrade tutti.")
+    data = raw["data"]
+    sources = {"train": Source(**data["train"]), "eval": Source(**data["eval"]) if data["eval"] else None}
+    return Recipe(
+        dialect=raw["dialect"],
+        model=Model(**raw["model"]),
+        lora=Lora(**raw["lora"]) if raw["lora"] else None,
+        data=Data(**{**data, **sources}),
+        optimizer=Optimizer(**raw["optimizer"]),
+        train=Train(**raw["train"]),
+        fsdp=Fsdp(**raw["fsdp"]) if raw["fsdp"] else None,
+        log=Cadence(**raw["log"]),
+        eval=Cadence(**raw["eval"]),
+        save=Cadence(**raw["save"]),
+        output=Output(**raw["output"]),
+    )

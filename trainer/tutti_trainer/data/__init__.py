@@ -1,0 +1,1 @@
+"""From files to labelled tokens, and from those to the examples of each step."""

@@ -1,0 +1,52 @@
+"""The progress channel: one JSON object per line on stdout, copied to the output folder."""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+FORMAT = 1
+
+_journal: Path | None = None
+
+
+def keep_in(path: Path | None) -> None:
+    """Also append later events to `path`."""
+    global _journal
+    _journal = path
+
+
+def _rank() -> int:
+    return int(os.environ.get("RANK", "0"))
+
+
+def _print(event: str, fields: dict[str, Any]) -> str:
+    line = json.dumps({"tutti": FORMAT, "event": event, "time": round(time.time(), 3), **fields}) + "\n"
+    sys.stdout.write(line)
+    sys.stdout.flush()
+    return line
+
+
+def emit(event: str, *, keep: bool = True, **fields: Any) -> None:
+    """Report from rank 0. Events with `keep` off matter only to someone watching."""
+    if _rank() != 0:
+        return
+    line = _print(event, fields)
+    if keep and _journal is not None:
+        with _journal.open("a", encoding="utf-8") as journal:
+            journal.write(line)
+
+
+def notice(message: str) -> None:
+    emit("notice", message=message)
+
+
+def phase(message: str) -> None:
+    emit("phase", keep=False, message=message)
+
+
+def failure(reason: str, message: str, hint: str) -> None:
+    """Report from any rank, because the first to fail is seldom rank 0."""
+    _print("failure", {"rank": _rank(), "reason": reason, "message": message, "hint": hint})

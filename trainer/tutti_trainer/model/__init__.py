@@ -1,0 +1,1 @@
+"""Loading, adapting, spreading and running the model."""

@@ -1,0 +1,126 @@
+"""Three ways to spread a model over the ranks, behind one interface."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from tutti_trainer import events
+from tutti_trainer.config import Fsdp
+from tutti_trainer.errors import InputError
+from tutti_trainer.model.objective import Objective
+from tutti_trainer.model.precision import Precision
+from tutti_trainer.world import World
+
+
+def local(tensor: torch.Tensor) -> torch.Tensor:
+    """This rank's part of a tensor."""
+    return tensor.to_local() if hasattr(tensor, "to_local") else tensor
+
+
+def whole(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """All of a tensor. Every rank must call this."""
+    tensor = tensor.detach()
+    if not hasattr(tensor, "full_tensor"):
+        return tensor
+    moved: Any = tensor.to(device)
+    return moved.full_tensor()  # type: ignore[no-any-return]
+
+
+class Single:
+    name = "single process"
+    # Whether every rank must run the same number of micro-batches.
+    lockstep = False
+
+    def __init__(self, objective: Objective) -> None:
+        self.for_training: nn.Module = objective
+
+    @contextmanager
+    def micro_batch(self, *, last: bool) -> Iterator[None]:
+        yield
+
+    def norm(self, local_norm: torch.Tensor) -> torch.Tensor:
+        """The gradient's norm, given that of this rank's part."""
+        return local_norm
+
+    def rest(self) -> None:
+        """Releases what a forward pass without a backward pass left gathered."""
+
+
+class Replicated(Single):
+    name = "DDP"
+
+    def __init__(self, objective: Objective) -> None:
+        # Ranks load the same weights and seed, so nothing needs broadcasting. Looking for unused parameters
+        # allows for idle experts, and keeps the buckets, hence the order of sums, the same after a resume.
+        self.for_training = self._ddp = nn.parallel.DistributedDataParallel(
+            objective,
+            init_sync=False,
+            broadcast_buffers=False,
+            find_unused_parameters=True,
+            gradient_as_bucket_view=True,
+        )
+
+    @contextmanager
+    def micro_batch(self, *, last: bool) -> Iterator[None]:
+        with nullcontext() if last else self._ddp.no_sync():
+            yield
+
+
+class Sharded(Single):
+    name = "FSDP"
+    lockstep = True
+
+    def __init__(self, objective: Objective, spec: Fsdp, precision: Precision, world: World, *, adapter: bool) -> None:
+        from torch.distributed import fsdp
+        from torch.distributed.device_mesh import init_device_mesh
+
+        on_gpu = world.device.type == "cuda"
+        if on_gpu and "nccl" not in str(dist.get_backend()):
+            raise InputError("FSDP needs NCCL, and so a GPU for each rank", "Use fewer ranks, or remove fsdp.")
+        shape = (world.size // world.local_size, world.local_size) if spec.hybrid else (world.size,)
+        if spec.hybrid and world.local_size == 1:
+            events.notice("hybrid FSDP shards within a node, and each node has one rank: nothing is sharded")
+        if spec.offload and not on_gpu:
+            events.notice("FSDP offload gains nothing without a GPU: the weights are in host memory anyway")
+        mesh = init_device_mesh(world.device.type, shape, mesh_dim_names=("replicate", "shard")[-len(shape) :])
+        options: dict[str, Any] = {"mesh": mesh}
+        if precision.autocast or precision.weights == torch.bfloat16:
+            options["mp_policy"] = fsdp.MixedPrecisionPolicy(torch.bfloat16, torch.float32)
+        if spec.offload:
+            options["offload_policy"] = fsdp.CPUOffloadPolicy(pin_memory=on_gpu)
+        for block in _blocks(objective.model):
+            fsdp.fully_shard(block, reshard_after_forward=spec.reshard, **options)
+        # The root holds the embeddings and the head, which the backward pass needs first.
+        fsdp.fully_shard(objective, reshard_after_forward=False, **options)
+        self.for_training = objective
+        self._root: Any = objective
+        self._group, self._device = mesh.get_group("shard"), world.device
+        # Reducing once per step means keeping whole gradients, which only an adapter's size allows.
+        self._reduce_once = adapter
+
+    @contextmanager
+    def micro_batch(self, *, last: bool) -> Iterator[None]:
+        self._root.set_requires_gradient_sync(last or not self._reduce_once)
+        yield
+
+    def norm(self, local_norm: torch.Tensor) -> torch.Tensor:
+        squared = local_norm.to(self._device).square()
+        dist.all_reduce(squared, group=self._group)
+        return squared.sqrt().to(local_norm.device)
+
+    def rest(self) -> None:
+        for module in self._root.modules():
+            if hasattr(module, "reshard"):
+                module.reshard()
+
+
+def _blocks(model: Any) -> list[nn.Module]:
+    """The repeated layers, innermost first."""
+    names = set(getattr(model, "_no_split_modules", None) or ())
+    if blocks := [module for module in model.modules() if type(module).__name__ in names]:
+        return blocks[::-1]
+    return list(max((m for m in model.modules() if isinstance(m, nn.ModuleList)), key=len, default=[]))

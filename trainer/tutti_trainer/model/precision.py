@@ -1,0 +1,51 @@
+"""Chooses number formats that the device really has."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from tutti_trainer import events
+from tutti_trainer.config import Recipe
+
+
+@dataclass(frozen=True)
+class Precision:
+    weights: torch.dtype
+    autocast: bool
+
+
+def compute_dtype(weight: torch.Tensor) -> torch.dtype:
+    """The format in which a product with `weight` runs here."""
+    kind = weight.device.type
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype
+
+
+def has_bf16(device: torch.device) -> bool:
+    """Emulated bf16 does not count: it is several times slower than fp32."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    if torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        return bool(torch.cpu._is_avx512_bf16_supported())
+    return bool(torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+def stored_dtype(config: Any) -> torch.dtype:
+    return config.dtype if isinstance(config.dtype, torch.dtype) else torch.float32
+
+
+def choose(recipe: Recipe, model_config: Any, device: torch.device) -> Precision:
+    weights = stored_dtype(model_config) if recipe.model.dtype == "auto" else getattr(torch, recipe.model.dtype)
+    if weights == torch.float16:
+        events.notice("float16 weights are loaded as bfloat16, which needs no loss scaling")
+        weights = torch.bfloat16
+    native = has_bf16(device)
+    autocast = device.type == "cuda" and native if recipe.train.bf16 is None else recipe.train.bf16
+    if not native and (autocast or weights == torch.bfloat16):
+        events.notice(f"this {'CPU' if device.type == 'cpu' else 'GPU'} has no bf16, so training runs in float32")
+        weights, autocast = torch.float32, False
+    if recipe.train.tf32 is not None and device.type == "cuda":
+        torch.set_float32_matmul_precision("high" if recipe.train.tf32 else "highest")
+    elif recipe.train.tf32:
+        events.notice("tf32 exists only on GPUs, so it is off")
+    return Precision(weights, autocast)

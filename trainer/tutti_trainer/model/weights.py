@@ -1,0 +1,79 @@
+"""Reads only this rank's rows of each weight from a model's safetensors files."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from torch.distributed.tensor import DTensor
+from transformers.utils import cached_file
+
+from tutti_trainer import hub
+from tutti_trainer.config import Model
+
+# What peft adds to the names of the weights that it wraps or copies.
+_WRAPPING = re.compile(r"\.(base_layer|original_module|modules_to_save\.default)(?=\.)")
+# Mapped pages count as this process's memory until the file is closed.
+_ELEMENTS_PER_READ = 1 << 22
+
+Location = tuple[str, str]
+
+
+def _files(spec: Model) -> list[str]:
+    def fetch(name: str) -> Any:
+        return cached_file(spec.name, name, revision=spec.revision, _raise_exceptions_for_missing_entries=False)
+
+    if single := fetch("model.safetensors"):
+        return [single]
+    index = fetch("model.safetensors.index.json")
+    names = sorted(set(json.loads(Path(index).read_text())["weight_map"].values())) if index else []
+    return [path for name in names if (path := fetch(name))]
+
+
+def locate(spec: Model, model: Any) -> dict[str, Location] | None:
+    """The file and key of each of the model's tensors, or None if transformers would have to convert some."""
+    stored: dict[str, tuple[str, list[int]]] = {}
+    with hub.explained("model", spec.name):
+        for path in _files(spec):
+            with safe_open(path, "pt") as file:
+                stored.update({key: (path, file.get_slice(key).get_shape()) for key in file.keys()})  # noqa: SIM118
+    tensors = model.state_dict(keep_vars=True)
+    found: dict[int, Location] = {}
+    for name, tensor in tensors.items():
+        for key in (name, name.removeprefix(model.base_model_prefix + ".")):
+            if key in stored and stored[key][1] == list(tensor.shape):
+                found[id(tensor)] = (stored[key][0], key)
+    # Tied weights are one tensor, stored under one of its names.
+    if any(id(tensor) not in found for tensor in tensors.values()):
+        return None
+    return {name: found[id(tensor)] for name, tensor in tensors.items()}
+
+
+@torch.no_grad()
+def fill(model: Any, locations: dict[str, Location]) -> None:
+    filled = set()
+    for name, tensor in model.state_dict(keep_vars=True).items():
+        location = locations.get(_WRAPPING.sub("", name))
+        if location is None or id(tensor) in filled:
+            continue
+        filled.add(id(tensor))
+        first = 0
+        if isinstance(tensor, DTensor):
+            mesh = tensor.device_mesh
+            first = mesh.get_local_rank(mesh.ndim - 1) * -(-len(tensor) // mesh.size(mesh.ndim - 1))
+            tensor = tensor.to_local()
+        _read(location, tensor, first)
+
+
+def _read(location: Location, into: torch.Tensor, first: int) -> None:
+    path, key = location
+    if into.ndim == 0:
+        with safe_open(path, "pt") as file:
+            into.copy_(file.get_tensor(key))
+    elif into.numel():
+        for part in into.split(max(1, _ELEMENTS_PER_READ // into[0].numel())):
+            with safe_open(path, "pt") as file:
+                part.copy_(file.get_slice(key)[first : first + len(part)])
+            first += len(part)

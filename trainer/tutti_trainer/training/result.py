@@ -1,0 +1,98 @@
+"""Writes the finished adapter or model as a folder that transformers and peft load by themselves."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+
+from tutti_trainer import events
+from tutti_trainer.config import Recipe
+from tutti_trainer.model.learner import Learner
+from tutti_trainer.model.parallel import local, whole
+from tutti_trainer.training import commit
+from tutti_trainer.world import World
+
+# The marker that fms-hf-tuning's users wait for. Beside the model, it lists the files for `tutti export`.
+COMPLETE = ".complete"
+# Files of an earlier result that would be loaded in place of the new one.
+_STALE = ("adapter_config.json", "adapter_model.*", "config.json", "model.safetensors*", "model-*-of-*.safetensors")
+
+
+def save(recipe: Recipe, learner: Learner, tokenizer: Any, generation: Any, world: World) -> None:
+    events.phase("Saving the model")
+    if world.size > 1 and not learner.strategy.lockstep:
+        _check_ranks_agree(learner, world)
+    tensors = _gather(learner, world)
+    if world.rank == 0:
+        folder = Path(recipe.output.model_dir)
+        draft = folder / ".model.partial"
+        commit.empty_folder(draft)
+        if learner.adapter:
+            wrapped = {f"base_model.model.{name}": tensor for name, tensor in tensors.items()}
+            learner.adapter.save_pretrained(draft, state_dict=wrapped, save_embedding_layers=False)
+            # peft's model card is an empty form.
+            (draft / "README.md").unlink(missing_ok=True)
+            _verify_adapter(draft, learner)
+        else:
+            learner.model.save_pretrained(draft, state_dict=tensors)
+            learner.model.config.dtype = learner.dtype
+            learner.model.config.save_pretrained(draft)
+        tokenizer.save_pretrained(draft)
+        generation.save_pretrained(draft)
+        files = sorted(str(file.relative_to(draft)) for file in draft.rglob("*") if file.is_file())
+        _publish(draft, folder)
+        Path(recipe.output.dir, COMPLETE).touch()
+        (folder / COMPLETE).write_text(json.dumps({"format": 1, "files": files}))
+    world.barrier()
+
+
+def _check_ranks_agree(learner: Learner, world: World) -> None:
+    checksum = sum(local(p).detach().sum(dtype=torch.float64).item() for p in learner.trainable().values())
+    if any(abs(other - checksum) > 1e-6 * (1 + abs(checksum)) for other in world.gather(checksum)):
+        raise RuntimeError("the ranks ended with different weights")
+
+
+def _gather(learner: Learner, world: World) -> dict[str, torch.Tensor]:
+    """One tensor at a time, kept by rank 0 alone."""
+    state = learner.model.state_dict(keep_vars=True)
+    tensors, seen = {}, set()
+    for name, tensor in state.items():
+        if id(tensor) in seen or (learner.adapter and not tensor.requires_grad):
+            continue
+        seen.add(id(tensor))
+        value = whole(tensor, world.device)
+        if tensor.requires_grad and not value.isfinite().all():
+            raise FloatingPointError(f"{name} is not finite")
+        if world.rank == 0:
+            tensors[name] = value.to(
+                "cpu", learner.dtype if tensor.requires_grad and not learner.adapter else value.dtype
+            )
+    return tensors
+
+
+def _verify_adapter(folder: Path, learner: Learner) -> None:
+    """Reopens the file, because peft loads an incomplete adapter with only a warning."""
+    expected = sorted(list(parameter.shape) for parameter in learner.trainable().values())
+    with safe_open(folder / "adapter_model.safetensors", "pt") as file:
+        names = list(file.keys())
+        if sorted(file.get_slice(name).get_shape() for name in names) != expected:
+            raise RuntimeError(f"the saved adapter has {len(names)} tensors that are not the {len(expected)} trained")
+        if not any(file.get_tensor(name).any() for name in names if "lora_B" in name or "lora_embedding" in name):
+            events.notice("the adapter changes nothing: the learning rate was 0 at every step (warm-up starts at 0)")
+
+
+def _publish(draft: Path, folder: Path) -> None:
+    """Moves the files up. The config goes last, because loaders take it as the sign of a model."""
+    for pattern in (COMPLETE, *_STALE):
+        for stale in folder.glob(pattern):
+            stale.unlink()
+    for file in sorted(draft.iterdir(), key=lambda file: file.name in _STALE):
+        commit.sync(file)
+        if file.is_dir():
+            shutil.rmtree(folder / file.name, ignore_errors=True)
+        file.replace(folder / file.name)
+    draft.rmdir()
+    commit.sync(folder)

@@ -1,0 +1,60 @@
+"""This process's device and its place among the ranks."""
+
+import os
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from tutti_trainer.config import Train
+
+
+@dataclass(frozen=True)
+class World:
+    rank: int
+    size: int
+    local_rank: int
+    local_size: int
+    device: torch.device
+
+    def barrier(self) -> None:
+        self.sum([0.0])
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every rank's value, by rank."""
+        if self.size == 1:
+            return [value]
+        values: list[Any] = [None] * self.size
+        dist.all_gather_object(values, value)
+        return values
+
+    def sum(self, values: list[float]) -> list[float]:
+        if self.size == 1:
+            return values
+        total = torch.tensor(values, dtype=torch.float64)
+        dist.all_reduce(total)
+        return total.tolist()
+
+
+def join(train: Train) -> World:
+    """Joins the process group that torchrun's variables describe."""
+    rank, size = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
+    local_rank, local_size = int(os.environ.get("LOCAL_RANK", "0")), int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    device, backend = torch.device("cpu"), "gloo"
+    # ROCm builds answer to "cuda" and "nccl" too.
+    if torch.cuda.is_available() and not train.use_cpu:
+        device = torch.device("cuda", local_rank % torch.cuda.device_count())
+        torch.cuda.set_device(device)
+        # NCCL refuses two ranks on one GPU.
+        if train.backend != "gloo" and not os.environ.get("TUTTI_SHARED_GPUS"):
+            backend = "cpu:gloo,cuda:nccl"
+    if "MASTER_ADDR" in os.environ and not dist.is_initialized():
+        dist.init_process_group(backend, timeout=timedelta(seconds=train.timeout_seconds))
+    return World(rank, size, local_rank, local_size, device)
+
+
+def leave() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()

@@ -1,0 +1,182 @@
+package recipe
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"tutti.dev/tutti/internal/document"
+)
+
+// Options are what the command line adds to a recipe.
+type Options struct {
+	// Set holds KEY=VALUE overrides.
+	Set []string
+	// ForTraining also checks that the output may be written.
+	ForTraining bool
+}
+
+// Load validates the recipe in root, which was read from file. Its error lists every problem.
+func Load(file string, root *yaml.Node, options Options) (*Recipe, error) {
+	if root.Kind != yaml.MappingNode {
+		return nil, document.Problem{File: file, Line: root.Line, Message: "a recipe is a set of `key: value` lines, such as model_name_or_path: ..."}
+	}
+	dialect, err := dialectOf(file, root)
+	if err != nil {
+		return nil, err
+	}
+	d := newDraft(file, dialect)
+	d.read(d.override(root, options.Set), d.keys())
+	d.reconcile()
+	d.locateModel()
+	d.locateData()
+	d.locateOutput(options.ForTraining)
+	if err := d.problems.Err(); err != nil {
+		return nil, err
+	}
+	d.noticeIdleKeys()
+	return &d.Recipe, nil
+}
+
+// LoadPlacement reads overrides for a script, which has a tutti block and nothing else.
+func LoadPlacement(set []string) (Placement, error) {
+	d := newDraft(document.SetFlag, TRL)
+	d.read(d.override(&yaml.Node{Kind: yaml.MappingNode}, set), d.placementKeys())
+	d.settlePlacement()
+	return d.Placement, d.problems.Err()
+}
+
+// Keys lists every key under all its names.
+func Keys() []string { return names(newDraft("", TRL).keys()) }
+
+func names(keys []key) (all []string) {
+	for _, k := range keys {
+		all = append(all, k.names...)
+	}
+	return all
+}
+
+func (d *draft) override(root *yaml.Node, set []string) []entry {
+	d.problems = append(d.problems, document.Override(root, set)...)
+	return d.entries(root, "", 0)
+}
+
+// dialectOf looks at the file alone, so that an override never changes the defaults.
+func dialectOf(file string, root *yaml.Node) (string, error) {
+	first := func(names ...string) *yaml.Node {
+		for _, name := range names {
+			if key, _ := document.Find(root, name); key != nil {
+				return key
+			}
+		}
+		return nil
+	}
+	if key := first("finetuning_type", "stage", "cutoff_len", "lora_target"); key != nil && first("dataset_name", "training_data_path") == nil {
+		return "", document.Problem{File: file, Line: key.Line, Message: key.Value +
+			": this is a LLaMA-Factory recipe, which tutti does not run yet; write it with TRL's keys (docs/recipes.md)"}
+	}
+	if first("dataset_name", "use_peft") == nil && first("training_data_path", "peft_method", "accelerate_launch_args", "save_model_dir") != nil {
+		return FMS, nil
+	}
+	return TRL, nil
+}
+
+// entry is one key as it was written, with its section's name in front.
+type entry struct {
+	name  string
+	line  int
+	value *yaml.Node
+}
+
+func (e entry) overridden() bool { return e.line == 0 }
+
+var sections = []string{
+	"tutti", "accelerate_launch_args", "fsdp_config", "dataset_kwargs", "model_init_kwargs",
+	"gradient_checkpointing_kwargs", "activation_checkpointing_kwargs",
+}
+
+func (d *draft) entries(mapping *yaml.Node, prefix string, depth int) []entry {
+	var own, merged []entry
+	for i := 0; i < len(mapping.Content); i += 2 {
+		key := mapping.Content[i]
+		e := entry{prefix + strings.TrimSpace(key.Value), key.Line, document.Resolve(mapping.Content[i+1])}
+		switch isMapping := e.value.Kind == yaml.MappingNode; {
+		case key.Value == "<<" && isMapping && depth < 2:
+			merged = append(merged, d.entries(e.value, prefix, depth+1)...)
+		case !slices.Contains(sections, e.name):
+			own = append(own, e)
+		case isMapping:
+			own = append(own, d.entries(e.value, e.name+".", depth)...)
+		case !document.IsNull(e.value):
+			d.failAt(e, "expected indented `key: value` lines, found "+describe(e.value))
+		}
+	}
+	merged = slices.DeleteFunc(merged, func(m entry) bool {
+		return slices.ContainsFunc(own, func(e entry) bool { return e.name == m.name })
+	})
+	return append(merged, own...)
+}
+
+// read settles which entry speaks for each key, and then parses those.
+func (d *draft) read(entries []entry, keys []key) {
+	byName := map[string]key{}
+	for _, k := range keys {
+		for _, name := range k.names {
+			byName[name] = k
+		}
+	}
+	chosen := map[string]entry{}
+	for _, e := range entries {
+		k, known := byName[e.name]
+		if !known {
+			d.failAt(e, "unknown key"+cmp.Or(suggestKey(e.name, keys), "; docs/recipes.md lists them all"))
+			continue
+		}
+		earlier, repeated := chosen[k.names[0]]
+		switch {
+		case !repeated || e.overridden() && !earlier.overridden():
+			chosen[k.names[0]] = e
+		case earlier.overridden() == e.overridden() && describe(earlier.value) != describe(e.value):
+			d.failAt(e, fmt.Sprintf("is %s, but %s says %s; keep one", describe(e.value), earlier.place(), describe(earlier.value)))
+		}
+	}
+	for _, k := range keys {
+		e, ok := chosen[k.names[0]]
+		if !ok || document.IsNull(e.value) && !k.nullable {
+			continue
+		}
+		d.given[k.names[0]] = e
+		if err := k.parse(e.value); err != nil {
+			d.failAt(e, err.Error())
+		}
+	}
+}
+
+func (e entry) place() string {
+	if e.overridden() {
+		return document.SetFlag + " " + e.name
+	}
+	return fmt.Sprintf("%s on line %d", e.name, e.line)
+}
+
+// Names that other tools, or habit, give to our keys.
+var otherNames = map[string]string{
+	"model": "model_name_or_path", "model_name": "model_name_or_path", "base_model": "model_name_or_path",
+	"dataset": "dataset_name", "data": "dataset_name", "lr": "learning_rate", "epochs": "num_train_epochs",
+	"num_epochs": "num_train_epochs", "batch_size": "per_device_train_batch_size", "lora_rank": "lora_r",
+	"cutoff_len": "max_length", "val_size": "tutti.holdout", "max_samples": "max_train_samples", "steps": "max_steps",
+}
+
+func suggestKey(name string, keys []key) string {
+	names := names(keys)
+	bare := name[strings.LastIndex(name, ".")+1:]
+	for _, candidate := range []string{otherNames[name], bare, "tutti." + bare} {
+		if slices.Contains(names, candidate) {
+			return "; did you mean " + candidate + "?"
+		}
+	}
+	return document.Suggest(name, names)
+}

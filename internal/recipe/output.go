@@ -1,0 +1,110 @@
+package recipe
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// modelMarkers are the files that make a folder a model or an adapter.
+var modelMarkers = []string{".complete", "adapter_config.json", "config.json", "model.safetensors"}
+
+// HoldsModel reports whether a folder has a model or an adapter in it.
+func HoldsModel(folder string) bool {
+	return slices.ContainsFunc(modelMarkers, func(name string) bool { return exists(filepath.Join(folder, name)) })
+}
+
+func holdsCheckpoint(folder string) bool {
+	entries, _ := os.ReadDir(folder)
+	return slices.ContainsFunc(entries, func(e os.DirEntry) bool { return strings.HasPrefix(e.Name(), "checkpoint-") })
+}
+
+// SetOutputDir gives a recipe that names no output folder this one.
+func (r *Recipe) SetOutputDir(dir string) {
+	r.Output.Dir = dir
+	r.Output.ModelDir = cmp.Or(r.Output.ModelDir, dir)
+}
+
+func (d *draft) locateOutput(forTraining bool) {
+	o := &d.Output
+	for _, path := range []*string{&o.Dir, &o.ModelDir} {
+		if strings.Contains(*path, "://") {
+			d.failMissing(map[bool]string{true: "output_dir", false: "save_model_dir"}[path == &o.Dir], *path)
+		} else if *path != "" {
+			*path = absolute(*path)
+		}
+	}
+	d.SetOutputDir(o.Dir)
+	d.settleResume(forTraining)
+	if forTraining {
+		d.guardOutput()
+	}
+}
+
+func (d *draft) settleResume(check bool) {
+	const key = "resume_from_checkpoint"
+	o := &d.Output
+	e, given := d.given[key]
+	switch {
+	case !given:
+		if d.Dialect == FMS && !o.Overwrite {
+			o.Resume = ResumeAuto
+		}
+	case isOff(e.value):
+	case strings.EqualFold(d.resume, ResumeAuto):
+		o.Resume = ResumeAuto
+	default:
+		if _, isFlag := truth(e.value); isFlag {
+			o.Resume = ResumeLatest
+			if check && !holdsCheckpoint(o.Dir) {
+				d.fail(key, "output_dir holds no checkpoint; set it to auto to resume only when there is one")
+			}
+		} else if o.Resume = d.find(d.resume); check && o.Resume == "" {
+			d.failMissing(key, d.resume)
+		}
+	}
+}
+
+// guardOutput refuses to write where that would fail after the training, or destroy something unasked.
+func (d *draft) guardOutput() {
+	const remedy = "choose another folder, or set overwrite_output_dir: true"
+	o := &d.Output
+	// Asking to resume is asking to carry on in this folder.
+	continues := d.has("resume_from_checkpoint") && o.Resume != "" && holdsCheckpoint(o.Dir) &&
+		(o.Resume == ResumeLatest || o.Resume == ResumeAuto || filepath.Dir(o.Resume) == o.Dir)
+	folders := map[string]string{"output_dir": o.Dir}
+	if o.ModelDir != o.Dir {
+		folders["save_model_dir"] = o.ModelDir
+	}
+	for key, folder := range folders {
+		switch {
+		case folder == "":
+		case sameFile(folder, d.Model.Name) && filepath.IsAbs(d.Model.Name):
+			d.fail(key, "is the base model's folder; choose another")
+		case !writable(folder):
+			d.fail(key, "%s is not a folder that you can write to", folder)
+		case o.Overwrite || continues:
+		case HoldsModel(folder):
+			d.fail(key, "%s already holds a finished model; %s", folder, remedy)
+		case key == "output_dir" && o.Resume != ResumeAuto && holdsCheckpoint(folder):
+			d.fail(key, "%s holds checkpoints; continue them with resume_from_checkpoint: true, %s", folder, remedy)
+		}
+	}
+}
+
+func sameFile(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
+}
+
+func writable(folder string) bool {
+	for !exists(folder) && folder != filepath.Dir(folder) {
+		folder = filepath.Dir(folder)
+	}
+	return isDir(folder) && unix.Access(folder, unix.W_OK) == nil
+}

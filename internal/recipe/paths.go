@@ -1,0 +1,132 @@
+package recipe
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"tutti.dev/tutti/internal/document"
+)
+
+// hubPrefix marks a Hub id that could be taken for a path.
+const hubPrefix = "hf://"
+
+var hubID = regexp.MustCompile(`^\w[\w.-]*(/\w[\w.-]*)?$`)
+
+func absolute(path string) string {
+	if home, err := os.UserHomeDir(); err == nil && (path == "~" || strings.HasPrefix(path, "~/")) {
+		path = home + path[1:]
+	}
+	if abs, err := filepath.Abs(path); err == nil {
+		return abs
+	}
+	return path
+}
+
+// candidates lists where a path may be: under the working directory, then beside the recipe.
+func (d *draft) candidates(path string) []string {
+	if filepath.IsAbs(path) || strings.HasPrefix(path, "~") {
+		return []string{absolute(path)}
+	}
+	return []string{absolute(path), absolute(filepath.Join(filepath.Dir(d.file), path))}
+}
+
+// find returns the absolute path of something that exists, or "".
+func (d *draft) find(path string) string {
+	for _, candidate := range d.candidates(path) {
+		if exists(candidate) {
+			return candidate
+		}
+	}
+	return ""
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+func isDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+// onHub returns the Hub id that name stands for, given that no such path exists.
+func (d *draft) onHub(name string) (string, bool) {
+	if id, forced := strings.CutPrefix(name, hubPrefix); forced {
+		id = strings.TrimPrefix(id, "datasets/")
+		return id, hubID.MatchString(id)
+	}
+	owner, _, hasOwner := strings.Cut(name, "/")
+	return name, hubID.MatchString(name) && formatOf(name) == "" && (!hasOwner || d.find(owner) == "")
+}
+
+func (d *draft) failMissing(key, path string) {
+	if scheme, _, isURL := strings.Cut(path, "://"); isURL {
+		d.fail(key, "%s:// is not supported yet; download it and name the local copy", scheme)
+		return
+	}
+	hint := ""
+	for _, candidate := range d.candidates(path) {
+		if hint == "" {
+			hint = document.SuggestFile(candidate)
+		}
+	}
+	if hint == "" && hubID.MatchString(path) && formatOf(path) == "" {
+		hint = "; for a Hub id, write " + hubPrefix + path
+	} else if hint == "" && !filepath.IsAbs(path) {
+		hint = " under the working directory or beside the recipe"
+	}
+	d.fail(key, "%s does not exist%s", path, hint)
+}
+
+func (d *draft) locateModel() {
+	if d.Model.Name == "" {
+		if !d.reported("model_name_or_path") {
+			d.fail("model_name_or_path", "is required: a Hub id such as HuggingFaceTB/SmolLM2-135M-Instruct, or a folder")
+		}
+	} else {
+		d.Model.Name = d.modelAt("model_name_or_path", d.Model.Name, "config.json")
+	}
+	if d.Model.Tokenizer != "" {
+		d.Model.Tokenizer = d.modelAt("tokenizer_name_or_path", d.Model.Tokenizer, "tokenizer_config.json")
+	}
+	if d.chatTemplatePath == "" {
+		return
+	}
+	if d.has("chat_template") {
+		d.contradict("chat_template_path", "chat_template", "keep one")
+	} else if path := d.find(d.chatTemplatePath); path == "" {
+		d.failMissing("chat_template_path", d.chatTemplatePath)
+	} else if template, err := document.ReadText(path); err != nil {
+		d.fail("chat_template_path", "expected a Jinja file: %v", err)
+	} else {
+		d.Model.ChatTemplate = template
+	}
+}
+
+// reported tells whether a missing key is explained already, by a bad value or a misspelling.
+func (d *draft) reported(key string) bool {
+	for _, p := range d.problems {
+		if strings.HasPrefix(p.Message, d.spelling(key)+":") || strings.HasSuffix(p.Message, " "+key+"?") {
+			return true
+		}
+	}
+	return false
+}
+
+func (d *draft) modelAt(key, name, needs string) string {
+	path := d.find(name)
+	switch id, isID := d.onHub(name); {
+	case path == "" && isID:
+		return id
+	case path == "":
+		d.failMissing(key, name)
+	case exists(filepath.Join(path, "adapter_config.json")) && needs == "config.json":
+		d.fail(key, "%s is an adapter; make a model of it with `tutti export --merge`", name)
+	case !exists(filepath.Join(path, needs)):
+		d.fail(key, "%s has no %s, so it is not a transformers folder", name, needs)
+	}
+	return path
+}

@@ -1,0 +1,166 @@
+// Package recipe turns TRL's YAML and fms-hf-tuning's JSON into one typed, validated Recipe.
+package recipe
+
+// Format is the version of the JSON that the trainer reads (trainer/tutti_trainer/config.py).
+const Format = 1
+
+// The dialects. They share their keys, and differ in defaults.
+const (
+	TRL = "trl"
+	FMS = "fms"
+)
+
+// Recipe has every default filled in and every path absolute.
+type Recipe struct {
+	Format    int       `json:"format"`
+	Dialect   string    `json:"dialect"`
+	Model     Model     `json:"model"`
+	Lora      *Lora     `json:"lora"`
+	Data      Data      `json:"data"`
+	Optimizer Optimizer `json:"optimizer"`
+	Train     Train     `json:"train"`
+	FSDP      *FSDP     `json:"fsdp"`
+	Log       Cadence   `json:"log"`
+	Eval      Cadence   `json:"eval"`
+	Save      Cadence   `json:"save"`
+	Output    Output    `json:"output"`
+
+	// Placement and Notices are for the launcher, not the trainer.
+	Placement Placement `json:"-"`
+	Notices   []string  `json:"-"`
+}
+
+// Model names the base model. Bits is 4 or 8 for a quantised one, and otherwise 0.
+type Model struct {
+	Name            string `json:"name"`
+	Revision        string `json:"revision"`
+	Tokenizer       string `json:"tokenizer"`
+	Dtype           string `json:"dtype"`
+	Attention       string `json:"attention"`
+	TrustRemoteCode bool   `json:"trust_remote_code"`
+	ChatTemplate    string `json:"chat_template"`
+	EOSToken        string `json:"eos_token"`
+	PadToken        string `json:"pad_token"`
+	Bits            int    `json:"bits"`
+	QuantType       string `json:"quant_type"`
+	DoubleQuant     bool   `json:"double_quant"`
+}
+
+// Lora describes the adapter. No Targets means peft's choice for the architecture.
+type Lora struct {
+	R             int      `json:"r"`
+	Alpha         float64  `json:"alpha"`
+	Dropout       float64  `json:"dropout"`
+	Targets       []string `json:"targets"`
+	ModulesToSave []string `json:"modules_to_save"`
+	Bias          string   `json:"bias"`
+	Init          string   `json:"init"`
+	RSLora        bool     `json:"rslora"`
+	Dora          bool     `json:"dora"`
+}
+
+// Source is either local files or one split of a Hub data set.
+type Source struct {
+	Files  []string `json:"files,omitempty"`
+	Hub    string   `json:"hub,omitempty"`
+	Subset string   `json:"subset,omitempty"`
+	Split  string   `json:"split,omitempty"`
+}
+
+// Data says what to read and which tokens train. A limit of 0 is no limit; a nil choice is the dialect's default.
+type Data struct {
+	Train Source  `json:"train"`
+	Eval  *Source `json:"eval"`
+	// Holdout takes rows from Train to evaluate on: a count, or below 1 a share.
+	Holdout           float64 `json:"holdout"`
+	MaxTrainRows      int     `json:"max_train_rows"`
+	MaxEvalRows       int     `json:"max_eval_rows"`
+	TextField         string  `json:"text_field"`
+	Template          string  `json:"template"`
+	ResponseMarker    string  `json:"response_marker"`
+	InstructionMarker string  `json:"instruction_marker"`
+	AssistantOnly     *bool   `json:"assistant_only"`
+	CompletionOnly    *bool   `json:"completion_only"`
+	AddBOS            bool    `json:"add_bos"`
+	MaxLength         int     `json:"max_length"`
+	LongRows          string  `json:"long_rows"`
+	Packing           bool    `json:"packing"`
+	Shuffle           bool    `json:"shuffle"`
+	DropLast          bool    `json:"drop_last"`
+	Seed              int     `json:"seed"`
+}
+
+// Optimizer covers the schedule too. Warmup is a number of steps, or below 1 a share of the run.
+type Optimizer struct {
+	Name           string         `json:"name"`
+	LearningRate   float64        `json:"learning_rate"`
+	WeightDecay    float64        `json:"weight_decay"`
+	Beta1          float64        `json:"beta1"`
+	Beta2          float64        `json:"beta2"`
+	Epsilon        float64        `json:"epsilon"`
+	MaxGradNorm    float64        `json:"max_grad_norm"`
+	Schedule       string         `json:"schedule"`
+	ScheduleKwargs map[string]any `json:"schedule_kwargs"`
+	Warmup         float64        `json:"warmup"`
+}
+
+// Train sizes the run. A nil choice is left to the trainer, which knows the device.
+type Train struct {
+	Epochs         float64 `json:"epochs"`
+	MaxSteps       int     `json:"max_steps"`
+	BatchSize      int     `json:"batch_size"`
+	EvalBatchSize  int     `json:"eval_batch_size"`
+	Accumulation   int     `json:"accumulation"`
+	BF16           *bool   `json:"bf16"`
+	TF32           *bool   `json:"tf32"`
+	Recompute      *bool   `json:"recompute"`
+	NeftuneAlpha   float64 `json:"neftune_alpha"`
+	Seed           int     `json:"seed"`
+	UseCPU         bool    `json:"use_cpu"`
+	Backend        string  `json:"backend"`
+	TimeoutSeconds int     `json:"timeout_seconds"`
+}
+
+// FSDP says how to shard. Without Reshard, weights stay gathered from the forward to the backward pass.
+type FSDP struct {
+	Hybrid  bool `json:"hybrid"`
+	Reshard bool `json:"reshard"`
+	Offload bool `json:"offload"`
+}
+
+// Cadence says when something recurs: "no", "epoch" or "steps". Steps below 1 is a share of the run.
+type Cadence struct {
+	Strategy string  `json:"strategy"`
+	Steps    float64 `json:"steps"`
+}
+
+// Values of Output.Resume besides "" and a checkpoint's path.
+const (
+	// ResumeLatest needs a checkpoint.
+	ResumeLatest = "latest"
+	// ResumeAuto uses one if there is one.
+	ResumeAuto = "auto"
+)
+
+// Output says where results go. Dir is empty until a run gives it one.
+type Output struct {
+	Dir             string `json:"dir"`
+	ModelDir        string `json:"model_dir"`
+	Resume          string `json:"resume"`
+	Overwrite       bool   `json:"overwrite"`
+	KeepCheckpoints int    `json:"keep_checkpoints"`
+	LogFirstStep    bool   `json:"log_first_step"`
+	EvalOnStart     bool   `json:"eval_on_start"`
+	LogLevel        string `json:"log_level"`
+	SamplePrompt    string `json:"sample_prompt"`
+}
+
+// Placement says where and how wide a run is. Procs and GPUs are per node; zero and nil leave them to the target.
+type Placement struct {
+	Name  string
+	Nodes int
+	Procs int
+	GPUs  *int
+	Image string
+	Env   map[string]string
+}

@@ -1,0 +1,261 @@
+package recipe
+
+import (
+	"cmp"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"tutti.dev/tutti/internal/document"
+	"tutti.dev/tutti/internal/secret"
+)
+
+// The sharding strategies, in transformers' words.
+const (
+	fullShard   = "full_shard"
+	shardGradOp = "shard_grad_op"
+	noShard     = "no_shard"
+	hybridShard = "hybrid_shard"
+	hybridZero2 = "hybrid_shard_zero2"
+)
+
+// reconcile settles the keys that depend on each other.
+func (d *draft) reconcile() {
+	d.settleAdapter()
+	d.settleKernels()
+	d.settlePrecision()
+	d.settleSharding()
+	d.settleLabels()
+	d.settleSchedule()
+	d.settleReports()
+	d.settlePlacement()
+}
+
+func (d *draft) contradict(key, other, remedy string) {
+	d.fail(key, "contradicts %s; %s", d.given[other].place(), remedy)
+}
+
+func (d *draft) settleAdapter() {
+	if d.has("use_peft") && d.has("peft_method") {
+		// An override may switch the adapter with the other dialect's key.
+		switch use, method := d.given["use_peft"], d.given["peft_method"]; {
+		case use.overridden() && !method.overridden():
+			d.peftMethod = ""
+		case method.overridden() && !use.overridden():
+			d.usePeft = false
+		case d.usePeft != (d.peftMethod == "lora"):
+			d.contradict("peft_method", "use_peft", "keep one")
+		}
+	}
+	settings := []string{"lora_r", "lora_alpha", "lora_dropout", "lora_target_modules", "lora_modules_to_save", "bias",
+		"init_lora_weights", "use_rslora", "use_dora", "lora_post_process_for_vllm"}
+	if d.usePeft || d.peftMethod == "lora" {
+		d.Lora = &d.lora
+	} else {
+		d.ignore("all weights train; set use_peft: true for LoRA", settings...)
+	}
+	if slices.Contains(d.lora.Targets, "all-linear") && len(d.lora.Targets) > 1 {
+		d.fail("lora_target_modules", "all-linear cannot be combined with other names")
+	}
+	if d.forVLLM && d.Lora != nil && (d.lora.Dora || d.lora.Bias != "none" || len(d.lora.ModulesToSave) > 0) {
+		d.notice("lora_post_process_for_vllm: vLLM loads no DoRA, biases or saved modules; use `tutti export --merge`")
+	}
+
+	for key, bits := range map[string]int{"load_in_4bit": 4, "load_in_8bit": 8} {
+		if on := bits == 4 && d.load4 || bits == 8 && d.load8; on {
+			d.Model.Bits = bits
+			if d.Lora == nil {
+				d.fail(key, "a quantised base cannot be trained itself; set use_peft: true")
+			}
+		}
+	}
+	if d.load4 && d.load8 {
+		d.contradict("load_in_8bit", "load_in_4bit", "choose one")
+	}
+}
+
+func (d *draft) settleKernels() {
+	const adapted = "%s: attention runs per example through PyTorch's own kernels, which are flash attention on a GPU"
+	if d.flash {
+		d.notice(adapted, "use_flash_attn")
+	}
+	if a := d.Model.Attention; a != "eager" {
+		if a != "" && a != "sdpa" {
+			d.notice(adapted, d.spelling("attn_implementation")+" "+a)
+		}
+		d.Model.Attention = "sdpa"
+	}
+	if d.liger {
+		d.notice("%s: tutti's own chunked loss stands in for Liger's kernels", d.spelling("use_liger_kernel"))
+	}
+	if d.findBatch {
+		d.notice("auto_find_batch_size is not built yet: running out of memory fails the run")
+	}
+	if d.optim == "sgd" {
+		d.Optimizer.Name = "sgd"
+	} else if strings.HasSuffix(d.optim, "bit") {
+		d.notice("optim %s: PyTorch's fused AdamW is used, whose state takes more memory", d.optim)
+	}
+}
+
+func (d *draft) settlePrecision() {
+	const mixed = "accelerate_launch_args.mixed_precision"
+	if d.fp16 && d.Train.BF16 != nil && *d.Train.BF16 {
+		d.contradict("fp16", "bf16", "choose one")
+	}
+	if d.fp16 || d.mixedPrecision == "fp16" {
+		d.notice("fp16: bf16 is used where the device has it, and float32 elsewhere; neither needs loss scaling")
+		d.Train.BF16 = new(true)
+	} else if d.has(mixed) && !d.has("bf16") {
+		d.Train.BF16 = new(d.mixedPrecision == "bf16")
+	}
+}
+
+func (d *draft) settleSharding() {
+	const launchStrategy = "accelerate_launch_args.fsdp_sharding_strategy"
+	strategies := []string{fullShard, shardGradOp, noShard, hybridShard, hybridZero2}
+	on, strategy := d.useFSDP, ""
+	for _, w := range d.fsdpWords {
+		switch w = strings.ToLower(w); {
+		case w == "false" || w == "no" || w == "none":
+			on = false
+		case w == "true" || w == "auto_wrap" || w == "offload":
+			on, d.offload = true, d.offload || w == "offload"
+		case !slices.Contains(strategies, w):
+			options := append(slices.Clone(strategies), "auto_wrap", "offload")
+			d.fail("fsdp", "%q is not one of %s%s", w, strings.Join(options, ", "), document.Suggest(w, options))
+		case strategy != "" && strategy != w:
+			d.fail("fsdp", "%s contradicts %s; choose one", w, strategy)
+		default:
+			on, strategy = true, w
+		}
+	}
+	if d.shardRecompute != nil && *d.shardRecompute {
+		d.Train.Recompute = d.shardRecompute
+	}
+	strategy = cmp.Or(strategy, d.sharding, fullShard)
+	switch {
+	case !on:
+		d.ignore("FSDP is off", launchStrategy, "fsdp_config.cpu_offload", "fsdp_config.reshard_after_forward")
+	case d.Model.Bits > 0:
+		d.notice("fsdp: a quantised base is not sharded; each rank holds a copy, as in DDP")
+	case strategy != noShard:
+		d.FSDP = &FSDP{
+			Hybrid:  strategy == hybridShard || strategy == hybridZero2,
+			Reshard: (strategy == fullShard || strategy == hybridShard) && (d.reshard == nil || *d.reshard),
+			Offload: d.offload,
+		}
+	}
+}
+
+func (d *draft) settleLabels() {
+	data := &d.Data
+	if data.Template != "" && data.TextField != "" && data.TextField != "text" {
+		d.contradict("dataset_text_field", "data_formatter_template", "the template makes the text, so keep one")
+	}
+	if data.InstructionMarker != "" && data.ResponseMarker == "" {
+		d.fail("instruction_template", "needs response_template as well")
+	}
+	if data.ResponseMarker != "" && data.CompletionOnly != nil && !*data.CompletionOnly {
+		d.contradict("completion_only_loss", "response_template", "one trains on the prompt and the other does not")
+	}
+	for _, key := range []string{"response_template", "data_formatter_template"} {
+		if e, ok := d.given[key]; ok && strings.Contains(e.value.Value, `\n`) && !strings.Contains(e.value.Value, "\n") {
+			d.notice(`%s has a backslash and an n, not a newline; for a newline, put the value in double quotes`, key)
+		}
+	}
+	if data.Packing && data.ResponseMarker != "" {
+		d.notice("response_template also holds under packing, so only answers train; fms-hf-tuning would train on every token")
+	}
+	if data.Packing && data.MaxLength == 0 {
+		d.fail("packing", "needs max_length, which is the size of a pack")
+	}
+	if !d.has("data_seed") {
+		data.Seed = d.Train.Seed
+	}
+	data.Shuffle = d.sampling != "sequential"
+	if d.sampling == "group_by_length" {
+		d.ignore(noPadding, "train_sampling_strategy")
+	}
+}
+
+func (d *draft) settleSchedule() {
+	o := &d.Optimizer
+	if o.Warmup > 0 && d.warmupRatio > 0 {
+		d.ignore("warmup_steps is set", "warmup_ratio")
+	}
+	o.Warmup = cmp.Or(o.Warmup, d.warmupRatio)
+	if o.Schedule == "constant" && o.Warmup > 0 {
+		d.ignore("the constant schedule has no warm-up; constant_with_warmup has", "warmup_steps", "warmup_ratio")
+	}
+	if !d.has("eval_strategy") && (d.doEval || d.has("eval_steps")) {
+		d.Eval.Strategy = "steps"
+	}
+	d.Eval.Steps = cmp.Or(d.Eval.Steps, d.Log.Steps)
+	if (o.Schedule == "reduce_lr_on_plateau" || o.Schedule == "greedy") && d.Eval.Strategy == "no" {
+		d.fail("lr_scheduler_type", "%s follows the held-out loss; set eval_strategy", o.Schedule)
+	}
+	// fms-hf-tuning's default strategy would leave a lone interval unused.
+	for key, cadence := range map[string]*Cadence{"logging": &d.Log, "save": &d.Save} {
+		if d.has(key+"_steps") && !d.has(key+"_strategy") {
+			cadence.Strategy = "steps"
+		}
+	}
+	for _, c := range []struct {
+		key string
+		Cadence
+	}{{"logging", d.Log}, {"save", d.Save}, {"eval", d.Eval}} {
+		if c.Strategy != "steps" {
+			d.ignore(c.key+"_strategy is "+c.Strategy, c.key+"_steps")
+		}
+	}
+}
+
+func (d *draft) settleReports() {
+	for _, key := range []string{"report_to", "trackers"} {
+		if e, ok := d.given[key]; ok && !isOff(e.value) {
+			names := map[string][]string{"report_to": d.reportTo, "trackers": d.trackers}[key]
+			if !slices.Equal(names, []string{"none"}) {
+				d.notice("%s %s: %s", key, strings.Join(names, ", "), noTracker)
+			}
+		}
+	}
+	if d.Output.SamplePrompt != "" && d.FSDP != nil {
+		d.ignore("a sharded model does not generate; use `tutti chat`", "tutti.sample_prompt")
+		d.Output.SamplePrompt = ""
+	}
+}
+
+var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+
+func (d *draft) settlePlacement() {
+	const processes, machines = "accelerate_launch_args.num_processes", "accelerate_launch_args.num_machines"
+	p := &d.Placement
+	if d.has("tutti.gpus") {
+		p.GPUs = &d.gpus
+	}
+	if d.Train.UseCPU {
+		if d.gpus > 0 {
+			d.contradict("tutti.gpus", "use_cpu", "choose one")
+		}
+		p.GPUs = new(0)
+	}
+	d.machines = max(d.machines, 1)
+	if d.processes%d.machines != 0 {
+		d.fail(processes, "%d processes do not divide among %d machines", d.processes, d.machines)
+	} else if d.processes/d.machines > MaxProcs {
+		d.fail(processes, "more than the limit of %d for each machine; set %s", MaxProcs, machines)
+	}
+	p.Nodes = cmp.Or(p.Nodes, d.machines)
+	if d.gpus == 0 {
+		p.Procs = cmp.Or(p.Procs, d.processes/d.machines)
+	}
+	for _, name := range slices.Sorted(maps.Keys(p.Env)) {
+		if secret.Named(name) {
+			d.fail("tutti.env", "%s looks like a secret, and would be written to the job; export it in your shell instead", name)
+		} else if !variableName.MatchString(name) {
+			d.fail("tutti.env", "%q is not a variable's name", name)
+		}
+	}
+}

@@ -1,0 +1,164 @@
+package recipe
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// formats is in the order of preference, for a folder that holds the same rows in several.
+var formats = []string{".jsonl", ".ndjson", ".parquet", ".json", ".csv", ".tsv", ".txt"}
+
+// Data sets that the Hub has moved under an owner.
+var renamedOnHub = map[string]string{"gsm8k": "openai/gsm8k"}
+
+// defaultHoldout is the share of rows to evaluate on when evaluation is asked for and no rows are named.
+const defaultHoldout = 0.05
+
+func formatOf(path string) string {
+	name := strings.ToLower(path)
+	if ext := filepath.Ext(strings.TrimSuffix(name, ".gz")); slices.Contains(formats, ext) && !strings.HasSuffix(name, ".parquet.gz") {
+		return ext
+	}
+	return ""
+}
+
+func (d *draft) locateData() {
+	const key = "dataset_name"
+	if d.dataset == "" {
+		if !d.reported(key) && !d.reported("training_data_path") {
+			d.fail(map[string]string{TRL: key, FMS: "training_data_path"}[d.Dialect], "is required: a file, a folder or a Hub id")
+		}
+		return
+	}
+	train, ok := d.source(key, d.dataset, d.trainSplit)
+	d.Data.Train = train
+	switch {
+	case d.evalData != "" && d.Data.Holdout > 0:
+		d.contradict("tutti.holdout", "tutti.eval_data", "keep one")
+	case d.evalData != "":
+		held, _ := d.source("tutti.eval_data", d.evalData, d.evalSplit)
+		d.Data.Eval = &held
+	case !ok || d.Data.Holdout > 0 || d.Eval.Strategy == "no":
+	case train.Hub != "":
+		d.Data.Eval = &Source{Hub: train.Hub, Subset: train.Subset, Split: d.evalSplit}
+	default:
+		d.heldOutBeside(train)
+	}
+	if ok && train.Hub == "" && !isDir(filepath.Join(d.find(d.dataset), d.subset)) {
+		d.ignore("the data is local", "dataset_config")
+	}
+}
+
+// heldOutBeside uses the data folder's test split, or else some of the training rows.
+func (d *draft) heldOutBeside(train Source) {
+	if folder := d.find(d.dataset); isDir(folder) {
+		if files := d.splitFiles(folder, d.evalSplit); len(files) > 0 && !slices.Equal(files, train.Files) {
+			d.Data.Eval = &Source{Files: files}
+			return
+		}
+	}
+	d.Data.Holdout = defaultHoldout
+	d.notice("the data has no %s split, so %.0f%% of its rows are held out for evaluation; tutti.holdout or tutti.eval_data changes that",
+		d.evalSplit, defaultHoldout*100)
+}
+
+func (d *draft) source(key, name, split string) (Source, bool) {
+	path := d.find(name)
+	switch id, isID := d.onHub(name); {
+	case path == "" && isID:
+		if moved, ok := renamedOnHub[id]; ok {
+			d.notice("the data set %s is %s on the Hub now", id, moved)
+			id = moved
+		}
+		return Source{Hub: id, Subset: d.subset, Split: split}, true
+	case path == "":
+		if files := d.glob(name); len(files) > 0 {
+			return Source{Files: files}, true
+		}
+		d.failMissing(key, name)
+	case isDir(path):
+		files := d.splitFiles(path, split)
+		if len(files) == 0 && (key != "dataset_name" || !d.has("dataset_train_split") || split == "train") {
+			files = d.oneFormat(slices.DeleteFunc(dataFiles(path), namedAsSplit))
+		}
+		if len(files) > 0 {
+			return Source{Files: files}, true
+		}
+		d.fail(key, "the folder %s has no data file for the split %q, such as %s.jsonl", name, split, split)
+	case formatOf(path) == "":
+		d.fail(key, "%s is not a data file; expected %s", name, strings.Join(formats, ", "))
+	default:
+		if strings.ContainsAny(split, "[+") {
+			d.fail(key, "the split %q cannot be taken from a file; use max_train_samples or tutti.holdout", split)
+		}
+		return Source{Files: []string{path}}, true
+	}
+	return Source{}, false
+}
+
+func (d *draft) glob(pattern string) []string {
+	for _, candidate := range d.candidates(pattern) {
+		matches, _ := filepath.Glob(candidate)
+		if matches = slices.DeleteFunc(matches, func(m string) bool { return formatOf(m) == "" }); len(matches) > 0 {
+			return matches
+		}
+	}
+	return nil
+}
+
+// splitFiles finds a split as the Hub lays it out: in files or a folder named after it, maybe under the subset or data/.
+func (d *draft) splitFiles(folder, split string) []string {
+	for _, sub := range []string{d.subset, "", "data"} {
+		at := filepath.Join(folder, sub)
+		files := slices.DeleteFunc(dataFiles(at), func(file string) bool { return !hasWord(file, regexp.QuoteMeta(split)) })
+		if files = append(files, dataFiles(filepath.Join(at, split))...); len(files) > 0 {
+			return d.oneFormat(files)
+		}
+	}
+	return nil
+}
+
+func hasWord(file, pattern string) bool {
+	return regexp.MustCompile(`(?i)(^|[^a-z])(` + pattern + `)([^a-z]|$)`).MatchString(filepath.Base(file))
+}
+
+func namedAsSplit(file string) bool {
+	return hasWord(file, "train|test|eval|dev|val|valid|validation")
+}
+
+var notData = regexp.MustCompile(`(?i)^(\.|readme|licen[cs]e|dataset_info|dataset_dict|state\.json)`)
+
+func dataFiles(folder string) []string {
+	entries, _ := os.ReadDir(folder)
+	var files []string
+	for _, entry := range entries {
+		if !entry.IsDir() && formatOf(entry.Name()) != "" && !notData.MatchString(entry.Name()) {
+			files = append(files, filepath.Join(folder, entry.Name()))
+		}
+	}
+	return files
+}
+
+// oneFormat keeps the files of one format, because others are usually copies that would double the rows.
+func (d *draft) oneFormat(files []string) []string {
+	for _, format := range formats {
+		var kept, skipped []string
+		for _, file := range files {
+			if formatOf(file) == format {
+				kept = append(kept, file)
+			} else {
+				skipped = append(skipped, filepath.Base(file))
+			}
+		}
+		if len(kept) > 0 {
+			if len(skipped) > 0 {
+				d.notice("%s holds several formats: its %s files are read, and not %s", filepath.Dir(kept[0]), format, strings.Join(skipped, ", "))
+			}
+			return kept
+		}
+	}
+	return nil
+}

@@ -1,0 +1,27 @@
+// Package secret keeps credentials out of what tutti writes down.
+package secret
+
+import (
+	"regexp"
+	"strings"
+)
+
+// Shorter values would blank out ordinary words.
+const shortest = 8
+
+var secretName = regexp.MustCompile(`(?i)(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS|(API|ACCESS|SECRET|PRIVATE)_?KEY(_ID)?)$`)
+
+// Named reports whether a variable's name says that it holds a credential.
+func Named(name string) bool { return secretName.MatchString(name) }
+
+// Redactor blanks out the values of the credentials in environ, and of the variables named in also.
+func Redactor(environ []string, also map[string]bool) *strings.Replacer {
+	var pairs []string
+	for _, entry := range environ {
+		name, value, _ := strings.Cut(entry, "=")
+		if len(value) >= shortest && (Named(name) || also[name]) {
+			pairs = append(pairs, value, "[redacted]")
+		}
+	}
+	return strings.NewReplacer(pairs...)
+}

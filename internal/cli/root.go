@@ -3,29 +3,70 @@ package cli
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"io"
 
 	"github.com/spf13/cobra"
+
+	"tutti.dev/tutti/internal/display"
+	"tutti.dev/tutti/internal/target/local"
 )
 
 // Main runs one command line and returns its exit code.
 func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	root := &cobra.Command{
-		Use:           "tutti",
-		Short:         "Take an LLM from data to a fine-tune",
-		SilenceErrors: true,
-		SilenceUsage:  true,
+	if code, handled := local.Internal(args); handled {
+		return code
 	}
-	root.AddCommand(platformCommands()...)
-	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return badUsage(err) })
+	root := newRoot()
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
-	err := root.ExecuteContext(context.Background())
+	// What fails before a command's own code runs is an unknown command, flag or argument.
+	understood := false
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+		understood = err == nil
+		return err
+	}
+	cmd, err := root.ExecuteContextC(context.Background())
+	if err != nil && !understood {
+		err = badUsage(errors.Join(err, errors.New("See `"+cmd.CommandPath()+" --help`.")))
+	}
 	if err != nil {
-		_, _ = fmt.Fprintln(stderr, "error:", err)
+		display.NewScreen(stderr).Error(err)
 	}
 	return exitCode(err)
+}
+
+func newRoot() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "tutti",
+		Short: "Take an LLM from data to a fine-tune",
+		Long: `tutti fine-tunes language models from TRL or fms-hf-tuning recipes, and runs PyTorch scripts and PyTorchJobs.
+
+Runs are kept in TUTTI_HOME, Python environments in TUTTI_CACHE. TUTTI_PYTHON names an interpreter to use as it is.
+Exit codes: 0 success, 1 the run failed, 2 bad usage or a bad config.`,
+		Example: `  tutti preview recipe.yaml
+  tutti run recipe.yaml --name first
+  tutti chat first "What is tutti?"`,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	for _, group := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Train:", []*cobra.Command{newRun(), newPreview(), newSuspend(), newResume(), newDelete()}},
+		{"Look at runs:", []*cobra.Command{newList(), newStatus(), newLogs(), newWait(), newMetrics()}},
+		{"Use the result:", []*cobra.Command{newChat(), newExport()}},
+		{"Set up:", append([]*cobra.Command{newEnv()}, platformCommands()...)},
+	} {
+		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
+		for _, cmd := range group.commands {
+			cmd.GroupID = group.title
+			root.AddCommand(cmd)
+		}
+	}
+	return root
 }

@@ -1,0 +1,58 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"tutti.dev/tutti/internal/display"
+	"tutti.dev/tutti/internal/export"
+	"tutti.dev/tutti/internal/pycmd"
+	"tutti.dev/tutti/internal/run"
+)
+
+func newExport() *cobra.Command {
+	var merge bool
+	cmd := &cobra.Command{
+		Use:               "export NAME DIR",
+		Short:             "Copy a run's adapter or model to a new folder",
+		Long:              "Copy a run's adapter or model, with its tokenizer, to a new or empty folder that transformers and peft can load.",
+		Example:           "  tutti export quickstart ./adapter\n  tutti export quickstart ./model --merge",
+		Args:              cobra.ExactArgs(2),
+		ValidArgsFunction: completeRun(cobra.ShellCompDirectiveFilterDirs),
+	}
+	out := addFormat(cmd)
+	cmd.Flags().BoolVar(&merge, "merge", false, "fold the adapter into the base model's weights")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		r, err := finishedRecipe(args[0], true)
+		if err != nil {
+			return err
+		}
+		to, err := filepath.Abs(args[1])
+		if err != nil {
+			return err
+		}
+		if merge && r.Lora == nil {
+			stderr(cmd).Notice("--merge: the run trained all weights, so there is no adapter to merge")
+		}
+		err = export.Into(to, func(draft string) error {
+			if !merge || r.Lora == nil {
+				return export.Copy(r.Output.ModelDir, draft)
+			}
+			request := map[string]any{"recipe": r, "model_dir": r.Output.ModelDir, "to": draft}
+			return withTrainer(cmd, "merge", request, func(_ context.Context, p *pycmd.Process) error {
+				return p.Until("", func(run.Event) {})
+			})
+		})
+		if errors.Is(err, export.ErrOccupied) {
+			return badUsage(err)
+		} else if err != nil {
+			return err
+		}
+		return out.print(cmd, map[string]string{"dir": to}, func(s display.Screen) { fmt.Fprintln(s, to) })
+	}
+	return cmd
+}

@@ -1,0 +1,53 @@
+package cli
+
+import (
+	"encoding/json"
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"tutti.dev/tutti/internal/display"
+)
+
+// format is the value of -o.
+type format struct{ json bool }
+
+func addFormat(cmd *cobra.Command) *format {
+	f := new(format)
+	cmd.Flags().VarP(f, "output", "o", "text or json")
+	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp))
+	return f
+}
+
+func (f *format) Type() string { return "format" }
+
+func (f *format) String() string { return map[bool]string{true: "json", false: "text"}[f.json] }
+
+func (f *format) Set(value string) error {
+	if value != "json" && value != "text" {
+		return errors.New("expected text or json")
+	}
+	f.json = value == "json"
+	return nil
+}
+
+// print writes a result: value as JSON, or whatever asText writes.
+func (f *format) print(cmd *cobra.Command, value any, asText func(display.Screen)) error {
+	if !f.json {
+		asText(stdout(cmd))
+		return nil
+	}
+	encoder := json.NewEncoder(cmd.OutOrStdout())
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}
+
+func stdout(cmd *cobra.Command) display.Screen { return display.NewScreen(cmd.OutOrStdout()) }
+func stderr(cmd *cobra.Command) display.Screen { return display.NewScreen(cmd.ErrOrStderr()) }
+
+func notify(cmd *cobra.Command, notices []string) {
+	for _, notice := range notices {
+		stderr(cmd).Notice(notice)
+	}
+}

@@ -1,0 +1,39 @@
+package cli
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"tutti.dev/tutti/internal/display"
+)
+
+func newList() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "ls",
+		Aliases: []string{"list"},
+		Short:   "List the runs, oldest first",
+		Example: "  tutti ls\n  tutti ls -o json",
+		Args:    cobra.NoArgs,
+	}
+	out := addFormat(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		store, err := openStore()
+		if err != nil {
+			return err
+		}
+		runs, unreadable := store.List()
+		if unreadable != nil {
+			stderr(cmd).Notice(unreadable.Error())
+		}
+		return out.print(cmd, runs, func(s display.Screen) {
+			if len(runs) == 0 {
+				fmt.Fprintf(cmd.ErrOrStderr(), "No runs yet. Start one with `%s run FILE`.\n", program())
+			} else {
+				s.List(runs, time.Now())
+			}
+		})
+	}
+	return cmd
+}

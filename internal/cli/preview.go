@@ -1,0 +1,84 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"tutti.dev/tutti/internal/display"
+	"tutti.dev/tutti/internal/pycmd"
+	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/submit"
+)
+
+// previewRow is an entry of `tutti preview -o json`, so its fields are a contract.
+type previewRow struct {
+	Text    string   `json:"text"`
+	Trained []string `json:"trained"`
+	Tokens  int      `json:"tokens"`
+}
+
+func newPreview() *cobra.Command {
+	var (
+		rows int
+		set  []string
+	)
+	cmd := &cobra.Command{
+		Use:               "preview FILE",
+		Short:             "Show a recipe's rows as the model sees them, and check all of them",
+		Example:           "  tutti preview examples/quickstart.yaml\n  tutti preview sft.yaml --rows 10 --set assistant_only_loss=true",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: cobra.FixedCompletions([]string{"yaml", "yml", "json"}, cobra.ShellCompDirectiveFilterFileExt),
+	}
+	out := addFormat(cmd)
+	cmd.Flags().IntVar(&rows, "rows", 3, "how many rows to show")
+	addSet(cmd, &set)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if rows < 0 {
+			return badUsage(errors.New("--rows must not be negative"))
+		}
+		r, err := submit.Recipe(args[0], set)
+		if err != nil {
+			return badUsage(err)
+		}
+		notify(cmd, r.Notices)
+		var examples []run.Event
+		var report run.DataReport
+		err = withTrainer(cmd, "preview", map[string]any{"recipe": r, "rows": rows}, func(_ context.Context, p *pycmd.Process) error {
+			return p.Until(run.EventData, func(e run.Event) {
+				if e.Kind == run.EventExample {
+					examples = append(examples, e)
+				} else if e.Data != nil {
+					report = *e.Data
+				}
+			})
+		})
+		if err != nil {
+			return err
+		}
+		defer fmt.Fprintln(cmd.ErrOrStderr(), display.DataReport(report))
+		return out.print(cmd, previewRows(examples), func(s display.Screen) {
+			for i, e := range examples {
+				s.Example(i+1, e)
+			}
+			fmt.Fprintln(cmd.ErrOrStderr(), s.Legend())
+		})
+	}
+	return cmd
+}
+
+func previewRows(examples []run.Event) []previewRow {
+	rows := []previewRow{}
+	for _, e := range examples {
+		row := previewRow{Tokens: e.Tokens, Trained: []string{}}
+		for _, stretch := range e.Stretches {
+			if row.Text += stretch.Text; stretch.Trained {
+				row.Trained = append(row.Trained, stretch.Text)
+			}
+		}
+		rows = append(rows, row)
+	}
+	return rows
+}

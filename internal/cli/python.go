@@ -1,0 +1,41 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"tutti.dev/tutti/internal/pycmd"
+)
+
+var interrupts = []os.Signal{os.Interrupt, syscall.SIGTERM, syscall.SIGHUP}
+
+// interruptible ends its context on Ctrl-C, so that child processes and scratch files are cleared away.
+func interruptible(cmd *cobra.Command) (context.Context, context.CancelFunc) {
+	return signal.NotifyContext(cmd.Context(), interrupts...)
+}
+
+// withTrainer runs one of the trainer's commands for as long as use takes.
+func withTrainer(cmd *cobra.Command, command string, request map[string]any, use func(context.Context, *pycmd.Process) error) error {
+	interpreter, err := python(cmd)
+	if err != nil {
+		return err
+	}
+	ctx, stop := interruptible(cmd)
+	defer stop()
+	process, err := pycmd.Start(ctx, interpreter, command, request, stderr(cmd).Notice)
+	if err != nil {
+		return err
+	}
+	defer process.Close()
+	if err := use(ctx, process); err != nil && ctx.Err() != nil {
+		return errors.New("interrupted")
+	} else if err != nil {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,26 @@
+package cli
+
+import (
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"tutti.dev/tutti/internal/display"
+	"tutti.dev/tutti/internal/run"
+)
+
+func newStatus() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "status NAME",
+		Short:   "Show how a run stands, and why it failed",
+		Example: "  tutti status quickstart\n  tutti status quickstart -o json",
+	}
+	out := addFormat(cmd)
+	return onRun(cmd, func(_ run.Store, r run.Run) error {
+		status, err := r.Status()
+		if err != nil {
+			return err
+		}
+		return out.print(cmd, status, func(s display.Screen) { s.Status(status, time.Now()) })
+	})
+}

@@ -1,0 +1,48 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"tutti.dev/tutti/internal/display"
+	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/run"
+)
+
+func newWait() *cobra.Command {
+	var timeout time.Duration
+	cmd := &cobra.Command{
+		Use:     "wait NAME",
+		Short:   "Wait for a run to end; exit 0 only if it succeeded",
+		Long:    "Wait for a run to end, and exit 0 only if it succeeded. Ctrl-C and the timeout leave the run alone.",
+		Example: "  tutti wait trial && tutti export trial ./model\n  tutti wait trial --timeout 2h",
+	}
+	out := addFormat(cmd)
+	cmd.Flags().DurationVar(&timeout, "timeout", 0, "give up after this long (default: never)")
+	return onRun(cmd, func(_ run.Store, r run.Run) error {
+		ctx := cmd.Context()
+		if timeout > 0 {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, timeout)
+			defer cancel()
+		}
+		progress := display.Progress{Screen: stderr(cmd)}
+		status, err := r.Watch(ctx, func(status run.Status) error {
+			if status.Kind == job.KindRecipe && !status.State.AtRest() {
+				progress.Show(status, time.Now())
+			}
+			return nil
+		})
+		progress.Clear()
+		if errors.Is(err, context.DeadlineExceeded) {
+			return fmt.Errorf("%s is still %s after %s", r.Name, status.State, timeout)
+		} else if err != nil {
+			return err
+		}
+		return conclude(cmd, out, status)
+	})
+}

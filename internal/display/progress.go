@@ -1,0 +1,109 @@
+package display
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"tutti.dev/tutti/internal/run"
+)
+
+const (
+	barWidth = 24
+	// logEvery spaces out the bar's lines where it cannot be redrawn.
+	logEvery = 5 * time.Second
+)
+
+// Progress shows a run's phases and its bar, with other lines scrolling above.
+type Progress struct {
+	Screen
+	drawn      bool
+	phase      string
+	phaseSince time.Time
+	step       int
+	loggedAt   time.Time
+}
+
+// Clear takes the bar away, so that something else can be written.
+func (p *Progress) Clear() {
+	if p.drawn {
+		fmt.Fprint(p, "\r\x1b[K")
+		p.drawn = false
+	}
+}
+
+// Show brings the display up to date.
+func (p *Progress) Show(s run.Status, now time.Time) {
+	if s.Phase == "" && s.Loss == nil {
+		s.Phase = "Starting"
+	}
+	newPhase := s.Phase != p.phase
+	if newPhase {
+		p.phase, p.phaseSince = s.Phase, now
+	}
+	if p.Terminal {
+		p.redraw(s, now)
+		return
+	}
+	if s.Loss != nil && s.Step != p.step && (now.Sub(p.loggedAt) >= logEvery || s.Step == s.TotalSteps) {
+		p.step, p.loggedAt = s.Step, now
+		fmt.Fprintln(p, bar(s, barWidth))
+	}
+	if newPhase && s.Loss == nil && !s.State.AtRest() {
+		fmt.Fprintln(p, s.Phase)
+	}
+}
+
+func (p *Progress) redraw(s run.Status, now time.Time) {
+	line := fmt.Sprintf("%s (%s)", s.Phase, duration(now.Sub(p.phaseSince)))
+	if s.Loss != nil {
+		line = strings.TrimSpace(bar(s, min(barWidth, max(5, p.width()-66))) + "  " + strings.ToLower(s.Phase))
+	}
+	// A line that wraps cannot be redrawn.
+	fmt.Fprintf(p, "\r%.*s\x1b[K", p.width()-1, line)
+	p.drawn = true
+	if s.State.AtRest() && s.Loss != nil {
+		fmt.Fprintln(p)
+		p.drawn = false
+	}
+}
+
+func bar(s run.Status, width int) string {
+	done := min(width, width*s.Step/max(1, s.TotalSteps))
+	return fmt.Sprintf("%s%s  step %d/%d  loss %.4f  %s tok/s  %s left", strings.Repeat("█", done), strings.Repeat("░", width-done),
+		s.Step, s.TotalSteps, *s.Loss, count(int(s.TokensPerSecond)), seconds(s.SecondsLeft))
+}
+
+// Event writes the events that deserve a line of their own.
+func (p *Progress) Event(e run.Event) {
+	switch {
+	case e.Kind == run.EventNotice:
+		p.Clear()
+		p.Notice(e.Message)
+	case e.Data != nil:
+		p.Clear()
+		fmt.Fprintln(p, DataReport(*e.Data))
+	case e.Setup != nil:
+		p.Clear()
+		s := e.Setup
+		fmt.Fprintf(p, "Training %s of %s parameters on %s (%s, %s): %s with a global batch of %s\n", count(s.TrainedParameters),
+			count(s.Parameters), plural(s.Ranks, "rank"), s.Device, s.Strategy, plural(e.TotalSteps, "step"), count(s.GlobalBatch))
+	}
+}
+
+// DataReport accounts for the data in one line.
+func DataReport(d run.DataReport) string {
+	line := fmt.Sprintf("Data: %s (%s), %s, %.0f%% trained; longest %s; %s truncated", plural(d.Rows, "row"), d.Shape,
+		plural(d.Tokens, "token"), 100*float64(d.TrainedTokens)/float64(max(1, d.Tokens)), count(d.Longest), count(d.TruncatedRows))
+	if d.TruncatedRows > 0 {
+		line += " (" + plural(d.TruncatedTokens, "token") + " lost)"
+	}
+	line += ", " + count(d.DroppedRows+d.EmptyRows) + " dropped"
+	if d.SplitRows > 0 {
+		line += ", " + count(d.SplitRows) + " split"
+	}
+	if d.EvalRows > 0 {
+		line += "; " + count(d.EvalRows) + " held out"
+	}
+	return line
+}

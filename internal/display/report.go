@@ -1,0 +1,160 @@
+package display
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/run"
+)
+
+func (s Screen) table() *tabwriter.Writer { return tabwriter.NewWriter(s, 0, 0, 2, ' ', 0) }
+
+func optional(value *float64) string {
+	if value == nil {
+		return "-"
+	}
+	return fmt.Sprintf("%.4f", *value)
+}
+
+func steps(status run.Status) string {
+	if status.TotalSteps == 0 {
+		return "-"
+	}
+	return fmt.Sprintf("%d/%d", status.Step, status.TotalSteps)
+}
+
+// List writes a line for each run.
+func (s Screen) List(runs []run.Status, now time.Time) {
+	t := s.table()
+	fmt.Fprintln(t, "NAME\tTARGET\tSTATE\tSTEP\tLOSS\tAGE")
+	for _, r := range runs {
+		fmt.Fprintf(t, "%s\t%s\t%s\t%s\t%s\t%s\n", r.Name, r.Target, r.State, steps(r), optional(r.Loss), duration(now.Sub(r.Created)))
+	}
+	t.Flush()
+}
+
+// Metrics writes a line for each logged step.
+func (s Screen) Metrics(metrics []run.Metric) {
+	t := s.table()
+	fmt.Fprintln(t, "STEP\tEPOCH\tLOSS\tEVAL LOSS\tLEARNING RATE\tGRAD NORM\tTOKENS/S")
+	for _, m := range metrics {
+		fmt.Fprintf(t, "%d\t%.2f\t%.4f\t%s\t%.2e\t%.3f\t%.0f\n", m.Step, m.Epoch, m.Loss, optional(m.EvalLoss), m.LearningRate, m.GradNorm, m.TokensPerSecond)
+	}
+	t.Flush()
+}
+
+// Status writes all that is known of one run.
+func (s Screen) Status(r run.Status, now time.Time) {
+	t := s.table()
+	row := func(name, value string) {
+		if value != "" && value != "-" {
+			fmt.Fprintf(t, "%s:\t%s\n", name, strings.ReplaceAll(Plain(value), "\n", "\n\t"))
+		}
+	}
+	row("Name", r.Name)
+	row("Target", r.Target)
+	row("State", string(r.State))
+	row("Phase", r.Phase)
+	row("Step", steps(r))
+	row("Loss", optional(r.Loss))
+	row("Held-out loss", heldOut(r.Summary))
+	if r.SecondsLeft > 0 {
+		row("Time left", seconds(r.SecondsLeft))
+	}
+	if !r.Finished.IsZero() || !r.State.AtRest() {
+		row("Time taken", duration(cmp.Or(r.Finished, now).Sub(r.Created)))
+	}
+	row("Restarts", fmt.Sprint(r.Restarts))
+	row("Output", r.OutputDir)
+	row("Checkpoint", r.Checkpoint)
+	if r.State == run.Succeeded {
+		row("Model", r.ModelDir)
+	}
+	for _, replica := range r.Replicas {
+		line := replica.Name + " " + string(replica.State)
+		if replica.PID > 0 {
+			line += fmt.Sprintf(" (pid %d)", replica.PID)
+		}
+		row("Replica", line)
+	}
+	if r.Failure != nil {
+		row("Failure", r.Failure.Reason+": "+r.Failure.String())
+		row("Hint", r.Failure.Hint)
+	}
+	t.Flush()
+}
+
+func heldOut(summary run.Summary) string {
+	if summary.EvalLossBefore == nil {
+		return optional(summary.EvalLossAfter)
+	}
+	return optional(summary.EvalLossBefore) + " before, " + optional(summary.EvalLossAfter) + " after"
+}
+
+// Success closes a run. program is how the user calls tutti.
+func (s Screen) Success(r run.Status, program string) {
+	fmt.Fprintf(s, "\n%s %s in %s\n", r.Name, s.paint(green, "succeeded"), duration(r.Finished.Sub(r.Created)))
+	if r.Kind != job.KindRecipe {
+		return
+	}
+	field := func(name, value string) {
+		fmt.Fprintf(s, "  %s %s\n", s.paint(bold, fmt.Sprintf("%-14s", name+":")), strings.ReplaceAll(Plain(value), "\n", "\n"+strings.Repeat(" ", 17)))
+	}
+	if r.Summary.EvalLossAfter != nil {
+		field("Held-out loss", heldOut(r.Summary))
+	}
+	prompt := ""
+	if r.Summary.Prompt != "" {
+		prompt = " " + quote(r.Summary.Prompt)
+		field("Prompt", r.Summary.Prompt)
+		field("Before", r.Summary.AnswerBefore)
+		field("After", r.Summary.AnswerAfter)
+	}
+	field("Model", r.ModelDir)
+	fmt.Fprintln(s, "\nNext:")
+	for _, command := range []string{"chat %s" + strings.ReplaceAll(prompt, "%", "%%"), "chat %s --base" + strings.ReplaceAll(prompt, "%", "%%"), "metrics %s", "export %[1]s ./%[1]s-model --merge"} {
+		fmt.Fprintf(s, "  %s %s\n", program, Plain(fmt.Sprintf(command, r.Name)))
+	}
+}
+
+var shellSafe = regexp.MustCompile(`^[\w ,.?':-]*$`)
+
+// quote makes text one word for a shell.
+func quote(text string) string {
+	if shellSafe.MatchString(text) {
+		return `"` + text + `"`
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}
+
+// Example writes a row with the parts that train in green, or without colour between ⟦ and ⟧.
+func (s Screen) Example(number int, e run.Event) {
+	fmt.Fprintln(s, s.paint(bold, fmt.Sprintf("── row %d: %s ──", number, plural(e.Tokens, "token"))))
+	for _, stretch := range e.Stretches {
+		switch text := Plain(stretch.Text); {
+		case !stretch.Trained:
+			fmt.Fprint(s, s.paint(dim, text))
+		case s.color:
+			fmt.Fprint(s, s.paint(green, text))
+		default:
+			fmt.Fprint(s, "⟦"+text+"⟧")
+		}
+	}
+	fmt.Fprint(s, "\n\n")
+}
+
+// Legend explains Example's marking.
+func (s Screen) Legend() string {
+	if s.color {
+		return "The model learns the green text."
+	}
+	return "The model learns the text between ⟦ and ⟧."
+}
+
+// Error writes why a command failed.
+func (s Screen) Error(err error) { fmt.Fprintln(s, s.paint(red, "error:"), Plain(err.Error())) }

@@ -1,0 +1,88 @@
+// Package export puts a finished model in a folder of the user's, whole or not at all.
+package export
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// marker lists the files of the result, which may share its folder with checkpoints and the user's own files
+// (trainer/tutti_trainer/training/result.py).
+const marker = ".complete"
+
+// ErrOccupied means that exporting would overwrite something.
+var ErrOccupied = errors.New("is not an empty folder; name a new one")
+
+// Into has fill write a draft, and moves that to dir.
+func Into(dir string, fill func(draft string) error) error {
+	entries, err := os.ReadDir(dir)
+	isNew := errors.Is(err, fs.ErrNotExist)
+	if len(entries) > 0 || err != nil && !isNew {
+		return fmt.Errorf("%s %w", dir, ErrOccupied)
+	}
+	// An existing folder may be a mount point or the working directory, and so cannot be replaced.
+	parent := dir
+	if isNew {
+		parent = filepath.Dir(dir)
+	}
+	if err := os.MkdirAll(parent, 0o755); err != nil {
+		return err
+	}
+	draft, err := os.MkdirTemp(parent, ".export-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(draft)
+	if err := cmp.Or(fill(draft), os.Chmod(draft, 0o755)); err != nil {
+		return err
+	}
+	if isNew {
+		return os.Rename(draft, dir)
+	}
+	entries, err = os.ReadDir(draft)
+	for _, entry := range entries {
+		err = errors.Join(err, os.Rename(filepath.Join(draft, entry.Name()), filepath.Join(dir, entry.Name())))
+	}
+	return err
+}
+
+// Copy copies the result in from, and nothing else that lies there.
+func Copy(from, to string) error {
+	var result struct{ Files []string }
+	text, err := os.ReadFile(filepath.Join(from, marker))
+	if err = cmp.Or(err, json.Unmarshal(text, &result)); err != nil {
+		return fmt.Errorf("%s does not list the model's files: %w", filepath.Join(from, marker), err)
+	}
+	for _, name := range result.Files {
+		if !filepath.IsLocal(name) {
+			return fmt.Errorf("%s lists %q, which is outside the folder", marker, name)
+		}
+		if err := copyFile(filepath.Join(from, name), filepath.Join(to, name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func copyFile(from, to string) error {
+	source, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	if err := os.MkdirAll(filepath.Dir(to), 0o755); err != nil {
+		return err
+	}
+	target, err := os.Create(to)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(target, source)
+	return errors.Join(err, target.Close())
+}

@@ -1,0 +1,132 @@
+// Package pyenv builds the trainer's pinned Python environment, once, into the cache.
+package pyenv
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"time"
+
+	"tutti.dev/tutti/internal/filelock"
+)
+
+const (
+	// EnvPython names an interpreter to use as it is.
+	EnvPython = "TUTTI_PYTHON"
+
+	pythons      = ">=3.11,<3.14"
+	readyMarker  = ".ready"
+	probeTimeout = 20 * time.Second
+)
+
+// Spec describes an environment.
+type Spec struct {
+	Requirements, Constraints string
+	// Backend is the PyTorch build to prefer, in uv's words, or "" for the default one.
+	Backend string
+}
+
+// Builder makes environments under Cache, and reports on Log.
+type Builder struct {
+	Cache string
+	Log   io.Writer
+}
+
+// Chosen returns the interpreter that the user has named, or "".
+func Chosen() (string, error) {
+	name := os.Getenv(EnvPython)
+	if name == "" {
+		return "", nil
+	}
+	path, err := exec.LookPath(name)
+	if err != nil {
+		return "", fmt.Errorf("%s=%s is not a program; point it to a Python interpreter, or unset it", EnvPython, name)
+	}
+	// Not resolving links keeps a virtual environment's packages.
+	return filepath.Abs(path)
+}
+
+// Python returns an interpreter that has spec's packages.
+func (b Builder) Python(ctx context.Context, spec Spec) (string, error) {
+	key := sha256.Sum256([]byte(strings.Join([]string{spec.Requirements, spec.Constraints, spec.Backend, runtime.GOOS, runtime.GOARCH}, "\x00")))
+	dir := filepath.Join(b.Cache, "envs", fmt.Sprintf("%x", key[:6]))
+	python := filepath.Join(dir, "bin", "python")
+	return python, b.once(ctx, dir, python, func(lock *os.File) error { return b.build(ctx, spec, dir, lock) })
+}
+
+// once runs build unless dir is complete. A virtual environment cannot be renamed into place, so a marker that is
+// written last tells a whole one from what an interruption left.
+func (b Builder) once(ctx context.Context, dir, program string, build func(lock *os.File) error) error {
+	ready := func() bool {
+		_, noMarker := os.Stat(filepath.Join(dir, readyMarker))
+		// The interpreter is a link, which breaks when the system's Python goes.
+		_, noProgram := os.Stat(program)
+		return noMarker == nil && noProgram == nil
+	}
+	if ready() {
+		return nil
+	}
+	if err := os.MkdirAll(filepath.Dir(dir), 0o755); err != nil {
+		return fmt.Errorf("cannot make the cache (set TUTTI_CACHE to another folder): %w", err)
+	}
+	lock, err := filelock.Try(dir + ".lock")
+	if errors.Is(err, filelock.ErrHeld) {
+		fmt.Fprintln(b.Log, "Waiting for another tutti, which is setting up Python")
+		lock, err = filelock.Wait(ctx, dir+".lock")
+	}
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if ready() {
+		return nil
+	}
+	if err := os.RemoveAll(dir); err != nil {
+		return err
+	}
+	if err := build(lock); err != nil {
+		return errors.Join(err, os.RemoveAll(dir))
+	}
+	return os.WriteFile(filepath.Join(dir, readyMarker), nil, 0o644)
+}
+
+func (b Builder) build(ctx context.Context, spec Spec, dir string, lock *os.File) error {
+	fmt.Fprintf(b.Log, "Setting up Python in %s (once; set %s to use your own)\n", dir, EnvPython)
+	uv, err := b.UV(ctx)
+	if err != nil {
+		return err
+	}
+	run := func(ctx context.Context, log io.Writer, args ...string) error {
+		return runTool(ctx, lock, log, uv, args...)
+	}
+	if err := run(ctx, nil, "venv", "--no-project", "--python", pythons, dir); err != nil {
+		return fmt.Errorf("no Python 3.11 to 3.13 was found, and none could be downloaded; install one, or set %s: %w", EnvPython, err)
+	}
+	requirements, constraints := filepath.Join(dir, "requirements.txt"), filepath.Join(dir, "constraints.txt")
+	if err := errors.Join(os.WriteFile(requirements, []byte(spec.Requirements), 0o644), os.WriteFile(constraints, []byte(spec.Constraints), 0o644)); err != nil {
+		return err
+	}
+	// Relative names, because uv splits these flags at spaces.
+	install := []string{"--directory", dir, "pip", "install", "--python", dir, "--constraint", filepath.Base(constraints)}
+	if spec.Backend != "" {
+		preferred := append(install[:len(install):len(install)], "--torch-backend", spec.Backend)
+		probe, cancel := context.WithTimeout(ctx, probeTimeout)
+		defer cancel()
+		if run(probe, nil, append(preferred, "--dry-run", "--no-deps", "torch")...) == nil {
+			install = preferred
+		} else if ctx.Err() == nil {
+			fmt.Fprintf(b.Log, "PyTorch's index for %s builds does not answer, so its larger default build is used\n", spec.Backend)
+		}
+	}
+	if err := run(ctx, b.Log, append(install, "--requirement", filepath.Base(requirements))...); err != nil {
+		return fmt.Errorf("cannot install the Python packages; check the network and the free space in %s: %w", b.Cache, err)
+	}
+	return nil
+}

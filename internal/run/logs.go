@@ -1,0 +1,83 @@
+package run
+
+import (
+	"bufio"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+)
+
+// LogDir holds a file per rank, one per replica for its launcher, and one with all lines in order.
+func (r Run) LogDir() string { return filepath.Join(r.Dir, "logs") }
+
+// AllLogs is the stream whose lines each say where they came from.
+const AllLogs = "all"
+
+// RankStream names a rank's stream.
+func RankStream(rank int) string { return "rank-" + strconv.Itoa(rank) }
+
+// IsRankStream tells a rank's stream from a replica's.
+func IsRankStream(stream string) bool {
+	_, err := strconv.Atoi(strings.TrimPrefix(stream, "rank-"))
+	return err == nil
+}
+
+// Streams lists the streams that have output.
+func (r Run) Streams() (streams []string) {
+	entries, _ := os.ReadDir(r.LogDir())
+	for _, entry := range entries {
+		streams = append(streams, strings.TrimSuffix(entry.Name(), ".log"))
+	}
+	return streams
+}
+
+// LogPath is the file of one stream.
+func (r Run) LogPath(stream string) string { return filepath.Join(r.LogDir(), stream+".log") }
+
+// Tail reads a growing file by whole lines.
+type Tail struct {
+	path   string
+	offset int64
+}
+
+// NewTail starts at the file's first line.
+func NewTail(path string) *Tail { return &Tail{path: path} }
+
+// SkipToEnd passes over what has been written so far.
+func (t *Tail) SkipToEnd() *Tail {
+	if info, err := os.Stat(t.path); err == nil {
+		t.offset = info.Size()
+	}
+	return t
+}
+
+// Read calls see with each line that is new. A file that does not exist yet has none.
+func (t *Tail) Read(see func(line string)) error {
+	file, err := os.Open(t.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	// Stopping at today's size keeps a fast writer from holding the reader here.
+	reader := bufio.NewReader(io.NewSectionReader(file, t.offset, info.Size()-t.offset))
+	for {
+		line, err := reader.ReadString('\n')
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		t.offset += int64(len(line))
+		see(strings.TrimSuffix(line, "\n"))
+	}
+}

@@ -1,0 +1,169 @@
+package run
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+// State is a run's or a replica's state.
+type State string
+
+// The states.
+const (
+	Queued     State = "Queued"
+	Starting   State = "Starting"
+	Running    State = "Running"
+	Restarting State = "Restarting"
+	Suspended  State = "Suspended"
+	Succeeded  State = "Succeeded"
+	Failed     State = "Failed"
+)
+
+// AtRest reports whether nothing more happens unless somebody asks.
+func (s State) AtRest() bool { return s == Suspended || s == Succeeded || s == Failed }
+
+// Status is the output of `tutti status -o json`, so its fields are a contract.
+type Status struct {
+	Format     int       `json:"format"`
+	Name       string    `json:"name"`
+	Target     string    `json:"target"`
+	Kind       string    `json:"kind"`
+	State      State     `json:"state"`
+	Step       int       `json:"step"`
+	TotalSteps int       `json:"total_steps"`
+	Restarts   int       `json:"restarts"`
+	OutputDir  string    `json:"output_dir"`
+	ModelDir   string    `json:"model_dir"`
+	Replicas   []Replica `json:"replicas"`
+	Failure    *Failure  `json:"failure"`
+
+	Created  time.Time `json:"created"`
+	Finished time.Time `json:"finished,omitzero"`
+	// Attempt counts the launches from 0, resumptions included.
+	Attempt int `json:"attempt"`
+	// Phase says in words what the trainer is doing.
+	Phase           string   `json:"phase,omitempty"`
+	Loss            *float64 `json:"loss,omitempty"`
+	TokensPerSecond float64  `json:"tokens_per_second,omitempty"`
+	SecondsLeft     float64  `json:"seconds_left,omitempty"`
+	Checkpoint      string   `json:"checkpoint,omitempty"`
+	Summary         Summary  `json:"summary,omitzero"`
+}
+
+// Replica is one node of a run. PID leads the replica's processes while they run.
+type Replica struct {
+	Name  string `json:"name"`
+	State State  `json:"state"`
+	PID   int    `json:"pid,omitempty"`
+}
+
+// Failure is the first cause of a failed run. Rank is nil when no rank is to blame.
+type Failure struct {
+	Rank    *int   `json:"rank"`
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
+	Hint    string `json:"hint"`
+}
+
+func (f Failure) String() string {
+	if f.Rank == nil || f.Reason == ReasonBadInput {
+		return f.Message
+	}
+	return fmt.Sprintf("rank %d: %s", *f.Rank, f.Message)
+}
+
+// ReasonBadInput marks a mistake in the data or the settings that only the trainer could find.
+const ReasonBadInput = "BadInput"
+
+// Summary compares the model before and after training.
+type Summary struct {
+	EvalLossBefore *float64 `json:"eval_loss_before,omitempty"`
+	EvalLossAfter  *float64 `json:"eval_loss_after,omitempty"`
+	Prompt         string   `json:"prompt,omitempty"`
+	AnswerBefore   string   `json:"answer_before,omitempty"`
+	AnswerAfter    string   `json:"answer_after,omitempty"`
+}
+
+func (r Run) statusPath() string { return filepath.Join(r.Dir, "status.json") }
+
+// SetStatus is for the holder of the lock.
+func (r Run) SetStatus(status Status) error {
+	status.Format = Format
+	return writeJSON(r.statusPath(), status)
+}
+
+// Status returns how the run stands, even if its supervisor died before it could say.
+func (r Run) Status() (Status, error) {
+	var status Status
+	if err := r.read(r.statusPath(), &status); err != nil || status.State.AtRest() || r.Active() {
+		return status, err
+	}
+	// The supervisor may have finished since the first look.
+	status = Status{}
+	if err := r.read(r.statusPath(), &status); err != nil || status.State.AtRest() {
+		return status, err
+	}
+	status.State, status.Phase, status.SecondsLeft = Failed, "", 0
+	for i := range status.Replicas {
+		status.Replicas[i].State, status.Replicas[i].PID = Failed, 0
+	}
+	status.Failure = &Failure{
+		Reason:  "SupervisorLost",
+		Message: "the process that watched this run was killed, the disk filled up, or the machine restarted",
+		Hint:    "Continue with `tutti resume " + r.Name + "`.",
+	}
+	return status, nil
+}
+
+// PollInterval is how often a run's files are looked at.
+const PollInterval = 100 * time.Millisecond
+
+// Watch calls see with each look at the status, until the run is at rest and its supervisor has gone.
+func (r Run) Watch(ctx context.Context, see func(Status) error) (Status, error) {
+	for {
+		active := r.Active()
+		status, err := r.Status()
+		if err == nil {
+			err = see(status)
+		}
+		if err != nil || !active {
+			return status, err
+		}
+		select {
+		case <-ctx.Done():
+			return status, ctx.Err()
+		case <-time.After(PollInterval):
+		}
+	}
+}
+
+// Request is something asked of a supervisor. It is a file, so that no stale process id is ever signalled.
+type Request string
+
+// The requests.
+const (
+	// Suspend lets the ranks save first.
+	Suspend Request = "suspend"
+	// Kill does not.
+	Kill Request = "kill"
+)
+
+// Ask makes a request.
+func (r Run) Ask(request Request) error {
+	return os.WriteFile(filepath.Join(r.Dir, string(request)), nil, 0o644)
+}
+
+// Asked reports whether a request has been made.
+func (r Run) Asked(request Request) bool {
+	_, err := os.Stat(filepath.Join(r.Dir, string(request)))
+	return err == nil
+}
+
+// ForgetRequests is for the holder of the lock, before a new launch.
+func (r Run) ForgetRequests() {
+	os.Remove(filepath.Join(r.Dir, string(Suspend)))
+	os.Remove(filepath.Join(r.Dir, string(Kill)))
+}

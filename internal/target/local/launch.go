@@ -1,0 +1,200 @@
+package local
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"tutti.dev/tutti/internal/filelock"
+	"tutti.dev/tutti/internal/gang"
+	"tutti.dev/tutti/internal/machine"
+	"tutti.dev/tutti/internal/mountns"
+	"tutti.dev/tutti/internal/run"
+)
+
+// Name is this target's name in flags and statuses.
+const Name = "local"
+
+const (
+	superviseVerb = "__supervise"
+	attachedArg   = "attached"
+	outputLock    = ".tutti.lock"
+	// Descriptors after the standard three: the run's lock, and up to two for output folders.
+	inheritedLocks = 3
+)
+
+// Launcher starts supervisors.
+type Launcher struct {
+	Store  run.Store
+	Python string
+	// Attached runs are suspended when the launching process ends, as a terminal's foreground job would be.
+	Attached bool
+
+	// lifeline is kept here because its end is what tells an attached supervisor.
+	lifeline io.Closer
+}
+
+// Start records a new run and starts it.
+func (l *Launcher) Start(name string, record run.Record) (run.Run, error) {
+	record.UID = strings.ToLower(rand.Text())
+	status := run.Status{Name: name, Target: Name, Kind: record.Kind, Created: time.Now().Truncate(time.Millisecond)}
+	if r, err := record.Recipe(); err != nil {
+		return run.Run{}, err
+	} else if r != nil {
+		status.OutputDir, status.ModelDir = r.Output.Dir, r.Output.ModelDir
+	}
+	reset(&status, record)
+	locks, err := lockOutput(status)
+	defer closeAll(locks)
+	if err != nil {
+		return run.Run{}, err
+	}
+	r, lock, err := l.Store.Create(record, status)
+	if err != nil {
+		return r, err
+	}
+	defer lock.Close()
+	return r, l.spawn(r, append(locks, lock))
+}
+
+// Resume starts a run that is at rest again, as record now describes it.
+func (l *Launcher) Resume(ctx context.Context, r run.Run, record run.Record) error {
+	status, err := r.Status()
+	if err != nil {
+		return err
+	}
+	lock, err := r.Lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	locks, err := lockOutput(status)
+	defer closeAll(locks)
+	if err != nil {
+		return err
+	}
+	status.Attempt++
+	reset(&status, record)
+	r.ForgetRequests()
+	if err := errors.Join(r.SetRecord(record), r.SetStatus(status)); err != nil {
+		return err
+	}
+	return l.spawn(r, append(locks, lock))
+}
+
+func reset(status *run.Status, record run.Record) {
+	status.State, status.Failure, status.Finished, status.Replicas = run.Starting, nil, time.Time{}, nil
+	for _, r := range gang.Replicas(record.Job) {
+		status.Replicas = append(status.Replicas, run.Replica{Name: r.Name, State: run.Starting})
+	}
+}
+
+// ErrOutputInUse means that another run is writing to the same folder.
+var ErrOutputInUse = errors.New("another run is writing to")
+
+func lockOutput(status run.Status) (locks []*os.File, err error) {
+	for _, folder := range slices.Compact([]string{status.OutputDir, status.ModelDir}) {
+		if folder == "" {
+			continue
+		}
+		if err := os.MkdirAll(folder, 0o755); err != nil {
+			return locks, err
+		}
+		lock, err := filelock.Try(filepath.Join(folder, outputLock))
+		if errors.Is(err, filelock.ErrHeld) {
+			return locks, fmt.Errorf("%w %s; wait for it, or choose another output_dir", ErrOutputInUse, folder)
+		} else if err != nil {
+			return locks, err
+		}
+		locks = append(locks, lock)
+	}
+	return locks, nil
+}
+
+func closeAll(files []*os.File) {
+	for _, file := range files {
+		file.Close()
+	}
+}
+
+// spawn hands the locks to a supervisor in a session of its own, which the terminal's signals do not reach.
+func (l *Launcher) spawn(r run.Run, locks []*os.File) error {
+	self, err := machine.Self()
+	if err != nil {
+		return err
+	}
+	log, err := os.OpenFile(r.LogPath(run.AllLogs), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	cmd := exec.Command(self, superviseVerb, l.Store.Home, r.Name, l.Python)
+	cmd.Args[0], cmd.Stderr = "tutti", log
+	cmd.ExtraFiles = slices.Concat(locks, slices.Repeat(locks[:1], inheritedLocks-len(locks)))
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if l.Attached {
+		cmd.Args = append(cmd.Args, attachedArg)
+		if l.lifeline, err = cmd.StdinPipe(); err != nil {
+			return err
+		}
+	}
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	go func() { _ = cmd.Wait() }()
+	return nil
+}
+
+// Internal runs the hidden command in args, if it is one of those with which this package calls its own binary.
+func Internal(args []string) (exitCode int, handled bool) {
+	var err error
+	switch {
+	case len(args) > 0 && args[0] == podVerb:
+		return playPod(os.Stdin), true
+	case len(args) > 0 && args[0] == mountns.Verb:
+		err = mountns.Enter(args[1:])
+	case len(args) >= 4 && args[0] == superviseVerb:
+		err = runSupervisor(run.Store{Home: args[1]}, args[2], args[3], slices.Contains(args[4:], attachedArg))
+	default:
+		return 0, false
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "cannot start:", err)
+		return exitCannotStart, true
+	}
+	return 0, true
+}
+
+func runSupervisor(store run.Store, name, python string, attached bool) error {
+	// The locks say that this process lives, so no child may keep them.
+	for i := range inheritedLocks {
+		unix.CloseOnExec(3 + i)
+	}
+	interrupted, interrupt := signal.NotifyContext(context.Background(), unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
+	defer interrupt()
+	orphaned, orphan := context.WithCancel(interrupted)
+	defer orphan()
+	if attached {
+		go func() {
+			_, _ = io.Copy(io.Discard, os.Stdin)
+			orphan()
+		}()
+	}
+	r, err := store.Open(name)
+	if err != nil {
+		return err
+	}
+	return supervise(store, r, python, orphaned.Done())
+}

@@ -1,0 +1,90 @@
+package local
+
+import (
+	"bufio"
+	"errors"
+	"io"
+	"maps"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"tutti.dev/tutti/internal/diagnose"
+	"tutti.dev/tutti/internal/run"
+)
+
+// torchrun puts a rank's number between these before each piece of its output. They are control characters so
+// that they can be found in the middle of a line, when a piece ends without a newline.
+const (
+	rankOpens  = '\x1e'
+	rankCloses = '\x1f'
+)
+
+// maxLine bounds the memory for output without newlines; a longer line is broken.
+const maxLine = 1 << 20
+
+var rankMark = regexp.MustCompile(string(rankOpens) + `(\d{1,6})` + string(rankCloses))
+
+// splitRanks calls see with each whole line of a replica's output, and the rank that wrote it.
+func splitRanks(output io.Reader, see func(rank int, line string)) {
+	reader := bufio.NewReaderSize(output, maxLine)
+	unfinished := map[int]string{}
+	add := func(rank int, piece string) {
+		if line, whole := strings.CutSuffix(unfinished[rank]+piece, "\n"); whole || len(line) >= maxLine {
+			see(rank, strings.TrimSuffix(line, "\r"))
+			delete(unfinished, rank)
+		} else if line != "" {
+			unfinished[rank] = line
+		}
+	}
+	rank := diagnose.Launcher
+	for {
+		chunk, err := reader.ReadSlice('\n')
+		text, start := string(chunk), 0
+		for _, mark := range rankMark.FindAllStringSubmatchIndex(text, -1) {
+			add(rank, text[start:mark[0]])
+			rank, _ = strconv.Atoi(text[mark[2]:mark[3]])
+			start = mark[1]
+		}
+		add(rank, text[start:])
+		if err == nil {
+			rank = diagnose.Launcher
+		} else if !errors.Is(err, bufio.ErrBufferFull) {
+			break
+		}
+	}
+	for _, rank := range slices.Sorted(maps.Keys(unfinished)) {
+		see(rank, unfinished[rank])
+	}
+}
+
+// journal appends to a run's logs and events. A full disk must not stop the supervisor, so it drops what it
+// cannot write.
+type journal struct {
+	run   run.Run
+	files map[string]*os.File
+}
+
+func (j *journal) append(path, line string) {
+	if j.files[path] == nil {
+		file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+		if err != nil {
+			return
+		}
+		j.files[path] = file
+	}
+	_, _ = j.files[path].WriteString(line + "\n")
+}
+
+func (j *journal) log(replica string, rank int, line string) {
+	stream := replica
+	if rank != diagnose.Launcher {
+		stream = run.RankStream(rank)
+	}
+	j.append(j.run.LogPath(stream), line)
+	j.append(j.run.LogPath(run.AllLogs), "["+stream+"] "+line)
+}
+
+func (j *journal) event(line string) { j.append(j.run.EventsPath(), line) }

@@ -3,9 +3,11 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/run"
 	"tutti.dev/tutti/internal/target/local"
 )
@@ -33,6 +35,10 @@ func newResume() *cobra.Command {
 		}
 		if status.State != run.Suspended && status.State != run.Failed {
 			return badUsage(fmt.Errorf("the state of %s is %s; only a Suspended or Failed run can be resumed", r.Name, status.State))
+		}
+		if since := recipe.FinishedAt(status.ModelDir); since.After(status.Created) {
+			return badUsage(fmt.Errorf("%s has held a finished model since %s, and resuming would overwrite it; move it away first",
+				status.ModelDir, since.Format(time.DateTime)))
 		}
 		if err := record.ResizeForResume(nodes, procs); err != nil {
 			return badUsage(err)

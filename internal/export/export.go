@@ -10,11 +10,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-)
 
-// marker lists the files of the result, which may share its folder with checkpoints and the user's own files
-// (trainer/tutti_trainer/training/result.py).
-const marker = ".complete"
+	"tutti.dev/tutti/internal/recipe"
+)
 
 // ErrOccupied means that exporting would overwrite something.
 var ErrOccupied = errors.New("is not an empty folder; name a new one")
@@ -52,16 +50,16 @@ func Into(dir string, fill func(draft string) error) error {
 	return err
 }
 
-// Copy copies the result in from, and nothing else that lies there.
+// Copy copies the result in from, and not the checkpoints or the files of the user that may lie beside it.
 func Copy(from, to string) error {
 	var result struct{ Files []string }
-	text, err := os.ReadFile(filepath.Join(from, marker))
+	text, err := os.ReadFile(filepath.Join(from, recipe.CompleteMarker))
 	if err = cmp.Or(err, json.Unmarshal(text, &result)); err != nil {
-		return fmt.Errorf("%s does not list the model's files: %w", filepath.Join(from, marker), err)
+		return fmt.Errorf("%s does not list the model's files: %w", filepath.Join(from, recipe.CompleteMarker), err)
 	}
 	for _, name := range result.Files {
 		if !filepath.IsLocal(name) {
-			return fmt.Errorf("%s lists %q, which is outside the folder", marker, name)
+			return fmt.Errorf("%s lists %q, which is outside the folder", recipe.CompleteMarker, name)
 		}
 		if err := copyFile(filepath.Join(from, name), filepath.Join(to, name)); err != nil {
 			return err

@@ -6,16 +6,29 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
 
+// CompleteMarker is the file that the trainer writes last. It lists the model's files
+// (trainer/tutti_trainer/training/result.py).
+const CompleteMarker = ".complete"
+
 // modelMarkers are the files that make a folder a model or an adapter.
-var modelMarkers = []string{".complete", "adapter_config.json", "config.json", "model.safetensors"}
+var modelMarkers = []string{CompleteMarker, "adapter_config.json", "config.json", "model.safetensors"}
 
 // HoldsModel reports whether a folder has a model or an adapter in it.
 func HoldsModel(folder string) bool {
 	return slices.ContainsFunc(modelMarkers, func(name string) bool { return exists(filepath.Join(folder, name)) })
+}
+
+// FinishedAt returns when a run finished a model in the folder, or the zero time.
+func FinishedAt(folder string) time.Time {
+	if info, err := os.Stat(filepath.Join(folder, CompleteMarker)); err == nil && folder != "" {
+		return info.ModTime()
+	}
+	return time.Time{}
 }
 
 func holdsCheckpoint(folder string) bool {

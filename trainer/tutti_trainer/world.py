@@ -1,8 +1,11 @@
 """This process's device and its place among the ranks."""
 
 import os
+import resource
+import sys
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -36,6 +39,15 @@ class World:
         total = torch.tensor(values, dtype=torch.float64)
         dist.all_reduce(total)
         return total.tolist()
+
+    def peak_memory(self) -> int:
+        """The most bytes that this rank has held on its device."""
+        if self.device.type == "cuda":
+            return int(torch.cuda.max_memory_allocated(self.device))
+        if sys.platform == "linux":
+            # getrusage would count the parent's peak too.
+            return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def join(train: Train) -> World:

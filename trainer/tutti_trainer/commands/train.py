@@ -1,8 +1,6 @@
 """`tutti run` for a recipe: from the resolved JSON to a saved model."""
 
 import os
-import resource
-import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -34,6 +32,9 @@ def train(recipe: config.Recipe, world: worlds.World) -> None:
     transformers.logging.set_verbosity(transformers.logging.log_levels[recipe.output.log_level])
     output = Path(recipe.output.dir)
     output.mkdir(parents=True, exist_ok=True)
+    restarted = bool(os.environ.get("TUTTI_RESUME"))
+    if recipe.output.overwrite and not (restarted or recipe.output.resume) and world.rank == 0:
+        (output / "events.jsonl").unlink(missing_ok=True)
     events.keep_in(output / "events.jsonl")
 
     model_config = hub.load_config(recipe.model)
@@ -44,7 +45,7 @@ def train(recipe: config.Recipe, world: worlds.World) -> None:
     checkpoints = checkpoint.Checkpoints(
         recipe, world, checkpoint.settings(recipe, data.fingerprint, plan.global_batch)
     )
-    resumed = checkpoints.find(restarted=bool(os.environ.get("TUTTI_RESUME")))
+    resumed = checkpoints.find(restarted=restarted)
 
     learner = learners.build(recipe, model_config, world)
     generation = stops.generation_config(recipe.model, learner.model, tokenizer, data.terminators)
@@ -84,7 +85,7 @@ def train(recipe: config.Recipe, world: worlds.World) -> None:
     updater.state.clear()
     result.save(recipe, learner, tokenizer, generation, world)
     sample("answer_after")
-    peaks = world.gather(_peak_memory(world.device))
+    peaks = world.gather(world.peak_memory())
     events.emit("done", step=progress.step, summary=progress.summary, peak_memory_bytes=peaks)
 
 
@@ -112,9 +113,3 @@ def _sample(learner: learners.Learner, tokenizer: Any, prompt: str, stop_tokens:
     text, ended = generate.answer(model, tokenizer, messages, stop_tokens, max_tokens=_SAMPLE_TOKENS)
     model.set_attn_implementation(attention)
     return text.strip() + ("" if ended else " ...")
-
-
-def _peak_memory(device: torch.device) -> int:
-    if device.type == "cuda":
-        return int(torch.cuda.max_memory_allocated(device))
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -76,7 +76,7 @@ def _write(recipe: Recipe, tokenizer: Any, model_config: Any, folder: Path) -> d
         "tallies": tallies,
         "fingerprint": fingerprint,
         "max_length": pipeline.max_length,
-        "chat_template": pipeline.renderer.chat_template,
+        "chat_template": pipeline.renderer.serving_template(),
         "terminators": sorted(pipeline.renderer.terminators),
     }
 

@@ -3,6 +3,7 @@
 Spans are found in the text, never by token id: ids change with their neighbours.
 """
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +12,11 @@ from tutti_trainer.config import Recipe
 from tutti_trainer.data import templates
 from tutti_trainer.data.row import Row, column_key
 from tutti_trainer.data.shapes import Chat, Example, Pair, Shapes, Text
-from tutti_trainer.data.turns import Span, Turns, special_tokens
+from tutti_trainer.data.turns import Span, Turns, agreeing, special_tokens
 from tutti_trainer.errors import InputError
 
+# Fixed text before a question ends like a label; first words that the questions merely share do not.
+_LABEL = re.compile(r".*[:\n>\]] ?", re.DOTALL)
 _ALL_TOKENS_IN_TRL = ("messages", "ShareGPT", "question/answer", "prompt/response", "text")
 
 
@@ -40,13 +43,14 @@ class Renderer:
         probe = tokenizer("a")["input_ids"]
         adds_bos = tokenizer.bos_token is not None and probe[0] == tokenizer.bos_token_id
         self._bos: str = tokenizer.bos_token if adds_bos else ""
-        self.chat_template: Any = None
+        self._first: tuple[Row, Example, str] | None = None
+        # What the marked texts so far all begin with.
+        self._shared_start: str | None = None
         self.terminators: set[str] = set()
 
     def render(self, row: Row, example: Example) -> Rendered:
         rendered = self._chat(example) if isinstance(example, Chat) else self._plain(example)
-        if self.chat_template is None:
-            self.chat_template = self._serving_template(row, example, rendered.text)
+        self._first = self._first or (row, example, rendered.text)
         return rendered
 
     def _answers_only(self) -> bool:
@@ -84,6 +88,9 @@ class Renderer:
         text = prompt + rest + ("" if terminator else self.tokenizer.eos_token)
         self.terminators.add(terminator or self.tokenizer.eos_token)
         if self.data.response_marker:
+            question = rest.partition(self.data.response_marker)[0].rstrip()
+            known = question if self._shared_start is None else self._shared_start
+            self._shared_start = known[: agreeing(known, question)]
             return Rendered(text, self._marked(text, ""))
         if isinstance(example, Pair):
             return Rendered(text, [(len(prompt), len(text))] if self._answers_only() else None)
@@ -113,8 +120,10 @@ class Renderer:
             spans.append((start, end))
         return spans
 
-    def _serving_template(self, row: Row, example: Example, text: str) -> Any:
-        """The template that prompts the model as this row did."""
+    def serving_template(self) -> Any:
+        """The chat template that prompts the model as the rows so far did."""
+        assert self._first is not None
+        row, example, text = self._first
         own, marker = self.tokenizer.chat_template, self.data.response_marker
         if isinstance(example, Chat) or self._own_template:
             return own
@@ -126,7 +135,8 @@ class Renderer:
             frame = ("", "")
         elif marker and not any(token in text[len(self._bos) : text.rindex(marker)] for token in self._specials):
             question = text[: text.rindex(marker)]
-            frame = (self.data.instruction_marker, question[len(question.rstrip()) :] + marker)
+            label = _LABEL.match(self._shared_start or "")
+            frame = (label.group() if label else "", question[len(question.rstrip()) :] + marker)
         if frame is None and own:
             return own
         opening, between = frame or ("", "")

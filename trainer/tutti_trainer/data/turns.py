@@ -21,7 +21,7 @@ def special_tokens(tokenizer: Any) -> list[str]:
     return sorted(added | {tokenizer.eos_token}, key=lambda token: (-len(token), token))
 
 
-def _agreeing(part: str, text: str) -> int:
+def agreeing(part: str, text: str) -> int:
     """How many characters at the start are the same."""
     if text.startswith(part):
         return len(part)
@@ -56,7 +56,7 @@ class Turns:
         first = chat.completion_from or 0
         if chat.messages[first]["role"] == "assistant":
             return [(self._answer(chat, first, text)[0], len(text))]
-        return [(_agreeing(self._render(chat.messages[:first], chat.template_args), text), len(text))]
+        return [(agreeing(self._render(chat.messages[:first], chat.template_args), text), len(text))]
 
     def answers(self, chat: Chat, text: str, first: int = 0) -> list[Span]:
         """Every assistant turn from message `first` on, each with its terminator."""
@@ -85,8 +85,8 @@ class Turns:
         before, found, after = (self._render(messages, chat.template_args) + self._closing).partition(PLACEHOLDER)
         if not found:
             raise InputError(f"the chat template leaves out message {turn + 1}")
-        start = _agreeing(before, text)
-        end = max(start, len(text) - _agreeing(after[::-1], text[::-1]))
+        start = agreeing(before, text)
+        end = max(start, len(text) - agreeing(after[::-1], text[::-1]))
         # What the model must write starts where the serving prompt ends, which can be earlier.
         prompt = self._render(chat.messages[:turn], chat.template_args, prompt=True) if turn else ""
         if prompt and text.startswith(prompt):

@@ -10,7 +10,7 @@ NAME = "tutti_per_example"
 
 # Architectures in which tokens meet only in plain causal attention, and whose logits are the head's output times
 # a constant. Each is tested against transformers' own loss.
-_EXACT = ("gemma", "gemma3_text", "gpt2", "granite", "llama", "mistral", "olmo2", "phi3", "qwen2", "qwen3", "smollm3")
+EXACT = ("gemma", "gemma3_text", "gpt2", "granite", "llama", "mistral", "olmo2", "phi3", "qwen2", "qwen3", "smollm3")
 _INEXACT_OPTIONS = (
     "attn_logit_softcapping",
     "final_logit_softcapping",
@@ -22,7 +22,7 @@ _INEXACT_OPTIONS = (
 
 def is_exact_for(config: Any) -> bool:
     built_in = type(config).__module__.startswith("transformers.")
-    return built_in and config.model_type in _EXACT and not any(getattr(config, o, None) for o in _INEXACT_OPTIONS)
+    return built_in and config.model_type in EXACT and not any(getattr(config, o, None) for o in _INEXACT_OPTIONS)
 
 
 def _per_example(

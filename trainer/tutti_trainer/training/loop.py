@@ -76,7 +76,7 @@ def run(
                     loss=sum(losses) / len(losses),
                     learning_rate=rate,
                     grad_norm=result.grad_norm,
-                    tokens_per_second=meter.take_rate(),
+                    **meter.take_throughput(),
                     **measured,
                 )
             # Ranks get the signal at different moments, and must save the same step.
@@ -105,7 +105,7 @@ class _Meter:
             speed = result.tokens / seconds
             events.emit("progress", keep=False, step=step, loss=result.loss, tokens_per_second=speed, seconds_left=left)
 
-    def take_rate(self) -> float:
-        rate = self._tokens / self._seconds
-        self._tokens, self._seconds = 0, 0.0
-        return rate
+    def take_throughput(self) -> dict[str, float]:
+        """Since the last call."""
+        tokens, seconds, self._tokens, self._seconds = self._tokens, self._seconds, 0, 0.0
+        return {"tokens": tokens, "tokens_per_second": tokens / seconds}

@@ -1,0 +1,58 @@
+# Every target installs what it needs: Python under tutti's own cache, the rest under .cache.
+
+GOLANGCI_LINT_VERSION := v2.15.0
+
+TUTTI := bin/tutti
+DEV := .cache/dev
+GOLANGCI_LINT := .cache/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+# The tools are laid over the environment that users get, so the tests run in exactly that.
+PYTHON = PYTHONPATH="$(CURDIR)/$(DEV)" "$$($(TUTTI) env)"
+
+.PHONY: build test test-go test-python test-compat lint lock bench bench-trainer e2e-full e2e-local dev-tools
+
+build:
+	go build -o $(TUTTI) ./cmd/tutti
+
+-include mk/*.mk
+
+dev-tools: build
+	@cmp -s trainer/requirements-dev.txt $(DEV)/.installed || { \
+		rm -rf $(DEV) && \
+		"$$($(TUTTI) env --uv)" pip install --quiet --python "$$($(TUTTI) env)" --target $(DEV) --no-deps \
+			--requirement trainer/requirements-dev.txt && \
+		cp trainer/requirements-dev.txt $(DEV)/.installed; }
+
+test: test-go test-python
+
+test-go: test-tools
+	go test ./...
+
+test-python: dev-tools
+	$(PYTHON) -m pytest -m "not slow"
+
+# The oldest PyTorch on the newest Python.
+test-compat: build
+	test/compat
+
+$(GOLANGCI_LINT):
+	GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+
+lint: dev-tools $(GOLANGCI_LINT)
+	$(GOLANGCI_LINT) run
+	$(DEV)/bin/ruff check
+	$(DEV)/bin/ruff format --check
+	$(PYTHON) -m mypy
+
+lock: build
+	cd trainer && "$$(../$(TUTTI) env --uv)" pip compile --quiet --upgrade --universal --python-version 3.11 \
+		--no-header --no-annotate requirements.txt --output-file constraints.txt
+
+e2e-full: e2e-local
+
+e2e-local: dev-tools
+	$(PYTHON) -m pytest -m slow
+
+bench: bench-trainer bench-operator
+
+bench-trainer: dev-tools
+	$(PYTHON) bench/trainer/compare.py $(BENCH_FLAGS)

@@ -1,0 +1,137 @@
+"""Drives the real binary, and the trainer with the recipes that the binary resolves."""
+
+import itertools
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from tutti_trainer import config, events, hub
+from tutti_trainer.commands import preview, train
+from tutti_trainer.data.pipeline import Pipeline, Tally
+from tutti_trainer.world import World
+
+ROOT = Path(__file__).parents[2]
+ALONE = World(0, 1, 0, 1, torch.device("cpu"))
+LORA = {"use_peft": True, "lora_dropout": 0, "lora_r": 4, "lora_alpha": 8, "lora_target_modules": "all-linear"}
+
+
+def missing(reason):
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+def shared(path):
+    found = ROOT.parent / "shared" / path
+    if not found.exists():
+        missing(f"../shared/{path} is absent")
+    return found
+
+
+class Run:
+    """What a run left in its output folder."""
+
+    def __init__(self, folder):
+        self.folder = Path(folder)
+        self.events = [json.loads(line) for line in (self.folder / "events.jsonl").read_text().splitlines()]
+
+    def of(self, kind):
+        return [event for event in self.events if event["event"] == kind]
+
+    def series(self, name):
+        return list({m["step"]: m[name] for m in self.of("metrics") if name in m}.values())
+
+    @property
+    def losses(self):
+        return self.series("loss")
+
+    @property
+    def notices(self):
+        return "\n".join(event["message"] for event in self.of("notice"))
+
+    @property
+    def weights(self):
+        (file,) = self.folder.glob("*model.safetensors")
+        return load_file(file)
+
+
+class Workshop:
+    def __init__(self, binary, folder):
+        self.binary, self.folder = binary, folder
+        self.env = {**os.environ, "TUTTI_HOME": str(folder / "home"), "TUTTI_PYTHON": sys.executable}
+        self._numbers = itertools.count()
+
+    def path(self, name):
+        return self.folder / f"{next(self._numbers)}-{name}"
+
+    def rows(self, rows):
+        path = self.path("rows.jsonl")
+        path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+        return str(path)
+
+    def tutti(self, *args, code=0, stdin=None):
+        done = subprocess.run(
+            [self.binary, *map(str, args)], env=self.env, cwd=self.folder, input=stdin, capture_output=True, text=True
+        )
+        assert done.returncode == code, done.stdout + done.stderr
+        return done
+
+    def json(self, *args):
+        return json.loads(self.tutti(*args, "-o", "json").stdout)
+
+    def recipe_file(self, model, data, *, fms=False, **keys):
+        data = self.rows(data) if isinstance(data, list) else str(data)
+        keys = {
+            "model_name_or_path": model,
+            "training_data_path" if fms else "dataset_name": data,
+            "output_dir": str(self.path("out")),
+            "dtype": "float32",
+            "logging_steps": 1,
+            "save_strategy": "no",
+            **keys,
+        }
+        path = self.path("recipe.json")
+        path.write_text(json.dumps(keys, default=str))
+        return path
+
+    def resolve(self, model, data, **keys):
+        items = self.json("run", self.recipe_file(model, data, **keys), "--dry-run")["items"]
+        return json.loads(items[0]["data"]["recipe.json"])
+
+    def examples(self, model, data, **keys):
+        """Returns the tokenizer, the labelled examples and their tally."""
+        recipe = config.parse(self.resolve(model, data, **keys))
+        tokenizer, tally = hub.load_tokenizer(recipe.model), Tally()
+        pipeline = Pipeline(recipe, tokenizer, hub.load_config(recipe.model))
+        return tokenizer, [part for row in pipeline.examples(recipe.data.train, 0, tally) for part in row], tally
+
+    def marked(self, model, data, **keys):
+        """Each example's text, with what trains in square brackets."""
+        tokenizer, examples, _ = self.examples(model, data, **keys)
+        stretches = (preview.describe(tokenizer, example) for example in examples)
+        return ["".join(f"[{s['text']}]" if s["trained"] else s["text"] for s in row) for row in stretches]
+
+    def train(self, model, data, **keys):
+        recipe = config.parse(self.resolve(model, data, **keys))
+        try:
+            train.train(recipe, ALONE)
+        finally:
+            events.keep_in(None)
+        return Run(recipe.output.dir)
+
+    def train_on_ranks(self, ranks, resolved, *, ranks_per_node=None):
+        """Trains each resolved recipe in turn under one torchrun, whose start costs more than a tiny run."""
+        path = self.path("recipes.json")
+        path.write_text(json.dumps(list(resolved.values())))
+        command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--local-addr=127.0.0.1"]
+        command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", Path(__file__).with_name("rank.py"), path]
+        env = {**self.env, "PYTHONPATH": str(ROOT / "trainer"), "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+        if sys.platform == "darwin":
+            env["GLOO_SOCKET_IFNAME"] = "lo0"
+        done = subprocess.run([*command, str(ranks_per_node or ranks)], env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr[-6000:]
+        return {name: Run(recipe["output"]["dir"]) for name, recipe in resolved.items()}

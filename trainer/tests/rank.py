@@ -1,0 +1,16 @@
+"""One rank of Workshop.train_on_ranks."""
+
+import dataclasses
+import json
+import sys
+from pathlib import Path
+
+from tutti_trainer import config, world
+from tutti_trainer.commands import train
+
+per_node = int(sys.argv[2])
+for raw in json.loads(Path(sys.argv[1]).read_text()):
+    recipe = config.parse(raw)
+    joined = world.join(recipe.train)
+    train.train(recipe, dataclasses.replace(joined, local_rank=joined.rank % per_node, local_size=per_node))
+world.leave()

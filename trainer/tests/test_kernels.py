@@ -1,0 +1,76 @@
+"""The hand-written backward passes agree with autograd."""
+
+import copy
+
+import peft
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tutti_trainer.model import fused_lora, head
+
+
+@pytest.mark.parametrize("bias", [False, True], ids=["fused", "recomputed"])
+@pytest.mark.parametrize("rows", [0, 1, 23])
+def test_chunked_loss_equals_cross_entropy(monkeypatch, bias, rows):
+    monkeypatch.setitem(head._CHUNK_LOGITS, "cpu", 5 * 50)
+    torch.manual_seed(rows)
+    layer, hidden = torch.nn.Linear(8, 50, bias=bias), (30 * torch.randn(rows, 8)).requires_grad_()
+    targets = torch.randint(50, (rows,))
+    ours = head.summed_loss(layer, hidden, targets, 50)
+    plain = torch.nn.functional.cross_entropy(layer(hidden), targets, reduction="sum")
+    torch.testing.assert_close(ours, plain)
+    wanted = [hidden, *layer.parameters()]
+    grads = torch.autograd.grad(0.3 * ours, wanted), torch.autograd.grad(0.3 * plain, wanted)
+    torch.testing.assert_close(*grads, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("bias", [False, True], ids=["fused", "recomputed"])
+def test_full_logits_never_exist(monkeypatch, bias):
+    monkeypatch.setitem(head._CHUNK_LOGITS, "cpu", 16 * 1000)
+    sizes = []
+
+    class Sizes(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            result = func(*args, **(kwargs or {}))
+            sizes.append(result.numel() if isinstance(result, torch.Tensor) else 0)
+            return result
+
+    layer, hidden = torch.nn.Linear(4, 1000, bias=bias), torch.randn(500, 4, requires_grad=True)
+    with Sizes():
+        head.summed_loss(layer, hidden, torch.randint(1000, (500,)), 1000).backward()
+    assert max(sizes) == 16 * 1000
+
+
+@pytest.mark.parametrize("rate", [0.0, 0.25])
+def test_fused_lora_equals_pefts_under_the_same_mask(monkeypatch, rate):
+    torch.manual_seed(0)
+    config = peft.LoraConfig(r=3, lora_alpha=5, lora_dropout=rate, target_modules=["0"], init_lora_weights=False)
+    plain = peft.inject_adapter_in_model(config, torch.nn.Sequential(torch.nn.Linear(7, 9)))
+    fused = copy.deepcopy(plain)
+    fused_lora.install(fused)
+    assert "forward" in vars(fused[0])
+    inputs = torch.randn(2, 5, 7, requires_grad=True)
+    keep = torch.rand(inputs.shape) >= rate
+    monkeypatch.setattr(fused_lora, "dropped_positions", lambda *_: (~keep).flatten().nonzero()[:, 0])
+    plain[0].lora_dropout["default"].forward = lambda x: x * keep / (1 - rate)
+
+    def results(model):
+        outputs = model(inputs)
+        wanted = [inputs, *(p for p in model.parameters() if p.requires_grad)]
+        return outputs, torch.autograd.grad(outputs.square().sum(), wanted)
+
+    torch.testing.assert_close(results(fused), results(plain))
+
+
+@pytest.mark.parametrize("rate", [0.05, 0.5, 0.9])
+def test_dropped_positions_are_independent_draws_at_the_rate(rate):
+    torch.manual_seed(0)
+    masks = torch.zeros(4000, 100)
+    for mask in masks:
+        positions = fused_lora.dropped_positions(100, rate)
+        assert (positions.diff() > 0).all()
+        mask[positions] = 1
+    spread = (rate * (1 - rate) / 4000) ** 0.5
+    assert (masks.mean(0) - rate).abs().max() < 4.5 * spread
+    assert (masks[:, 1:] * masks[:, :-1]).mean() == pytest.approx(rate**2, abs=spread / 2)

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -72,11 +73,8 @@ func (w *Witness) Report(e run.Event) {
 // Explain gives the cause of an exit code. nodeRank is blamed when no launcher named a rank.
 func (w *Witness) Explain(exitCode, nodeRank int) run.Failure {
 	failure := w.fromOutput(exitCode, nodeRank)
-	for _, reported := range w.reported {
-		if !IsConsequence(reported) || *reported.Rank == *failure.Rank {
-			failure = reported
-			break
-		}
+	if first := slices.IndexFunc(w.reported, func(f run.Failure) bool { return !IsConsequence(f) }); first >= 0 {
+		failure = w.reported[first]
 	}
 	for _, h := range hints {
 		if failure.Hint == "" && h.pattern.MatchString(failure.Message) {

@@ -53,26 +53,40 @@ func enter(view View, argv []string) error {
 }
 
 // builder assembles a new root. A mount needs a mount point, and making one must not touch the host, so a folder
-// that lacks one is replaced by a folder in memory that has all the original's entries mounted in it.
+// that lacks one is mirrored: replaced by a folder in memory that has all the original's entries mounted in it.
 type builder struct {
-	root string
-	// ours lists the folders in which entries may be made: mirrored ones themselves, and volumes with all below.
-	mirrored, volumes []string
+	root    string
+	volumes []string
 }
 
 func (b *builder) build(mounts []Mount) error {
-	if err := b.mirror("/"); err != nil {
-		return err
-	}
 	slices.SortStableFunc(mounts, func(x, y Mount) int { return len(x.Target) - len(y.Target) })
-	var readOnly []string
+	lacking := []string{"/"}
 	for _, m := range mounts {
 		target := b.resolve(m.Target)
-		if err := b.mount(m.Source, target); err != nil {
+		if !b.inVolume(target) && !exists(target) {
+			parent := filepath.Dir(target)
+			for !exists(parent) {
+				parent = filepath.Dir(parent)
+			}
+			lacking = append(lacking, parent)
+		}
+		b.volumes = append(b.volumes, target)
+	}
+	// Parents first, and all before any volume, because a mirror hides what was mounted below it.
+	slices.Sort(lacking)
+	for _, dir := range slices.Compact(lacking) {
+		if err := b.mirror(dir); err != nil {
+			return err
+		}
+	}
+	var readOnly []string
+	for i, m := range mounts {
+		if err := mount(m.Source, b.root+b.volumes[i]); err != nil {
 			return fmt.Errorf("mounting %s: %w", m.Target, err)
 		}
 		if m.ReadOnly {
-			readOnly = append(readOnly, b.root+target)
+			readOnly = append(readOnly, b.root+b.volumes[i])
 		}
 	}
 	// Last, because a volume may need a mount point inside another.
@@ -106,28 +120,17 @@ func (b *builder) resolve(path string) string {
 	return resolved
 }
 
-func (b *builder) mount(source, target string) error {
-	info, err := os.Stat(source)
-	isFile := err == nil && !info.IsDir()
-	existing := target
-	for !exists(b.root + existing) {
-		existing = filepath.Dir(existing)
-	}
-	if existing != target {
-		if exists(existing) && !b.inVolume(existing) && !slices.Contains(b.mirrored, existing) {
-			if err := b.mirror(existing); err != nil {
-				return err
-			}
-		}
-		if err := mountPoint(b.root+target, isFile); err != nil {
+func mount(source, target string) error {
+	if !exists(target) {
+		info, err := os.Stat(source)
+		if err := mountPoint(target, err == nil && !info.IsDir()); err != nil {
 			return err
 		}
 	}
-	b.volumes = append(b.volumes, target)
 	if source == "" {
-		return unix.Mount("tmpfs", b.root+target, "tmpfs", 0, "mode=1777")
+		return unix.Mount("tmpfs", target, "tmpfs", 0, "mode=1777")
 	}
-	return unix.Mount(source, b.root+target, "", unix.MS_BIND|unix.MS_REC, "")
+	return unix.Mount(source, target, "", unix.MS_BIND|unix.MS_REC, "")
 }
 
 func (b *builder) mirror(dir string) error {
@@ -144,7 +147,6 @@ func (b *builder) mirror(dir string) error {
 			return err
 		}
 	}
-	b.mirrored = append(b.mirrored, dir)
 	for _, entry := range entries {
 		host := filepath.Join(dir, entry.Name())
 		if link, notLink := os.Readlink(host); notLink == nil {

@@ -111,7 +111,8 @@ def test_a_script_gets_its_ranks_threads_arguments_and_neighbours(shop):
         "dist.init_process_group('gloo')\n"
         "total = torch.tensor(dist.get_rank())\n"
         "dist.all_reduce(total)\n"
-        "print(json.dumps([int(total), os.environ['LOCAL_RANK'], torch.get_num_threads(), beside.WORD, sys.argv[1:]]))\n"
+        "seen = [int(total), os.environ['LOCAL_RANK'], torch.get_num_threads(), beside.WORD, sys.argv[1:]]\n"
+        "print(json.dumps(seen))\n"
         "dist.destroy_process_group()\n"
     )
     shop.env.pop("OMP_NUM_THREADS", None)

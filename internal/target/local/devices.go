@@ -72,7 +72,7 @@ func (p *plan) deviceEnv(r gang.Replica) []string {
 		mine = append(mine, gpus[(first+i)%len(gpus)])
 	}
 	env := []string{"CUDA_VISIBLE_DEVICES=" + strings.Join(mine, ",")}
-	if p.ranks() > min(p.total(p.gpusOf), len(gpus)) {
+	if len(mine) > 0 && p.ranks() > min(p.total(p.gpusOf), len(gpus)) {
 		env = append(env, "TUTTI_SHARED_GPUS=1")
 	}
 	return env

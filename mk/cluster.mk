@@ -12,6 +12,7 @@ e2e: ## Run the operator and real PyTorch on that cluster; E2E_FLAGS go to the t
 	test/e2e/run $(E2E_FLAGS)
 
 e2e-full: ## Like e2e, with the slowest suites too
+	test/cluster/selftest
 	test/e2e/run -full $(E2E_FLAGS)
 
 bench-operator: ## Measure the operator beside Kubeflow's; BENCH_FLAGS go to the benchmark

@@ -44,6 +44,8 @@ inside() {
 
 kube() { "$here/exec" kubectl "$@"; }
 
+node_ctr() { ctr --address "$state/$1/run/containerd/containerd.sock" --namespace k8s.io "${@:2}"; }
+
 # await WHAT COMMAND... repeats the command until it succeeds, for five minutes at most.
 await() {
   local output deadline=$((SECONDS + 300))

@@ -44,6 +44,8 @@ const (
 	AnnotationStallTimeout = "tutti.dev/stall-timeout"
 	// AnnotationWaitForMaster is "true" (the default) or "false", which starts Workers without waiting.
 	AnnotationWaitForMaster = "tutti.dev/wait-for-master"
+	// AnnotationServices is "shared" (the default) or "per-replica", which gives each replica a Service of its own.
+	AnnotationServices = "tutti.dev/services"
 )
 
 // Values of RunPolicy.ManagedBy.

@@ -30,6 +30,8 @@ const (
 	JobSuspended  JobConditionType = "Suspended"
 	JobSucceeded  JobConditionType = "Succeeded"
 	JobFailed     JobConditionType = "Failed"
+	// JobBlocked says why a job cannot start. It is present only while true, and is tutti's own.
+	JobBlocked JobConditionType = "Blocked"
 )
 
 // JobCondition is one aspect of a job's state.

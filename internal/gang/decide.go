@@ -159,7 +159,7 @@ func (d *decider) formed() bool {
 	for _, r := range d.replicas {
 		if o, ok := d.members[r.Name]; ok && o.Phase != Pending {
 			begun++
-		} else if r.Role == v1.Master || r.Name == storeHost(d.job) {
+		} else if r.Role == v1.Master || r.Name == StoreHost(d.job) {
 			return false
 		}
 	}

@@ -95,7 +95,7 @@ func (e *environment) elastic(job *v1.PyTorchJob, launch Launch) {
 
 	host := ptr.Deref(policy.RDZVHost, ReplicaName(job.Name, v1.Worker, 0))
 	port := ptr.Deref(policy.RDZVPort, Port(job, v1.Worker))
-	if storeHost(job) != "" {
+	if StoreHost(job) != "" {
 		host, port = cmp.Or(launch.Host, host), cmp.Or(launch.Port, port)
 	}
 	e.set("PET_RDZV_ENDPOINT", fmt.Sprintf("%s:%d", host, port))
@@ -129,8 +129,8 @@ func (e *environment) elastic(job *v1.PyTorchJob, launch Launch) {
 	}
 }
 
-// storeHost returns the replica that serves an elastic job's rendezvous, or "" when that lives outside the job.
-func storeHost(job *v1.PyTorchJob) string {
+// StoreHost returns the replica that serves an elastic job's rendezvous, or "" when that lives outside the job.
+func StoreHost(job *v1.PyTorchJob) string {
 	policy := job.Spec.ElasticPolicy
 	if policy == nil || ptr.Deref(policy.RDZVBackend, v1.BackendC10D) != v1.BackendC10D {
 		return ""

@@ -16,6 +16,8 @@ type Options struct {
 	// NeedAll makes success depend on every replica.
 	NeedAll       bool
 	WaitForMaster bool
+	// OwnServices gives each replica a Service.
+	OwnServices   bool
 	FinishTimeout time.Duration
 	// StartTimeout and StallTimeout are 0 for no limit.
 	StartTimeout, StallTimeout time.Duration
@@ -48,6 +50,7 @@ func ReadOptions(job *v1.PyTorchJob) (Options, field.ErrorList) {
 		Independent:   departs(v1.AnnotationRestartScope, "gang", "replica"),
 		NeedAll:       departs(v1.AnnotationSuccessPolicy, "leader", "all"),
 		WaitForMaster: !departs(v1.AnnotationWaitForMaster, "true", "false"),
+		OwnServices:   departs(v1.AnnotationServices, "shared", "per-replica"),
 		FinishTimeout: timeout(v1.AnnotationFinishTimeout, 30*time.Second),
 		StartTimeout:  timeout(v1.AnnotationStartTimeout, 0),
 		StallTimeout:  timeout(v1.AnnotationStallTimeout, 0),

@@ -31,10 +31,13 @@ func Static(job *v1.PyTorchJob) bool {
 	return job.Spec.ElasticPolicy == nil && !options.Independent
 }
 
-// vital reports whether the others cannot go on without r.
-func (d *decider) vital(r Replica) bool {
-	return !d.options.Independent && (d.job.Spec.ElasticPolicy == nil || r.Name == storeHost(d.job))
+// Vital reports whether the loss of the named replica restarts all of them.
+func Vital(job *v1.PyTorchJob, name string) bool {
+	options, _ := ReadOptions(job)
+	return !options.Independent && (job.Spec.ElasticPolicy == nil || name == StoreHost(job))
 }
+
+func (d *decider) vital(r Replica) bool { return Vital(d.job, r.Name) }
 
 // handleFailures treats all new failures as one incident.
 func (d *decider) handleFailures() {

@@ -39,8 +39,11 @@ func (d *decider) finish() {
 		if !o.Alive() {
 			continue
 		}
-		alive = alive || o.Phase != Pending
-		if hurry || o.Phase != Running {
+		// A quick Master can end before its Workers have begun. One that has no machine yet, or that would join an
+		// elastic job that is over, is not worth waiting for.
+		latecomer := o.Phase == Pending && (o.Node == "" || d.job.Spec.ElasticPolicy != nil)
+		alive = alive || !latecomer
+		if hurry || latecomer || o.Lingering {
 			d.Stop = append(d.Stop, o.Name)
 		}
 	}

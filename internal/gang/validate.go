@@ -15,7 +15,10 @@ import (
 // MaxReplicas bounds a role, so that a slip of the finger cannot exhaust the operator's memory.
 const MaxReplicas = 100_000
 
-var procsPattern = regexp.MustCompile(`^(auto|cpu|gpu|xpu|[1-9][0-9]{0,5})$`)
+// ProcsPattern matches the values of nprocPerNode.
+const ProcsPattern = `^(auto|cpu|gpu|xpu|[1-9][0-9]{0,5})$`
+
+var procsPattern = regexp.MustCompile(ProcsPattern)
 
 // Validate returns every problem of a job: those that the CRD refuses, and wrong annotations.
 func Validate(job *v1.PyTorchJob) field.ErrorList {

@@ -1,0 +1,24 @@
+package operator
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+)
+
+// The counters have the names of Kubeflow's, so that dashboards and alerts keep working.
+var (
+	jobsCreated   = jobCounter("created", "PyTorchJobs that were seen for the first time.")
+	jobsDeleted   = jobCounter("deleted", "PyTorchJobs that were deleted.")
+	jobsSucceeded = jobCounter("successful", "PyTorchJobs that succeeded.")
+	jobsFailed    = jobCounter("failed", "PyTorchJobs that failed, for any reason.")
+	jobsRestarted = jobCounter("restarted", "Incidents after which a PyTorchJob restarted some or all of its replicas.")
+)
+
+func jobCounter(event, help string) *prometheus.CounterVec {
+	counter := prometheus.NewCounterVec(prometheus.CounterOpts{
+		Name: "training_operator_jobs_" + event + "_total", Help: help,
+		ConstLabels: prometheus.Labels{"framework": "pytorch"},
+	}, []string{"job_namespace"})
+	metrics.Registry.MustRegister(counter)
+	return counter
+}

@@ -1,8 +1,71 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"tutti.dev/tutti/internal/operator"
+)
 
 // platformCommands lists the commands for the people who run a cluster.
 func platformCommands() []*cobra.Command {
+	return []*cobra.Command{installCommand(), operatorCommand(), imageCommand()}
+}
+
+// kubeconfigFlags choose a cluster as kubectl does, or else the one that this process runs in.
+type kubeconfigFlags struct{ path, context string }
+
+func (f *kubeconfigFlags) register(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.path, "kubeconfig", "", "kubeconfig file (default $KUBECONFIG, then ~/.kube/config)")
+	cmd.Flags().StringVar(&f.context, "context", "", "kubeconfig context (default the current one)")
+}
+
+// load returns the cluster and the namespace that the context, or the pod, is in.
+func (f *kubeconfigFlags) load() (config *rest.Config, namespace string, err error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = f.path
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: f.context})
+	config, err = loader.ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		err = errors.New("no cluster is configured: set KUBECONFIG or give --kubeconfig")
+	}
+	if err == nil {
+		namespace, _, err = loader.Namespace()
+	}
+	return config, namespace, badUsage(err)
+}
+
+// registerOperatorFlags adds the flags that install passes on to the operator.
+func registerOperatorFlags(cmd *cobra.Command, gangScheduler *string, lostNodeTimeout *time.Duration) {
+	cmd.Flags().StringVar(gangScheduler, "gang-scheduler-name", "",
+		"give each job a PodGroup for this scheduler: volcano, or the name of one with the coscheduling plugin")
+	cmd.Flags().DurationVar(lostNodeTimeout, "lost-node-timeout", operator.DefaultLostNodeTimeout,
+		"how long a node may be marked unreachable before its replicas are given up")
+}
+
+// checkOperatorFlags refuses a negative timeout, and a bad value in any of the named namespace flags.
+func checkOperatorFlags(cmd *cobra.Command, lostNodeTimeout time.Duration, namespaceFlags ...string) error {
+	if lostNodeTimeout < 0 {
+		return badUsage(errors.New("--lost-node-timeout must not be negative"))
+	}
+	for _, name := range namespaceFlags {
+		flag := cmd.Flags().Lookup(name)
+		if value := flag.Value.String(); value != flag.DefValue && len(validation.IsDNS1123Label(value)) > 0 {
+			return badUsage(fmt.Errorf("--%s %q is not a namespace's name: use lower-case letters, digits and '-'", name, value))
+		}
+	}
+	return nil
+}
+
+func flagsOnly(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return badUsage(fmt.Errorf("%s takes only flags, and was given %q", cmd.CommandPath(), args[0]))
+	}
 	return nil
 }

@@ -1,0 +1,99 @@
+// Package image packs the tutti binary into a container image, with no container engine and no base image.
+package image
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+	registryv1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+)
+
+// DefaultTag suits an image that is loaded into the nodes. It names no public registry, so nothing can be pulled
+// from a stranger by mistake.
+const DefaultTag = "localhost/tutti:latest"
+
+const entrypoint = "/tutti"
+
+// Image is a tagged image. The same binary always gives the same digest.
+type Image struct {
+	tag   name.Tag
+	image registryv1.Image
+}
+
+// ParseTag checks an image's name. An insecure registry may be reached over plain HTTP.
+func ParseTag(tag string, insecure bool) (name.Tag, error) {
+	var options []name.Option
+	if insecure {
+		options = append(options, name.Insecure)
+	}
+	parsed, err := name.NewTag(tag, options...)
+	if err != nil {
+		return parsed, fmt.Errorf("%q is not an image name such as registry.example.com/team/tutti:v1: %w", tag, err)
+	}
+	return parsed, nil
+}
+
+// New packs a binary that Binary returned.
+func New(tag name.Tag, binary []byte, arch string) (*Image, error) {
+	var archive bytes.Buffer
+	w := tar.NewWriter(&archive)
+	if err := w.WriteHeader(&tar.Header{Name: entrypoint[1:], Mode: 0o755, Size: int64(len(binary))}); err != nil {
+		return nil, err
+	}
+	if _, err := w.Write(binary); err != nil {
+		return nil, err
+	}
+	if err := w.Close(); err != nil {
+		return nil, err
+	}
+	open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive.Bytes())), nil }
+	layer, err := tarball.LayerFromOpener(open, tarball.WithCompressedCaching)
+	if err != nil {
+		return nil, err
+	}
+	image, err := mutate.ConfigFile(empty.Image, &registryv1.ConfigFile{
+		OS: "linux", Architecture: arch, RootFS: registryv1.RootFS{Type: "layers"},
+		// A kubelet can tell that the user is not root only when it is a number.
+		Config: registryv1.Config{Entrypoint: []string{entrypoint}, Cmd: []string{"operator"}, User: "65532:65532"},
+	})
+	if err != nil {
+		return nil, err
+	}
+	image, err = mutate.AppendLayers(image, layer)
+	return &Image{tag: tag, image: image}, err
+}
+
+// Save writes an archive for docker load, podman load, kind load image-archive or ctr images import.
+func (i *Image) Save(path string) error {
+	// A failure must leave neither half an archive nor a damaged earlier one.
+	file, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+"-*")
+	if err != nil {
+		return fmt.Errorf("writing %s: %w", path, err)
+	}
+	defer os.Remove(file.Name())
+	if err := errors.Join(tarball.Write(i.tag, i.image, file), file.Chmod(0o644), file.Close()); err != nil {
+		return fmt.Errorf("writing %s: %w", path, err)
+	}
+	return os.Rename(file.Name(), path)
+}
+
+// Push uploads the image with the credentials of docker login or podman login, and returns its name by digest.
+func (i *Image) Push(ctx context.Context) (string, error) {
+	if err := remote.Write(i.tag, i.image, remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain)); err != nil {
+		return "", fmt.Errorf("pushing %s: %w", i.tag, err)
+	}
+	digest, err := i.image.Digest()
+	return i.tag.Context().Digest(digest.String()).String(), err
+}

@@ -23,8 +23,8 @@ type blocker struct{ reason, message string }
 // blocker returns the most telling reason why the job's replicas are not all running, or nil.
 func (p *pass) blocker() *blocker {
 	state := &p.decision.State
-	if p.obstacle != nil {
-		return p.obstacle
+	if b := cmp.Or(p.obstacle, p.refused()); b != nil {
+		return b
 	}
 	var pending []*corev1.Pod
 	for _, r := range gang.Replicas(p.job) {

@@ -26,23 +26,24 @@ const reasonPodGroup = "WaitingForPodGroup"
 
 // provideCompanions keeps the job's autoscaler and PodGroup, and reports whether pods may be created.
 func (p *pass) provideCompanions(ctx context.Context) (admitted bool) {
-	autoscaler, err := child.Autoscaler(p.job)
-	if autoscaler != nil {
-		_, err = p.ensure(ctx, autoscaler)
-	} else if err == nil {
-		err = p.removeCompanion(ctx, child.AutoscalerKind)
+	if p.mayTry(kindAutoscaler) {
+		autoscaler, err := child.Autoscaler(p.job)
+		if autoscaler != nil {
+			_, err = p.ensure(ctx, autoscaler)
+		} else if err == nil {
+			err = p.removeCompanion(ctx, child.AutoscalerKind)
+		}
+		p.outcome(kindAutoscaler, err)
 	}
-	p.refused("FailedCreateHorizontalPodAutoscaler", err)
-
 	scheduler := p.cluster.Scheduler
-	if scheduler == "" {
-		return true
+	if scheduler == "" || !p.mayTry(kindPodGroup) {
+		return scheduler == ""
 	}
 	group, err := scheduler.PodGroup(p.job)
 	if err == nil {
 		group, err = p.ensure(ctx, group)
 	}
-	if p.refused("FailedCreatePodGroup", err); err != nil {
+	if p.outcome(kindPodGroup, err); err != nil {
 		return false
 	}
 	if !scheduler.Admits(group) && len(p.decision.Start) > 0 {

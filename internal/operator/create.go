@@ -2,61 +2,48 @@ package operator
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/gang"
+	"tutti.dev/tutti/internal/operator/child"
 )
 
-const (
-	// maxBatch is the number of pods after which a job goes to the back of the queue.
-	maxBatch = 256
-	// maxRetryDelay is how long a job may go on waiting after its quota has been raised.
-	maxRetryDelay = 15 * time.Second
-)
+// maxBatch is the number of pods after which a job goes to the back of the queue.
+const maxBatch = 256
 
 // provide creates what an active job lacks. What the server refuses is reported in the job's status and tried again
 // later; it is no error of the operator's.
-func (p *pass) provide(ctx context.Context) error {
+func (p *pass) provide(ctx context.Context) {
 	if !p.active() {
-		p.memory.refusal, p.memory.refusals, p.memory.retryAt = nil, 0, time.Time{}
-		return nil
+		p.memory.refusals = nil
+		return
 	}
-	if p.obstacle = p.unusable(); p.obstacle != nil {
-		return nil
-	}
-	if !p.reached(p.memory.retryAt) {
-		p.obstacle = p.memory.refusal
-		return nil
-	}
-	p.memory.refusal = nil
-	admitted := p.provideCompanions(ctx)
 	start := p.decision.Start
-	if p.decision.State.Attempt != p.stored().Attempt && len(start) > 0 && p.job.Status.Gang != nil {
+	if p.obstacle = p.unusable(); p.obstacle != nil || len(start) > 0 && p.namesakeRemains() {
+		return
+	}
+	if len(start) == 0 {
+		p.outcome(kindPod, nil)
+	}
+	if p.job.Status.Gang != nil && p.job.Status.Gang.Attempt != p.decision.State.Attempt {
 		// No pod may carry an attempt's number before that is on record.
 		p.wakeAt(p.now)
 		start = nil
 	}
-	if !admitted || len(start) > 0 && p.namesakeRemains() {
+	if admitted := p.provideCompanions(ctx); !admitted || !p.mayTry(kindPod) {
 		start = nil
 	}
-	p.create(ctx, p.missingServices(), start)
-	if p.memory.refusal == nil {
-		p.memory.refusals = 0
-		return nil
+	var services []*corev1.Service
+	if p.mayTry(kindService) {
+		if services = p.missingServices(); len(services) == 0 {
+			p.outcome(kindService, nil)
+		}
 	}
-	p.obstacle = p.memory.refusal
-	p.memory.retryAt = time.Now().Add(min(time.Second/4<<min(p.memory.refusals, 10), maxRetryDelay))
-	p.memory.refusals++
-	p.wakeAt(p.memory.retryAt)
-	return ctx.Err()
+	p.create(ctx, services, start)
 }
 
 // unusable holds back a job that the CRD could not refuse: it was stored under another CRD, or its annotations are
@@ -70,8 +57,7 @@ func (p *pass) unusable() *blocker {
 	if len(p.pods) > 0 || p.decision.State.Attempt > 0 {
 		return nil
 	}
-	var errs field.ErrorList
-	if _, errs = gang.ReadOptions(p.job); len(errs) > 0 {
+	if _, errs := gang.ReadOptions(p.job); len(errs) > 0 {
 		return &blocker{"InvalidAnnotation", errs.ToAggregate().Error()}
 	}
 	return nil
@@ -107,9 +93,13 @@ func (p *pass) create(ctx context.Context, services []*corev1.Service, start []g
 
 	attempt := p.decision.State.Attempt
 	leader := p.leader(attempt)
+	adopted := p.adopted()
 	created := make([]*corev1.Pod, len(start))
 	createPod := func(i int) error {
 		pod := p.cluster.Pod(p.job, start[i], attempt, leader)
+		if adopted {
+			child.JoinAdopted(p.job, start[i], pod)
+		}
 		err := p.client.Create(ctx, pod)
 		if err == nil {
 			created[i] = pod
@@ -127,16 +117,17 @@ func (p *pass) create(ctx context.Context, services []*corev1.Service, start []g
 			p.memory.newPods = append(p.memory.newPods, pod.Name)
 		}
 	}
-	p.refused("FailedCreatePod", err)
+	if len(start) > 0 {
+		p.outcome(kindPod, err)
+	}
 }
 
-// refused notes the server's objection, if there is one.
-func (p *pass) refused(reason string, err error) {
-	if err == nil || errors.Is(err, context.Canceled) {
-		return
+// adopted reports whether the current attempt was started by Kubeflow's operator.
+func (p *pass) adopted() bool {
+	for _, pod := range p.pods {
+		if _, ours := pod.Labels[v1.LabelAttempt]; !ours {
+			return p.decision.State.Attempt == 0
+		}
 	}
-	p.memory.refusal = &blocker{reason, err.Error()}
-	if apierrors.IsAlreadyExists(err) {
-		p.memory.refusal.message += ": wait for it to go, delete it, or rename the job"
-	}
+	return false
 }

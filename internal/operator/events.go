@@ -29,8 +29,8 @@ func (p *pass) announce(reason, verb, kind string, names []string) {
 }
 
 func (p *pass) announceCreations() {
-	p.announce("SuccessfulCreatePod", "Created", "Pod", p.memory.newPods)
-	p.announce("SuccessfulCreateService", "Created", "Service", p.memory.newServices)
+	p.announce("SuccessfulCreatePod", "Created", kindPod, p.memory.newPods)
+	p.announce("SuccessfulCreateService", "Created", kindService, p.memory.newServices)
 	p.memory.newPods, p.memory.newServices = nil, nil
 }
 
@@ -68,7 +68,8 @@ func (p *pass) announceChanges(ctx context.Context, before, after *v1.JobStatus)
 		jobsFailed.WithLabelValues(namespace).Inc()
 	}
 	old := ptr.Deref(before.Condition(v1.JobBlocked), v1.JobCondition{})
-	if blocked := after.Condition(v1.JobBlocked); blocked != nil && blocked.Reason != old.Reason {
+	blocked := after.Condition(v1.JobBlocked)
+	if blocked != nil && blocked.Reason != old.Reason && !strings.HasPrefix(blocked.Reason, refusalPrefix) {
 		p.events.Event(p.job, corev1.EventTypeWarning, blocked.Reason, blocked.Message)
 	}
 	if is.Stage != was.Stage || is.Restarts != was.Restarts {

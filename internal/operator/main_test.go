@@ -1,6 +1,7 @@
 package operator_test
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -29,7 +30,10 @@ var shared = testserver.Shared{Prepare: func(ctx context.Context, s *testserver.
 	if err != nil {
 		return err
 	}
-	return installer.Install(ctx, install.Options{Namespace: install.DefaultNamespace, Image: "tutti"})
+	if err := installer.Install(ctx, install.Options{Namespace: install.DefaultNamespace, Image: "tutti"}); err != nil {
+		return err
+	}
+	return installPodGroups(ctx, s)
 }}
 
 func TestMain(m *testing.M) {
@@ -57,10 +61,12 @@ type cluster struct {
 var namespaces atomic.Int32
 
 // newIdleCluster leaves it to the test to start the operator.
-func newIdleCluster(t *testing.T) *cluster {
+func newIdleCluster(t *testing.T) *cluster { return newIdleClusterIn(t, "") }
+
+func newIdleClusterIn(t *testing.T, namespace string) *cluster {
 	t.Parallel()
 	server := shared.Get(t)
-	c := &cluster{T: t, server: server, api: server.Client, ns: fmt.Sprint("test-", namespaces.Add(1))}
+	c := &cluster{T: t, server: server, api: server.Client, ns: cmp.Or(namespace, fmt.Sprint("test-", namespaces.Add(1)))}
 	c.options = operator.Options{
 		Namespace: c.ns, MetricsAddress: "0", HealthAddress: "0", ClusterDomain: "cluster.local",
 		LostNodeTimeout: time.Minute,
@@ -80,6 +86,11 @@ type roundTripper func(*http.Request) (*http.Response, error)
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
 func (c *cluster) startOperator() {
+	c.stop = c.runOperator()
+	c.Cleanup(c.stop)
+}
+
+func (c *cluster) runOperator() (stop func()) {
 	config := rest.CopyConfig(c.server.Config)
 	config.Impersonate.UserName = "system:serviceaccount:tutti-system:tutti-operator"
 	intercept, options := c.intercept, c.options
@@ -102,14 +113,13 @@ func (c *cluster) startOperator() {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error, 1)
 	go func() { done <- operator.Run(ctx, config, options) }()
-	c.stop = sync.OnceFunc(func() {
+	return sync.OnceFunc(func() {
 		cancel()
 		if err := <-done; err != nil {
 			c.Errorf("the operator failed: %v", err)
 		}
 		log.close()
 	})
-	c.Cleanup(c.stop)
 }
 
 func (c *cluster) restartOperator() {

@@ -23,10 +23,8 @@ type memory struct {
 	// asked holds the time of each recent request, by a key that describes it.
 	asked map[string]time.Time
 
-	// refusal is the server's latest objection to creating something, which stands until retryAt.
-	refusal  *blocker
-	refusals int
-	retryAt  time.Time
+	// refusals is keyed by kind.
+	refusals map[string]refusal
 
 	// failureSeen is when the failure that is now settling was first seen.
 	failureSeen time.Time

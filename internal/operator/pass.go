@@ -60,15 +60,14 @@ func (p *pass) run(ctx context.Context) error {
 	}
 	p.wakeAt(p.decision.RecheckAt)
 
-	provided := p.provide(ctx)
+	p.provide(ctx)
 	if err := p.report(ctx); err != nil {
-		return errors.Join(provided, err)
+		return err
 	}
 	if p.decision.Finished() {
 		return p.cleanUp(ctx)
 	}
-	return errors.Join(provided, p.removePods(ctx, p.decision.Remove), p.stopPods(ctx, p.decision.Stop),
-		p.openGates(ctx), p.withdraw(ctx))
+	return errors.Join(p.removePods(ctx, p.decision.Remove), p.stopPods(ctx, p.decision.Stop), p.openGates(ctx), p.withdraw(ctx))
 }
 
 func (p *pass) decide(ctx context.Context) {

@@ -30,7 +30,7 @@ func (p *pass) removePods(ctx context.Context, names []string) error {
 			gently = append(gently, pod)
 		}
 	}
-	return errors.Join(p.deleteAll(ctx, "Pod", gently), p.deleteAll(ctx, "Pod", forcibly, client.GracePeriodSeconds(0)))
+	return errors.Join(p.deleteAll(ctx, kindPod, gently), p.deleteAll(ctx, kindPod, forcibly, client.GracePeriodSeconds(0)))
 }
 
 // stopPods ends the processes of a job that is ending. Unless the job wants its pods deleted, each gets a deadline

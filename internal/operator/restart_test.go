@@ -151,13 +151,9 @@ func TestOptingOutRestartsOneReplica(t *testing.T) {
 	await(c, "Running 0/1/1", c.state)
 
 	// The kubelet's own restarts count as well.
-	crash := func(s *corev1.PodStatus) {
-		s.ContainerStatuses[0].RestartCount++
-		s.ContainerStatuses[0].LastTerminationState = exited("", corev1.ContainerStateTerminated{ExitCode: 3}).State
-	}
-	c.setStatus(worker0, crash)
+	c.setStatus(worker0, crashInPlace)
 	await(c, "Running 0/2/2", c.state)
-	c.setStatus(worker0, crash)
+	c.setStatus(worker0, crashInPlace)
 	await(c, "Failed 0/2/2", c.state)
 	if c.pod(worker0).UID != peer.UID {
 		t.Error("the peer was replaced")

@@ -46,7 +46,9 @@ func (p *pass) createServices(ctx context.Context, services []*corev1.Service) (
 				delete(p.memory.asked, "create service "+service.Name)
 			}
 		}
-		p.refused("FailedCreateService", err)
+		if len(services) > 0 {
+			p.outcome(kindService, err)
+		}
 	}
 }
 
@@ -69,5 +71,5 @@ func (p *pass) pruneServices(ctx context.Context, keep func(name string) bool) e
 			surplus = append(surplus, service)
 		}
 	}
-	return p.deleteAll(ctx, "Service", surplus)
+	return p.deleteAll(ctx, kindService, surplus)
 }

@@ -52,6 +52,20 @@ func (c Cluster) Pod(job *v1.PyTorchJob, r gang.Replica, attempt int32, leader *
 	return pod
 }
 
+// JoinAdopted makes a pod fit among elastic peers that Kubeflow's operator started. It must use their rendezvous
+// rather than a new one, and goes without an attempt's label as they do, so that later pods know to do the same.
+func JoinAdopted(job *v1.PyTorchJob, r gang.Replica, pod *corev1.Pod) {
+	if policy := job.Spec.ElasticPolicy; policy == nil || policy.RDZVID != nil {
+		return
+	}
+	delete(pod.Labels, v1.LabelAttempt)
+	for i, own := range job.Spec.PyTorchReplicaSpecs[r.Role].Template.Spec.Containers {
+		c := &pod.Spec.Containers[i]
+		injected := slices.DeleteFunc(c.Env[len(own.Env):], func(v corev1.EnvVar) bool { return v.Name == "PET_RDZV_ID" })
+		c.Env = c.Env[:len(own.Env)+len(injected)]
+	}
+}
+
 // podRestartPolicy leaves restarts to the kubelet only where a replica may come back alone.
 func podRestartPolicy(job *v1.PyTorchJob, role v1.ReplicaType) corev1.RestartPolicy {
 	options, _ := gang.ReadOptions(job)

@@ -55,6 +55,7 @@ spec:
                     type: integer
                   maxRestarts:
                     format: int32
+                    maximum: 2147483647
                     minimum: 0
                     type: integer
                   metrics:
@@ -70,6 +71,8 @@ spec:
                               properties:
                                 averageUtilization:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 averageValue:
                                   pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
@@ -123,6 +126,8 @@ spec:
                               properties:
                                 averageUtilization:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 averageValue:
                                   pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
@@ -187,6 +192,8 @@ spec:
                               properties:
                                 averageUtilization:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 averageValue:
                                   pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
@@ -240,6 +247,8 @@ spec:
                               properties:
                                 averageUtilization:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 averageValue:
                                   pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
@@ -264,6 +273,8 @@ spec:
                               properties:
                                 averageUtilization:
                                   format: int32
+                                  maximum: 2147483647
+                                  minimum: -2147483648
                                   type: integer
                                 averageValue:
                                   pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
@@ -294,6 +305,7 @@ spec:
                   nProcPerNode:
                     description: 'Deprecated: use spec.nprocPerNode.'
                     format: int32
+                    maximum: 2147483647
                     minimum: 1
                     type: integer
                   rdzvBackend:
@@ -361,6 +373,7 @@ spec:
                               type: object
                             creationTimestamp:
                               format: date-time
+                              pattern: T[0-9:]{8}(\.[0-9]+)?(Z|[+-][01][0-9]:[0-5][0-9])$
                               type: string
                             finalizers:
                               items:
@@ -424,6 +437,8 @@ spec:
                                             type: object
                                           weight:
                                             format: int32
+                                            maximum: 2147483647
+                                            minimum: -2147483648
                                             type: integer
                                         required:
                                         - weight
@@ -543,6 +558,8 @@ spec:
                                             type: object
                                           weight:
                                             format: int32
+                                            maximum: 2147483647
+                                            minimum: -2147483648
                                             type: integer
                                         required:
                                         - weight
@@ -689,6 +706,8 @@ spec:
                                             type: object
                                           weight:
                                             format: int32
+                                            maximum: 2147483647
+                                            minimum: -2147483648
                                             type: integer
                                         required:
                                         - weight
@@ -1008,6 +1027,8 @@ spec:
                                         type: object
                                       failureThreshold:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       grpc:
                                         properties:
@@ -1015,6 +1036,8 @@ spec:
                                             type: string
                                           port:
                                             format: int32
+                                            maximum: 2147483647
+                                            minimum: -2147483648
                                             type: integer
                                           service:
                                             default: ""
@@ -1053,12 +1076,18 @@ spec:
                                         type: object
                                       initialDelaySeconds:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       periodSeconds:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       successThreshold:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       tcpSocket:
                                         properties:
@@ -1076,6 +1105,8 @@ spec:
                                         type: integer
                                       timeoutSeconds:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                     type: object
                                   name:
@@ -1086,11 +1117,15 @@ spec:
                                       properties:
                                         containerPort:
                                           format: int32
+                                          maximum: 2147483647
+                                          minimum: -2147483648
                                           type: integer
                                         hostIP:
                                           type: string
                                         hostPort:
                                           format: int32
+                                          maximum: 2147483647
+                                          minimum: -2147483648
                                           type: integer
                                         name:
                                           type: string
@@ -1112,6 +1147,8 @@ spec:
                                         type: object
                                       failureThreshold:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       grpc:
                                         properties:
@@ -1119,6 +1156,8 @@ spec:
                                             type: string
                                           port:
                                             format: int32
+                                            maximum: 2147483647
+                                            minimum: -2147483648
                                             type: integer
                                           service:
                                             default: ""
@@ -1157,12 +1196,18 @@ spec:
                                         type: object
                                       initialDelaySeconds:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       periodSeconds:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       successThreshold:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       tcpSocket:
                                         properties:
@@ -1180,6 +1225,8 @@ spec:
                                         type: integer
                                       timeoutSeconds:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                     type: object
                                   resizePolicy:
@@ -1232,6 +1279,8 @@ spec:
                                             values:
                                               items:
                                                 format: int32
+                                                maximum: 2147483647
+                                                minimum: -2147483648
                                                 type: integer
                                               type: array
                                           type: object
@@ -1318,6 +1367,8 @@ spec:
                                         type: object
                                       failureThreshold:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       grpc:
                                         properties:
@@ -1325,6 +1376,8 @@ spec:
                                             type: string
                                           port:
                                             format: int32
+                                            maximum: 2147483647
+                                            minimum: -2147483648
                                             type: integer
                                           service:
                                             default: ""
@@ -1363,12 +1416,18 @@ spec:
                                         type: object
                                       initialDelaySeconds:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       periodSeconds:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       successThreshold:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       tcpSocket:
                                         properties:
@@ -1386,6 +1445,8 @@ spec:
                                         type: integer
                                       timeoutSeconds:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                     type: object
                                   stdin:
@@ -1712,6 +1773,8 @@ spec:
                                         type: object
                                       failureThreshold:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       grpc:
                                         properties:
@@ -1719,6 +1782,8 @@ spec:
                                             type: string
                                           port:
                                             format: int32
+                                            maximum: 2147483647
+                                            minimum: -2147483648
                                             type: integer
                                           service:
                                             default: ""
@@ -1757,12 +1822,18 @@ spec:
                                         type: object
                                       initialDelaySeconds:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       periodSeconds:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       successThreshold:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       tcpSocket:
                                         properties:
@@ -1780,6 +1851,8 @@ spec:
                                         type: integer
                                       timeoutSeconds:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                     type: object
                                   name:
@@ -1789,11 +1862,15 @@ spec:
                                       properties:
                                         containerPort:
                                           format: int32
+                                          maximum: 2147483647
+                                          minimum: -2147483648
                                           type: integer
                                         hostIP:
                                           type: string
                                         hostPort:
                                           format: int32
+                                          maximum: 2147483647
+                                          minimum: -2147483648
                                           type: integer
                                         name:
                                           type: string
@@ -1815,6 +1892,8 @@ spec:
                                         type: object
                                       failureThreshold:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       grpc:
                                         properties:
@@ -1822,6 +1901,8 @@ spec:
                                             type: string
                                           port:
                                             format: int32
+                                            maximum: 2147483647
+                                            minimum: -2147483648
                                             type: integer
                                           service:
                                             default: ""
@@ -1860,12 +1941,18 @@ spec:
                                         type: object
                                       initialDelaySeconds:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       periodSeconds:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       successThreshold:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       tcpSocket:
                                         properties:
@@ -1883,6 +1970,8 @@ spec:
                                         type: integer
                                       timeoutSeconds:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                     type: object
                                   resizePolicy:
@@ -1935,6 +2024,8 @@ spec:
                                             values:
                                               items:
                                                 format: int32
+                                                maximum: 2147483647
+                                                minimum: -2147483648
                                                 type: integer
                                               type: array
                                           type: object
@@ -2021,6 +2112,8 @@ spec:
                                         type: object
                                       failureThreshold:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       grpc:
                                         properties:
@@ -2028,6 +2121,8 @@ spec:
                                             type: string
                                           port:
                                             format: int32
+                                            maximum: 2147483647
+                                            minimum: -2147483648
                                             type: integer
                                           service:
                                             default: ""
@@ -2066,12 +2161,18 @@ spec:
                                         type: object
                                       initialDelaySeconds:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       periodSeconds:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       successThreshold:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       tcpSocket:
                                         properties:
@@ -2089,6 +2190,8 @@ spec:
                                         type: integer
                                       timeoutSeconds:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                     type: object
                                   stdin:
@@ -2154,6 +2257,8 @@ spec:
                                     type: string
                                   priority:
                                     format: int32
+                                    maximum: 2147483647
+                                    minimum: -2147483648
                                     type: integer
                                 required:
                                 - name
@@ -2432,6 +2537,8 @@ spec:
                                         type: object
                                       failureThreshold:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       grpc:
                                         properties:
@@ -2439,6 +2546,8 @@ spec:
                                             type: string
                                           port:
                                             format: int32
+                                            maximum: 2147483647
+                                            minimum: -2147483648
                                             type: integer
                                           service:
                                             default: ""
@@ -2477,12 +2586,18 @@ spec:
                                         type: object
                                       initialDelaySeconds:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       periodSeconds:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       successThreshold:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       tcpSocket:
                                         properties:
@@ -2500,6 +2615,8 @@ spec:
                                         type: integer
                                       timeoutSeconds:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                     type: object
                                   name:
@@ -2509,11 +2626,15 @@ spec:
                                       properties:
                                         containerPort:
                                           format: int32
+                                          maximum: 2147483647
+                                          minimum: -2147483648
                                           type: integer
                                         hostIP:
                                           type: string
                                         hostPort:
                                           format: int32
+                                          maximum: 2147483647
+                                          minimum: -2147483648
                                           type: integer
                                         name:
                                           type: string
@@ -2535,6 +2656,8 @@ spec:
                                         type: object
                                       failureThreshold:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       grpc:
                                         properties:
@@ -2542,6 +2665,8 @@ spec:
                                             type: string
                                           port:
                                             format: int32
+                                            maximum: 2147483647
+                                            minimum: -2147483648
                                             type: integer
                                           service:
                                             default: ""
@@ -2580,12 +2705,18 @@ spec:
                                         type: object
                                       initialDelaySeconds:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       periodSeconds:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       successThreshold:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       tcpSocket:
                                         properties:
@@ -2603,6 +2734,8 @@ spec:
                                         type: integer
                                       timeoutSeconds:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                     type: object
                                   resizePolicy:
@@ -2655,6 +2788,8 @@ spec:
                                             values:
                                               items:
                                                 format: int32
+                                                maximum: 2147483647
+                                                minimum: -2147483648
                                                 type: integer
                                               type: array
                                           type: object
@@ -2741,6 +2876,8 @@ spec:
                                         type: object
                                       failureThreshold:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       grpc:
                                         properties:
@@ -2748,6 +2885,8 @@ spec:
                                             type: string
                                           port:
                                             format: int32
+                                            maximum: 2147483647
+                                            minimum: -2147483648
                                             type: integer
                                           service:
                                             default: ""
@@ -2786,12 +2925,18 @@ spec:
                                         type: object
                                       initialDelaySeconds:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       periodSeconds:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       successThreshold:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       tcpSocket:
                                         properties:
@@ -2809,6 +2954,8 @@ spec:
                                         type: integer
                                       timeoutSeconds:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                     type: object
                                   stdin:
@@ -2887,6 +3034,8 @@ spec:
                               type: string
                             priority:
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                             priorityClassName:
                               type: string
@@ -3094,9 +3243,13 @@ spec:
                                     type: array
                                   maxSkew:
                                     format: int32
+                                    maximum: 2147483647
+                                    minimum: -2147483648
                                     type: integer
                                   minDomains:
                                     format: int32
+                                    maximum: 2147483647
+                                    minimum: -2147483648
                                     type: integer
                                   nodeAffinityPolicy:
                                     type: string
@@ -3121,6 +3274,8 @@ spec:
                                         type: string
                                       partition:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       readOnly:
                                         type: boolean
@@ -3199,6 +3354,8 @@ spec:
                                     properties:
                                       defaultMode:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       defaultUser:
                                         format: int64
@@ -3210,6 +3367,8 @@ spec:
                                               type: string
                                             mode:
                                               format: int32
+                                              maximum: 2147483647
+                                              minimum: -2147483648
                                               type: integer
                                             path:
                                               type: string
@@ -3250,6 +3409,8 @@ spec:
                                     properties:
                                       defaultMode:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       defaultUser:
                                         format: int64
@@ -3268,6 +3429,8 @@ spec:
                                               type: object
                                             mode:
                                               format: int32
+                                              maximum: 2147483647
+                                              minimum: -2147483648
                                               type: integer
                                             path:
                                               type: string
@@ -3297,6 +3460,8 @@ spec:
                                         type: string
                                       mode:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       sizeLimit:
                                         pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
@@ -3314,6 +3479,7 @@ spec:
                                                 type: object
                                               creationTimestamp:
                                                 format: date-time
+                                                pattern: T[0-9:]{8}(\.[0-9]+)?(Z|[+-][01][0-9]:[0-5][0-9])$
                                                 type: string
                                               finalizers:
                                                 items:
@@ -3415,6 +3581,8 @@ spec:
                                         type: string
                                       lun:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       readOnly:
                                         type: boolean
@@ -3460,6 +3628,8 @@ spec:
                                         type: string
                                       partition:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       pdName:
                                         type: string
@@ -3523,6 +3693,8 @@ spec:
                                         type: string
                                       lun:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       portals:
                                         items:
@@ -3589,6 +3761,8 @@ spec:
                                     properties:
                                       defaultMode:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       defaultUser:
                                         format: int64
@@ -3644,6 +3818,8 @@ spec:
                                                         type: string
                                                       mode:
                                                         format: int32
+                                                        maximum: 2147483647
+                                                        minimum: -2147483648
                                                         type: integer
                                                       path:
                                                         type: string
@@ -3676,6 +3852,8 @@ spec:
                                                         type: object
                                                       mode:
                                                         format: int32
+                                                        maximum: 2147483647
+                                                        minimum: -2147483648
                                                         type: integer
                                                       path:
                                                         type: string
@@ -3711,6 +3889,8 @@ spec:
                                                   type: string
                                                 maxExpirationSeconds:
                                                   format: int32
+                                                  maximum: 2147483647
+                                                  minimum: -2147483648
                                                   type: integer
                                                 signerName:
                                                   type: string
@@ -3731,6 +3911,8 @@ spec:
                                                         type: string
                                                       mode:
                                                         format: int32
+                                                        maximum: 2147483647
+                                                        minimum: -2147483648
                                                         type: integer
                                                       path:
                                                         type: string
@@ -3842,6 +4024,8 @@ spec:
                                     properties:
                                       defaultMode:
                                         format: int32
+                                        maximum: 2147483647
+                                        minimum: -2147483648
                                         type: integer
                                       defaultUser:
                                         format: int64
@@ -3853,6 +4037,8 @@ spec:
                                               type: string
                                             mode:
                                               format: int32
+                                              maximum: 2147483647
+                                              minimum: -2147483648
                                               type: integer
                                             path:
                                               type: string
@@ -3918,8 +4104,7 @@ spec:
                 x-kubernetes-validations:
                 - message: the only roles are Master and Worker
                   rule: self.all(role, role in ['Master', 'Worker'])
-                - fieldPath: .Master.replicas
-                  message: must be 1
+                - message: Master.replicas must be 1
                   rule: self[?'Master'].?replicas.orValue(1) == 1
               runPolicy:
                 default: {}
@@ -3934,6 +4119,7 @@ spec:
                     description: How many restarts failures may cause. Evictions do
                       not count. The default is no limit.
                     format: int32
+                    maximum: 2147483647
                     minimum: 0
                     type: integer
                   cleanPodPolicy:
@@ -3953,6 +4139,7 @@ spec:
                     properties:
                       minAvailable:
                         format: int32
+                        maximum: 2147483647
                         minimum: 0
                         type: integer
                       minResources:
@@ -3969,6 +4156,7 @@ spec:
                           rule: self == oldSelf
                       scheduleTimeoutSeconds:
                         format: int32
+                        maximum: 2147483647
                         minimum: 0
                         type: integer
                     type: object
@@ -3979,6 +4167,7 @@ spec:
                   ttlSecondsAfterFinished:
                     description: Deletes the job that long after its end.
                     format: int32
+                    maximum: 2147483647
                     minimum: 0
                     type: integer
                 type: object
@@ -4001,15 +4190,18 @@ spec:
             properties:
               completionTime:
                 format: date-time
+                pattern: T[0-9:]{8}(\.[0-9]+)?(Z|[+-][01][0-9]:[0-5][0-9])$
                 type: string
               conditions:
                 items:
                   properties:
                     lastTransitionTime:
                       format: date-time
+                      pattern: T[0-9:]{8}(\.[0-9]+)?(Z|[+-][01][0-9]:[0-5][0-9])$
                       type: string
                     lastUpdateTime:
                       format: date-time
+                      pattern: T[0-9:]{8}(\.[0-9]+)?(Z|[+-][01][0-9]:[0-5][0-9])$
                       type: string
                     message:
                       type: string
@@ -4029,19 +4221,26 @@ spec:
                 properties:
                   activeSince:
                     format: date-time
+                    pattern: T[0-9:]{8}\.[0-9]{6}Z$
                     type: string
                   attempt:
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                   failure:
                     properties:
                       attempt:
                         format: int32
+                        maximum: 2147483647
+                        minimum: -2147483648
                         type: integer
                       disrupted:
                         type: boolean
                       exitCode:
                         format: int32
+                        maximum: 2147483647
+                        minimum: -2147483648
                         type: integer
                       message:
                         type: string
@@ -4049,6 +4248,8 @@ spec:
                         type: string
                       rank:
                         format: int32
+                        maximum: 2147483647
+                        minimum: -2147483648
                         type: integer
                       reason:
                         type: string
@@ -4056,6 +4257,7 @@ spec:
                         type: string
                       time:
                         format: date-time
+                        pattern: T[0-9:]{8}(\.[0-9]+)?(Z|[+-][01][0-9]:[0-5][0-9])$
                         type: string
                     required:
                     - replica
@@ -4064,11 +4266,14 @@ spec:
                     type: object
                   inPlace:
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                   message:
                     type: string
                   notBefore:
                     format: date-time
+                    pattern: T[0-9:]{8}\.[0-9]{6}Z$
                     type: string
                   reason:
                     type: string
@@ -4078,23 +4283,33 @@ spec:
                     type: array
                   resized:
                     format: date-time
+                    pattern: T[0-9:]{8}\.[0-9]{6}Z$
                     type: string
                   restarts:
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                   retries:
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                   since:
                     format: date-time
+                    pattern: T[0-9:]{8}\.[0-9]{6}Z$
                     type: string
                   size:
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                   stage:
                     type: string
                   streak:
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                 required:
                 - attempt
@@ -4103,15 +4318,20 @@ spec:
                 type: object
               lastReconcileTime:
                 format: date-time
+                pattern: T[0-9:]{8}(\.[0-9]+)?(Z|[+-][01][0-9]:[0-5][0-9])$
                 type: string
               replicaStatuses:
                 additionalProperties:
                   properties:
                     active:
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     failed:
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     labelSelector:
                       properties:
@@ -4140,11 +4360,14 @@ spec:
                       type: string
                     succeeded:
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                   type: object
                 type: object
               startTime:
                 format: date-time
+                pattern: T[0-9:]{8}(\.[0-9]+)?(Z|[+-][01][0-9]:[0-5][0-9])$
                 type: string
             type: object
         required:

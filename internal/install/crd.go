@@ -82,7 +82,7 @@ func constrainRoles(s *schema) {
 	s.MinProperties, s.MaxProperties = new(int64(1)), new(int64(8))
 	edit(s, "", about("The replicas of each role: Master, Worker or both."),
 		rule("self.all(role, role in ['Master', 'Worker'])", "", "the only roles are Master and Worker"),
-		rule("self[?'Master'].?replicas.orValue(1) == 1", ".Master.replicas", "must be 1"))
+		rule("self[?'Master'].?replicas.orValue(1) == 1", "", "Master.replicas must be 1"))
 	edit(s, "*.replicas", about("The default is 1."), between(1, gang.MaxReplicas))
 	edit(s, "*.restartPolicy", about("The default is OnFailure. It overrides the template's."),
 		enum("", v1.RestartAlways, v1.RestartOnFailure, v1.RestartNever, v1.RestartExitCode))

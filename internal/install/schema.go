@@ -43,8 +43,10 @@ func schemaOf(t reflect.Type) schema {
 		return schema{XIntOrString: true, Pattern: quantityPattern}
 	case reflect.TypeFor[intstr.IntOrString]():
 		return schema{XIntOrString: true, Minimum: new(float64(math.MinInt32)), Maximum: new(float64(math.MaxInt32))}
-	case reflect.TypeFor[metav1.Time](), reflect.TypeFor[metav1.MicroTime]():
-		return schema{Type: "string", Format: "date-time"}
+	case reflect.TypeFor[metav1.Time]():
+		return schema{Type: "string", Format: "date-time", Pattern: `T[0-9:]{8}(\.[0-9]+)?(Z|[+-][01][0-9]:[0-5][0-9])$`}
+	case reflect.TypeFor[metav1.MicroTime]():
+		return schema{Type: "string", Format: "date-time", Pattern: `T[0-9:]{8}\.[0-9]{6}Z$`}
 	case reflect.TypeFor[metav1.ObjectMeta]():
 		return schemaOf(reflect.TypeFor[embeddedMeta]())
 	}
@@ -55,8 +57,11 @@ func schemaOf(t reflect.Type) schema {
 		return schema{Type: "string"}
 	case reflect.Bool:
 		return schema{Type: "boolean"}
-	case reflect.Int32, reflect.Int64:
-		return schema{Type: "integer", Format: t.Kind().String()}
+	case reflect.Int32:
+		// The server does not hold a number to its format.
+		return schema{Type: "integer", Format: "int32", Minimum: new(float64(math.MinInt32)), Maximum: new(float64(math.MaxInt32))}
+	case reflect.Int64:
+		return schema{Type: "integer", Format: "int64"}
 	case reflect.Slice:
 		return schema{Type: "array", Items: &extv1.JSONSchemaPropsOrArray{Schema: new(schemaOf(t.Elem()))}}
 	case reflect.Map:

@@ -169,3 +169,13 @@ func disturb(w *world, random *rand.Rand) {
 		}
 	}
 }
+
+func TestAQuickMasterLeavesStartingWorkersTheirTime(t *testing.T) {
+	w := running(t, newJob(1, 2))
+	w.replica(worker0).Phase, w.replica(worker0).Node = Pending, "n1"
+	w.replica(worker1).Phase = Pending
+	w.exit(master, 0)
+	if d := w.decide(); d.Finished() || !slices.Equal(d.Stop, []string{worker1}) {
+		t.Fatalf("%+v", d)
+	}
+}

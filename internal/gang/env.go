@@ -119,6 +119,9 @@ func (e *environment) elastic(job *v1.PyTorchJob, launch Launch) {
 	if ptr.Deref(policy.Standalone, false) {
 		e.set("PET_STANDALONE", "1")
 	}
+	// Where the nodes share the rendezvous' store, as they do from torch 2.4, a newcomer waits for keys that those
+	// who stay never write again.
+	e.offer("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1")
 	// Whichever node is elected advertises this address to the others.
 	if !e.owns("PET_LOCAL_ADDR") {
 		addr := corev1.EnvVar{Name: "PET_LOCAL_ADDR", Value: launch.Host}

@@ -60,7 +60,8 @@ func TestEnv(t *testing.T) {
 			"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": unset}},
 		"elastic": {newJob(0, 2, elastic(2, 3)), Launch{Attempt: 1}, map[string]string{
 			"PET_NNODES": "2:3", "PET_RDZV_ENDPOINT": "j-worker-0:23456", "PET_RDZV_BACKEND": "c10d",
-			"PET_RDZV_ID": "uid-1", "PET_LOCAL_ADDR": "<status.podIP>", "RANK": unset, "PET_STANDALONE": unset}},
+			"PET_RDZV_ID": "uid-1", "PET_LOCAL_ADDR": "<status.podIP>", "RANK": unset, "PET_STANDALONE": unset,
+			"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}},
 		"elastic and local": {newJob(0, 2, elastic(2, 3)), local, map[string]string{
 			"PET_RDZV_ENDPOINT": "127.0.0.1:4000", "PET_LOCAL_ADDR": "127.0.0.1", "PET_RDZV_ID": "run-2"}},
 		"every elastic field": {newJob(0, 2, func(j *v1.PyTorchJob) {

@@ -52,8 +52,8 @@ func (d *decider) inPlaceRestarts() (sum int32) {
 	return sum
 }
 
-// byBlame puts causes before consequences. Peers of a lost rank exit with an ordinary error, so a disruption comes
-// first; and as a kubelet's clock has whole seconds, a signal wins a tie.
+// byBlame puts causes before consequences. The peers of a lost rank exit with an ordinary error, often before it has
+// itself, so a disruption comes first and an echo last. As a kubelet's clock has whole seconds, a signal wins a tie.
 func (d *decider) byBlame(a, b casualty) int {
 	first := func(a, b bool) int {
 		switch {
@@ -66,6 +66,7 @@ func (d *decider) byBlame(a, b casualty) int {
 	}
 	return cmp.Or(
 		first(a.disrupted(), b.disrupted()),
+		first(!Echo(a.Message), !Echo(b.Message)),
 		d.endOf(a).Compare(d.endOf(b)),
 		first(a.Reason == "OOMKilled", b.Reason == "OOMKilled"),
 		first(a.signalled(), b.signalled()),

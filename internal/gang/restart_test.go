@@ -131,6 +131,17 @@ func TestTheFirstFailureIsNamed(t *testing.T) {
 	}
 }
 
+func TestAReplicaThatOnlyLostItsPeerIsNotBlamed(t *testing.T) {
+	w := running(t, newJob(1, 1))
+	w.exit(master, 1)
+	w.replica(master).Message = "RuntimeError: [gloo/transport/tcp/pair.cc:544] Connection closed by peer [10.0.0.2]:41"
+	w.pass(time.Second)
+	w.exit(worker0, 1)
+	if f := w.decide().State.Failure; f.Replica != worker0 {
+		t.Errorf("%+v", f)
+	}
+}
+
 func TestADeadNodeFoundLateGivesTheRetryBack(t *testing.T) {
 	w := running(t, newJob(1, 2))
 	w.exit(master, 1)

@@ -47,8 +47,8 @@ func (p *pass) cleanPods(ctx context.Context) error {
 // finishedAt also serves the jobs that Kubeflow's operator failed without a completion time.
 func (p *pass) finishedAt() time.Time {
 	status := &p.job.Status
-	if status.Gang != nil && !status.Gang.Since.IsZero() {
-		return status.Gang.Since.Time
+	if g := status.Gang; g != nil && (g.Stage == v1.StageSucceeded || g.Stage == v1.StageFailed) {
+		return g.Since.Time
 	}
 	if status.CompletionTime != nil {
 		return status.CompletionTime.Time

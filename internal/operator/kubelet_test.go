@@ -176,12 +176,14 @@ func (c *cluster) reapUntil(pods string) {
 }
 
 // silenceNode does what the node controller does about a node that went silent some time ago.
-func (c *cluster) silenceNode(pod string, ago time.Duration) {
+func (c *cluster) silenceNode(pod string, ago time.Duration, taints ...corev1.Taint) {
 	c.Helper()
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: c.node(pod)}}
 	if !c.get(node.Name, node) {
 		c.create(node)
 	}
+	node.Spec.Taints = taints
+	c.must(c.api.Update(c.Context(), node))
 	node.Status.Conditions = []corev1.NodeCondition{
 		{Type: corev1.NodeReady, Status: corev1.ConditionUnknown, LastTransitionTime: metav1.NewTime(time.Now().Add(-ago))},
 	}

@@ -2,6 +2,7 @@ package operator
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,6 +19,9 @@ type nodeCheck struct {
 	at time.Time
 	// ready is the node's Ready condition; a node that no longer exists has been Unknown for ever.
 	ready corev1.NodeCondition
+	// tainted means that Kubernetes is set to evict the node's pods. It holds back when most nodes fall silent at
+	// once, as the fault is then likely the control plane's, and so do we.
+	tainted bool
 }
 
 // onLostNode reports whether the pod's kubelet is not going to report on it, or stop it.
@@ -34,16 +38,17 @@ func (p *pass) onLostNode(ctx context.Context, pod *corev1.Pod) bool {
 	if !overdue && !silenced {
 		return false
 	}
-	ready := p.checkNode(ctx, pod.Spec.NodeName)
+	node := p.checkNode(ctx, pod.Spec.NodeName)
+	silent := node.ready.Status == corev1.ConditionUnknown && (node.tainted || pod.DeletionTimestamp != nil)
 	// A kubelet that says it is not ready is alive, and gets the chance to stop its pods.
-	down := ready.Status == corev1.ConditionUnknown || ready.Status == corev1.ConditionFalse && overdue
-	return down && p.reached(ready.LastTransitionTime.Add(p.lostNodeTimeout))
+	stuck := node.ready.Status == corev1.ConditionFalse && overdue
+	return (silent || stuck) && p.reached(node.ready.LastTransitionTime.Add(p.lostNodeTimeout))
 }
 
-func (p *pass) checkNode(ctx context.Context, name string) corev1.NodeCondition {
+func (p *pass) checkNode(ctx context.Context, name string) nodeCheck {
 	check, known := p.memory.nodes[name]
 	if known && !p.reached(check.at.Add(nodeCheckInterval)) {
-		return check.ready
+		return check
 	}
 	check = nodeCheck{at: p.now}
 	var node corev1.Node
@@ -57,10 +62,13 @@ func (p *pass) checkNode(ctx context.Context, name string) corev1.NodeCondition 
 			check.ready = c
 		}
 	}
+	check.tainted = slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool {
+		return t.Key == corev1.TaintNodeUnreachable && t.Effect == corev1.TaintEffectNoExecute
+	})
 	if p.memory.nodes == nil {
 		p.memory.nodes = map[string]nodeCheck{}
 	}
 	p.memory.nodes[name] = check
 	p.wakeAt(p.now.Add(nodeCheckInterval))
-	return check.ready
+	return check
 }

@@ -34,6 +34,7 @@ func (p *pass) observe(ctx context.Context) []gang.Observed {
 		}
 		observed = append(observed, o)
 	}
+	p.observeLastWords(ctx, observed)
 	p.observeOutput(ctx, observed)
 	return append(observed, p.vanishedLeader()...)
 }
@@ -150,7 +151,16 @@ func podCondition(pod *corev1.Pod, t corev1.PodConditionType) corev1.PodConditio
 	return corev1.PodCondition{}
 }
 
+// tail returns the last lines that fit in limit bytes, or the end of the last line.
 func tail(text string, limit int) string {
 	text = strings.TrimSpace(text)
-	return strings.ToValidUTF8(text[max(0, len(text)-limit):], "")
+	if len(text) <= limit {
+		return text
+	}
+	text = text[len(text)-limit:]
+	if _, wholeLines, ok := strings.Cut(text, "\n"); ok {
+		text = wholeLines
+	}
+	// The copy lets go of the rest of a long log.
+	return strings.Clone(strings.ToValidUTF8(text, ""))
 }

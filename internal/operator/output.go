@@ -6,7 +6,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	v1 "tutti.dev/tutti/api/v1"
@@ -27,7 +26,7 @@ func (p *pass) observeOutput(ctx context.Context, observed []gang.Observed) {
 	silent := true
 	for i := range observed {
 		if o := &observed[i]; o.Phase == gang.Running {
-			if known := p.memory.output[types.UID(o.ID)]; known.After(o.LastOutput) {
+			if known := p.memory.output[o.ID]; known.After(o.LastOutput) {
 				o.LastOutput = known
 			}
 			silent = silent && p.now.Sub(o.LastOutput) >= options.StallTimeout
@@ -37,6 +36,8 @@ func (p *pass) observeOutput(ctx context.Context, observed []gang.Observed) {
 	if !silent {
 		return
 	}
+	ctx, cancel := context.WithTimeout(ctx, logTimeout+time.Duration(len(running))*logTimeout/100)
+	defer cancel()
 	err := p.inParallel(ctx, len(running), func(i int) error {
 		printed, err := p.lastPrinted(ctx, running[i].Name)
 		if printed.After(running[i].LastOutput) {
@@ -44,9 +45,9 @@ func (p *pass) observeOutput(ctx context.Context, observed []gang.Observed) {
 		}
 		return err
 	})
-	p.memory.output = make(map[types.UID]time.Time, len(running))
+	p.memory.output = make(map[string]time.Time, len(running))
 	for _, o := range running {
-		p.memory.output[types.UID(o.ID)] = o.LastOutput
+		p.memory.output[o.ID] = o.LastOutput
 		if err != nil {
 			// A log that cannot be read is no proof of silence.
 			o.LastOutput = time.Time{}
@@ -60,8 +61,6 @@ func (p *pass) observeOutput(ctx context.Context, observed []gang.Observed) {
 
 // lastPrinted returns the time of the pod's last log line, or zero when it has none.
 func (p *pass) lastPrinted(ctx context.Context, pod string) (time.Time, error) {
-	ctx, cancel := context.WithTimeout(ctx, logTimeout)
-	defer cancel()
 	line, err := p.core.Pods(p.job.Namespace).GetLogs(pod, &corev1.PodLogOptions{
 		Container: v1.ContainerName, Timestamps: true, TailLines: new(int64(1)), LimitBytes: new(int64(64)),
 	}).DoRaw(ctx)
@@ -70,4 +69,41 @@ func (p *pass) lastPrinted(ctx context.Context, pod string) (time.Time, error) {
 	}
 	stamp, _, _ := strings.Cut(string(line), " ")
 	return time.Parse(time.RFC3339Nano, stamp)
+}
+
+// observeLastWords reads the logs of replicas whose termination message is only torchrun's summary.
+func (p *pass) observeLastWords(ctx context.Context, observed []gang.Observed) {
+	known := p.memory.lastWords
+	p.memory.lastWords = nil
+	attempt := p.stored().Attempt
+	var failed, unread []*gang.Observed
+	for i := range observed {
+		if o := &observed[i]; o.Phase == gang.Failed && !o.Disrupted && o.Attempt == attempt && gang.IsTorchrunSummary(o.Message) {
+			failed = append(failed, o)
+			if words, ok := known[o.ID]; ok {
+				o.Message = words
+			} else {
+				unread = append(unread, o)
+			}
+		}
+	}
+	if len(failed) == 0 {
+		return
+	}
+	// A restart waits for this, so a log that does not come soon is done without.
+	ctx, cancel := context.WithTimeout(ctx, logTimeout/2)
+	defer cancel()
+	_ = p.inParallel(ctx, len(unread), func(i int) error {
+		text, err := p.core.Pods(p.job.Namespace).GetLogs(unread[i].Name, &corev1.PodLogOptions{
+			Container: v1.ContainerName, TailLines: new(int64(300)), LimitBytes: new(int64(1 << 20)),
+		}).DoRaw(ctx)
+		if words := gang.LastWords(string(text)); err == nil && words != "" {
+			unread[i].Message = tail(words, lastWordsLimit)
+		}
+		return nil
+	})
+	p.memory.lastWords = make(map[string]string, len(failed))
+	for _, o := range failed {
+		p.memory.lastWords[o.ID] = o.Message
+	}
 }

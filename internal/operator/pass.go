@@ -15,9 +15,13 @@ import (
 	"tutti.dev/tutti/internal/gang"
 )
 
-// settleTime is how long a failure waits for the other kubelets' reports, which come once a second. Without it,
-// the order of arrival would decide who is blamed, and whether a Master that has just succeeded counts.
-const settleTime = time.Second
+const (
+	// settleTime is how long a failure waits for the other kubelets' reports, which come once a second. Without it,
+	// the order of arrival would decide who is blamed, and whether a Master that has just succeeded counts.
+	settleTime = time.Second
+	// echoTime replaces it while every failure so far only complains of a lost peer, which is then on its way out.
+	echoTime = 5 * time.Second
+)
 
 // pass is one look at one job: observe, decide, create, write the status once, and only then take anything away.
 // So an operator that is killed at any point finds either nothing done or the reason for it on record.
@@ -125,6 +129,9 @@ func (p *pass) settling() bool {
 	}
 	if p.memory.failureSeen.IsZero() {
 		p.memory.failureSeen = p.now
+	}
+	if gang.Echo(p.decision.State.Failure.Message) {
+		return !p.reached(p.memory.failureSeen.Add(echoTime))
 	}
 	return !p.reached(p.memory.failureSeen.Add(settleTime))
 }

@@ -108,9 +108,14 @@ func TestNeverFailsTheJobAndNamesTheFirstFailure(t *testing.T) {
 func TestADeadNodeDoesNotBlockRecovery(t *testing.T) {
 	c := newCluster(t)
 	c.start(newJob(1, 1, backoffLimit(0)))
-	c.silenceNode(worker0, time.Second)
+	unreachable := corev1.Taint{Key: corev1.TaintNodeUnreachable, Effect: corev1.TaintEffectNoExecute}
+	c.silenceNode(worker0, time.Second, unreachable)
 	hold(c, "Running 0/0/0", c.state)
+	// Kubernetes leaves the taint off when the fault is likely the control plane's.
 	c.silenceNode(worker0, time.Hour)
+	c.restartOperator()
+	hold(c, "Running 0/0/0", c.state)
+	c.silenceNode(worker0, time.Hour, unreachable)
 	await(c, "m0@0-", c.pods)
 	await(c, "Restarting 1/1/0", c.state)
 	c.contains(c.message(), c.node(worker0), "NodeLost")

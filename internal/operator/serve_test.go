@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"path"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -42,8 +43,8 @@ func TestHealthAndMetrics(t *testing.T) {
 	c := newIdleCluster(t)
 	c.options.HealthAddress, c.options.MetricsAddress = c.freeAddress(), c.freeAddress()
 	c.startOperator()
-	for _, path := range []string{"/healthz", "/readyz"} {
-		await(c, "ok", func() string { return fetch(c.options.HealthAddress, path) })
+	for _, probe := range []string{"/healthz", "/readyz"} {
+		await(c, "ok", func() string { return fetch(c.options.HealthAddress, probe) })
 	}
 	c.create(newJob(1, 0, backoffLimit(1)))
 	for attempt := range 2 {
@@ -128,6 +129,32 @@ func TestASilentJobIsRestarted(t *testing.T) {
 	logs.Store("silent")
 	await(c, "Restarting 1/1/1", c.state)
 	c.contains(c.message(), "Stalled", "no replica printed anything for 1s")
+}
+
+func TestUnderTorchrunTheProgramsOwnErrorIsReported(t *testing.T) {
+	const summary = "E1225 api.py:874] failed (exitcode: 1) local_rank: 0\nRoot Cause (first observed failure):\n  error_file: <N/A>\n"
+	logs := map[string]string{master: "RuntimeError: Connection closed by peer\n", worker0: "step 3\nKeyError: 'text'\n"}
+	c := newIdleCluster(t)
+	c.intercept = func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
+		pod, isLog := strings.CutSuffix(r.URL.Path, "/log")
+		if !isLog {
+			return next.RoundTrip(r)
+		}
+		answer := httptest.NewRecorder()
+		_, _ = answer.WriteString(logs[path.Base(pod)] + summary)
+		return answer.Result(), nil
+	}
+	c.startOperator()
+	c.start(newJob(1, 1, backoffLimit(0)))
+	c.stop()
+	for _, name := range []string{master, worker0} {
+		c.exitWith(name, corev1.ContainerStateTerminated{ExitCode: 1, Message: summary})
+	}
+	c.startOperator()
+	await(c, "Failed 0/0/0", c.state)
+	if f := c.job().Status.Gang.Failure; f.Replica != worker0 || f.Message != "step 3\nKeyError: 'text'" {
+		t.Errorf("%+v", f)
+	}
 }
 
 func TestDoubtfulSpecsGetWarnings(t *testing.T) {

@@ -1,0 +1,40 @@
+package gang
+
+import (
+	"slices"
+	"strings"
+)
+
+// echoes are what gloo, NCCL and torchrun print in the survivors when a peer has gone.
+var echoes = []string{
+	"Connection closed by peer", "Connection closed by remote peer", "Connection reset by peer",
+	"Connection was likely closed", "remote process exited", "ncclRemoteError", "RendezvousConnectionError",
+}
+
+// Echo reports whether a replica's last words only complain of a lost peer.
+func Echo(words string) bool {
+	return slices.ContainsFunc(echoes, func(echo string) bool { return strings.Contains(words, echo) })
+}
+
+// IsTorchrunSummary reports whether the end of a log is torchrun's account of a failed child, which pushes the
+// child's own error some fifty lines up.
+func IsTorchrunSummary(text string) bool {
+	return strings.Contains(text, "Root Cause (first observed failure)")
+}
+
+// LastWords returns a log without torchrun's summary at its end.
+func LastWords(log string) string {
+	const verdict = "failed (exitcode: "
+	lines := strings.Split(log, "\n")
+	for i, line := range slices.Backward(lines) {
+		if _, rest, ok := strings.Cut(line, verdict); ok {
+			lines = slices.DeleteFunc(lines[:i], func(l string) bool { return strings.Contains(l, " closing signal SIG") })
+			// A child that was killed had no say, so the signal is all there is to know.
+			if strings.HasPrefix(rest, "-") {
+				lines = append(lines, "torchrun: a process "+verdict+rest)
+			}
+			break
+		}
+	}
+	return strings.TrimSpace(strings.Join(lines, "\n"))
+}

@@ -18,7 +18,10 @@ func (j *PyTorchJob) DeepCopy() *PyTorchJob {
 }
 
 // DeepCopyObject implements runtime.Object.
-func (l *PyTorchJobList) DeepCopyObject() runtime.Object {
+func (l *PyTorchJobList) DeepCopyObject() runtime.Object { return l.DeepCopy() }
+
+// DeepCopy returns a copy that shares no memory with l.
+func (l *PyTorchJobList) DeepCopy() *PyTorchJobList {
 	return &PyTorchJobList{l.TypeMeta, *l.ListMeta.DeepCopy(), copySlice(l.Items, (*PyTorchJob).DeepCopy)}
 }
 

@@ -78,7 +78,7 @@ func validateRoles(job *v1.PyTorchJob, path *field.Path) field.ErrorList {
 		if role == v1.Master && spec.Replicas != nil && *spec.Replicas != 1 {
 			errs = append(errs, field.Invalid(at.Child("replicas"), *spec.Replicas, "must be 1"))
 		} else {
-			errs = append(errs, within(at.Child("replicas"), spec.Replicas, 1, MaxReplicas)...)
+			errs = append(errs, upTo(at.Child("replicas"), spec.Replicas, MaxReplicas)...)
 		}
 		if spec.RestartPolicy != "" {
 			errs = append(errs, oneOf(at.Child("restartPolicy"), &spec.RestartPolicy,
@@ -123,9 +123,9 @@ func validateElastic(job *v1.PyTorchJob, path *field.Path) field.ErrorList {
 		return nil
 	}
 	errs := slices.Concat(
-		within(path.Child("minReplicas"), p.MinReplicas, 1, MaxReplicas),
-		within(path.Child("maxReplicas"), p.MaxReplicas, 1, MaxReplicas),
-		within(path.Child("rdzvPort"), p.RDZVPort, 1, 65535),
+		upTo(path.Child("minReplicas"), p.MinReplicas, MaxReplicas),
+		upTo(path.Child("maxReplicas"), p.MaxReplicas, MaxReplicas),
+		upTo(path.Child("rdzvPort"), p.RDZVPort, 65535),
 		atLeast(path.Child("nProcPerNode"), p.NProcPerNode, 1),
 		atLeast(path.Child("maxRestarts"), p.MaxRestarts, 0),
 		oneOf(path.Child("rdzvBackend"), p.RDZVBackend, v1.BackendC10D, v1.BackendETCD, v1.BackendETCDV2),
@@ -156,9 +156,10 @@ func atLeast[T int32 | int64](path *field.Path, value *T, least T) field.ErrorLi
 	return field.ErrorList{field.Invalid(path, *value, fmt.Sprintf("must be at least %d", least))}
 }
 
-func within(path *field.Path, value *int32, least, most int32) field.ErrorList {
+// upTo allows 1 to most.
+func upTo(path *field.Path, value *int32, most int32) field.ErrorList {
 	if value != nil && *value > most {
 		return field.ErrorList{field.Invalid(path, *value, fmt.Sprintf("must be at most %d", most))}
 	}
-	return atLeast(path, value, least)
+	return atLeast(path, value, 1)
 }

@@ -83,7 +83,7 @@ func constrainRoles(s *schema) {
 	edit(s, "", about("The replicas of each role: Master, Worker or both."),
 		rule("self.all(role, role in ['Master', 'Worker'])", "", "the only roles are Master and Worker"),
 		rule("self[?'Master'].?replicas.orValue(1) == 1", "", "Master.replicas must be 1"))
-	edit(s, "*.replicas", about("The default is 1."), between(1, gang.MaxReplicas))
+	edit(s, "*.replicas", about("The default is 1."), upTo(gang.MaxReplicas))
 	edit(s, "*.restartPolicy", about("The default is OnFailure. It overrides the template's."),
 		enum("", v1.RestartAlways, v1.RestartOnFailure, v1.RestartNever, v1.RestartExitCode))
 	edit(s, "*.template", required("spec"))
@@ -119,9 +119,9 @@ func constrainElastic(s *schema) {
 	edit(s, "", about("Lets the number of Workers change while the job runs."),
 		rule("!has(self.minReplicas) || !has(self.maxReplicas) || self.minReplicas <= self.maxReplicas",
 			".minReplicas", "must not exceed maxReplicas"))
-	edit(s, "minReplicas", between(1, gang.MaxReplicas))
-	edit(s, "maxReplicas", between(1, gang.MaxReplicas))
-	edit(s, "rdzvPort", between(1, 65535))
+	edit(s, "minReplicas", upTo(gang.MaxReplicas))
+	edit(s, "maxReplicas", upTo(gang.MaxReplicas))
+	edit(s, "rdzvPort", upTo(65535))
 	edit(s, "rdzvBackend", enum(v1.BackendC10D, v1.BackendETCD, v1.BackendETCDV2))
 	edit(s, "nProcPerNode", about("Deprecated: use spec.nprocPerNode."), atLeast(1))
 	edit(s, "maxRestarts", atLeast(0))
@@ -133,8 +133,9 @@ func required(names ...string) func(*schema) { return func(s *schema) { s.Requir
 
 func atLeast(n float64) func(*schema) { return func(s *schema) { s.Minimum = &n } }
 
-func between(least, most float64) func(*schema) {
-	return func(s *schema) { s.Minimum, s.Maximum = &least, &most }
+// upTo allows 1 to most.
+func upTo(most float64) func(*schema) {
+	return func(s *schema) { s.Minimum, s.Maximum = new(1.0), &most }
 }
 
 func enum[T ~string](values ...T) func(*schema) {

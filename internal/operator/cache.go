@@ -24,6 +24,7 @@ func cacheOptions(namespace string) cache.Options {
 		ByObject:                     map[client.Object]cache.ByObject{&v1.PyTorchJob{}: {Label: labels.Everything()}},
 		DefaultUnsafeDisableDeepCopy: new(true),
 		ReaderFailOnMissingInformer:  true,
+		NewInformer:                  newInformer,
 		DefaultTransform:             func(object any) (any, error) { return strip(object), nil },
 	}
 	if namespace != "" {

@@ -118,7 +118,7 @@ func (c *controller) Reconcile(ctx context.Context, request reconcile.Request) (
 	p.job = p.memory.newest(job)
 	err := p.run(ctx)
 	switch {
-	case apierrors.IsConflict(err):
+	case apierrors.IsConflict(err), apierrors.IsNotFound(err):
 		// Someone else wrote first. Their change is on its way to the cache.
 		return reconcile.Result{RequeueAfter: time.Second / 4}, nil
 	case err != nil && ctx.Err() == nil:

@@ -125,9 +125,9 @@ func TestADeadNodeDoesNotBlockRecovery(t *testing.T) {
 func TestADeadNodeIsBlamedForItsPeersCrash(t *testing.T) {
 	c := newCluster(t)
 	c.start(newJob(1, 1))
-	c.exit(master, 1)
-	await(c, "w0@0-", c.pods)
-	c.silenceNode(worker0, time.Hour)
+	c.exit(worker0, 1)
+	await(c, "m0@0-", c.pods)
+	c.silenceNode(master, time.Hour)
 	await(c, "m0@1 w0@1", c.pods)
 	await(c, "Restarting 1/1/0", c.state)
 }

@@ -23,7 +23,7 @@ const (
 	// coalesceTime is how long counts and blockers may be out of date, so that many changes make one write.
 	coalesceTime = time.Second
 	// burstTime is how long a new job's first status may give way to the creation of other jobs' pods.
-	burstTime = 3 * time.Second
+	burstTime = 5 * time.Second
 	// stopBound is how long past its grace period a pod that will not go keeps its job's quota.
 	stopBound = time.Minute
 )
@@ -73,7 +73,7 @@ func (p *pass) canWait(next *v1.JobStatus) bool {
 	if before.Gang == nil {
 		fresh := next.Gang.Stage == v1.StageStarting && next.Gang.Attempt == 0 && len(p.decision.Remove) == 0
 		if fresh && p.creating.Load() > 0 && !p.reached(p.memory.unreported.Add(burstTime)) {
-			p.wakeAt(time.Now().Add(burstTime / 6))
+			p.wakeAt(time.Now().Add(burstTime / 10))
 			return true
 		}
 		return false

@@ -3,6 +3,7 @@ package install
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"io"
 	"strings"
 	"testing"
@@ -17,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"tutti.dev/tutti/internal/operator"
 	"tutti.dev/tutti/internal/testserver"
 )
 
@@ -56,6 +58,18 @@ func deployed(t *testing.T, s *testserver.Server) bool {
 	err := s.Client.Get(t.Context(), client.ObjectKey{Namespace: DefaultNamespace, Name: name}, &appsv1.Deployment{})
 	must(t, client.IgnoreNotFound(err))
 	return err == nil
+}
+
+func TestTheOperatorSaysWhatTheClusterLacks(t *testing.T) {
+	s := withCRD(t)
+	run := func(scheduler string) string {
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+		defer cancel()
+		return fmt.Sprint(operator.Run(ctx, s.Config, operator.Options{MetricsAddress: "0", HealthAddress: "0", GangScheduler: scheduler}))
+	}
+	eventually(t, func() bool { return strings.Contains(run("volcano"), "no PodGroup in scheduling.volcano.sh") })
+	must(t, installer(t, s).client.Delete(t.Context(), CRD()))
+	eventually(t, func() bool { return strings.Contains(run("volcano"), "tutti install --crd-only") })
 }
 
 func TestInstallNarrowAndUninstall(t *testing.T) {

@@ -1,6 +1,9 @@
 package operator_test
 
 import (
+	"io"
+	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -75,6 +78,24 @@ func TestAnAdoptedElasticJobKeepsItsNamesAndAutoscaler(t *testing.T) {
 	c.edit(suspend(true))
 	await(c, "none", c.autoscaler)
 	await(c, "", c.services)
+}
+
+// Upstream's CRD drops status.gang, as the server here does with a field that it does not know.
+func TestUnderUpstreamsCRDNothingIsRestarted(t *testing.T) {
+	c := newIdleCluster(t)
+	c.intercept = func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
+		if strings.HasSuffix(r.URL.Path, "/status") {
+			renamed := strings.Replace(body(r), `"gang"`, `"gone"`, 1)
+			r = r.Clone(r.Context())
+			r.Body = io.NopCloser(strings.NewReader(renamed))
+		}
+		return next.RoundTrip(r)
+	}
+	c.asUpstream(newJob(1, 1), v1.JobRunning)
+	c.exit(worker0, 1)
+	c.startOperator()
+	c.contains(c.awaitEvent("WrongCRD"), "tutti install --crd-only")
+	hold(c, "m0@ w0@", c.pods)
 }
 
 func TestAJobThatUpstreamFailedIsStoppedAndExpires(t *testing.T) {

@@ -58,6 +58,7 @@ func (p *pass) report(ctx context.Context) error {
 		return err
 	}
 	if written.Status.Gang == nil {
+		p.events.Event(p.job, corev1.EventTypeWarning, "WrongCRD", errForeignCRD.Error())
 		return errForeignCRD
 	}
 	p.announceCreations()

@@ -95,7 +95,7 @@ func (e *environment) elastic(job *v1.PyTorchJob, launch Launch) {
 
 	host := ptr.Deref(policy.RDZVHost, ReplicaName(job.Name, v1.Worker, 0))
 	port := ptr.Deref(policy.RDZVPort, Port(job, v1.Worker))
-	if storeHost(job) != "" {
+	if StoreHost(job) != "" {
 		host, port = cmp.Or(launch.Host, host), cmp.Or(launch.Port, port)
 	}
 	e.set("PET_RDZV_ENDPOINT", fmt.Sprintf("%s:%d", host, port))
@@ -119,6 +119,9 @@ func (e *environment) elastic(job *v1.PyTorchJob, launch Launch) {
 	if ptr.Deref(policy.Standalone, false) {
 		e.set("PET_STANDALONE", "1")
 	}
+	// Where the nodes share the rendezvous' store, as they do from torch 2.4, a newcomer waits for keys that those
+	// who stay never write again.
+	e.offer("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1")
 	// Whichever node is elected advertises this address to the others.
 	if !e.owns("PET_LOCAL_ADDR") {
 		addr := corev1.EnvVar{Name: "PET_LOCAL_ADDR", Value: launch.Host}
@@ -129,8 +132,8 @@ func (e *environment) elastic(job *v1.PyTorchJob, launch Launch) {
 	}
 }
 
-// storeHost returns the replica that serves an elastic job's rendezvous, or "" when that lives outside the job.
-func storeHost(job *v1.PyTorchJob) string {
+// StoreHost returns the replica that serves an elastic job's rendezvous, or "" when that lives outside the job.
+func StoreHost(job *v1.PyTorchJob) string {
 	policy := job.Spec.ElasticPolicy
 	if policy == nil || ptr.Deref(policy.RDZVBackend, v1.BackendC10D) != v1.BackendC10D {
 		return ""

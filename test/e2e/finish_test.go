@@ -34,6 +34,18 @@ func TestFailureIsNamedAndStopsThePeers(t *testing.T) {
 	s.awaitLog("never-worker-0", "rank 1 of 3 began")
 }
 
+// torchrun buries the exception under its own traceback, and the Master may exit before the culprit does.
+func TestExceptionUnderTorchrunIsNamed(t *testing.T) {
+	s := parallelSpace(t)
+	job := newJob("buggy", 1, 1, torchrun(t, "allreduce.py", "raise"))
+	job.Spec.NprocPerNode = new("1")
+	job.Spec.RunPolicy.BackoffLimit = new(int32(0))
+	spread(t, job)
+	s.create(job)
+
+	must(t, contains(s.failure(s.await("buggy", v1.JobFailed), "buggy-worker-0").Message, "ValueError: the batch is malformed"))
+}
+
 func TestOutOfMemoryIsNamed(t *testing.T) {
 	s := parallelSpace(t)
 	job := newJob("hungry", 1, 1, shell(obey))

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"io"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -93,7 +94,11 @@ func TestStragglerEndsBeforeTheNextAttempt(t *testing.T) {
 	s.checkCounters(s.awaitAttempt("straggler", 1), counters{Attempt: 1, Restarts: 1})
 	log, err := io.ReadAll(stream)
 	must(t, err)
-	beats := strings.Fields(string(log))
+	// The kubelet may end the stream with a remark of its own.
+	beats := regexp.MustCompile(`(?m)^\d{19}$`).FindAllString(string(log), -1)
+	if len(beats) == 0 {
+		t.Fatalf("the straggler printed no time: %s", log)
+	}
 	lastBeat, err := strconv.ParseInt(beats[len(beats)-1], 10, 64)
 	must(t, err)
 	began, err := strconv.ParseInt(strings.Fields(s.awaitLog("straggler-master-0", "began attempt 1"))[0], 10, 64)

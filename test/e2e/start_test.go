@@ -96,6 +96,28 @@ func TestHostNetworkOnOwnPort(t *testing.T) {
 
 	s.awaitLog("host-worker-0", "port 29611")
 	s.awaitAddress("host-worker-0", "host-master-0", "host-master-0")
+	s.awaitAddress("host-master-0", "host-worker-0", "host-worker-0")
+
+	rival := newJob("rival", 1, 0, nil)
+	*podSpec(rival, v1.Master) = *podSpec(job, v1.Master)
+	s.create(rival)
+	s.awaitExplanation("rival", "rival-master-0", "free ports")
+}
+
+// Workers wait for the Master with their own image's shell, which is not something that every image has.
+func TestImageWithoutShell(t *testing.T) {
+	s := parallelSpace(t)
+	job := newJob("bare", 1, 1, nil)
+	setRestartPolicy(job, v1.RestartNever)
+	operator := operatorPod(t).Spec.Containers[0]
+	worker := &podSpec(job, v1.Worker).Containers[0]
+	worker.Image, worker.Command, worker.Args = operator.Image, operator.Command, []string{"--help"}
+	podSpec(job, v1.Master).Containers[0].Command = shell(obey)
+	s.create(job)
+
+	s.awaitLog("bare-worker-0", "Usage:")
+	s.tell("bare-master-0", v1.ContainerName, 0)
+	s.checkCounters(s.await("bare", v1.JobSucceeded), counters{})
 }
 
 func TestStatusSaysWhyAJobCannotStart(t *testing.T) {

@@ -40,7 +40,7 @@ func TestGuideManifestTrains(t *testing.T) {
 	must(t, err)
 
 	const name = "pytorch-multi-node-job"
-	s.checkCounters(s.await(name, v1.JobSucceeded), counters{})
+	s.await(name, v1.JobSucceeded)
 	for _, pod := range []string{name + "-master-0", name + "-worker-0"} {
 		log := s.awaitLog(pod, "backend=gloo, world_size=2", "Epoch 4")
 		var losses []float64

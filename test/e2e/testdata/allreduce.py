@@ -1,7 +1,7 @@
-"""Sums the ranks' numbers, step after step. Usage: allreduce.py [crash | endless].
+"""Sums the ranks' numbers, step after step. Usage: allreduce.py [crash | raise | endless].
 
-Both options apply to attempt 0 only: with "crash" the last rank fails at the third step, and with "endless"
-there is no last step.
+The options apply to attempt 0 only. With "crash" the last rank exits at the third step, and the others block.
+With "raise" it raises, and they fail too. With "endless" there is no last step.
 """
 
 import itertools
@@ -23,6 +23,8 @@ for step in itertools.count() if mode == "endless" else range(4):
     if mode == "crash" and step == 2 and rank == size - 1:
         print("the last rank gives up")
         os._exit(1)
+    if mode == "raise" and step == 2 and rank == size - 1:
+        raise ValueError("the batch is malformed")
     total = torch.tensor(rank + 1)
     try:
         dist.all_reduce(total)
@@ -34,5 +36,7 @@ for step in itertools.count() if mode == "endless" else range(4):
     print(f"attempt {attempt}: {size} ranks sum to {total.item()}")
     time.sleep(0.2)
 dist.barrier()
-dist.destroy_process_group()
 print(f"rank {rank} is done")
+# Leave time for the others to pass the barrier, and skip gloo's teardown, which can abort.
+time.sleep(1)
+os._exit(0)

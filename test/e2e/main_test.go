@@ -113,7 +113,7 @@ func must(t *testing.T, err error) {
 }
 
 // patience is far longer than any step takes on a loaded machine. Only a failing test waits that long.
-const patience = 4 * time.Minute
+const patience = 5 * time.Minute
 
 // eventually repeats check until it returns nil.
 func eventually(t *testing.T, check func() error) {

@@ -2,6 +2,9 @@
 
 GOLANGCI_LINT_VERSION := v2.15.0
 
+# One static build serves tests, images and releases, so dependencies compile once.
+export CGO_ENABLED := 0
+
 TUTTI := bin/tutti
 DEV := .cache/dev
 GOLANGCI_LINT := .cache/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint

@@ -16,7 +16,7 @@ import (
 
 type installFlags struct {
 	install.Options
-	cluster           kubeconfigFlags
+	cluster           *connection
 	dryRun, uninstall bool
 	wait              time.Duration
 }
@@ -35,7 +35,7 @@ func installCommand() *cobra.Command {
 		Args: flagsOnly,
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
 	}
-	f.cluster.register(cmd)
+	f.cluster = addServer(cmd)
 	registerOperatorFlags(cmd, &f.GangScheduler, &f.LostNodeTimeout)
 	flags := cmd.Flags()
 	flags.StringVarP(&f.Namespace, "namespace", "n", install.DefaultNamespace, "namespace in which the operator runs")
@@ -60,10 +60,11 @@ func (f *installFlags) run(cmd *cobra.Command) error {
 	case f.dryRun:
 		return install.Print(cmd.OutOrStdout(), install.Objects(f.Options))
 	}
-	config, _, err := f.cluster.load()
+	connected, err := f.cluster.connect()
 	if err != nil {
 		return err
 	}
+	config := connected.Config
 	runtimelog.SetLogger(logr.Discard())
 	config.WarningHandler = rest.NewWarningWriter(cmd.ErrOrStderr(), rest.WarningWriterOptions{Deduplicate: true})
 	config.QPS, config.Timeout = -1, time.Minute

@@ -16,7 +16,7 @@ import (
 )
 
 func operatorCommand() *cobra.Command {
-	var cluster kubeconfigFlags
+	var cluster *connection
 	var o operator.Options
 	cmd := &cobra.Command{
 		Use:   "operator",
@@ -30,10 +30,11 @@ func operatorCommand() *cobra.Command {
 			if err := checkOperatorFlags(cmd, o.LostNodeTimeout, "namespace", "leader-election-namespace"); err != nil {
 				return err
 			}
-			config, home, err := cluster.load()
+			connected, err := cluster.connect()
 			if err != nil {
 				return err
 			}
+			config, home := connected.Config, connected.Address.Namespace
 			o.LeaderNamespace = cmp.Or(o.LeaderNamespace, home)
 			o.Log = logr.FromSlogHandler(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 			runtimelog.SetLogger(o.Log)
@@ -43,7 +44,7 @@ func operatorCommand() *cobra.Command {
 			return operator.Run(ctx, config, o)
 		},
 	}
-	cluster.register(cmd)
+	cluster = addServer(cmd)
 	registerOperatorFlags(cmd, &o.GangScheduler, &o.LostNodeTimeout)
 	flags := cmd.Flags()
 	flags.StringVarP(&o.Namespace, "namespace", "n", "", "serve only this namespace (default all)")

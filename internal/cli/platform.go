@@ -7,8 +7,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"tutti.dev/tutti/internal/operator"
 )
@@ -16,29 +14,6 @@ import (
 // platformCommands lists the commands for the people who run a cluster.
 func platformCommands() []*cobra.Command {
 	return []*cobra.Command{installCommand(), operatorCommand(), imageCommand()}
-}
-
-// kubeconfigFlags choose a cluster as kubectl does, or else the one that this process runs in.
-type kubeconfigFlags struct{ path, context string }
-
-func (f *kubeconfigFlags) register(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&f.path, "kubeconfig", "", "kubeconfig file (default $KUBECONFIG, then ~/.kube/config)")
-	cmd.Flags().StringVar(&f.context, "context", "", "kubeconfig context (default the current one)")
-}
-
-// load returns the cluster and the namespace that the context, or the pod, is in.
-func (f *kubeconfigFlags) load() (config *rest.Config, namespace string, err error) {
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = f.path
-	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: f.context})
-	config, err = loader.ClientConfig()
-	if clientcmd.IsEmptyConfig(err) {
-		err = errors.New("no cluster is configured: set KUBECONFIG or give --kubeconfig")
-	}
-	if err == nil {
-		namespace, _, err = loader.Namespace()
-	}
-	return config, namespace, badUsage(err)
 }
 
 // registerOperatorFlags adds the flags that install passes on to the operator.

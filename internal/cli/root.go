@@ -57,10 +57,10 @@ Exit codes: 0 success, 1 the run failed, 2 bad usage or a bad config.`,
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Train:", []*cobra.Command{newRun(), newPreview(), newSuspend(), newResume(), newDelete()}},
-		{"Look at runs:", []*cobra.Command{newList(), newStatus(), newLogs(), newWait(), newMetrics()}},
-		{"Use the result:", []*cobra.Command{newChat(), newExport()}},
-		{"Set up:", append([]*cobra.Command{newEnv()}, platformCommands()...)},
+		{"Train:", []*cobra.Command{newRun(), newCheck(), newPreview(), newStage(), newSuspend(), newResume(), newDelete()}},
+		{"Look at runs:", []*cobra.Command{newList(), newStatus(), newLogs(), newWait(), newMetrics(), newUI()}},
+		{"Use the result:", []*cobra.Command{newChat(), newServe(), newExport()}},
+		{"Set up:", append([]*cobra.Command{newEnv(), newCluster()}, platformCommands()...)},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {

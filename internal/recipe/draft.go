@@ -11,6 +11,7 @@ import (
 // draft is a Recipe while it is being read: the keys as they were written, before they are reconciled.
 type draft struct {
 	Recipe
+	trackerDraft
 	file string
 	// given holds each key that has a value, under its first name.
 	given    map[string]entry
@@ -29,7 +30,7 @@ type draft struct {
 	doEval, findBatch               bool
 	mixedPrecision, sampling, optim string
 	warmupRatio                     float64
-	fsdpWords, trackers, reportTo   []string
+	fsdpWords                       []string
 	useFSDP, offload                bool
 	sharding                        string
 	reshard, shardRecompute         *bool

@@ -8,7 +8,6 @@ import (
 )
 
 const (
-	noTracker   = "trackers are not built yet; `tutti metrics` has the figures"
 	noPadding   = "batches have no padding"
 	ownSharding = "FSDP2 wraps each block and loads weights shard by shard"
 	ownLaunch   = "tutti arranges the rendezvous"
@@ -32,8 +31,6 @@ func (d *draft) idleKeys() []key {
 	}
 	const launch = "accelerate_launch_args."
 	return slices.Concat(
-		idle(noTracker, isWord, "", "experiment run_name project logging_dir aim_repo aim_remote_server_ip aim_remote_server_port "+
-			"mlflow_tracking_uri mlflow_experiment"),
 		idle(noPadding, isFlag, "", "padding_free group_by_length eval_packing"),
 		idle(noPadding, isCount, "", "pad_to_multiple_of"),
 		idle(ownLoader, isCount, "", "dataset_batch_size dataset_num_proc dataloader_num_workers dataloader_prefetch_factor"),

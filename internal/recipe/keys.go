@@ -27,7 +27,7 @@ func named(names string, parse parser) key { return key{names: strings.Fields(na
 
 func (d *draft) keys() []key {
 	return slices.Concat(d.modelKeys(), d.loraKeys(), d.dataKeys(), d.trainKeys(), d.parallelKeys(), d.outputKeys(),
-		d.placementKeys(), d.idleKeys(), refusedKeys())
+		d.trackerKeys(), d.placementKeys(), d.idleKeys(), refusedKeys())
 }
 
 func (d *draft) modelKeys() []key {
@@ -173,8 +173,6 @@ func (d *draft) outputKeys() []key {
 		named("logging_steps", number(&d.Log.Steps, interval)),
 		named("logging_first_step", flag(&o.LogFirstStep)),
 		named("log_level", oneOf(&o.LogLevel, "debug", "info", "warning", "error", "critical", "passive=warning")),
-		named("report_to", words(&d.reportTo)),
-		named("trackers", words(&d.trackers)),
 		named("tutti.sample_prompt", text(&o.SamplePrompt)),
 	}
 }

@@ -24,6 +24,8 @@ type Recipe struct {
 	Eval      Cadence   `json:"eval"`
 	Save      Cadence   `json:"save"`
 	Output    Output    `json:"output"`
+	// Tracking is nil without trackers.
+	Tracking *Tracking `json:"tracking,omitempty"`
 
 	// Placement and Notices are for the launcher, not the trainer.
 	Placement Placement `json:"-"`

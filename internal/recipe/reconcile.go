@@ -213,14 +213,7 @@ func (d *draft) settleSchedule() {
 }
 
 func (d *draft) settleReports() {
-	for _, key := range []string{"report_to", "trackers"} {
-		if e, ok := d.given[key]; ok && !isOff(e.value) {
-			names := map[string][]string{"report_to": d.reportTo, "trackers": d.trackers}[key]
-			if !slices.Equal(names, []string{"none"}) {
-				d.notice("%s %s: %s", key, strings.Join(names, ", "), noTracker)
-			}
-		}
-	}
+	d.settleTrackers()
 	if d.Output.SamplePrompt != "" && d.FSDP != nil {
 		d.ignore("a sharded model does not generate; use `tutti chat`", "tutti.sample_prompt")
 		d.Output.SamplePrompt = ""

@@ -81,3 +81,16 @@ func (t *Tail) Read(see func(line string)) error {
 		see(strings.TrimSuffix(line, "\n"))
 	}
 }
+
+// Line is a line of output. Stream names its rank, as RankStream does, or else its replica.
+type Line struct{ Stream, Text string }
+
+func (l Line) String() string { return "[" + l.Stream + "] " + l.Text }
+
+// ParseLine is the inverse of String. A line without a stream gets fallback.
+func ParseLine(text, fallback string) Line {
+	if stream, rest, ok := strings.Cut(text, "] "); ok && strings.HasPrefix(stream, "[") && !strings.Contains(stream, " ") {
+		return Line{stream[1:], rest}
+	}
+	return Line{fallback, text}
+}

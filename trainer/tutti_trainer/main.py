@@ -9,7 +9,7 @@ from pathlib import Path
 from tutti_trainer import events
 from tutti_trainer.errors import InputError, StoppedError
 
-COMMANDS = ("train", "preview", "chat", "merge")
+COMMANDS = ("train", "preview", "chat", "merge", "track", "serve", "agent", "prepare", "files")
 EXIT_BAD_INPUT = 2
 EXIT_STOPPED = 143
 

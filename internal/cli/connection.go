@@ -1,0 +1,38 @@
+package cli
+
+import (
+	"cmp"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"tutti.dev/tutti/internal/cluster"
+)
+
+// connection holds the flags that choose a cluster and a namespace.
+type connection struct{ address cluster.Address }
+
+func addConnection(cmd *cobra.Command) *connection {
+	c := addServer(cmd)
+	cmd.Flags().StringVarP(&c.address.Namespace, "namespace", "n", "", "Kubernetes namespace (default: the context's)")
+	return c
+}
+
+// addServer is for commands whose -n has a meaning of its own.
+func addServer(cmd *cobra.Command) *connection {
+	c, flags := new(connection), cmd.Flags()
+	flags.StringVar(&c.address.Kubeconfig, "kubeconfig", "", "kubeconfig `file` (default: $KUBECONFIG, then ~/.kube/config)")
+	flags.StringVar(&c.address.Context, "context", "", "kubeconfig context (default: the current one)")
+	flags.StringVar(&c.address.Server, "server", "", "the API server's `URL`")
+	flags.StringVar(&c.address.Token, "token", "", "a bearer token for the server (default: $TUTTI_TOKEN)")
+	flags.StringVar(&c.address.CA, "certificate-authority", "", "a `file` with the authority of the server's certificate")
+	return c
+}
+
+func (c *connection) connect() (*cluster.Cluster, error) { return c.connectTo(c.address) }
+
+func (c *connection) connectTo(address cluster.Address) (*cluster.Cluster, error) {
+	address.Token = cmp.Or(c.address.Token, os.Getenv("TUTTI_TOKEN"))
+	connected, err := cluster.Connect(address)
+	return connected, badUsage(err)
+}

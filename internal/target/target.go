@@ -1,0 +1,59 @@
+// Package target is what commands need of the places where runs live.
+package target
+
+import (
+	"context"
+	"time"
+
+	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/run"
+)
+
+// Target holds runs.
+type Target interface {
+	// List returns the runs that it can read, oldest first, even with an error about others.
+	List(ctx context.Context) ([]run.Status, error)
+	// Open's error wraps run.ErrNotFound for an unknown name.
+	Open(ctx context.Context, name string) (Run, error)
+}
+
+// Run is one run, wherever it is. It is safe for concurrent use.
+type Run interface {
+	Status(ctx context.Context) (run.Status, error)
+	// Bundle returns the job, and through it the recipe.
+	Bundle(ctx context.Context) (*job.Bundle, error)
+	// Events returns all kept events, metrics included. On a cluster it may take seconds.
+	Events(ctx context.Context) ([]run.Event, error)
+	// News returns the kept events that deserve a line of their own. It is as quick as Status.
+	News(ctx context.Context) ([]run.Event, error)
+	// Logs calls see with each line. With follow, it returns only when the run is at rest.
+	Logs(ctx context.Context, follow bool, see func(run.Line)) error
+
+	// Stop asks the run to stop, and does not wait.
+	Stop(ctx context.Context, request run.Request) error
+	// Pull copies the finished model into an empty folder.
+	Pull(ctx context.Context, dir string) error
+	// Delete removes the run, and with purge an output that tutti chose. It returns where output stays.
+	Delete(ctx context.Context, purge bool) (kept string, err error)
+
+	// Pace is how long to wait between two looks at Status.
+	Pace() time.Duration
+}
+
+// Watch calls see with each look at the status, until the run is at rest.
+func Watch(ctx context.Context, r Run, see func(run.Status) error) (run.Status, error) {
+	for {
+		status, err := r.Status(ctx)
+		if err == nil {
+			err = see(status)
+		}
+		if err != nil || status.State.AtRest() {
+			return status, err
+		}
+		select {
+		case <-ctx.Done():
+			return status, ctx.Err()
+		case <-time.After(r.Pace()):
+		}
+	}
+}

@@ -24,6 +24,16 @@ var Requirements string
 //go:embed constraints.txt
 var Constraints string
 
+// Packages lists Requirements as pip's arguments, for Linux.
+func Packages() (packages []string) {
+	for line := range strings.Lines(Requirements) {
+		if line, _, _ = strings.Cut(strings.TrimSpace(line), ";"); line != "" && line[0] != '#' {
+			packages = append(packages, line)
+		}
+	}
+	return packages
+}
+
 // Archive returns the source as a zip that Python runs as it is. One file suits a ConfigMap, which has no folders,
 // and keeps files in the working directory from standing in for modules.
 func Archive() ([]byte, error) {

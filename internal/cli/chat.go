@@ -36,7 +36,7 @@ func newChat() *cobra.Command {
 		Args:              cobra.MinimumNArgs(1),
 		ValidArgsFunction: completeRun(cobra.ShellCompDirectiveNoFileComp),
 	}
-	out := addFormat(cmd)
+	out, where := addFormat(cmd), addWhere(cmd)
 	cmd.Flags().BoolVar(&base, "base", false, "ask the model as it was before training")
 	cmd.Flags().StringVar(&system, "system", "", "a system message")
 	cmd.Flags().IntVar(&maxTokens, "max-tokens", 512, "the longest answer")
@@ -45,7 +45,7 @@ func newChat() *cobra.Command {
 		if maxTokens < 1 || !(temperature >= 0 && temperature <= 100) {
 			return badUsage(errors.New("--max-tokens must be at least 1, and --temperature from 0 to 100"))
 		}
-		r, err := finishedRecipe(args[0], !base)
+		r, err := where.model(cmd, args[0], !base)
 		if err != nil {
 			return err
 		}

@@ -32,7 +32,7 @@ func addServer(cmd *cobra.Command) *connection {
 func (c *connection) connect() (*cluster.Cluster, error) { return c.connectTo(c.address) }
 
 func (c *connection) connectTo(address cluster.Address) (*cluster.Cluster, error) {
-	address.Token = cmp.Or(c.address.Token, os.Getenv("TUTTI_TOKEN"))
+	address.Token = cmp.Or(c.address.Token, os.Getenv(cluster.EnvToken))
 	connected, err := cluster.Connect(address)
 	return connected, badUsage(err)
 }

@@ -23,33 +23,34 @@ func newDelete() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&purge, "purge", false, "also remove the output folder, if tutti chose it")
+	where := addWhere(cmd)
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
 		var errs []error
 		for _, name := range names {
-			errs = append(errs, deleteRun(cmd, name, purge))
+			errs = append(errs, deleteRun(cmd, where, name, purge))
 		}
 		return errors.Join(errs...)
 	}
 	return cmd
 }
 
-func deleteRun(cmd *cobra.Command, name string, purge bool) error {
-	_, r, err := openRun(name)
+func deleteRun(cmd *cobra.Command, where *where, name string, purge bool) error {
+	ctx, stop := interruptible(cmd)
+	defer stop()
+	r, err := where.openToChange(ctx, name)
 	if err != nil {
 		return err
 	}
-	// A damaged run must be removable too, so what cannot be read is no obstacle.
-	status, _ := stopRun(cmd.Context(), r, run.Kill)
-	record, _ := r.Record()
-	if err := r.Remove(cmd.Context()); err != nil {
+	kept, err := r.Delete(ctx, purge)
+	if err != nil {
 		return err
 	}
-	kept := ""
-	if purge && record.OwnsOutput {
-		err = os.RemoveAll(status.OutputDir)
-	} else if _, missing := os.Stat(status.OutputDir); missing == nil {
-		kept = "; its output stays in " + status.OutputDir
+	if store, err := openStore(); err == nil && where.pointed {
+		_ = store.Forget(name)
+	}
+	if kept != "" {
+		kept = "; its output stays in " + kept
 	}
 	fmt.Fprintf(cmd.OutOrStdout(), "Deleted %s%s\n", name, kept)
-	return err
+	return nil
 }

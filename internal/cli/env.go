@@ -47,6 +47,36 @@ func envBuilder(cmd *cobra.Command) (pyenv.Builder, error) {
 	return pyenv.Builder{Cache: cache, Log: cmd.ErrOrStderr()}, err
 }
 
+// setUpPython gives a launcher its interpreter, and a job with trackers theirs.
+func setUpPython(cmd *cobra.Command, launcher *local.Launcher) func(*job.Bundle) error {
+	return func(bundle *job.Bundle) (err error) {
+		if launcher.Python, err = python(cmd); err != nil {
+			return err
+		}
+		r, err := bundle.Recipe()
+		if err != nil || r == nil || len(r.Tracking.Packages()) == 0 || os.Getenv(pyenv.EnvPython) != "" {
+			return err
+		}
+		builder, err := envBuilder(cmd)
+		if err != nil {
+			return err
+		}
+		ctx, stop := interruptible(cmd)
+		defer stop()
+		spec := pyenv.Spec{Requirements: strings.Join(r.Tracking.Packages(), "\n")}
+		if strings.Contains(spec.Requirements, "aim==") {
+			// Aim has no wheels for later ones.
+			spec.Pythons = ">=3.11,<3.13"
+		}
+		tracker, err := builder.Python(ctx, spec)
+		if err != nil && ctx.Err() == nil {
+			stderr(cmd).Notice("training goes on without its trackers: " + err.Error())
+			return nil
+		}
+		return errors.Join(err, os.Setenv(job.EnvTrackerPython, tracker))
+	}
+}
+
 // python returns the trainer's interpreter, and builds its environment the first time.
 func python(cmd *cobra.Command) (string, error) {
 	if path, err := pyenv.Chosen(); path != "" || err != nil {

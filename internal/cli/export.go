@@ -24,21 +24,17 @@ func newExport() *cobra.Command {
 		Args:              cobra.ExactArgs(2),
 		ValidArgsFunction: completeRun(cobra.ShellCompDirectiveFilterDirs),
 	}
-	out := addFormat(cmd)
+	out, where := addFormat(cmd), addWhere(cmd)
 	cmd.Flags().BoolVar(&merge, "merge", false, "fold the adapter into the base model's weights")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		r, err := finishedRecipe(args[0], true)
-		if err != nil {
-			return err
-		}
-		to, err := filepath.Abs(args[1])
+		r, err := where.model(cmd, args[0], true)
 		if err != nil {
 			return err
 		}
 		if merge && r.Lora == nil {
 			stderr(cmd).Notice("--merge: the run trained all weights, so there is no adapter to merge")
 		}
-		err = export.Into(to, func(draft string) error {
+		return exportInto(cmd, out, args[1], func(draft string) error {
 			if !merge || r.Lora == nil {
 				return export.Copy(r.Output.ModelDir, draft)
 			}
@@ -47,12 +43,6 @@ func newExport() *cobra.Command {
 				return p.Until("", func(run.Event) {})
 			})
 		})
-		if errors.Is(err, export.ErrOccupied) {
-			return badUsage(err)
-		} else if err != nil {
-			return err
-		}
-		return out.print(cmd, map[string]string{"dir": to}, func(s display.Screen) { fmt.Fprintln(s, to) })
 	}
 	return cmd
 }

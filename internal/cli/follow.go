@@ -21,73 +21,114 @@ import (
 
 // follower shows a recipe's progress, or the output of anything else.
 type follower struct {
-	run          run.Run
-	events, logs *run.Tail
-	progress     display.Progress
-	output       io.Writer
+	cmd      *cobra.Command
+	out      *format
+	run      target.Run
+	seen     map[string]bool
+	progress display.Progress
 }
 
-func newFollower(cmd *cobra.Command, out *format, r run.Run) *follower {
-	f := &follower{
-		run: r, events: run.NewTail(r.EventsPath()), logs: run.NewTail(r.LogPath(run.AllLogs)),
-		progress: display.Progress{Screen: stderr(cmd)}, output: cmd.OutOrStdout(),
-	}
-	if out.json {
-		f.output = cmd.ErrOrStderr()
-	}
-	return f
+func newFollower(cmd *cobra.Command, out *format, r target.Run) *follower {
+	return &follower{cmd: cmd, out: out, run: r, seen: map[string]bool{}, progress: display.Progress{Screen: stderr(cmd)}}
 }
 
-func (f *follower) show(status run.Status) error {
-	err := f.events.Read(func(line string) {
-		event, _, _ := run.ParseEvent(line)
+// unseen returns the news since the last call.
+func (f *follower) unseen(ctx context.Context) (fresh []run.Event, err error) {
+	news, err := f.run.News(ctx)
+	for _, e := range news {
+		// Every restart repeats the notices and the account of the data.
+		key := e.Kind + e.Message
+		if e.Kind == run.EventRestart {
+			key = fmt.Sprint(e.Time)
+		} else if e.Setup != nil {
+			key = fmt.Sprint(*e.Setup)
+		}
+		if !f.seen[key] {
+			f.seen[key], fresh = true, append(fresh, e)
+		}
+	}
+	return fresh, err
+}
+
+func (f *follower) show(ctx context.Context, status run.Status) error {
+	news, err := f.unseen(ctx)
+	for _, event := range news {
 		f.progress.Event(event)
-	})
-	if status.Kind == job.KindRecipe {
+	}
+	if status.Kind == job.KindRecipe || status.Waiting != nil {
 		f.progress.Show(status, time.Now())
+	} else {
+		f.progress.Clear()
+	}
+	return err
+}
+
+// follow stays with a run that has just been started, unless it is detached.
+func (f *follower) follow(detach bool) error {
+	// An attached local run is suspended once its handle is collected.
+	defer runtime.KeepAlive(f.run)
+	cmd := f.cmd
+	status, err := f.run.Status(cmd.Context())
+	if err != nil {
 		return err
 	}
-	return errors.Join(err, f.logs.Read(func(line string) { fmt.Fprintln(f.output, line) }))
-}
-
-// follow stays with a run that launcher has just started, unless it is detached.
-func follow(cmd *cobra.Command, out *format, f *follower, launcher *local.Launcher) error {
-	// An attached run is suspended once its launcher is collected.
-	defer runtime.KeepAlive(launcher)
-	r := f.run
-	if !launcher.Attached {
-		status, err := r.Status()
-		if err != nil {
-			return err
-		}
-		fmt.Fprintf(cmd.ErrOrStderr(), "Started. Follow it with `%s wait %s`.\n", program(), r.Name)
-		return out.print(cmd, status, func(s display.Screen) { fmt.Fprintln(s, r.Name) })
+	if detach {
+		fmt.Fprintf(cmd.ErrOrStderr(), "Started. Follow it with `%s wait %s`.\n", program(), status.Name)
+		return f.out.print(cmd, status, func(s display.Screen) { fmt.Fprintln(s, status.Name) })
 	}
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, interrupts...)
 	defer signal.Stop(signals)
-	fmt.Fprintf(cmd.ErrOrStderr(), "Run %s\n", r.Name)
+	fmt.Fprintf(cmd.ErrOrStderr(), "Run %s\n", status.Name)
+	group, ctx := errgroup.WithContext(cmd.Context())
+	if status.Kind != job.KindRecipe {
+		group.Go(func() error { return f.relayLogs(ctx) })
+	}
 	request := run.Suspend
-	status, err := r.Watch(cmd.Context(), func(status run.Status) error {
-		select {
-		case <-signals:
-			f.progress.Clear()
-			if request == run.Suspend {
-				fmt.Fprintln(cmd.ErrOrStderr(), "\nStopping; press Ctrl-C again to stop at once")
+	group.Go(func() (err error) {
+		status, err = target.Watch(ctx, f.run, func(status run.Status) error {
+			select {
+			case <-signals:
+				if err := f.interrupt(ctx, status, request); err != nil {
+					return err
+				}
+				request = run.Kill
+			default:
 			}
-			if err := r.Ask(request); err != nil {
-				return err
-			}
-			request = run.Kill
-		default:
-		}
-		return f.show(status)
+			return f.show(ctx, status)
+		})
+		return err
 	})
+	err = group.Wait()
 	f.progress.Clear()
 	if err != nil {
 		return err
 	}
-	return conclude(cmd, out, status)
+	return conclude(cmd, f.out, status)
+}
+
+func (f *follower) relayLogs(ctx context.Context) error {
+	output := f.cmd.OutOrStdout()
+	if f.out.json {
+		output = f.cmd.ErrOrStderr()
+	}
+	return f.run.Logs(ctx, true, func(line run.Line) {
+		if _, _, isEvent := run.ParseEvent(line.Text); !isEvent {
+			fmt.Fprintln(output, line)
+		}
+	})
+}
+
+// interrupt stops a local run. One on a cluster does not belong to this terminal, and goes on.
+func (f *follower) interrupt(ctx context.Context, status run.Status, request run.Request) error {
+	f.progress.Clear()
+	if status.Target != local.Name {
+		return fmt.Errorf("no longer following %s, which goes on; see `%s wait %[1]s`, or stop it with `%[2]s suspend %[1]s`", status.Name, program())
+	}
+	if request == run.Suspend {
+		fmt.Fprintln(f.cmd.ErrOrStderr(), "\nStopping; press Ctrl-C again to stop at once")
+	}
+	return f.run.Stop(ctx, request)
 }
 
 // conclude reports a run that is at rest. Only success is not an error.
@@ -108,7 +149,7 @@ func conclude(cmd *cobra.Command, out *format, status run.Status) error {
 		if strings.Contains(status.Failure.Message, "\n") {
 			separator = "\n"
 		}
-		return errors.New(strings.TrimSpace(fmt.Sprintf("%s failed:%s%s\n%s", status.Name, separator, status.Failure, status.Failure.Hint)))
+		return errors.New(status.Name + " failed:" + separator + display.Cause(*status.Failure))
 	}
 	return err
 }

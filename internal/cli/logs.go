@@ -24,41 +24,30 @@ func newLogs() *cobra.Command {
 	}
 	cmd.Flags().BoolVarP(&keepOn, "follow", "f", false, "keep printing until the run ends")
 	cmd.Flags().IntVar(&rank, "rank", 0, "only this rank")
-	return onRun(cmd, func(_ run.Store, r run.Run) error {
+	return onRun(cmd, addWhere(cmd).open, func(name string, r target.Run) error {
+		status, err := r.Status(cmd.Context())
+		if err != nil {
+			return err
+		}
 		output := bufio.NewWriter(cmd.OutOrStdout())
-		var tail *run.Tail
-		show := func(status run.Status) error {
-			if tail == nil && !cmd.Flags().Changed("rank") {
-				tail = run.NewTail(r.LogPath(run.AllLogs))
-			} else if stream := rankStream(r, status, rank); tail == nil && stream != "" {
-				tail = run.NewTail(r.LogPath(stream))
-			} else if tail == nil {
-				return nil
+		all, printed, hasRanks := !cmd.Flags().Changed("rank"), false, status.Kind == job.KindRecipe || status.Kind == job.KindScript
+		err = r.Logs(cmd.Context(), keepOn, func(line run.Line) {
+			hasRanks = hasRanks || run.IsRankStream(line.Stream)
+			// Without torchrun, each replica is one rank.
+			isReplica := !hasRanks && rank >= 0 && rank < len(status.Replicas) && line.Stream == status.Replicas[rank].Name
+			if all {
+				fmt.Fprintln(output, line)
+			} else if line.Stream == run.RankStream(rank) || isReplica {
+				printed = true
+				fmt.Fprintln(output, line.Text)
 			}
-			return cmp.Or(tail.Read(func(line string) { fmt.Fprintln(output, line) }), output.Flush())
-		}
-		status, err := r.Status()
-		if err == nil && keepOn {
-			_, err = r.Watch(cmd.Context(), show)
-		} else if err == nil {
-			err = show(status)
-		}
-		if err == nil && tail == nil {
-			fmt.Fprintf(cmd.ErrOrStderr(), "%s has no output from rank %d.\n", r.Name, rank)
+			if keepOn {
+				output.Flush()
+			}
+		})
+		if err = cmp.Or(err, output.Flush()); err == nil && !all && !printed {
+			fmt.Fprintf(cmd.ErrOrStderr(), "%s has no output from rank %d.\n", name, rank)
 		}
 		return err
 	})
-}
-
-// rankStream finds a rank's log. Without torchrun, each replica is one rank.
-func rankStream(r run.Run, status run.Status, rank int) string {
-	streams := r.Streams()
-	if slices.Contains(streams, run.RankStream(rank)) {
-		return run.RankStream(rank)
-	}
-	if rank >= 0 && rank < len(status.Replicas) && !slices.ContainsFunc(streams, run.IsRankStream) &&
-		slices.Contains(streams, status.Replicas[rank].Name) && status.Kind == job.KindManifest {
-		return status.Replicas[rank].Name
-	}
-	return ""
 }

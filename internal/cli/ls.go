@@ -14,17 +14,15 @@ func newList() *cobra.Command {
 		Use:     "ls",
 		Aliases: []string{"list"},
 		Short:   "List the runs, oldest first",
-		Example: "  tutti ls\n  tutti ls -o json",
+		Example: "  tutti ls\n  tutti ls --on k8s -n team-a\n  tutti ls -o json",
 		Args:    cobra.NoArgs,
 	}
-	out := addFormat(cmd)
+	out, where := addFormat(cmd), addWhere(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		store, err := openStore()
-		if err != nil {
-			return err
-		}
-		runs, unreadable := store.List()
-		if unreadable != nil {
+		runs, unreadable := where.list(cmd.Context())
+		if runs == nil {
+			return unreadable
+		} else if unreadable != nil {
 			stderr(cmd).Notice(unreadable.Error())
 		}
 		return out.print(cmd, runs, func(s display.Screen) {

@@ -16,14 +16,15 @@ func newMetrics() *cobra.Command {
 		Example: "  tutti metrics quickstart\n  tutti metrics quickstart -o json",
 	}
 	out := addFormat(cmd)
-	return onRun(cmd, func(_ run.Store, r run.Run) error {
-		metrics, err := r.Metrics()
+	return onRun(cmd, addWhere(cmd).open, func(name string, r target.Run) error {
+		events, err := r.Events(cmd.Context())
 		if err != nil {
 			return err
 		}
+		metrics := run.Metrics(events)
 		return out.print(cmd, metrics, func(s display.Screen) {
 			if len(metrics) == 0 {
-				fmt.Fprintf(cmd.ErrOrStderr(), "%s has logged no step.\n", r.Name)
+				fmt.Fprintf(cmd.ErrOrStderr(), "%s has logged no step.\n", name)
 			} else {
 				s.Metrics(metrics)
 			}

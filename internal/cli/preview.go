@@ -32,14 +32,14 @@ func newPreview() *cobra.Command {
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: cobra.FixedCompletions([]string{"yaml", "yml", "json"}, cobra.ShellCompDirectiveFilterFileExt),
 	}
-	out := addFormat(cmd)
+	out, connection := addFormat(cmd), addConnection(cmd)
 	cmd.Flags().IntVar(&rows, "rows", 3, "how many rows to show")
 	addSet(cmd, &set)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if rows < 0 {
 			return badUsage(errors.New("--rows must not be negative"))
 		}
-		r, err := submit.Recipe(args[0], set)
+		r, err := readRecipe(cmd, connection, args[0], set)
 		if err != nil {
 			return badUsage(err)
 		}
@@ -81,4 +81,13 @@ func previewRows(examples []run.Event) []previewRow {
 		rows = append(rows, row)
 	}
 	return rows
+}
+
+// readRecipe is for the commands that look at a recipe without running it.
+func readRecipe(cmd *cobra.Command, c *connection, file string, set []string) (*recipe.Recipe, error) {
+	ctx, stop := interruptible(cmd)
+	defer stop()
+	places := c.places(stderr(cmd))
+	defer places.Close()
+	return submit.Recipe(ctx, places, file, set)
 }

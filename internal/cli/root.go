@@ -59,7 +59,7 @@ Exit codes: 0 success, 1 the run failed, 2 bad usage or a bad config.`,
 	}{
 		{"Train:", []*cobra.Command{newRun(), newCheck(), newPreview(), newStage(), newSuspend(), newResume(), newDelete()}},
 		{"Look at runs:", []*cobra.Command{newList(), newStatus(), newLogs(), newWait(), newMetrics(), newUI()}},
-		{"Use the result:", []*cobra.Command{newChat(), newServe(), newExport()}},
+		{"Use the result:", []*cobra.Command{newChat(), newServe(), newPull(), newExport()}},
 		{"Set up:", append([]*cobra.Command{newEnv(), newCluster()}, platformCommands()...)},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

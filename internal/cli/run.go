@@ -16,40 +16,41 @@ import (
 func newRun() *cobra.Command {
 	var (
 		request        submit.Request
-		target         string
 		gpus           int
 		detach, dryRun bool
 	)
 	cmd := &cobra.Command{
 		Use:   "run FILE... [-- SCRIPT ARGS...]",
 		Short: "Start a recipe, a Python script or PyTorchJob manifests, and follow it",
-		Long: `Start a run and follow it. Ctrl-C saves a checkpoint and stops; a second one stops at once.
+		Long: `Start a run and follow it. Here, Ctrl-C saves a checkpoint and stops, and a second one stops at once;
+a run on a cluster goes on.
 
 FILE is a TRL or fms-hf-tuning recipe, a Python script to run under torchrun, or manifests: one PyTorchJob
 with its ConfigMaps, or with the script that its ConfigMap holds.`,
 		Example: `  tutti run examples/quickstart.yaml
   tutti run sft.yaml --set learning_rate=1e-4 --set max_steps=100 --name trial --detach
+  tutti run sft.yaml --on k8s --nodes 8 --gpus 1 --queue team-a
   tutti run train.py --nodes 2 --procs 2 -- --epochs 3
   tutti run job.yaml configmap.yaml --volume datasets=./data
   tutti run sft.yaml --dry-run`,
 		Args:              cobra.MinimumNArgs(1),
 		ValidArgsFunction: cobra.FixedCompletions([]string{"yaml", "yml", "json", "py"}, cobra.ShellCompDirectiveFilterFileExt),
 	}
-	out := addFormat(cmd)
+	out, where := addFormat(cmd), addWhere(cmd)
 	flags := cmd.Flags()
-	flags.StringVar(&target, "on", local.Name, "where to run")
+	flags.Lookup("on").Usage = "the `target`: local or k8s (default: local, or k8s with a flag that names a cluster)"
 	flags.StringVar(&request.Name, "name", "", "the run's name (default: from the file)")
 	addWidth(cmd, &request.Nodes, &request.Procs)
-	flags.IntVar(&gpus, "gpus", 0, "GPUs per node (default: this machine's, divided among the nodes)")
+	flags.IntVar(&gpus, "gpus", 0, "GPUs per node (default: here, this machine's, divided among the nodes; on a cluster, none)")
 	addSet(cmd, &request.Set)
-	flags.StringArrayVar(&request.Volumes, "volume", nil, "the folder for a manifest's claim or volume, as `NAME=DIR`")
+	flags.StringArrayVar(&request.Volumes, "volume", nil, "on a cluster, a claim's mount path, and here a manifest's folder for it, as `NAME=DIR`")
+	placement := addPlacement(cmd)
 	flags.BoolVarP(&detach, "detach", "d", false, "start the run, print its name and return")
 	flags.BoolVar(&dryRun, "dry-run", false, "print the PyTorchJob and its ConfigMaps, and start nothing")
-	_ = cmd.RegisterFlagCompletionFunc("on", cobra.FixedCompletions([]string{local.Name}, cobra.ShellCompDirectiveNoFileComp))
-
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if target != local.Name {
-			return badUsage(fmt.Errorf("--on %s: only local is available; k8s and ray are not built yet", target))
+		on, err := where.named()
+		if err != nil {
+			return err
 		}
 		request.Files = args
 		if dash := cmd.ArgsLenAtDash(); dash >= 0 {
@@ -61,20 +62,16 @@ with its ConfigMaps, or with the script that its ConfigMap holds.`,
 		if err := checkWidth(cmd); err != nil {
 			return err
 		}
-		store, err := openStore()
-		if err != nil {
+		request.DryRun, request.Flags, where.attached = dryRun, placement(), !detach
+		begin := startHere
+		if on == kube.Name {
+			begin = startOnCluster
+		}
+		r, err := begin(where, out, request)
+		if err != nil || dryRun {
 			return err
 		}
-		request.DryRun = dryRun
-		prepared, err := submit.Prepare(store, request)
-		if err != nil {
-			return badUsage(err)
-		}
-		notify(cmd, prepared.Notices)
-		if dryRun {
-			return printJob(cmd, out, prepared)
-		}
-		return start(cmd, out, store, request, detach)
+		return newFollower(cmd, out, r).follow(detach)
 	}
 	return cmd
 }
@@ -106,36 +103,37 @@ func checkWidth(cmd *cobra.Command) error {
 	return nil
 }
 
-func printJob(cmd *cobra.Command, out *format, prepared *submit.Prepared) error {
-	manifests, err := prepared.Record.YAML()
-	if err != nil {
-		return err
+// addPlacement adds the flags that stand for keys of the tutti block, and returns a way to get those that were given.
+func addPlacement(cmd *cobra.Command) func() []recipe.Flag {
+	all := []struct {
+		recipe.Flag
+		usage string
+	}{
+		{recipe.Flag{Name: "image", Key: "tutti.image"}, "the pods' `image`"},
+		{recipe.Flag{Name: "cpu", Key: "tutti.cpu"}, "`CPUs` per node, such as 8"},
+		{recipe.Flag{Name: "memory", Key: "tutti.memory"}, "`memory` per node, such as 64Gi"},
+		{recipe.Flag{Name: "gpu-resource", Key: "tutti.gpu_resource"}, "the GPUs' `kind`: nvidia.com/gpu (default) or amd.com/gpu"},
+		{recipe.Flag{Name: "queue", Key: "tutti.queue"}, "Kueue's `LocalQueue`"},
+		{recipe.Flag{Name: "priority", Key: "tutti.priority"}, "the priority `class`"},
+		{recipe.Flag{Name: "network", Key: "tutti.network", List: true}, "an RDMA network `attachment`"},
+		{recipe.Flag{Name: "env", Key: "tutti.env", Pairs: true}, "a variable for the ranks, as `NAME=VALUE`"},
+		{recipe.Flag{Name: "secret", Key: "tutti.secrets", List: true}, "a `Secret` whose keys become variables"},
+		{recipe.Flag{Name: "s3-secret", Key: "tutti.s3_secret"}, "the Secret with S3's credentials, as `NAME[/KEY]`"},
+		{recipe.Flag{Name: "label", Key: "tutti.labels", Pairs: true}, "a label for the job and its pods, as `NAME=VALUE`"},
+		{recipe.Flag{Name: "annotation", Key: "tutti.annotations", Pairs: true}, "an annotation for the job and its pods, as `NAME=VALUE`"},
+		{recipe.Flag{Name: "node-selector", Key: "tutti.node_selector", Pairs: true}, "a label that nodes must have, as `NAME=VALUE`"},
+		{recipe.Flag{Name: "toleration", Key: "tutti.tolerations", List: true}, "a taint to tolerate, as `KEY[=VALUE][:EFFECT]`"},
+		{recipe.Flag{Name: "package", Key: "tutti.packages", List: true}, "a pip `requirement` to install in the pods"},
 	}
-	list := map[string]any{"apiVersion": "v1", "kind": "List", "items": prepared.Record.Objects()}
-	return out.print(cmd, list, func(s display.Screen) { _, _ = s.Write(manifests) })
-}
-
-func start(cmd *cobra.Command, out *format, store run.Store, request submit.Request, detach bool) error {
-	interpreter, err := python(cmd)
-	if err != nil {
-		return err
+	for i := range all {
+		cmd.Flags().StringArrayVar(&all[i].Values, all[i].Name, nil, all[i].usage)
 	}
-	launcher := &local.Launcher{Store: store, Python: interpreter, Attached: !detach}
-	// Setting up Python can take minutes, in which names get taken and output gets written, so look again.
-	for tries := 20; ; tries-- {
-		prepared, err := submit.Prepare(store, request)
-		if err != nil {
-			return badUsage(err)
+	return func() (given []recipe.Flag) {
+		for _, flag := range all {
+			if len(flag.Values) > 0 {
+				given = append(given, flag.Flag)
+			}
 		}
-		r, err := launcher.Start(prepared.Name, prepared.Record)
-		collided := errors.Is(err, run.ErrExists) || errors.Is(err, local.ErrOutputInUse)
-		switch {
-		case err == nil:
-			return follow(cmd, out, newFollower(cmd, out, r), launcher)
-		case !collided:
-			return err
-		case tries == 0:
-			return badUsage(err)
-		}
+		return given
 	}
 }

@@ -16,8 +16,8 @@ func newStatus() *cobra.Command {
 		Example: "  tutti status quickstart\n  tutti status quickstart -o json",
 	}
 	out := addFormat(cmd)
-	return onRun(cmd, func(_ run.Store, r run.Run) error {
-		status, err := r.Status()
+	return onRun(cmd, addWhere(cmd).open, func(_ string, r target.Run) error {
+		status, err := r.Status(cmd.Context())
 		if err != nil {
 			return err
 		}

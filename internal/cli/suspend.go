@@ -17,21 +17,14 @@ func newSuspend() *cobra.Command {
 		Example: "  tutti suspend trial\n  tutti resume trial",
 	}
 	out := addFormat(cmd)
-	return onRun(cmd, func(_ run.Store, r run.Run) error {
-		status, err := stopRun(cmd.Context(), r, run.Suspend)
+	return onRun(cmd, addWhere(cmd).openToChange, func(name string, r target.Run) error {
+		if err := r.Stop(cmd.Context(), run.Suspend); err != nil {
+			return err
+		}
+		status, err := target.Watch(cmd.Context(), r, func(run.Status) error { return nil })
 		if err != nil {
 			return err
 		}
-		return out.print(cmd, status, func(s display.Screen) { fmt.Fprintln(s, r.Name, status.State) })
+		return out.print(cmd, status, func(s display.Screen) { fmt.Fprintln(s, name, status.State) })
 	})
-}
-
-// stopRun returns once none of the run's processes is left.
-func stopRun(ctx context.Context, r run.Run, request run.Request) (run.Status, error) {
-	if r.Active() {
-		if err := r.Ask(request); err != nil {
-			return run.Status{}, err
-		}
-	}
-	return r.Watch(ctx, func(run.Status) error { return nil })
 }

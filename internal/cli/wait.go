@@ -23,7 +23,7 @@ func newWait() *cobra.Command {
 	}
 	out := addFormat(cmd)
 	cmd.Flags().DurationVar(&timeout, "timeout", 0, "give up after this long (default: never)")
-	return onRun(cmd, func(_ run.Store, r run.Run) error {
+	return onRun(cmd, addWhere(cmd).open, func(name string, r target.Run) error {
 		ctx := cmd.Context()
 		if timeout > 0 {
 			var cancel context.CancelFunc
@@ -31,15 +31,15 @@ func newWait() *cobra.Command {
 			defer cancel()
 		}
 		progress := display.Progress{Screen: stderr(cmd)}
-		status, err := r.Watch(ctx, func(status run.Status) error {
-			if status.Kind == job.KindRecipe && !status.State.AtRest() {
+		status, err := target.Watch(ctx, r, func(status run.Status) error {
+			if (status.Kind == job.KindRecipe || status.Waiting != nil) && !status.State.AtRest() {
 				progress.Show(status, time.Now())
 			}
 			return nil
 		})
 		progress.Clear()
 		if errors.Is(err, context.DeadlineExceeded) {
-			return fmt.Errorf("%s is still %s after %s", r.Name, status.State, timeout)
+			return fmt.Errorf("%s is still %s after %s", name, status.State, timeout)
 		} else if err != nil {
 			return err
 		}

@@ -26,6 +26,9 @@ type Address struct {
 	Token      string `json:"-"`
 }
 
+// EnvToken holds a bearer token, which unlike --token does not show in the list of processes.
+const EnvToken = "TUTTI_TOKEN"
+
 // ErrNone means that nothing names a cluster.
 var ErrNone = errors.New("no cluster is configured: set KUBECONFIG, or give --kubeconfig, or --server with --token")
 
@@ -80,4 +83,9 @@ func Connect(a Address) (*Cluster, error) {
 // Key names an object of the namespace.
 func (c *Cluster) Key(name string) client.ObjectKey {
 	return client.ObjectKey{Namespace: c.Address.Namespace, Name: name}
+}
+
+// Same reports whether two filled-in addresses name one namespace.
+func (a Address) Same(b Address) bool {
+	return a.Context == b.Context && a.Server == b.Server && a.Namespace == b.Namespace
 }

@@ -18,37 +18,30 @@ import (
 // Launcher stands for output that comes from no rank.
 const Launcher = -1
 
+const linesShown = 5
+
 var (
 	summaryField = regexp.MustCompile(`^\s+(rank|exitcode)\s+: (-?\d+)`)
 	rankPrefix   = regexp.MustCompile(`^\[rank\d+\]: ?`)
 	exception    = regexp.MustCompile(`^[\w.]+(Error|Exception|Interrupt|Exit)\b`)
-	consequence  = regexp.MustCompile(`Connection (closed|reset) by peer|Broken pipe|Read error|remote process exited|SignalException|DistNetworkError`)
-)
-
-// hints pairs what a last message may hold with the reason and remedy that follow from it.
-var hints = []struct {
-	pattern      *regexp.Regexp
-	reason, hint string
-}{
-	{regexp.MustCompile(`out of memory|OutOfMemoryError|MemoryError|can't allocate memory`), "OutOfMemory",
-		"Lower per_device_train_batch_size or max_length, or turn on gradient_checkpointing or fsdp."},
-	{regexp.MustCompile(`No module named`), "MissingModule",
-		"Install it into the interpreter that `tutti env` prints, or name another with TUTTI_PYTHON."},
-	{regexp.MustCompile(`No space left on device`), "DiskFull", "Free some space, or set save_total_limit."},
-	{regexp.MustCompile(`SIGKILL`), "Killed", "If nobody killed it, the machine ran out of memory: use fewer ranks or a smaller batch."},
-}
+	consequence  = regexp.MustCompile(`Broken pipe|Read error|SignalException|DistNetworkError`)
 
 // Witness follows one replica's output.
 type Witness struct {
 	lastWords map[int]string
+	// lastLines end with the last words.
+	lastLines, recent map[int][]string
 	reported  []run.Failure
+	verdict *run.Failure
 	// torchrun ends with a summary whose last section names the first rank to fail.
 	inRootCause bool
 	summary     map[string]int
 }
 
 // NewWitness starts with nothing seen.
-func NewWitness() *Witness { return &Witness{lastWords: map[int]string{}, summary: map[string]int{}} }
+func NewWitness() *Witness {
+	return &Witness{lastWords: map[int]string{}, lastLines: map[int][]string{}, recent: map[int][]string{}, summary: map[string]int{}}
+}
 
 // Hear takes a line from a rank or from the Launcher.
 func (w *Witness) Hear(rank int, line string) {
@@ -59,40 +52,46 @@ func (w *Witness) Hear(rank int, line string) {
 		}
 	}
 	line = rankPrefix.ReplaceAllString(line, "")
+	if strings.TrimSpace(line) == "" {
+		return
+	}
+	recent := w.recent[rank]
+	w.recent[rank] = append(recent[max(0, len(recent)-linesShown):], fmt.Sprintf("%.300s", line))
 	// Warnings at exit follow a traceback, and must not replace its last line.
-	if strings.TrimSpace(line) != "" && (exception.MatchString(line) || !exception.MatchString(w.lastWords[rank])) {
-		w.lastWords[rank] = fmt.Sprintf("%.500s", strings.TrimSpace(line))
+	if exception.MatchString(line) || !exception.MatchString(w.lastWords[rank]) {
+		w.lastWords[rank], w.lastLines[rank] = fmt.Sprintf("%.500s", strings.TrimSpace(line)), w.recent[rank][:len(w.recent[rank])-1]
 	}
 }
 
-// Report takes the trainer's own account of a failure.
+// Report takes the trainer's own account of a failure, or the agent's, which overrules all others.
 func (w *Witness) Report(e run.Event) {
-	w.reported = append(w.reported, run.Failure{Rank: e.Rank, Reason: e.Reason, Message: e.Message, Hint: e.Hint})
+	if w.reported = append(w.reported, e.Failure()); e.Kind == run.EventVerdict {
+		w.verdict = new(e.Failure())
+	}
 }
 
 // Explain gives the cause of an exit code. nodeRank is blamed when no launcher named a rank.
 func (w *Witness) Explain(exitCode, nodeRank int) run.Failure {
+	if w.verdict != nil {
+		return Classify(*w.verdict)
+	}
 	failure := w.fromOutput(exitCode, nodeRank)
 	if first := slices.IndexFunc(w.reported, func(f run.Failure) bool { return !IsConsequence(f) }); first >= 0 {
 		failure = w.reported[first]
 	}
-	for _, h := range hints {
-		if failure.Hint == "" && h.pattern.MatchString(failure.Message) {
-			failure.Reason, failure.Hint = h.reason, h.hint
-		}
-	}
-	return failure
+	return Classify(failure)
 }
 
 func (w *Witness) fromOutput(exitCode, nodeRank int) run.Failure {
-	rank, words := nodeRank, w.lastWords[Launcher]
+	rank, speaker := nodeRank, Launcher
 	if named, ok := w.summary["rank"]; ok {
-		rank, words, exitCode = named, w.lastWords[named], cmp.Or(w.summary["exitcode"], exitCode)
+		rank, speaker, exitCode = named, named, cmp.Or(w.summary["exitcode"], exitCode)
 	}
+	words := w.lastWords[speaker]
 	if exitCode > 128 {
 		exitCode = 128 - exitCode
 	}
-	failure := run.Failure{Rank: &rank, Reason: "Error", Message: fmt.Sprintf("exited with code %d", exitCode)}
+	failure := run.Failure{Rank: &rank, Reason: "Error", Message: fmt.Sprintf("exited with code %d", exitCode), Lines: w.lastLines[speaker]}
 	switch name := unix.SignalName(syscall.Signal(-exitCode)); {
 	case exitCode < 0:
 		failure.Reason, failure.Message = "Signal", "ended by "+cmp.Or(name, "signal "+strconv.Itoa(-exitCode))
@@ -104,5 +103,24 @@ func (w *Witness) fromOutput(exitCode, nodeRank int) run.Failure {
 	return failure
 }
 
+// FromLog explains the end of a container, in whose log nothing marks each rank's lines.
+func FromLog(log string, exitCode, nodeRank int) run.Failure {
+	w := NewWitness()
+	for line := range strings.Lines(log) {
+		if event, _, ok := run.ParseEvent(line); ok && event.Kind == run.EventVerdict {
+			w.Report(event)
+		}
+		w.Hear(Launcher, strings.TrimRight(line, "\r\n"))
+	}
+	if rank, named := w.summary["rank"]; named {
+		for line := range strings.Lines(gang.LastWords(log)) {
+			if mark := rankPrefix.FindString(line); mark == "" || strings.HasPrefix(mark, fmt.Sprintf("[rank%d]", rank)) {
+				w.Hear(rank, strings.TrimRight(line, "\r\n"))
+			}
+		}
+	}
+	return w.Explain(exitCode, nodeRank)
+}
+
 // IsConsequence reports whether a failure only says that a peer went away.
-func IsConsequence(f run.Failure) bool { return consequence.MatchString(f.Message) }
+func IsConsequence(f run.Failure) bool { return gang.Echo(f.Message) || consequence.MatchString(f.Message) }

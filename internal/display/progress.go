@@ -34,12 +34,22 @@ func (p *Progress) Clear() {
 
 // Show brings the display up to date.
 func (p *Progress) Show(s run.Status, now time.Time) {
-	if s.Phase == "" && s.Loss == nil {
+	if s.Waiting != nil {
+		s.Phase, s.Loss = Plain(strings.TrimSpace("Waiting: "+s.Waiting.Message+" "+s.Waiting.Hint)), nil
+	} else if s.Phase == "" && s.Loss == nil {
 		s.Phase = "Starting"
 	}
 	newPhase := s.Phase != p.phase
 	if newPhase {
 		p.phase, p.phaseSince = s.Phase, now
+	}
+	if p.Terminal && s.Waiting != nil {
+		// The reason is too long for a line that is redrawn.
+		if newPhase {
+			p.Clear()
+			fmt.Fprintln(p, s.Phase)
+		}
+		s.Phase = "Waiting"
 	}
 	if p.Terminal {
 		p.redraw(s, now)
@@ -80,6 +90,9 @@ func (p *Progress) Event(e run.Event) {
 	case e.Kind == run.EventNotice:
 		p.Clear()
 		p.Notice(e.Message)
+	case e.Kind == run.EventRestart:
+		p.Clear()
+		p.Notice("restarting after " + e.Failure().String())
 	case e.Data != nil:
 		p.Clear()
 		fmt.Fprintln(p, DataReport(*e.Data))

@@ -58,6 +58,7 @@ func (s Screen) Status(r run.Status, now time.Time) {
 	}
 	row("Name", r.Name)
 	row("Target", r.Target)
+	row("Namespace", r.Namespace)
 	row("State", string(r.State))
 	row("Phase", r.Phase)
 	row("Step", steps(r))
@@ -70,10 +71,15 @@ func (s Screen) Status(r run.Status, now time.Time) {
 		row("Time taken", duration(cmp.Or(r.Finished, now).Sub(r.Created)))
 	}
 	row("Restarts", fmt.Sprint(r.Restarts))
+	if r.LastRestart != nil {
+		row("Last restart", r.LastRestart.Reason+": "+r.LastRestart.String())
+	}
+	row("Transport", r.Transport)
 	row("Output", r.OutputDir)
 	row("Checkpoint", r.Checkpoint)
 	if r.State == run.Succeeded {
 		row("Model", r.ModelDir)
+		row("Uploaded to", r.Uploaded)
 	}
 	for _, replica := range r.Replicas {
 		line := replica.Name + " " + string(replica.State)
@@ -84,9 +90,22 @@ func (s Screen) Status(r run.Status, now time.Time) {
 	}
 	if r.Failure != nil {
 		row("Failure", r.Failure.Reason+": "+r.Failure.String())
+		row("Log", strings.Join(r.Failure.Lines, "\n"))
 		row("Hint", r.Failure.Hint)
+	} else if r.Waiting != nil {
+		row("Waiting", r.Waiting.Reason+": "+r.Waiting.Message)
+		row("Hint", r.Waiting.Hint)
 	}
 	t.Flush()
+}
+
+// Cause puts a failure, the lines that show it and its remedy on lines of their own.
+func Cause(f run.Failure) string {
+	lines := []string{f.String()}
+	for _, line := range f.Lines {
+		lines = append(lines, "  | "+line)
+	}
+	return strings.TrimSpace(strings.Join(append(lines, f.Hint), "\n"))
 }
 
 func heldOut(summary run.Summary) string {
@@ -110,12 +129,15 @@ func (s Screen) Success(r run.Status, program string) {
 	}
 	prompt := ""
 	if r.Summary.Prompt != "" {
-		prompt = " " + quote(r.Summary.Prompt)
+		prompt = " " + Quote(r.Summary.Prompt)
 		field("Prompt", r.Summary.Prompt)
 		field("Before", r.Summary.AnswerBefore)
 		field("After", r.Summary.AnswerAfter)
 	}
 	field("Model", r.ModelDir)
+	if r.Uploaded != "" {
+		field("Uploaded to", r.Uploaded)
+	}
 	fmt.Fprintln(s, "\nNext:")
 	for _, command := range []string{"chat %s" + strings.ReplaceAll(prompt, "%", "%%"), "chat %s --base" + strings.ReplaceAll(prompt, "%", "%%"), "metrics %s", "export %[1]s ./%[1]s-model --merge"} {
 		fmt.Fprintf(s, "  %s %s\n", program, Plain(fmt.Sprintf(command, r.Name)))
@@ -124,8 +146,8 @@ func (s Screen) Success(r run.Status, program string) {
 
 var shellSafe = regexp.MustCompile(`^[\w ,.?':-]*$`)
 
-// quote makes text one word for a shell.
-func quote(text string) string {
+// Quote makes text one word for a shell.
+func Quote(text string) string {
 	if shellSafe.MatchString(text) {
 		return `"` + text + `"`
 	}

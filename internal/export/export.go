@@ -50,17 +50,31 @@ func Into(dir string, fill func(draft string) error) error {
 	return err
 }
 
-// Copy copies the result in from, and not the checkpoints or the files of the user that may lie beside it.
-func Copy(from, to string) error {
+// Files returns the names that a model's marker lists. Checkpoints and the user's own files may lie beside them.
+func Files(marker []byte) ([]string, error) {
 	var result struct{ Files []string }
-	text, err := os.ReadFile(filepath.Join(from, recipe.CompleteMarker))
-	if err = cmp.Or(err, json.Unmarshal(text, &result)); err != nil {
-		return fmt.Errorf("%s does not list the model's files: %w", filepath.Join(from, recipe.CompleteMarker), err)
+	if err := json.Unmarshal(marker, &result); err != nil {
+		return nil, fmt.Errorf("%s does not list the model's files: %w", recipe.CompleteMarker, err)
 	}
 	for _, name := range result.Files {
 		if !filepath.IsLocal(name) {
-			return fmt.Errorf("%s lists %q, which is outside the folder", recipe.CompleteMarker, name)
+			return nil, fmt.Errorf("%s lists %q, which is outside the folder", recipe.CompleteMarker, name)
 		}
+	}
+	return result.Files, nil
+}
+
+// Copy copies the model in from.
+func Copy(from, to string) error {
+	marker, err := os.ReadFile(filepath.Join(from, recipe.CompleteMarker))
+	if err != nil {
+		return err
+	}
+	files, err := Files(marker)
+	if err != nil {
+		return err
+	}
+	for _, name := range files {
 		if err := copyFile(filepath.Join(from, name), filepath.Join(to, name)); err != nil {
 			return err
 		}

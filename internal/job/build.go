@@ -19,10 +19,24 @@ import (
 	"tutti.dev/tutti/trainer"
 )
 
-// DefaultImage is named by jobs whose recipe names none. Local runs ignore it.
-const DefaultImage = "pytorch/pytorch:2.8.0-cuda12.8-cudnn9-runtime"
+// The images of jobs whose recipe names none. DefaultImage serves NVIDIA's GPUs and CPUs. Local runs ignore them.
+const (
+	DefaultImage = "pytorch/pytorch:2.8.0-cuda12.8-cudnn9-runtime"
+	ROCmImage    = "rocm/pytorch:rocm7.0_ubuntu24.04_py3.12_pytorch_release_2.8.0"
+)
+
+// Image returns the image that a placement names or implies.
+func Image(p recipe.Placement) string {
+	if p.GPUResource == "amd.com/gpu" {
+		return cmp.Or(p.Image, ROCmImage)
+	}
+	return cmp.Or(p.Image, DefaultImage)
+}
 
 const (
+	trainerPath = mountRoot + "/trainer/" + trainer.ArchiveName
+	agentPath = mountRoot + "/" + recipeVolume + "/" + agentFile
+
 	recipeVolume = "recipe"
 	scriptVolume = "script"
 	recipeFile   = "recipe.json"
@@ -33,19 +47,16 @@ const (
 
 // FromRecipe makes the job that trains r.
 func FromRecipe(name string, r *recipe.Recipe) (*Bundle, error) {
-	resolved, err := json.MarshalIndent(r, "", "  ")
-	if err != nil {
-		return nil, err
-	}
-	archive, err := trainer.Archive()
+	resolved, err := asJSON(r)
 	if err != nil {
 		return nil, err
 	}
 	b := newBuilder(KindRecipe, name, r.Placement)
-	config := b.mount(recipeVolume, corev1.ConfigMap{Data: map[string]string{recipeFile: string(resolved) + "\n"}})
-	code := b.mount("trainer", corev1.ConfigMap{BinaryData: map[string][]byte{trainer.ArchiveName: archive}})
-	return b.run(path.Join(code, trainer.ArchiveName), "train", path.Join(config, recipeFile)), nil
+	return b.underAgent(recipeAgent(name, r), map[string]string{recipeFile: resolved}, trainerPath, "train", path.Join(mountRoot, recipeVolume, recipeFile))
 }
+
+// PrepareCommand readies shared storage for a job that has an agent.
+func PrepareCommand() []string { return []string{"python3", trainerPath, "prepare", agentPath} }
 
 var notInKey = regexp.MustCompile(`[^-._a-zA-Z0-9]`)
 
@@ -66,16 +77,39 @@ func FromScript(name, file string, args []string, placement recipe.Placement) (*
 	b := newBuilder(KindScript, name, placement)
 	script := ScriptPath(file)
 	b.mount(scriptVolume, corev1.ConfigMap{Data: map[string]string{path.Base(script): text}})
-	// After "--", torchrun leaves alone the script's flags that abbreviate its own.
-	command := []string{"--", script}
-	for _, arg := range args {
-		command = append(command, literal(arg))
+	agent, policy := scriptAgent(name, placement), v1.RestartNever
+	if agent.MaxRestarts > 0 {
+		policy = v1.RestartOnFailure
 	}
-	return b.run(command...), nil
+	if placement.Silence > 0 {
+		b.Job.Annotations = map[string]string{v1.AnnotationStallTimeout: placement.Silence.String()}
+	}
+	return b.finish(agent, policy, append([]string{"torchrun"}, scriptArgs(script, args)...)), nil
 }
 
-// literal keeps Kubernetes from expanding $(NAME) in a user's text.
-func literal(text string) string { return strings.ReplaceAll(text, "$", "$$") }
+// FromCode is FromScript for a cluster, to which the code beside the script must travel too.
+func FromCode(name, file string, args []string, placement recipe.Placement) (*Bundle, error) {
+	archive, err := packCode(file)
+	if err != nil {
+		return nil, err
+	}
+	b := newBuilder(KindScript, name, placement)
+	agent := scriptAgent(name, placement)
+	agent.Code = path.Join(b.mount(scriptVolume, corev1.ConfigMap{BinaryData: map[string][]byte{codeFile: archive}}), codeFile)
+	return b.underAgent(agent, map[string]string{}, scriptArgs("./"+filepath.Base(file), args)...)
+}
+
+// scriptArgs starts with "--", after which torchrun leaves alone the script's flags that abbreviate its own.
+func scriptArgs(script string, args []string) []string {
+	command := []string{"--", Literal(script)}
+	for _, arg := range args {
+		command = append(command, Literal(arg))
+	}
+	return command
+}
+
+// Literal keeps Kubernetes from expanding $(NAME) in a user's text.
+func Literal(text string) string { return strings.ReplaceAll(text, "$", "$$") }
 
 type builder struct {
 	Bundle
@@ -91,9 +125,9 @@ func newBuilder(kind, name string, placement recipe.Placement) *builder {
 		TypeMeta:   metav1.TypeMeta{APIVersion: v1.GroupVersion.String(), Kind: v1.Kind},
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 	}
-	b.container = corev1.Container{Name: v1.ContainerName, Image: cmp.Or(placement.Image, DefaultImage)}
+	b.container = corev1.Container{Name: v1.ContainerName, Image: Image(placement)}
 	for _, variable := range slices.Sorted(maps.Keys(placement.Env)) {
-		b.container.Env = append(b.container.Env, corev1.EnvVar{Name: variable, Value: literal(placement.Env[variable])})
+		b.container.Env = append(b.container.Env, corev1.EnvVar{Name: variable, Value: Literal(placement.Env[variable])})
 	}
 	return b
 }
@@ -109,15 +143,43 @@ func (b *builder) mount(volume string, files corev1.ConfigMap) string {
 	return at
 }
 
-// run finishes the job. torchrun needs no flags, because it reads the variables that the job's replicas get.
-func (b *builder) run(args ...string) *Bundle {
-	b.container.Command = append([]string{"torchrun"}, args...)
+// underAgent finishes a job whose replicas regroup by themselves. An operator restarts only what was killed or
+// evicted, because the agent exits below 128 when trying again is useless.
+func (b *builder) underAgent(agent Agent, files map[string]string, args ...string) (*Bundle, error) {
+	archive, err := trainer.Archive()
+	if err == nil {
+		files[agentFile], err = asJSON(agent)
+	}
+	if err != nil {
+		return nil, err
+	}
+	b.mount(recipeVolume, corev1.ConfigMap{Data: files})
+	b.mount("trainer", corev1.ConfigMap{BinaryData: map[string][]byte{trainer.ArchiveName: archive}})
+	policy := v1.RestartExitCode
+	if agent.MaxRestarts == 0 {
+		policy = v1.RestartNever
+	}
+	return b.finish(agent, policy, append([]string{"python3", trainerPath, "agent", agentPath, "--", "torchrun"}, args...)), nil
+}
+
+// finish gives torchrun no flags, because it reads the variables that the job's replicas get.
+func (b *builder) finish(agent Agent, policy v1.RestartPolicy, command []string) *Bundle {
+	b.container.Command = command
+	if policy != v1.RestartNever {
+		b.Job.Spec.RunPolicy.BackoffLimit = new(int32(agent.MaxRestarts))
+	}
 	b.Job.Spec.PyTorchReplicaSpecs = map[v1.ReplicaType]*v1.ReplicaSpec{v1.Master: {
 		Replicas:      new(int32(1)),
-		RestartPolicy: v1.RestartNever,
-		Template:      corev1.PodTemplateSpec{Spec: corev1.PodSpec{Containers: []corev1.Container{b.container}, Volumes: b.volumes}},
+		RestartPolicy: policy,
+		Template: corev1.PodTemplateSpec{Spec: corev1.PodSpec{
+			Containers: []corev1.Container{b.container}, Volumes: b.volumes,
+			TerminationGracePeriodSeconds: new(int64(math.Ceil(agent.GraceSeconds))),
+		}},
 	}}
 	p := b.placement
-	b.Resize(p.Nodes, cmp.Or(p.Procs, *cmp.Or(p.GPUs, new(0)), 1), p.GPUs)
+	if p.GPUResource != "" {
+		gang.Container(b.Job, v1.Master).Resources.Limits = corev1.ResourceList{corev1.ResourceName(p.GPUResource): {}}
+	}
+	b.Resize(p.Nodes, cmp.Or(p.Procs, *cmp.Or(p.GPUs, new(0)), 1), cmp.Or(p.GPUs, new(0)))
 	return &b.Bundle
 }

@@ -66,10 +66,10 @@ func (b *Bundle) Objects() []any {
 	return append(objects, b.Job)
 }
 
-// YAML returns Objects as a stream of documents.
-func (b *Bundle) YAML() ([]byte, error) {
+// YAML returns objects as a stream of documents.
+func YAML(objects []any) ([]byte, error) {
 	var documents [][]byte
-	for _, object := range b.Objects() {
+	for _, object := range objects {
 		text, err := yaml.Marshal(object)
 		if err != nil {
 			return nil, err

@@ -51,15 +51,15 @@ func checkKeys(d Document, config *corev1.ConfigMap) document.Problems {
 	return problems
 }
 
-// LiftSecrets replaces credentials written in the job by references, and returns them by name.
-func (m *Manifests) LiftSecrets() map[string]string {
+// LiftSecrets replaces credentials written in the job by references to a Secret, and returns them by name.
+func (m *Manifests) LiftSecrets(into string) map[string]string {
 	lifted := map[string]string{}
 	for _, c := range Containers(m.Job) {
 		for i, variable := range c.Env {
 			if secret.Named(variable.Name) && variable.Value != "" && !strings.Contains(variable.Value, "$(") {
 				lifted[variable.Name] = variable.Value
 				c.Env[i] = corev1.EnvVar{Name: variable.Name, ValueFrom: &corev1.EnvVarSource{SecretKeyRef: &corev1.SecretKeySelector{
-					LocalObjectReference: corev1.LocalObjectReference{Name: LiftedSecret}, Key: variable.Name,
+					LocalObjectReference: corev1.LocalObjectReference{Name: into}, Key: variable.Name,
 				}}}
 			}
 		}

@@ -75,7 +75,7 @@ func FromManifests(documents []Document, overrides []string) (*Manifests, error)
 		case kind == "" || strings.EqualFold(kind, v1.Kind) || strings.EqualFold(kind, "ConfigMap"):
 			problems = append(problems, d.problem("kind", "expected kind: PyTorchJob or kind: ConfigMap"))
 		case kind == "Secret":
-			m.Notices = append(m.Notices, d.File+": the Secret is not read; variables from Secrets are taken from your environment")
+			m.Notices = append(m.Notices, d.File+": the Secret is not read; a local run takes its variables from your environment, and a cluster must have it")
 		default:
 			m.Notices = append(m.Notices, fmt.Sprintf("%s: the %s is ignored", d.File, kind))
 		}

@@ -92,8 +92,8 @@ func (b *Bundle) ResizeForResume(nodes, procs int) error {
 		r.Train.BatchSize--
 	}
 	r.Train.Accumulation = share / r.Train.BatchSize
-	resolved, err := json.MarshalIndent(r, "", "  ")
-	b.ConfigMap(b.Job.Name + "-" + recipeVolume).Data[recipeFile] = string(resolved) + "\n"
+	resolved, err := asJSON(r)
+	b.ConfigMap(b.Job.Name + "-" + recipeVolume).Data[recipeFile] = resolved
 	return err
 }
 

@@ -31,6 +31,8 @@ type Spec struct {
 	Requirements, Constraints string
 	// Backend is the PyTorch build to prefer, in uv's words, or "" for the default one.
 	Backend string
+	// Pythons narrows the versions of Python, in uv's words.
+	Pythons string
 }
 
 // Builder makes environments under Cache, and reports on Log.
@@ -106,7 +108,7 @@ func (b Builder) build(ctx context.Context, spec Spec, dir string, lock *os.File
 	run := func(ctx context.Context, log io.Writer, args ...string) error {
 		return runTool(ctx, lock, log, uv, args...)
 	}
-	if err := run(ctx, nil, "venv", "--no-project", "--python", pythons, dir); err != nil {
+	if err := run(ctx, nil, "venv", "--no-project", "--python", cmp.Or(spec.Pythons, pythons), dir); err != nil {
 		return fmt.Errorf("no Python 3.11 to 3.13 was found, and none could be downloaded; install one, or set %s: %w", EnvPython, err)
 	}
 	requirements, constraints := filepath.Join(dir, "requirements.txt"), filepath.Join(dir, "constraints.txt")

@@ -13,6 +13,9 @@ type draft struct {
 	Recipe
 	trackerDraft
 	file string
+	options Options
+	// standIns pairs the paths that stand for remote inputs with the names to show for them.
+	standIns []string
 	// given holds each key that has a value, under its first name.
 	given    map[string]entry
 	problems document.Problems
@@ -27,7 +30,7 @@ type draft struct {
 	trainSplit, evalSplit           string
 	chatTemplatePath                string
 	fp16, flash, liger, forVLLM     bool
-	doEval, findBatch               bool
+	doEval               bool
 	mixedPrecision, sampling, optim string
 	warmupRatio                     float64
 	fsdpWords                       []string
@@ -49,11 +52,11 @@ func newDraft(file, dialect string) *draft {
 		Optimizer: Optimizer{
 			Name: "adamw", LearningRate: 2e-5, Beta1: 0.9, Beta2: 0.999, Epsilon: 1e-8, MaxGradNorm: 1, Schedule: "linear",
 		},
-		Train:  Train{Epochs: 3, BatchSize: 8, EvalBatchSize: 8, Accumulation: 1, Seed: 42, TimeoutSeconds: 1800},
+		Train:  Train{Epochs: 3, BatchSize: 8, EvalBatchSize: 8, Accumulation: 1, Seed: 42, TimeoutSeconds: 1800, ShrinkOnOOM: true},
 		Log:    Cadence{"steps", 10},
 		Eval:   Cadence{Strategy: "no"},
 		Save:   Cadence{"steps", 500},
-		Output: Output{EvalOnStart: true, LogLevel: "warning"},
+		Output: Output{EvalOnStart: true, LogLevel: "warning", SaveEvery: SaveWhenCheap},
 	}
 	d.lora = Lora{R: 16, Alpha: 32, Dropout: 0.05, Bias: "none", Init: "true"}
 	if dialect == FMS {
@@ -88,7 +91,9 @@ func (d *draft) fail(key, format string, args ...any) {
 
 func (d *draft) failAt(e entry, message string) {
 	problem := document.Problem{File: d.file, Line: e.line, Message: e.name + ": " + message}
-	if e.overridden() {
+	if strings.HasPrefix(e.name, "--") {
+		problem = document.Problem{File: e.name, Message: message}
+	} else if e.overridden() {
 		problem.File = document.SetFlag
 	}
 	d.problems = append(d.problems, problem)

@@ -12,7 +12,6 @@ const (
 	ownSharding = "FSDP2 wraps each block and loads weights shard by shard"
 	ownLaunch   = "tutti arranges the rendezvous"
 	ownLoader   = "the data is tokenised once, into a store that ranks share"
-	clusterOnly = "this run is not on a cluster"
 )
 
 // idleKeys are those whose job tutti does in its own way. Each gives a notice, and none changes what is learned.
@@ -49,8 +48,6 @@ func (d *draft) idleKeys() []key {
 		idle("a quantised base is not sharded", isWord, "", "bnb_4bit_quant_storage"),
 		idle("checkpoints always hold what resuming needs", isFlag, "", "save_only_model"),
 		idle("tutti draws its own progress bar", isFlag, "", "disable_tqdm"),
-		idle(clusterOnly, isWord, "tutti.", "cpu memory queue priority network"),
-		idle(clusterOnly, textMap(new(map[string]string)), "tutti.", "volumes"),
 		// The trainer always does what these ask.
 		[]key{
 			named("include_tokens_per_second", isFlag), named("include_num_input_tokens_seen", isWord),

@@ -111,7 +111,7 @@ func (d *draft) trainKeys() []key {
 		named("per_device_train_batch_size", atLeast(&t.BatchSize, 1)),
 		named("per_device_eval_batch_size", atLeast(&t.EvalBatchSize, 1)),
 		named("gradient_accumulation_steps", atLeast(&t.Accumulation, 1)),
-		named("auto_find_batch_size", flag(&d.findBatch)),
+		named("auto_find_batch_size", flag(&t.ShrinkOnOOM)),
 		named("bf16", choice(&t.BF16)),
 		named("fp16", flag(&d.fp16)),
 		named("accelerate_launch_args.mixed_precision", oneOf(&d.mixedPrecision, "no", "bf16", "fp16", "false=no")),
@@ -165,6 +165,14 @@ func (d *draft) outputKeys() []key {
 		named("save_strategy", strategy(&d.Save)),
 		named("save_steps", number(&d.Save.Steps, interval)),
 		named("save_total_limit", limit(&o.KeepCheckpoints, 0)),
+		named("tutti.save_every", func(node *yaml.Node) error {
+			var every time.Duration
+			err := duration(&every)(node)
+			if o.SaveEvery = every.Seconds(); node.Value == "auto" {
+				o.SaveEvery, err = SaveWhenCheap, nil
+			}
+			return err
+		}),
 		named("eval_strategy evaluation_strategy", strategy(&d.Eval)),
 		named("eval_steps", number(&d.Eval.Steps, interval)),
 		named("do_eval", flag(&d.doEval)),
@@ -174,18 +182,6 @@ func (d *draft) outputKeys() []key {
 		named("logging_first_step", flag(&o.LogFirstStep)),
 		named("log_level", oneOf(&o.LogLevel, "debug", "info", "warning", "error", "critical", "passive=warning")),
 		named("tutti.sample_prompt", text(&o.SamplePrompt)),
-	}
-}
-
-func (d *draft) placementKeys() []key {
-	p := &d.Placement
-	return []key{
-		named("tutti.name", word(&p.Name)),
-		named("tutti.nodes", whole(&p.Nodes, 1, MaxNodes)),
-		named("tutti.procs", whole(&p.Procs, 1, MaxProcs)),
-		named("tutti.gpus", whole(&d.gpus, 0, MaxProcs)),
-		named("tutti.image", word(&p.Image)),
-		named("tutti.env env", textMap(&p.Env)),
 	}
 }
 

@@ -15,8 +15,46 @@ import (
 type Options struct {
 	// Set holds KEY=VALUE overrides.
 	Set []string
+	// Flags add to the tutti block's lists and mappings, and replace its other values.
+	Flags []Flag
 	// ForTraining also checks that the output may be written.
 	ForTraining bool
+	// OnCluster leaves the output's paths as they were written, for the target to place.
+	OnCluster bool
+	// StandIn returns a path that has the names, if not the content, of an input that lies elsewhere, and otherwise "".
+	StandIn func(p *Placement, name string, kind InputKind) (string, error)
+}
+
+// Flag is a command-line flag that stands for a key. With Pairs, each value is NAME=VALUE.
+type Flag struct {
+	Name, Key   string
+	Values      []string
+	List, Pairs bool
+}
+
+func (d *draft) readFlags(keys []key) {
+	for _, f := range d.options.Flags {
+		e := entry{name: "--" + f.Name, value: &yaml.Node{Kind: yaml.SequenceNode}}
+		for _, value := range f.Values {
+			parts := []string{value}
+			if f.Pairs {
+				if parts, e.value.Kind = strings.SplitN(value, "=", 2), yaml.MappingNode; len(parts) < 2 {
+					d.failAt(e, "expected NAME=VALUE")
+					continue
+				}
+			}
+			for _, part := range parts {
+				e.value.Content = append(e.value.Content, &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: part})
+			}
+		}
+		if !f.List && !f.Pairs {
+			e.value = e.value.Content[len(e.value.Content)-1]
+		}
+		d.given[f.Key] = e
+		if err := keys[slices.IndexFunc(keys, func(k key) bool { return k.names[0] == f.Key })].parse(e.value); err != nil {
+			d.failAt(e, err.Error())
+		}
+	}
 }
 
 // Load validates the recipe in root, which was read from file. Its error lists every problem.
@@ -29,24 +67,34 @@ func Load(file string, root *yaml.Node, options Options) (*Recipe, error) {
 		return nil, err
 	}
 	d := newDraft(file, dialect)
+	d.options = options
 	d.read(d.override(root, options.Set), d.keys())
+	d.readFlags(d.keys())
 	d.reconcile()
+	d.ignore("a recipe's progress is watched; see tutti.hang_timeout", "tutti.silence_timeout")
+	d.standInForRemoteInputs()
 	d.locateModel()
 	d.locateData()
-	d.locateOutput(options.ForTraining)
+	d.locateOutput(options.ForTraining && !options.OnCluster)
+	d.noticeIdleKeys()
+	d.nameRemoteInputs()
 	if err := d.problems.Err(); err != nil {
 		return nil, err
 	}
-	d.noticeIdleKeys()
 	return &d.Recipe, nil
 }
 
-// LoadPlacement reads overrides for a script, which has a tutti block and nothing else.
-func LoadPlacement(set []string) (Placement, error) {
+// LoadPlacement reads the overrides and flags of a script, which has a tutti block and nothing else. It also returns
+// notices.
+func LoadPlacement(options Options) (Placement, []string, error) {
 	d := newDraft(document.SetFlag, TRL)
-	d.read(d.override(&yaml.Node{Kind: yaml.MappingNode}, set), d.placementKeys())
+	d.options = options
+	d.read(d.override(&yaml.Node{Kind: yaml.MappingNode}, options.Set), d.placementKeys())
+	d.readFlags(d.placementKeys())
 	d.settlePlacement()
-	return d.Placement, d.problems.Err()
+	d.ignore("only recipes report their progress; see tutti.silence_timeout", "tutti.hang_timeout")
+	d.noticeIdleKeys()
+	return d.Placement, d.Notices, d.problems.Err()
 }
 
 // Keys lists every key under all its names.

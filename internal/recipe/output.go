@@ -2,6 +2,7 @@ package recipe
 
 import (
 	"cmp"
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,6 +19,9 @@ const CompleteMarker = ".complete"
 // modelMarkers are the files that make a folder a model or an adapter.
 var modelMarkers = []string{CompleteMarker, "adapter_config.json", "config.json", "model.safetensors"}
 
+// MarksModel reports whether a file of that name makes its folder a model or an adapter.
+func MarksModel(name string) bool { return slices.Contains(modelMarkers, name) }
+
 // HoldsModel reports whether a folder has a model or an adapter in it.
 func HoldsModel(folder string) bool {
 	return slices.ContainsFunc(modelMarkers, func(name string) bool { return exists(filepath.Join(folder, name)) })
@@ -29,6 +33,14 @@ func FinishedAt(folder string) time.Time {
 		return info.ModTime()
 	}
 	return time.Time{}
+}
+
+// FinishedBy returns the id of the run that finished a model in the folder, or "".
+func FinishedBy(folder string) string {
+	var marker struct{ Run string }
+	text, _ := os.ReadFile(filepath.Join(folder, CompleteMarker))
+	_ = json.Unmarshal(text, &marker)
+	return marker.Run
 }
 
 func holdsCheckpoint(folder string) bool {
@@ -45,9 +57,10 @@ func (r *Recipe) SetOutputDir(dir string) {
 func (d *draft) locateOutput(forTraining bool) {
 	o := &d.Output
 	for _, path := range []*string{&o.Dir, &o.ModelDir} {
-		if strings.Contains(*path, "://") {
-			d.failMissing(map[bool]string{true: "output_dir", false: "save_model_dir"}[path == &o.Dir], *path)
-		} else if *path != "" {
+		scheme, _, isURI := strings.Cut(*path, "://")
+		if isURI && scheme != "s3" && scheme != "pvc" {
+			d.fail(map[bool]string{true: "output_dir", false: "save_model_dir"}[path == &o.Dir], "expected a folder, s3:// or pvc://")
+		} else if !isURI && *path != "" && !d.options.OnCluster {
 			*path = absolute(*path)
 		}
 	}
@@ -76,7 +89,7 @@ func (d *draft) settleResume(check bool) {
 			if check && !holdsCheckpoint(o.Dir) {
 				d.fail(key, "output_dir holds no checkpoint; set it to auto to resume only when there is one")
 			}
-		} else if o.Resume = d.find(d.resume); check && o.Resume == "" {
+		} else if o.Resume = d.find(d.resume); (check || d.options.OnCluster) && o.Resume == "" && d.resume != "" {
 			d.failMissing(key, d.resume)
 		}
 	}
@@ -95,7 +108,7 @@ func (d *draft) guardOutput() {
 	}
 	for key, folder := range folders {
 		switch {
-		case folder == "":
+		case folder == "" || IsURI(folder):
 		case sameFile(folder, d.Model.Name) && filepath.IsAbs(d.Model.Name):
 			d.fail(key, "is the base model's folder; choose another")
 		case !writable(folder):

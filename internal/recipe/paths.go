@@ -63,8 +63,11 @@ func (d *draft) onHub(name string) (string, bool) {
 }
 
 func (d *draft) failMissing(key, path string) {
-	if scheme, _, isURL := strings.Cut(path, "://"); isURL {
-		d.fail(key, "%s:// is not supported yet; download it and name the local copy", scheme)
+	if IsURI(path) {
+		// Its contents are looked at only once all else is right.
+		if len(d.problems) == 0 {
+			d.fail(key, "this command cannot read %s; copy it here with `tutti stage`", path)
+		}
 		return
 	}
 	hint := ""

@@ -46,6 +46,8 @@ type Model struct {
 	Bits            int    `json:"bits"`
 	QuantType       string `json:"quant_type"`
 	DoubleQuant     bool   `json:"double_quant"`
+	// Origin is what the user called a model that was copied to Name.
+	Origin string `json:"origin,omitempty"`
 }
 
 // Lora describes the adapter. No Targets means peft's choice for the architecture.
@@ -121,6 +123,7 @@ type Train struct {
 	UseCPU         bool    `json:"use_cpu"`
 	Backend        string  `json:"backend"`
 	TimeoutSeconds int     `json:"timeout_seconds"`
+	ShrinkOnOOM bool `json:"shrink_on_oom"`
 }
 
 // FSDP says how to shard. Without Reshard, weights stay gathered from the forward to the backward pass.
@@ -144,6 +147,9 @@ const (
 	ResumeAuto = "auto"
 )
 
+// SaveWhenCheap is the default of Output.SaveEvery.
+const SaveWhenCheap = -1
+
 // Output says where results go. Dir is empty until a run gives it one.
 type Output struct {
 	Dir             string `json:"dir"`
@@ -151,18 +157,28 @@ type Output struct {
 	Resume          string `json:"resume"`
 	Overwrite       bool   `json:"overwrite"`
 	KeepCheckpoints int    `json:"keep_checkpoints"`
+	// SaveEvery is the seconds between interim checkpoints: 0 for none, and SaveWhenCheap to let the trainer choose.
+	SaveEvery float64 `json:"save_every"`
 	LogFirstStep    bool   `json:"log_first_step"`
 	EvalOnStart     bool   `json:"eval_on_start"`
 	LogLevel        string `json:"log_level"`
 	SamplePrompt    string `json:"sample_prompt"`
 }
 
-// Placement says where and how wide a run is. Procs and GPUs are per node; zero and nil leave them to the target.
-type Placement struct {
-	Name  string
-	Nodes int
-	Procs int
-	GPUs  *int
-	Image string
-	Env   map[string]string
+// EachInput calls see with each path or Hub id that the trainer reads, and lets it change them.
+func (r *Recipe) EachInput(see func(path *string)) {
+	paths := []*string{&r.Model.Name, &r.Model.Tokenizer}
+	if r.Output.Resume != ResumeAuto && r.Output.Resume != ResumeLatest {
+		paths = append(paths, &r.Output.Resume)
+	}
+	for _, source := range []*Source{&r.Data.Train, r.Data.Eval} {
+		for i := 0; source != nil && i < len(source.Files); i++ {
+			paths = append(paths, &source.Files[i])
+		}
+	}
+	for _, path := range paths {
+		if *path != "" {
+			see(path)
+		}
+	}
 }

@@ -89,9 +89,6 @@ func (d *draft) settleKernels() {
 	if d.liger {
 		d.notice("%s: tutti's own chunked loss stands in for Liger's kernels", d.spelling("use_liger_kernel"))
 	}
-	if d.findBatch {
-		d.notice("auto_find_batch_size is not built yet: running out of memory fails the run")
-	}
 	if d.optim == "sgd" {
 		d.Optimizer.Name = "sgd"
 	} else if strings.HasSuffix(d.optim, "bit") {
@@ -202,6 +199,9 @@ func (d *draft) settleSchedule() {
 			cadence.Strategy = "steps"
 		}
 	}
+	if d.Save.Strategy == "no" && !d.has("tutti.save_every") {
+		d.Output.SaveEvery = 0
+	}
 	for _, c := range []struct {
 		key string
 		Cadence
@@ -220,35 +220,3 @@ func (d *draft) settleReports() {
 	}
 }
 
-var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
-
-func (d *draft) settlePlacement() {
-	const processes, machines = "accelerate_launch_args.num_processes", "accelerate_launch_args.num_machines"
-	p := &d.Placement
-	if d.has("tutti.gpus") {
-		p.GPUs = &d.gpus
-	}
-	if d.Train.UseCPU {
-		if d.gpus > 0 {
-			d.contradict("tutti.gpus", "use_cpu", "choose one")
-		}
-		p.GPUs = new(0)
-	}
-	d.machines = max(d.machines, 1)
-	if d.processes%d.machines != 0 {
-		d.fail(processes, "%d processes do not divide among %d machines", d.processes, d.machines)
-	} else if d.processes/d.machines > MaxProcs {
-		d.fail(processes, "more than the limit of %d for each machine; set %s", MaxProcs, machines)
-	}
-	p.Nodes = cmp.Or(p.Nodes, d.machines)
-	if d.gpus == 0 {
-		p.Procs = cmp.Or(p.Procs, d.processes/d.machines)
-	}
-	for _, name := range slices.Sorted(maps.Keys(p.Env)) {
-		if secret.Named(name) {
-			d.fail("tutti.env", "%s looks like a secret, and would be written to the job; export it in your shell instead", name)
-		} else if !variableName.MatchString(name) {
-			d.fail("tutti.env", "%q is not a variable's name", name)
-		}
-	}
-}

@@ -3,8 +3,9 @@ package run
 import (
 	"encoding/json"
 	"path/filepath"
-	"slices"
 	"strings"
+
+	"tutti.dev/tutti/internal/job"
 )
 
 // eventPrefix starts every event, with the version of their format (trainer/tutti_trainer/events.py).
@@ -25,6 +26,9 @@ type Event struct {
 	Rank   *int   `json:"rank,omitempty"`
 	Reason string `json:"reason,omitempty"`
 	Hint   string `json:"hint,omitempty"`
+	Lines []string `json:"lines,omitempty"`
+	// Restarts is how many the run's agents have made, this one included.
+	Restarts int `json:"restarts,omitempty"`
 
 	Data    *DataReport `json:"data,omitempty"`
 	Setup   *Setup      `json:"setup,omitempty"`
@@ -46,6 +50,9 @@ const (
 	EventCheckpoint = "checkpoint"
 	EventDone       = "done"
 	EventFailure    = "failure"
+	EventRestart = "restart"
+	// EventVerdict is the agents' word on why a run has failed for good. A rank's EventFailure may be retried.
+	EventVerdict = "verdict"
 	EventExample    = "example"
 	EventReady      = "ready"
 	EventText       = "text"
@@ -106,19 +113,39 @@ func ParseEvent(line string) (event Event, text string, ok bool) {
 // Kept reports whether an event matters to more than someone who is watching.
 func (e Event) Kept() bool { return e.Kind != EventProgress && e.Kind != EventPhase }
 
+// IsNews reports whether an event deserves a line of its own.
+func (e Event) IsNews() bool {
+	return e.Kind == EventNotice || e.Kind == EventData || e.Kind == EventStart || e.Kind == EventRestart
+}
+
+// Failure is the cause that a failure, a restart or a verdict reports.
+func (e Event) Failure() Failure {
+	return Failure{Rank: e.Rank, Reason: e.Reason, Message: e.Message, Hint: e.Hint, Lines: e.Lines}
+}
+
+// RestartEvent reports a restart that no agent made.
+func RestartEvent(f Failure, step int, at time.Time) Event {
+	return Event{
+		Version: 1, Kind: EventRestart, Time: float64(at.UnixMilli()) / 1000, Metric: Metric{Step: step},
+		Rank: f.Rank, Reason: f.Reason, Message: f.Message, Hint: f.Hint, Lines: f.Lines,
+	}
+}
+
 // Apply moves the status on by one event.
 func (s *Status) Apply(e Event) {
 	switch e.Kind {
 	case EventPhase:
 		s.Phase = e.Message
 	case EventStart:
-		s.Step, s.TotalSteps = e.Step, e.TotalSteps
+		s.Step, s.TotalSteps, s.Regrouping = e.Step, e.TotalSteps, false
 	case EventProgress:
 		s.Phase, s.Step, s.Loss, s.TokensPerSecond, s.SecondsLeft = "", e.Step, &e.Loss, e.TokensPerSecond, e.Left
 	case EventCheckpoint:
-		s.Step, s.Checkpoint = e.Step, e.Path
+		s.Step, s.Checkpoint = max(s.Step, e.Step), e.Path
+	case EventRestart:
+		s.LastRestart, s.Regrouping = new(e.Failure()), s.Kind == job.KindRecipe
 	case EventDone:
-		s.Step, s.Summary = e.Step, e.Summary
+		s.Step, s.Summary, s.Checkpoint = e.Step, e.Summary, e.Path
 	}
 }
 
@@ -126,15 +153,21 @@ func (s *Status) Apply(e Event) {
 func (r Run) EventsPath() string { return filepath.Join(r.Dir, "events.jsonl") }
 
 // Metrics returns one entry per logged step. Steps that a resumed run took again count once.
-func (r Run) Metrics() ([]Metric, error) {
+func Metrics(events []Event) []Metric {
 	metrics := []Metric{}
-	err := NewTail(r.EventsPath()).Read(func(line string) {
-		switch e, _, _ := ParseEvent(line); e.Kind {
+	keep := func(upTo int) {
+		for len(metrics) > 0 && metrics[len(metrics)-1].Step > upTo {
+			metrics = metrics[:len(metrics)-1]
+		}
+	}
+	for _, e := range events {
+		switch e.Kind {
 		case EventStart:
-			metrics = slices.DeleteFunc(metrics, func(m Metric) bool { return m.Step > e.Step })
+			keep(e.Step)
 		case EventMetrics:
+			keep(e.Step - 1)
 			metrics = append(metrics, e.Metric)
 		}
-	})
-	return metrics, err
+	}
+	return metrics
 }

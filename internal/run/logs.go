@@ -26,15 +26,6 @@ func IsRankStream(stream string) bool {
 	return err == nil
 }
 
-// Streams lists the streams that have output.
-func (r Run) Streams() (streams []string) {
-	entries, _ := os.ReadDir(r.LogDir())
-	for _, entry := range entries {
-		streams = append(streams, strings.TrimSuffix(entry.Name(), ".log"))
-	}
-	return streams
-}
-
 // LogPath is the file of one stream.
 func (r Run) LogPath(stream string) string { return filepath.Join(r.LogDir(), stream+".log") }
 

@@ -1,7 +1,6 @@
 package run
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -51,6 +50,16 @@ type Status struct {
 	SecondsLeft     float64  `json:"seconds_left,omitempty"`
 	Checkpoint      string   `json:"checkpoint,omitempty"`
 	Summary         Summary  `json:"summary,omitzero"`
+	// LastRestart is the cause of the latest restart, and Waiting is what keeps the run from starting.
+	LastRestart *Failure `json:"last_restart,omitempty"`
+	Waiting     *Failure `json:"waiting,omitempty"`
+	// Transport is how NCCL connects the nodes, where its log says.
+	Transport string `json:"transport,omitempty"`
+	Namespace string `json:"namespace,omitempty"`
+	// Uploaded is the URI to which the model was copied.
+	Uploaded string `json:"uploaded,omitempty"`
+	// Regrouping lasts from a restart within the replicas until training goes on.
+	Regrouping bool `json:"-"`
 }
 
 // Replica is one node of a run. PID leads the replica's processes while they run.
@@ -66,6 +75,8 @@ type Failure struct {
 	Reason  string `json:"reason"`
 	Message string `json:"message"`
 	Hint    string `json:"hint"`
+	// Lines are the few lines of the log that matter.
+	Lines []string `json:"lines,omitempty"`
 }
 
 func (f Failure) String() string {
@@ -120,25 +131,6 @@ func (r Run) Status() (Status, error) {
 
 // PollInterval is how often a run's files are looked at.
 const PollInterval = 100 * time.Millisecond
-
-// Watch calls see with each look at the status, until the run is at rest and its supervisor has gone.
-func (r Run) Watch(ctx context.Context, see func(Status) error) (Status, error) {
-	for {
-		active := r.Active()
-		status, err := r.Status()
-		if err == nil {
-			err = see(status)
-		}
-		if err != nil || !active {
-			return status, err
-		}
-		select {
-		case <-ctx.Done():
-			return status, ctx.Err()
-		case <-time.After(PollInterval):
-		}
-	}
-}
 
 // Request is something asked of a supervisor. It is a file, so that no stale process id is ever signalled.
 type Request string

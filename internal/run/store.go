@@ -46,6 +46,16 @@ type Record struct {
 	Script string `json:"script,omitempty"`
 	// OwnsOutput says that tutti chose the output folder, and so may remove it when asked.
 	OwnsOutput bool `json:"owns_output,omitempty"`
+	// Upload is where the finished model goes, if that is not a folder here.
+	Upload *Upload `json:"upload,omitempty"`
+}
+
+// Upload names a destination, and the cluster that has its claim or its credentials.
+type Upload struct {
+	URI      string          `json:"uri"`
+	S3Secret string          `json:"s3_secret,omitempty"`
+	Image    string          `json:"image,omitempty"`
+	Cluster  cluster.Address `json:"cluster,omitzero"`
 }
 
 func (s Store) at(name string) Run { return Run{name, filepath.Join(s.Home, "runs", name)} }
@@ -55,27 +65,29 @@ func (s Store) ClaimDir(claim string) string { return filepath.Join(s.Home, "cla
 
 // OutputDir returns an unused folder for a run whose recipe names none. It outlives the run's record.
 func (s Store) OutputDir(name string) string {
-	return filepath.Join(s.Home, "outputs", unused(name, func(n string) string { return filepath.Join(s.Home, "outputs", n) }))
+	return filepath.Join(s.Home, "outputs", Unused(name, func(n string) bool { return exists(filepath.Join(s.Home, "outputs", n)) }))
 }
 
-// FreeName returns base, or base with the lowest number that no run has.
-func (s Store) FreeName(base string) string {
-	return unused(base, func(n string) string { return s.at(n).Dir })
+// Knows reports whether a run here, or a pointer to one elsewhere, has the name.
+func (s Store) Knows(name string) bool { return exists(s.at(name).Dir) || exists(s.pointerPath(name)) }
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
 }
 
-func unused(base string, path func(string) string) string {
+// Unused returns base, or base with the lowest number that is not taken.
+func Unused(base string, taken func(string) bool) string {
 	name := base
-	for n := 2; ; n++ {
-		if _, err := os.Lstat(path(name)); err != nil {
-			return name
-		}
+	for n := 2; taken(name); n++ {
 		name = base + "-" + strconv.Itoa(n)
 	}
+	return name
 }
 
-// CheckFree refuses a name that is in use.
+// CheckFree refuses a name that is in use here.
 func (s Store) CheckFree(name string) error {
-	if s.FreeName(name) != name {
+	if exists(s.at(name).Dir) {
 		return errExists(name)
 	}
 	return nil

@@ -25,3 +25,8 @@ func Redactor(environ []string, also map[string]bool) *strings.Replacer {
 	}
 	return strings.NewReplacer(pairs...)
 }
+
+var urlCredentials = regexp.MustCompile(`(?i)://[^/@\s]+@|[?&][\w-]*(signature|sig|token|key|credential)=`)
+
+// InURL reports whether text has a URL with a password, a token or a signature in it.
+func InURL(text string) bool { return urlCredentials.MatchString(text) }

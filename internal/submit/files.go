@@ -53,8 +53,19 @@ func readFiles(files []string) (in input, err error) {
 	return in, nil
 }
 
-// Recipe reads a recipe for a command that trains nothing.
-func Recipe(file string, set []string) (*recipe.Recipe, error) {
+func (in input) manifests(request Request) (*job.Manifests, error) {
+	m, err := job.FromManifests(in.documents, request.Set)
+	if err == nil && len(in.scripts) > 0 {
+		err = m.AddScripts(in.scripts)
+	}
+	if err == nil {
+		m.Resize(request.Nodes, request.Procs, request.GPUs)
+	}
+	return m, err
+}
+
+// Recipe reads a recipe for a command that trains nothing, and fetches its remote inputs.
+func Recipe(ctx context.Context, places *remote.Places, file string, set []string) (*recipe.Recipe, error) {
 	in, err := readFiles([]string{file})
 	if err != nil {
 		return nil, err
@@ -62,5 +73,27 @@ func Recipe(file string, set []string) (*recipe.Recipe, error) {
 	if in.kind != job.KindRecipe {
 		return nil, document.Problem{File: file, Message: "this is a " + in.kind + "; expected a recipe"}
 	}
-	return recipe.Load(file, in.documents[0].Node, recipe.Options{Set: set})
+	r, err := recipe.Load(file, in.documents[0].Node, recipe.Options{Set: set, StandIn: places.StandIn(ctx, remote.TrustNothing, false)})
+	if err != nil {
+		return nil, err
+	}
+	inputs, err := inCache(places, r)
+	if err != nil {
+		return nil, err
+	}
+	return r, Fetch(ctx, places, &r.Placement, inputs)
+}
+
+// Fetch brings inputs into the cache.
+func Fetch(ctx context.Context, places *remote.Places, placement *recipe.Placement, inputs []remote.Input) error {
+	for _, in := range inputs {
+		cache, err := machine.Cache()
+		if err == nil {
+			_, err = places.Fetch(ctx, placement, cache, in)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -26,31 +26,39 @@ type Request struct {
 	Nodes, Procs      int
 	GPUs              *int
 	Set, Volumes      []string
-	// DryRun skips the checks that concern only this machine.
+	Flags             []recipe.Flag
+	// DryRun skips the checks that concern only this machine, or need the cluster.
 	DryRun bool
 }
 
-// Prepared is a run that has not started.
+// Prepared is a local run that has not started.
 type Prepared struct {
-	Name    string
-	Record  run.Record
-	Notices []string
-
+	Name      string
+	Record    run.Record
+	Notices   []string
+	Placement recipe.Placement
+	// Inputs are to be fetched into the cache first.
+	Inputs []remote.Input
 	// place finds the line of a field of the job.
 	place func(path, message string) document.Problem
 }
 
-// Prepare reads and checks everything, and writes nothing. Its errors are the user's mistakes.
-func Prepare(store run.Store, request Request) (*Prepared, error) {
+func (request Request) read() (input, error) {
 	in, err := readFiles(request.Files)
+	if err == nil && len(request.ScriptArgs) > 0 && in.kind != job.KindScript {
+		err = errors.New("arguments after -- are for a Python script; change a " + in.kind + " with --set KEY=VALUE")
+	}
+	return in, err
+}
+
+// Prepare reads and checks everything for a local run, and writes nothing. Its errors are the user's mistakes.
+func Prepare(ctx context.Context, store run.Store, places *remote.Places, request Request) (*Prepared, error) {
+	in, err := request.read()
 	if err != nil {
 		return nil, err
 	}
-	if len(request.ScriptArgs) > 0 && in.kind != job.KindScript {
-		return nil, errors.New("arguments after -- are for a Python script; change a " + in.kind + " with --set KEY=VALUE")
-	}
 	if len(request.Volumes) > 0 && in.kind != job.KindManifest {
-		return nil, errors.New("--volume is for manifests; a " + in.kind + " uses this machine's paths")
+		return nil, errors.New("--volume is for manifests and clusters; here a " + in.kind + " uses this machine's paths")
 	}
 	p := &Prepared{place: func(_, message string) document.Problem {
 		return document.Problem{File: request.Files[0], Message: message}
@@ -60,7 +68,7 @@ func Prepare(store run.Store, request Request) (*Prepared, error) {
 	}
 	switch in.kind {
 	case job.KindRecipe:
-		err = p.fromRecipe(store, request, in.documents[0])
+		err = p.fromRecipe(ctx, store, places, request, in.documents[0])
 	case job.KindScript:
 		err = p.fromScript(store, request, in.scripts[0])
 	default:
@@ -86,7 +94,7 @@ func (p *Prepared) checkHere(store run.Store) error {
 // name takes a chosen name as it is, and numbers one that was only derived until it is free.
 func (p *Prepared) name(store run.Store, request Request, derived string) error {
 	if request.Name == "" {
-		p.Name = store.FreeName(job.NameFrom(derived))
+		p.Name = run.Unused(job.NameFrom(derived), store.Knows)
 		return nil
 	}
 	p.Name = request.Name
@@ -98,28 +106,38 @@ func (p *Prepared) name(store run.Store, request Request, derived string) error 
 
 func stem(file string) string { return strings.TrimSuffix(filepath.Base(file), filepath.Ext(file)) }
 
-func (request Request) place(placement *recipe.Placement) {
+// widen lets the flags overrule the file.
+func (request Request) widen(placement *recipe.Placement) {
 	if request.GPUs != nil && *request.GPUs > 0 {
 		// One rank for each GPU, whatever the file says, unless a flag says otherwise.
 		placement.Procs = 0
 	}
 	placement.Nodes, placement.Procs = cmp.Or(request.Nodes, placement.Nodes), cmp.Or(request.Procs, placement.Procs)
 	placement.GPUs = cmp.Or(request.GPUs, placement.GPUs)
-	local.Place(placement, machine.Detect())
 }
 
-func (p *Prepared) fromRecipe(store run.Store, request Request, d job.Document) error {
-	r, err := recipe.Load(d.File, d.Node, recipe.Options{Set: request.Set, ForTraining: !request.DryRun})
+func (p *Prepared) fromRecipe(ctx context.Context, store run.Store, places *remote.Places, request Request, d job.Document) error {
+	trust := remote.TrustNothing
+	if request.DryRun {
+		trust = remote.TrustAll
+	}
+	options := recipe.Options{Set: request.Set, Flags: request.Flags, ForTraining: !request.DryRun, StandIn: places.StandIn(ctx, trust, false)}
+	r, err := recipe.Load(d.File, d.Node, options)
 	if err != nil {
 		return err
 	}
 	if err := p.name(store, request, cmp.Or(r.Placement.Name, stem(d.File))); err != nil {
 		return err
 	}
-	if p.Record.OwnsOutput = r.Output.Dir == ""; p.Record.OwnsOutput {
-		r.SetOutputDir(store.OutputDir(p.Name))
+	if p.Inputs, err = inCache(places, r); err != nil {
+		return err
 	}
-	request.place(&r.Placement)
+	if err := p.placeOutput(ctx, store, places, r, request.DryRun); err != nil {
+		return err
+	}
+	request.widen(&r.Placement)
+	local.Place(&r.Placement, machine.Detect())
+	p.Placement = r.Placement
 	bundle, err := job.FromRecipe(p.Name, r)
 	if err == nil {
 		p.Record.Bundle, p.Notices = *bundle, r.Notices
@@ -127,15 +145,58 @@ func (p *Prepared) fromRecipe(store run.Store, request Request, d job.Document) 
 	return err
 }
 
+// inCache points the recipe at where its remote inputs will be, and lists them.
+func inCache(places *remote.Places, r *recipe.Recipe) (inputs []remote.Input, err error) {
+	places.Restore(r, func(in remote.Input, inside string) string {
+		var cache string
+		if cache, err = machine.Cache(); !slices.Contains(inputs, in) {
+			inputs = append(inputs, in)
+		}
+		return filepath.Join(cache, in.Folder, inside)
+	})
+	return inputs, err
+}
+
+// placeOutput gives a folder of tutti's own to a run whose output has no name, or is to be uploaded.
+func (p *Prepared) placeOutput(ctx context.Context, store run.Store, places *remote.Places, r *recipe.Recipe, dryRun bool) error {
+	o := &r.Output
+	if recipe.IsURI(o.Dir) {
+		r.Notices, o.Dir = append(r.Notices, "checkpoints stay on this machine; only the finished model is uploaded"), ""
+	}
+	if recipe.IsURI(o.ModelDir) {
+		p.Record.Upload, o.ModelDir = &run.Upload{URI: o.ModelDir, S3Secret: r.Placement.S3Secret, Image: r.Placement.Image}, ""
+	}
+	if p.Record.OwnsOutput = o.Dir == ""; p.Record.OwnsOutput {
+		o.Dir = store.OutputDir(p.Name)
+	}
+	r.SetOutputDir(o.Dir)
+	upload := p.Record.Upload
+	if upload == nil || dryRun {
+		return nil
+	}
+	if upload.S3Secret != "" || strings.HasPrefix(upload.URI, "pvc://") {
+		c, err := places.Connect()
+		if err != nil {
+			return err
+		}
+		upload.Cluster = c.Address
+		// The supervisor inherits it, and no file records it.
+		os.Setenv(cluster.EnvToken, c.Address.Token)
+	}
+	return places.CheckOutput(ctx, &r.Placement, upload.URI, o.Overwrite)
+}
+
 func (p *Prepared) fromScript(store run.Store, request Request, file string) error {
-	placement, err := recipe.LoadPlacement(request.Set)
+	placement, notices, err := recipe.LoadPlacement(recipe.Options{Set: request.Set, Flags: request.Flags})
 	if err != nil {
 		return err
 	}
 	if err := p.name(store, request, cmp.Or(placement.Name, stem(file))); err != nil {
 		return err
 	}
-	request.place(&placement)
+	request.widen(&placement)
+	local.Place(&placement, machine.Detect())
+	p.Notices = notices
 	bundle, err := job.FromScript(p.Name, file, request.ScriptArgs, placement)
 	if err != nil {
 		return err
@@ -146,20 +207,19 @@ func (p *Prepared) fromScript(store run.Store, request Request, file string) err
 }
 
 func (p *Prepared) fromManifests(store run.Store, request Request, in input) error {
-	m, err := job.FromManifests(in.documents, request.Set)
-	if err == nil && len(in.scripts) > 0 {
-		err = m.AddScripts(in.scripts)
-	}
+	m, err := in.manifests(request)
 	if err != nil {
 		return err
+	}
+	for _, flag := range request.Flags {
+		m.Notices = append(m.Notices, "--"+flag.Name+": no effect on manifests that run here")
 	}
 	// The job keeps its own name, because manifests spell out the host names that follow from it.
 	if err := p.name(store, request, m.Job.Name); err != nil {
 		return err
 	}
-	m.Resize(request.Nodes, request.Procs, request.GPUs)
 	// Credentials travel in the environment, which the run inherits and no file records.
-	secrets := m.LiftSecrets()
+	secrets := m.LiftSecrets(job.LiftedSecret)
 	for name, value := range secrets {
 		os.Setenv(name, value)
 	}

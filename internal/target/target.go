@@ -3,6 +3,7 @@ package target
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"tutti.dev/tutti/internal/job"
@@ -31,6 +32,9 @@ type Run interface {
 
 	// Stop asks the run to stop, and does not wait.
 	Stop(ctx context.Context, request run.Request) error
+	// Resume starts a Suspended or Failed run again, and changes the widths that are not 0. Logs then leaves out
+	// what came before.
+	Resume(ctx context.Context, nodes, procs int) error
 	// Pull copies the finished model into an empty folder.
 	Pull(ctx context.Context, dir string) error
 	// Delete removes the run, and with purge an output that tutti chose. It returns where output stays.
@@ -39,6 +43,15 @@ type Run interface {
 	// Pace is how long to wait between two looks at Status.
 	Pace() time.Duration
 }
+
+// Mistake marks an error in what the user asked for, as opposed to a failure.
+type Mistake struct{ Err error }
+
+func (m Mistake) Error() string { return m.Err.Error() }
+func (m Mistake) Unwrap() error { return m.Err }
+
+// Mistakef makes a Mistake.
+func Mistakef(format string, args ...any) error { return Mistake{fmt.Errorf(format, args...)} }
 
 // Watch calls see with each look at the status, until the run is at rest.
 func Watch(ctx context.Context, r Run, see func(run.Status) error) (run.Status, error) {

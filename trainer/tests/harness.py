@@ -63,6 +63,8 @@ class Workshop:
     def __init__(self, binary, folder):
         self.binary, self.folder = binary, folder
         self.env = {**os.environ, "TUTTI_HOME": str(folder / "home"), "TUTTI_PYTHON": sys.executable}
+        # Threads gain tiny models nothing, and spin when the machine is busy.
+        self.env["OMP_NUM_THREADS"] = "1"
         self._numbers = itertools.count()
 
     def path(self, name):

@@ -22,6 +22,8 @@ class Model:
     bits: int
     quant_type: str
     double_quant: bool
+    # What the user called a model that was copied to `name`.
+    origin: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,6 +100,7 @@ class Train:
     use_cpu: bool
     backend: str
     timeout_seconds: int
+    shrink_on_oom: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,6 +125,8 @@ class Output:
     resume: str
     overwrite: bool
     keep_checkpoints: int
+    # Seconds between interim checkpoints: 0 for none, and below 0 for as often as is cheap.
+    save_every: float
     log_first_step: bool
     eval_on_start: bool
     log_level: str

@@ -1,13 +1,25 @@
 """Ways to end that are not bugs, and so need no traceback."""
 
+EXIT_FAILED = 1
+EXIT_BAD_INPUT = 2
+# Operators restart a pod whose code is 128 or more.
+EXIT_REPLACE_ME = 138
+EXIT_STOPPED = 143
 
-class InputError(Exception):
-    """Something that the user gave is wrong; `hint` is the remedy."""
+
+class ExplainedError(Exception):
+    """A failure in the user's terms; `hint` is the remedy. A permanent one is not worth a restart."""
+
+    def __init__(self, reason: str, message: str, hint: str = "", *, permanent: bool = True) -> None:
+        super().__init__(message)
+        self.reason, self.message, self.hint, self.permanent = reason, message, hint, permanent
+
+
+class InputError(ExplainedError):
+    """Something that the user gave is wrong."""
 
     def __init__(self, message: str, hint: str = "") -> None:
-        super().__init__(message)
-        self.message = message
-        self.hint = hint
+        super().__init__("BadInput", message, hint)
 
 
 class StoppedError(Exception):

@@ -7,6 +7,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+from tutti_trainer import pulse
+
 FORMAT = 1
 
 _journal: Path | None = None
@@ -22,8 +24,20 @@ def _rank() -> int:
     return int(os.environ.get("RANK", "0"))
 
 
+def encode(event: str, **fields: Any) -> str:
+    return json.dumps({"tutti": FORMAT, "event": event, "time": round(time.time(), 3), **fields})
+
+
+def decode(line: str) -> dict[str, Any] | None:
+    """Finds an event in a line of output."""
+    try:
+        return dict(json.loads(line[line.index('{"tutti":') :]))
+    except ValueError:
+        return None
+
+
 def _print(event: str, fields: dict[str, Any]) -> str:
-    line = json.dumps({"tutti": FORMAT, "event": event, "time": round(time.time(), 3), **fields}) + "\n"
+    line = encode(event, **fields) + "\n"
     sys.stdout.write(line)
     sys.stdout.flush()
     return line
@@ -44,9 +58,10 @@ def notice(message: str) -> None:
 
 
 def phase(message: str) -> None:
+    pulse.beat(steady=False)
     emit("phase", keep=False, message=message)
 
 
-def failure(reason: str, message: str, hint: str) -> None:
+def failure(reason: str, message: str, hint: str, **details: Any) -> None:
     """Report from any rank, because the first to fail is seldom rank 0."""
-    _print("failure", {"rank": _rank(), "reason": reason, "message": message, "hint": hint})
+    _print("failure", {"rank": _rank(), "reason": reason, "message": message, "hint": hint, "step": pulse.step(), **details})

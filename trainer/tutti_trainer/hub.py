@@ -1,8 +1,10 @@
 """Fetches a model's small files, and turns the Hub's refusals into plain words."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from tutti_trainer.config import Model
@@ -86,3 +88,18 @@ def load_tokenizer(model: Model) -> Any:
     if model.chat_template:
         tokenizer.chat_template = model.chat_template
     return tokenizer
+
+
+def weight_files(model: Model) -> list[str]:
+    """The model's safetensors files, downloaded if need be."""
+    from transformers.utils import cached_file
+
+    def fetch(name: str) -> Any:
+        return cached_file(model.name, name, revision=model.revision, _raise_exceptions_for_missing_entries=False)
+
+    with explained("model", model.name):
+        if single := fetch("model.safetensors"):
+            return [single]
+        index = fetch("model.safetensors.index.json")
+        names = sorted(set(json.loads(Path(index).read_text())["weight_map"].values())) if index else []
+        return [path for name in names if (path := fetch(name))]

@@ -24,8 +24,9 @@ const loopback = "127.0.0.1"
 func (p *plan) injected(r gang.Replica, launch gang.Launch) []corev1.EnvVar {
 	launch.Host, launch.UID = loopback, p.record.UID
 	env := append(gang.Env(p.job, r, launch), corev1.EnvVar{Name: "PET_NPROC_PER_NODE", Value: strconv.Itoa(p.procs(r.Role))})
-	if launch.Attempt > 0 && p.record.Kind == job.KindRecipe {
-		env = append(env, corev1.EnvVar{Name: "TUTTI_RESUME", Value: "1"})
+	if p.record.Kind == job.KindRecipe {
+		env = append(env, corev1.EnvVar{Name: job.EnvState, Value: job.Literal(filepath.Join(filepath.Dir(p.scratch), "state"))},
+			corev1.EnvVar{Name: job.EnvLaunch, Value: strconv.Itoa(p.launch)})
 	}
 	return env
 }
@@ -124,11 +125,12 @@ func expand(text string, values map[string]string) string {
 }
 
 // Variables of a job in which tutti itself may be running.
-var outerJob = regexp.MustCompile(`^(PET_\w+|TORCHELASTIC_\w+|MASTER_ADDR|MASTER_PORT|(LOCAL_)?(RANK|WORLD_SIZE)|TUTTI_RESUME)=`)
+var outerJob = regexp.MustCompile(`^(PET_\w+|TORCHELASTIC_\w+|MASTER_ADDR|MASTER_PORT|(LOCAL_)?(RANK|WORLD_SIZE)|TUTTI_(STATE|GENERATION|PULSES|POD_\w+))=`)
 
 // environ is a process's whole environment. Of two entries with one name, the later counts.
 func (p *plan) environ(r gang.Replica, variables map[string]string, rewrite func(string) string) []string {
-	env := []string{"OMP_NUM_THREADS=" + strconv.Itoa(max(1, p.hardware.CPUs/p.ranks()))}
+	// Idle threads spin for milliseconds by default, which stalls two runs that share the machine.
+	env := []string{"OMP_NUM_THREADS=" + strconv.Itoa(max(1, p.hardware.CPUs/p.ranks())), "GOMP_SPINCOUNT=10000"}
 	env = append(env, slices.DeleteFunc(os.Environ(), outerJob.MatchString)...)
 	for _, name := range slices.Sorted(maps.Keys(variables)) {
 		env = append(env, name+"="+rewrite(variables[name]))

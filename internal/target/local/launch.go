@@ -22,6 +22,8 @@ import (
 	"tutti.dev/tutti/internal/machine"
 	"tutti.dev/tutti/internal/mountns"
 	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/target"
 )
 
 // Name is this target's name in flags and statuses.
@@ -39,6 +41,8 @@ const (
 type Launcher struct {
 	Store  run.Store
 	Python string
+	// SetUp is called before a launch. It sets Python, and exports what else the job needs.
+	SetUp func(*job.Bundle) error
 	// Attached runs are suspended when the launching process ends, as a terminal's foreground job would be.
 	Attached bool
 
@@ -47,11 +51,11 @@ type Launcher struct {
 }
 
 // Start records a new run and starts it.
-func (l *Launcher) Start(name string, record run.Record) (run.Run, error) {
+func (l *Launcher) Start(name string, record run.Record) (target.Run, error) {
 	record.UID = strings.ToLower(rand.Text())
 	status := run.Status{Name: name, Target: Name, Kind: record.Kind, Created: time.Now().Truncate(time.Millisecond)}
 	if r, err := record.Recipe(); err != nil {
-		return run.Run{}, err
+		return nil, err
 	} else if r != nil {
 		status.OutputDir, status.ModelDir = r.Output.Dir, r.Output.ModelDir
 	}
@@ -59,18 +63,18 @@ func (l *Launcher) Start(name string, record run.Record) (run.Run, error) {
 	locks, err := lockOutput(status)
 	defer closeAll(locks)
 	if err != nil {
-		return run.Run{}, err
+		return nil, err
 	}
 	r, lock, err := l.Store.Create(record, status)
 	if err != nil {
-		return r, err
+		return nil, err
 	}
 	defer lock.Close()
-	return r, l.spawn(r, append(locks, lock))
+	return l.handle(r), l.spawn(r, append(locks, lock))
 }
 
-// Resume starts a run that is at rest again, as record now describes it.
-func (l *Launcher) Resume(ctx context.Context, r run.Run, record run.Record) error {
+// resume starts a run that is at rest again, as record now describes it.
+func (l *Launcher) resume(ctx context.Context, r run.Run, record run.Record) error {
 	status, err := r.Status()
 	if err != nil {
 		return err

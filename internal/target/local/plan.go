@@ -43,6 +43,7 @@ type plan struct {
 	namespaces bool
 	python     string
 	scratch    string
+	launch int
 	faults     []Fault
 }
 
@@ -89,7 +90,7 @@ func (p *plan) notices() []string {
 		}
 	}
 	slices.Sort(images)
-	if images = slices.Compact(images); p.record.Kind == job.KindManifest || images[0] != job.DefaultImage {
+	if images = slices.Compact(images); p.record.Kind == job.KindManifest || images[0] != job.DefaultImage && images[0] != job.ROCmImage {
 		differences = append(differences, "the image "+strings.Join(images, ", ")+" is ignored, and commands run on this machine")
 	}
 	if shortage := p.gpuShortage(); shortage != "" {

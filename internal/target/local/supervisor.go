@@ -52,7 +52,7 @@ func supervise(store run.Store, r run.Run, python string, interrupted <-chan str
 	if s.status, err = r.Status(); err != nil {
 		return err
 	}
-	s.state = v1.GangStatus{Attempt: int32(s.status.Attempt), Restarts: int32(s.status.Restarts)}
+	s.state, s.plan.launch = v1.GangStatus{Attempt: int32(s.status.Attempt)}, s.status.Attempt
 	if err := cmp.Or(proctree.Adopt(), s.plan.prepare()); err != nil {
 		return err
 	}
@@ -72,6 +72,9 @@ func supervise(store run.Store, r run.Run, python string, interrupted <-chan str
 	}
 	proctree.KillAll()
 	os.RemoveAll(s.plan.scratch)
+	if s.state.Stage == v1.StageSucceeded && record.Upload != nil {
+		s.upload(*record.Upload)
+	}
 	s.publish(true)
 	return nil
 }
@@ -98,10 +101,12 @@ func (s *supervisor) hear(news report) {
 	switch {
 	case !isEvent:
 		r.witness.Hear(news.rank, line)
-	case event.Kind == run.EventFailure:
+	case event.Kind == run.EventFailure && news.rank != diagnose.Launcher && s.status.Kind == job.KindRecipe:
+		// The agent decides what comes of a rank's failure.
+	case event.Kind == run.EventFailure || event.Kind == run.EventVerdict:
 		r.witness.Report(event)
 	default:
-		s.status.Apply(event)
+		s.apply(diagnose.Event(event))
 	}
 	if isEvent && !event.Kept() {
 		return
@@ -109,6 +114,12 @@ func (s *supervisor) hear(news report) {
 		s.journal.event(text)
 	}
 	s.journal.log(r.Name, news.rank, line)
+}
+
+func (s *supervisor) apply(event run.Event) {
+	if s.status.Apply(event); event.Kind == run.EventRestart {
+		s.status.Restarts++
+	}
 }
 
 // reconcile takes one decision, and reports whether the supervisor's work is done.
@@ -183,15 +194,14 @@ func (s *supervisor) account(next v1.GangStatus) {
 		if r := s.replicas[f.Replica]; r != nil && r.failed() {
 			s.cause = new(r.failure)
 			s.cause.Hint = cmp.Or(s.cause.Hint, fmt.Sprintf("Read on with `tutti logs %s`.", s.run.Name))
+		} else if f.Reason == "Stalled" {
+			s.cause = &run.Failure{Reason: f.Reason, Message: f.Message}
 		}
 	}
-	if restarted {
-		message := fmt.Sprintf("restart %d of at most %d, after %s", next.Retries, *s.plan.job.Spec.RunPolicy.BackoffLimit, s.cause)
-		line, _ := json.Marshal(struct {
-			Version int    `json:"tutti"`
-			Kind    string `json:"event"`
-			Message string `json:"message"`
-		}{1, run.EventNotice, message})
+	if *s.cause = diagnose.Classify(*s.cause); restarted {
+		event := run.RestartEvent(*s.cause, s.status.Step, time.Now())
+		line, _ := json.Marshal(event)
+		s.apply(event)
 		s.journal.event(string(line))
 	}
 }
@@ -215,7 +225,7 @@ func (s *supervisor) start(member gang.Replica, now time.Time) {
 // publish writes the status. The outcome shows only when final, that is, once every process has gone.
 func (s *supervisor) publish(final bool) {
 	status := &s.status
-	status.Attempt, status.Restarts = int(s.state.Attempt), int(s.state.Restarts)
+	status.Attempt = int(s.state.Attempt)
 	switch stage := s.state.Stage; {
 	case final:
 		status.State, status.Finished, status.Phase, status.SecondsLeft = run.State(stage), time.Now().Truncate(time.Millisecond), "", 0
@@ -228,6 +238,8 @@ func (s *supervisor) publish(final bool) {
 		status.State = run.Running
 		if stage == v1.StageSuspended || stage == v1.StageFailed {
 			status.Phase = "Stopping"
+		} else if status.Regrouping {
+			status.State = run.Restarting
 		}
 	}
 	status.Replicas = nil

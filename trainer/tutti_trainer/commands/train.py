@@ -1,15 +1,17 @@
 """`tutti run` for a recipe: from the resolved JSON to a saved model."""
 
 import os
-from dataclasses import asdict
+import signal
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 
-from tutti_trainer import config, events, hub
+from tutti_trainer import config, events, hub, pulse
 from tutti_trainer import world as worlds
+from tutti_trainer.board import Seat
 from tutti_trainer.data import dataset
 from tutti_trainer.data.plan import Plan
 from tutti_trainer.model import generate, stops
@@ -17,11 +19,17 @@ from tutti_trainer.model import learner as learners
 from tutti_trainer.model.parallel import local
 from tutti_trainer.training import checkpoint, loop, optimizer, result
 from tutti_trainer.training.engine import Engine
+from tutti_trainer.training.saver import Saver
 
 _SAMPLE_TOKENS = 64
+_BEGUN = "begun-"
 
 
 def main(request: dict[str, Any]) -> None:
+    # A forked rank inherits torchrun's handler and the agent's scratch folder.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    tempfile.tempdir = None
+    pulse.start(int(os.environ.get("RANK", "0")))
     recipe = config.parse(request)
     world = worlds.join(recipe.train)
     train(recipe, world)
@@ -30,9 +38,12 @@ def main(request: dict[str, Any]) -> None:
 
 def train(recipe: config.Recipe, world: worlds.World) -> None:
     transformers.logging.set_verbosity(transformers.logging.log_levels[recipe.output.log_level])
-    output = Path(recipe.output.dir)
+    seat, output = Seat(), Path(recipe.output.dir)
+    # Once a run has begun, what lies in its output folder is its own.
+    restarted = world.gather(bool(seat.recall(_BEGUN)))[0]
+    if not restarted:
+        result.guard(recipe.output)
     output.mkdir(parents=True, exist_ok=True)
-    restarted = bool(os.environ.get("TUTTI_RESUME"))
     if recipe.output.overwrite and not (restarted or recipe.output.resume) and world.rank == 0:
         (output / "events.jsonl").unlink(missing_ok=True)
     events.keep_in(output / "events.jsonl")
@@ -53,8 +64,6 @@ def train(recipe: config.Recipe, world: worlds.World) -> None:
     parameters = learner.trainable()
     updater = optimizer.create(recipe.optimizer, parameters)
     schedule = optimizer.Schedule(recipe.optimizer, updater, plan.steps(recipe.optimizer.warmup), plan.total_steps)
-    engine = Engine(recipe, learner, updater, world, data.max_length)
-
     progress = loop.Progress()
     if resumed:
         path, manifest = resumed
@@ -62,31 +71,43 @@ def train(recipe: config.Recipe, world: worlds.World) -> None:
         progress = loop.Progress(**manifest["progress"]["loop"])
         schedule.restore(progress.step, manifest["progress"]["schedule"])
         events.notice(f"resuming from {path}")
-    elif recipe.output.overwrite:
-        checkpoints.clear()
-    _announce(learner, plan, world, progress.step)
+    else:
+        checkpoints.start_afresh()
+    if world.rank == 0:
+        seat.remember(_BEGUN, 0)
+    saver = Saver(
+        checkpoints,
+        lambda: checkpoint.tensors_of(parameters, updater),
+        world,
+        every=recipe.output.save_every,
+        sharded=learner.strategy.lockstep,
+        step=progress.step,
+    )
 
     def sample(name: str) -> None:
         if recipe.output.sample_prompt and not learner.strategy.lockstep and world.rank == 0:
             progress.summary["prompt"] = recipe.output.sample_prompt
             progress.summary[name] = _sample(learner, tokenizer, recipe.output.sample_prompt, generation.eos_token_id)
 
-    def save() -> None:
-        state = {"loop": asdict(progress), "schedule": schedule.state()}
-        checkpoints.save(progress.step, checkpoint.tensors_of(parameters, updater), state)
-
-    if not resumed:
-        events.phase("Measuring the base model")
-        if data.eval and recipe.output.eval_on_start:
-            progress.summary["eval_loss_before"] = engine.evaluate(data.eval)
-        sample("answer_before")
-    events.phase("Training")
-    loop.run(recipe, data, plan, engine, schedule, world, progress, save)
-    updater.state.clear()
-    result.save(recipe, learner, tokenizer, generation, world)
-    sample("answer_after")
-    peaks = world.gather(world.peak_memory())
-    events.emit("done", step=progress.step, summary=progress.summary, peak_memory_bytes=peaks)
+    with loop.stop_requests() as stop_requests:
+        engine = Engine(recipe, learner, updater, world, data.max_length, stop_requests)
+        _announce(learner, plan, world, progress.step)
+        if not resumed:
+            events.phase("Measuring the base model")
+            if data.eval and recipe.output.eval_on_start:
+                progress.summary["eval_loss_before"] = engine.evaluate(data.eval)
+            pulse.beat(steady=False)
+            sample("answer_before")
+        events.phase("Training")
+        loop.Loop(recipe, data, plan, engine, schedule, saver, world, progress).run(stop_requests)
+        updater.state.clear()
+        result.save(recipe, learner, tokenizer, generation, world)
+        sample("answer_after")
+        peaks = world.gather(world.peak_memory())
+        ending = {"step": progress.step, "summary": progress.summary, "path": checkpoints.last_scheduled()}
+        events.emit("done", **ending, peak_memory_bytes=peaks)
+        checkpoints.remove_interim()
+        world.barrier()
 
 
 def _announce(learner: learners.Learner, plan: Plan, world: worlds.World, step: int) -> None:

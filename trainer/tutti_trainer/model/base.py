@@ -79,7 +79,7 @@ def add_adapter(model: Any, recipe: Recipe, lora: Lora) -> Any:
         adapted = peft.get_peft_model(model, config)
     except ValueError as error:
         raise InputError(f"LoRA cannot be applied: {error}", "Check lora_target_modules.") from None
-    adapted.peft_config["default"].base_model_name_or_path = recipe.model.name
+    adapted.peft_config["default"].base_model_name_or_path = recipe.model.origin or recipe.model.name
     return adapted
 
 

@@ -1,14 +1,11 @@
 """Reads only this rank's rows of each weight from a model's safetensors files."""
 
-import json
 import re
-from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import safe_open
 from torch.distributed.tensor import DTensor
-from transformers.utils import cached_file
 
 from tutti_trainer import hub
 from tutti_trainer.config import Model
@@ -21,22 +18,11 @@ _ELEMENTS_PER_READ = 1 << 22
 Location = tuple[str, str]
 
 
-def _files(spec: Model) -> list[str]:
-    def fetch(name: str) -> Any:
-        return cached_file(spec.name, name, revision=spec.revision, _raise_exceptions_for_missing_entries=False)
-
-    if single := fetch("model.safetensors"):
-        return [single]
-    index = fetch("model.safetensors.index.json")
-    names = sorted(set(json.loads(Path(index).read_text())["weight_map"].values())) if index else []
-    return [path for name in names if (path := fetch(name))]
-
-
 def locate(spec: Model, model: Any) -> dict[str, Location] | None:
     """The file and key of each of the model's tensors, or None if transformers would have to convert some."""
     stored: dict[str, tuple[str, list[int]]] = {}
     with hub.explained("model", spec.name):
-        for path in _files(spec):
+        for path in hub.weight_files(spec):
             with safe_open(path, "pt") as file:
                 stored.update({key: (path, file.get_slice(key).get_shape()) for key in file.keys()})  # noqa: SIM118
     tensors = model.state_dict(keep_vars=True)

@@ -2,21 +2,28 @@
 
 import json
 import re
+import shutil
 import warnings
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
+import torch.distributed as dist
 
 from tutti_trainer import events
+from tutti_trainer.board import Seat
 from tutti_trainer.config import Recipe
 from tutti_trainer.errors import InputError
 from tutti_trainer.training import commit
 from tutti_trainer.world import World
 
 FORMAT = 1
+warnings.filterwarnings("ignore", "torch.distributed is (disabled|unavailable)")
 _NAME = re.compile(r"checkpoint-(\d+)")
+# An interim checkpoint goes once this many newer ones exist.
+_INTERIM_KEPT = 2
 _START_AFRESH = (
     "To start afresh, use another output_dir, or set overwrite_output_dir and resume_from_checkpoint: false."
 )
@@ -26,7 +33,7 @@ def settings(recipe: Recipe, fingerprint: str, global_batch: int) -> dict[str, A
     """What a run must keep for its checkpoints to mean the same. Its length may change."""
     optimizer = recipe.optimizer
     return {
-        "model_name_or_path": recipe.model.name,
+        "model_name_or_path": recipe.model.origin or recipe.model.name,
         "model_revision": recipe.model.revision,
         "quantisation": recipe.model.bits,
         "LoRA settings": asdict(recipe.lora) if recipe.lora else None,
@@ -38,13 +45,25 @@ def settings(recipe: Recipe, fingerprint: str, global_batch: int) -> dict[str, A
         "optim": optimizer.name,
         "learning_rate": optimizer.learning_rate,
         "lr_scheduler_type": optimizer.schedule,
+        "lr_scheduler_kwargs": optimizer.schedule_kwargs or None,
+        "warmup_steps": optimizer.warmup,
+        "weight_decay": optimizer.weight_decay,
+        "Adam's betas and epsilon": [optimizer.beta1, optimizer.beta2, optimizer.epsilon],
+        "max_grad_norm": optimizer.max_grad_norm,
+        "neftune_noise_alpha": recipe.train.neftune_alpha,
+        "the order of rows": [recipe.data.shuffle, recipe.data.drop_last],
     }
 
 
 class Checkpoints:
     def __init__(self, recipe: Recipe, world: World, fixed: dict[str, Any]) -> None:
         self._output, self._world, self._fixed = recipe.output, world, fixed
-        self._folder = Path(recipe.output.dir)
+        self._folder, self._seat = Path(recipe.output.dir), Seat()
+        # With its draft gone, a straggler that has passed its fence still cannot commit.
+        if world.rank == 0:
+            self._seat.check()
+            for draft in [*self._folder.glob(".checkpoint-*.partial"), *self._folder.glob(".checkpoint-*.removed")]:
+                shutil.rmtree(draft, ignore_errors=True)
 
     def _existing(self) -> list[Path]:
         """Newest first."""
@@ -86,38 +105,82 @@ class Checkpoints:
         ]:
             raise InputError(f"cannot resume from {path}, because of changed {', '.join(changed)}", _START_AFRESH)
 
-    def clear(self) -> None:
-        """Removes an earlier run's checkpoints, which would otherwise pass for this run's."""
-        if self._world.rank == 0:
-            for path in self._existing():
-                commit.discard(path)
+    def start_afresh(self) -> None:
+        """Deals with an earlier run's checkpoints, which would pass for this run's after a restart."""
+        if self._world.rank != 0:
+            return
+        if not self._output.overwrite and self._existing():
+            raise InputError(f"{self._folder} holds checkpoints", "Set resume_from_checkpoint: true. " + _START_AFRESH)
+        for path in self._existing():
+            commit.discard(path)
 
-    def save(self, step: int, tensors: dict[str, torch.Tensor], progress: dict[str, Any]) -> None:
-        from torch.distributed import checkpoint as dcp
-
-        final = self._folder / f"checkpoint-{step}"
-        draft = final.with_name(f".{final.name}.partial")
-        world = self._world
-        if world.rank == 0:
-            commit.empty_folder(draft)
-        world.barrier()
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            dcp.save(tensors, checkpoint_id=draft)
-        names = world.gather(sorted(file.name for file in draft.iterdir()))[0]
-        shares = world.gather(commit.checksums(draft, names[world.rank :: world.size]))
-        if world.rank == 0:
-            manifest = {"format": FORMAT, "step": step, "settings": self._fixed, "progress": progress}
-            commit.seal(draft, final, manifest, {name: crc for share in shares for name, crc in share.items()})
-            self._prune(final)
-        world.barrier()
-        events.emit("checkpoint", step=step, path=str(final))
+    def write(
+        self,
+        tensors: dict[str, torch.Tensor],
+        manifest: dict[str, Any],
+        group: Any,
+        measure: Callable[[], dict[str, float]],
+    ) -> None:
+        """Every rank of `group` calls this, or with no group only rank 0."""
+        final = self._folder / f"checkpoint-{manifest['step']}"
+        draft = final.with_name(f".{final.name}.{self._seat.generation}.partial")
+        try:
+            checksums = _write_tensors(tensors, draft, group)
+            if self._world.rank == 0:
+                self._seat.check()
+                commit.seal(draft, final, {"format": FORMAT, "settings": self._fixed, **manifest}, checksums)
+                self._prune(final)
+        except Exception:
+            shutil.rmtree(draft, ignore_errors=True)
+            raise
+        events.emit("checkpoint", step=manifest["step"], path=str(final), **measure())
 
     def _prune(self, newest: Path) -> None:
-        existing = self._existing()
+        existing, limit = self._existing(), self._output.keep_checkpoints
         # Higher numbers are left from before a fallback or a rewind, and must not push this one out.
         older = existing[existing.index(newest) :]
-        for path in older[self._output.keep_checkpoints or len(older) :]:
+        interim = set(filter(_is_interim, older))
+        scheduled = [path for path in older if path not in interim]
+        surplus = scheduled[limit or len(scheduled) :]
+        surplus += [path for path in older[min(_INTERIM_KEPT, limit or _INTERIM_KEPT) :] if path in interim]
+        for path in surplus:
             commit.discard(path)
+
+    def last_scheduled(self) -> str:
+        return next((str(path) for path in self._existing() if not _is_interim(path)), "")
+
+    def remove_interim(self) -> None:
+        for path in filter(_is_interim, self._existing() if self._world.rank == 0 else []):
+            commit.discard(path)
+
+
+def _is_interim(path: Path) -> bool:
+    """Whether tutti made the checkpoint of its own accord, on time or on a request to stop."""
+    try:
+        return bool(json.loads((path / commit.MANIFEST).read_text()).get("interim"))
+    except (OSError, ValueError):
+        return False
+
+
+def _write_tensors(tensors: dict[str, torch.Tensor], draft: Path, group: Any) -> dict[str, int]:
+    """Returns the files' checksums, which the ranks compute a share each."""
+    from torch.distributed import checkpoint as dcp
+
+    def gather(value: Any) -> list[Any]:
+        values = [value] * (group.size() if group else 1)
+        if group:
+            dist.all_gather_object(values, value, group)
+        return values
+
+    try:
+        dcp.save(tensors, checkpoint_id=draft, process_group=group, no_dist=group is None)
+    except dcp.CheckpointException as error:
+        # It is no Exception, and hides what went wrong.
+        cause: BaseException = next(iter(error.failures.values()))[0]
+        raise (cause.__context__ if isinstance(cause.__context__, OSError) else cause) from None
+    names = gather(sorted(file.name for file in draft.iterdir()))[0]
+    shares = gather(commit.checksums(draft, names[group.rank() :: group.size()] if group else names))
+    return {name: crc for share in shares for name, crc in share.items()}
 
 
 def tensors_of(parameters: dict[str, torch.nn.Parameter], optimizer: torch.optim.Optimizer) -> dict[str, torch.Tensor]:
@@ -137,5 +200,4 @@ def load(path: Path, parameters: dict[str, torch.nn.Parameter], optimizer: torch
             parameter = parameters[name]
             blank = torch.zeros((), device=parameter.device) if slot == "step" else torch.zeros_like(parameter)
             optimizer.state[parameter][slot] = blank
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        dcp.load(tensors_of(parameters, optimizer), checkpoint_id=path)
+    dcp.load(tensors_of(parameters, optimizer), checkpoint_id=path)

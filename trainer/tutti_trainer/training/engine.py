@@ -1,14 +1,19 @@
 """One optimizer step, and one evaluation."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
+from tutti_trainer import events, pulse
+from tutti_trainer.board import Seat
 from tutti_trainer.config import Recipe
 from tutti_trainer.data.dataset import Split
 from tutti_trainer.data.plan import Limits, deal
 from tutti_trainer.data.store import Store
+from tutti_trainer.errors import ExplainedError, StoppedError
 from tutti_trainer.model.batch import FILLER, Batch, collate
 from tutti_trainer.model.learner import Learner
 from tutti_trainer.model.parallel import local
@@ -16,6 +21,7 @@ from tutti_trainer.world import World
 
 # A CPU is no faster with more tokens at once, and needs more memory.
 _CPU_MICRO_BATCH_TOKENS = 768
+_TOKEN_LIMIT = "token-limit-"
 
 
 @dataclass(frozen=True)
@@ -26,12 +32,26 @@ class StepResult:
 
 
 class Engine:
+    """`stop_requests` grows when this rank is asked to stop. Work that this cuts short raises StoppedError."""
+
     def __init__(
-        self, recipe: Recipe, learner: Learner, optimizer: torch.optim.Optimizer, world: World, max_length: int
+        self,
+        recipe: Recipe,
+        learner: Learner,
+        optimizer: torch.optim.Optimizer,
+        world: World,
+        max_length: int,
+        stop_requests: list[int],
     ) -> None:
         self._recipe, self._learner, self._optimizer, self._world = recipe, learner, optimizer, world
-        self._max_length = max_length
+        self._max_length, self._stop_requests = max_length, stop_requests
         self._parameters = list(learner.trainable().values())
+        self._seat = Seat()
+        self._token_limit = min(world.gather(self._seat.recall(_TOKEN_LIMIT))[0], default=1 << 40)
+        if self._token_limit < 1 << 40:
+            events.notice(f"after running out of memory, micro-batches hold up to {self._token_limit} tokens")
+        if world.device.type == "cpu":
+            self._token_limit = min(self._token_limit, _CPU_MICRO_BATCH_TOKENS)
 
     def step(self, number: int, store: Store, examples: list[int]) -> StepResult:
         # Seeding every step makes dropout and noise the same after a resume, with no state to save.
@@ -42,35 +62,75 @@ class Engine:
         self._learner.objective.train()
         # One denominator for the whole step, whatever the ranks and micro-batches.
         trained = max(1, int(store.trained_counts[examples].sum()))
-        total = torch.zeros((), device=self._world.device)
+        total, abandoned = torch.zeros((), device=self._world.device), False
         batches = self._micro_batches(store, examples, self._recipe.train.batch_size)
-        for count, members in enumerate(batches, 1):
-            with strategy.micro_batch(last=count == len(batches)):
-                loss = strategy.for_training(self._collate(store, members))
+        for left, members in zip(reversed(range(len(batches))), batches, strict=True):
+            abandoned = abandoned or (left < len(batches) - 1 and self._must_stop())
+            # Under DDP the others meet this rank only in its last micro-batch, so that one must run, if empty.
+            if abandoned and left:
+                continue
+            with self._fitting(store, members), strategy.micro_batch(last=not left):
+                pulse.beat(steady=True, step=number, passes_left=2 * left + 2)
+                loss = strategy.for_training(self._collate(store, [] if abandoned else members))
+                pulse.beat(steady=True, passes_left=2 * left + 1)
                 # DDP and FSDP average over ranks what must be summed.
                 (loss * (self._world.size / trained)).backward()
             total += loss.detach()
+        summed = self._sum_unless_abandoned(total, abandoned)
         grad_norm = self._clip()
         self._optimizer.step()
         self._optimizer.zero_grad()
-        return StepResult(self._world.sum([total.item()])[0] / trained, grad_norm, int(store.lengths[examples].sum()))
+        return StepResult(summed / trained, grad_norm, int(store.lengths[examples].sum()))
 
     @torch.no_grad()
     def evaluate(self, split: Split) -> float:
         """The mean loss per trained token."""
         self._learner.objective.eval()
-        total = torch.zeros((), device=self._world.device)
-        for members in self._micro_batches(split.store, split.examples.tolist(), self._recipe.train.eval_batch_size):
-            total += self._learner.objective(self._collate(split.store, members))
+        total, abandoned = torch.zeros((), device=self._world.device), False
+        batches = self._micro_batches(split.store, split.examples.tolist(), self._recipe.train.eval_batch_size)
+        for done, members in enumerate(batches):
+            if abandoned := self._must_stop():
+                break
+            pulse.beat(steady=True, passes_left=len(batches) - done)
+            with self._fitting(split.store, members):
+                total += self._learner.objective(self._collate(split.store, members))
         self._learner.strategy.rest()
-        return self._world.sum([total.item()])[0] / max(1, int(split.store.trained_counts[split.examples].sum()))
+        trained = max(1, int(split.store.trained_counts[split.examples].sum()))
+        return self._sum_unless_abandoned(total, abandoned) / trained
+
+    def _must_stop(self) -> bool:
+        """Ranks in lockstep must agree, and wait for each other anyway."""
+        asked = len(self._stop_requests)
+        return bool(self._world.sum([asked])[0] if self._learner.strategy.lockstep else asked)
+
+    def _sum_unless_abandoned(self, total: torch.Tensor, abandoned: bool) -> float:
+        mine = total.item()
+        pulse.beat(steady=True)
+        summed, abandoning = self._world.sum([mine, abandoned])
+        if abandoning:
+            self._optimizer.zero_grad()
+            raise StoppedError
+        return summed
+
+    @contextmanager
+    def _fitting(self, store: Store, members: list[int]) -> Iterator[None]:
+        """Halves the micro-batch for the restart. Carrying on here would leave the other ranks in a collective."""
+        try:
+            yield
+        except (RuntimeError, MemoryError) as error:
+            if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "can't allocate" not in str(error):
+                raise
+            tokens = int(store.lengths[members].sum())
+            if retry := self._recipe.train.shrink_on_oom and len(members) > 1:
+                self._seat.remember(_TOKEN_LIMIT, tokens // 2)
+            memory = "GPU" if isinstance(error, torch.OutOfMemoryError) else "host"
+            message = f"out of {memory} memory in a micro-batch of {len(members)} rows and {tokens} tokens"
+            raise ExplainedError("OutOfMemory", message, permanent=not retry) from error
 
     def _micro_batches(self, store: Store, examples: list[int], batch_size: int) -> list[list[int]]:
         # With packing, the batch size counts packs, so it limits tokens and not examples.
         rows = len(examples) if self._recipe.data.packing else batch_size
-        tokens = batch_size * self._max_length
-        if self._world.device.type == "cpu":
-            tokens = min(tokens, _CPU_MICRO_BATCH_TOKENS)
+        tokens = min(batch_size * self._max_length, self._token_limit)
         ranks = deal(examples, store.lengths, self._world.size, Limits(rows, tokens, not self._learner.objective.flat))
         mine = ranks[self._world.rank]
         # A rank that skipped a collective would deadlock the others.

@@ -3,18 +3,19 @@
 import math
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from tutti_trainer import events
 from tutti_trainer.config import Recipe
 from tutti_trainer.data.dataset import Dataset
 from tutti_trainer.data.plan import Plan
-from tutti_trainer.errors import InputError, StoppedError
+from tutti_trainer.errors import ExplainedError, StoppedError
 from tutti_trainer.training.engine import Engine, StepResult
 from tutti_trainer.training.optimizer import Schedule
+from tutti_trainer.training.saver import Saver
 from tutti_trainer.world import World
 
 _PROGRESS_EVERY_SECONDS = 0.2
@@ -27,10 +28,12 @@ class Progress:
     step: int = 0
     unlogged_losses: list[float] = field(default_factory=list)
     summary: dict[str, Any] = field(default_factory=dict)
+    # The step's figures, until it has been evaluated and logged.
+    unreported: dict[str, float] | None = None
 
 
 @contextmanager
-def _stop_requests() -> Iterator[list[int]]:
+def stop_requests() -> Iterator[list[int]]:
     received: list[int] = []
     previous = signal.signal(signal.SIGTERM, lambda number, _: received.append(number))
     try:
@@ -39,52 +42,69 @@ def _stop_requests() -> Iterator[list[int]]:
         signal.signal(signal.SIGTERM, previous)
 
 
-def run(
-    recipe: Recipe,
-    data: Dataset,
-    plan: Plan,
-    engine: Engine,
-    schedule: Schedule,
-    world: World,
-    progress: Progress,
-    save: Callable[[], None],
-) -> None:
-    meter = _Meter(plan, progress.step)
-    with _stop_requests() as stop_requests:
-        for step in range(progress.step + 1, plan.total_steps + 1):
-            started, rate = time.perf_counter(), schedule.rate
-            result = engine.step(step, data.train.store, plan.examples(step))
-            if not (math.isfinite(result.loss) and math.isfinite(result.grad_norm)):
-                message = f"at step {step} the loss is {result.loss} and the gradient's norm is {result.grad_norm}"
-                raise InputError(message, "Lower learning_rate, or add warmup_steps.")
-            schedule.after_step()
-            progress.step = step
-            progress.unlogged_losses.append(result.loss)
-            meter.add(step, result, time.perf_counter() - started)
+@dataclass
+class Loop:
+    recipe: Recipe
+    data: Dataset
+    plan: Plan
+    engine: Engine
+    schedule: Schedule
+    saver: Saver
+    world: World
+    progress: Progress
 
-            measured = {}
-            if data.eval and (plan.due(recipe.eval, step) or step == plan.total_steps):
-                events.phase("Evaluating")
-                measured["eval_loss"] = progress.summary["eval_loss_after"] = engine.evaluate(data.eval)
-                schedule.after_eval(measured["eval_loss"])
-            if measured or plan.due(recipe.log, step) or (step == 1 and recipe.output.log_first_step):
-                losses, progress.unlogged_losses = progress.unlogged_losses, []
-                events.emit(
-                    "metrics",
-                    step=step,
-                    epoch=round(step / plan.steps_per_epoch, 4),
-                    loss=sum(losses) / len(losses),
-                    learning_rate=rate,
-                    grad_norm=result.grad_norm,
-                    **meter.take_throughput(),
-                    **measured,
-                )
-            # Ranks get the signal at different moments, and must save the same step.
-            stopping = world.sum([len(stop_requests)])[0] > 0
-            if stopping or plan.due(recipe.save, step):
-                save()
-            if stopping:
-                raise StoppedError
+    def run(self, stop_requests: list[int]) -> None:
+        progress, plan = self.progress, self.plan
+        self._meter = _Meter(plan, progress.step)
+        try:
+            while progress.unreported or progress.step < plan.total_steps:
+                if not progress.unreported:
+                    self._take_step(progress.step + 1)
+                self._report(progress.step)
+                # Ranks get signals and read clocks at different moments, and must save the same step.
+                stopping, time_to_save = self.world.sum([len(stop_requests), self.saver.is_due()])
+                if plan.due(self.recipe.save, progress.step):
+                    self._save(interim=False)
+                elif time_to_save and progress.step < plan.total_steps:
+                    self._save(interim=True)
+                if stopping and progress.step < plan.total_steps:
+                    raise StoppedError
+        except StoppedError:
+            if progress.step > self.saver.last_step:
+                self._save(interim=True)
+            self.saver.finish()
+            raise
+        self.saver.finish()
+
+    def _save(self, *, interim: bool) -> None:
+        state = {"loop": asdict(self.progress), "schedule": self.schedule.state()}
+        self.saver.save(self.progress.step, state, interim=interim)
+
+    def _take_step(self, step: int) -> None:
+        started, rate = time.perf_counter(), self.schedule.rate
+        result = self.engine.step(step, self.data.train.store, self.plan.examples(step))
+        if not (math.isfinite(result.loss) and math.isfinite(result.grad_norm)):
+            message = f"at step {step} the loss is {result.loss} and the gradient's norm is {result.grad_norm}"
+            raise ExplainedError("NotFinite", message, "Lower learning_rate, or add warmup_steps.")
+        self.schedule.after_step()
+        self.progress.step = step
+        self.progress.unlogged_losses.append(result.loss)
+        self._meter.add(step, result, time.perf_counter() - started)
+        self.progress.unreported = {"learning_rate": rate, "grad_norm": result.grad_norm, **self._meter.throughput()}
+
+    def _report(self, step: int) -> None:
+        recipe, plan, progress = self.recipe, self.plan, self.progress
+        measured = {}
+        if self.data.eval and (plan.due(recipe.eval, step) or step == plan.total_steps):
+            events.phase("Evaluating")
+            measured["eval_loss"] = progress.summary["eval_loss_after"] = self.engine.evaluate(self.data.eval)
+            self.schedule.after_eval(measured["eval_loss"])
+        if measured or plan.due(recipe.log, step) or (step == 1 and recipe.output.log_first_step):
+            losses, progress.unlogged_losses = progress.unlogged_losses, []
+            figures = {"epoch": round(step / plan.steps_per_epoch, 4), "loss": sum(losses) / len(losses)}
+            events.emit("metrics", keep=True, step=step, **figures, **(progress.unreported or {}), **measured)
+            self._meter.reset()
+        progress.unreported = None
 
 
 class _Meter:
@@ -105,7 +125,9 @@ class _Meter:
             speed = result.tokens / seconds
             events.emit("progress", keep=False, step=step, loss=result.loss, tokens_per_second=speed, seconds_left=left)
 
-    def take_throughput(self) -> dict[str, float]:
-        """Since the last call."""
-        tokens, seconds, self._tokens, self._seconds = self._tokens, self._seconds, 0, 0.0
-        return {"tokens": tokens, "tokens_per_second": tokens / seconds}
+    def throughput(self) -> dict[str, float]:
+        """Since the last reset."""
+        return {"tokens": self._tokens, "tokens_per_second": self._tokens / self._seconds}
+
+    def reset(self) -> None:
+        self._tokens, self._seconds = 0, 0.0

@@ -1,6 +1,7 @@
 """Writes the finished adapter or model as a folder that transformers and peft load by themselves."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,9 @@ import torch
 from safetensors import safe_open
 
 from tutti_trainer import events
-from tutti_trainer.config import Recipe
+from tutti_trainer.board import Seat
+from tutti_trainer.config import Output, Recipe
+from tutti_trainer.errors import InputError
 from tutti_trainer.model.learner import Learner
 from tutti_trainer.model.parallel import local, whole
 from tutti_trainer.training import commit
@@ -17,8 +20,17 @@ from tutti_trainer.world import World
 
 # The marker that fms-hf-tuning's users wait for. Beside the model, it lists the files for `tutti export`.
 COMPLETE = ".complete"
+_MODEL_MARKERS = (COMPLETE, "adapter_config.json", "config.json")
 # Files of an earlier result that would be loaded in place of the new one.
 _STALE = ("adapter_config.json", "adapter_model.*", "config.json", "model.safetensors*", "model-*-of-*.safetensors")
+
+
+def guard(output: Output) -> None:
+    """On a cluster this is the first look at the folder; locally, Go has made the same check."""
+    continues = output.resume and any(Path(output.dir).glob("checkpoint-*"))
+    if not (output.overwrite or continues) and any(Path(output.model_dir, name).exists() for name in _MODEL_MARKERS):
+        hint = "Choose another folder, or set overwrite_output_dir: true."
+        raise InputError(f"{output.model_dir} already holds a finished model", hint)
 
 
 def save(recipe: Recipe, learner: Learner, tokenizer: Any, generation: Any, world: World) -> None:
@@ -28,7 +40,11 @@ def save(recipe: Recipe, learner: Learner, tokenizer: Any, generation: Any, worl
     tensors = _gather(learner, world)
     if world.rank == 0:
         folder = Path(recipe.output.model_dir)
-        draft = folder / ".model.partial"
+        seat = Seat()
+        seat.check()
+        for stale in folder.glob(".model.*.partial"):
+            shutil.rmtree(stale, ignore_errors=True)
+        draft = folder / f".model.{seat.generation}.partial"
         commit.empty_folder(draft)
         if learner.adapter:
             wrapped = {f"base_model.model.{name}": tensor for name, tensor in tensors.items()}
@@ -43,9 +59,11 @@ def save(recipe: Recipe, learner: Learner, tokenizer: Any, generation: Any, worl
         tokenizer.save_pretrained(draft)
         generation.save_pretrained(draft)
         files = sorted(str(file.relative_to(draft)) for file in draft.rglob("*") if file.is_file())
+        seat.check()
         _publish(draft, folder)
         Path(recipe.output.dir, COMPLETE).touch()
-        (folder / COMPLETE).write_text(json.dumps({"format": 1, "files": files}))
+        marker = {"format": 1, "files": files, "run": os.environ.get("TUTTI_JOB_UID", "")}
+        (folder / COMPLETE).write_text(json.dumps(marker))
     world.barrier()
 
 

@@ -1,0 +1,51 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"tutti.dev/tutti/internal/display"
+	"tutti.dev/tutti/internal/export"
+)
+
+func newPull() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:               "pull NAME DIR",
+		Short:             "Fetch a run's adapter or model from wherever it ran",
+		Long:              "Fetch a run's adapter or model, with its tokenizer and without checkpoints, into a new or empty folder.",
+		Example:           "  tutti pull trial ./adapter\n  tutti pull trial ./adapter -n team-a",
+		Args:              cobra.ExactArgs(2),
+		ValidArgsFunction: completeRun(cobra.ShellCompDirectiveFilterDirs),
+	}
+	out, where := addFormat(cmd), addWhere(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ctx, stop := interruptible(cmd)
+		defer stop()
+		r, err := where.open(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		if _, _, err := finished(ctx, args[0], r, true); err != nil {
+			return err
+		}
+		return exportInto(cmd, out, args[1], func(draft string) error { return r.Pull(ctx, draft) })
+	}
+	return cmd
+}
+
+// exportInto fills a new folder, and prints its path.
+func exportInto(cmd *cobra.Command, out *format, dir string, fill func(draft string) error) error {
+	to, err := filepath.Abs(dir)
+	if err == nil {
+		err = export.Into(to, fill)
+	}
+	if errors.Is(err, export.ErrOccupied) {
+		return badUsage(err)
+	} else if err != nil {
+		return err
+	}
+	return out.print(cmd, map[string]string{"dir": to}, func(s display.Screen) { fmt.Fprintln(s, to) })
+}

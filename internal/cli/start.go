@@ -1,0 +1,129 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"tutti.dev/tutti/internal/display"
+	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/machine"
+	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/remote"
+	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/submit"
+	"tutti.dev/tutti/internal/target"
+	"tutti.dev/tutti/internal/target/kube"
+	"tutti.dev/tutti/internal/target/local"
+)
+
+func (c *connection) places(screen display.Screen) *remote.Places {
+	return &remote.Places{Connect: sync.OnceValues(c.connect), Screen: screen}
+}
+
+func (w *where) printObjects(out *format, objects []any) error {
+	manifests, err := job.YAML(objects)
+	if err != nil {
+		return err
+	}
+	list := map[string]any{"apiVersion": "v1", "kind": "List", "items": objects}
+	return out.print(w.cmd, list, func(s display.Screen) { _, _ = s.Write(manifests) })
+}
+
+func startHere(w *where, out *format, request submit.Request) (target.Run, error) {
+	ctx, stop := interruptible(w.cmd)
+	defer stop()
+	places := w.places(stderr(w.cmd))
+	defer places.Close()
+	launcher, err := w.here()
+	if err != nil {
+		return nil, err
+	}
+	prepared, err := submit.Prepare(ctx, launcher.Store, places, request)
+	if err != nil {
+		return nil, badUsage(err)
+	}
+	notify(w.cmd, prepared.Notices)
+	if request.DryRun {
+		return nil, w.printObjects(out, prepared.Record.Objects())
+	}
+	if err := submit.Fetch(ctx, places, &prepared.Placement, prepared.Inputs); err != nil {
+		return nil, err
+	}
+	if err := launcher.SetUp(&prepared.Record.Bundle); err != nil {
+		return nil, err
+	}
+	// Setting up can take minutes, in which names get taken and output gets written, so look again.
+	for tries := 20; ; tries-- {
+		prepared, err := submit.Prepare(ctx, launcher.Store, places, request)
+		if err != nil {
+			return nil, badUsage(err)
+		}
+		r, err := launcher.Start(prepared.Name, prepared.Record)
+		if collided := errors.Is(err, run.ErrExists) || errors.Is(err, local.ErrOutputInUse); !collided {
+			return r, err
+		} else if tries == 0 {
+			return nil, badUsage(err)
+		}
+	}
+}
+
+func startOnCluster(w *where, out *format, request submit.Request) (target.Run, error) {
+	ctx, stop := interruptible(w.cmd)
+	defer stop()
+	places := w.places(stderr(w.cmd))
+	defer places.Close()
+	store, err := openStore()
+	if err != nil {
+		return nil, err
+	}
+	order, err := submit.ForCluster(ctx, places, request)
+	if err != nil {
+		return nil, badUsage(err)
+	}
+	order.Taken = store.Knows
+	there := &kube.Target{Screen: stderr(w.cmd)}
+	// A dry run can do without a cluster, unless one was named.
+	if there.Cluster, err = places.Connect(); err != nil && (!request.DryRun || !errors.Is(err, cluster.ErrNone)) {
+		return nil, err
+	}
+	submission, err := there.Plan(ctx, places, order)
+	if err != nil {
+		return nil, err
+	}
+	notify(w.cmd, submission.Notices)
+	if request.DryRun {
+		return nil, w.printObjects(out, submission.Printable())
+	}
+	r, err := submission.Submit(ctx)
+	if err != nil {
+		return nil, err
+	}
+	name := submission.Job.Name
+	if err := store.Point(name, run.Pointer{Target: kube.Name, Cluster: there.Cluster.Address}); err != nil || store.CheckFree(name) != nil {
+		stderr(w.cmd).Notice("add --on k8s to later commands about " + name + ", to tell it from runs of this machine")
+	}
+	return r, nil
+}
+
+// bringBase returns where on this machine the base model of a run on a cluster is.
+func (w *where) bringBase(ctx context.Context, name string, model recipe.Model) (string, error) {
+	if !recipe.IsURI(model.Origin) {
+		return cmp.Or(model.Origin, model.Name), nil
+	}
+	places := w.places(stderr(w.cmd))
+	defer places.Close()
+	if store, err := openStore(); err == nil && w.address == (cluster.Address{Token: w.address.Token}) {
+		places.Connect = func() (*cluster.Cluster, error) { return w.connectTo(store.Pointers()[name].Cluster) }
+	}
+	cache, err := machine.Cache()
+	if err != nil {
+		return "", err
+	}
+	path, err := places.Fetch(ctx, new(recipe.Placement), cache, remote.InputAt(model.Origin))
+	if err != nil {
+		return "", fmt.Errorf("cannot fetch the base model: %w", err)
+	}
+	return path, nil
+}

@@ -1,0 +1,100 @@
+package job
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"tutti.dev/tutti/internal/recipe"
+)
+
+// Variables that the agent reads.
+const (
+	// EnvState names a folder that all replicas see, and that lasts as long as the run.
+	EnvState = "TUTTI_STATE"
+	// EnvLaunch grows with each `tutti resume`, which renews the budget of restarts.
+	EnvLaunch        = "TUTTI_LAUNCH"
+	EnvTrackerPython = "TUTTI_TRACKER_PYTHON"
+)
+
+const (
+	agentFile = "agent.json"
+
+	defaultMaxRestarts = 50
+	defaultHang        = time.Minute
+	recipeGrace        = 2 * time.Minute
+	scriptGrace        = 30 * time.Second
+)
+
+// Agent is the settings of a replica's first process (trainer/tutti_trainer/agent/spec.py).
+type Agent struct {
+	Format              int      `json:"format"`
+	Name                string   `json:"name"`
+	Trainer             bool     `json:"trainer"`
+	MaxRestarts         int      `json:"max_restarts"`
+	GraceSeconds        float64  `json:"grace_seconds"`
+	HangSeconds         float64  `json:"hang_seconds,omitempty"`
+	PatienceSeconds     int      `json:"patience_seconds,omitempty"`
+	SilenceSeconds      float64  `json:"silence_seconds,omitempty"`
+	TrackerRequirements []string `json:"tracker_requirements,omitempty"`
+
+	// The rest is for clusters.
+	Root         string         `json:"root,omitempty"`
+	Requirements []string       `json:"requirements,omitempty"`
+	Constraints  string         `json:"constraints,omitempty"`
+	Code         string         `json:"code,omitempty"`
+	Fetch        []Transfer     `json:"fetch,omitempty"`
+	Upload       *Transfer      `json:"upload,omitempty"`
+	ReportTo     string         `json:"report_to,omitempty"`
+	Release      map[string]any `json:"release,omitempty"`
+}
+
+// Transfer is a copy between a URI and a path.
+type Transfer struct {
+	URI  string `json:"uri"`
+	To   string `json:"to,omitempty"`
+	From string `json:"from,omitempty"`
+}
+
+func recipeAgent(name string, r *recipe.Recipe) Agent {
+	p := r.Placement
+	return Agent{
+		Format: 1, Name: name, Trainer: true, MaxRestarts: *cmp.Or(p.MaxRestarts, new(defaultMaxRestarts)),
+		GraceSeconds: cmp.Or(p.Grace, recipeGrace).Seconds(), HangSeconds: cmp.Or(p.Hang, new(defaultHang)).Seconds(),
+		PatienceSeconds: r.Train.TimeoutSeconds, TrackerRequirements: r.Tracking.Packages(),
+	}
+}
+
+// scriptAgent restarts only on request, because a script may not know how to resume.
+func scriptAgent(name string, p recipe.Placement) Agent {
+	restarts := 0
+	if p.Silence > 0 {
+		restarts = 3
+	}
+	return Agent{
+		Format: 1, Name: name, MaxRestarts: *cmp.Or(p.MaxRestarts, &restarts),
+		GraceSeconds: cmp.Or(p.Grace, scriptGrace).Seconds(), SilenceSeconds: p.Silence.Seconds(),
+	}
+}
+
+// EditAgent changes the agent's settings.
+func (b *Bundle) EditAgent(edit func(*Agent)) error {
+	config := b.ConfigMap(b.Job.Name + "-" + recipeVolume)
+	if config == nil {
+		return fmt.Errorf("the job %s has no agent", b.Job.Name)
+	}
+	var agent Agent
+	if err := json.Unmarshal([]byte(config.Data[agentFile]), &agent); err != nil {
+		return err
+	}
+	edit(&agent)
+	text, err := asJSON(agent)
+	config.Data[agentFile] = text
+	return err
+}
+
+func asJSON(value any) (string, error) {
+	text, err := json.MarshalIndent(value, "", "  ")
+	return string(text) + "\n", err
+}

@@ -1,0 +1,159 @@
+package recipe
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/validation"
+	strictjson "sigs.k8s.io/json"
+
+	"tutti.dev/tutti/internal/document"
+	"tutti.dev/tutti/internal/secret"
+)
+
+// present is for a value whose absence matters.
+func present[T any](into **T, parse func(*T) parser) parser {
+	return func(node *yaml.Node) error {
+		*into = new(T)
+		return parse(*into)(node)
+	}
+}
+
+// duration takes 90s or 10m, a number of seconds, or off.
+func duration(into *time.Duration) parser {
+	return func(node *yaml.Node) (err error) {
+		if seconds, ok := numeric(node); ok && notNegative.allows(seconds) {
+			*into = time.Duration(seconds * float64(time.Second))
+		} else if isOff(node, "never") && node.Kind == yaml.ScalarNode {
+			*into = 0
+		} else if *into, err = time.ParseDuration(strings.TrimSpace(node.Value)); err != nil || *into < 0 {
+			return expected("a duration such as 90s or 10m, or off", node)
+		}
+		return nil
+	}
+}
+
+// quantity refuses less than least, which is how a forgotten unit shows.
+func quantity(into *string, example string, least int64) parser {
+	return func(node *yaml.Node) error {
+		*into = strings.TrimSpace(node.Value)
+		if amount, err := resource.ParseQuantity(*into); err != nil || amount.Sign() <= 0 || amount.Value() < least {
+			*into = ""
+			return expected("an amount such as "+example, node)
+		}
+		return nil
+	}
+}
+
+func gpuResource(into *string) parser {
+	return func(node *yaml.Node) error {
+		if *into = strings.TrimSpace(node.Value); *into == "nvidia" || *into == "amd" {
+			*into += ".com/gpu"
+		}
+		if !strings.HasSuffix(*into, "/gpu") || len(validation.IsQualifiedName(*into)) > 0 {
+			return expected("nvidia.com/gpu or amd.com/gpu", node)
+		}
+		return nil
+	}
+}
+
+func checked(into *string, check func(string) []string) parser {
+	return func(node *yaml.Node) error {
+		if err := word(into)(node); err != nil || len(check(*into)) == 0 {
+			return err
+		}
+		return expected("a Kubernetes name", node)
+	}
+}
+
+func labels(into *map[string]string, checkValue func(string) []string) parser {
+	return func(node *yaml.Node) error {
+		err := textMap(into)(node)
+		for _, name := range slices.Sorted(maps.Keys(*into)) {
+			if wrong := append(validation.IsQualifiedName(name), checkValue((*into)[name])...); len(wrong) > 0 && err == nil {
+				err = fmt.Errorf("%s: %s", name, wrong[0])
+			}
+		}
+		return err
+	}
+}
+
+// items takes a list, or one item alone.
+func items(node *yaml.Node) []*yaml.Node {
+	if node.Kind == yaml.SequenceNode {
+		return node.Content
+	}
+	return []*yaml.Node{node}
+}
+
+// requirements takes what pip does. They may hold commas and spaces, so text is not split.
+func requirements(into *[]string) parser {
+	return func(node *yaml.Node) error {
+		for _, item := range items(node) {
+			text := strings.TrimSpace(document.Resolve(item).Value)
+			if secret.InURL(text) {
+				return errors.New("a URL holds credentials, and would be written to the job; use tutti.package_index")
+			} else if text == "" || text[0] == '-' {
+				return expected("a list of pip requirements, such as [scipy, \"einops>=0.8\"]", node)
+			}
+			*into = append(*into, text)
+		}
+		return nil
+	}
+}
+
+// tolerations takes Kubernetes' own form, or taints as kubectl writes them: KEY[=VALUE][:EFFECT].
+func tolerations(into *[]corev1.Toleration) parser {
+	return func(node *yaml.Node) error {
+		for _, item := range items(node) {
+			t := corev1.Toleration{Operator: corev1.TolerationOpExists}
+			if item = document.Resolve(item); item.Kind == yaml.ScalarNode {
+				pair, effect, _ := strings.Cut(item.Value, ":")
+				var hasValue bool
+				if t.Key, t.Value, hasValue = strings.Cut(pair, "="); hasValue {
+					t.Operator = corev1.TolerationOpEqual
+				}
+				t.Effect = corev1.TaintEffect(effect)
+			} else if t.Operator = ""; strictly(item, &t) != nil {
+				return expected("key, operator, value, effect and tolerationSeconds", item)
+			}
+			if !slices.Contains([]corev1.TaintEffect{"", "NoSchedule", "PreferNoSchedule", "NoExecute"}, t.Effect) {
+				return expected("the effect NoSchedule, PreferNoSchedule or NoExecute", item)
+			}
+			*into = append(*into, t)
+		}
+		return nil
+	}
+}
+
+func podTemplate(into *map[string]any) parser {
+	return func(node *yaml.Node) error {
+		if node.Kind != yaml.MappingNode || node.Decode(into) != nil {
+			return errors.New("expected part of a pod template, under metadata: or spec:")
+		}
+		return strictly(node, new(corev1.PodTemplateSpec))
+	}
+}
+
+// strictly refuses unknown fields, other than a patch's own directives.
+func strictly(node *yaml.Node, into any) error {
+	var value any
+	if err := node.Decode(&value); err != nil {
+		return err
+	}
+	encoded, err := json.Marshal(value)
+	if err != nil {
+		return errors.New("every key must be text")
+	}
+	unknown, err := strictjson.UnmarshalStrict(encoded, into, strictjson.DisallowUnknownFields)
+	unknown = slices.DeleteFunc(unknown, func(e error) bool { return strings.Contains(e.Error(), "$") })
+	return errors.Join(append(unknown, err)...)
+}

@@ -1,0 +1,171 @@
+package recipe
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"tutti.dev/tutti/internal/secret"
+)
+
+// Placement says where and how a run runs. Procs, GPUs, CPU and Memory are per node; zero and nil leave a choice to
+// the target.
+type Placement struct {
+	Name  string
+	Nodes int
+	Procs int
+	GPUs  *int
+	Image string
+	Env   map[string]string
+
+	MaxRestarts *int
+	// Silence is for scripts what Hang is for recipes: the least time without progress that counts as a failure.
+	Grace, Silence time.Duration
+	Hang           *time.Duration
+
+	Cluster
+}
+
+// Cluster holds the settings that mean something only on Kubernetes.
+type Cluster struct {
+	CPU, Memory, GPUResource          string
+	Queue, Priority                   string
+	Networks                          []string
+	Labels, Annotations, NodeSelector map[string]string
+	Tolerations                       []corev1.Toleration
+	// PodTemplate is a strategic merge patch.
+	PodTemplate map[string]any
+	// Volumes maps claims to mount paths.
+	Volumes                                 map[string]string
+	StorageClaim, StorageClass, StorageSize string
+	Secrets, PullSecrets                    []string
+	ServiceAccount, CAConfigMap             string
+	// S3Secret is NAME or NAME/KEY.
+	S3Secret     string
+	Packages     []string
+	PackageIndex string
+	// RunAsUser is nil to choose by the cluster, and 0 to leave the user to the cluster or the image.
+	RunAsUser *int
+}
+
+// ClaimOf returns the claim that holds a path of the pod, and the path within it.
+func (c Cluster) ClaimOf(name string) (claim, inside string) {
+	longest := ""
+	for candidate, at := range c.Volumes {
+		if rest, ok := strings.CutPrefix(path.Clean(name)+"/", path.Clean(at)+"/"); ok && len(at) > len(longest) {
+			longest, claim, inside = at, candidate, strings.TrimSuffix(rest, "/")
+		}
+	}
+	return claim, inside
+}
+
+func (d *draft) placementKeys() []key {
+	p := &d.Placement
+	return append([]key{
+		named("tutti.name", word(&p.Name)),
+		named("tutti.nodes", whole(&p.Nodes, 1, MaxNodes)),
+		named("tutti.procs", whole(&p.Procs, 1, MaxProcs)),
+		named("tutti.gpus", whole(&d.gpus, 0, MaxProcs)),
+		named("tutti.image", word(&p.Image)),
+		named("tutti.env env", textMap(&p.Env)),
+		named("tutti.max_restarts", present(&p.MaxRestarts, func(into *int) parser { return whole(into, 0, 10000) })),
+		named("tutti.grace_period", duration(&p.Grace)),
+		named("tutti.hang_timeout", present(&p.Hang, duration)),
+		named("tutti.silence_timeout", duration(&p.Silence)),
+		named("tutti.s3_secret", word(&p.S3Secret)),
+	}, d.clusterKeys()...)
+}
+
+func (d *draft) clusterKeys() []key {
+	c := &d.Placement.Cluster
+	isName, isLabel := validation.IsDNS1123Subdomain, validation.IsValidLabelValue
+	return []key{
+		named("tutti.cpu", quantity(&c.CPU, "4 or 500m", 0)),
+		named("tutti.memory", quantity(&c.Memory, "64Gi", 1<<20)),
+		named("tutti.gpu_resource", gpuResource(&c.GPUResource)),
+		named("tutti.queue", checked(&c.Queue, isLabel)),
+		named("tutti.priority", checked(&c.Priority, isLabel)),
+		named("tutti.network network", words(&c.Networks)),
+		named("tutti.labels", labels(&c.Labels, isLabel)),
+		named("tutti.annotations", labels(&c.Annotations, func(string) []string { return nil })),
+		named("tutti.node_selector", labels(&c.NodeSelector, isLabel)),
+		named("tutti.tolerations", tolerations(&c.Tolerations)),
+		named("tutti.pod_template", podTemplate(&c.PodTemplate)),
+		named("tutti.volumes", textMap(&c.Volumes)),
+		named("tutti.storage_claim", checked(&c.StorageClaim, isName)),
+		named("tutti.storage_class", checked(&c.StorageClass, isName)),
+		named("tutti.storage_size", quantity(&c.StorageSize, "200Gi", 1<<20)),
+		named("tutti.secrets", words(&c.Secrets)),
+		named("tutti.pull_secrets", words(&c.PullSecrets)),
+		named("tutti.service_account", checked(&c.ServiceAccount, isName)),
+		named("tutti.ca_config_map", checked(&c.CAConfigMap, isName)),
+		named("tutti.packages", requirements(&c.Packages)),
+		named("tutti.package_index", word(&c.PackageIndex)),
+		named("tutti.run_as_user", present(&c.RunAsUser, func(into *int) parser { return whole(into, 0, math.MaxInt32) })),
+	}
+}
+
+var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+
+func (d *draft) settlePlacement() {
+	d.settleWidth()
+	p := &d.Placement
+	for _, name := range slices.Sorted(maps.Keys(p.Env)) {
+		if secret.Named(name) {
+			d.fail("tutti.env", "%s looks like a secret, and would be written to the job; export it in your shell, or name its Secret in tutti.secrets", name)
+		} else if !variableName.MatchString(name) {
+			d.fail("tutti.env", "%q is not a variable's name", name)
+		}
+	}
+	taken := map[string]bool{}
+	for _, claim := range slices.Sorted(maps.Keys(p.Volumes)) {
+		switch at := path.Clean(p.Volumes[claim]); {
+		case len(validation.IsDNS1123Subdomain(claim)) > 0:
+			d.fail("tutti.volumes", "%q is not a claim's name; write `CLAIM: /mount/path`", claim)
+		case !path.IsAbs(at) || at == "/" || taken[at]:
+			d.fail("tutti.volumes", "%s needs an absolute mount path of its own, such as /mnt/%[1]s", claim)
+		default:
+			taken[at], p.Volumes[claim] = true, at
+		}
+	}
+	if p.Priority != "" && p.Queue == "" && d.options.OnCluster {
+		d.notice("%s: without a queue, it names a PriorityClass for the pods", d.spelling("tutti.priority"))
+	}
+	if !d.options.OnCluster {
+		for _, k := range d.clusterKeys() {
+			d.ignore("this run is not on Kubernetes", k.names[0])
+		}
+	}
+}
+
+func (d *draft) settleWidth() {
+	const processes, machines = "accelerate_launch_args.num_processes", "accelerate_launch_args.num_machines"
+	p := &d.Placement
+	if d.has("tutti.gpus") {
+		p.GPUs = &d.gpus
+	}
+	if d.Train.UseCPU {
+		if d.gpus > 0 {
+			d.contradict("tutti.gpus", "use_cpu", "choose one")
+		}
+		p.GPUs = new(0)
+	}
+	d.machines = max(d.machines, 1)
+	if d.processes%d.machines != 0 {
+		d.fail(processes, "%d processes do not divide among %d machines", d.processes, d.machines)
+	} else if d.processes/d.machines > MaxProcs {
+		d.fail(processes, "more than the limit of %d for each machine; set %s", MaxProcs, machines)
+	}
+	p.Nodes = cmp.Or(p.Nodes, d.machines)
+	if d.gpus == 0 {
+		p.Procs = cmp.Or(p.Procs, d.processes/d.machines)
+	}
+}

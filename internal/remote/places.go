@@ -1,0 +1,158 @@
+// Package remote gives recipes their inputs and outputs at s3://, https:// and pvc://.
+package remote
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"tutti.dev/tutti/internal/cluster"
+	"tutti.dev/tutti/internal/display"
+	"tutti.dev/tutti/internal/export"
+	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/stage"
+)
+
+// Places opens URIs with a run's credentials. Close it when done.
+type Places struct {
+	// Connect is called only when a claim or a Secret is needed.
+	Connect func() (*cluster.Cluster, error)
+	// Screen shows copies and waits, if it has a writer.
+	Screen display.Screen
+
+	sessions map[string]*stage.Session
+	standIns []standIn
+	scratch  string
+}
+
+// Close removes the helper pods and the stand-ins.
+func (p *Places) Close() {
+	for _, session := range p.sessions {
+		_ = session.Close()
+	}
+	if p.scratch != "" {
+		os.RemoveAll(p.scratch)
+	}
+	p.sessions, p.standIns, p.scratch = nil, nil, ""
+}
+
+// Credentials are those of tutti.s3_secret, or else of the environment.
+func (p *Places) Credentials(ctx context.Context, placement *recipe.Placement) (stage.Credentials, error) {
+	if placement.S3Secret == "" {
+		return stage.CredentialsFromEnv()
+	}
+	c, err := p.Connect()
+	if err != nil {
+		return stage.Credentials{}, err
+	}
+	return stage.LoadCredentials(ctx, c, placement.S3Secret)
+}
+
+// Open returns the store at a URI.
+func (p *Places) Open(ctx context.Context, placement *recipe.Placement, uri string) (store stage.Store, err error) {
+	opener := stage.Opener{Claim: func(ctx context.Context, name string) (*stage.Session, error) { return p.Claim(ctx, placement, name) }}
+	if strings.HasPrefix(uri, "s3://") {
+		if opener.Credentials, err = p.Credentials(ctx, placement); err != nil {
+			return nil, err
+		}
+	}
+	return opener.Open(ctx, uri)
+}
+
+// Claim reaches a claim through a pod like the run's own.
+func (p *Places) Claim(ctx context.Context, placement *recipe.Placement, name string) (*stage.Session, error) {
+	if session := p.sessions[name]; session != nil {
+		return session, nil
+	}
+	c, err := p.Connect()
+	if err != nil {
+		return nil, err
+	}
+	helper := stage.Helper{
+		Image: job.Image(*placement), Tolerations: placement.Tolerations, NodeSelector: placement.NodeSelector,
+		Security: Security(placement, cluster.IsOpenShift(c)),
+	}
+	for _, secret := range placement.PullSecrets {
+		helper.PullSecrets = append(helper.PullSecrets, corev1.LocalObjectReference{Name: secret})
+	}
+	if p.Screen.Writer != nil {
+		helper.Waiting = func(why string) { fmt.Fprintf(p.Screen, "Waiting to reach the claim %s: %s\n", name, display.Plain(why)) }
+	}
+	session, err := stage.OpenClaim(ctx, c, name, helper)
+	if err == nil {
+		if p.sessions == nil {
+			p.sessions = map[string]*stage.Session{}
+		}
+		p.sessions[name] = session
+	}
+	return session, err
+}
+
+// Security is what a run's pods run as.
+func Security(placement *recipe.Placement, openShift bool) *corev1.PodSecurityContext {
+	user := placement.RunAsUser
+	security := stage.PodSecurity(user == nil && openShift || user != nil && *user == 0)
+	if user != nil && *user > 0 {
+		security.RunAsUser = new(int64(*user))
+		if openShift {
+			security.FSGroup = nil
+		}
+	}
+	return security
+}
+
+// Copy is stage.Copy with a bar.
+func Copy(ctx context.Context, screen display.Screen, title string, from, to stage.Store, filter func(string) bool) error {
+	options := stage.Options{Filter: filter}
+	if screen.Writer != nil {
+		bar := stage.NewBar(screen, title)
+		defer bar.Clear()
+		options.Progress = bar.Show
+	}
+	_, err := stage.Copy(ctx, from, to, options)
+	return err
+}
+
+// CheckOutput refuses a destination that cannot be written, or that holds a model unless that may be overwritten.
+func (p *Places) CheckOutput(ctx context.Context, placement *recipe.Placement, uri string, overwrite bool) error {
+	store, err := p.Open(ctx, placement, uri)
+	if err == nil {
+		err = stage.CheckDestination(ctx, store)
+	}
+	if err != nil || overwrite {
+		return err
+	}
+	listing, err := store.List(ctx)
+	if slices.ContainsFunc(listing.Files, func(f stage.File) bool { return recipe.MarksModel(f.Name) }) {
+		return fmt.Errorf("%s already holds a finished model; choose another place, or set overwrite_output_dir: true", uri)
+	} else if errors.Is(err, stage.ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
+// PutModel uploads a finished model, and its marker last.
+func (p *Places) PutModel(ctx context.Context, placement *recipe.Placement, folder, uri string) error {
+	marker, err := os.ReadFile(filepath.Join(folder, recipe.CompleteMarker))
+	if err != nil {
+		return err
+	}
+	files, err := export.Files(marker)
+	if err != nil {
+		return err
+	}
+	to, err := p.Open(ctx, placement, uri)
+	for _, names := range [][]string{files, {recipe.CompleteMarker}} {
+		if err == nil {
+			err = Copy(ctx, p.Screen, "Uploading", stage.Local(folder), to, func(name string) bool { return slices.Contains(names, name) })
+		}
+	}
+	return err
+}

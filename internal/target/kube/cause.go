@@ -1,0 +1,172 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	v1 "tutti.dev/tutti/api/v1"
+	"tutti.dev/tutti/internal/diagnose"
+	"tutti.dev/tutti/internal/fabric"
+	"tutti.dev/tutti/internal/gang"
+	"tutti.dev/tutti/internal/kueue"
+	"tutti.dev/tutti/internal/run"
+)
+
+// firstToFail passes over the pods that were disrupted, and puts last those that only lost a peer.
+func firstToFail(pods []corev1.Pod) *corev1.Pod {
+	var first *corev1.Pod
+	order := func(pod *corev1.Pod) time.Time {
+		exit := lastExit(pod)
+		if gang.Echo(exit.Message) {
+			return exit.FinishedAt.Add(time.Hour)
+		}
+		return exit.FinishedAt.Time
+	}
+	for i := range pods {
+		pod := &pods[i]
+		disrupted := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.DisruptionTarget })
+		if exit := lastExit(pod); exit != nil && exit.ExitCode != 0 && !disrupted && (first == nil || order(pod).Before(order(first))) {
+			first = pod
+		}
+	}
+	return first
+}
+
+func lastExit(pod *corev1.Pod) *corev1.ContainerStateTerminated {
+	status := mainStatus(pod)
+	return cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated)
+}
+
+// culprit is the pod whose log explains a failure, or nil.
+func (v *view) culprit() *corev1.Pod {
+	if state := v.job.Status.Gang; state != nil && state.Stage == v1.StageFailed {
+		if state.Failure == nil || state.Failure.Disrupted || state.Reason == gang.ReasonDeadlineExceeded || state.Reason == gang.ReasonStartTimeout {
+			return nil
+		}
+		return v.pod(state.Failure.Replica)
+	}
+	return cmp.Or(firstToFail(v.pods), firstToFail(v.preparing))
+}
+
+func (v *view) verdict() *run.Failure {
+	if at := slices.IndexFunc(v.events, func(e run.Event) bool { return e.Kind == run.EventVerdict }); at >= 0 {
+		return new(v.events[at].Failure())
+	}
+	return nil
+}
+
+func (v *view) rankOf(pod *corev1.Pod) int {
+	return max(0, slices.IndexFunc(gang.Replicas(v.job), func(r gang.Replica) bool { return r.Name == pod.Name }))
+}
+
+// failure is what can be told without reading a log.
+func (v *view) failure() *run.Failure {
+	if verdict := v.verdict(); verdict != nil {
+		return verdict
+	}
+	if pod := v.culprit(); pod != nil && lastExit(pod) != nil {
+		return v.failureOf(pod, lastExit(pod).Message)
+	}
+	f := run.Failure{Reason: "Failed", Message: "the job has failed"}
+	if c := v.job.Status.Condition(v1.JobFailed); c != nil {
+		f.Reason, f.Message = c.Reason, c.Message
+	}
+	return new(diagnose.Classify(f))
+}
+
+func (v *view) failureOf(pod *corev1.Pod, log string) *run.Failure {
+	exit := lastExit(pod)
+	f := diagnose.FromLog(log, int(exit.ExitCode), v.rankOf(pod))
+	switch {
+	case exit.Reason == "OOMKilled":
+		f = diagnose.Classify(run.Failure{Rank: f.Rank, Reason: exit.Reason, Message: pod.Name + " went over its memory limit"})
+	case exit.Reason == "StartError":
+		f = run.Failure{Reason: exit.Reason, Message: pod.Name + ": " + exit.Message, Hint: "Check the command, and that the image has python3."}
+	}
+	f.Hint = cmp.Or(f.Hint, fmt.Sprintf("Read on with `tutti logs %s`.", v.job.Name))
+	return &f
+}
+
+// deepen adds what only further questions can tell, which a list of runs does without.
+func (h *handle) deepen(ctx context.Context, v *view, s *run.Status) {
+	switch s.State {
+	case run.Failed:
+		if pod := v.culprit(); pod != nil && lastExit(pod) != nil && v.verdict() == nil {
+			options := &corev1.PodLogOptions{TailLines: new(int64(400)), Previous: mainStatus(pod).State.Terminated == nil}
+			if log := h.podLog(ctx, pod, options); log != "" {
+				s.Failure = v.failureOf(pod, withoutStreams(log, v.hasAgent()))
+			}
+		}
+	case run.Queued:
+		s.Waiting.Message = cmp.Or(kueue.Explain(ctx, h.Cluster, v.job), s.Waiting.Message)
+	case run.Starting, run.Restarting:
+		h.explainWait(ctx, v, s)
+	}
+	s.Transport = h.transport(ctx, v)
+}
+
+func (h *handle) explainWait(ctx context.Context, v *view, s *run.Status) {
+	var about []string
+	switch {
+	case s.Waiting != nil && s.Waiting.Reason == "UnboundClaim":
+		for claim := range mountsOf(v.job) {
+			if event := h.lastEvent(ctx, claim); event != nil && h.isUnbound(ctx, claim) {
+				s.Waiting.Message = fmt.Sprintf("the claim %s is not bound: %s", claim, event.Message)
+			}
+		}
+		return
+	case s.Waiting != nil || time.Since(v.job.CreationTimestamp.Time) < 3*time.Second:
+		return
+	case v.job.Annotations[annotationHold] == holdPreparing && len(v.preparing) == 0:
+		about = []string{h.name + "-" + partPrepare}
+	case len(v.pods)+len(v.preparing) == 0 && len(v.job.Status.Conditions) == 0 && time.Since(v.job.CreationTimestamp.Time) > 15*time.Second:
+		s.Waiting = &run.Failure{Reason: "NoOperator", Message: "no operator has taken up the job", Hint: "Run `tutti cluster doctor`."}
+		return
+	case len(v.pods) == 0:
+		about = []string{h.name}
+	}
+	for _, pod := range slices.Concat(v.pods, v.preparing) {
+		if pod.Status.Phase == corev1.PodPending && len(about) < 2 {
+			about = append(about, pod.Name)
+		}
+	}
+	for _, name := range about {
+		if event := h.lastEvent(ctx, name); event != nil && (event.Type == corev1.EventTypeWarning || event.Reason == "Pulling") {
+			s.Waiting = new(diagnose.Classify(run.Failure{Reason: event.Reason, Message: name + ": " + event.Message}))
+			return
+		}
+	}
+}
+
+func (h *handle) isUnbound(ctx context.Context, name string) bool {
+	var claim corev1.PersistentVolumeClaim
+	return h.Cluster.Get(ctx, h.Cluster.Key(name), &claim) == nil && claim.Status.Phase != corev1.ClaimBound
+}
+
+// lastEvent is the only place where a pull under way, a failed mount or a refused pod shows.
+func (h *handle) lastEvent(ctx context.Context, name string) *corev1.Event {
+	var events corev1.EventList
+	if h.list(ctx, &events, client.MatchingFields{"involvedObject.name": name}) != nil || len(events.Items) == 0 {
+		return nil
+	}
+	slices.Reverse(events.Items)
+	return new(slices.MaxFunc(events.Items, func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) }))
+}
+
+// transport reads what NCCL chose from the head of the first replica's log, where NCCL was told to say.
+func (h *handle) transport(ctx context.Context, v *view) string {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	leader := v.pod(gang.Replicas(v.job)[0].Name)
+	if leader != nil && variable(mainContainer(&leader.Spec), "NCCL_DEBUG") != nil && time.Since(h.transportReadAt) > time.Minute {
+		log := h.podLog(ctx, leader, &corev1.PodLogOptions{LimitBytes: new(int64(2 << 20))})
+		h.knownTransport, h.transportReadAt = fabric.TransportOf(log), time.Now()
+	}
+	return h.knownTransport
+}

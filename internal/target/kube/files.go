@@ -1,0 +1,78 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"time"
+
+	v1 "tutti.dev/tutti/api/v1"
+	"tutti.dev/tutti/internal/display"
+	"tutti.dev/tutti/internal/export"
+	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/remote"
+	"tutti.dev/tutti/internal/stage"
+)
+
+const helperPatience = 10 * time.Minute
+
+// reach opens the claim of a pvc:// URI through a pod of the run, or else through a helper that is like one. It also
+// returns the path inside the claim.
+func (h *handle) reach(ctx context.Context, v *view, uri string) (*stage.Session, string, error) {
+	claim, inside, err := stage.ParseClaim(uri)
+	if err != nil {
+		return nil, "", err
+	}
+	for i := range v.pods {
+		if pod := &v.pods[i]; mainStatus(pod).State.Running != nil && pod.DeletionTimestamp == nil && !v.job.Status.Finished() {
+			mount := stage.Mount{Claim: claim, Pod: pod.Name, Container: v1.ContainerName, Path: mountsOf(v.job)[claim]}
+			if session, err := stage.Attach(ctx, h.Cluster, mount); err == nil {
+				return session, inside, nil
+			}
+			break
+		}
+	}
+	pod := &templates(v.job)[0].Spec
+	session, err := stage.OpenClaim(ctx, h.Cluster, claim, stage.Helper{
+		Image: mainContainer(pod).Image, PullSecrets: pod.ImagePullSecrets, Tolerations: pod.Tolerations, NodeSelector: pod.NodeSelector,
+		Security: pod.SecurityContext, Patience: helperPatience,
+		Waiting: func(why string) { fmt.Fprintf(h.Screen, "Waiting to reach the claim %s: %s\n", claim, display.Plain(why)) },
+	})
+	return session, inside, err
+}
+
+// Pull reads the claim, which also has the model of a run that uploaded it.
+func (h *handle) Pull(ctx context.Context, dir string) error {
+	bundle, err := h.Bundle(ctx)
+	if err != nil {
+		return err
+	}
+	r, err := bundle.Recipe()
+	if err != nil {
+		return err
+	}
+	v, err := h.look(ctx)
+	if err != nil {
+		return err
+	}
+	uri := claimURI(mountsOf(v.job), r.Output.ModelDir)
+	session, folder, err := h.reach(ctx, v, uri)
+	if err != nil {
+		return err
+	}
+	defer session.Close()
+	marker, err := session.ReadFile(ctx, path.Join(folder, recipe.CompleteMarker))
+	if errors.Is(err, stage.ErrNotFound) {
+		return fmt.Errorf("the model of %s is no longer in %s", h.name, uri)
+	} else if err != nil {
+		return err
+	}
+	files, err := export.Files(marker)
+	if err != nil {
+		return err
+	}
+	files = append(files, recipe.CompleteMarker)
+	return remote.Copy(ctx, h.Screen, "Pulling "+h.name, session.At(folder), stage.Local(dir), func(name string) bool { return slices.Contains(files, name) })
+}

@@ -1,0 +1,163 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	v1 "tutti.dev/tutti/api/v1"
+	"tutti.dev/tutti/internal/diagnose"
+	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/run"
+)
+
+const (
+	pace = time.Second
+	// Once a run has been seen, a lost connection is waited out, and so is the moment in which its job is made again.
+	outagePatience  = 10 * time.Minute
+	missingPatience = 10 * time.Second
+)
+
+// handle is a run on a cluster, as commands see it. It asks again for each look, so there is no watch to be dropped.
+type handle struct {
+	*Target
+	name string
+	// resumedAt is when this handle resumed the run.
+	resumedAt time.Time
+
+	mutex           sync.Mutex
+	last            *view
+	lastAt          time.Time
+	knownTransport  string
+	transportReadAt time.Time
+	final           []run.Event
+	finalVersion    string
+}
+
+func (h *handle) Pace() time.Duration { return pace }
+
+func (h *handle) lookOnce(ctx context.Context) (*view, error) {
+	v := &view{job: new(v1.PyTorchJob)}
+	if err := h.Cluster.Get(ctx, h.Cluster.Key(h.name), v.job); err != nil {
+		return nil, err
+	}
+	var pods, preparing corev1.PodList
+	var digests corev1.ConfigMapList
+	err := h.list(ctx, &pods, client.MatchingLabels{v1.LabelJobName: h.name})
+	if v.hasAgent() {
+		err = errors.Join(err, h.list(ctx, &preparing, client.MatchingLabels{labelRun: h.name, labelPart: partPrepare}),
+			h.list(ctx, &digests, client.MatchingLabels{labelRun: h.name, labelPart: partStatus}))
+	}
+	v.take(pods.Items, preparing.Items, digests.Items)
+	return v, err
+}
+
+func (h *handle) look(ctx context.Context) (*view, error) {
+	for began := time.Now(); ; {
+		attempt, cancel := context.WithTimeout(ctx, 30*time.Second)
+		v, err := h.lookOnce(attempt)
+		cancel()
+		h.mutex.Lock()
+		seen := h.last != nil
+		if err == nil {
+			h.last, h.lastAt = v, time.Now()
+		}
+		h.mutex.Unlock()
+		switch waited := time.Since(began); {
+		case err == nil:
+			return v, nil
+		case ctx.Err() != nil:
+			return nil, ctx.Err()
+		case seen && (isTransient(err) && waited < outagePatience || apierrors.IsNotFound(err) && waited < missingPatience):
+			pause(ctx, pace)
+		case apierrors.IsNotFound(err):
+			return nil, fmt.Errorf("the job of %s is gone from the namespace %s; `tutti delete %[1]s` removes what is left", h.name, h.namespace())
+		default:
+			return nil, h.explain(err)
+		}
+	}
+}
+
+// recent spares the server a second look within one round of following.
+func (h *handle) recent(ctx context.Context) (*view, error) {
+	h.mutex.Lock()
+	v, age := h.last, time.Since(h.lastAt)
+	h.mutex.Unlock()
+	if v != nil && age < pace/2 {
+		return v, nil
+	}
+	return h.look(ctx)
+}
+
+func (h *handle) Status(ctx context.Context) (run.Status, error) {
+	v, err := h.look(ctx)
+	if err != nil {
+		return run.Status{}, err
+	}
+	status := v.status()
+	h.deepen(ctx, v, &status)
+	return status, nil
+}
+
+func (h *handle) Bundle(ctx context.Context) (*job.Bundle, error) {
+	v, err := h.recent(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var configs corev1.ConfigMapList
+	err = h.list(ctx, &configs, client.MatchingLabels{labelRun: h.name})
+	return &job.Bundle{Kind: v.kind(), Job: v.job.DeepCopy(), ConfigMaps: configs.Items}, h.explain(err)
+}
+
+func (h *handle) News(ctx context.Context) ([]run.Event, error) {
+	v, err := h.recent(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return v.withOperatorRestart(slices.DeleteFunc(slices.Clone(v.events), func(e run.Event) bool { return !e.IsNews() })), nil
+}
+
+func (v *view) withOperatorRestart(events []run.Event) []run.Event {
+	restart := v.operatorRestart()
+	if restart == nil {
+		return events
+	}
+	at := len(events)
+	for at > 0 && events[at-1].Time > restart.Time {
+		at--
+	}
+	return slices.Insert(events, at, *restart)
+}
+
+func (h *handle) Events(ctx context.Context) (events []run.Event, err error) {
+	v, err := h.look(ctx)
+	if err != nil {
+		return nil, err
+	}
+	h.mutex.Lock()
+	events, unchanged := h.final, h.finalVersion == v.job.ResourceVersion
+	h.mutex.Unlock()
+	if unchanged {
+		return events, nil
+	}
+	lines, err := h.written(ctx, v, true)
+	events = nil
+	for _, line := range lines {
+		if event, _, ok := run.ParseEvent(line.Text); ok {
+			events = append(events, diagnose.Event(event))
+		}
+	}
+	if events = v.withOperatorRestart(events); err == nil && v.status().State.AtRest() {
+		h.mutex.Lock()
+		h.final, h.finalVersion = events, v.job.ResourceVersion
+		h.mutex.Unlock()
+	}
+	return events, err
+}

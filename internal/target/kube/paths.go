@@ -1,0 +1,182 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/rand"
+
+	v1 "tutti.dev/tutti/api/v1"
+	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/remote"
+	"tutti.dev/tutti/internal/stage"
+)
+
+// upload is a file or folder of this machine, and its path in the pods.
+type upload struct{ from, to string }
+
+// notModel matches what lies in a model's folder and is not needed to load it.
+var notModel = regexp.MustCompile(`(^|/)(\.git|\.cache|checkpoint-\d+)/`)
+
+func isUploaded(name string) bool { return !notModel.MatchString(name) }
+
+// placeRecipe gives every path of the recipe its place in the pods.
+func (s *Submission) placeRecipe(ctx context.Context, r *recipe.Recipe) error {
+	placed := map[string]bool{}
+	s.places.Restore(r, func(in remote.Input, inside string) string {
+		at := s.onClaim(in.URI)
+		if at == "" {
+			at = path.Join(s.storage.root, in.Folder)
+			if transfer := (job.Transfer{URI: in.URI, To: at}); !slices.Contains(s.fetch, transfer) {
+				s.fetch = append(s.fetch, transfer)
+			}
+		}
+		placed[path.Join(at, inside)] = true
+		return path.Join(at, inside)
+	})
+	if filepath.IsAbs(r.Model.Name) && !placed[r.Model.Name] {
+		r.Model.Origin = r.Model.Name
+	}
+	var errs []error
+	r.EachInput(func(at *string) {
+		if filepath.IsAbs(*at) && !placed[*at] {
+			uploaded, err := s.planUpload(ctx, *at)
+			*at, errs = uploaded, append(errs, err)
+		}
+	})
+	return errors.Join(append(errs, s.placeOutput(ctx, r))...)
+}
+
+// onClaim mounts the claim of a pvc:// URI, and returns the path in the pods. For other URIs it returns "".
+func (s *Submission) onClaim(uri string) string {
+	claim, inside, err := stage.ParseClaim(uri)
+	if err != nil {
+		return ""
+	}
+	s.mounts[claim] = cmp.Or(s.mounts[claim], "/mnt/claims/"+claim)
+	return path.Join(s.mounts[claim], inside)
+}
+
+// planUpload names the copy after its content, so that no later run, from any machine, uploads it again.
+func (s *Submission) planUpload(ctx context.Context, from string) (string, error) {
+	listing, err := stage.Local(from).List(ctx)
+	digest := sha256.New()
+	for _, f := range listing.Files {
+		if name := filepath.Join(from, f.Name); listing.Single {
+			err = cmp.Or(err, hashFile(digest, from))
+		} else if isUploaded(f.Name) {
+			fmt.Fprintln(digest, f.Name, f.Size)
+			err = cmp.Or(err, hashFile(digest, name), ctx.Err())
+		}
+	}
+	u := upload{from, fmt.Sprintf("%s/uploads/%x/%s", s.storage.root, digest.Sum(nil)[:10], filepath.Base(from))}
+	if !slices.Contains(s.uploads, u) {
+		s.uploads = append(s.uploads, u)
+	}
+	return u.to, err
+}
+
+func hashFile(into io.Writer, name string) error {
+	file, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	_, err = io.Copy(into, file)
+	return err
+}
+
+// placeArguments uploads the files and model folders that a script's arguments name.
+func (s *Submission) placeArguments(ctx context.Context) (args []string, err error) {
+	for _, arg := range s.order.Args {
+		flag, name := "", arg
+		if before, after, joined := strings.Cut(arg, "="); joined && strings.HasPrefix(arg, "-") {
+			flag, name = before+"=", after
+		}
+		info, missing := os.Stat(name)
+		if claim, _ := s.placement.ClaimOf(name); missing == nil && claim == "" && (info.Mode().IsRegular() || recipe.HoldsModel(name)) {
+			absolute, _ := filepath.Abs(name)
+			s.notice(name + " is uploaded, and the script is given its path in the pods")
+			if name, err = s.planUpload(ctx, absolute); err != nil {
+				return nil, err
+			}
+		}
+		args = append(args, flag+name)
+	}
+	return args, nil
+}
+
+// placeOutput keeps folders that are on a claim. Others become tutti's own on shared storage.
+func (s *Submission) placeOutput(ctx context.Context, r *recipe.Recipe) error {
+	o, own := &r.Output, s.ownOutput()
+	if strings.HasPrefix(o.ModelDir, "s3://") {
+		s.upload = &job.Transfer{URI: o.ModelDir}
+		if !s.order.DryRun {
+			if err := s.places.CheckOutput(ctx, s.placement, o.ModelDir, o.Overwrite); err != nil && !errors.Is(err, stage.ErrUnreachable) {
+				return err
+			}
+		}
+	}
+	place := func(name, otherwise string) string {
+		if claim, _ := s.placement.ClaimOf(name); claim != "" {
+			return path.Clean(name)
+		}
+		return cmp.Or(s.onClaim(name), otherwise)
+	}
+	asked := *o
+	o.Dir = place(asked.Dir, own)
+	o.ModelDir = place(asked.ModelDir, o.Dir)
+	s.notes[annotationOutput], s.notes[annotationModel] = claimURI(s.mounts, o.Dir), claimURI(s.mounts, o.ModelDir)
+	for _, name := range slices.Compact([]string{asked.Dir, asked.ModelDir}) {
+		if strings.HasPrefix(name, "pvc://") && s.onClaim(name) == "" {
+			_, _, err := stage.ParseClaim(name)
+			return err
+		} else if name != "" && !recipe.IsURI(name) && place(name, "") == "" {
+			s.notice(fmt.Sprintf("%s is on none of tutti.volumes, so the output goes to %s; `tutti pull` fetches it", name, s.notes[annotationOutput]))
+		}
+	}
+	if s.upload != nil {
+		s.upload.From, s.notes[annotationModel] = o.ModelDir, s.upload.URI
+	}
+	if o.Dir == own {
+		s.notes[annotationOwnsOutput] = "true"
+	}
+	return nil
+}
+
+// ownOutput outlives the run, so a later one of the same name needs another.
+func (s *Submission) ownOutput() string { return s.storage.root + "/outputs/" + s.name + "-" + rand.String(5) }
+
+// claimURI turns a path of the pods into a pvc:// URI, or "".
+func claimURI(mounts map[string]string, name string) string {
+	if claim, inside := (recipe.Cluster{Volumes: mounts}).ClaimOf(name); claim != "" {
+		return "pvc://" + path.Join(claim, inside)
+	}
+	return ""
+}
+
+// mountsOf returns where a job's Master has its claims.
+func mountsOf(j *v1.PyTorchJob) map[string]string {
+	mounts := map[string]string{}
+	for _, template := range templates(j)[:1] {
+		for _, volume := range template.Spec.Volumes {
+			for _, mount := range mainContainer(&template.Spec).VolumeMounts {
+				if volume.PersistentVolumeClaim != nil && mount.Name == volume.Name {
+					mounts[volume.PersistentVolumeClaim.ClaimName] = mount.MountPath
+				}
+			}
+		}
+	}
+	return mounts
+}

@@ -1,0 +1,230 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/rand"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"tutti.dev/tutti/internal/cluster"
+	"tutti.dev/tutti/internal/fabric"
+	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/remote"
+	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/target"
+	"tutti.dev/tutti/trainer"
+)
+
+// dryRunPatience bounds a dry run's first look at the cluster.
+const dryRunPatience = 5 * time.Second
+
+// Order is a run that has been read and checked. It has one of Recipe, Script and Manifests.
+type Order struct {
+	// Without a Name, the run gets Stem, numbered until neither the cluster nor Taken knows it.
+	Name, Stem string
+	Taken      func(string) bool
+
+	Recipe    *recipe.Recipe
+	Script    string
+	Args      []string
+	Manifests *job.Manifests
+
+	Placement recipe.Placement
+	Notices   []string
+	// DryRun uses the cluster where it answers, and does without where it does not.
+	DryRun bool
+}
+
+// Submission is all that a run needs made.
+type Submission struct {
+	job.Bundle
+	Notices []string
+
+	target    *Target
+	places    *remote.Places
+	order     Order
+	placement *recipe.Placement
+	name      string
+	// online is false for a dry run without a cluster.
+	online, openShift bool
+
+	storage storage
+	mounts  map[string]string
+	uploads []upload
+	fetch   []job.Transfer
+	upload  *job.Transfer
+	secrets map[string]string
+	secret *corev1.Secret
+	// parts are the run's objects other than its job and ConfigMaps. The prepare Job is not among them.
+	parts   []client.Object
+	prepare client.Object
+	notes   map[string]string
+}
+
+// Plan works out a run's objects, and checks them against the cluster. It makes nothing.
+func (t *Target) Plan(ctx context.Context, places *remote.Places, order Order) (*Submission, error) {
+	s := &Submission{
+		Notices: order.Notices, target: t, places: places, order: order, placement: &order.Placement, online: t.Cluster != nil,
+		mounts: map[string]string{}, secrets: map[string]string{}, notes: map[string]string{annotationFormat: format},
+	}
+	steps := []func(context.Context) error{s.chooseName, s.chooseStorage, s.buildJob, s.equipAgent}
+	if order.Manifests != nil {
+		steps = []func(context.Context) error{s.chooseName, s.takeManifests}
+	}
+	for _, step := range append(steps, s.place, s.attachNetworks, s.checkReferences, s.addPrepareJob, s.finish) {
+		if err := step(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+func (s *Submission) notice(message string) { s.Notices = append(s.Notices, message) }
+
+func (s *Submission) chooseName(ctx context.Context) error {
+	var names []string
+	if s.online {
+		look, cancel := ctx, func() {}
+		if s.order.DryRun {
+			look, cancel = context.WithTimeout(ctx, dryRunPatience)
+		}
+		defer cancel()
+		var err error
+		if names, err = s.target.jobNames(look); err != nil && !s.order.DryRun {
+			return err
+		} else if s.online = err == nil; !s.online {
+			s.notice("the manifests are made without a look at the cluster: " + err.Error())
+		}
+	}
+	s.openShift = s.online && cluster.IsOpenShift(s.target.Cluster)
+	taken := func(name string) bool {
+		if !s.online || slices.Contains(names, name) {
+			return s.online
+		}
+		left, _ := s.target.parts(ctx, name)
+		return len(left) > 0
+	}
+	if s.name = s.order.Name; s.name == "" {
+		s.name = run.Unused(s.order.Stem, func(name string) bool { return s.order.Taken(name) || taken(name) })
+	} else if !s.order.DryRun && taken(s.name) {
+		return s.nameInUse()
+	}
+	return nil
+}
+
+func (s *Submission) nameInUse() error {
+	return target.Mistakef("%w %s in the namespace %s; choose another name, or remove it with `tutti delete %[2]s --on k8s`",
+		run.ErrExists, s.name, s.target.namespace())
+}
+
+func (s *Submission) takeManifests(context.Context) error {
+	m := s.order.Manifests
+	if own := m.Job.Namespace; s.online && own != "" && own != s.target.namespace() {
+		return target.Mistakef("the job names the namespace %s, and you are in %s; add -n %[1]s", own, s.target.namespace())
+	}
+	s.secrets = m.LiftSecrets(s.secretName())
+	s.Bundle = m.Bundle
+	for claim, at := range s.placement.Volumes {
+		s.mounts[claim] = at
+	}
+	return nil
+}
+
+func (s *Submission) buildJob(ctx context.Context) (err error) {
+	var bundle *job.Bundle
+	if r := s.order.Recipe; r == nil {
+		var args []string
+		if args, err = s.placeArguments(ctx); err == nil {
+			bundle, err = job.FromCode(s.name, s.order.Script, args, *s.placement)
+		}
+	} else if err = s.placeRecipe(ctx, r); err == nil {
+		r.Placement = *s.placement
+		bundle, err = job.FromRecipe(s.name, r)
+	}
+	if err != nil {
+		return target.Mistake{Err: err}
+	}
+	s.Bundle = *bundle
+	return nil
+}
+
+// equipAgent tells the agent what to install, fetch and upload, and gives its pods a home and credentials.
+func (s *Submission) equipAgent(ctx context.Context) error {
+	if err := s.takeCredentials(ctx); err != nil {
+		return err
+	}
+	// A later run of the same name must not take this one's state for its own.
+	s.furnishPods(s.storage.root + "/runs/" + s.name + "-" + rand.String(5))
+	digest := &corev1.ConfigMap{ObjectMeta: s.meta(partStatus)}
+	digest.Labels[labelPart] = partStatus
+	s.parts = append(s.parts, digest)
+	account := s.addAccount(ctx, "agent", mayPatch("", "configmaps", digest.Name))
+	for _, template := range templates(s.Job) {
+		template.Spec.ServiceAccountName = account
+	}
+	return s.EditAgent(func(a *job.Agent) {
+		a.Root, a.Requirements, a.Constraints = s.storage.root, s.requirements(), trainer.Constraints
+		a.Fetch, a.Upload, a.ReportTo = s.fetch, s.upload, digest.Name
+	})
+}
+
+// requirements leaves out what this run will not import, so that more images need nothing installed.
+func (s *Submission) requirements() []string {
+	needs := []string{"torch"}
+	if r := s.order.Recipe; r != nil {
+		unused := map[string]bool{"bitsandbytes": r.Model.Bits == 0, "datasets": r.Data.Train.Hub == "" && (r.Data.Eval == nil || r.Data.Eval.Hub == "")}
+		needs = slices.DeleteFunc(trainer.Packages(), func(p string) bool { return unused[strings.Split(p, ">")[0]] })
+	}
+	if s.usesS3() {
+		needs = append(needs, "boto3")
+	}
+	return append(needs, s.placement.Packages...)
+}
+
+func (s *Submission) attachNetworks(ctx context.Context) error {
+	if len(s.placement.Networks) == 0 {
+		return nil
+	} else if !s.online {
+		return target.Mistakef("network: the attachment says which resource to ask for, so this needs the cluster, even for --dry-run")
+	}
+	if err := fabric.Attach(ctx, s.target.Cluster, s.target.namespace(), s.placement.Networks, s.Job); err != nil {
+		return target.Mistake{Err: err}
+	}
+	return nil
+}
+
+func (s *Submission) meta(suffix string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Name: s.name + "-" + suffix, Labels: map[string]string{labelRun: s.name}}
+}
+
+// finish marks the objects as this run's.
+func (s *Submission) finish(context.Context) error {
+	s.notes[annotationKind] = s.Kind
+	for name, value := range s.notes {
+		metav1.SetMetaDataAnnotation(&s.Job.ObjectMeta, name, value)
+	}
+	metav1.SetMetaDataLabel(&s.Job.ObjectMeta, labelRun, s.name)
+	for i := range s.ConfigMaps {
+		metav1.SetMetaDataLabel(&s.ConfigMaps[i].ObjectMeta, labelRun, s.name)
+	}
+	for _, object := range s.objects() {
+		kind, err := kindOf(object)
+		if err != nil {
+			return err
+		}
+		object.GetObjectKind().SetGroupVersionKind(kind)
+		if s.target.Cluster != nil {
+			object.SetNamespace(cmp.Or(object.GetNamespace(), s.target.namespace()))
+		}
+	}
+	if s.order.DryRun {
+		s.noticeWhatIsNotPrinted()
+	}
+	return nil
+}

@@ -1,0 +1,186 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
+
+	v1 "tutti.dev/tutti/api/v1"
+	"tutti.dev/tutti/internal/gang"
+	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/kueue"
+	"tutti.dev/tutti/internal/remote"
+	"tutti.dev/tutti/internal/target"
+)
+
+const (
+	homeFolder = "/home/tutti"
+	caFolder   = "/etc/tutti-ca"
+)
+
+// templates point into the job, the Master's first.
+func templates(j *v1.PyTorchJob) (all []*corev1.PodTemplateSpec) {
+	for _, role := range gang.Roles {
+		if spec := j.Spec.PyTorchReplicaSpecs[role]; spec != nil {
+			all = append(all, &spec.Template)
+		}
+	}
+	return all
+}
+
+func mainContainer(pod *corev1.PodSpec) *corev1.Container {
+	return &pod.Containers[max(0, slices.IndexFunc(pod.Containers, func(c corev1.Container) bool { return c.Name == v1.ContainerName }))]
+}
+
+func variable(c *corev1.Container, name string) *corev1.EnvVar {
+	if at := slices.IndexFunc(c.Env, func(v corev1.EnvVar) bool { return v.Name == name }); at >= 0 {
+		return &c.Env[at]
+	}
+	return nil
+}
+
+// offer sets a variable unless the user has.
+func offer(c *corev1.Container, v corev1.EnvVar) {
+	if variable(c, v.Name) == nil {
+		v.Value = job.Literal(v.Value)
+		c.Env = append(c.Env, v)
+	}
+}
+
+func mount(pod *corev1.PodSpec, name, at string, source corev1.VolumeSource) {
+	pod.Volumes = append(pod.Volumes, corev1.Volume{Name: name, VolumeSource: source})
+	c := mainContainer(pod)
+	c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: name, MountPath: at})
+}
+
+// furnishPods makes the agent's pods meet the restricted level, and work under any user.
+func (s *Submission) furnishPods(state string) {
+	for _, template := range templates(s.Job) {
+		pod, c := &template.Spec, mainContainer(&template.Spec)
+		pod.SecurityContext, pod.EnableServiceLinks = remote.Security(s.placement, s.openShift), new(false)
+		c.SecurityContext = &corev1.SecurityContext{
+			AllowPrivilegeEscalation: new(false), Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+		}
+		c.WorkingDir, c.TerminationMessagePolicy = homeFolder, corev1.TerminationMessageFallbackToLogsOnError
+		// Kubeflow's operator adds neither the shared memory nor the annotation.
+		mount(pod, "home", homeFolder, corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}})
+		mount(pod, "shm", "/dev/shm", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}})
+		metav1.SetMetaDataAnnotation(&template.ObjectMeta, "sidecar.istio.io/inject", "false")
+		// An arbitrary user has no entry in /etc/passwd, so PyTorch needs USER.
+		for _, pair := range [][2]string{
+			{"HOME", homeFolder}, {"USER", "tutti"}, {"HF_HOME", s.storage.root + "/huggingface"}, {job.EnvState, state}, {job.EnvLaunch, "0"},
+		} {
+			offer(c, corev1.EnvVar{Name: pair[0], Value: pair[1]})
+		}
+		for _, pair := range [][2]string{{"TUTTI_POD_NAME", "metadata.name"}, {"TUTTI_POD_UID", "metadata.uid"}, {"TUTTI_POD_IP", "status.podIP"}} {
+			offer(c, corev1.EnvVar{Name: pair[0], ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: pair[1]}}})
+		}
+		if s.placement.CPU != "" {
+			procs, _ := strconv.Atoi(*s.Job.Spec.NprocPerNode)
+			cpu := resource.MustParse(s.placement.CPU)
+			offer(c, corev1.EnvVar{Name: "OMP_NUM_THREADS", Value: fmt.Sprint(max(1, int(cpu.MilliValue()/1000)/procs))})
+		}
+		if name := s.placement.CAConfigMap; name != "" {
+			mount(pod, "ca", caFolder, corev1.VolumeSource{ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: name}}})
+			offer(c, corev1.EnvVar{Name: "TUTTI_CA_FOLDER", Value: caFolder})
+		}
+		s.offerCredentials(c)
+	}
+}
+
+// place applies the placement to a job of any kind.
+func (s *Submission) place(context.Context) error {
+	p := s.placement
+	label := func(m *metav1.ObjectMeta) {
+		for name, value := range p.Labels {
+			metav1.SetMetaDataLabel(m, name, value)
+		}
+		for name, value := range p.Annotations {
+			metav1.SetMetaDataAnnotation(m, name, value)
+		}
+	}
+	if label(&s.Job.ObjectMeta); p.Queue != "" {
+		metav1.SetMetaDataLabel(&s.Job.ObjectMeta, kueue.LabelQueue, p.Queue)
+	}
+	queued := s.Job.Labels[kueue.LabelQueue] != ""
+	if queued && p.Priority != "" {
+		metav1.SetMetaDataLabel(&s.Job.ObjectMeta, kueue.LabelPriority, p.Priority)
+	}
+	for _, template := range templates(s.Job) {
+		label(&template.ObjectMeta)
+		// With the label, Kueue would take each pod for a job of its own.
+		delete(template.Labels, kueue.LabelQueue)
+		if !queued && p.Priority != "" {
+			template.Spec.PriorityClassName = p.Priority
+		}
+		s.placePod(&template.Spec)
+		if err := patchTemplate(template, p.PodTemplate); err != nil {
+			return target.Mistakef("tutti.pod_template: %w", err)
+		}
+	}
+	if wrong := gang.Validate(s.Job); len(wrong) > 0 {
+		return target.Mistake{Err: wrong.ToAggregate()}
+	}
+	return nil
+}
+
+func (s *Submission) placePod(pod *corev1.PodSpec) {
+	p, c := s.placement, mainContainer(pod)
+	if s.Kind == job.KindManifest {
+		if p.Image != "" {
+			c.Image = p.Image
+		}
+		for _, name := range slices.Sorted(maps.Keys(p.Env)) {
+			c.Env = slices.DeleteFunc(c.Env, func(v corev1.EnvVar) bool { return v.Name == name })
+			offer(c, corev1.EnvVar{Name: name, Value: p.Env[name]})
+		}
+	}
+	for name, amount := range map[corev1.ResourceName]string{corev1.ResourceCPU: p.CPU, corev1.ResourceMemory: p.Memory} {
+		for _, list := range []*corev1.ResourceList{&c.Resources.Requests, &c.Resources.Limits} {
+			if amount != "" && *list == nil {
+				*list = corev1.ResourceList{}
+			}
+			if amount != "" {
+				(*list)[name] = resource.MustParse(amount)
+			}
+		}
+	}
+	for i, claim := range slices.Sorted(maps.Keys(s.mounts)) {
+		mount(pod, fmt.Sprint("claim-", i), s.mounts[claim], corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim}})
+	}
+	for _, name := range p.Secrets {
+		c.EnvFrom = append(c.EnvFrom, fromSecret(name, false))
+	}
+	for _, name := range p.PullSecrets {
+		pod.ImagePullSecrets = append(pod.ImagePullSecrets, corev1.LocalObjectReference{Name: name})
+	}
+	if len(p.NodeSelector) > 0 && pod.NodeSelector == nil {
+		pod.NodeSelector = map[string]string{}
+	}
+	maps.Copy(pod.NodeSelector, p.NodeSelector)
+	pod.Tolerations = append(pod.Tolerations, p.Tolerations...)
+}
+
+func patchTemplate(template *corev1.PodTemplateSpec, patch map[string]any) error {
+	if patch == nil {
+		return nil
+	}
+	original, _ := json.Marshal(template)
+	change, err := json.Marshal(patch)
+	if err == nil {
+		change, err = strategicpatch.StrategicMergePatch(original, change, template)
+	}
+	if err != nil {
+		return err
+	}
+	*template = corev1.PodTemplateSpec{}
+	return json.Unmarshal(change, template)
+}

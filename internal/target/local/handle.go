@@ -1,0 +1,149 @@
+package local
+
+import (
+	"context"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"tutti.dev/tutti/internal/diagnose"
+	"tutti.dev/tutti/internal/export"
+	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/target"
+)
+
+// List implements target.Target.
+func (l *Launcher) List(context.Context) ([]run.Status, error) { return l.Store.List() }
+
+// Open implements target.Target.
+func (l *Launcher) Open(_ context.Context, name string) (target.Run, error) {
+	r, err := l.Store.Open(name)
+	if err != nil {
+		return nil, target.Mistake{Err: err}
+	}
+	return l.handle(r), nil
+}
+
+// handle is a run of this machine, as commands see it.
+type handle struct {
+	launcher *Launcher
+	run      run.Run
+	// logs is where Logs begins.
+	logs run.Tail
+
+	mutex        sync.Mutex
+	unread       *run.Tail
+	events, news []run.Event
+}
+
+func (l *Launcher) handle(r run.Run) *handle {
+	return &handle{launcher: l, run: r, logs: *run.NewTail(r.LogPath(run.AllLogs)), unread: run.NewTail(r.EventsPath())}
+}
+
+func (h *handle) Pace() time.Duration { return run.PollInterval }
+
+// Status shows a run at rest only once its supervisor has let go of its folders.
+func (h *handle) Status(context.Context) (run.Status, error) {
+	status, err := h.run.Status()
+	for tries := 0; err == nil && status.State.AtRest() && h.run.Active() && tries < 200; tries++ {
+		time.Sleep(10 * time.Millisecond)
+		status, err = h.run.Status()
+	}
+	return status, err
+}
+
+func (h *handle) Bundle(context.Context) (*job.Bundle, error) {
+	record, err := h.run.Record()
+	return &record.Bundle, err
+}
+
+func (h *handle) Events(context.Context) ([]run.Event, error) { return h.read(&h.events) }
+func (h *handle) News(context.Context) ([]run.Event, error)   { return h.read(&h.news) }
+
+func (h *handle) read(list *[]run.Event) ([]run.Event, error) {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	err := h.unread.Read(func(line string) {
+		if event, _, ok := run.ParseEvent(line); ok {
+			if h.events = append(h.events, diagnose.Event(event)); event.IsNews() {
+				h.news = append(h.news, h.events[len(h.events)-1])
+			}
+		}
+	})
+	return slices.Clip(*list), err
+}
+
+func (h *handle) Logs(ctx context.Context, follow bool, see func(run.Line)) error {
+	tail := h.logs
+	read := func(run.Status) error {
+		return tail.Read(func(line string) { see(run.ParseLine(line, "tutti")) })
+	}
+	if !follow {
+		return read(run.Status{})
+	}
+	_, err := target.Watch(ctx, h, read)
+	return err
+}
+
+func (h *handle) Stop(_ context.Context, request run.Request) error {
+	if !h.run.Active() {
+		return nil
+	}
+	return h.run.Ask(request)
+}
+
+func (h *handle) Resume(ctx context.Context, nodes, procs int) error {
+	record, err := h.run.Record()
+	if err != nil {
+		return err
+	}
+	status, err := h.run.Status()
+	if err != nil {
+		return err
+	}
+	if by := recipe.FinishedBy(status.ModelDir); by != record.UID && recipe.FinishedAt(status.ModelDir).After(status.Created) {
+		return target.Mistakef("%s has held a finished model since %s, and resuming would overwrite it; move it away first",
+			status.ModelDir, recipe.FinishedAt(status.ModelDir).Format(time.DateTime))
+	}
+	if err := record.ResizeForResume(nodes, procs); err != nil {
+		return target.Mistake{Err: err}
+	}
+	if err := h.launcher.SetUp(&record.Bundle); err != nil {
+		return err
+	}
+	if _, faults := Check(h.launcher.Store, record, h.launcher.Python); len(faults) > 0 {
+		return target.Mistakef("%s", faults[0].Message)
+	}
+	h.logs.SkipToEnd()
+	return h.launcher.resume(ctx, h.run, record)
+}
+
+func (h *handle) Pull(_ context.Context, dir string) error {
+	status, err := h.run.Status()
+	if err != nil {
+		return err
+	}
+	return export.Copy(status.ModelDir, dir)
+}
+
+func (h *handle) Delete(ctx context.Context, purge bool) (string, error) {
+	// A damaged run must be removable too, so what cannot be read is no obstacle.
+	for _ = h.Stop(ctx, run.Kill); h.run.Active() && ctx.Err() == nil; {
+		time.Sleep(run.PollInterval)
+	}
+	status, _ := h.run.Status()
+	record, _ := h.run.Record()
+	if err := h.run.Remove(ctx); err != nil {
+		return "", err
+	}
+	if purge && record.OwnsOutput {
+		return "", os.RemoveAll(status.OutputDir)
+	}
+	if _, err := os.Stat(status.OutputDir); err != nil {
+		return "", nil
+	}
+	return status.OutputDir, nil
+}

@@ -1,0 +1,41 @@
+package local
+
+import (
+	"context"
+	"os"
+
+	v1 "tutti.dev/tutti/api/v1"
+	"tutti.dev/tutti/internal/cluster"
+	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/remote"
+	"tutti.dev/tutti/internal/run"
+)
+
+// upload is the supervisor's to do, so that it happens to a detached run too. A run without its upload has failed.
+func (s *supervisor) upload(to run.Upload) {
+	s.status.Phase = "Uploading to " + to.URI
+	s.publish(false)
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	go func() {
+		for ctx.Err() == nil && !s.run.Asked(run.Kill) && !s.run.Asked(run.Suspend) {
+			time.Sleep(run.PollInterval)
+		}
+		cancel()
+	}()
+	places := remote.Places{Connect: func() (*cluster.Cluster, error) {
+		to.Cluster.Token = os.Getenv(cluster.EnvToken)
+		return cluster.Connect(to.Cluster)
+	}}
+	defer places.Close()
+	placement := recipe.Placement{Image: to.Image, Cluster: recipe.Cluster{S3Secret: to.S3Secret}}
+	if err := places.PutModel(ctx, &placement, s.status.ModelDir, to.URI); err != nil {
+		s.state.Stage = v1.StageFailed
+		s.cause = &run.Failure{
+			Reason: "UploadFailed", Message: s.redactor.Replace(err.Error()),
+			Hint: "The model is in " + s.status.ModelDir + "; `tutti resume " + s.run.Name + "` tries the upload again.",
+		}
+		return
+	}
+	s.status.Uploaded = to.URI
+}

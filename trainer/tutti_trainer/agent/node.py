@@ -1,0 +1,144 @@
+"""Gathers the nodes, runs a generation, and does so again until the run has ended."""
+
+import os
+import socket
+import sys
+import time
+import uuid
+from contextlib import closing
+
+from tutti_trainer.agent import torchrun, verdict
+from tutti_trainer.agent.generation import POLL_SECONDS, Generation
+from tutti_trainer.agent.output import Output
+from tutti_trainer.agent.spec import Place, Spec, state_folder
+from tutti_trainer.board import OUTCOME, Board, Note, Notes
+from tutti_trainer.errors import EXIT_FAILED, EXIT_REPLACE_ME, EXIT_STOPPED
+
+_CAUSE_FIELDS = ("rank", "reason", "message", "hint", "lines", "step")
+_NODE_LOST = {"rank": None, "reason": "ReplicaLost", "message": "a replica was stopped or replaced"}
+
+
+class LeaveError(Exception):
+    def __init__(self, code: int) -> None:
+        self.code = code
+
+
+class Node:
+    def __init__(self, spec: Spec, place: Place, output: Output, asked_to_stop: list[int]) -> None:
+        self._spec, self._place, self._output, self._asked_to_stop = spec, place, output, asked_to_stop
+        self._board, self._id = Board(state_folder()), uuid.uuid4().hex
+        # The outcome of the last generation in which this process took part.
+        self._last: Note | None = None
+
+    def run(self, arguments: list[str], *, preloaded: bool, spare: int) -> int:
+        """Returns the exit code."""
+        try:
+            self._leave_if_outdated()
+            self._board.write(f"owner-{self._place.node}", {"id": self._id, "era": self._place.era})
+            while True:
+                with closing(self._reserve_port()) as reservation:
+                    number, leader = self._gather(reservation.getsockname()[1])
+                    if sys.platform != "linux":
+                        reservation.close()
+                    meeting = {"PET_MASTER_ADDR": leader["host"], "PET_MASTER_PORT": str(leader["port"])}
+
+                    def start(env: dict[str, str], meeting: dict[str, str] = meeting) -> torchrun.Torchrun:
+                        return torchrun.Torchrun(arguments, {**env, **meeting}, preloaded=preloaded)
+
+                    generation = Generation(self._spec, self._place, self._board, number, self._output)
+                    self._last = generation.run(start, self._asked_to_stop, spare)
+                self._leave_if_ended(self._last)
+                self._output.phase("Restarting")
+                self._pause(self._last.get("failure", {}).get("backoff", 0))
+        except LeaveError as leave:
+            return leave.code
+
+    def _reserve_port(self) -> socket.socket:
+        """Each generation meets on a new port, where a straggler of the last will not knock."""
+        # Linux gives a bound port to nobody else, yet lets torchrun listen on it.
+        reservation = socket.socket(socket.AF_INET6 if ":" in self._place.host else socket.AF_INET)
+        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reservation.bind((self._place.host if self._place.node == 0 else "", 0))
+        return reservation
+
+    def _pause(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not self._asked_to_stop and time.monotonic() < deadline:
+            self._output.pump(min(seconds, POLL_SECONDS))
+        if self._asked_to_stop:
+            raise LeaveError(EXIT_STOPPED)
+
+    def _leave_if_outdated(self) -> None:
+        if any(owner["era"] > self._place.era for owner in self._board.numbered("owner-").values()):
+            self._output.line(None, "a later attempt has taken over, so this replica leaves")
+            raise LeaveError(EXIT_REPLACE_ME)
+
+    def _leave_if_ended(self, outcome: Note) -> None:
+        if outcome["kind"] == verdict.SUCCESS:
+            raise LeaveError(0)
+        if outcome.get("failure", {}).get("final") and outcome["launch"] == self._place.launch:
+            raise LeaveError(announce_verdict(outcome["failure"], self._output))
+
+    def _gather(self, port: int) -> tuple[int, Note]:
+        """Returns the generation that every node has joined, and node 0's entry in it."""
+        place, since = self._place, time.monotonic()
+        entry = {"id": self._id, "era": place.era, "host": place.host, "port": port, "after": self._last}
+        number, announced = self._board.latest(), False
+        while True:
+            self._leave_if_outdated()
+            if (self._board.read(f"owner-{place.node}") or {}).get("id") != self._id:
+                self._output.line(None, "another pod has taken this one's place, so it leaves")
+                raise LeaveError(EXIT_REPLACE_ME)
+            notes = self._board.generation(number)
+            if outcome := notes.read(OUTCOME):
+                self._leave_if_ended(outcome)
+                number += 1
+                continue
+            if len(members := self._join(notes, entry)) == place.nodes:
+                self._announce_restart(members)
+                return number, members[0]
+            waited = time.monotonic() - since
+            if waited > 2 and not announced:
+                announced = True
+                self._output.phase("Waiting for the other nodes")
+            try:
+                # A node that is frozen or gone comes back only with a new pod, which this exit asks for.
+                if self._last and place.gang_restarts and waited > max(self._spec.hang_seconds, 30):
+                    self._output.line(None, f"nodes {sorted(set(range(place.nodes)) - set(members))} did not come back")
+                    raise LeaveError(EXIT_REPLACE_ME)
+                self._pause(POLL_SECONDS / 2 if waited < 10 else 1)
+            except LeaveError:
+                notes.remove(f"node-{place.node}")
+                raise
+
+    def _join(self, notes: Notes, entry: Note) -> dict[int, Note]:
+        """Returns the members, or ends a generation that is not this process's to join."""
+        node, members = self._place.node, notes.numbered("node-")
+        if node not in members and all(member["era"] == entry["era"] for member in members.values()):
+            notes.claim(f"node-{node}", entry)
+            members = notes.numbered("node-")
+        if any(m["era"] != entry["era"] or (n == node and m["id"] != self._id) for n, m in members.items()):
+            notes.claim(OUTCOME, {"kind": verdict.STOPPED, "launch": self._place.launch})
+            return {}
+        return members
+
+    def _announce_restart(self, members: dict[int, Note]) -> None:
+        """When every process is new, the restart was the operator's, and is in its count."""
+        if self._place.node == 0 and (after := next(filter(None, (m["after"] for m in members.values())), None)):
+            count = (self._board.read("restarts") or {}).get("count", 0) + 1
+            self._board.write("restarts", {"count": count})
+            self._output.event("restart", restarts=count, **_cause(after.get("failure", _NODE_LOST)))
+
+
+def _cause(failure: Note) -> Note:
+    return {name: failure[name] for name in _CAUSE_FIELDS if name in failure}
+
+
+def announce_verdict(failure: Note, output: Output) -> int:
+    """Every node says it, because an operator stops the others as soon as one has failed."""
+    output.event("verdict", **_cause(failure))
+    if os.access("/dev/termination-log", os.W_OK):
+        with open("/dev/termination-log", "w") as file:
+            rank = "" if failure.get("rank") is None else f"rank {failure['rank']}: "
+            file.write(output.redact(rank + failure["message"]))
+    return EXIT_FAILED

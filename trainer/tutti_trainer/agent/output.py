@@ -1,0 +1,137 @@
+"""Everything that a node prints: marked by rank, without secrets, and on a cluster kept beyond the pod's life."""
+
+import os
+import re
+import select
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from tutti_trainer import events
+from tutti_trainer.agent.report import Reporter
+from tutti_trainer.agent.spec import Place, Spec, state_folder
+
+ENV_PREFIX = "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE"
+# Control characters can be found in the middle of a line, after a piece that had no newline.
+PREFIX = "\x1e${rank}\x1f"
+_MARK = re.compile(rb"\x1e(\d+)\x1f")
+_LONGEST_LINE = 1 << 20
+# A pod's log that lacks this has been rotated (internal/target/kube/logs.go).
+_FIRST_LINE = "tutti's agent has started"
+# As in internal/secret.
+_SECRET = re.compile(r"(?i)(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS|(API|ACCESS|SECRET|PRIVATE)_?KEY(_ID)?)$")
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^/@\s:]+:[^/@\s]+@")
+
+Listener = Callable[[int | None, str], None]
+
+
+class _Pipe:
+    """Sorts a child's output into whole lines, by rank."""
+
+    def __init__(self, see: Listener) -> None:
+        self._see, self._unread = see, b""
+        self._rank: int | None = None
+        self._unfinished: dict[int | None, bytes] = {}
+
+    def feed(self, data: bytes) -> None:
+        *lines, self._unread = (self._unread + data).split(b"\n")
+        for line in lines:
+            self._split(line + b"\n")
+            self._rank = None
+        if not data or len(self._unread) > _LONGEST_LINE:
+            self._split(self._unread)
+            self._unread = b""
+        if not data:
+            for rank in list(self._unfinished):
+                self._add(rank, b"\n")
+
+    def _split(self, text: bytes) -> None:
+        first, *marked = _MARK.split(text)
+        self._add(self._rank, first)
+        for rank, piece in zip(marked[::2], marked[1::2], strict=True):
+            self._rank = int(rank)
+            self._add(self._rank, piece)
+
+    def _add(self, rank: int | None, piece: bytes) -> None:
+        line = self._unfinished.pop(rank, b"") + piece
+        if line.endswith(b"\n") or len(line) > _LONGEST_LINE:
+            self._see(rank, line.decode(errors="replace").rstrip("\r\n"))
+        elif line:
+            self._unfinished[rank] = line
+
+
+class Output:
+    def __init__(self, spec: Spec, place: Place) -> None:
+        self._prefix = os.environ.get(ENV_PREFIX, "[rank-${rank}] ")
+        self._secrets = [value for name, value in os.environ.items() if _SECRET.search(name) and len(value) >= 8]
+        self._pipes: dict[int, _Pipe] = {}
+        self._log, self._reporter = -1, None
+        if spec.report_to:
+            logs = state_folder() / "logs"
+            logs.mkdir(parents=True, exist_ok=True)
+            self._log = os.open(logs / f"{place.replica}.{place.pod}", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o660)
+            if place.node == 0:
+                self._reporter = Reporter(spec.report_to, state_folder(), place.pod if sys.argv[1] == "agent" else "")
+            if not os.fstat(self._log).st_size:
+                self.line(None, _FIRST_LINE)
+
+    def redact(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "[redacted]")
+        return _URL_CREDENTIALS.sub("[redacted]@", text)
+
+    def line(self, rank: int | None, text: str) -> None:
+        text = self.redact(text)
+        event = events.decode(text)
+        if event and self._reporter:
+            self._reporter.add(event)
+        if event and self._log >= 0 and event["event"] in ("progress", "phase"):
+            return
+        marked = ("" if rank is None else self._prefix.replace("${rank}", str(rank))) + text + "\n"
+        if self._log >= 0:
+            # A full disk must not hide the message that says so.
+            with suppress(OSError):
+                os.write(self._log, f"{time.time():.6f} {marked}".encode(errors="replace"))
+        sys.stdout.buffer.write(marked.encode(errors="replace"))
+        sys.stdout.buffer.flush()
+
+    def event(self, kind: str, **fields: Any) -> None:
+        self.line(None, events.encode(kind, **fields))
+
+    def phase(self, message: str) -> None:
+        self.event("phase", message=message)
+
+    def read(self, descriptor: int, listener: Listener | None = None) -> None:
+        """Relays a pipe, and closes it at its end."""
+
+        def see(rank: int | None, text: str) -> None:
+            self.line(rank, text)
+            if listener:
+                listener(rank, self.redact(text))
+
+        self._pipes[descriptor] = _Pipe(see)
+
+    def reading(self, descriptor: int) -> bool:
+        return descriptor in self._pipes
+
+    def pump(self, seconds: float) -> None:
+        """The agent's way to sleep."""
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            for descriptor in select.select(list(self._pipes), [], [], left)[0]:
+                data = os.read(descriptor, 1 << 16)
+                self._pipes[descriptor].feed(data)
+                if not data:
+                    os.close(descriptor)
+                    del self._pipes[descriptor]
+
+    def drain(self, descriptor: int, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while self.reading(descriptor) and time.monotonic() < deadline:
+            self.pump(0.01)
+
+    def flush(self) -> None:
+        if self._reporter:
+            self._reporter.flush()

@@ -1,0 +1,106 @@
+"""Installs what an image lacks, once, into a virtual environment on shared storage that also sees the image's own."""
+
+import fcntl
+import hashlib
+import os
+import platform
+import re
+import shutil
+import site
+import subprocess
+import sys
+import sysconfig
+import venv
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
+
+from tutti_trainer.agent.output import Output
+from tutti_trainer.errors import ExplainedError
+
+_AT_LEAST = re.compile(r"([\w.-]+)(?:(>=|==)([\d.]+))?")
+# These belong to the image: they were built for its accelerator, or what was built for it depends on them.
+_IMAGES_OWN = re.compile(r"(torch|triton|nvidia-|cuda-|numpy|setuptools|sympy|mpmath|networkx)")
+_HINT = "Check tutti.packages, tutti.package_index and tutti.ca_config_map, or use an image that has the packages."
+
+
+@contextmanager
+def locked(folder: Path, output: Output) -> Iterator[None]:
+    """Lets one pod at a time fill a folder."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with open(f"{folder}.lock", "a") as file:
+        while True:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                output.pump(0.5)
+        yield
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in re.findall(r"\d+", version)[:3]]
+
+
+def _version(name: str) -> str:
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return ""
+
+
+def _is_met(requirement: str) -> bool:
+    """Anything more than a name with a plain version is left to pip."""
+    match = _AT_LEAST.fullmatch(requirement)
+    if not match or not (found := _version(match[1])):
+        return False
+    return found == match[3] if match[2] == "==" else _numbers(found) >= _numbers(match[3] or "0")
+
+
+def interpreter(root: Path, requirements: list[str], constraints: str, output: Output) -> str:
+    """Returns a Python that meets the requirements: this one, if it does."""
+    for requirement in requirements:
+        if re.match(r"torch\b[^-]", requirement) and not _is_met(requirement):
+            message = f"the image has PyTorch {_version('torch') or 'not at all'}, and {requirement} is needed"
+            raise ExplainedError("InstallFailed", message, "Name another with tutti.image.")
+    if all(map(_is_met, requirements)):
+        return sys.executable
+    present = sorted(f"{d.name}=={d.version}" for d in metadata.distributions())
+    key = repr([sys.version, sys.executable, platform.machine(), present, requirements, constraints])
+    folder = root / "packages" / hashlib.sha256(key.encode()).hexdigest()[:12]
+    output.phase("Installing packages")
+    with locked(folder, output):
+        if not (folder / ".ready").exists():
+            _install(folder, requirements, constraints, output)
+    return str(folder / "bin" / "python")
+
+
+def _install(folder: Path, requirements: list[str], constraints: str, output: Output) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    venv.create(folder, symlinks=True)
+    # The image's Python may itself be a virtual environment, whose packages --system-site-packages would miss.
+    packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
+    (packages / "image.pth").write_text("".join(f"import site; site.addsitedir({p!r})\n" for p in site.getsitepackages()))
+    asked = {re.split(r"[^\w.-]", r)[0].lower() for r in requirements if "==" in r}
+    pins = [p for p in constraints.splitlines() if not _IMAGES_OWN.match(p) and p.partition("==")[0] not in asked]
+    if _version("torch"):
+        pins.append(f"torch=={_version('torch')}")
+    (folder / "constraints.txt").write_text("\n".join(pins))
+    command = [str(folder / "bin" / "python"), "-m", "pip", "install", "--no-cache-dir", "--no-input", "--retries=2"]
+    command += ["--disable-pip-version-check", "--constraint", str(folder / "constraints.txt"), "--", *requirements]
+    lines: list[str] = []
+    reader, writer = os.pipe()
+    output.read(reader, lambda _, line: lines.append(line))
+    with subprocess.Popen(command, stdout=writer, stderr=writer) as pip:
+        os.close(writer)
+        try:
+            output.drain(reader, float("inf"))
+        except BaseException:
+            pip.kill()
+            raise
+    if pip.returncode:
+        shutil.rmtree(folder, ignore_errors=True)
+        last = [line for line in lines if line.startswith("ERROR")] or lines or ["it printed nothing"]
+        raise ExplainedError("InstallFailed", f"pip cannot install {' '.join(requirements)}: {last[-1]}", _HINT)
+    (folder / ".ready").touch()

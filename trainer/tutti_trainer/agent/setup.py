@@ -1,0 +1,77 @@
+"""What a pod does around training: packages and inputs before it, the upload after it."""
+
+import json
+import os
+import ssl
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+from tutti_trainer.agent import packages
+from tutti_trainer.agent.output import Output
+from tutti_trainer.agent.spec import Spec, state_folder
+from tutti_trainer.errors import ExplainedError
+
+_ENV_INSTALLED = "TUTTI_INSTALLED"
+_CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "AWS_CA_BUNDLE")
+
+
+def install(spec: Spec, output: Output) -> None:
+    """Returns only in a Python that has the packages, which may mean starting this process again."""
+    if not spec.root or os.environ.get(_ENV_INSTALLED):
+        return
+    _trust_private_ca()
+    python = packages.interpreter(Path(spec.root), spec.requirements, spec.constraints, output)
+    if spec.tracker_requirements and os.environ.get("PET_NODE_RANK", "0") == "0":
+        try:
+            os.environ["TUTTI_TRACKER_PYTHON"] = packages.interpreter(
+                Path(spec.root), spec.tracker_requirements, "", output
+            )
+        except ExplainedError as error:
+            output.event("notice", message=f"training goes on without its trackers: {error.message}")
+    os.environ[_ENV_INSTALLED] = "1"
+    if python != sys.executable:
+        output.flush()
+        os.environ["PATH"] = os.pathsep.join([os.path.dirname(python), os.environ["PATH"]])
+        os.execv(python, [python, *sys.argv])
+
+
+def _trust_private_ca() -> None:
+    """Adds to the public authorities, since each of these variables replaces them."""
+    if not (folder := os.environ.get("TUTTI_CA_FOLDER")):
+        return
+    public = ssl.get_default_verify_paths().cafile
+    files = [*([Path(public)] if public else []), *(file for file in Path(folder).iterdir() if file.is_file())]
+    bundle = Path(tempfile.gettempdir(), "tutti-ca.pem")
+    bundle.write_text("\n".join(file.read_text() for file in files))
+    os.environ.update(dict.fromkeys(_CA_VARIABLES, str(bundle)))
+
+
+def fetch(spec: Spec, output: Output) -> None:
+    """Brings each input to shared storage once for the whole run, however many pods ask."""
+    for number, source in enumerate(spec.fetch):
+        from tutti_trainer import transfer
+
+        fetched = state_folder() / f"fetched-{number}"
+        output.phase(f"Fetching {source['uri']}")
+        with packages.locked(Path(source["to"]), output):
+            if not fetched.exists():
+                output.line(None, f"fetching {source['uri']}")
+                transfer.fetch(source["uri"], Path(source["to"]))
+                fetched.touch()
+
+
+def unpack_code(spec: Spec) -> None:
+    if spec.code:
+        zipfile.ZipFile(spec.code).extractall()
+
+
+def upload(spec: Spec, output: Output) -> None:
+    if spec.upload:
+        from tutti_trainer import transfer
+
+        output.phase(f"Uploading to {spec.upload['uri']}")
+        folder = Path(spec.upload["from"])
+        names = json.loads((folder / ".complete").read_text())["files"]
+        transfer.upload(folder, [*names, ".complete"], spec.upload["uri"])

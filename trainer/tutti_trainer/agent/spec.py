@@ -1,0 +1,83 @@
+"""What Go asks of the agent (internal/job/agent.go), and what the operator tells it."""
+
+import os
+import socket
+import sys
+import uuid
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tutti_trainer.board import ENV_STATE
+from tutti_trainer.errors import InputError
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    name: str = ""
+    # The command is tutti's trainer, which has a pulse and saves when asked to stop.
+    trainer: bool = False
+    max_restarts: int = 0
+    grace_seconds: float = 30
+    hang_seconds: float = 0
+    patience_seconds: float = 1800
+    silence_seconds: float = 0
+    tracker_requirements: list[str] = field(default_factory=list)
+
+    # The rest is for clusters. `root` is a folder on shared storage.
+    root: str = ""
+    requirements: list[str] = field(default_factory=list)
+    constraints: str = ""
+    code: str = ""
+    fetch: list[dict[str, str]] = field(default_factory=list)
+    upload: dict[str, str] | None = None
+    report_to: str = ""
+    release: dict[str, Any] | None = None
+    exec: list[str] = field(default_factory=list)
+
+
+def parse(raw: dict[str, Any]) -> Spec:
+    if raw.pop("format", None) != FORMAT:
+        raise InputError("the agent's settings are of another format", "Upgrade tutti.")
+    if tuple(sys.version_info) < (3, 11):
+        raise InputError(f"the image has Python {sys.version.split()[0]}", "Use one with Python 3.11 or later.")
+    return Spec(**raw)
+
+
+def recipe_path() -> Path:
+    """The recipe lies beside the agent's settings."""
+    return Path(sys.argv[2]).with_name("recipe.json")
+
+
+def _number(name: str, default: int) -> int:
+    return int(os.environ.get(name) or default)
+
+
+@dataclass(frozen=True)
+class Place:
+    """This node's place in the run."""
+
+    node: int = field(default_factory=lambda: _number("PET_NODE_RANK", 0))
+    nodes: int = field(default_factory=lambda: _number("PET_NNODES", 1))
+    procs: int = field(default_factory=lambda: _number("PET_NPROC_PER_NODE", 1))
+    # A launch is one `tutti run` or `resume`. tutti's operator numbers the attempts within it; Kubeflow's does not.
+    launch: int = field(default_factory=lambda: _number("TUTTI_LAUNCH", 0))
+    attempt: int = field(default_factory=lambda: _number("TUTTI_ATTEMPT", 0))
+    gang_restarts: bool = field(default_factory=lambda: "TUTTI_ATTEMPT" in os.environ)
+    host: str = field(default_factory=lambda: os.environ.get("TUTTI_POD_IP") or os.environ.get("MASTER_ADDR", ""))
+    replica: str = field(default_factory=lambda: os.environ.get("TUTTI_POD_NAME") or socket.gethostname())
+    pod: str = field(default_factory=lambda: os.environ.get("TUTTI_POD_UID") or uuid.uuid4().hex)
+
+    @property
+    def era(self) -> list[int]:
+        return [self.launch, self.attempt]
+
+    @property
+    def ranks(self) -> range:
+        return range(self.node * self.procs, (self.node + 1) * self.procs)
+
+
+def state_folder() -> Path:
+    return Path(os.environ[ENV_STATE])

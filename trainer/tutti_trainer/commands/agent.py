@@ -1,0 +1,90 @@
+"""`agent SPEC.json -- torchrun ARGUMENTS...`: a replica's first process."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from tutti_trainer.agent import node, setup, torchrun
+from tutti_trainer.agent import spec as specs
+from tutti_trainer.agent.output import Output
+from tutti_trainer.errors import EXIT_STOPPED, ExplainedError
+
+_TRACKER_SECONDS = 20
+_MOST_THREADS = 8
+
+
+def main(request: dict[str, Any]) -> int:
+    return in_pod(request, _run)
+
+
+def in_pod(request: dict[str, Any], work: Callable[[specs.Spec, specs.Place, Output], int]) -> int:
+    """Does `work` once the packages are there, and makes a verdict of whatever goes wrong."""
+    # A container's first process ignores the signals for which it has no handler.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(EXIT_STOPPED))
+    spec, place = specs.parse(request), specs.Place()
+    if spec.root:
+        # Pods of one namespace share their group, but not always their user.
+        os.umask(0o002)
+    output = Output(spec, place)
+    try:
+        setup.install(spec, output)
+        return work(spec, place, output)
+    except ExplainedError as error:
+        return node.announce_verdict({"reason": error.reason, "message": error.message, "hint": error.hint}, output)
+    except OSError as error:
+        return node.announce_verdict({"reason": "Exception", "message": f"{type(error).__name__}: {error}"}, output)
+    finally:
+        output.flush()
+
+
+def _run(spec: specs.Spec, place: specs.Place, output: Output) -> int:
+    if spec.exec:
+        os.execv(sys.executable, [sys.executable, sys.argv[0], *spec.exec])
+    setup.fetch(spec, output)
+    setup.unpack_code(spec)
+    # The libraries read this as they are imported, which is before torchrun could set it.
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, min(_MOST_THREADS, (os.cpu_count() or 1) // place.procs))))
+    os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", str(int(spec.grace_seconds)))
+    torchrun.adopt_orphans()
+    tracker = _start_tracker(spec, output) if spec.tracker_requirements and place.node == 0 else None
+    preloaded = spec.trainer and torchrun.preload()
+    asked_to_stop: list[int] = []
+    previous = signal.signal(signal.SIGTERM, lambda number, _: asked_to_stop.append(number))
+    arguments = sys.argv[sys.argv.index("torchrun") + 1 :]
+    code = node.Node(spec, place, output, asked_to_stop).run(
+        arguments, preloaded=preloaded, spare=tracker.pid if tracker else 0
+    )
+    signal.signal(signal.SIGTERM, previous)
+    if tracker:
+        _finish_tracker(tracker, output)
+    if code == 0 and place.node == 0:
+        setup.upload(spec, output)
+    return code
+
+
+def _start_tracker(spec: specs.Spec, output: Output) -> "subprocess.Popen[bytes]":
+    python = os.environ.get("TUTTI_TRACKER_PYTHON") or sys.executable
+    reader, writer = os.pipe()
+    output.read(reader)
+    command, env = [python, sys.argv[0], "track", str(specs.recipe_path())], {"TUTTI_RUN": spec.name, "RANK": "0"}
+    tracker = subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=writer, stderr=writer, env=os.environ | env, start_new_session=True
+    )
+    os.close(writer)
+    return tracker
+
+
+def _finish_tracker(tracker: "subprocess.Popen[bytes]", output: Output) -> None:
+    if tracker.stdin:
+        tracker.stdin.close()
+    for _ in range(_TRACKER_SECONDS * 10):
+        output.pump(0.1)
+        if tracker.poll() is not None:
+            return
+    output.event("notice", message="the trackers did not take the last metrics in time; `tutti metrics` has them all")
+    with suppress(ProcessLookupError):
+        os.killpg(tracker.pid, signal.SIGKILL)

@@ -1,0 +1,48 @@
+"""Gets a cluster's run ready in a pod without GPUs, and then lets its PyTorchJob start."""
+
+import json
+import time
+from typing import Any
+
+from tutti_trainer.agent import report, setup
+from tutti_trainer.agent import spec as specs
+from tutti_trainer.agent.output import Output
+from tutti_trainer.commands import agent
+
+_RELEASE_TRIES = 20
+
+
+def main(request: dict[str, Any]) -> int:
+    return agent.in_pod(request, _prepare)
+
+
+def _prepare(spec: specs.Spec, _: specs.Place, output: Output) -> int:
+    setup.fetch(spec, output)
+    if spec.trainer:
+        _check_recipe(output)
+    output.phase("")
+    output.flush()
+    # kubectl apply may create this pod a moment before the job, or before its right to change it.
+    for tries_left in reversed(range(_RELEASE_TRIES)):
+        try:
+            report.patch("/apis/kubeflow.org/v1/namespaces/{}/pytorchjobs/" + spec.name, spec.release or {})
+            break
+        except OSError:
+            if not tries_left:
+                raise
+            time.sleep(3)
+    return 0
+
+
+def _check_recipe(output: Output) -> None:
+    """Reading every row and finding the weights also fills the Hub's cache."""
+    from tutti_trainer import config, hub
+    from tutti_trainer.data.pipeline import Pipeline, Tally
+
+    output.phase("Checking the data")
+    recipe = config.parse(json.loads(specs.recipe_path().read_text(encoding="utf-8")))
+    pipeline = Pipeline(recipe, hub.load_tokenizer(recipe.model), hub.load_config(recipe.model))
+    for _ in pipeline.examples(recipe.data.train, recipe.data.max_train_rows, Tally()):
+        pass
+    output.phase(f"Fetching {recipe.model.name}")
+    hub.weight_files(recipe.model)

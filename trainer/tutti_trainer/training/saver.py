@@ -1,0 +1,81 @@
+"""Writes checkpoints in the background, and says when the next is worth its cost."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from tutti_trainer import pulse
+from tutti_trainer.training.checkpoint import Checkpoints
+from tutti_trainer.world import World
+
+_SHORTEST_INTERVAL = 20.0
+_LONGEST_INTERVAL = 1800.0
+# Saving takes a sixtieth of the training's time at most, and keeps the disk busy for a fifth.
+_COST_FACTOR = 60
+_DISK_FACTOR = 5
+
+
+class Saver:
+    def __init__(
+        self,
+        checkpoints: Checkpoints,
+        tensors: Callable[[], dict[str, torch.Tensor]],
+        world: World,
+        *,
+        every: float,
+        sharded: bool,
+        step: int,
+    ) -> None:
+        self.last_step = step
+        self._checkpoints, self._tensors, self._world, self._every = checkpoints, tensors, world, every
+        # Where every rank has everything, one writes. Shards need a group that training does not use at the same time.
+        self._writes = sharded or world.rank == 0
+        self._group = dist.new_group(backend="gloo") if sharded else None
+        self._thread = ThreadPoolExecutor(1, "checkpoint")
+        self._writing: Future[None] | None = None
+        self._saved_at, self._interval = time.monotonic(), every if every > 0 else _SHORTEST_INTERVAL
+
+    def is_due(self) -> bool:
+        """Also raises what the last save has met."""
+        if self._writing and not self._writing.done():
+            return False
+        self._wait()
+        return self._world.rank == 0 and self._every != 0 and time.monotonic() - self._saved_at >= self._interval
+
+    def save(self, step: int, progress: dict[str, Any], *, interim: bool) -> None:
+        """Every rank calls this. Training waits only for a copy of the tensors."""
+        pulse.beat(steady=False)
+        self._wait()
+        self.last_step, self._saved_at = step, time.monotonic()
+        if self._writes:
+            copies = {name: tensor.to("cpu", copy=True) for name, tensor in self._tensors().items()}
+            manifest = {"step": step, "interim": interim, "progress": progress}
+            self._writing = self._thread.submit(self._write, copies, manifest, time.monotonic() - self._saved_at)
+
+    def _write(self, tensors: dict[str, torch.Tensor], manifest: dict[str, Any], copying: float) -> None:
+        started, cpu_before = time.monotonic(), time.thread_time()
+
+        def measure() -> dict[str, float]:
+            # On a CPU, what this thread computes is taken from training.
+            cost = copying + (time.thread_time() - cpu_before if self._world.device.type == "cpu" else 0)
+            if self._every < 0:
+                cheap = max(_COST_FACTOR * cost, _DISK_FACTOR * (time.monotonic() - started))
+                self._interval = min(_LONGEST_INTERVAL, max(_SHORTEST_INTERVAL, cheap))
+            return {"cost_seconds": round(cost, 3), "interval_seconds": round(self._interval, 1)}
+
+        self._checkpoints.write(tensors, manifest, self._group, measure)
+
+    def _wait(self) -> None:
+        if writing := self._writing:
+            self._writing = None
+            writing.result()
+
+    def finish(self) -> None:
+        """Returns on every rank when the last checkpoint is committed."""
+        pulse.beat(steady=False)
+        self._wait()
+        self._world.barrier()

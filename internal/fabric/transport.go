@@ -1,0 +1,37 @@
+package fabric
+
+import (
+	"regexp"
+	"strings"
+)
+
+// Transport is how NCCL moves data between nodes. One that a plug-in provides has that plug-in's name.
+type Transport string
+
+// The transports that NCCL has built in.
+const (
+	GPUDirect Transport = "GPUDirect RDMA"
+	RDMA      Transport = "RDMA"
+	Sockets   Transport = "sockets"
+)
+
+var (
+	chosenNetwork = regexp.MustCompile(`NCCL INFO Using network (\S+)`)
+	usesGPUDirect = regexp.MustCompile(`via NET/\S+/GDRDMA|Connected all rings, use ring PXN \d+ GDR 1`)
+)
+
+// TransportOf reads a log written under NCCL_DEBUG=INFO. It returns "" while NCCL has chosen nothing.
+func TransportOf(log string) Transport {
+	match := chosenNetwork.FindStringSubmatch(log)
+	switch {
+	case match == nil:
+		return ""
+	case match[1] == "Socket":
+		return Sockets
+	case usesGPUDirect.MatchString(log):
+		return GPUDirect
+	case strings.HasPrefix(match[1], "IB"):
+		return RDMA
+	}
+	return Transport(match[1])
+}

@@ -11,7 +11,7 @@ GOLANGCI_LINT := .cache/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 # The tools are laid over the environment that users get, so the tests run in exactly that.
 PYTHON = PYTHONPATH="$(CURDIR)/$(DEV)" "$$($(TUTTI) env)"
 
-.PHONY: build test test-go test-python test-compat lint lock bench bench-trainer e2e-full e2e-local dev-tools
+.PHONY: chaos build test test-go test-python test-compat lint lock bench bench-trainer e2e-full e2e-local dev-tools
 
 build:
 	go build -o $(TUTTI) ./cmd/tutti
@@ -54,6 +54,9 @@ e2e-full: e2e-local
 
 e2e-local: dev-tools
 	$(PYTHON) -m pytest -m slow
+
+chaos: dev-tools
+	TUTTI_CHAOS_FAULTS=100 $(PYTHON) -m pytest -k test_chaos
 
 bench: bench-trainer bench-operator
 

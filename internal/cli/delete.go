@@ -3,11 +3,8 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"os"
 
 	"github.com/spf13/cobra"
-
-	"tutti.dev/tutti/internal/run"
 )
 
 func newDelete() *cobra.Command {

@@ -1,13 +1,18 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
+	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"tutti.dev/tutti/internal/display"
+	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/machine"
 	"tutti.dev/tutti/internal/pyenv"
+	"tutti.dev/tutti/internal/target/local"
 	"tutti.dev/tutti/trainer"
 )
 

@@ -1,9 +1,9 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -12,10 +12,12 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
 
 	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/target/local"
 )
 

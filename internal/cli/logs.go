@@ -4,12 +4,12 @@ import (
 	"bufio"
 	"cmp"
 	"fmt"
-	"slices"
 
 	"github.com/spf13/cobra"
 
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/target"
 )
 
 func newLogs() *cobra.Command {

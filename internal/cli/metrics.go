@@ -7,6 +7,7 @@ import (
 
 	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/target"
 )
 
 func newMetrics() *cobra.Command {

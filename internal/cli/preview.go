@@ -9,6 +9,7 @@ import (
 
 	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/pycmd"
+	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/run"
 	"tutti.dev/tutti/internal/submit"
 )

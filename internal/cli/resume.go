@@ -1,15 +1,14 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/run"
-	"tutti.dev/tutti/internal/target/local"
+	"tutti.dev/tutti/internal/target"
 )
 
 func newResume() *cobra.Command {

@@ -1,16 +1,13 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/run"
 	"tutti.dev/tutti/internal/submit"
-	"tutti.dev/tutti/internal/target/local"
+	"tutti.dev/tutti/internal/target/kube"
 )
 
 func newRun() *cobra.Command {

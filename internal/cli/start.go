@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"sync"
 
+	"tutti.dev/tutti/internal/cluster"
 	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/machine"

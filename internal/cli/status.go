@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/target"
 )
 
 func newStatus() *cobra.Command {

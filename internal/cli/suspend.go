@@ -1,13 +1,13 @@
 package cli
 
 import (
-	"context"
 	"fmt"
 
 	"github.com/spf13/cobra"
 
 	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/target"
 )
 
 func newSuspend() *cobra.Command {

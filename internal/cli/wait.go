@@ -11,6 +11,7 @@ import (
 	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/target"
 )
 
 func newWait() *cobra.Command {

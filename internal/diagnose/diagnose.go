@@ -25,6 +25,7 @@ var (
 	rankPrefix   = regexp.MustCompile(`^\[rank\d+\]: ?`)
 	exception    = regexp.MustCompile(`^[\w.]+(Error|Exception|Interrupt|Exit)\b`)
 	consequence  = regexp.MustCompile(`Broken pipe|Read error|SignalException|DistNetworkError`)
+)
 
 // Witness follows one replica's output.
 type Witness struct {
@@ -32,6 +33,7 @@ type Witness struct {
 	// lastLines end with the last words.
 	lastLines, recent map[int][]string
 	reported  []run.Failure
+	watchdog string
 	verdict *run.Failure
 	// torchrun ends with a summary whose last section names the first rank to fail.
 	inRootCause bool
@@ -54,6 +56,9 @@ func (w *Witness) Hear(rank int, line string) {
 	line = rankPrefix.ReplaceAllString(line, "")
 	if strings.TrimSpace(line) == "" {
 		return
+	}
+	if _, rest, ok := strings.Cut(line, "Watchdog caught"); ok && w.watchdog == "" {
+		w.watchdog = fmt.Sprintf("Watchdog caught%.300s", rest)
 	}
 	recent := w.recent[rank]
 	w.recent[rank] = append(recent[max(0, len(recent)-linesShown):], fmt.Sprintf("%.300s", line))
@@ -95,6 +100,10 @@ func (w *Witness) fromOutput(exitCode, nodeRank int) run.Failure {
 	switch name := unix.SignalName(syscall.Signal(-exitCode)); {
 	case exitCode < 0:
 		failure.Reason, failure.Message = "Signal", "ended by "+cmp.Or(name, "signal "+strconv.Itoa(-exitCode))
+		// NCCL's watchdog says why, and then aborts.
+		if w.watchdog != "" {
+			failure.Message += " after: " + w.watchdog
+		}
 	case exception.MatchString(words):
 		failure.Reason, failure.Message = "Exception", words
 	case words != "":

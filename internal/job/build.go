@@ -2,8 +2,8 @@ package job
 
 import (
 	"cmp"
-	"encoding/json"
 	"maps"
+	"math"
 	"path"
 	"path/filepath"
 	"regexp"
@@ -15,6 +15,7 @@ import (
 
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/document"
+	"tutti.dev/tutti/internal/gang"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/trainer"
 )
@@ -35,7 +36,7 @@ func Image(p recipe.Placement) string {
 
 const (
 	trainerPath = mountRoot + "/trainer/" + trainer.ArchiveName
-	agentPath = mountRoot + "/" + recipeVolume + "/" + agentFile
+	agentPath   = mountRoot + "/" + recipeVolume + "/" + agentFile
 
 	recipeVolume = "recipe"
 	scriptVolume = "script"

@@ -2,6 +2,7 @@
 package pyenv
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"

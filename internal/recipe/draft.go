@@ -12,7 +12,7 @@ import (
 type draft struct {
 	Recipe
 	trackerDraft
-	file string
+	file    string
 	options Options
 	// standIns pairs the paths that stand for remote inputs with the names to show for them.
 	standIns []string
@@ -30,7 +30,7 @@ type draft struct {
 	trainSplit, evalSplit           string
 	chatTemplatePath                string
 	fp16, flash, liger, forVLLM     bool
-	doEval               bool
+	doEval                          bool
 	mixedPrecision, sampling, optim string
 	warmupRatio                     float64
 	fsdpWords                       []string

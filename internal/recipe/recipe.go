@@ -123,7 +123,7 @@ type Train struct {
 	UseCPU         bool    `json:"use_cpu"`
 	Backend        string  `json:"backend"`
 	TimeoutSeconds int     `json:"timeout_seconds"`
-	ShrinkOnOOM bool `json:"shrink_on_oom"`
+	ShrinkOnOOM    bool    `json:"shrink_on_oom"`
 }
 
 // FSDP says how to shard. Without Reshard, weights stay gathered from the forward to the backward pass.
@@ -158,11 +158,11 @@ type Output struct {
 	Overwrite       bool   `json:"overwrite"`
 	KeepCheckpoints int    `json:"keep_checkpoints"`
 	// SaveEvery is the seconds between interim checkpoints: 0 for none, and SaveWhenCheap to let the trainer choose.
-	SaveEvery float64 `json:"save_every"`
-	LogFirstStep    bool   `json:"log_first_step"`
-	EvalOnStart     bool   `json:"eval_on_start"`
-	LogLevel        string `json:"log_level"`
-	SamplePrompt    string `json:"sample_prompt"`
+	SaveEvery    float64 `json:"save_every"`
+	LogFirstStep bool    `json:"log_first_step"`
+	EvalOnStart  bool    `json:"eval_on_start"`
+	LogLevel     string  `json:"log_level"`
+	SamplePrompt string  `json:"sample_prompt"`
 }
 
 // EachInput calls see with each path or Hub id that the trainer reads, and lets it change them.

@@ -2,13 +2,10 @@ package recipe
 
 import (
 	"cmp"
-	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
 	"tutti.dev/tutti/internal/document"
-	"tutti.dev/tutti/internal/secret"
 )
 
 // The sharding strategies, in transformers' words.
@@ -219,4 +216,3 @@ func (d *draft) settleReports() {
 		d.Output.SamplePrompt = ""
 	}
 }
-

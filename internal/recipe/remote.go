@@ -14,7 +14,9 @@ const (
 )
 
 // IsURI tells a place that tutti copies from or to from a path and a Hub id.
-func IsURI(name string) bool { return strings.Contains(name, "://") && !strings.HasPrefix(name, hubPrefix) }
+func IsURI(name string) bool {
+	return strings.Contains(name, "://") && !strings.HasPrefix(name, hubPrefix)
+}
 
 // standInForRemoteInputs lets the rules for local files, such as which of a folder's make a split, apply to all.
 func (d *draft) standInForRemoteInputs() {

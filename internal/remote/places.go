@@ -83,7 +83,9 @@ func (p *Places) Claim(ctx context.Context, placement *recipe.Placement, name st
 		helper.PullSecrets = append(helper.PullSecrets, corev1.LocalObjectReference{Name: secret})
 	}
 	if p.Screen.Writer != nil {
-		helper.Waiting = func(why string) { fmt.Fprintf(p.Screen, "Waiting to reach the claim %s: %s\n", name, display.Plain(why)) }
+		helper.Waiting = func(why string) {
+			fmt.Fprintf(p.Screen, "Waiting to reach the claim %s: %s\n", name, display.Plain(why))
+		}
 	}
 	session, err := stage.OpenClaim(ctx, c, name, helper)
 	if err == nil {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"tutti.dev/tutti/internal/job"
 )
@@ -23,10 +24,10 @@ type Event struct {
 	Left       float64 `json:"seconds_left,omitempty"`
 	Path       string  `json:"path,omitempty"`
 
-	Rank   *int   `json:"rank,omitempty"`
-	Reason string `json:"reason,omitempty"`
-	Hint   string `json:"hint,omitempty"`
-	Lines []string `json:"lines,omitempty"`
+	Rank   *int     `json:"rank,omitempty"`
+	Reason string   `json:"reason,omitempty"`
+	Hint   string   `json:"hint,omitempty"`
+	Lines  []string `json:"lines,omitempty"`
 	// Restarts is how many the run's agents have made, this one included.
 	Restarts int `json:"restarts,omitempty"`
 
@@ -50,13 +51,13 @@ const (
 	EventCheckpoint = "checkpoint"
 	EventDone       = "done"
 	EventFailure    = "failure"
-	EventRestart = "restart"
+	EventRestart    = "restart"
 	// EventVerdict is the agents' word on why a run has failed for good. A rank's EventFailure may be retried.
 	EventVerdict = "verdict"
-	EventExample    = "example"
-	EventReady      = "ready"
-	EventText       = "text"
-	EventAnswer     = "answer"
+	EventExample = "example"
+	EventReady   = "ready"
+	EventText    = "text"
+	EventAnswer  = "answer"
 )
 
 // Metric is one entry of `tutti metrics -o json`, so its fields are a contract.

@@ -34,7 +34,12 @@ func TestStepsTakenAgainAfterAResumeCountOnce(t *testing.T) {
 {"tutti": 1, "event": "start", "step": 1}
 {"tutti": 1, "event": "metrics", "step": 2, "loss": 2, "eval_loss": 2.5}
 {"tutti": 1, "event": "metrics", "st`)
-	got, err := r.Metrics()
+	var events []Event
+	err := NewTail(r.EventsPath()).Read(func(line string) {
+		event, _, _ := ParseEvent(line)
+		events = append(events, event)
+	})
+	got := Metrics(events)
 	if diff := cmp.Diff([]Metric{{Step: 1, Loss: 3}, {Step: 2, Loss: 2, EvalLoss: new(2.5)}}, got); diff != "" || err != nil {
 		t.Error(diff, err)
 	}

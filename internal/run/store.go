@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"time"
 
+	"tutti.dev/tutti/internal/cluster"
 	"tutti.dev/tutti/internal/document"
 	"tutti.dev/tutti/internal/filelock"
 	"tutti.dev/tutti/internal/job"

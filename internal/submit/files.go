@@ -1,6 +1,7 @@
 package submit
 
 import (
+	"context"
 	"errors"
 	"path/filepath"
 	"slices"
@@ -8,7 +9,9 @@ import (
 
 	"tutti.dev/tutti/internal/document"
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/machine"
 	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/remote"
 )
 
 // input is the files of a command line, told apart by their content.

@@ -3,6 +3,7 @@ package submit
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -10,11 +11,13 @@ import (
 	"slices"
 	"strings"
 
+	"tutti.dev/tutti/internal/cluster"
 	"tutti.dev/tutti/internal/document"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/machine"
 	"tutti.dev/tutti/internal/pyenv"
 	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/remote"
 	"tutti.dev/tutti/internal/run"
 	"tutti.dev/tutti/internal/target/local"
 )

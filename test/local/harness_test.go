@@ -37,7 +37,7 @@ type user struct {
 func newUser(t *testing.T) *user {
 	t.Parallel()
 	dir, _ := filepath.EvalSymlinks(t.TempDir())
-	u := &user{t, dir, append(os.Environ(), asTutti+"=1", "TUTTI_HOME="+filepath.Join(dir, "tutti home"), "TUTTI_PYTHON=/bin/sh")}
+	u := &user{t, dir, append(os.Environ(), asTutti+"=1", "TUTTI_HOME="+filepath.Join(dir, "tutti home"), "TUTTI_PYTHON=/bin/sh", "KUBECONFIG="+os.DevNull)}
 	t.Cleanup(func() {
 		for _, name := range (run.Store{Home: filepath.Join(dir, "tutti home")}).Names() {
 			_ = u.command("delete", name).Run()

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,20 @@ def shared(path):
     if not found.exists():
         missing(f"../shared/{path} is absent")
     return found
+
+
+def until(condition):
+    deadline = time.monotonic() + 600
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.1)
+    return found
+
+
+def processes_of(shop):
+    """Every process of a run has the workshop's folder in its command line."""
+    listing = subprocess.check_output(["ps", "-Aww", "-o", "args"], text=True)
+    return [line for line in listing.splitlines() if str(shop.folder) in line]
 
 
 class Run:
@@ -64,7 +79,7 @@ class Workshop:
         self.binary, self.folder = binary, folder
         self.env = {**os.environ, "TUTTI_HOME": str(folder / "home"), "TUTTI_PYTHON": sys.executable}
         # Threads gain tiny models nothing, and spin when the machine is busy.
-        self.env["OMP_NUM_THREADS"] = "1"
+        self.env.update(OMP_NUM_THREADS="1", KUBECONFIG=os.devnull)
         self._numbers = itertools.count()
 
     def path(self, name):

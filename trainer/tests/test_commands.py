@@ -4,7 +4,6 @@ import json
 import re
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import peft
@@ -14,23 +13,9 @@ import transformers
 import yaml
 
 import tiny
-from harness import LORA, ROOT, Run, shared
+from harness import LORA, ROOT, Run, processes_of, shared, until
 
 TAUGHT = [{"question": "red", "answer": "cat sleeps"}, {"question": "blue", "answer": "dog runs"}] * 4
-
-
-def until(condition):
-    deadline = time.monotonic() + 600
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.1)
-    return found
-
-
-def processes_of(shop):
-    """Every process of a run has the workshop's folder in its command line."""
-    listing = subprocess.check_output(["ps", "-Aww", "-o", "args"], text=True)
-    return [line for line in listing.splitlines() if str(shop.folder) in line]
 
 
 def test_from_a_recipe_to_an_exported_model(shop, llama):
@@ -180,6 +165,7 @@ def test_the_guides_fms_recipe_runs_and_its_output_is_not_overwritten(shop, llam
         "max_steps": 2,
         "gradient_accumulation_steps": 1,
         "per_device_train_batch_size": 1,
+        "aim_remote_server_ip": "127.0.0.1",
     }
     command = ["run", shared("cases/recipes/fms-config.json"), *(f"--set={k}={v}" for k, v in overrides.items())]
     done = shop.tutti(*command)

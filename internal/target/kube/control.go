@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
@@ -18,6 +19,7 @@ import (
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/kueue"
 	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/stage"
 	"tutti.dev/tutti/internal/target"
 )
 

@@ -38,7 +38,9 @@ func (h *handle) reach(ctx context.Context, v *view, uri string) (*stage.Session
 	session, err := stage.OpenClaim(ctx, h.Cluster, claim, stage.Helper{
 		Image: mainContainer(pod).Image, PullSecrets: pod.ImagePullSecrets, Tolerations: pod.Tolerations, NodeSelector: pod.NodeSelector,
 		Security: pod.SecurityContext, Patience: helperPatience,
-		Waiting: func(why string) { fmt.Fprintf(h.Screen, "Waiting to reach the claim %s: %s\n", claim, display.Plain(why)) },
+		Waiting: func(why string) {
+			fmt.Fprintf(h.Screen, "Waiting to reach the claim %s: %s\n", claim, display.Plain(why))
+		},
 	})
 	return session, inside, err
 }

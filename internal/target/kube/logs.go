@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"path"
 	"slices"
 	"strconv"
@@ -85,7 +86,9 @@ func (h *handle) stream(ctx context.Context, v *view, pod *corev1.Pod, since tim
 	}
 }
 
-func hasLog(pod *corev1.Pod) bool { return mainStatus(pod).State.Running != nil || lastExit(pod) != nil }
+func hasLog(pod *corev1.Pod) bool {
+	return mainStatus(pod).State.Running != nil || lastExit(pod) != nil
+}
 
 // podsTellAll reports whether no output has gone with a pod, or been rotated away.
 func (h *handle) podsTellAll(ctx context.Context, v *view) bool {

@@ -156,7 +156,9 @@ func (s *Submission) placeOutput(ctx context.Context, r *recipe.Recipe) error {
 }
 
 // ownOutput outlives the run, so a later one of the same name needs another.
-func (s *Submission) ownOutput() string { return s.storage.root + "/outputs/" + s.name + "-" + rand.String(5) }
+func (s *Submission) ownOutput() string {
+	return s.storage.root + "/outputs/" + s.name + "-" + rand.String(5)
+}
 
 // claimURI turns a path of the pods into a pvc:// URI, or "".
 func claimURI(mounts map[string]string, name string) string {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -60,7 +61,7 @@ type Submission struct {
 	fetch   []job.Transfer
 	upload  *job.Transfer
 	secrets map[string]string
-	secret *corev1.Secret
+	secret  *corev1.Secret
 	// parts are the run's objects other than its job and ConfigMaps. The prepare Job is not among them.
 	parts   []client.Object
 	prepare client.Object

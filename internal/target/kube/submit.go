@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
 	v1 "tutti.dev/tutti/api/v1"
+	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/remote"
 	"tutti.dev/tutti/internal/stage"
 	"tutti.dev/tutti/internal/target"

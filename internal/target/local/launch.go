@@ -19,10 +19,10 @@ import (
 
 	"tutti.dev/tutti/internal/filelock"
 	"tutti.dev/tutti/internal/gang"
+	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/machine"
 	"tutti.dev/tutti/internal/mountns"
 	"tutti.dev/tutti/internal/run"
-	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/target"
 )
 

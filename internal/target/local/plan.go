@@ -43,7 +43,7 @@ type plan struct {
 	namespaces bool
 	python     string
 	scratch    string
-	launch int
+	launch     int
 	faults     []Fault
 }
 

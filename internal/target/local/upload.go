@@ -3,6 +3,7 @@ package local
 import (
 	"context"
 	"os"
+	"time"
 
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/cluster"

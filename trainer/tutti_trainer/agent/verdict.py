@@ -38,6 +38,7 @@ class Witness:
         self._first_rank = first_rank
         self._last: dict[int | None, deque[str]] = defaultdict(lambda: deque(maxlen=_LINES_KEPT))
         self._exception: dict[int | None, str] = {}
+        self._watchdog = ""
         self._exit: tuple[int, int] | None = None
 
     def hear(self, rank: int | None, line: str) -> None:
@@ -51,6 +52,9 @@ class Witness:
             self._exit = self._first_rank + int(match[2]), int(match[1])
         elif match := _EXCEPTION.match(line):
             self._exception[rank] = match[1]
+        elif "Watchdog caught" in line:
+            # NCCL's watchdog says why, and then aborts.
+            self._watchdog = self._watchdog or " after: " + line[line.index("Watchdog caught") :][:300]
         if line.strip():
             self._last[rank].append(line[:300])
 
@@ -67,7 +71,8 @@ class Witness:
         failure: Note = {"rank": rank, "lines": list(self._last[rank])}
         if code < 0 or code == EXIT_STOPPED:
             name = signal.Signals(-code if code < 0 else signal.SIGTERM).name
-            return {**failure, "reason": "Signal", "message": f"{'torchrun was ' * (rank is None)}ended by {name}"}
+            message = f"{'torchrun was ' * (rank is None)}ended by {name}{self._watchdog}"
+            return {**failure, "reason": "Signal", "message": message}
         if rank in self._exception:
             return {**failure, "reason": "Exception", "message": self._exception[rank][:2000]}
         return {**failure, "reason": "Error", "message": f"exited with code {code}"}

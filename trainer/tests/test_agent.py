@@ -1,0 +1,103 @@
+"""The agent's rules, without processes."""
+
+import json
+import random
+
+import pytest
+import torch
+
+import tiny
+from harness import ALONE
+from tutti_trainer import config, events
+from tutti_trainer.agent import node, output, spec, verdict, watchdog
+from tutti_trainer.board import OUTCOME, Board
+from tutti_trainer.errors import EXIT_REPLACE_ME
+from tutti_trainer.training import checkpoint
+
+
+def failure(step, reason="Signal", message="ended by SIGKILL"):
+    return {"rank": 0, "reason": reason, "message": message, "step": step}
+
+
+@pytest.mark.parametrize(
+    ("latest", "earlier", "final", "backoff"),
+    [
+        (failure(5), [], False, 0),
+        (failure(9), [failure(5)], False, 0),
+        (failure(5), [failure(5), failure(5), failure(5)], False, 4),
+        (failure(5), [failure(5)] * 5, True, None),
+        (failure(99), [failure(step) for step in range(10)], True, None),
+        ({**failure(0), "permanent": True}, [], True, None),
+        (failure(5, "Exception", "KeyError: 1"), [failure(5, "Exception", "KeyError: 2")], True, None),
+        (failure(6, "Exception", "KeyError: 1"), [failure(5, "Exception", "KeyError: 1")], False, 0),
+        (failure(5, "Exception", "DistBackendError: x"), [failure(5, "Exception", "DistBackendError: x")], False, 1),
+    ],
+)
+def test_what_is_worth_a_restart(latest, earlier, final, backoff):
+    judged = verdict.judge(latest, earlier, 10)
+    assert (judged["final"], judged.get("backoff")) == (final, backoff)
+
+
+def test_the_first_cause_is_told_from_its_echoes():
+    witness = verdict.Witness(4)
+    witness.hear(4, events.encode("failure", rank=4, reason="Exception", message="Connection closed by peer"))
+    witness.hear(None, "E1225 api.py:1] failed (exitcode: -11) local_rank: 1 (pid: 7) of binary")
+    assert witness.explain(1, [4, 5]).items() >= {"rank": 5, "message": "ended by SIGSEGV"}.items()
+
+
+def test_a_node_that_does_not_answer_is_blamed_for_a_hang():
+    answered = [{"rank": rank, "frozen": False, "position": [3, 0], "stack": ""} for rank in (0, 1, 3)]
+    assert watchdog.blame(answered, 4, 60)["rank"] == 2
+    assert watchdog.blame(answered[:2], 2, 60)["rank"] is None
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_lines_come_out_whole_however_ranks_interleave(seed):
+    rng = random.Random(seed)
+    wanted = {rank: [tiny.sentence(rng, 5) + "é" for _ in range(5)] for rank in range(3)}
+    pieces = {rank: [] for rank in wanted}
+    for rank, lines in wanted.items():
+        for line in lines:
+            cut = rng.randrange(len(line))
+            pieces[rank] += [line[:cut], line[cut:] + "\n"]
+    stream = b""
+    while busy := [rank for rank in pieces if pieces[rank]]:
+        rank = rng.choice(busy)
+        stream += f"\x1e{rank}\x1f{pieces[rank].pop(0)}".encode()
+    heard = {}
+    pipe = output._Pipe(lambda rank, line: heard.setdefault(rank, []).append(line))
+    while stream:
+        size = rng.randint(1, 40)
+        pipe.feed(stream[:size])
+        stream = stream[size:]
+    assert heard == wanted
+
+
+def test_a_rank_of_an_earlier_generation_cannot_commit(shop, llama, tmp_path, monkeypatch):
+    board = Board(tmp_path / "state")
+    monkeypatch.setenv("TUTTI_STATE", str(board.folder))
+    monkeypatch.setenv("TUTTI_GENERATION", "0")
+    recipe = config.parse(shop.resolve(llama, tiny.pairs(4)))
+    checkpoints = checkpoint.Checkpoints(recipe, ALONE, {})
+    checkpoints.write({"w": torch.ones(2)}, {"step": 1}, None, dict)
+    board.generation(1)
+    with pytest.raises(RuntimeError, match="earlier attempt"):
+        checkpoints.write({"w": torch.ones(2)}, {"step": 2}, None, dict)
+    assert [path.name for path in tmp_path.glob("*out/*checkpoint*")] == ["checkpoint-1"]
+
+
+def test_a_replica_of_an_earlier_attempt_cannot_join(tmp_path, monkeypatch):
+    monkeypatch.setenv("TUTTI_STATE", str(tmp_path))
+    board = Board(tmp_path)
+    board.write("owner-0", {"id": "new", "era": [0, 1]})
+    board.generation(0).write("node-0", {"id": "new", "era": [0, 1]})
+    place = spec.Place(node=1, nodes=2, attempt=0, host="127.0.0.1")
+    straggler = node.Node(spec.Spec(), place, output.Output(spec.Spec(), place), [])
+    assert straggler.run([], preloaded=False, spare=0) == EXIT_REPLACE_ME
+    assert board.generation(0).names() == ["node-0"]
+
+
+def test_the_first_outcome_stands(tmp_path):
+    notes = Board(tmp_path).generation(0)
+    assert [notes.claim(OUTCOME, {"kind": kind}) for kind in ("failed", "success")] == [True, False]
+    assert json.loads((notes.folder / OUTCOME).read_text()) == {"format": 1, "kind": "failed"}

@@ -1,8 +1,137 @@
 package cli
 
 import (
-	_ "github.com/minio/minio-go/v7"
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+
+	"tutti.dev/tutti/internal/display"
+	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/stage"
 )
 
-func newStage() *cobra.Command { return &cobra.Command{Use: "stage", Hidden: true} }
+// staging holds the flags of `tutti stage`.
+type staging struct {
+	connection                    *connection
+	secret, image                 string
+	include, exclude, pullSecrets []string
+}
+
+func newStage() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "stage SRC DST",
+		Short: "Copy data or models between S3, the web, the Hub, claims and this machine",
+		Long: `Copy a file, or the content of a folder. Files that are already there are skipped, and an interrupted copy goes on
+where it stopped.
+
+  s3://BUCKET/KEY                              keys from AWS_*, STORAGE_CONFIG or --secret
+  pvc://CLAIM/PATH                             through a short-lived pod
+  hf://[datasets/]OWNER/NAME[@REVISION][/PATH] read only; HF_TOKEN
+  https://HOST/PATH[#sha256=SUM]               read only
+  anything else                                a local path`,
+		Example: `  tutti stage s3://corpus/chat ./data
+  tutti stage hf://HuggingFaceTB/SmolLM2-135M-Instruct pvc://shared/base --exclude onnx
+  tutti stage ./adapter s3://models/v1 --secret storage-config/my-storage -n team-a`,
+		Args: cobra.ExactArgs(2),
+	}
+	out, s, flags := addFormat(cmd), staging{connection: addConnection(cmd)}, cmd.Flags()
+	flags.StringVar(&s.secret, "secret", "", "take S3 credentials from a connection Secret or KServe's storage-config, as `NAME[/KEY]`")
+	flags.StringArrayVar(&s.include, "include", nil, "copy only files and folders that match this `pattern`")
+	flags.StringArrayVar(&s.exclude, "exclude", nil, "leave out files and folders that match this `pattern`")
+	flags.StringVar(&s.image, "image", job.DefaultImage, "an image with python3, for the pod that reaches a claim")
+	flags.StringArrayVar(&s.pullSecrets, "pull-secret", nil, "a Secret to pull that image with, by `name`")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		for _, pattern := range slices.Concat(s.include, s.exclude) {
+			if _, err := path.Match(pattern, ""); err != nil {
+				return badUsage(fmt.Errorf("%q is not a pattern: use *, ? and [a-z]", pattern))
+			}
+		}
+		ctx, stop := interruptible(cmd)
+		defer stop()
+		done, err := s.copy(ctx, stderr(cmd), args[0], args[1])
+		switch {
+		case err == nil:
+			return out.print(cmd, done, func(s display.Screen) { fmt.Fprintln(s, done) })
+		case ctx.Err() != nil:
+			return errors.New("interrupted; the same command goes on from here")
+		case stage.IsMistake(err):
+			return badUsage(err)
+		}
+		return err
+	}
+	return cmd
+}
+
+func (s staging) copy(ctx context.Context, screen display.Screen, from, to string) (done stage.Progress, err error) {
+	sessions := map[string]*stage.Session{}
+	defer func() {
+		for _, session := range sessions {
+			if err := session.Close(); err != nil {
+				screen.Notice("a helper pod could not be deleted, and will end by itself: " + err.Error())
+			}
+		}
+	}()
+	opener := stage.Opener{Claim: func(ctx context.Context, name string) (*stage.Session, error) {
+		if sessions[name] == nil {
+			session, err := s.openClaim(ctx, screen, name)
+			if err != nil {
+				return nil, err
+			}
+			sessions[name] = session
+		}
+		return sessions[name], nil
+	}}
+	toBucket := strings.HasPrefix(strings.ToLower(to), "s3://")
+	if toBucket || strings.HasPrefix(strings.ToLower(from), "s3://") {
+		if opener.Credentials, err = s.credentials(ctx); err != nil {
+			return done, err
+		}
+	}
+	src, err := opener.Open(ctx, from)
+	if err != nil {
+		return done, err
+	}
+	dst, err := opener.Open(ctx, to)
+	if err == nil && toBucket {
+		err = stage.CheckDestination(ctx, dst)
+	}
+	if err != nil {
+		return done, err
+	}
+	bar := stage.NewBar(screen, "")
+	defer bar.Clear()
+	done, err = stage.Copy(ctx, src, dst, stage.Options{Filter: stage.Patterns(s.include, s.exclude), Progress: bar.Show})
+	if err == nil && done.Files == 0 {
+		err = badUsage(fmt.Errorf("%s has no file to copy: it is empty, or --include and --exclude leave none", src))
+	}
+	return done, err
+}
+
+func (s staging) credentials(ctx context.Context) (stage.Credentials, error) {
+	if s.secret == "" {
+		return stage.CredentialsFromEnv()
+	}
+	c, err := s.connection.connect()
+	if err != nil {
+		return stage.Credentials{}, err
+	}
+	return stage.LoadCredentials(ctx, c, s.secret)
+}
+
+func (s staging) openClaim(ctx context.Context, screen display.Screen, name string) (*stage.Session, error) {
+	c, err := s.connection.connect()
+	if err != nil {
+		return nil, err
+	}
+	helper := stage.Helper{Image: s.image, Waiting: func(why string) { fmt.Fprintf(screen, "Waiting for claim %s: %s\n", name, display.Plain(why)) }}
+	for _, secret := range s.pullSecrets {
+		helper.PullSecrets = append(helper.PullSecrets, corev1.LocalObjectReference{Name: secret})
+	}
+	return stage.OpenClaim(ctx, c, name, helper)
+}

@@ -1,0 +1,209 @@
+package stage
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"path"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync/atomic"
+
+	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/credentials"
+	"github.com/minio/minio-go/v7/pkg/s3utils"
+)
+
+// bucket is an object, or the objects under a prefix.
+type bucket struct {
+	client       *minio.Core
+	name, prefix string
+	signed       bool
+	// opaque is set once an answer shows encryption under which ETags are no checksums.
+	opaque *atomic.Bool
+}
+
+func openBucket(location string, c Credentials) (*bucket, error) {
+	name, prefix, _ := strings.Cut(location, "/")
+	if name = cmp.Or(name, c.Bucket); s3utils.CheckValidBucketName(name) != nil {
+		return nil, failf(ErrInvalid, "s3://%s names no valid bucket: write s3://BUCKET/KEY", location)
+	}
+	transport := newTransport()
+	transport.TLSClientConfig = &tls.Config{InsecureSkipVerify: c.SkipVerify}
+	if pem, err := c.CA(); err != nil {
+		return nil, err
+	} else if pem != nil {
+		roots, _ := x509.SystemCertPool()
+		if roots = cmp.Or(roots, x509.NewCertPool()); !roots.AppendCertsFromPEM(pem) {
+			return nil, failf(ErrInvalid, "the CA bundle for S3 holds no PEM certificate")
+		}
+		transport.TLSClientConfig.RootCAs = roots
+	}
+	protocol, host, _ := strings.Cut(cmp.Or(c.Endpoint, "https://s3.amazonaws.com"), "://")
+	// Amazon tells a bucket's region, which need not be the user's. Other servers often cannot.
+	region := ""
+	if c.Endpoint != "" {
+		region = cmp.Or(c.Region, "us-east-1")
+	}
+	client, err := minio.NewCore(host, &minio.Options{
+		// Static, so that no metadata service is ever asked.
+		Creds:  credentials.NewStaticV4(c.AccessKeyID, c.SecretAccessKey, c.SessionToken),
+		Secure: protocol == "https", Transport: transport, Region: region, MaxRetries: 1,
+	})
+	if err != nil {
+		return nil, failf(ErrInvalid, "the S3 endpoint %s: %w", c.Endpoint, err)
+	}
+	return &bucket{client: client, name: name, prefix: prefix, signed: c.AccessKeyID != "", opaque: new(atomic.Bool)}, nil
+}
+
+func (b *bucket) String() string { return "s3://" + b.name + "/" + b.prefix }
+
+func (b *bucket) key(name string) string {
+	if b.prefix == "" {
+		return name
+	}
+	return strings.TrimSuffix(b.prefix, "/") + "/" + name
+}
+
+func (b *bucket) explain(key string, err error) error {
+	if err == nil {
+		return nil
+	}
+	endpoint := b.client.EndpointURL().String()
+	answer, answered := errors.AsType[minio.ErrorResponse](err)
+	switch status := answer.StatusCode; {
+	case !answered:
+		return unreachable(endpoint, "AWS_CA_BUNDLE", err)
+	case answer.Code == "NoSuchBucket":
+		return failf(ErrNotFound, "%s has no bucket %s", endpoint, b.name)
+	case answer.Code == "InvalidAccessKeyId":
+		return failf(ErrDenied, "%s does not know the access key: check it, and the endpoint", endpoint)
+	case answer.Code == "SignatureDoesNotMatch":
+		return failf(ErrDenied, "%s refuses the secret key: check that it belongs to the access key", endpoint)
+	case status == http.StatusForbidden && !b.signed:
+		return failf(ErrDenied, "s3://%s/%s is not public: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or name a connection Secret", b.name, key)
+	case status == http.StatusForbidden || status == http.StatusUnauthorized || answer.Code == "ExpiredToken":
+		return failf(ErrDenied, "%s refuses these keys for s3://%s/%s: %w", endpoint, b.name, key, err)
+	case answer.Code == "NoSuchUpload" || answer.Code == "InvalidPart" || status == http.StatusPreconditionFailed:
+		return failf(errChanged, "s3://%s/%s keeps changing during the copy", b.name, key)
+	case status == http.StatusNotFound:
+		return failf(ErrNotFound, "%s has nothing at s3://%s/%s", endpoint, b.name, key)
+	case busy(status) || answer.Code == "BadDigest" || answer.Code == "RequestTimeout" || answer.Code == "IncompleteBody":
+		return failf(errBusy, "%s: %w", endpoint, err)
+	}
+	return fmt.Errorf("%s, for s3://%s/%s: %w", endpoint, b.name, key, err)
+}
+
+func (b *bucket) call(ctx context.Context, tries int, key string, request func() error) error {
+	return retry(ctx, tries, func() error { return b.explain(key, request()) })
+}
+
+func objectFile(name string, o minio.ObjectInfo) File {
+	return File{Name: name, Size: o.Size, key: o.Key, modified: o.LastModified, version: strings.Trim(o.ETag, `"`), origin: o.Metadata.Get(originHeader)}
+}
+
+func (b *bucket) head(ctx context.Context, tries int, key string, part int) (o minio.ObjectInfo, err error) {
+	err = b.call(ctx, tries, key, func() (err error) {
+		o, err = b.client.StatObject(ctx, b.name, key, minio.StatObjectOptions{PartNumber: part})
+		return err
+	})
+	if strings.HasPrefix(o.Metadata.Get("X-Amz-Server-Side-Encryption"), "aws:kms") {
+		b.opaque.Store(true)
+	}
+	return o, err
+}
+
+func (b *bucket) List(ctx context.Context) (Listing, error) {
+	var object *File
+	if b.prefix != "" && !strings.HasSuffix(b.prefix, "/") {
+		// The answer to HEAD has no body, so it is the listing that explains a refusal.
+		if o, err := b.head(ctx, firstTries, b.prefix, 0); err == nil {
+			object = new(objectFile(path.Base(b.prefix), o))
+		} else if errors.Is(err, ErrUnreachable) {
+			return Listing{}, err
+		}
+	}
+	// An empty object may be a mere marker of a folder.
+	if object != nil && object.Size > 0 {
+		return Listing{Files: []File{*object}, Single: true}, nil
+	}
+	var listing Listing
+	marked, after := false, ""
+	err := b.call(ctx, firstTries, b.prefix, func() error {
+		for o := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: b.key(""), Recursive: true, StartAfter: after}) {
+			if o.Err != nil {
+				return o.Err
+			}
+			if after = o.Key; strings.HasSuffix(o.Key, "/") {
+				marked = true
+			} else {
+				listing.Files = append(listing.Files, objectFile(strings.TrimPrefix(o.Key, b.key("")), o))
+			}
+		}
+		return ctx.Err()
+	})
+	switch {
+	case object != nil && len(listing.Files) == 0 && !marked:
+		return Listing{Files: []File{*object}, Single: true}, nil
+	case err == nil && len(listing.Files) == 0 && b.prefix != "":
+		err = failf(ErrNotFound, "%s has no object at or under %s", b.client.EndpointURL(), b)
+	}
+	return listing.sorted(), err
+}
+
+var checksumTag = regexp.MustCompile(`^[0-9a-f]{32}(?:-([1-9][0-9]*))?$`)
+
+// digest reads an ETag as a checksum where it is one. For a multipart upload, the server has to tell the parts' sizes.
+func (b *bucket) digest(ctx context.Context, f File) digest {
+	match := checksumTag.FindStringSubmatch(f.version)
+	if match != nil && match[1] == "" && f.Size > usualBlock {
+		// Listings do not show encryption. For a small file, a failed check finds it out cheaply enough.
+		_, _ = b.head(ctx, firstTries, f.key, 0)
+	}
+	if match == nil || b.opaque.Load() {
+		return digest{}
+	} else if match[1] == "" {
+		return digest{Kind: "md5", Sum: f.version}
+	}
+	parts, _ := strconv.Atoi(match[1])
+	first, err := b.head(ctx, firstTries, f.key, 1)
+	if err != nil || first.Size <= 0 || b.opaque.Load() {
+		return digest{}
+	}
+	if last, err := b.head(ctx, firstTries, f.key, parts); err != nil || last.Size > first.Size || first.Size*int64(parts-1)+last.Size != f.Size {
+		return digest{}
+	}
+	return digest{Kind: "parts", Part: first.Size, Sum: f.version}
+}
+
+func (b *bucket) read(ctx context.Context, f File, offset int64, into []byte) (int, error) {
+	var options minio.GetObjectOptions
+	if int64(len(into)) < f.Size {
+		options.Set("Range", fmt.Sprintf("bytes=%d-%d", offset, offset+int64(len(into))-1))
+	}
+	body, o, _, err := b.client.GetObject(ctx, b.name, f.key, options)
+	if err != nil {
+		return 0, b.explain(f.key, err)
+	}
+	defer body.Close()
+	if o.ETag != f.version || o.Size != int64(len(into)) {
+		return 0, failf(errChanged, "it keeps changing while it is read")
+	}
+	n, err := io.ReadFull(body, into)
+	return n, b.explain(f.key, err)
+}
+
+func (b *bucket) refresh(ctx context.Context, f File) (File, error) {
+	o, err := b.head(ctx, transferTries, f.key, 0)
+	return objectFile(f.Name, o), err
+}
+
+func (b *bucket) stat(ctx context.Context, name string) (File, error) {
+	return b.refresh(ctx, File{Name: name, key: b.key(name)})
+}

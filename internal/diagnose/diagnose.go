@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"tutti.dev/tutti/internal/gang"
 	"tutti.dev/tutti/internal/run"
 )
 
@@ -32,9 +33,9 @@ type Witness struct {
 	lastWords map[int]string
 	// lastLines end with the last words.
 	lastLines, recent map[int][]string
-	reported  []run.Failure
-	watchdog string
-	verdict *run.Failure
+	reported          []run.Failure
+	watchdog          string
+	verdict           *run.Failure
 	// torchrun ends with a summary whose last section names the first rank to fail.
 	inRootCause bool
 	summary     map[string]int
@@ -132,4 +133,6 @@ func FromLog(log string, exitCode, nodeRank int) run.Failure {
 }
 
 // IsConsequence reports whether a failure only says that a peer went away.
-func IsConsequence(f run.Failure) bool { return gang.Echo(f.Message) || consequence.MatchString(f.Message) }
+func IsConsequence(f run.Failure) bool {
+	return gang.Echo(f.Message) || consequence.MatchString(f.Message)
+}

@@ -31,7 +31,9 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the faults are 
 def plant(shop, **fault):
     (shop.folder / "tmp").mkdir(exist_ok=True)
     shop.env.update(
-        TEST_FAULT=json.dumps(fault), PYTHONPATH=str(Path(__file__).with_name("faults")), TMPDIR=str(shop.folder / "tmp")
+        TEST_FAULT=json.dumps(fault),
+        PYTHONPATH=str(Path(__file__).with_name("faults")),
+        TMPDIR=str(shop.folder / "tmp"),
     )
 
 

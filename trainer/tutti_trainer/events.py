@@ -64,4 +64,7 @@ def phase(message: str) -> None:
 
 def failure(reason: str, message: str, hint: str, **details: Any) -> None:
     """Report from any rank, because the first to fail is seldom rank 0."""
-    _print("failure", {"rank": _rank(), "reason": reason, "message": message, "hint": hint, "step": pulse.step(), **details})
+    _print(
+        "failure",
+        {"rank": _rank(), "reason": reason, "message": message, "hint": hint, "step": pulse.step(), **details},
+    )

@@ -166,7 +166,7 @@ func (h *handle) transport(ctx context.Context, v *view) string {
 	leader := v.pod(gang.Replicas(v.job)[0].Name)
 	if leader != nil && variable(mainContainer(&leader.Spec), "NCCL_DEBUG") != nil && time.Since(h.transportReadAt) > time.Minute {
 		log := h.podLog(ctx, leader, &corev1.PodLogOptions{LimitBytes: new(int64(2 << 20))})
-		h.knownTransport, h.transportReadAt = fabric.TransportOf(log), time.Now()
+		h.knownTransport, h.transportReadAt = string(fabric.TransportOf(log)), time.Now()
 	}
 	return h.knownTransport
 }

@@ -81,7 +81,9 @@ def _install(folder: Path, requirements: list[str], constraints: str, output: Ou
     venv.create(folder, symlinks=True)
     # The image's Python may itself be a virtual environment, whose packages --system-site-packages would miss.
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
-    (packages / "image.pth").write_text("".join(f"import site; site.addsitedir({p!r})\n" for p in site.getsitepackages()))
+    (packages / "image.pth").write_text(
+        "".join(f"import site; site.addsitedir({p!r})\n" for p in site.getsitepackages())
+    )
     asked = {re.split(r"[^\w.-]", r)[0].lower() for r in requirements if "==" in r}
     pins = [p for p in constraints.splitlines() if not _IMAGES_OWN.match(p) and p.partition("==")[0] not in asked]
     if _version("torch"):

@@ -98,7 +98,11 @@ def blame(findings: list[Note], ranks: int, seconds: float) -> Note:
     """A rank that does not answer or run is to blame; then the one furthest behind that waits for no other."""
     failure: Note = {"rank": None, "reason": "Hang", "message": f"no rank has made progress for {seconds:.0f} s"}
     if silent := sorted(set(range(ranks)) - {finding["rank"] for finding in findings}):
-        return {**failure, "rank": silent[0], "message": f"does not answer, and has held up the others for {seconds:.0f} s"}
+        return {
+            **failure,
+            "rank": silent[0],
+            "message": f"does not answer, and has held up the others for {seconds:.0f} s",
+        }
 
     def order(finding: Note) -> tuple[object, ...]:
         return not finding["frozen"], finding["position"], _is_waiting(finding)

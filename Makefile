@@ -21,7 +21,7 @@ build:
 dev-tools: build
 	@cmp -s trainer/requirements-dev.txt $(DEV)/.installed || { \
 		rm -rf $(DEV) && \
-		"$$($(TUTTI) env --uv)" pip install --quiet --python "$$($(TUTTI) env)" --target $(DEV) --no-deps \
+		"$$($(TUTTI) env --uv)" pip install --quiet --python "$$($(TUTTI) env)" --target $(DEV) --no-deps --compile-bytecode \
 			--requirement trainer/requirements-dev.txt && \
 		cp trainer/requirements-dev.txt $(DEV)/.installed; }
 

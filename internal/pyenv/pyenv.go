@@ -128,7 +128,8 @@ func (b Builder) build(ctx context.Context, spec Spec, dir string, lock *os.File
 			fmt.Fprintf(b.Log, "PyTorch's index for %s builds does not answer, so its larger default build is used\n", spec.Backend)
 		}
 	}
-	if err := run(ctx, b.Log, append(install, "--requirement", filepath.Base(requirements))...); err != nil {
+	// Where PYTHONDONTWRITEBYTECODE is set, as in many containers, every start would otherwise compile PyTorch again.
+	if err := run(ctx, b.Log, append(install, "--compile-bytecode", "--requirement", filepath.Base(requirements))...); err != nil {
 		return fmt.Errorf("cannot install the Python packages; check the network and the free space in %s: %w", b.Cache, err)
 	}
 	return nil

@@ -226,9 +226,13 @@ func TestDataIsFound(t *testing.T) {
 }
 
 func TestEveryKeyIsDocumented(t *testing.T) {
-	manual, err := os.ReadFile("../../docs/recipes.md")
-	if err != nil {
-		t.Fatal(err)
+	var manual []byte
+	for _, page := range []string{"recipes", "kubernetes"} {
+		text, err := os.ReadFile("../../docs/" + page + ".md")
+		if err != nil {
+			t.Fatal(err)
+		}
+		manual = append(manual, text...)
 	}
 	keys := Keys()
 	for i, key := range keys {
@@ -236,7 +240,7 @@ func TestEveryKeyIsDocumented(t *testing.T) {
 			t.Errorf("%s is defined twice", key)
 		}
 		if leaf := key[strings.LastIndex(key, ".")+1:]; !strings.Contains(string(manual), leaf+"`") {
-			t.Errorf("docs/recipes.md does not list %s", key)
+			t.Errorf("the docs do not list %s", key)
 		}
 	}
 }

@@ -3,8 +3,8 @@
 package e2e
 
 import (
-	"bytes"
 	"os"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -42,18 +42,23 @@ func needKueue(t *testing.T) {
 	})
 }
 
+// addQueue makes the queue "team", with a quota of memory, and a priority named as the namespace.
+func (s space) addQueue(quota string) {
+	queues, err := os.ReadFile("testdata/queues.yaml")
+	must(s.T, err)
+	queues = []byte(strings.NewReplacer("NAME", s.namespace, "QUOTA", quota).Replace(string(queues)))
+	_, err = execute(queues, "kubectl", "create", "-f", "-")
+	must(s.T, err)
+	s.Cleanup(func() {
+		_, err := execute(queues, "kubectl", "delete", "--wait=false", "-f", "-")
+		must(s.T, err)
+	})
+}
+
 func TestKueueAdmitsPreemptsAndReadmits(t *testing.T) {
 	needKueue(t)
 	s := parallelSpace(t)
-	queues, err := os.ReadFile("testdata/queues.yaml")
-	must(t, err)
-	queues = bytes.ReplaceAll(queues, []byte("NAME"), []byte(s.namespace))
-	_, err = execute(queues, "kubectl", "create", "-f", "-")
-	must(t, err)
-	t.Cleanup(func() {
-		_, err := execute(queues, "kubectl", "delete", "--wait=false", "-f", "-")
-		must(t, err)
-	})
+	s.addQueue("64Mi")
 
 	s.create(queuedJob("low"))
 	s.awaitAttempt("low", 0)

@@ -45,6 +45,7 @@ func TestMain(m *testing.M) {
 		log.Fatal(err)
 	}
 	code := m.Run()
+	os.RemoveAll(sharedStorage)
 	if err := checkOperatorLog(); err != nil {
 		log.Fatal(err)
 	}

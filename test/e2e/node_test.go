@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"path/filepath"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,10 +10,11 @@ import (
 	v1 "tutti.dev/tutti/api/v1"
 )
 
-func TestDeadNodeDoesNotBlockRecovery(t *testing.T) {
-	needOwnCluster(t)
-	const survivor, victim = "node-1", "node-2"
-	s := newSpace(t)
+const survivor, victim = "node-1", "node-2"
+
+// prepareToCut moves the operator off the victim, and returns what reconnects that.
+func prepareToCut(s space) (restore func()) {
+	t := s.T
 	t.Cleanup(func() {
 		s.kubectl("uncordon", survivor, victim)
 		// Later tests count on both nodes.
@@ -29,6 +29,18 @@ func TestDeadNodeDoesNotBlockRecovery(t *testing.T) {
 		operatorPod(t)
 		s.kubectl("uncordon", victim)
 	}
+	restore = func() {
+		clusterScript(t, "link", "restore", victim)
+		s.kubectl("wait", "node/"+victim, "--for", "condition=Ready", "--timeout", patience.String())
+	}
+	t.Cleanup(restore)
+	return restore
+}
+
+func TestDeadNodeDoesNotBlockRecovery(t *testing.T) {
+	needOwnCluster(t)
+	s := newSpace(t)
+	restore := prepareToCut(s)
 
 	job := newJob("cut", 1, 1, shell(obey))
 	job.Spec.RunPolicy.BackoffLimit = new(int32(0))
@@ -40,11 +52,6 @@ func TestDeadNodeDoesNotBlockRecovery(t *testing.T) {
 	s.awaitAttempt("cut", 0)
 	s.kubectl("uncordon", survivor)
 
-	restore := func() error {
-		_, err := execute(nil, filepath.Join(scripts, "link"), "restore", victim)
-		return err
-	}
-	t.Cleanup(func() { must(t, restore()) })
 	clusterScript(t, "link", "cut", victim)
 
 	job = s.awaitAttempt("cut", 1)
@@ -55,8 +62,7 @@ func TestDeadNodeDoesNotBlockRecovery(t *testing.T) {
 	s.awaitLog("cut-worker-0", "began attempt 1")
 
 	// The old Worker has run all along. Its return must not disturb the new attempt.
-	must(t, restore())
-	s.kubectl("wait", "node/"+victim, "--for", "condition=Ready", "--timeout", patience.String())
+	restore()
 	s.tell("cut-worker-0", v1.ContainerName, 0)
 	s.tell("cut-master-0", v1.ContainerName, 0)
 	s.checkCounters(s.await("cut", v1.JobSucceeded), counters{Attempt: 1, Restarts: 1})

@@ -1,4 +1,4 @@
-# Room for one job of two pods. NAME is the test's namespace, which keeps cluster-wide objects apart.
+# NAME is the test's namespace, which keeps cluster-wide objects apart.
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: ResourceFlavor
 metadata: {name: NAME}
@@ -15,7 +15,7 @@ spec:
   - coveredResources: [memory]
     flavors:
     - name: NAME
-      resources: [{name: memory, nominalQuota: 64Mi}]
+      resources: [{name: memory, nominalQuota: QUOTA}]
 ---
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: WorkloadPriorityClass

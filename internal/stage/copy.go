@@ -126,10 +126,7 @@ func (c *copier) file(ctx context.Context, f File) error {
 		advance := func(bytes, moved int64) {
 			c.count(func(p *Progress) { counted, p.Bytes, p.Moved = counted+bytes, p.Bytes+bytes, p.Moved+moved })
 		}
-		if bucket, ok := c.src.(*bucket); ok {
-			f.digest = bucket.digest(ctx, f)
-		}
-		there, err := c.isThere(ctx, f)
+		there, err := c.isThere(ctx, &f)
 		if there {
 			c.count(func(p *Progress) { p.Files, p.Skipped, p.Bytes = p.Files+1, p.Skipped+1, p.Bytes+max(0, f.Size) })
 			return nil
@@ -162,20 +159,26 @@ type refresher interface {
 	refresh(ctx context.Context, f File) (File, error)
 }
 
-// isThere reports whether the destination has the same content under the same name.
-func (c *copier) isThere(ctx context.Context, f File) (bool, error) {
+// isThere reports whether the destination has the same content under the same name. Unless that is plain at
+// once, it completes f with its checksum, which can take requests.
+func (c *copier) isThere(ctx context.Context, f *File) (bool, error) {
 	have, err := c.dst.stat(ctx, f.Name)
-	if errors.Is(err, ErrNotFound) || errors.Is(err, ErrDenied) {
-		// Keys that may write need not be allowed to read.
-		return false, nil
-	} else if err != nil || f.Size >= 0 && have.Size != f.Size {
+	// Keys that may write need not be allowed to read.
+	if err != nil && !errors.Is(err, ErrNotFound) && !errors.Is(err, ErrDenied) {
 		return false, err
 	}
+	sameSize := err == nil && (f.Size < 0 || have.Size == f.Size)
 	from, fromDisk := c.src.(*folder)
 	to, toDisk := c.dst.(*folder)
 	marked := f.identity() != "" && (have.origin == f.identity() || toDisk && have.modified.Equal(f.stampedAt(have.modified)))
-	if marked && f.Size > smallFile {
+	if sameSize && marked && f.Size > smallFile {
 		return true, nil
+	}
+	if bucket, ok := c.src.(*bucket); ok {
+		f.digest = bucket.digest(ctx, *f)
+	}
+	if !sameSize {
+		return false, nil
 	}
 	if bucket, ok := c.dst.(*bucket); ok {
 		have.digest = bucket.digest(ctx, have)

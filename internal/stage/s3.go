@@ -108,22 +108,26 @@ func objectFile(name string, o minio.ObjectInfo) File {
 	return File{Name: name, Size: o.Size, key: o.Key, modified: o.LastModified, version: strings.Trim(o.ETag, `"`), origin: o.Metadata.Get(originHeader)}
 }
 
-func (b *bucket) head(ctx context.Context, tries int, key string, part int) (o minio.ObjectInfo, err error) {
+func (b *bucket) head(ctx context.Context, tries int, key string) (o minio.ObjectInfo, err error) {
 	err = b.call(ctx, tries, key, func() (err error) {
-		o, err = b.client.StatObject(ctx, b.name, key, minio.StatObjectOptions{PartNumber: part})
+		o, err = b.client.StatObject(ctx, b.name, key, minio.StatObjectOptions{})
 		return err
 	})
+	b.noteEncryption(o)
+	return o, err
+}
+
+func (b *bucket) noteEncryption(o minio.ObjectInfo) {
 	if strings.HasPrefix(o.Metadata.Get("X-Amz-Server-Side-Encryption"), "aws:kms") {
 		b.opaque.Store(true)
 	}
-	return o, err
 }
 
 func (b *bucket) List(ctx context.Context) (Listing, error) {
 	var object *File
 	if b.prefix != "" && !strings.HasSuffix(b.prefix, "/") {
 		// The answer to HEAD has no body, so it is the listing that explains a refusal.
-		if o, err := b.head(ctx, firstTries, b.prefix, 0); err == nil {
+		if o, err := b.head(ctx, firstTries, b.prefix); err == nil {
 			object = new(objectFile(path.Base(b.prefix), o))
 		} else if errors.Is(err, ErrUnreachable) {
 			return Listing{}, err
@@ -164,7 +168,7 @@ func (b *bucket) digest(ctx context.Context, f File) digest {
 	match := checksumTag.FindStringSubmatch(f.version)
 	if match != nil && match[1] == "" && f.Size > usualBlock {
 		// Listings do not show encryption. For a small file, a failed check finds it out cheaply enough.
-		_, _ = b.head(ctx, firstTries, f.key, 0)
+		_, _ = b.head(ctx, firstTries, f.key)
 	}
 	if match == nil || b.opaque.Load() {
 		return digest{}
@@ -172,14 +176,24 @@ func (b *bucket) digest(ctx context.Context, f File) digest {
 		return digest{Kind: "md5", Sum: f.version}
 	}
 	parts, _ := strconv.Atoi(match[1])
-	first, err := b.head(ctx, firstTries, f.key, 1)
-	if err != nil || first.Size <= 0 || b.opaque.Load() {
+	first, last := b.partSize(ctx, f.key, 1), b.partSize(ctx, f.key, parts)
+	if last <= 0 || last > first || first*int64(parts-1)+last != f.Size || b.opaque.Load() {
 		return digest{}
 	}
-	if last, err := b.head(ctx, firstTries, f.key, parts); err != nil || last.Size > first.Size || first.Size*int64(parts-1)+last.Size != f.Size {
-		return digest{}
-	}
-	return digest{Kind: "parts", Part: first.Size, Sum: f.version}
+	return digest{Kind: "parts", Part: first, Sum: f.version}
+}
+
+// partSize starts to read a part and hangs up, since SeaweedFS answers HEAD with the size of the whole.
+func (b *bucket) partSize(ctx context.Context, key string, part int) (size int64) {
+	_ = b.call(ctx, firstTries, key, func() error {
+		body, o, _, err := b.client.GetObject(ctx, b.name, key, minio.GetObjectOptions{PartNumber: part})
+		if err == nil {
+			b.noteEncryption(o)
+			size, _ = o.Size, body.Close()
+		}
+		return err
+	})
+	return size
 }
 
 func (b *bucket) read(ctx context.Context, f File, offset int64, into []byte) (int, error) {
@@ -200,7 +214,7 @@ func (b *bucket) read(ctx context.Context, f File, offset int64, into []byte) (i
 }
 
 func (b *bucket) refresh(ctx context.Context, f File) (File, error) {
-	o, err := b.head(ctx, transferTries, f.key, 0)
+	o, err := b.head(ctx, transferTries, f.key)
 	return objectFile(f.Name, o), err
 }
 

@@ -16,17 +16,13 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from harness import ROOT
+from harness import ROOT, missing
 from tutti_trainer.errors import InputError
 from tutti_trainer.transfer import credentials, download, fetch, s3, upload
 
 KEYS = {"AWS_ACCESS_KEY_ID": "test-access-key", "AWS_SECRET_ACCESS_KEY": "test-secret-key"}
 MARK = b"a mark in the middle"
 BIG = random.Random(0).randbytes(9 << 20) + MARK * 3 + random.Random(1).randbytes(3 << 20)
-
-
-def lacking(reason):
-    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
 def free_ports(count):
@@ -46,7 +42,7 @@ def _quick_and_alone(monkeypatch, tmp_path):
 def seaweed(tmp_path_factory):
     weed = shutil.which("weed", path=f"{ROOT}/.cache/stage-tools/bin:{os.environ['PATH']}")
     if not weed:
-        lacking("weed is missing: run `make stage-tools`")
+        missing("weed is missing: run `make stage-tools`")
     folder, ports = tmp_path_factory.mktemp("s3"), free_ports(8)
     keys = dict(zip(("accessKey", "secretKey"), KEYS.values(), strict=True))
     identity = {"name": "test", "actions": ["Admin", "Read", "Write", "List"], "credentials": [keys]}

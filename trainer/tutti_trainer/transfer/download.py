@@ -87,8 +87,8 @@ def save_all(remotes: list[Remote], to: Path) -> None:
 
 def _confined(remote: Remote, folder: Path) -> Path:
     parts = [part for part in remote.name.split("/") if part not in ("", ".")]
-    if parts and ".." not in parts:
-        with contextlib.suppress(OSError, ValueError):
+    if parts and ".." not in parts and "\0" not in remote.name:
+        with contextlib.suppress(OSError):
             return Path(under(str(folder), "/".join(parts)))
     raise InputError(f"{remote.shown!r} would be written outside {folder}", "Rename or delete that object.")
 

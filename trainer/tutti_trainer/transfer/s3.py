@@ -63,10 +63,10 @@ class Bucket:
 
         return retried(once)
 
-    def _head(self, key: str, **fields: Any) -> Any:
+    def _head(self, key: str) -> Any:
         """The answer to HEAD has no body, so a refusal is left for another request to explain."""
         with suppress(InputError):
-            return self._call("head_object", Key=key, **fields)
+            return self._call("head_object", Key=key)
         return None
 
     def confirm(self) -> None:
@@ -122,9 +122,17 @@ class Bucket:
             return None
         if not tag[1]:
             return Checksum("md5", tag[0])
-        first, last = ((self._head(key, PartNumber=n) or {}).get("ContentLength", 0) for n in (1, int(tag[1])))
+        first, last = self._part_size(key, 1), self._part_size(key, int(tag[1]))
         regular = 0 < last <= first and first * (int(tag[1]) - 1) + last == head["ContentLength"]
         return Checksum("parts", tag[0], first) if regular else None
+
+    def _part_size(self, key: str, number: int) -> int:
+        """Starts to read the part and hangs up, since SeaweedFS answers HEAD with the size of the whole."""
+        with suppress(InputError):
+            answer = self._call("get_object", Key=key, PartNumber=number)
+            answer["Body"].close()
+            return int(answer["ContentLength"])
+        return 0
 
     def put(self, path: Path, name: str, *, unless_there: bool) -> None:
         from boto3.s3.transfer import TransferConfig

@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/target"
 )
 
 func newStatus() *cobra.Command {
@@ -16,8 +16,8 @@ func newStatus() *cobra.Command {
 		Example: "  tutti status quickstart\n  tutti status quickstart -o json",
 	}
 	out := addFormat(cmd)
-	return onRun(cmd, func(_ run.Store, r run.Run) error {
-		status, err := r.Status()
+	return onRun(cmd, addWhere(cmd).open, func(_ string, r target.Run) error {
+		status, err := r.Status(cmd.Context())
 		if err != nil {
 			return err
 		}

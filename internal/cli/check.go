@@ -1,7 +1,148 @@
 package cli
 
 import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+	"time"
+
 	"github.com/spf13/cobra"
+
+	"tutti.dev/tutti/internal/check"
+	"tutti.dev/tutti/internal/check/lint"
+	"tutti.dev/tutti/internal/display"
+	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/pycmd"
+	"tutti.dev/tutti/internal/remote"
+	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/submit"
 )
 
-func newCheck() *cobra.Command { return &cobra.Command{Use: "check", Hidden: true} }
+// checking is one `tutti check`.
+type checking struct {
+	request    submit.Request
+	connection *connection
+	memory     int64
+	noData     bool
+	report     check.Report
+}
+
+func newCheck() *cobra.Command {
+	var (
+		gpus   int
+		memory string
+	)
+	cmd := &cobra.Command{
+		Use:   "check FILE...",
+		Short: "Find mistakes and estimate memory, and start nothing",
+		Long: `Check a recipe and every row of its data, estimate the peak memory of each rank, and say whether that fits.
+In manifests and scripts, look for known mistakes.
+
+Exit codes: 0 no error, 1 bad data, too little memory or a known mistake, 2 a config that run would refuse.`,
+		Example: `  tutti check examples/quickstart.yaml
+  tutti check sft.yaml --nodes 2 --gpus 8 --device-memory 80Gi
+  tutti check job.yaml queues.yaml train.py`,
+		Args:              cobra.MinimumNArgs(1),
+		ValidArgsFunction: cobra.FixedCompletions([]string{"yaml", "yml", "json", "py", "sh"}, cobra.ShellCompDirectiveFilterFileExt),
+	}
+	out, c, flags := addFormat(cmd), checking{connection: addConnection(cmd)}, cmd.Flags()
+	addWidth(cmd, &c.request.Nodes, &c.request.Procs)
+	flags.IntVar(&gpus, "gpus", 0, "GPUs per node (default: this machine's, divided among the nodes)")
+	addSet(cmd, &c.request.Set)
+	flags.StringVar(&memory, "device-memory", "", "the `size` of each GPU, such as 80Gi; with --gpus 0, of each rank's RAM (default: this machine's)")
+	flags.BoolVar(&c.noData, "no-data", false, "do not read the data, and take every row to have max_length tokens")
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if err := checkWidth(cmd); err != nil {
+			return err
+		}
+		if c.request.Files, c.request.DryRun = args, true; flags.Changed("gpus") {
+			c.request.GPUs = &gpus
+		}
+		if flags.Changed("device-memory") {
+			if c.memory, err = check.ParseMemory(memory); err != nil {
+				return badUsage(fmt.Errorf("--device-memory: %w", err))
+			}
+		}
+		isRecipe, err := c.report.Files(args, c.request.Set)
+		if err != nil {
+			return badUsage(err)
+		} else if isRecipe {
+			if err := c.recipe(cmd); err != nil {
+				return err
+			}
+		}
+		verdict := c.report.Conclude()
+		if errors.Is(verdict, check.ErrInvalid) {
+			verdict = badUsage(verdict)
+		}
+		return errors.Join(out.print(cmd, c.report, func(s display.Screen) { c.report.Write(s) }), verdict)
+	}
+	return cmd
+}
+
+func (c *checking) recipe(cmd *cobra.Command) error {
+	store, err := openStore()
+	if err != nil {
+		return err
+	}
+	prepared, onClaims, err := c.prepare(cmd, store)
+	if err != nil {
+		c.report.Refuse(err)
+		return nil
+	}
+	notify(cmd, prepared.Notices)
+	if onClaims && !c.noData {
+		c.report.Add("data", lint.Note, "the data is not read here, because the recipe's paths are those of a pod")
+	} else if !c.noData {
+		if err := c.readData(cmd); err != nil {
+			return err
+		}
+	}
+	ctx, cancel := context.WithTimeout(cmd.Context(), 20*time.Second)
+	defer cancel()
+	return c.report.Estimate(ctx, &prepared.Record.Bundle, check.TargetFor(prepared.Placement, c.memory))
+}
+
+// prepare reads the recipe as a run here would, or failing that as one whose paths are under tutti.volumes.
+func (c *checking) prepare(cmd *cobra.Command, store run.Store) (_ *submit.Prepared, onClaims bool, _ error) {
+	ctx, stop := interruptible(cmd)
+	defer stop()
+	places := c.connection.places(stderr(cmd))
+	defer places.Close()
+	prepared, err := submit.Prepare(ctx, store, places, c.request)
+	if err == nil {
+		return prepared, false, nil
+	}
+	order, clusterErr := submit.ForCluster(ctx, places, c.request)
+	if clusterErr != nil || order.Recipe == nil {
+		return nil, false, err
+	}
+	places.Restore(order.Recipe, func(in remote.Input, inside string) string { return strings.TrimSuffix(in.URI+path.Join("/", inside), "/") })
+	order.Recipe.Placement = order.Placement
+	bundle, err := job.FromRecipe(order.Stem, order.Recipe)
+	if err != nil {
+		return nil, false, err
+	}
+	return &submit.Prepared{Record: run.Record{Bundle: *bundle}, Notices: order.Notices, Placement: order.Placement}, true, nil
+}
+
+// readData makes a finding of what cannot be fetched, or the trainer refuses.
+func (c *checking) readData(cmd *cobra.Command) error {
+	r, err := readRecipe(cmd, c.connection, c.request.Files[0], c.request.Set)
+	if errors.Is(err, context.Canceled) {
+		return errors.New("interrupted")
+	} else if err != nil {
+		c.report.Add("data", lint.Error, err.Error())
+		return nil
+	}
+	return withTrainer(cmd, "preview", map[string]any{"recipe": r, "rows": 0}, func(ctx context.Context, p *pycmd.Process) error {
+		err := p.Until(run.EventData, func(e run.Event) { c.report.Data = e.Data })
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		c.report.Add("data", lint.Error, strings.Replace(err.Error(), "\n", ". ", 1))
+		return nil
+	})
+}

@@ -141,8 +141,11 @@ func (s *Shape) adapted(lora *recipe.Lora) []linear {
 	return slices.DeleteFunc(s.linears(), func(l linear) bool {
 		path := "model.layers.0." + map[bool]string{true: "mlp.", false: "self_attn."}[l.inMLP()] + l.name
 		return len(targets) > 0 && !slices.ContainsFunc(targets, func(target string) bool {
-			byPattern, _ := regexp.MatchString("^(?:"+target+")$", path)
-			return target == "all-linear" || strings.HasSuffix(path, "."+target) || byPattern
+			if strings.ContainsAny(target, `*+?|([\`) {
+				matches, _ := regexp.MatchString("^(?:"+target+")$", path)
+				return matches
+			}
+			return target == "all-linear" || strings.HasSuffix(path, "."+target)
 		})
 	})
 }

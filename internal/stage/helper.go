@@ -64,7 +64,7 @@ func OpenClaim(ctx context.Context, c *cluster.Cluster, name string, h Helper) (
 		return nil, clusterError(err)
 	}
 	if h.Security == nil {
-		h.Security = PodSecurity(IsOpenShift(c))
+		h.Security = PodSecurity(cluster.IsOpenShift(c))
 	}
 	pod := h.pod(c.Address.Namespace, name)
 	pod.Spec.Affinity = besideItsUsers(ctx, c, claim)
@@ -103,12 +103,6 @@ func OpenClaim(ctx context.Context, c *cluster.Cluster, name string, h Helper) (
 		}
 	}()
 	return session, nil
-}
-
-// IsOpenShift reports whether the cluster assigns users to pods itself.
-func IsOpenShift(c *cluster.Cluster) bool {
-	_, err := c.Core.Discovery().ServerResourcesForGroupVersion("security.openshift.io/v1")
-	return err == nil
 }
 
 // PodSecurity meets the restricted level.

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -93,4 +94,15 @@ func IntegrationRemedy(c client.Client, namespace string) string {
 	}
 	return "Add kubeflow.org/pytorchjob to integrations.frameworks with `kubectl -n kueue-system edit configmap kueue-manager-config`, " +
 		"and run `kubectl -n kueue-system rollout restart deployment kueue-controller-manager`"
+}
+
+// Probe returns ErrIntegrationOff if a PyTorchJob would bypass the queue, and another error if it cannot tell.
+// It leaves nothing on the cluster.
+func Probe(ctx context.Context, c client.Client, namespace, queue string) error {
+	job := &v1.PyTorchJob{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{LabelQueue: queue}}}
+	job.Spec.PyTorchReplicaSpecs = map[v1.ReplicaType]*v1.ReplicaSpec{v1.Master: {
+		Replicas: new(int32(1)),
+		Template: corev1.PodTemplateSpec{Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: v1.ContainerName, Image: "never-pulled"}}}},
+	}}
+	return probe(ctx, c, namespace, job)
 }

@@ -1,0 +1,196 @@
+package doctor
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	v1 "tutti.dev/tutti/api/v1"
+	"tutti.dev/tutti/internal/cluster"
+	"tutti.dev/tutti/internal/fabric"
+	"tutti.dev/tutti/internal/fabric/clusterfile"
+	"tutti.dev/tutti/internal/kueue"
+)
+
+const installOperator = "run `tutti install`; on OpenShift AI before 3.6, set trainingoperator to Managed in the DataScienceCluster"
+
+func (v *visit) serves(kind schema.GroupKind) (served, known bool) {
+	_, err := v.RESTMapper().RESTMapping(kind)
+	return err == nil, meta.IsNoMatchError(err) || v.readable("the list of APIs", err)
+}
+
+// controllers finds Deployments by part of their name, records a fault if none of them runs, and returns those that do.
+func (v *visit) controllers(parts ...string) (found bool, running []string) {
+	var down []appsv1.Deployment
+	for _, d := range v.deployments {
+		if !slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(d.Name, part) }) {
+			continue
+		}
+		if d.Status.AvailableReplicas > 0 {
+			running = append(running, d.Namespace+"/"+d.Name)
+		} else {
+			down = append(down, d)
+		}
+	}
+	if len(running) == 0 {
+		for _, d := range down {
+			fix := fmt.Sprintf("see `kubectl -n %s describe deployment,pod`", d.Namespace)
+			if ptr.Deref(d.Spec.Replicas, 1) == 0 {
+				fix = fmt.Sprintf("kubectl -n %s scale deployment %s --replicas=1", d.Namespace, d.Name)
+			}
+			v.add(Fault, fmt.Sprintf("the controller %s/%s has no available pod", d.Namespace, d.Name), fix)
+		}
+	}
+	return len(running)+len(down) > 0, running
+}
+
+func (v *visit) controller() {
+	if served, known := v.serves(schema.GroupKind{Group: v1.GroupVersion.Group, Kind: v1.Kind}); !served {
+		if known {
+			v.add(Fault, "the cluster has no PyTorchJob kind", installOperator)
+		}
+		return
+	}
+	review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{
+		ResourceAttributes: &authorizationv1.ResourceAttributes{Namespace: v.Namespace, Verb: "create", Group: v1.GroupVersion.Group, Resource: v1.Plural},
+	}}
+	if v.Create(v.ctx, review) == nil && !review.Status.Allowed {
+		v.add(Warning, "you may not create PyTorchJobs in "+v.Namespace, "ask for the role edit or admin there, or name another namespace with -n")
+	}
+	// With few rights, or with an operator outside the cluster, the namespace's jobs are the only witness.
+	var jobs v1.PyTorchJobList
+	_ = v.List(v.ctx, &jobs, client.InNamespace(v.Namespace))
+	var ignored []string
+	for _, job := range jobs.Items {
+		elsewhere := ptr.Deref(job.Spec.RunPolicy.ManagedBy, "") == v1.ManagedByMultiKueue
+		if len(job.Status.Conditions) == 0 && !elsewhere && time.Since(job.CreationTimestamp.Time) > ignoredAfter {
+			ignored = append(ignored, job.Name)
+		}
+	}
+	if len(ignored) > 0 {
+		v.add(Fault, "no controller has taken up these jobs: "+fabric.Some(ignored), "check that the operator runs and watches this namespace, or "+installOperator)
+	}
+	if !v.readable("the cluster's Deployments", v.deploymentsErr) {
+		return
+	}
+	switch found, running := v.controllers("tutti-operator", "training-operator"); {
+	case !found:
+		v.add(Fault, "the PyTorchJob kind is there, but no Deployment of a controller", installOperator)
+	case len(running) > 1:
+		v.add(Warning, "several controllers may be serving PyTorchJobs, and would undo each other's work: "+fabric.Some(running),
+			"scale all but one to 0, unless they serve other kinds or namespaces")
+	default:
+		v.pass("served by %s", strings.Join(running, ""))
+	}
+}
+
+// ignoredAfter is how long a job may have no status.
+var ignoredAfter = time.Minute
+
+func (v *visit) kueue() {
+	queues, err := kueue.LocalQueues(v.ctx, v, v.Namespace)
+	if meta.IsNoMatchError(err) {
+		v.add(Warning, "Kueue is not installed, so jobs cannot be queued", kueue.Install)
+		return
+	}
+	v.controllers("kueue-controller-manager")
+	if !v.readable("the namespace's LocalQueues", err) {
+		return
+	}
+	if len(queues) == 0 {
+		v.add(Warning, "the namespace has no queue", "tutti cluster queue NAME -n "+v.Namespace)
+		return
+	}
+	var names []string
+	for _, queue := range queues {
+		names = append(names, queue.Name)
+		if reason := queue.Inactive(); reason != "" {
+			v.add(Fault, "the queue "+queue.Name+" is inactive: "+reason,
+				fmt.Sprintf("see `kubectl describe clusterqueue %s`, or make it with `tutti cluster queue %s -n %s`", queue.Spec.ClusterQueue, queue.Name, v.Namespace))
+		}
+	}
+	for queue, pool := range v.pools() {
+		if pool.Spec.Selector == nil {
+			v.add(Fault, fmt.Sprintf("the ClusterQueue %s, behind the queue %s, has no namespaceSelector and admits nobody", pool.Name, queue),
+				fmt.Sprintf(`kubectl patch clusterqueue %s --type merge -p '{"spec":{"namespaceSelector":{}}}'`, pool.Name))
+		}
+	}
+	if err := kueue.Probe(v.ctx, v, v.Namespace, names[0]); errors.Is(err, kueue.ErrIntegrationOff) {
+		v.add(Fault, err.Error()+", so jobs start without being queued", kueue.IntegrationRemedy(v, v.Namespace))
+	} else if err != nil && strings.Contains(err.Error(), "failed calling webhook") {
+		v.add(Fault, "no PyTorchJob can be created: "+err.Error(), "start the controller behind that webhook, or remove the webhook if its controller is gone")
+	} else if err != nil {
+		v.add(Unknown, "whether Kueue queues PyTorchJobs shows only in a dry run of one, which failed: "+err.Error(), "run this command as a user who may create PyTorchJobs")
+	}
+	v.pass("queues PyTorchJobs in %s", fabric.Some(names))
+}
+
+// pools yields each of the namespace's queues with its ClusterQueue, where both can be read.
+func (v *visit) pools() func(func(string, kueue.ClusterQueue) bool) {
+	queues, _ := kueue.LocalQueues(v.ctx, v, v.Namespace)
+	pools, _ := kueue.ClusterQueues(v.ctx, v)
+	return func(yield func(string, kueue.ClusterQueue) bool) {
+		for _, queue := range queues {
+			for _, pool := range pools {
+				if pool.Name == queue.Spec.ClusterQueue && !yield(queue.Name, pool) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (v *visit) kserve() {
+	if served, known := v.serves(schema.GroupVersionKind(fabric.InferenceService).GroupKind()); !served {
+		if known {
+			v.add(Warning, "KServe is not installed, so models cannot be served on the cluster",
+				"install KServe; on OpenShift AI, set kserve to Managed in the DataScienceCluster")
+		}
+		return
+	}
+	if !v.readable("the cluster's Deployments", v.deploymentsErr) {
+		return
+	}
+	found, running := v.controllers("kserve-controller-manager")
+	if !found {
+		v.add(Fault, "the InferenceService kind is there, but not KServe's controller", "install KServe again")
+	}
+	v.pass("served by %s", fabric.Some(running))
+}
+
+func (v *visit) operators() {
+	if !cluster.IsOpenShift(v) {
+		return
+	}
+	var names []string
+	subscriptions, _ := v.list(fabric.Subscription, "")
+	for _, s := range subscriptions {
+		if name := fabric.Text(s.Object, "spec", "name"); slices.Contains(clusterfile.Packages, name) || name == "kueue-operator" {
+			names = append(names, name)
+			v.healthy(&s, fmt.Sprintf("see `oc -n %s describe subscription,installplan,csv`; `oc describe packagemanifest %s` lists its channels", s.GetNamespace(), name))
+		}
+	}
+	clusters, _ := v.list(fabric.DataScienceV2, "")
+	if len(clusters) == 0 {
+		clusters, _ = v.list(fabric.DataScienceV1, "")
+	}
+	for _, c := range clusters {
+		v.healthy(&c, "see `oc describe datasciencecluster`")
+	}
+	discoveries, _ := v.list(fabric.FeatureDiscovery, "")
+	for _, d := range discoveries {
+		v.healthy(&d, fmt.Sprintf("see `oc -n %s describe pods`", d.GetNamespace()))
+	}
+	if len(names) > 0 {
+		v.pass("installed: %s", strings.Join(names, ", "))
+	}
+}

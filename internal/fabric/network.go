@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -38,6 +39,7 @@ type Network struct {
 	// Plugin is the CNI plugin, and Port the node's interface that it shares, if any.
 	Plugin, Port string
 	IPAM         IPAM
+	VLAN, MTU    int
 	Resource     corev1.ResourceName
 	// Exclusive means that each attachment needs a unit of Resource of its own.
 	Exclusive         bool
@@ -57,6 +59,8 @@ type cniConfig struct {
 	Type    string      `json:"type"`
 	Master  string      `json:"master"`
 	IPAM    IPAM        `json:"ipam"`
+	VLAN    json.Number `json:"vlan"`
+	MTU     json.Number `json:"mtu"`
 	Plugins []cniConfig `json:"plugins"`
 }
 
@@ -79,6 +83,8 @@ func ParseNetwork(attachment *unstructured.Unstructured) (Network, error) {
 			config = config.Plugins[0]
 		}
 		n.Plugin, n.Port, n.IPAM = config.Type, config.Master, config.IPAM
+		n.VLAN, _ = strconv.Atoi(config.VLAN.String())
+		n.MTU, _ = strconv.Atoi(config.MTU.String())
 	}
 	return n, nil
 }

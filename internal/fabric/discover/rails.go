@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"tutti.dev/tutti/internal/fabric"
@@ -40,7 +42,9 @@ func (s *survey) rails(platform string) {
 	if sriovNamespace != "" && sriovNamespace != clusterfile.DefaultSriovNamespace(platform) {
 		s.line("sriov_namespace: %s", sriovNamespace)
 	}
-	if unloadIntel {
+	if modules := s.blockedModules(); modules != "" {
+		s.line("blocked_modules: [%s]", modules)
+	} else if unloadIntel {
 		s.line("blocked_modules: [irdma]  # the nodes also have Intel NICs, whose RDMA driver keeps NVIDIA's from loading")
 	}
 	s.line("rails:  # remove any port that carries the cluster's own traffic")
@@ -81,12 +85,24 @@ func (s *survey) write(p *port, all ports) {
 	}
 	for _, field := range [][2]any{
 		{"name", p.Name}, {"fabric", p.Fabric}, {"mode", p.Mode}, {"resource", p.Resource}, {"vfs", p.VFs}, {"shares", p.Shares},
-		{"mtu", p.MTU}, {"subnet", p.Subnet}, {"exclude", "[" + strings.Join(excluded, ", ") + "]"},
+		{"mtu", p.MTU}, {"vlan", p.VLAN}, {"hca", p.HCA}, {"traffic_class", p.TrafficClass},
+		{"subnet", p.Subnet}, {"exclude", "[" + strings.Join(excluded, ", ") + "]"},
 	} {
 		if value := field[1]; value != "" && value != 0 && value != "[]" {
 			s.line("    %s: %v", field[0], value)
 		}
 	}
+}
+
+var blacklist = regexp.MustCompile(`module_blacklist=([\w,-]+)`)
+
+func (s *survey) blockedModules() string {
+	for _, tuned := range s.list(fabric.Tuned) {
+		if match := blacklist.FindStringSubmatch(fmt.Sprint(tuned.Object["spec"])); match != nil {
+			return match[1]
+		}
+	}
+	return ""
 }
 
 // reportedPorts reads the SR-IOV operator's view of each node.
@@ -131,6 +147,18 @@ func (s *survey) configuredPorts(found ports) {
 		} else if version := fabric.Text(policy.Object, "spec", "ofedDriver", "version"); version != "" {
 			s.line("nic_driver: %q", version)
 		}
+		var variables []string
+		for _, variable := range fabric.Items(policy.Object, "spec", "ofedDriver", "env") {
+			if value := fabric.Text(variable, "value"); value == "true" || value == "false" {
+				variables = append(variables, fabric.Text(variable, "name")+": "+value)
+			} else {
+				// A proxy's address may hold a password.
+				s.notices = append(s.notices, "the file leaves out the NIC driver's variable "+fabric.Text(variable, "name")+"; add it to nic_driver_env")
+			}
+		}
+		if len(variables) > 0 {
+			s.line("nic_driver_env: {%s}", strings.Join(variables, ", "))
+		}
 		if version := fabric.Text(policy.Object, "spec", "rdmaSharedDevicePlugin", "version"); version != "" {
 			s.line("nic_plugins: %q", version)
 		}
@@ -162,7 +190,11 @@ func (s *survey) attachedPorts(found ports) (prefix string) {
 			if network.Plugin == "ipoib" {
 				p.Fabric = clusterfile.InfiniBand
 			}
-			p.Name = network.Name
+			p.Name, p.HCA, p.VLAN = network.Name, network.HCA, network.VLAN
+			p.TrafficClass, _ = strconv.Atoi(network.TrafficClass)
+			if p.Mode == clusterfile.Shared {
+				p.Port, p.MTU = cmp.Or(network.Port, p.Port), network.MTU
+			}
 			p.Subnet, _ = clusterfile.ParseRange(network.IPAM.Range)
 			for _, text := range network.IPAM.Exclude {
 				if excluded, err := clusterfile.ParseRange(text); err == nil && p.Subnet.Overlaps(excluded) {

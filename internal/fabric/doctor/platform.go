@@ -94,7 +94,7 @@ func (v *visit) controller() {
 }
 
 // ignoredAfter is how long a job may have no status.
-var ignoredAfter = time.Minute
+const ignoredAfter = time.Minute
 
 func (v *visit) kueue() {
 	queues, err := kueue.LocalQueues(v.ctx, v, v.Namespace)

@@ -178,7 +178,7 @@ func (w *watch) obstacle(ctx context.Context, late []*replica) string {
 	return "Waiting for " + fabric.Some(nodes)
 }
 
-// notStarted blames the nodes that had a pod and did not start it, unless they all did so.
+// notStarted blames the nodes that had a pod and did not start it.
 func (w *watch) notStarted(ctx context.Context, late []*replica) (faults []Fault, err error) {
 	for _, r := range late {
 		switch {
@@ -194,6 +194,10 @@ func (w *watch) notStarted(ctx context.Context, late []*replica) (faults []Fault
 	}
 	if len(faults) == 0 {
 		return nil, fmt.Errorf("the test did not start within %s (--start-timeout). %s", w.StartTimeout, w.obstacle(ctx, late))
+	}
+	// Beside a node that is gone, those that are merely late get another try.
+	if gone := slices.DeleteFunc(slices.Clone(faults), func(f Fault) bool { return f.Kind == Stuck }); len(gone) > 0 {
+		return gone, nil
 	}
 	return faults, nil
 }

@@ -1,36 +1,194 @@
 package recipe
 
 import (
+	"cmp"
+	"net"
+	"net/url"
+	"os"
 	"slices"
+	"strconv"
 	"strings"
+
+	"tutti.dev/tutti/internal/document"
 )
 
-const noTracker = "trackers are not built yet; `tutti metrics` has the figures"
+// Tracking says which trackers get the metrics (trainer/tutti_trainer/commands/track.py). An empty place is a default
+// inside the output folder, and an empty RunName is the run's own name.
+type Tracking struct {
+	RunName     string       `json:"run_name"`
+	TensorBoard *TensorBoard `json:"tensorboard,omitempty"`
+	Aim         *Aim         `json:"aim,omitempty"`
+	MLflow      *MLflow      `json:"mlflow,omitempty"`
+}
 
-// Tracking says which trackers get the metrics.
-type Tracking struct{}
+// TensorBoard names the folder of event files.
+type TensorBoard struct {
+	Dir string `json:"dir"`
+}
+
+// Aim names a folder, or a server as aim://host:port.
+type Aim struct {
+	Repo       string `json:"repo"`
+	Experiment string `json:"experiment"`
+}
+
+// MLflow names a server or a database.
+type MLflow struct {
+	URI        string `json:"uri"`
+	Experiment string `json:"experiment"`
+}
 
 // Packages lists the Python requirements of the trackers that are asked for.
-func (t *Tracking) Packages() []string { return nil }
+func (t *Tracking) Packages() (packages []string) {
+	if t == nil {
+		return nil
+	}
+	if t.TensorBoard != nil {
+		packages = append(packages, "tensorboard==2.22.0")
+	}
+	if t.Aim != nil {
+		packages = append(packages, "aim==3.29.1")
+	}
+	if t.MLflow != nil {
+		packages = append(packages, "mlflow-skinny==3.18.2")
+		if !strings.HasPrefix(t.MLflow.URI, "http") {
+			// Without a server, the client writes the database itself.
+			packages = append(packages, "sqlalchemy==2.1.10", "alembic==1.20.1")
+		}
+	}
+	return packages
+}
+
+const (
+	aimPort     = 53800
+	mlflowURI   = "MLFLOW_TRACKING_URI"
+	ownTrackers = "tutti reports to tensorboard, aim and mlflow"
+)
+
+// foreignTrackers are known to TRL or fms-hf-tuning. Any other name is a misspelling.
+var foreignTrackers = strings.Fields("all azure_ml clearml codecarbon comet_ml dagshub dvclive file_logger flyte " +
+	"hf_resource_scanner neptune swanlab trackio wandb")
 
 // trackerDraft holds the trackers' keys as they were written.
-type trackerDraft struct{ trackers, reportTo []string }
+type trackerDraft struct {
+	trackers, reportTo              []string
+	runName, experiment, loggingDir string
+	aimRepo, aimHost                string
+	aimPort                         int
+	mlflowURI, mlflowExperiment     string
+}
 
 func (d *draft) trackerKeys() []key {
-	keys := []key{named("report_to", words(&d.reportTo)), named("trackers", words(&d.trackers))}
-	for name := range strings.FieldsSeq("experiment run_name project logging_dir aim_repo aim_remote_server_ip aim_remote_server_port mlflow_tracking_uri mlflow_experiment") {
-		keys = append(keys, named(name, word(new(string))))
+	return []key{
+		named("report_to", words(&d.reportTo)),
+		named("trackers", words(&d.trackers)),
+		named("run_name", word(&d.runName)),
+		named("experiment project", word(&d.experiment)),
+		named("logging_dir", word(&d.loggingDir)),
+		named("aim_repo", word(&d.aimRepo)),
+		named("aim_remote_server_ip", word(&d.aimHost)),
+		named("aim_remote_server_port", whole(&d.aimPort, 1, 65535)),
+		named("mlflow_tracking_uri", word(&d.mlflowURI)),
+		named("mlflow_experiment", word(&d.mlflowExperiment)),
 	}
-	return keys
 }
 
 func (d *draft) settleTrackers() {
-	for _, key := range []string{"report_to", "trackers"} {
-		if e, ok := d.given[key]; ok && !isOff(e.value) {
-			names := map[string][]string{"report_to": d.reportTo, "trackers": d.trackers}[key]
-			if !slices.Equal(names, []string{"none"}) {
-				d.notice("%s %s: %s", key, strings.Join(names, ", "), noTracker)
-			}
+	asked := slices.Concat(d.trackersIn("report_to", d.reportTo), d.trackersIn("trackers", d.trackers))
+	t := Tracking{RunName: d.runName}
+	if slices.Contains(asked, "tensorboard") {
+		t.TensorBoard = &TensorBoard{Dir: d.trackerFolder("logging_dir", d.loggingDir)}
+	} else {
+		d.ignore("report_to does not name tensorboard", "logging_dir")
+	}
+	if slices.Contains(asked, "aim") {
+		t.Aim = &Aim{Repo: d.aimPlace(), Experiment: d.experiment}
+	} else {
+		d.ignore("neither report_to nor trackers names aim", "aim_repo", "aim_remote_server_ip", "aim_remote_server_port")
+	}
+	if slices.Contains(asked, "mlflow") {
+		t.MLflow = &MLflow{URI: d.mlflowPlace(), Experiment: cmp.Or(d.mlflowExperiment, d.experiment, os.Getenv("MLFLOW_EXPERIMENT_NAME"))}
+	} else {
+		d.ignore("neither report_to nor trackers names mlflow", "mlflow_tracking_uri", "mlflow_experiment")
+	}
+	if t.Aim == nil && t.MLflow == nil {
+		d.ignore("only aim and mlflow have experiments", "experiment")
+	}
+	if len(asked) == 0 {
+		d.ignore("no tracker is named; --name names the run", "run_name")
+		return
+	}
+	d.Tracking = &t
+}
+
+// trackersIn returns those of a key's names that tutti reports to.
+func (d *draft) trackersIn(key string, names []string) (known []string) {
+	if e, given := d.given[key]; !given || isOff(e.value) {
+		return nil
+	}
+	own := []string{"tensorboard", "aim", "mlflow"}
+	for _, name := range names {
+		switch name = strings.ToLower(name); {
+		case slices.Contains(own, name):
+			known = append(known, name)
+		case slices.Contains(foreignTrackers, name):
+			d.notice("%s %s: no effect, because %s, each when named; `tutti metrics` exports the figures", key, name, ownTrackers)
+		case name != "none":
+			d.fail(key, "%q is no tracker: %s%s", name, ownTrackers, document.Suggest(name, own))
 		}
 	}
+	return known
+}
+
+func (d *draft) trackerFolder(key, path string) string {
+	if strings.Contains(path, "://") {
+		d.fail(key, "expected a folder, found a URL; leave it out to write inside output_dir")
+	}
+	return d.trackerPath(path)
+}
+
+// trackerPath leaves a cluster's relative path to the tracker, which takes it from the output folder.
+func (d *draft) trackerPath(path string) string {
+	if path == "" || d.options.OnCluster {
+		return path
+	}
+	return absolute(path)
+}
+
+func (d *draft) aimPlace() string {
+	key, address := "aim_repo", d.aimRepo
+	if d.aimHost != "" {
+		d.ignore("aim_remote_server_ip is set", "aim_repo")
+		key, address = "aim_remote_server_ip", "aim://"+net.JoinHostPort(d.aimHost, strconv.Itoa(cmp.Or(d.aimPort, aimPort)))
+	} else {
+		d.ignore("aim_remote_server_ip is not set", "aim_remote_server_port")
+	}
+	if !strings.HasPrefix(address, "aim://") {
+		return d.trackerFolder(key, address)
+	}
+	u, err := url.Parse(address)
+	if err != nil || u.Hostname() == "" || u.User != nil || d.aimHost != "" && u.Hostname() != d.aimHost {
+		d.fail(key, "expected a host's name or address, without a scheme or a password; the port goes in aim_remote_server_port")
+	}
+	return strings.TrimRight(address, "/")
+}
+
+// mlflowPlace takes the variable too, since a pod does not inherit it. One with a password stays in the environment.
+func (d *draft) mlflowPlace() string {
+	place := cmp.Or(d.mlflowURI, os.Getenv(mlflowURI))
+	switch u, err := url.Parse(place); {
+	case place == "" || place == "databricks":
+		return place
+	case err == nil && u.User == nil && u.Scheme == "sqlite" && strings.HasPrefix(place, "sqlite:///"):
+		return "sqlite:///" + d.trackerPath(strings.TrimPrefix(place, "sqlite:///"))
+	case err == nil && u.User == nil && u.Host != "":
+		return place
+	case d.mlflowURI == "":
+		return ""
+	case err == nil && u.User != nil:
+		d.fail("mlflow_tracking_uri", "holds a password, which would be written to the job; export MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD instead")
+	default:
+		d.fail("mlflow_tracking_uri", "expected a server such as http://mlflow:5000, or a database such as sqlite:///mlflow.db")
+	}
+	return ""
 }

@@ -1,0 +1,100 @@
+package display
+
+import (
+	"encoding/csv"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"strconv"
+
+	"github.com/guptarohit/asciigraph"
+
+	"tutti.dev/tutti/internal/run"
+)
+
+const (
+	plotHeight = 12
+	// plotMargin leaves room for the labels.
+	plotMargin = 16
+	widestPlot = 100
+)
+
+// Plot draws the loss by step, and under it the held-out loss where that was measured more than once.
+func (s Screen) Plot(metrics []run.Metric) {
+	var loss, heldOut [][2]float64
+	for _, m := range metrics {
+		loss = append(loss, [2]float64{float64(m.Step), m.Loss})
+		if m.EvalLoss != nil {
+			heldOut = append(heldOut, [2]float64{float64(m.Step), *m.EvalLoss})
+		}
+	}
+	s.curve("Loss", loss, plotHeight)
+	s.curve("Held-out loss", heldOut, plotHeight/2)
+}
+
+func (s Screen) curve(title string, points [][2]float64, height int) {
+	if len(points) < 2 {
+		return
+	}
+	values := columns(points, max(10, min(widestPlot, s.width())-plotMargin))
+	options := []asciigraph.Option{
+		asciigraph.Height(height),
+		asciigraph.YAxisValueFormatter(func(v float64) string { return fmt.Sprintf("%8.4f", v) }),
+		asciigraph.XAxisRange(points[0][0], points[len(points)-1][0]),
+		asciigraph.XAxisTickCount(min(5, len(points), len(values)/10+1)),
+		asciigraph.XAxisValueFormatter(func(v float64) string { return count(int(math.Round(v))) }),
+	}
+	if s.color {
+		options = append(options, asciigraph.SeriesColors(asciigraph.Green))
+	}
+	fmt.Fprintf(s, "%s\n%s\n\n", s.paint(bold, title+" by step"), asciigraph.Plot(values, options...))
+}
+
+// columns gives each of width equal stretches of steps the mean of its points, or the line between its neighbours.
+func columns(points [][2]float64, width int) []float64 {
+	first, last := points[0][0], points[len(points)-1][0]
+	values, next := make([]float64, width), 0
+	for i := range values {
+		at := func(column float64) float64 { return first + (last-first)*column/float64(width-1) }
+		from, sum := next, 0.0
+		for ; next < len(points) && points[next][0] <= at(float64(i)+0.5); next++ {
+			sum += points[next][1]
+		}
+		if next > from {
+			values[i] = sum / float64(next-from)
+		} else {
+			a, b := points[next-1], points[next]
+			values[i] = a[1] + (b[1]-a[1])*(at(float64(i))-a[0])/(b[0]-a[0])
+		}
+	}
+	return values
+}
+
+// Sample returns up to most entries, evenly spread from the first to the last.
+func Sample(metrics []run.Metric, most int) []run.Metric {
+	if len(metrics) <= most {
+		return metrics
+	}
+	sample := slices.Clone(metrics[:most])
+	for i := range sample {
+		sample[i] = metrics[i*(len(metrics)-1)/(most-1)]
+	}
+	return sample
+}
+
+// CSV writes every entry, with the columns of the JSON and no rounding.
+func CSV(w io.Writer, metrics []run.Metric) error {
+	exact := func(value float64) string { return strconv.FormatFloat(value, 'g', -1, 64) }
+	rows := [][]string{{"step", "epoch", "loss", "learning_rate", "grad_norm", "tokens_per_second", "eval_loss"}}
+	for _, m := range metrics {
+		heldOut := ""
+		if m.EvalLoss != nil {
+			heldOut = exact(*m.EvalLoss)
+		}
+		rows = append(rows, []string{
+			strconv.Itoa(m.Step), exact(m.Epoch), exact(m.Loss), exact(m.LearningRate), exact(m.GradNorm), exact(m.TokensPerSecond), heldOut,
+		})
+	}
+	return csv.NewWriter(w).WriteAll(rows)
+}

@@ -1,0 +1,102 @@
+package serve
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strconv"
+	"syscall"
+
+	"tutti.dev/tutti/internal/filelock"
+)
+
+// ErrNotServed means that no server has the run's model.
+var ErrNotServed = errors.New("is not being served")
+
+// Endpoint is a running server. It is the output of `tutti serve -o json`.
+type Endpoint struct {
+	// URL ends in /v1, as clients want it.
+	URL string `json:"url"`
+	// Models has the tuned model's name, and then the base model's if that is served.
+	Models []string `json:"models"`
+	// NeedsKey says that requests must carry Key.
+	NeedsKey bool         `json:"needs_key"`
+	Key      string       `json:"-"`
+	Client   *http.Client `json:"-"`
+}
+
+// Curl is a command that asks the tuned model. Names and URLs hold nothing that a shell would read.
+func (e Endpoint) Curl() string {
+	key := ""
+	if e.NeedsKey {
+		key = ` -H "Authorization: Bearer $` + KeyVariable + `"`
+	}
+	return fmt.Sprintf(`curl '%s/chat/completions'%s -H 'Content-Type: application/json' \
+    -d '{"model": "%s", "messages": [{"role": "user", "content": "Who are you?"}]}'`, e.URL, key, e.Models[0])
+}
+
+// IsLoopback reports whether only this machine can reach host.
+func IsLoopback(host string) bool { return host == "localhost" || net.ParseIP(host).IsLoopback() }
+
+// Listen explains why an address cannot be had.
+func Listen(host string, port int) (net.Listener, error) {
+	address := net.JoinHostPort(host, strconv.Itoa(port))
+	listener, err := net.Listen("tcp", address)
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return nil, fmt.Errorf("%s is in use; choose another --port, or --port 0 for a free one", address)
+	} else if err != nil {
+		return nil, fmt.Errorf("cannot listen on %s; check --host and --port: %w", address, err)
+	}
+	return listener, nil
+}
+
+// Origin is how this machine reaches a server of its own.
+func Origin(host string, port int) string {
+	if net.ParseIP(host).IsUnspecified() {
+		host = "127.0.0.1"
+	}
+	return "http://" + net.JoinHostPort(host, strconv.Itoa(port))
+}
+
+// Board is the folder in which local servers tell `tutti ui` where they are.
+type Board string
+
+// BoardIn returns the board under TUTTI_HOME.
+func BoardIn(home string) Board { return Board(filepath.Join(home, "serving")) }
+
+func (b Board) path(run string) string { return filepath.Join(string(b), filepath.Base(run)+".json") }
+
+// Post announces a server for as long as this process lives, or until remove. The first server of a run keeps its place.
+func (b Board) Post(run string, e Endpoint) (remove func(), err error) {
+	if err := os.MkdirAll(string(b), 0o755); err != nil {
+		return nil, err
+	}
+	lock, err := filelock.Try(b.path(run) + ".lock")
+	if err != nil {
+		return nil, err
+	}
+	remove = func() {
+		os.Remove(b.path(run))
+		lock.Close()
+	}
+	text, _ := json.Marshal(e)
+	if err := os.WriteFile(b.path(run), text, 0o600); err != nil {
+		remove()
+		return nil, err
+	}
+	return remove, nil
+}
+
+// Find returns the server of a run, with the key that this process has.
+func (b Board) Find(run string) (Endpoint, error) {
+	e := Endpoint{Key: os.Getenv(KeyVariable), Client: http.DefaultClient}
+	text, err := os.ReadFile(b.path(run))
+	if err != nil || json.Unmarshal(text, &e) != nil || len(e.Models) == 0 || !filelock.Held(b.path(run)+".lock") {
+		return e, fmt.Errorf("%s %w", run, ErrNotServed)
+	}
+	return e, nil
+}

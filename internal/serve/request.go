@@ -1,0 +1,62 @@
+package serve
+
+import (
+	"tutti.dev/tutti/internal/pyenv"
+	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/trainer"
+)
+
+// The engines.
+const (
+	Transformers = "transformers"
+	VLLM         = "vllm"
+)
+
+// KeyVariable holds the API key, so that no command line or manifest does.
+const KeyVariable = "TUTTI_API_KEY"
+
+// Options say how to serve.
+type Options struct {
+	Engine string
+	Host   string
+	Port   int
+	GPUs   int
+	// Extra arguments go to vLLM, after tutti's.
+	Extra []string
+}
+
+// Request is the input of trainer/tutti_trainer/commands/serve.py.
+type Request struct {
+	Engine string       `json:"engine"`
+	Host   string       `json:"host"`
+	Port   int          `json:"port"`
+	Name   string       `json:"name"`
+	Folder string       `json:"folder"`
+	Base   recipe.Model `json:"base"`
+	// Attached makes the server stop when its stdin closes.
+	Attached bool `json:"attached"`
+	// Arguments and Models are vLLM's.
+	Arguments []string `json:"arguments,omitempty"`
+	Models    []string `json:"models,omitempty"`
+}
+
+// NewRequest describes a server.
+func NewRequest(m Model, o Options) Request {
+	r := Request{Engine: o.Engine, Host: o.Host, Port: o.Port, Name: m.Name, Folder: m.Folder, Base: m.Base}
+	if o.Engine == VLLM {
+		r.Arguments, r.Models = vllmArguments(m, o, "tutti_trainer.serving.gate"), vllmModels(m)
+	}
+	return r
+}
+
+// Environment holds an engine's packages. vLLM pins a PyTorch of its own.
+func Environment(engine, backend string) pyenv.Spec {
+	if engine == VLLM {
+		return pyenv.Spec{Requirements: "vllm==" + VLLMVersion + "\n"}
+	}
+	return pyenv.Spec{
+		Requirements: trainer.Requirements + trainer.ServeRequirements,
+		Constraints:  trainer.Constraints + trainer.ServeConstraints,
+		Backend:      backend,
+	}
+}

@@ -1,0 +1,69 @@
+package serve
+
+import (
+	"encoding/json"
+	"path"
+	"strconv"
+	"strings"
+)
+
+// VLLMVersion is the release whose source the arguments were checked against.
+const VLLMVersion = "0.35.0"
+
+// vllmArguments follow `vllm serve`, here and in a pod. gate is the module that holds the Gate middleware.
+func vllmArguments(m Model, o Options, gate string) []string {
+	var args []string
+	if m.Adapter == nil {
+		args = []string{m.Folder, "--served-model-name=" + m.Name}
+	} else {
+		// The served name is the base model's, so the run's name must go to the adapter.
+		args = []string{
+			m.Base.Name, "--served-model-name=" + BaseName(m.Name),
+			"--enable-lora", "--lora-modules=" + loraModule(m), "--max-lora-rank=" + strconv.Itoa(m.Adapter.rankLimit()),
+		}
+		if m.Base.Revision != "" && m.Base.Revision != "main" {
+			args = append(args, "--revision="+m.Base.Revision)
+		}
+		// vLLM reads only weights from an adapter's folder.
+		if m.HasTokenizer {
+			args = append(args, "--tokenizer="+m.Folder)
+		}
+		if m.HasStops {
+			args = append(args, "--generation-config="+m.Folder)
+		}
+	}
+	if m.HasTemplate {
+		args = append(args, "--chat-template="+path.Join(m.Folder, templateFile))
+	}
+	if m.Base.TrustRemoteCode {
+		args = append(args, "--trust-remote-code")
+	}
+	if o.GPUs > 1 {
+		args = append(args, "--tensor-parallel-size="+strconv.Itoa(o.GPUs))
+	}
+	args = append(args,
+		// A base model's penalty would bend a taught answer.
+		`--override-generation-config={"repetition_penalty":1.0}`,
+		"--max-model-len=auto",
+		"--middleware="+gate+".Gate",
+		"--disable-uvicorn-access-log",
+		"--host="+o.Host, "--port="+strconv.Itoa(o.Port))
+	return append(args, o.Extra...)
+}
+
+func loraModule(m Model) string {
+	if !strings.Contains(m.Folder, ",") {
+		return m.Name + "=" + m.Folder
+	}
+	// vLLM takes anything with a comma for JSON.
+	text, _ := json.Marshal(map[string]string{"name": m.Name, "path": m.Folder})
+	return string(text)
+}
+
+// vllmModels are the names that those arguments serve.
+func vllmModels(m Model) []string {
+	if m.Adapter == nil {
+		return []string{m.Name}
+	}
+	return []string{m.Name, BaseName(m.Name)}
+}

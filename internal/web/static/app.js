@@ -1,0 +1,162 @@
+// The address holds what is shown: #runs=local/a,local/b&tab=logs. A view is a function of the chosen runs that
+// returns its element, and an update() that is called with their newest status.
+
+import { answers } from "./answers.js";
+import { get, idOf } from "./api.js";
+import { charts } from "./charts.js";
+import { config } from "./config.js";
+import { MOST_COMPARED, byId, empty, fill, h, swatch } from "./dom.js";
+import { runList } from "./list.js";
+import { logs } from "./logs.js";
+import { summary } from "./summary.js";
+import { timeline } from "./timeline.js";
+
+const POLL_MS = 1000;
+const TABS = {
+  charts: { title: "Charts", view: charts, many: true },
+  logs: { title: "Logs", view: logs },
+  timeline: { title: "Timeline", view: timeline },
+  config: { title: "Config", view: config, many: true },
+  answers: { title: "Answers", view: answers },
+};
+
+let runs = null;
+let shown = null;
+// Which of several runs a one-run view shows.
+let front = "";
+
+function route() {
+  const query = new URLSearchParams(location.hash.slice(1));
+  const tab = query.get("tab");
+  const ids = [...new Set((query.get("runs") ?? "").split(",").filter(Boolean))];
+  return { ids: ids.slice(0, MOST_COMPARED), tab: Object.hasOwn(TABS, tab) ? tab : "charts" };
+}
+
+function go(change, how = "pushState") {
+  const { ids, tab } = { ...route(), ...change };
+  history[how](null, "", `#runs=${ids.map((id) => encodeURIComponent(id).replace("%2F", "/"))}&tab=${tab}`);
+  render();
+}
+
+const list = runList({
+  open: (id) => go({ ids: [id] }),
+  toggle(id) {
+    const { ids } = route();
+    go({ ids: ids.includes(id) && ids.length > 1 ? ids.filter((other) => other !== id) : [...ids, id] });
+  },
+});
+
+function render() {
+  if (!runs) return;
+  const { ids, tab } = route();
+  if (!ids.length && runs.length) return go({ ids: [idOf(runs[0])] }, "replaceState");
+  const chosen = ids.map((id) => runs.find((run) => idOf(run) === id)).filter(Boolean);
+  list.update(runs, chosen.map(idOf));
+  document.title = [...chosen.map((run) => run.name), "tutti"].join(" · ");
+  byId("run").hidden = !chosen.length;
+  fill(byId("nothing"), !chosen.length && nothing(ids));
+  if (!chosen.length) return close();
+  fill(byId("summary"), summary(chosen));
+  for (const button of byId("tabs").children) {
+    button.setAttribute("aria-selected", button.dataset.tab === tab);
+    button.tabIndex = button.dataset.tab === tab ? 0 : -1;
+  }
+  show(tab, chosen);
+}
+
+function nothing(ids) {
+  if (!runs.length) {
+    return empty("No runs yet", "Start one, and it appears here as it trains.", "tutti run examples/quickstart.yaml");
+  }
+  return empty("No such run", `${ids.join(", ")} was deleted, or is on another target. Choose a run from the list.`);
+}
+
+function close() {
+  shown?.stop.abort();
+  shown = null;
+}
+
+function show(tab, chosen) {
+  const { view, many } = TABS[tab];
+  const own = many ? chosen : [chosen.find((run) => idOf(run) === front) ?? chosen[0]];
+  const key = JSON.stringify([tab, chosen.map(idOf), own.map((run) => idOf(run) + run.created)]);
+  if (shown?.key !== key) {
+    close();
+    const stop = new AbortController();
+    shown = { key, stop, ...view(own, stop.signal) };
+    byId("view").setAttribute("aria-labelledby", `tab-${tab}`);
+    byId("view").replaceChildren(own.length < chosen.length ? chooser(chosen, own[0]) : "", shown.element);
+  }
+  shown.update?.(own);
+}
+
+function chooser(chosen, current) {
+  const choose = (run) => () => {
+    front = idOf(run);
+    render();
+    byId("view").querySelector('[aria-pressed="true"]').focus();
+  };
+  const button = (run, i) => h("button", { "aria-pressed": String(run === current), onclick: choose(run) }, swatch(i), run.name);
+  return h("div.toolbar", chosen.map(button));
+}
+
+async function poll() {
+  const started = performance.now();
+  if (!document.hidden || !runs) {
+    let problem = "";
+    try {
+      const answer = await get("api/runs");
+      runs = answer.runs.sort((a, b) => new Date(b.created) - new Date(a.created));
+      problem = answer.problem ?? "";
+      render();
+    } catch (error) {
+      problem = error.message;
+    }
+    byId("problem").hidden = !problem;
+    fill(byId("problem"), new Text(problem));
+  }
+  // A slow cluster is asked less often.
+  setTimeout(poll, Math.min(15 * POLL_MS, Math.max(POLL_MS, 3 * (performance.now() - started))));
+}
+
+function setUpTabs() {
+  const names = Object.keys(TABS);
+  const select = (tab) => {
+    go({ tab });
+    byId(`tab-${tab}`).focus();
+  };
+  const button = (tab) => h("button", { id: `tab-${tab}`, role: "tab", "data-tab": tab, onclick: () => go({ tab }) }, TABS[tab].title);
+  byId("tabs").append(...names.map(button));
+  byId("tabs").addEventListener("keydown", ({ key }) => {
+    const step = { ArrowRight: 1, ArrowLeft: names.length - 1 }[key];
+    if (step) select(names[(names.indexOf(route().tab) + step) % names.length]);
+  });
+  addEventListener("keydown", (event) => {
+    if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("[type=search], textarea, select")) return;
+    if (event.key === "/") {
+      event.preventDefault();
+      byId("filter").focus();
+    } else if (names[event.key - 1]) select(names[event.key - 1]);
+  });
+}
+
+function setUpTheme() {
+  const system = matchMedia("(prefers-color-scheme: dark)");
+  const apply = () => {
+    const theme = localStorage.getItem("theme") ?? (system.matches ? "dark" : "light");
+    document.documentElement.dataset.theme = theme;
+    byId("theme").textContent = theme === "dark" ? "Light theme" : "Dark theme";
+    dispatchEvent(new Event("theme"));
+  };
+  system.addEventListener("change", apply);
+  byId("theme").addEventListener("click", () => {
+    localStorage.setItem("theme", document.documentElement.dataset.theme === "dark" ? "light" : "dark");
+    apply();
+  });
+  apply();
+}
+
+setUpTheme();
+setUpTabs();
+addEventListener("hashchange", render);
+poll();

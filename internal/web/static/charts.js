@@ -1,0 +1,204 @@
+// The curves, by uPlot. The server thins each line to the range in view, so their cost does not grow with the run.
+
+import { get, inTurn, pathOf } from "./api.js";
+import { differences } from "./config.js";
+import { empty, failed, fill, h } from "./dom.js";
+import { atRest, count, number, short } from "./format.js";
+
+const CHARTS = [
+  { key: "loss", title: "Loss", noisy: true, logarithmic: true },
+  { key: "eval_loss", title: "Held-out loss", logarithmic: true, none: "Nothing is held out. Set eval_strategy or tutti.holdout in the recipe." },
+  { key: "learning_rate", title: "Learning rate", small: true },
+  { key: "tokens_per_second", title: "Tokens per second", noisy: true, small: true, fromZero: true },
+  { key: "grad_norm", title: "Gradient norm", noisy: true, small: true },
+];
+const FEW_POINTS = 30;
+const settings = { smooth: true, log: false };
+
+export function charts(runs, signal) {
+  const cards = CHARTS.map((chart) => {
+    const [area, readout] = [h("div.area"), h("span.readout")];
+    const card = h("figure.card", { "data-chart": chart.key, "data-small": chart.small }, h("figcaption", chart.title, readout), area);
+    return { ...chart, area, readout, card, plot: null };
+  });
+  const [notice, grid] = [h("div"), h("div.charts", cards.map(({ card }) => card))];
+  const reset = h("button", { hidden: true, onclick: () => zoom(null) }, "Show all steps");
+  const toggle = (key, label) => {
+    const onchange = ({ target }) => {
+      settings[key] = target.checked;
+      rebuild();
+    };
+    return h("label", h("input", { type: "checkbox", checked: settings[key], onchange }), label);
+  };
+  const toolbar = h("div.toolbar", toggle("smooth", "Smooth"), toggle("log", "Log scale"), h("span.faint.last", "Drag to zoom"), reset);
+  const body = h("div", { hidden: true }, toolbar, grid);
+  const loaded = runs.map(() => ({ lines: {} }));
+  let range = null;
+
+  const load = inTurn(async () => {
+    const query = range ? `?from=${range[0]}&to=${range[1]}` : "";
+    const problems = [];
+    let changed = false;
+    await Promise.all(runs.map(async (run, i) => {
+      const stamp = query + run.state + run.attempt + run.step;
+      if (loaded[i].stamp === stamp && loaded[i].final && atRest(run)) return;
+      try {
+        const answer = await get(pathOf(run, "series") + query, signal);
+        changed ||= JSON.stringify(answer.lines) !== JSON.stringify(loaded[i].lines);
+        loaded[i] = { ...answer, stamp };
+      } catch (error) {
+        problems.push(new Error(`${run.name}: ${error.message}`));
+      }
+    }));
+    if (signal.aborted) return;
+    body.hidden = !loaded.some(({ lines }) => lines.loss?.step.length);
+    fill(notice, problems.map(failed), body.hidden && !problems.length && waiting(runs[0]));
+    if (changed) draw();
+  });
+
+  function zoom(to) {
+    range = to;
+    reset.hidden = !to;
+    draw();
+    load();
+  }
+
+  function draw() {
+    if (body.hidden) return;
+    const end = Math.max(1, ...runs.map((run) => run.total_steps), ...loaded.map(({ lines }) => lines.loss?.step.at(-1) ?? 0));
+    const [min, max] = range ?? [0, end];
+    for (const card of cards) {
+      const lines = loaded.map(({ lines }) => lines[card.key] ?? { step: [], mean: [] });
+      if (!lines.some((line) => line.step.length)) {
+        discard(card);
+        fill(card.area, h("p.faint", runs.every(atRest) ? card.none : "No evaluation so far."));
+        continue;
+      }
+      card.plot ??= newPlot(card, runs, zoom);
+      card.plot.batch(() => {
+        card.plot.setData(uPlot.join(lines.map((line) => columns(line, card))), false);
+        card.plot.setScale("x", { min, max });
+      });
+      card.card.dataset.points = card.plot.data[0].length;
+      read(card, runs);
+    }
+  }
+
+  function rebuild() {
+    cards.forEach(discard);
+    draw();
+  }
+
+  const resize = new ResizeObserver(() => cards.forEach(({ plot, area }) => plot?.setSize(sizeOf(area))));
+  resize.observe(grid);
+  addEventListener("theme", rebuild, { signal });
+  signal.addEventListener("abort", () => {
+    resize.disconnect();
+    cards.forEach(discard);
+  });
+  return {
+    element: h("div", notice, body, runs.length > 1 && differences(runs, signal)),
+    update(latest) {
+      runs = latest;
+      load();
+    },
+  };
+}
+
+function waiting(run) {
+  if (run.kind !== "recipe") return empty("No metrics", `Only recipes report them. The Logs tab has what this ${run.kind} printed.`);
+  if (atRest(run)) return empty("No step was logged", "The run stopped before its first logging_steps. The Logs tab may say why.");
+  return empty("Waiting for the first logged step", run.phase);
+}
+
+const sizeOf = (area) => ({ width: area.clientWidth, height: area.clientHeight });
+const css = (name) => getComputedStyle(document.documentElement).getPropertyValue(name).trim();
+
+function discard(card) {
+  card.plot?.destroy();
+  card.plot = null;
+}
+
+/** Each run has three columns: its line, and the top and bottom of the raw values behind it. */
+function columns({ step, mean, low, high }, card) {
+  const smooth = settings.smooth && card.noisy && !low && mean.length > FEW_POINTS;
+  const none = mean.map(() => null);
+  const values = [smooth ? smoothed(mean) : mean, high ?? (smooth ? mean : none), low ?? none];
+  return [step, ...values.map((column) => (settings.log && card.logarithmic ? column.map((v) => (v > 0 ? v : null)) : column))];
+}
+
+/** A centred mean, which unlike a running one does not lag behind a falling loss. */
+function smoothed(values) {
+  const reach = Math.ceil(values.length / 60);
+  return values.map((_, i) => {
+    const near = values.slice(Math.max(0, i - Math.min(reach, i)), i + Math.min(reach, i) + 1);
+    return near.reduce((a, b) => a + b) / near.length;
+  });
+}
+
+function newPlot(card, runs, zoom) {
+  const colors = runs.map((_, i) => css(`--series-${i}`));
+  const axis = { stroke: css("--faint"), font: `11px ${css("--sans")}`, ticks: { show: false }, grid: { stroke: css("--grid"), width: 1 } };
+  const hidden = { spanGaps: true, points: { show: false } };
+  const few = (plot, i) => plot.data[i].filter((v) => v != null).length <= FEW_POINTS;
+  const log = settings.log && card.logarithmic;
+  const label = (v) => (v == null ? "" : v >= 1000 ? short(v) : number(v));
+  card.area.replaceChildren();
+  card.area.setAttribute("role", "img");
+  card.area.setAttribute("aria-label", `${card.title} by step`);
+  return new uPlot({
+    ...sizeOf(card.area),
+    padding: [8, 18, 0, 0],
+    legend: { show: false },
+    scales: {
+      x: { time: false },
+      y: log ? { distr: 3 } : card.fromZero ? { range: (_, low, high) => [0, high * 1.1 || 1] } : {},
+    },
+    axes: [
+      { ...axis, size: 26, space: 70, grid: { show: false }, values: (_, ticks) => ticks.map((v) => (Number.isInteger(v) ? (v % 1000 ? count(v) : short(v)) : "")) },
+      { ...axis, size: 54, values: (_, ticks) => ticks.map(label) },
+    ],
+    series: [{}, ...colors.flatMap((color) => [
+      { stroke: color, width: 2, spanGaps: true, points: { show: few, size: 6, fill: color } },
+      { ...hidden, stroke: color + "40", width: 1 },
+      { ...hidden, stroke: color + "40", width: 1 },
+    ])],
+    bands: colors.map((color, i) => ({ series: [3 * i + 2, 3 * i + 3], fill: color + "22" })),
+    cursor: {
+      y: false,
+      sync: { key: "steps" },
+      drag: { setScale: false },
+      points: { size: (_, i) => (i % 3 === 1 ? 7 : 0), width: 0 },
+      dataIdx: (plot, i, at) => nearest(plot.data[i], at),
+      bind: { dblclick: () => () => zoom(null) },
+    },
+    hooks: {
+      setCursor: [() => card.plot && read(card, runs)],
+      setSelect: [(plot) => {
+        const { left, width } = plot.select;
+        plot.setSelect({ width: 0, height: 0 }, false);
+        if (width > 4 && plot.cursor.event) zoom([Math.floor(plot.posToVal(left, "x")), Math.ceil(plot.posToVal(left + width, "x"))]);
+      }],
+    },
+  }, [[], ...colors.flatMap(() => [[], [], []])], card.area);
+}
+
+/** Runs log at different steps, so a run's value at the cursor is its closest one. */
+function nearest(values, at) {
+  for (let away = 0; away < values.length; away++) {
+    if (values[at - away] != null) return at - away;
+    if (values[at + away] != null) return at + away;
+  }
+  return at;
+}
+
+/** The caption has the values under the cursor, or else the last ones. */
+function read({ plot, readout }, runs) {
+  const pointed = plot.cursor.idx;
+  const at = pointed ?? plot.data[0].length - 1;
+  const value = (run, i) => {
+    const values = plot.data[3 * i + 1];
+    return h("span", { "--color": `var(--series-${i})`, title: run.name }, number(values[nearest(values, at)]));
+  };
+  fill(readout, pointed != null && h("span.faint", `step ${count(plot.data[0][at])}`), runs.map(value));
+}

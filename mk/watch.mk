@@ -1,0 +1,36 @@
+# What the tests of tracking, serving and the web page need. See docs/tracking.md and docs/serving.md.
+SERVE_TOOLS := .cache/serve
+TRACKERS := .cache/trackers
+UV = "$$($(TUTTI) env --uv)"
+
+.PHONY: serve-tools tracker-tools browser bench-serve
+
+test-python e2e-local: serve-tools
+test-python e2e-local: tracker-tools
+test-go: browser
+bench: bench-serve
+
+# Laid over the trainer's environment, like the tools of dev-tools.
+serve-tools: build
+	@cmp -s trainer/constraints-serve.txt $(SERVE_TOOLS)/.installed || { \
+		rm -rf $(SERVE_TOOLS) && \
+		$(UV) pip install --quiet --python "$$($(TUTTI) env)" --target $(SERVE_TOOLS) --no-deps \
+			--requirement trainer/constraints-serve.txt && \
+		cp trainer/constraints-serve.txt $(SERVE_TOOLS)/.installed; }
+
+# Aim has no wheels for Python 3.13.
+tracker-tools: build
+	@cmp -s trainer/requirements-trackers.txt $(TRACKERS)/.installed || { \
+		rm -rf $(TRACKERS) && \
+		$(UV) venv --quiet --no-project --python '>=3.11,<3.13' $(TRACKERS) && \
+		$(UV) pip install --quiet --python $(TRACKERS) --requirement trainer/requirements-trackers.txt && \
+		cp trainer/requirements-trackers.txt $(TRACKERS)/.installed; }
+
+# Only root on a system with apt gets one installed. Elsewhere the page's tests say what they miss.
+browser:
+	@{ command -v chromium || command -v chromium-browser || command -v google-chrome; } >/dev/null || [ -n "$$CHROME_BIN" ] || \
+		[ "$$(id -u)" != 0 ] || ! command -v apt-get >/dev/null || \
+		{ apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium >/dev/null; }
+
+bench-serve: serve-tools ## Measure tutti serve beside the bare engine; BENCH_FLAGS go to the benchmark
+	PYTHONPATH="$(CURDIR)/$(SERVE_TOOLS)" "$$($(TUTTI) env)" bench/serve/compare.py $(BENCH_FLAGS)

@@ -1,0 +1,18 @@
+package trainer
+
+import _ "embed"
+
+// ServeRequirements names what serving needs beside Requirements.
+//
+//go:embed requirements-serve.txt
+var ServeRequirements string
+
+// ServeConstraints pins what Constraints does not.
+//
+//go:embed constraints-serve.txt
+var ServeConstraints string
+
+// Gate is the one module that guards a vLLM whose image knows nothing of tutti.
+//
+//go:embed tutti_trainer/serving/gate.py
+var Gate string

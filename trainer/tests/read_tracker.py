@@ -1,0 +1,52 @@
+"""Prints what a tracker holds, as JSON. It runs in the trackers' environment: read_tracker.py KIND PLACE."""
+
+import json
+import os
+import sys
+
+
+def tensorboard(place):
+    from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+
+    found = EventAccumulator(place, size_guidance={"tensors": 0})
+    found.Reload()
+    series = {
+        tag: [[e.step, e.tensor_proto.float_val[0]] for e in found.Tensors(tag)]
+        for tag in found.Tags()["tensors"]
+        if tag != "config"
+    }
+    return [{"series": series, "settings": found.Tensors("config")[0].tensor_proto.string_val[0].decode()}]
+
+
+def aim(place):
+    import aim
+
+    runs = []
+    repo = aim.Repo(place)
+    for id_ in repo.list_all_runs():
+        run, series = aim.Run(id_, repo=repo, read_only=True), {}
+        for metric in run.metrics():
+            steps, (values, *_) = metric.data.items_list()
+            series[f"{metric.context.to_dict().get('subset')}/{metric.name}"] = sorted(zip(steps, values, strict=True))
+        logs = run.get_terminal_logs()
+        about = {"name": run.name, "experiment": run.experiment, "ended": bool(run.end_time), "logs": bool(logs)}
+        runs.append({**about, "series": series, "settings": run[...]})
+    return runs
+
+
+def mlflow(place):
+    from mlflow import MlflowClient
+
+    client, runs = MlflowClient(place), []
+    for experiment in client.search_experiments():
+        for run in client.search_runs([experiment.experiment_id]):
+            history = {key: client.get_metric_history(run.info.run_id, key) for key in run.data.metrics}
+            series = {key: sorted([m.step, m.value] for m in values) for key, values in history.items()}
+            about = {"name": run.info.run_name, "experiment": experiment.name, "status": run.info.status}
+            runs.append({**about, "series": series, "settings": {**run.data.params, **run.data.tags}})
+    return runs
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](sys.argv[2])), flush=True)
+    os._exit(0)

@@ -1,0 +1,66 @@
+"""`tutti serve`, on this machine and in a pod alike (internal/serve/request.go)."""
+
+import importlib.util
+import os
+import signal
+import socket
+import sys
+import threading
+from typing import Any
+
+from tutti_trainer import events
+from tutti_trainer.errors import InputError
+from tutti_trainer.serving import gate
+
+_PACKAGES = {"transformers": ("torch", "transformers", "peft", "fastapi", "uvicorn", "openai"), "vllm": ("vllm",)}
+
+
+def main(request: dict[str, Any]) -> None:
+    host, port = request["host"], request["port"]
+    if not gate.is_loopback(host) and not os.environ.get(gate.KEY_VARIABLE):
+        raise InputError(f"serving on {host} needs an API key", f"Set {gate.KEY_VARIABLE}.")
+    if missing := [name for name in _PACKAGES[request["engine"]] if not importlib.util.find_spec(name)]:
+        raise InputError(f"{sys.executable} lacks {', '.join(missing)}", "Install that, or unset TUTTI_PYTHON.")
+    # As a container's first process it would otherwise ignore this signal.
+    signal.signal(signal.SIGTERM, _stop)
+    if request["attached"]:
+        threading.Thread(target=_stop_with_parent, daemon=True).start()
+
+    def ready() -> None:
+        events.emit("ready", message=os.environ[gate.MODELS_VARIABLE])
+
+    if request["engine"] == "vllm":
+        from tutti_trainer.serving import vllm
+
+        os.environ[gate.MODELS_VARIABLE] = ",".join(request["models"])
+        return vllm.serve(request["arguments"], host, port, ready)
+
+    listener = _bind(host, port)
+    from tutti_trainer.serving import engine, loader
+
+    loaders = loader.loaders(request)
+    os.environ[gate.MODELS_VARIABLE] = ",".join(loaders)
+    engine.serve(engine.load(loaders), listener, ready)
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    """Connections are refused until the model is loaded and the socket listens."""
+    # Naming the protocol makes asyncio send each token at once (TCP_NODELAY).
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((host, port))
+    except OSError as error:
+        raise InputError(f"cannot listen on {host}:{port}: {error.strerror}", "Choose another --port.") from None
+    return listener
+
+
+def _stop(*_: Any) -> None:
+    raise KeyboardInterrupt
+
+
+def _stop_with_parent() -> None:
+    """Stdin closes however tutti ends, so no server outlives it."""
+    while os.read(0, 4096):
+        pass
+    os.kill(os.getpid(), signal.SIGTERM)

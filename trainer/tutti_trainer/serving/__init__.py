@@ -1,0 +1,1 @@
+"""An OpenAI-compatible endpoint around an existing engine."""

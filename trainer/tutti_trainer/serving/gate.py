@@ -1,0 +1,140 @@
+"""ASGI middleware before either engine: the API key, the model's name, and limits.
+
+It imports only the standard library, because vLLM's image loads this one file with --middleware. For the same reason
+its settings are variables.
+"""
+
+import hmac
+import ipaddress
+import json
+import os
+from collections.abc import Awaitable, Callable
+from typing import Any
+from urllib.parse import urlsplit
+
+Message = dict[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+
+KEY_VARIABLE = "TUTTI_API_KEY"
+MODELS_VARIABLE = "TUTTI_MODELS"
+LARGEST_BODY = 4 << 20
+MOST_REQUESTS = 256
+
+# Engines have more routes. Some load other models, and some skip the engine's own check of the key.
+_ROUTES = {"/v1/models": "GET", "/v1/chat/completions": "POST", "/v1/completions": "POST", "/metrics": "GET"}
+_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+class RefusedError(Exception):
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.code = status, code
+
+    def body(self) -> Message:
+        kind = "server_error" if self.status >= 500 else _TYPES.get(self.status, "invalid_request_error")
+        return {"error": {"message": str(self), "type": kind, "code": self.code}}
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+class Gate:
+    def __init__(self, app: Callable[[Message, Receive, Send], Awaitable[None]]) -> None:
+        self._app = app
+        self._key = os.environ.get(KEY_VARIABLE, "").encode()
+        self._models = os.environ[MODELS_VARIABLE].split(",")
+        self._open = 0
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":
+            return await send({"type": "websocket.close"})
+        if scope["type"] != "http" or (scope["method"], scope["path"]) == ("GET", "/health"):
+            return await self._app(scope, receive, send)
+        self._open += 1
+        try:
+            try:
+                self._admit(scope)
+                if scope["method"] == "POST":
+                    body = await _read(receive)
+                    self._check(body)
+                    receive = _replay(body, receive)
+            except RefusedError as refusal:
+                return await _answer(send, refusal)
+            await self._app({**scope, "headers": self._headers(scope)}, receive, send)
+        finally:
+            self._open -= 1
+
+    def _admit(self, scope: Message) -> None:
+        headers = dict(scope["headers"])
+        if self._key:
+            # A Kubernetes API server, as a proxy, keeps Authorization for itself.
+            offered = headers.get(b"x-api-key") or headers.get(b"authorization", b"").partition(b" ")[2].strip()
+            if not hmac.compare_digest(offered, self._key):
+                raise RefusedError(401, "invalid_api_key", "Send the API key as `Authorization: Bearer KEY`.")
+        elif not _from_this_machine(headers):
+            message = f"Without an API key this server answers only localhost. Start it with {KEY_VARIABLE} set."
+            raise RefusedError(403, "key_required", message)
+        if _ROUTES.get(scope["path"]) != scope["method"]:
+            message = "The routes are GET /v1/models, POST /v1/chat/completions and POST /v1/completions."
+            raise RefusedError(404, "unknown_route", message)
+        if self._open > MOST_REQUESTS:
+            raise RefusedError(429, "busy", f"{MOST_REQUESTS} requests are waiting already. Try again later.")
+
+    def _check(self, body: bytes) -> None:
+        try:
+            request = json.loads(body)
+        except (ValueError, RecursionError) as error:
+            raise RefusedError(400, "invalid_json", f"The body is not JSON: {error}") from None
+        if not isinstance(request, dict):
+            raise RefusedError(400, "invalid_json", "The body must be a JSON object.")
+        # An engine answers a request that names no model with the base model.
+        if request.get("model") not in self._models:
+            status = 404 if request.get("model") else 400
+            raise RefusedError(status, "model_not_found", f"Set `model` to {' or '.join(self._models)}.")
+
+    def _headers(self, scope: Message) -> list[tuple[bytes, bytes]]:
+        """The engine may check the key again, and `curl -d` calls its JSON a form."""
+        own = {b"content-type": b"application/json", b"authorization": b"Bearer " + self._key}
+        return [*((name, value) for name, value in scope["headers"] if name not in own), *own.items()]
+
+
+def _from_this_machine(headers: dict[bytes, bytes]) -> bool:
+    """Any web page can make a browser call a loopback port; these headers give it away."""
+    try:
+        addresses = [b"//" + headers.get(b"host", b""), headers.get(b"origin", b"//localhost")]
+        return all(is_loopback(urlsplit(address.decode()).hostname) for address in addresses)
+    except ValueError:
+        return False
+
+
+async def _read(receive: Receive) -> bytes:
+    body = bytearray()
+    while True:
+        message = await receive()
+        body += message.get("body", b"")
+        if len(body) > LARGEST_BODY:
+            raise RefusedError(413, "request_too_large", f"A request may have {LARGEST_BODY >> 20} MiB.")
+        if not message.get("more_body"):
+            return bytes(body)
+
+
+def _replay(body: bytes, receive: Receive) -> Receive:
+    """Later calls reach the connection, through which the engine learns that the client has left."""
+    unread = [{"type": "http.request", "body": body}]
+
+    async def replayed() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return replayed
+
+
+async def _answer(send: Send, refusal: RefusedError) -> None:
+    body = json.dumps(refusal.body()).encode()
+    headers = [(b"content-type", b"application/json"), (b"content-length", str(len(body)).encode())]
+    await send({"type": "http.response.start", "status": refusal.status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})

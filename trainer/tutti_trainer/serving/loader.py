@@ -1,0 +1,97 @@
+"""Gives transformers' server a model as tutti loads it: adapter merged, with the template and stops of training."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers import GenerationConfig
+from transformers.cli.serving.model_manager import ModelLoader
+
+from tutti_trainer import events, hub
+from tutti_trainer.config import Model
+from tutti_trainer.data.turns import Turns
+from tutti_trainer.errors import InputError
+from tutti_trainer.model import precision, tuned
+
+_SAMPLING = ("do_sample", "temperature", "top_k", "top_p")
+
+
+class Loader(ModelLoader):  # type: ignore[misc]
+    """It is copied into the model's own process. With no `folder` it loads the base model."""
+
+    def __init__(self, base: Model, folder: str | None, spare_template: Any = None) -> None:
+        super().__init__()
+        self._base, self._folder = base, folder
+        self._own = tuned.in_folder(base, folder) if folder else base
+        self.is_adapter = bool(folder and Path(folder, "adapter_config.json").exists())
+        self._config = hub.load_config(base if self.is_adapter else self._own)
+        has_tokenizer = not self.is_adapter or Path(self._own.name, "tokenizer_config.json").exists()
+        self._words = self._own if has_tokenizer else base
+        self.template = hub.load_tokenizer(self._words).chat_template or spare_template
+        self._generation = self._generation_config()
+
+    def _generation_config(self) -> Any:
+        """The sampling defaults without penalties, which would bend a taught answer, and every known stop token."""
+        tokenizer = self.load_processor("")
+        saved = GenerationConfig.from_model_config(self._config)
+        for spec in [self._base, self._own] if self.is_adapter else [self._own]:
+            try:
+                saved = GenerationConfig.from_pretrained(spec.name, revision=spec.revision)
+            except (OSError, ValueError):
+                continue
+        own = saved.eos_token_id if isinstance(saved.eos_token_id, list) else [saved.eos_token_id]
+        stops = [*own, tokenizer.eos_token_id, _end_of_turn(tokenizer)]
+        stops = [token for token in dict.fromkeys(stops) if token is not None]
+        sampling = {name: getattr(saved, name) for name in _SAMPLING} if saved.do_sample else {"do_sample": False}
+        return GenerationConfig(eos_token_id=stops, pad_token_id=stops[0], use_cache=True, **sampling)
+
+    def load_config(self, model_id: str) -> tuple[Any, Any]:
+        return self._config, self._generation
+
+    def load_processor(self, model_id: str) -> Any:
+        tokenizer = hub.load_tokenizer(self._words)
+        tokenizer.chat_template = self.template
+        # These would be given to the model, and GPT-2 adds them to its input.
+        tokenizer.model_input_names = ["input_ids", "attention_mask"]
+        return tokenizer
+
+    def load_model_and_processor(self, model_id: str, on_progress: Any = None) -> tuple[Any, Any]:
+        transformers.logging.set_verbosity_error()
+        device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        dtype = torch.bfloat16 if device.type == "cuda" and precision.has_bf16(device) else torch.float32
+        model = tuned.load(self._base, self._folder, dtype, device).eval()
+        model.generation_config = self._generation
+        return model, self.load_processor(model_id)
+
+
+def _end_of_turn(tokenizer: Any) -> int | None:
+    """Other trainers save a template, but not the token that ends its answers."""
+    try:
+        return tokenizer.get_vocab().get(Turns(tokenizer).terminator) if tokenizer.chat_template else None
+    except InputError:
+        return None
+
+
+def loaders(request: dict[str, Any]) -> dict[str, Loader]:
+    """By the name that clients ask for: the tuned model, and after it the base model if that is known."""
+    name, folder = request["name"], request["folder"]
+    if not any(Path(folder, file).exists() for file in ("config.json", "adapter_config.json")):
+        raise InputError(f"{folder} holds no model", "Name a folder with config.json or adapter_config.json.")
+    base = Model(**request["base"])
+    adapter = Path(folder, "adapter_config.json")
+    if not base.name and adapter.exists():
+        settings = json.loads(adapter.read_text(encoding="utf-8-sig"))
+        revision = settings.get("revision") or "main"
+        base = dataclasses.replace(base, name=settings["base_model_name_or_path"], revision=revision)
+    found = {name: Loader(base, folder)}
+    if not found[name].template:
+        events.notice("the model has no chat template, so only /v1/completions works")
+    if base.name:
+        try:
+            found[f"{name}-base"] = Loader(base, None, found[name].template)
+        except InputError as error:
+            events.notice(f"the base model is not served: {error.message}")
+    return found

@@ -1,0 +1,60 @@
+"""Reads the trainer's events.jsonl while it grows."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+Event = dict[str, Any]
+
+SERIES = ("loss", "eval_loss", "learning_rate", "grad_norm", "tokens_per_second", "epoch")
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """A place in the file. `head` is its first line, which tells when another file has taken its place."""
+
+    offset: int = 0
+    head: str = ""
+
+
+@dataclass(frozen=True)
+class News:
+    """`rewind` is the step that training went back to, if it did. `metrics` has each step once, in order."""
+
+    metrics: list[Event]
+    rewind: int | None
+    done: bool
+    cursor: Cursor
+
+
+def read(path: Path, cursor: Cursor) -> News:
+    try:
+        with path.open("rb") as file:
+            head = file.readline().decode(errors="replace")
+            offset = cursor.offset if head == cursor.head else 0
+            file.seek(offset)
+            text = file.read()
+    except FileNotFoundError:
+        return News([], None, False, cursor)
+    whole = text[: text.rfind(b"\n") + 1]
+    metrics: list[Event] = []
+    rewind, done = None, False
+    for line in whole.splitlines():
+        # A killed trainer leaves half a line, which the next one's first event follows.
+        try:
+            event = json.loads(line[line.rindex(b'{"tutti":') :])
+        except ValueError:
+            continue
+        if event["event"] == "start":
+            metrics = [m for m in metrics if m["step"] <= event["step"]]
+            rewind, done = min(event["step"], event["step"] if rewind is None else rewind), False
+        elif event["event"] == "metrics":
+            metrics.append(event)
+        elif event["event"] == "done":
+            done = True
+    return News(metrics, rewind, done, Cursor(offset + len(whole), head))
+
+
+def values(event: Event) -> dict[str, float]:
+    return {name: float(event[name]) for name in SERIES if event.get(name) is not None}

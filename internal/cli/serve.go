@@ -48,8 +48,8 @@ func newServe() *cobra.Command {
 NAME-base to get the base model. The engine is vLLM where there is an NVIDIA GPU, and otherwise transformers' server.
 TUTTI_API_KEY sets the key that clients must send; a --host beyond this machine needs one.
 
-With --on k8s the server stays in the cluster until --delete: an InferenceService where KServe is installed and GPUs
-are asked for, and otherwise a Deployment. The model may then also be a pvc:// or s3:// URI.`,
+With --on k8s the server stays in the cluster until --delete: an InferenceService where KServe is installed,
+and otherwise a Deployment. The model may then also be a pvc:// or s3:// URI.`,
 		Example: `  tutti serve quickstart
   tutti serve saves/lora --name support --port 8080
   tutti serve gsm8k --on k8s --gpus 1
@@ -145,6 +145,7 @@ func (s *serving) localModel() (serve.Model, error) {
 	if strings.Contains(folder, "://") {
 		return serve.Model{}, badUsage(fmt.Errorf("serve %s with --on k8s, or first copy it here with `tutti stage`", folder))
 	} else if !s.isFolder() {
+		// --on says where to serve, and not where the run is.
 		source := *s.where
 		source.on = ""
 		r, err := source.model(s.cmd, s.subject, true)
@@ -173,7 +174,7 @@ func (s *serving) chooseEngine(m serve.Model, gpus int, vllmRuns bool) error {
 		return badUsage(errors.New("arguments after --, and more than one GPU, need --engine vllm"))
 	case s.Engine == serve.VLLM && obstacle != "":
 		return badUsage(fmt.Errorf("vLLM cannot load this adapter, because %s.\nMake one model of it with `tutti export %s DIR --merge` and serve that, "+
-			"or add --engine transformers, which merges as it loads", obstacle, map[bool]string{true: "NAME", false: s.subject}[s.isFolder()]))
+			"or add --engine transformers, which merges as it loads", obstacle, map[bool]string{true: "RUN", false: s.subject}[s.isFolder()]))
 	}
 	return nil
 }
@@ -248,17 +249,17 @@ func (s *serving) attend(ctx context.Context, interpreter string, request serve.
 			defer remove()
 		}
 	}
-	if err := s.announce(endpoint); err != nil {
+	if err := s.announce(endpoint, endpoint.Curl()); err != nil {
 		return err
 	}
 	fmt.Fprintln(s.cmd.ErrOrStderr(), "\nCtrl-C stops the server.")
 	return process.Until("", func(run.Event) {})
 }
 
-func (s *serving) announce(e serve.Endpoint, before ...string) error {
+func (s *serving) announce(e serve.Endpoint, commands ...string) error {
 	return s.out.print(s.cmd, e, func(screen display.Screen) {
 		fmt.Fprintf(screen, "Serving %s at %s\n\n", strings.Join(e.Models, " and "), e.URL)
-		for _, line := range append(before, e.Curl()) {
+		for _, line := range commands {
 			fmt.Fprintln(screen, " ", line)
 		}
 	})

@@ -81,7 +81,7 @@ const largestHeader = 100_000_000
 func tensorNames(path string) ([]string, error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return nil, fmt.Errorf("an adapter needs its weights as safetensors: %w", err)
+		return nil, err
 	}
 	defer file.Close()
 	var size uint64

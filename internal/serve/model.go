@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"tutti.dev/tutti/internal/document"
 	"tutti.dev/tutti/internal/recipe"
@@ -47,24 +48,44 @@ func OfRecipe(name string, r *recipe.Recipe) Model {
 // OfFolder describes a transformers or PEFT folder, whoever wrote it. A base without a name is taken from the adapter.
 func OfFolder(name, folder string, base recipe.Model) (Model, error) {
 	folder, err := filepath.Abs(folder)
-	has := func(file string) bool { return exists(filepath.Join(folder, file)) }
-	m := Model{
-		Name: name, Folder: folder, Base: base,
-		HasTokenizer: has("tokenizer_config.json"), HasTemplate: has(templateFile), HasStops: has("generation_config.json"),
+	if err == nil && !exists(folder) {
+		err = fmt.Errorf("%s does not exist%s", folder, document.SuggestFile(folder))
 	}
-	switch {
-	case err != nil:
-	case has(adapterConfig):
-		err = m.readAdapter()
-	case !has("config.json"):
-		err = fmt.Errorf("%s has neither config.json nor %s; name the folder of a model or an adapter", folder, adapterConfig)
+	m := Model{Name: name, Folder: folder, Base: base}
+	if err == nil {
+		err = m.describe(folder, func(file string) bool { return exists(filepath.Join(folder, file)) })
 	}
-	m.Base.Revision = cmp.Or(m.Base.Revision, "main")
+	if err == nil && m.Adapter != nil {
+		m.Adapter.Tensors, err = tensorNames(filepath.Join(folder, adapterWeights))
+	}
 	return m, err
 }
 
-func (m *Model) readAdapter() (err error) {
-	path := filepath.Join(m.Folder, adapterConfig)
+// OfListing describes a folder elsewhere, from its files' names and a copy of its configs in the folder configs.
+func OfListing(name, uri, configs string, files []string, base recipe.Model) (Model, error) {
+	m := Model{Name: name, Folder: uri, Base: base}
+	err := m.describe(configs, func(file string) bool { return slices.Contains(files, file) })
+	return m, err
+}
+
+// IsConfig reports whether OfListing reads a file.
+func IsConfig(file string) bool { return file == adapterConfig }
+
+func (m *Model) describe(configs string, has func(string) bool) (err error) {
+	m.HasTokenizer, m.HasTemplate, m.HasStops = has("tokenizer_config.json"), has(templateFile), has("generation_config.json")
+	switch {
+	case has(adapterConfig) && !has(adapterWeights):
+		err = fmt.Errorf("%s lacks %s; save the adapter as safetensors", m.Folder, adapterWeights)
+	case has(adapterConfig):
+		err = m.readAdapter(filepath.Join(configs, adapterConfig))
+	case !has("config.json"):
+		err = fmt.Errorf("%s has neither config.json nor %s; name the folder of a model or an adapter", m.Folder, adapterConfig)
+	}
+	m.Base.Revision = cmp.Or(m.Base.Revision, "main")
+	return err
+}
+
+func (m *Model) readAdapter(path string) error {
 	text, err := document.ReadText(path)
 	if err != nil {
 		return err
@@ -75,20 +96,17 @@ func (m *Model) readAdapter() (err error) {
 		Revision string `json:"revision"`
 	}
 	if err := json.Unmarshal([]byte(text), &config); err != nil {
-		return fmt.Errorf("%s is not a PEFT config: %w", path, err)
+		return fmt.Errorf("%s/%s is not a PEFT config: %w", m.Folder, adapterConfig, err)
 	}
 	m.Adapter = &config.Adapter
 	if config.Kind != "" && config.Kind != "LORA" {
 		return fmt.Errorf("%s is a %s adapter; only LoRA adapters and full models can be served", m.Folder, config.Kind)
 	}
-	if m.Adapter.Tensors, err = tensorNames(filepath.Join(m.Folder, adapterWeights)); err != nil {
-		return err
-	}
 	if m.Base.Name == "" {
 		m.Base.Name, m.Base.Revision = config.Base, config.Revision
 	}
 	if m.Base.Name == "" {
-		return fmt.Errorf("%s names no base model; give it with --base", path)
+		return fmt.Errorf("the adapter in %s names no base model; give it with --base", m.Folder)
 	}
 	return nil
 }

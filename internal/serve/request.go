@@ -35,6 +35,8 @@ type Request struct {
 	Base   recipe.Model `json:"base"`
 	// Attached makes the server stop when its stdin closes.
 	Attached bool `json:"attached"`
+	// Fetch maps folders of a pod to the buckets that fill them first.
+	Fetch map[string]string `json:"fetch,omitempty"`
 	// Arguments and Models are vLLM's.
 	Arguments []string `json:"arguments,omitempty"`
 	Models    []string `json:"models,omitempty"`

@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 import threading
+from pathlib import Path
 from typing import Any
 
 from tutti_trainer import events
@@ -25,6 +26,11 @@ def main(request: dict[str, Any]) -> None:
     signal.signal(signal.SIGTERM, _stop)
     if request["attached"]:
         threading.Thread(target=_stop_with_parent, daemon=True).start()
+
+    for folder, uri in request.get("fetch", {}).items():
+        from tutti_trainer import transfer
+
+        transfer.fetch(uri, Path(folder))
 
     def ready() -> None:
         events.emit("ready", message=os.environ[gate.MODELS_VARIABLE])

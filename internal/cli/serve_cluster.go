@@ -1,0 +1,246 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"tutti.dev/tutti/internal/cluster"
+	"tutti.dev/tutti/internal/display"
+	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/remote"
+	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/serve"
+	"tutti.dev/tutti/internal/stage"
+)
+
+const noKServe = "off"
+
+var clusterFlags = []string{"kserve", "expose", "image", "memory", "s3-secret", "timeout", "dry-run", "delete"}
+
+// clusterServing holds those flags.
+type clusterServing struct {
+	mode, image, memory, s3Secret string
+	expose, dryRun, remove        bool
+	timeout                       time.Duration
+}
+
+func (s *serving) addClusterFlags() {
+	c, flags := &s.cluster, s.cmd.Flags()
+	flags.StringVar(&c.mode, "kserve", "", "KServe's deployment `mode`: "+strings.Join(serve.Modes, ", ")+", or off (default: Standard where it is installed)")
+	flags.BoolVar(&c.expose, "expose", false, "have KServe make a route from outside the cluster")
+	flags.StringVar(&c.image, "image", "", "the server's image (default: vLLM's, or for transformers the run's)")
+	flags.StringVar(&c.memory, "memory", "", "the pod's memory, such as 32Gi (default: the run's)")
+	flags.StringVar(&c.s3Secret, "s3-secret", "", "a Secret with the bucket's credentials, as `NAME[/KEY]` (default: the run's, or AWS_*)")
+	flags.DurationVar(&c.timeout, "timeout", 30*time.Minute, "how long to wait for the server")
+	flags.BoolVar(&c.dryRun, "dry-run", false, "print the manifests, and apply nothing")
+	flags.BoolVar(&c.remove, "delete", false, "take the server down")
+	s.cmd.MarkFlagsMutuallyExclusive("dry-run", "delete")
+}
+
+// clusterOf returns the cluster that the flags name, or else the one that the run was sent to.
+func (w *where) clusterOf(name string) (*cluster.Cluster, error) {
+	address := w.address
+	if store, err := openStore(); err == nil && address == (cluster.Address{Token: address.Token}) {
+		address = store.Pointers()[name].Cluster
+	}
+	return w.connectTo(address)
+}
+
+func (s *serving) onCluster() error {
+	ctx, stop := interruptible(s.cmd)
+	defer stop()
+	c, err := s.where.clusterOf(s.subject)
+	if err != nil && !(s.cluster.dryRun && errors.Is(err, cluster.ErrNone) && recipe.IsURI(s.subject)) {
+		return err
+	}
+	if s.cluster.remove {
+		if err = serve.Remove(ctx, c, s.modelName()); err == nil {
+			fmt.Fprintf(s.cmd.ErrOrStderr(), "%s is no longer served. Its model stays.\n", s.modelName())
+		}
+		return err
+	}
+	order, err := s.order(ctx, c)
+	if err != nil {
+		return err
+	} else if s.cluster.dryRun {
+		return s.printOrder(order)
+	} else if err := order.Apply(ctx, c); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, s.cluster.timeout)
+	defer cancel()
+	endpoint, commands, err := order.Await(ctx, c, func(why string) { fmt.Fprintln(s.cmd.ErrOrStderr(), "Waiting:", display.Plain(why)) })
+	down := fmt.Sprintf("`tutti serve %s --on k8s -n %s --delete` takes it down.", order.Model.Name, order.Namespace)
+	if err != nil {
+		return fmt.Errorf("%w\nThe cluster keeps trying; %s", err, down)
+	}
+	defer fmt.Fprintln(s.cmd.ErrOrStderr(), "\n"+down)
+	return s.announce(endpoint, commands...)
+}
+
+func (s *serving) printOrder(order *serve.Order) error {
+	objects, err := order.Objects()
+	if err != nil {
+		return badUsage(err)
+	}
+	var printable []any
+	for _, object := range objects {
+		printable = append(printable, object)
+	}
+	stderr(s.cmd).Notice(order.SecretNotice())
+	return s.where.printObjects(s.out, printable)
+}
+
+// order works out the server. c is nil for a dry run without a cluster.
+func (s *serving) order(ctx context.Context, c *cluster.Cluster) (*serve.Order, error) {
+	flags, order := s.cluster, &serve.Order{Expose: s.cluster.expose, Secrets: map[string]string{}}
+	if flags.mode != "" && flags.mode != noKServe && !slices.Contains(serve.Modes, flags.mode) {
+		return nil, badUsage(fmt.Errorf("--kserve %s: expected %s or %s", flags.mode, strings.Join(serve.Modes, ", "), noKServe))
+	}
+	for _, name := range []string{serve.KeyVariable, "HF_TOKEN"} {
+		if value := os.Getenv(name); value != "" {
+			order.Secrets[name] = value
+		}
+	}
+	if c != nil {
+		order.Namespace = c.Address.Namespace
+	}
+	find := s.modelOfRun
+	if recipe.IsURI(s.subject) {
+		find = s.modelAtURI
+	}
+	model, heritage, err := find(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	model.Folder, model.Base.Name = strings.TrimRight(model.Folder, "/"), strings.TrimRight(model.Base.Name, "/")
+	order.Model, order.Surroundings = model, heritage.Surroundings
+	if err := s.chooseForm(c, order, min(1, heritage.GPUs)); err != nil {
+		return nil, err
+	}
+	if container := &order.Pod.Containers[0]; s.Engine == serve.VLLM {
+		container.Image = cmp.Or(flags.image, serve.VLLMImage(order.GPUResource))
+	} else {
+		container.Image = cmp.Or(flags.image, container.Image)
+	}
+	if amount, err := resource.ParseQuantity(flags.memory); err == nil && amount.Sign() > 0 {
+		order.Reserve(corev1.ResourceMemory, amount)
+	} else if flags.memory != "" {
+		return nil, badUsage(fmt.Errorf("--memory %s: expected an amount such as 32Gi", flags.memory))
+	}
+	bucket := strings.HasPrefix(model.Folder, "s3://") || strings.HasPrefix(model.Base.Name, "s3://")
+	if heritage.S3Secret = cmp.Or(flags.s3Secret, heritage.S3Secret); bucket {
+		order.S3, err = stage.CredentialsFromEnv()
+	}
+	if err == nil && c != nil {
+		err = order.TakeSecrets(ctx, c, heritage, bucket)
+	}
+	return order, err
+}
+
+// chooseForm decides between KServe, which always has vLLM, and a Deployment.
+func (s *serving) chooseForm(c *cluster.Cluster, order *serve.Order, gpus int) error {
+	order.Mode = s.cluster.mode
+	onCPU := s.Engine == serve.Transformers || s.Engine == "" && s.cmd.Flags().Changed("gpus") && s.GPUs == 0
+	if order.Mode == "" && !onCPU && c != nil {
+		if installed, err := serve.HasKServe(c); err != nil {
+			return err
+		} else if installed {
+			order.Mode = serve.Modes[0]
+		}
+	}
+	switch {
+	case order.Mode == noKServe || order.Mode == "":
+		if order.Mode = ""; order.Expose {
+			return badUsage(errors.New("--expose needs KServe; without it, point an Ingress or a Route at the Service, which asks for the key too"))
+		}
+	case onCPU:
+		return badUsage(errors.New("--kserve serves with vLLM on GPUs; leave it out to get a Deployment"))
+	default:
+		s.Engine = serve.VLLM
+	}
+	err := s.chooseEngine(order.Model, gpus, true)
+	order.Options = s.Options
+	return err
+}
+
+func (s *serving) modelOfRun(ctx context.Context, _ *cluster.Cluster) (m serve.Model, h serve.Heritage, err error) {
+	const remedy = "the cluster cannot see this machine's files. Copy them with `tutti stage %s pvc://CLAIM/%s`, and serve that URI"
+	if s.isFolder() {
+		return m, h, badUsage(fmt.Errorf(remedy, display.Quote(s.subject), s.modelName()))
+	}
+	r, err := s.where.open(ctx, s.subject)
+	if store, homeless := openStore(); errors.Is(err, run.ErrNotFound) && homeless == nil && store.CheckFree(s.subject) != nil {
+		return m, h, badUsage(fmt.Errorf("%s ran here, and "+remedy+"; `tutti export %[1]s DIR` makes that folder", s.subject, "DIR", s.subject))
+	} else if err != nil {
+		return m, h, err
+	}
+	trained, status, err := finished(ctx, s.subject, r, true)
+	if err != nil {
+		return m, h, err
+	}
+	bundle, err := r.Bundle(ctx)
+	if err == nil {
+		h, err = serve.Inherit(bundle, trained)
+	}
+	m = serve.OfRecipe(s.modelName(), trained)
+	m.Folder, m.Base = status.ModelDir, s.withFlags(h.Base)
+	return m, h, err
+}
+
+// modelAtURI lists the folder, and reads an adapter's config.
+func (s *serving) modelAtURI(ctx context.Context, c *cluster.Cluster) (m serve.Model, h serve.Heritage, err error) {
+	if !strings.HasPrefix(s.subject, "pvc://") && !strings.HasPrefix(s.subject, "s3://") {
+		return m, h, badUsage(errors.New("a model's URI starts with pvc:// or s3://; `tutti stage` copies one there"))
+	}
+	placement := &recipe.Placement{Cluster: recipe.Cluster{S3Secret: s.cluster.s3Secret}}
+	if s.Engine != serve.VLLM {
+		placement.Image = s.cluster.image
+	}
+	h.Surroundings = serve.Fresh(remote.Security(placement, c != nil && cluster.IsOpenShift(c)))
+	configs, err := os.MkdirTemp("", "tutti-")
+	if err != nil {
+		return m, h, err
+	}
+	defer os.RemoveAll(configs)
+	places := s.where.places(stderr(s.cmd))
+	defer places.Close()
+	files, err := listModel(ctx, places, placement, s.subject, configs)
+	if err != nil && s.cluster.dryRun && (c == nil || errors.Is(err, stage.ErrUnreachable)) {
+		stderr(s.cmd).Notice("the folder is taken for a full model, since it cannot be read: " + err.Error())
+		files = []string{"config.json"}
+	} else if stage.IsMistake(err) {
+		return m, h, badUsage(err)
+	} else if err != nil {
+		return m, h, err
+	}
+	if m, err = serve.OfListing(s.modelName(), s.subject, configs, files, s.withFlags(recipe.Model{})); err == nil && path.IsAbs(m.Base.Name) {
+		err = fmt.Errorf("the adapter's base model was the folder %s; give its Hub id or its pvc:// URI with --base", m.Base.Name)
+	}
+	return m, h, badUsage(err)
+}
+
+func listModel(ctx context.Context, places *remote.Places, placement *recipe.Placement, uri, configs string) (files []string, err error) {
+	store, err := places.Open(ctx, placement, uri)
+	if err != nil {
+		return nil, err
+	}
+	listing, err := store.List(ctx)
+	for _, file := range listing.Files {
+		files = append(files, file.Name)
+	}
+	if err == nil && slices.ContainsFunc(files, serve.IsConfig) {
+		_, err = stage.Copy(ctx, store, stage.Local(configs), stage.Options{Filter: serve.IsConfig})
+	}
+	return files, err
+}

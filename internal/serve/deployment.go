@@ -1,0 +1,104 @@
+package serve
+
+import (
+	"cmp"
+	"encoding/json"
+	"path"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"tutti.dev/tutti/trainer"
+)
+
+var portNumber = intstr.FromInt32(podPort)
+
+func (o *Order) inPod() Options {
+	options := o.Options
+	options.Host, options.Port = "0.0.0.0", podPort
+	return options
+}
+
+// deploymentObjects run the process that `tutti serve` runs here, under the agent that installs what the image lacks.
+func (o *Order) deploymentObjects() ([]client.Object, error) {
+	given, fetch := map[string]string{}, map[string]string{}
+	for name, uri := range map[string]string{"model": o.Model.Folder, "base": o.Model.Base.Name} {
+		if strings.HasPrefix(uri, "s3://") && (name == "model" || o.needsBase()) {
+			given[uri] = path.Join(homeFolder, name)
+			fetch[given[uri]] = uri
+		}
+	}
+	b, m := o.pod(given)
+	request := NewRequest(m, o.inPod())
+	request.Fetch = fetch
+	agent := map[string]any{
+		"format": 1, "root": b.locate(cmp.Or(o.Root, homeFolder)), "requirements": o.requirements(len(fetch) > 0),
+		"exec": []string{"serve", filesFolder + "/request.json"},
+	}
+	if o.Engine != VLLM {
+		agent["constraints"] = trainer.Constraints + trainer.ServeConstraints
+	}
+	archive, err := trainer.Archive()
+	if err != nil {
+		return nil, err
+	}
+	files := o.files(map[string]string{"request.json": indented(request), "agent.json": indented(agent)}, map[string][]byte{trainer.ArchiveName: archive})
+	if err := o.addS3Authority(b, files); err != nil {
+		return nil, err
+	}
+	c := b.container()
+	c.Name, c.Command = "server", []string{"python3", filesFolder + "/" + trainer.ArchiveName, "agent", filesFolder + "/agent.json"}
+	o.reserveGPUs(c)
+	b.AutomountServiceAccountToken = new(false)
+	labels := o.meta().Labels
+	return []client.Object{
+		files,
+		&appsv1.Deployment{TypeMeta: metav1.TypeMeta{APIVersion: "apps/v1", Kind: "Deployment"}, ObjectMeta: o.meta(), Spec: appsv1.DeploymentSpec{
+			Selector: &metav1.LabelSelector{MatchLabels: labels},
+			// The old pod may hold the only GPU.
+			Strategy: appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType},
+			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels, Annotations: o.podNotes(files, b.PodSpec)}, Spec: b.PodSpec},
+		}},
+		&corev1.Service{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Service"}, ObjectMeta: o.meta(), Spec: corev1.ServiceSpec{
+			Selector: labels, Ports: []corev1.ServicePort{{Name: "http", Port: 80, TargetPort: portNumber, Protocol: corev1.ProtocolTCP}},
+		}},
+	}, nil
+}
+
+func (o *Order) addS3Authority(b *podBuilder, files *corev1.ConfigMap) error {
+	pem, err := o.S3.CA()
+	if pem != nil {
+		files.Data["s3-ca.pem"] = string(pem)
+		b.set("AWS_CA_BUNDLE", filesFolder+"/s3-ca.pem")
+	}
+	return err
+}
+
+// requirements leaves out what only training imports. An image for vLLM must bring it.
+func (o *Order) requirements(s3 bool) []string {
+	needs := []string{}
+	if o.Engine != VLLM {
+		needs = slices.DeleteFunc(trainer.Packages(), func(p string) bool {
+			return slices.Contains([]string{"datasets", "pyarrow", "bitsandbytes"}, strings.Split(p, ">")[0])
+		})
+		for line := range strings.Lines(trainer.ServeRequirements) {
+			if line[0] != '#' {
+				needs = append(needs, strings.TrimSpace(line))
+			}
+		}
+	}
+	if s3 {
+		needs = append(needs, "boto3")
+	}
+	return needs
+}
+
+func indented(value any) string {
+	text, _ := json.MarshalIndent(value, "", "  ")
+	return string(text) + "\n"
+}

@@ -1,0 +1,121 @@
+package serve
+
+import (
+	"cmp"
+	"path"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	v1 "tutti.dev/tutti/api/v1"
+	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/recipe"
+)
+
+const nvidiaGPU = "nvidia.com/gpu"
+
+// Fresh are the surroundings of a model that no run of this cluster made.
+func Fresh(security *corev1.PodSecurityContext) Surroundings {
+	return Surroundings{Pod: corev1.PodSpec{SecurityContext: security, Containers: []corev1.Container{{Image: job.DefaultImage}}}, GPUResource: nvidiaGPU}
+}
+
+// Heritage is what a finished run leaves to its server.
+type Heritage struct {
+	Surroundings
+	// Base has a Hub id or a URI as its name.
+	Base recipe.Model
+	GPUs int
+	// OwnSecret goes when the run is deleted, so the server needs a copy. S3Secret is the user's, as NAME/KEY.
+	OwnSecret, S3Secret string
+	// Secrets are the user's Secrets that became variables.
+	Secrets []string
+}
+
+// Inherit reads a run's Master. The server refers to nothing that is deleted with the run.
+func Inherit(bundle *job.Bundle, r *recipe.Recipe) (Heritage, error) {
+	name, pod := bundle.Job.Name, bundle.Job.Spec.PyTorchReplicaSpecs[v1.Master].Template.Spec
+	c := pod.Containers[max(0, slices.IndexFunc(pod.Containers, func(c corev1.Container) bool { return c.Name == v1.ContainerName }))]
+	h, claims := Heritage{Surroundings: Fresh(pod.SecurityContext), Base: r.Model, GPUs: job.GPUs(&c)}, recipe.Cluster{Volumes: map[string]string{}}
+	h.Pod.NodeSelector, h.Pod.Tolerations, h.Pod.ImagePullSecrets = pod.NodeSelector, pod.Tolerations, pod.ImagePullSecrets
+	if pod.ServiceAccountName != name+"-agent" {
+		h.Pod.ServiceAccountName = pod.ServiceAccountName
+	}
+	for _, mount := range c.VolumeMounts {
+		switch volume := pod.Volumes[slices.IndexFunc(pod.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name })]; {
+		case volume.PersistentVolumeClaim != nil:
+			claims.Volumes[volume.PersistentVolumeClaim.ClaimName] = mount.MountPath
+		case mount.MountPath == caFolder && volume.ConfigMap != nil:
+			h.CAConfigMap = volume.ConfigMap.Name
+		}
+	}
+	uri := func(at string) string {
+		if claim, inside := claims.ClaimOf(at); claim != "" && path.IsAbs(at) {
+			return "pvc://" + path.Join(claim, inside)
+		}
+		return ""
+	}
+	// The model's folder has the tokenizer of training.
+	h.Base.Name, h.Base.Tokenizer = cmp.Or(uri(r.Model.Name), r.Model.Name), ""
+	h.takeContainer(name, c, uri)
+	err := bundle.EditAgent(func(a *job.Agent) { h.Root = uri(a.Root) })
+	return h, err
+}
+
+func (h *Heritage) takeContainer(run string, c corev1.Container, uri func(string) string) {
+	own := &h.Pod.Containers[0]
+	own.Image, own.ImagePullPolicy = c.Image, c.ImagePullPolicy
+	for _, v := range c.Env {
+		switch {
+		case v.Name == "HF_HOME":
+			h.Cache = uri(v.Value)
+		case v.Name == "STORAGE_CONFIG" && v.ValueFrom != nil && v.ValueFrom.SecretKeyRef != nil:
+			h.S3Secret = v.ValueFrom.SecretKeyRef.Name + "/" + v.ValueFrom.SecretKeyRef.Key
+		case v.Name != "HOME" && v.Name != "USER" && !strings.HasPrefix(v.Name, "TUTTI_") && !strings.HasPrefix(v.Name, "NCCL_") && v.Name != "GLOO_SOCKET_IFNAME":
+			own.Env = append(own.Env, v)
+		}
+	}
+	for _, from := range c.EnvFrom {
+		if from.SecretRef != nil && from.SecretRef.Name == run+"-environment" {
+			h.OwnSecret = from.SecretRef.Name
+			continue
+		}
+		if own.EnvFrom = append(own.EnvFrom, from); from.SecretRef != nil {
+			h.Secrets = append(h.Secrets, from.SecretRef.Name)
+		}
+	}
+	for name, amount := range c.Resources.Limits {
+		if name == corev1.ResourceCPU || name == corev1.ResourceMemory {
+			h.Reserve(name, amount)
+		} else if strings.HasSuffix(string(name), "/gpu") {
+			h.GPUResource = name
+		}
+	}
+}
+
+// Reserve sets a request and a limit.
+func (s *Surroundings) Reserve(name corev1.ResourceName, amount resource.Quantity) {
+	reserve(&s.Pod.Containers[0], name, amount, amount)
+}
+
+func reserve(c *corev1.Container, name corev1.ResourceName, request, limit resource.Quantity) {
+	if c.Resources.Limits == nil {
+		c.Resources = corev1.ResourceRequirements{Requests: corev1.ResourceList{}, Limits: corev1.ResourceList{}}
+	}
+	c.Resources.Requests[name], c.Resources.Limits[name] = request, limit
+}
+
+func (o *Order) reserveGPUs(c *corev1.Container) {
+	if count := *resource.NewQuantity(int64(o.GPUs), resource.DecimalSI); o.GPUs > 0 {
+		reserve(c, o.GPUResource, count, count)
+	}
+}
+
+// VLLMImage is vLLM's own image for a maker's GPUs.
+func VLLMImage(gpu corev1.ResourceName) string {
+	if gpu == "amd.com/gpu" {
+		return "docker.io/vllm/vllm-openai-rocm:v" + VLLMVersion
+	}
+	return "docker.io/vllm/vllm-openai:v" + VLLMVersion
+}

@@ -1,0 +1,164 @@
+package serve
+
+import (
+	"errors"
+	"net/url"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/trainer"
+)
+
+const (
+	// modelsFolder is where KServe puts storageUri.
+	modelsFolder = "/mnt/models"
+	gateModule   = "tutti_gate"
+)
+
+// Modes are KServe's deployment modes, each followed by its older name.
+var Modes = []string{"Standard", "RawDeployment", "Knative", "Serverless"}
+
+var (
+	inferenceService = schema.GroupVersionKind{Group: "serving.kserve.io", Version: "v1beta1", Kind: "InferenceService"}
+	servingRuntime   = schema.GroupVersionKind{Group: "serving.kserve.io", Version: "v1alpha1", Kind: "ServingRuntime"}
+)
+
+// HasKServe asks the list of APIs, which every user may read.
+func HasKServe(c client.Client) (bool, error) {
+	_, err := c.RESTMapper().RESTMapping(inferenceService.GroupKind(), inferenceService.Version)
+	if meta.IsNoMatchError(err) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// storageURI is the model's folder, widened to what else the server needs of the same claim. Some storage drivers
+// hang on a pod that has one claim as two volumes.
+func (o *Order) storageURI() string {
+	parts := strings.Split(o.Model.Folder, "/")
+	others := []string{o.cache()}
+	if o.needsBase() {
+		others = append(others, o.Model.Base.Name)
+	}
+	for _, other := range others {
+		shared := 0
+		for i, part := range strings.Split(other, "/") {
+			if shared == i && i < len(parts) && parts[i] == part {
+				shared++
+			}
+		}
+		// The first three are "pvc:", "" and the claim.
+		if shared >= 3 && parts[0] == "pvc:" {
+			parts = parts[:shared]
+		}
+	}
+	return strings.Join(parts, "/")
+}
+
+func (o *Order) kserveObjects() ([]client.Object, error) {
+	if o.needsBase() && strings.HasPrefix(o.Model.Base.Name, "s3://") {
+		return nil, errors.New("KServe fetches one folder, the adapter's; give --base as a Hub id or pvc://, or add --kserve off")
+	}
+	uri := o.storageURI()
+	b, m := o.pod(map[string]string{uri: modelsFolder})
+	files := o.files(map[string]string{gateModule + ".py": trainer.Gate}, nil)
+	c := b.container()
+	c.Name, c.Command = "kserve-container", []string{"vllm", "serve"}
+	for _, argument := range vllmArguments(m, o.inPod(), gateModule) {
+		c.Args = append(c.Args, job.Literal(argument))
+	}
+	b.set("PYTHONPATH", filesFolder)
+	b.set("TUTTI_MODELS", strings.Join(vllmModels(m), ","))
+	b.set("VLLM_NO_USAGE_STATS", "1")
+	c.Env = append(c.Env, o.fromSecret("VLLM_API_KEY"))
+	// KServe would otherwise limit the pod to one CPU and 2 GiB.
+	for name, amounts := range map[corev1.ResourceName][2]string{corev1.ResourceCPU: {"2", "8"}, corev1.ResourceMemory: {"8Gi", "48Gi"}} {
+		if _, set := c.Resources.Limits[name]; !set {
+			reserve(c, name, resource.MustParse(amounts[0]), resource.MustParse(amounts[1]))
+		}
+	}
+	o.reserveGPUs(c)
+
+	objects := []client.Object{files}
+	if strings.HasPrefix(uri, "s3://") && (b.ServiceAccountName == "" || o.S3.AccessKeyID != "") {
+		// KServe takes a bucket's credentials from the Secrets of the pod's account.
+		b.ServiceAccountName = objectName(m.Name)
+		objects = append(objects, &corev1.ServiceAccount{
+			TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ServiceAccount"}, ObjectMeta: o.meta(), Secrets: []corev1.ObjectReference{{Name: objectName(m.Name)}},
+		})
+	}
+	format := map[string]any{"name": "vLLM"}
+	runtime, err := custom(servingRuntime, o.meta(), map[string]any{
+		"supportedModelFormats": []any{format}, "multiModel": false, "containers": b.Containers, "volumes": b.Volumes,
+	})
+	if err != nil {
+		return nil, err
+	}
+	service, err := custom(inferenceService, o.serviceMeta(uri), map[string]any{"predictor": map[string]any{
+		"model":       map[string]any{"modelFormat": format, "runtime": runtime.GetName(), "storageUri": uri, "resources": c.Resources},
+		"minReplicas": 1, "maxReplicas": 1, "timeout": 600, "labels": o.meta().Labels, "annotations": o.podNotes(files, b.PodSpec, uri),
+		"securityContext": b.SecurityContext, "serviceAccountName": b.ServiceAccountName, "imagePullSecrets": b.ImagePullSecrets,
+		"nodeSelector": b.NodeSelector, "tolerations": b.Tolerations, "enableServiceLinks": false,
+		"deploymentStrategy": map[bool]any{true: map[string]string{"type": "Recreate"}}[!o.onKnative()],
+	}})
+	return append(objects, runtime, service), err
+}
+
+func (o *Order) onKnative() bool { return o.Mode == "Knative" || o.Mode == "Serverless" }
+
+// serviceMeta names the InferenceService as the model is named, since KServe builds longer names on it.
+func (o *Order) serviceMeta(uri string) metav1.ObjectMeta {
+	m := o.meta()
+	m.Name, m.Annotations = o.Model.Name, map[string]string{"serving.kserve.io/deploymentMode": o.Mode}
+	if strings.HasPrefix(o.cache()+"/", uri+"/") {
+		m.Annotations["storage.kserve.io/readonly"] = "false"
+	}
+	m.Labels["networking.kserve.io/visibility"] = map[bool]string{true: "exposed", false: "cluster-local"}[o.Expose]
+	if o.onKnative() && !o.Expose {
+		m.Labels["networking.knative.dev/visibility"] = "cluster-local"
+	}
+	return m
+}
+
+// s3Annotations tell KServe where the bucket is.
+func (o *Order) s3Annotations() map[string]string {
+	if o.Mode == "" || !strings.HasPrefix(o.Model.Folder, "s3://") {
+		return nil
+	}
+	const prefix = "serving.kserve.io/s3-"
+	bit := map[bool]string{true: "1", false: "0"}
+	notes := map[string]string{prefix + "verifyssl": bit[!o.S3.SkipVerify]}
+	if endpoint, err := url.Parse(o.S3.Endpoint); err == nil && endpoint.Host != "" {
+		notes[prefix+"endpoint"], notes[prefix+"usehttps"] = endpoint.Host, bit[endpoint.Scheme == "https"]
+	}
+	if o.S3.Region != "" {
+		notes[prefix+"region"] = o.S3.Region
+	}
+	return notes
+}
+
+// custom makes an object of a kind whose Go types would bring in all of Knative. Empty fields are left out.
+func custom(kind schema.GroupVersionKind, about metav1.ObjectMeta, spec map[string]any) (*unstructured.Unstructured, error) {
+	object := new(unstructured.Unstructured)
+	text, err := yaml.Marshal(map[string]any{"apiVersion": kind.GroupVersion().String(), "kind": kind.Kind, "metadata": about, "spec": spec})
+	if err == nil {
+		err = yaml.Unmarshal(text, object)
+	}
+	if predictor, found, _ := unstructured.NestedFieldNoCopy(object.Object, "spec", "predictor"); found {
+		for name, value := range predictor.(map[string]any) {
+			if value == nil || value == "" {
+				delete(predictor.(map[string]any), name)
+			}
+		}
+	}
+	return object, err
+}

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"tutti.dev/tutti/internal/gang"
 	"tutti.dev/tutti/internal/run"
 )
 
@@ -25,14 +26,16 @@ var (
 	rankPrefix   = regexp.MustCompile(`^\[rank\d+\]: ?`)
 	exception    = regexp.MustCompile(`^[\w.]+(Error|Exception|Interrupt|Exit)\b`)
 	consequence  = regexp.MustCompile(`Broken pipe|Read error|SignalException|DistNetworkError`)
+)
 
 // Witness follows one replica's output.
 type Witness struct {
 	lastWords map[int]string
 	// lastLines end with the last words.
 	lastLines, recent map[int][]string
-	reported  []run.Failure
-	verdict *run.Failure
+	reported          []run.Failure
+	watchdog          string
+	verdict           *run.Failure
 	// torchrun ends with a summary whose last section names the first rank to fail.
 	inRootCause bool
 	summary     map[string]int
@@ -54,6 +57,9 @@ func (w *Witness) Hear(rank int, line string) {
 	line = rankPrefix.ReplaceAllString(line, "")
 	if strings.TrimSpace(line) == "" {
 		return
+	}
+	if _, rest, ok := strings.Cut(line, "Watchdog caught"); ok && w.watchdog == "" {
+		w.watchdog = fmt.Sprintf("Watchdog caught%.300s", rest)
 	}
 	recent := w.recent[rank]
 	w.recent[rank] = append(recent[max(0, len(recent)-linesShown):], fmt.Sprintf("%.300s", line))
@@ -95,6 +101,10 @@ func (w *Witness) fromOutput(exitCode, nodeRank int) run.Failure {
 	switch name := unix.SignalName(syscall.Signal(-exitCode)); {
 	case exitCode < 0:
 		failure.Reason, failure.Message = "Signal", "ended by "+cmp.Or(name, "signal "+strconv.Itoa(-exitCode))
+		// NCCL's watchdog says why, and then aborts.
+		if w.watchdog != "" {
+			failure.Message += " after: " + w.watchdog
+		}
 	case exception.MatchString(words):
 		failure.Reason, failure.Message = "Exception", words
 	case words != "":
@@ -123,4 +133,6 @@ func FromLog(log string, exitCode, nodeRank int) run.Failure {
 }
 
 // IsConsequence reports whether a failure only says that a peer went away.
-func IsConsequence(f run.Failure) bool { return gang.Echo(f.Message) || consequence.MatchString(f.Message) }
+func IsConsequence(f run.Failure) bool {
+	return gang.Echo(f.Message) || consequence.MatchString(f.Message)
+}

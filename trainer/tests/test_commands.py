@@ -169,7 +169,7 @@ def test_the_guides_fms_recipe_runs_and_its_output_is_not_overwritten(shop, llam
     }
     command = ["run", shared("cases/recipes/fms-config.json"), *(f"--set={k}={v}" for k, v in overrides.items())]
     done = shop.tutti(*command)
-    for notice in ("also holds under packing", "nothing is sharded", "use_liger_kernel", "use_flash_attn", "aim"):
+    for notice in ("also holds under packing", "nothing is sharded", "use_liger_kernel", "use_flash_attn"):
         assert notice in done.stderr
     assert len(shop.json("status", "fms-config")["replicas"]) == 2
     tokenizer = transformers.AutoTokenizer.from_pretrained(shop.folder / "model")

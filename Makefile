@@ -11,7 +11,7 @@ GOLANGCI_LINT := .cache/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 # The tools are laid over the environment that users get, so the tests run in exactly that.
 PYTHON = PYTHONPATH="$(CURDIR)/$(DEV)" "$$($(TUTTI) env)"
 
-.PHONY: chaos build test test-go test-python test-compat lint lock bench bench-trainer e2e-full e2e-local dev-tools
+.PHONY: chaos build test test-go test-python test-compat lint lock bench bench-trainer bench-faults e2e-full e2e-local dev-tools
 
 build:
 	go build -o $(TUTTI) ./cmd/tutti
@@ -58,7 +58,10 @@ e2e-local: dev-tools
 chaos: dev-tools
 	TUTTI_CHAOS_FAULTS=100 $(PYTHON) -m pytest -k test_chaos
 
-bench: bench-trainer bench-operator
+bench: bench-trainer bench-faults bench-operator
 
 bench-trainer: dev-tools
 	$(PYTHON) bench/trainer/compare.py $(BENCH_FLAGS)
+
+bench-faults: dev-tools
+	$(PYTHON) bench/trainer/faults.py $(BENCH_FLAGS)

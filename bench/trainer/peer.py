@@ -1,7 +1,7 @@
-"""Trains a recipe with TRL's SFTTrainer, and reports in the events that compare.py reads."""
+"""Trains a recipe with TRL's SFTTrainer, and reports in the events that the benchmarks read."""
 
 import json
-import resource
+import os
 import sys
 import time
 from pathlib import Path
@@ -31,23 +31,29 @@ def main() -> None:
     )
     labels = [row["labels"] for row in trainer.train_dataset]
     trained = sum(label != -100 for row in labels for label in row[1:])
-    events: list[dict[str, Any]] = [
-        {"event": "data", "data": {"tokens": sum(map(len, labels)), "trained_tokens": trained}}
-    ]
+    output, rank = Path(recipe["output_dir"]), int(os.environ.get("RANK", "0"))
+    output.mkdir(exist_ok=True)
+    (output / f"pid-{rank}").write_text(str(os.getpid()))
+
+    def report(kind: str, **fields: Any) -> None:
+        if rank == 0:
+            with (output / "events.jsonl").open("a") as events:
+                events.write(json.dumps({"event": kind, "time": time.time(), **fields}) + "\n")
 
     class Recorder(transformers.TrainerCallback):
         seen = 0
 
-        def on_log(self, *_: Any, logs: dict[str, Any], **__: Any) -> None:
+        def on_train_begin(self, _: Any, state: Any, *__: Any, **___: Any) -> None:
+            report("start", step=state.global_step)
+
+        def on_log(self, _: Any, state: Any, *__: Any, logs: dict[str, Any], **___: Any) -> None:
             if "loss" in logs:
                 tokens, self.seen = logs["num_tokens"] - self.seen, logs["num_tokens"]
-                events.append({"event": "metrics", "time": time.time(), "loss": logs["loss"], "tokens": tokens})
+                report("metrics", step=state.global_step, loss=logs["loss"], tokens=tokens)
 
+    report("data", data={"tokens": sum(map(len, labels)), "trained_tokens": trained})
     trainer.add_callback(Recorder())
-    trainer.train()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    events.append({"event": "done", "peak_memory_bytes": [peak]})
-    Path(recipe["output_dir"], "events.jsonl").write_text("".join(json.dumps(event) + "\n" for event in events))
+    trainer.train(resume_from_checkpoint=any(output.glob("checkpoint-*")) or None)
 
 
 if __name__ == "__main__":

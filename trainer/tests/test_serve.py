@@ -175,7 +175,9 @@ def test_another_trainers_adapter_behind_a_key(openai, taught):
     """LLaMA-Factory saves what PEFT and the tokenizer save, and no list of stop tokens."""
     shop, base, *_ = taught
     ours, folder = Path(shop.json("status", "taught")["model_dir"]), shop.folder / "their saves" / "My_LoRA"
-    peft.PeftModel.from_pretrained(transformers.AutoModelForCausalLM.from_pretrained(base), ours).save_pretrained(folder)
+    peft.PeftModel.from_pretrained(transformers.AutoModelForCausalLM.from_pretrained(base), ours).save_pretrained(
+        folder
+    )
     # Only the template says that <|im_end|> ends an answer.
     template = transformers.AutoTokenizer.from_pretrained(ours).chat_template
     tiny.tokenizer(template=template, eos="<|eos|>").save_pretrained(folder)
@@ -223,7 +225,9 @@ def test_mistakes_are_refused_before_anything_starts(taught):
         ]:
             assert words in shop.tutti("serve", *args, code=code).stderr
     shop.env["TUTTI_PYTHON"] = shutil.which("false")
-    shop.tutti("run", shop.recipe_file(taught[1], tiny.pairs(2), output_dir=shop.folder / "no", **LORA), "--name", "no", code=1)
+    shop.tutti(
+        "run", shop.recipe_file(taught[1], tiny.pairs(2), output_dir=shop.folder / "no", **LORA), "--name", "no", code=1
+    )
     assert "has no model" in shop.tutti("serve", "no", code=1).stderr
 
 

@@ -69,6 +69,7 @@ func TestBadInputGivesOneMessageAndLeavesNothing(t *testing.T) {
 	u := newTeam(parallelSpace(t)).withStorage()
 	server := s3test.Start(t, controlIP)
 	u.env = append(u.env, server.Env()...)
+	u.kubectl("create", "rolebinding", "queues", "--clusterrole", "kueue-batch-user-role", "--serviceaccount", u.namespace+":person")
 	u.create(newJob("taken", 1, 0, shell(obey)))
 	u.create(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "clash-trainer"}})
 	u.create(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "wrong-keys"}, StringData: map[string]string{

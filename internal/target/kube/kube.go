@@ -146,7 +146,7 @@ func (t *Target) explain(err error) error {
 		return target.Mistakef("%w; tutti needs the role admin in the namespace %s, and room in its quota", err, t.namespace())
 	case apierrors.IsInvalid(err) || apierrors.IsBadRequest(err):
 		return target.Mistake{Err: err}
-	case isTransient(err):
+	case errors.As(err, new(*url.Error)):
 		return fmt.Errorf("cannot reach the cluster at %s: %w", t.Cluster.Config.Host, err)
 	}
 	return err

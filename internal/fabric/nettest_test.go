@@ -88,6 +88,7 @@ func TestNettestOnStagedGPUNodes(t *testing.T) {
 	const equipped = `nvidia.com/gpu: "4", rdma/a: "1"`
 	for name, has := range map[string]string{"a": equipped, "b": equipped, "c": `nvidia.com/gpu: "2", rdma/a: "1"`, "cpu": "", "no-nic": `nvidia.com/gpu: "8"`} {
 		s.Add(fmt.Sprintf(`{apiVersion: v1, kind: Node, metadata: {name: %s}, status: {allocatable: {%s}, conditions: [{type: Ready, status: "True"}]}}`, name, has))
+		s.Set(node, name, "spec: {taints: null}")
 	}
 	const joined, done, timings = `{"kind": "joined", "memlock": 8388608}`, `{"kind": "done"}`, `"nodes": [0, 1], "timings": [{"bytes": 1073741824, "seconds": 0.1}]}`
 	measured := func(string) string {

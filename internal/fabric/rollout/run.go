@@ -19,6 +19,9 @@ import (
 	"tutti.dev/tutti/internal/install"
 )
 
+// firstPause doubles for as long as nothing changes.
+const firstPause = 50 * time.Millisecond
+
 // Runner applies steps. It keeps no record, as the cluster shows what is done: running again resumes.
 type Runner struct {
 	Cluster *cluster.Cluster
@@ -51,7 +54,7 @@ func (r Runner) step(ctx context.Context, step plan.Step, say func(string)) erro
 		said                 string
 		saidAt, failingSince time.Time
 	)
-	for pause := 50 * time.Millisecond; ; pause = min(2*pause, 5*time.Second, r.Timeout/20) {
+	for pause := firstPause; ; pause = min(2*pause, 5*time.Second, r.Timeout/20) {
 		var err error
 		var now health.State
 		if applied == nil {
@@ -76,6 +79,9 @@ func (r Runner) step(ctx context.Context, step plan.Step, say func(string)) erro
 			failingSince = map[bool]time.Time{true: time.Now()}[state.Failed]
 		} else if time.Since(failingSince) >= min(time.Minute, r.Timeout/10) {
 			return errors.New(state.Reason)
+		}
+		if state.Reason != said {
+			pause = firstPause
 		}
 		if state.Reason != said || time.Since(saidAt) >= time.Minute {
 			said, saidAt = state.Reason, time.Now()

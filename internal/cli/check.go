@@ -119,7 +119,9 @@ func (c *checking) prepare(cmd *cobra.Command, store run.Store) (_ *submit.Prepa
 	if clusterErr != nil || order.Recipe == nil {
 		return nil, false, err
 	}
-	places.Restore(order.Recipe, func(in remote.Input, inside string) string { return strings.TrimSuffix(in.URI+path.Join("/", inside), "/") })
+	places.Restore(order.Recipe, func(in remote.Input, inside string) string {
+		return strings.TrimSuffix(in.URI+path.Join("/", inside), "/")
+	})
 	order.Recipe.Placement = order.Placement
 	bundle, err := job.FromRecipe(order.Stem, order.Recipe)
 	if err != nil {

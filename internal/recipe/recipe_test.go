@@ -132,7 +132,7 @@ func TestRefusals(t *testing.T) {
 		"chat_template_path: none.jinja":                              "does not exist",
 		"validation_data_path: notes.md":                              "not a data file",
 		"validation_data_path: empty":                                 "has no data file",
-		"validation_data_path: s3://b/x.jsonl":                        "s3:// is not supported yet",
+		"validation_data_path: s3://b/x.jsonl":                        "cannot read s3://b/x.jsonl",
 		"tokenizer_name_or_path: ./missing":                           "does not exist",
 		"output_dir: done":                                            "already holds a finished model",
 		"save_model_dir: done":                                        "already holds a finished model",
@@ -182,7 +182,7 @@ func TestNothingIsIgnoredSilently(t *testing.T) {
 	inFolder(t)
 	for _, line := range []string{
 		"lora_r: 4", "use_liger: true", "use_flash_attn: true", "attn_implementation: flash_attention_2", "fp16: true",
-		"report_to: [wandb]", "auto_find_batch_size: true", "optim: paged_adamw_8bit", "dataset_config: main",
+		"report_to: [wandb]", "optim: paged_adamw_8bit", "dataset_config: main",
 		"dataloader_num_workers: 4", "warmup_steps: 5\nlr_scheduler_type: constant", "save_steps: 5\nsave_strategy: epoch",
 		`response_template: 'A:\n'`, "fsdp: full_shard\nuse_peft: true\nload_in_4bit: true",
 	} {

@@ -145,10 +145,10 @@ func TestCommandsWorkOnAJobThatTuttiDidNotCreate(t *testing.T) {
 			seen[lines.Text()]++
 		}
 	}
-	await("[theirs-worker-0] began attempt 0")
+	await("[theirs-worker-0] rank 1 of 2 began attempt 0")
 	s.tell("theirs-worker-0", v1.ContainerName, 137)
-	await("[theirs-worker-0] began attempt 1")
-	await("[theirs-master-0] began attempt 1")
+	await("[theirs-worker-0] rank 1 of 2 began attempt 1")
+	await("[theirs-master-0] rank 0 of 2 began attempt 1")
 
 	u.env = append(u.env, "KUBECONFIG="+u.kubeconfig)
 	_, said := u.tutti(2, "suspend", "theirs")
@@ -157,7 +157,7 @@ func TestCommandsWorkOnAJobThatTuttiDidNotCreate(t *testing.T) {
 		t.Errorf("the status is %+v", status)
 	}
 	await("the end")
-	if must(t, logs.Wait()); seen["[theirs-worker-0] began attempt 0"] != 1 || seen["[theirs-worker-0] began attempt 1"] != 1 {
+	if must(t, logs.Wait()); seen["[theirs-worker-0] rank 1 of 2 began attempt 0"] != 1 || seen["[theirs-worker-0] rank 1 of 2 began attempt 1"] != 1 {
 		t.Errorf("following printed %v", seen)
 	}
 	u.tutti(0, "resume", "theirs", "--on", "k8s", "--detach")

@@ -24,7 +24,7 @@ func TestMain(m *testing.M) {
 	if os.Getenv(asTutti) != "" || len(os.Args) > 1 && os.Args[1] == mountns.Verb {
 		os.Exit(cli.Main(os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
 	}
-	os.Exit(m.Run())
+	apiServer.Run(m)
 }
 
 // user has a working directory and a TUTTI_HOME of their own.

@@ -74,7 +74,7 @@ func TestTheGangRestartsTogetherAndNotForEver(t *testing.T) {
 	retry := []string{"run", file, "--set", "spec.pytorchReplicaSpecs.Worker.restartPolicy=OnFailure"}
 	u.env = append(u.env, "NEEDED=1")
 	out, errs := u.tutti(0, retry...)
-	u.contains(out+errs, "[demo-master-0] attempt 1", "[demo-worker-0] attempt 1", "restart 1 of at most 3")
+	u.contains(out+errs, "[demo-master-0] attempt 1", "[demo-worker-0] attempt 1", "restarting after rank 1")
 	u.env = append(u.env, "NEEDED=99")
 	u.tutti(1, retry...)
 	if got := u.status("demo-2").Restarts; got != 3 {

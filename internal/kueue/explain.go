@@ -59,7 +59,7 @@ func Explain(ctx context.Context, c *cluster.Cluster, job *v1.PyTorchJob) string
 	case meta.IsNoMatchError(err):
 		reasons = []string{"the cluster has no Kueue, so nothing will admit it"}
 	case apierrors.IsForbidden(err):
-		reasons = []string{"you may not read its Workload, which says why"}
+		reasons = fromEvents(ctx, c, job)
 	case err != nil:
 		reasons = []string{"its Workload cannot be read: " + err.Error()}
 	case len(own) == 0 && time.Since(job.CreationTimestamp.Time) < 30*time.Second:
@@ -144,8 +144,8 @@ func shortfall(message string) string {
 }
 
 func position(ctx context.Context, c *cluster.Cluster, w workload) string {
-	if place, known := visiblePosition(ctx, c, w); known {
-		return fmt.Sprintf("position %d in the cluster's queue", place)
+	if place := visiblePosition(ctx, c, w.Namespace, w.Spec.Queue, w.Name); place != "" {
+		return place
 	}
 	all, err := list[workload](ctx, c, "Workload", client.InNamespace(w.Namespace))
 	if err != nil {
@@ -165,12 +165,12 @@ func position(ctx context.Context, c *cluster.Cluster, w workload) string {
 }
 
 // visiblePosition asks Kueue's visibility API, which also counts other namespaces' jobs.
-func visiblePosition(ctx context.Context, c *cluster.Cluster, w workload) (int, bool) {
+func visiblePosition(ctx context.Context, c *cluster.Cluster, namespace, queue, name string) string {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
 	served, _ := version(c)
 	body, err := c.Core.Discovery().RESTClient().Get().
-		AbsPath("/apis/visibility."+Group, served, "namespaces", w.Namespace, "localqueues", w.Spec.Queue, "pendingworkloads").
+		AbsPath("/apis/visibility."+Group, served, "namespaces", namespace, "localqueues", queue, "pendingworkloads").
 		SetHeader("Accept", "application/json").DoRaw(ctx)
 	var pending struct {
 		Items []struct {
@@ -179,12 +179,12 @@ func visiblePosition(ctx context.Context, c *cluster.Cluster, w workload) (int, 
 		} `json:"items"`
 	}
 	if err != nil || json.Unmarshal(body, &pending) != nil {
-		return 0, false
+		return ""
 	}
 	for _, item := range pending.Items {
-		if item.Metadata.Name == w.Name && cmp.Or(item.Metadata.Namespace, w.Namespace) == w.Namespace {
-			return item.Position + 1, true
+		if item.Metadata.Name == name && cmp.Or(item.Metadata.Namespace, namespace) == namespace {
+			return fmt.Sprintf("position %d in the cluster's queue", item.Position+1)
 		}
 	}
-	return 0, false
+	return ""
 }

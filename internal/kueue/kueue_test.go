@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
 	v1 "tutti.dev/tutti/api/v1"
@@ -129,4 +131,24 @@ func TestExplain(t *testing.T) {
 	s.Has(explain(s, admin), "position 7 in the cluster's queue")
 	s.Set(kind("LocalQueue"), "team/gpus", "status: {"+conditions("Active", "False", "LocalQueue is stopped")+"}")
 	s.Has(explain(s, admin), "the queue is inactive: LocalQueue is stopped", "!!position")
+}
+
+func TestExplainFallsBackToEvents(t *testing.T) {
+	s := fabrictest.WithKueue(t)
+	s.Admin("team")
+	event := func(name, about, reason, message string, minute int) {
+		s.Add(fmt.Sprintf(`{apiVersion: v1, kind: Event, metadata: {name: %s, namespace: team}, involvedObject: {kind: Workload, namespace: team, name: %s},
+  reason: %s, message: %q, lastTimestamp: "2026-01-01T00:%02d:00Z"}`, name, about, reason, message, minute))
+	}
+	s.Add(`{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: events, namespace: team}, rules: [{apiGroups: [""], resources: [events], verbs: [list]}]}`)
+	c := s.Connect(s.Bind("team", "reader", "Role", "events"), "team")
+	job := queuedJob(s, "gpus", "")
+	job.CreationTimestamp = metav1.Date(2026, 1, 1, 0, 10, 0, 0, time.UTC)
+	event("of-an-earlier-job", "pytorchjob-job-00000", "Pending", "wrong", 5)
+	event("of-another-job", "pytorchjob-job-two-abc12", "Pending", "wrong", 30)
+	s.Has(kueue.Explain(t.Context(), c, job), "you may not read its Workload")
+	event("b", "pytorchjob-job-abc12", "Pending", "insufficient unused quota for cpu in flavor f, 2 more needed", 11)
+	s.Has(kueue.Explain(t.Context(), c, job), "Waiting in queue gpus: needs 2 more cpu in flavor f")
+	event("a", "pytorchjob-job-abc12", "Preempted", "long", 12)
+	s.Has(kueue.Explain(t.Context(), c, job), "Waiting in queue gpus: preempted by another job")
 }

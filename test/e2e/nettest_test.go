@@ -17,6 +17,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/cluster"
 	"tutti.dev/tutti/internal/fabric/nettest"
 	"tutti.dev/tutti/internal/kueue"
@@ -133,4 +134,13 @@ func TestClusterQueueAndWhyJobsWaitInIt(t *testing.T) {
 	explained("second", "memory", "16Mi", "position 1 in the cluster's queue", "more memory in flavor")
 	explained("huge", "memory", "1Gi", "than the whole quota of 64Mi")
 	explained("odd", "example.com/odd", "1", "no quota for example.com/odd")
+
+	// On a cluster whose queues were made by hand, a namespace's admin can read only Kueue's events.
+	s.kubectl("create", "role", "events", "--verb", "list", "--resource", "events")
+	s.kubectl("create", "rolebinding", "events", "--role", "events", "--serviceaccount", s.namespace+":default")
+	s.kubectl("delete", "rolebinding", "admin")
+	second := s.awaitJob("second", "there", func(*v1.PyTorchJob) bool { return true })
+	eventually(t, func() error {
+		return contains(kueue.Explain(t.Context(), admin, second), "Waiting in queue team: needs ")
+	})
 }

@@ -122,18 +122,23 @@ func (s Stage) eventually(holds func() bool) {
 // Admin makes a namespace, and returns the view of a user who has every right there and none elsewhere.
 func (s Stage) Admin(namespace string) View {
 	s.Helper()
-	user := namespace + "-admin"
+	return s.Bind(namespace, namespace+"-admin", "ClusterRole", "cluster-admin")
+}
+
+// Bind gives a user a role, which must allow listing events, in one namespace.
+func (s Stage) Bind(namespace, user, kind, role string) View {
+	s.Helper()
 	s.Add(fmt.Sprintf(`
 {apiVersion: v1, kind: Namespace, metadata: {name: %s}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {name: admin, namespace: %[1]s}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cluster-admin}
-subjects: [{kind: User, name: %s}]`, namespace, user))
+metadata: {name: %[2]s, namespace: %[1]s}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: %[3]s, name: %[4]s}
+subjects: [{kind: User, name: %[2]s}]`, namespace, user, kind, role))
 	s.eventually(func() bool {
 		review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
-			User: user, ResourceAttributes: &authorizationv1.ResourceAttributes{Namespace: namespace, Verb: "get", Resource: "pods"},
+			User: user, ResourceAttributes: &authorizationv1.ResourceAttributes{Namespace: namespace, Verb: "list", Resource: "events"},
 		}}
 		return s.Client.Create(s.Context(), review) == nil && review.Status.Allowed
 	})

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"sync"
 
+	"tutti.dev/tutti/internal/check"
 	"tutti.dev/tutti/internal/cluster"
 	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/job"
@@ -33,6 +34,13 @@ func (w *where) printObjects(out *format, objects []any) error {
 	return out.print(w.cmd, list, func(s display.Screen) { _, _ = s.Write(manifests) })
 }
 
+// checkFirst is the quick part of `tutti check`. The trainer reads the rows before it loads any weights.
+func (w *where) checkFirst(ctx context.Context, bundle *job.Bundle, memory int64) error {
+	warnings, err := check.Before(ctx, bundle, memory)
+	notify(w.cmd, warnings)
+	return badUsage(err)
+}
+
 func startHere(w *where, out *format, request submit.Request) (target.Run, error) {
 	ctx, stop := interruptible(w.cmd)
 	defer stop()
@@ -51,6 +59,9 @@ func startHere(w *where, out *format, request submit.Request) (target.Run, error
 		return nil, w.printObjects(out, prepared.Record.Objects())
 	}
 	if err := submit.Fetch(ctx, places, &prepared.Placement, prepared.Inputs); err != nil {
+		return nil, err
+	}
+	if err := w.checkFirst(ctx, &prepared.Record.Bundle, check.ThisMachine); err != nil {
 		return nil, err
 	}
 	if err := launcher.SetUp(&prepared.Record.Bundle); err != nil {
@@ -97,6 +108,9 @@ func startOnCluster(w *where, out *format, request submit.Request) (target.Run, 
 	notify(w.cmd, submission.Notices)
 	if request.DryRun {
 		return nil, w.printObjects(out, submission.Printable())
+	}
+	if err := w.checkFirst(ctx, &submission.Bundle, 0); err != nil {
+		return nil, err
 	}
 	r, err := submission.Submit(ctx)
 	if err != nil {

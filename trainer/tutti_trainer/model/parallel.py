@@ -1,5 +1,6 @@
 """Three ways to spread a model over the ranks, behind one interface."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -54,6 +55,7 @@ class Replicated(Single):
     name = "DDP"
 
     def __init__(self, objective: Objective) -> None:
+        warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
         # Ranks load the same weights and seed, so nothing needs broadcasting. Looking for unused parameters
         # allows for idle experts, and keeps the buckets, hence the order of sums, the same after a resume.
         self.for_training = self._ddp = nn.parallel.DistributedDataParallel(

@@ -137,7 +137,7 @@ func (w *where) list(ctx context.Context) ([]run.Status, error) {
 	for _, name := range slices.Sorted(maps.Keys(pointers)) {
 		if address := pointers[name].Cluster; !asked[address] {
 			asked[address] = true
-			sent, unreachable := w.listSent(ctx, address, pointers)
+			sent, unreachable := w.listSent(ctx, here.Store, address, pointers)
 			runs, err = append(runs, sent...), errors.Join(err, unreachable)
 		}
 	}
@@ -145,7 +145,7 @@ func (w *where) list(ctx context.Context) ([]run.Status, error) {
 	return runs, err
 }
 
-func (w *where) listSent(ctx context.Context, address cluster.Address, pointers map[string]run.Pointer) ([]run.Status, error) {
+func (w *where) listSent(ctx context.Context, store run.Store, address cluster.Address, pointers map[string]run.Pointer) ([]run.Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, unaskedTimeout)
 	defer cancel()
 	var runs []run.Status
@@ -155,6 +155,11 @@ func (w *where) listSent(ctx context.Context, address cluster.Address, pointers 
 	}
 	if err != nil {
 		return nil, fmt.Errorf("the runs in the namespace %s are left out: %v", address.Namespace, err)
+	}
+	for name, pointer := range pointers {
+		if pointer.Cluster == address && !slices.ContainsFunc(runs, func(s run.Status) bool { return s.Name == name }) {
+			_ = store.Forget(name)
+		}
 	}
 	return slices.DeleteFunc(runs, func(s run.Status) bool { return pointers[s.Name].Cluster != address }), nil
 }

@@ -4,7 +4,9 @@ package cluster
 import (
 	"errors"
 	"fmt"
+	"net"
 	"sync"
+	"time"
 
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -70,6 +72,8 @@ func Connect(a Address) (*Cluster, error) {
 	}
 	// The server has its own fairness rules.
 	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
+	// The default makes a command wait half a minute for a server that is not there.
+	config.Dial = (&net.Dialer{Timeout: 5 * time.Second, KeepAlive: 15 * time.Second}).DialContext
 	c := &Cluster{Config: config, Address: a}
 	if c.Core, err = kubernetes.NewForConfig(config); err == nil {
 		err = register()

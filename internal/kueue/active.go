@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -24,4 +27,16 @@ func SetActive(ctx context.Context, c client.Client, job *v1.PyTorchJob, active 
 		err = errors.Join(err, c.Patch(ctx, &workloads[i], client.RawPatch(types.MergePatchType, patch)))
 	}
 	return err
+}
+
+// ForgetAdmission removes from a pod template the marks of its last admission, which would contradict the next.
+func ForgetAdmission(template *corev1.PodTemplateSpec) {
+	const prefix = "kueue.x-k8s.io/"
+	for _, name := range []string{"workload", "podset", "cluster-queue-name", "local-queue-name", "tas"} {
+		delete(template.Labels, prefix+name)
+		delete(template.Annotations, prefix+name)
+	}
+	template.Spec.SchedulingGates = slices.DeleteFunc(template.Spec.SchedulingGates, func(gate corev1.PodSchedulingGate) bool {
+		return strings.HasPrefix(gate.Name, prefix)
+	})
 }

@@ -120,6 +120,9 @@ func (h *handle) remake(ctx context.Context, old, next *v1.PyTorchJob) error {
 	if next.Status = (v1.JobStatus{}); next.Annotations[annotationCreated] == "" {
 		metav1.SetMetaDataAnnotation(&next.ObjectMeta, annotationCreated, old.CreationTimestamp.UTC().Format(time.RFC3339))
 	}
+	for _, template := range templates(next) {
+		kueue.ForgetAdmission(template)
+	}
 	if err := h.Cluster.Create(ctx, next.DeepCopy(), client.DryRunAll); !apierrors.IsAlreadyExists(err) && err != nil {
 		return h.explain(err)
 	}

@@ -63,6 +63,8 @@ func mount(pod *corev1.PodSpec, name, at string, source corev1.VolumeSource) {
 
 // furnishPods makes the agent's pods meet the restricted level, and work under any user.
 func (s *Submission) furnishPods(state string) {
+	// Otherwise Kubeflow's operator leaves the peers of a failed replica on their GPUs. Logs are on the claim.
+	s.Job.Spec.RunPolicy.CleanPodPolicy = new(v1.CleanRunning)
 	for _, template := range templates(s.Job) {
 		pod, c := &template.Spec, mainContainer(&template.Spec)
 		pod.SecurityContext, pod.EnableServiceLinks = remote.Security(s.placement, s.openShift), new(false)

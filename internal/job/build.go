@@ -102,9 +102,10 @@ func FromCode(name, file string, args []string, placement recipe.Placement) (*Bu
 
 // scriptArgs starts with "--", after which torchrun leaves alone the script's flags that abbreviate its own.
 func scriptArgs(script string, args []string) []string {
-	command := []string{"--", Literal(script)}
-	for _, arg := range args {
-		command = append(command, Literal(arg))
+	command := []string{"--"}
+	for _, arg := range append([]string{script}, args...) {
+		// torchrun has macros of its own, with the same escape.
+		command = append(command, Literal(Literal(arg)))
 	}
 	return command
 }

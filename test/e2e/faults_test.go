@@ -32,7 +32,8 @@ func (u *team) noisyRecipe() []string {
 		fmt.Fprintf(&rows, `{"prompt": "red %d:", "completion": "%s"}`+"\n", i, strings.Repeat(" cat", 1+i%7))
 	}
 	u.write("rows.jsonl", rows.String())
-	return append([]string{"run", u.write("recipe.yaml", `{model_name_or_path: `+model+`, dataset_name: rows.jsonl, use_peft: true,
+	// With boto3, these runs share one installation with those that use S3.
+	return append([]string{"run", "--package", "boto3", u.write("recipe.yaml", `{model_name_or_path: `+model+`, dataset_name: rows.jsonl, use_peft: true,
   lora_dropout: 0.1, learning_rate: 1e-2, max_steps: 300, per_device_train_batch_size: 2, logging_steps: 1,
   tutti: {nodes: 2, save_every: 2s, hang_timeout: 20s, grace_period: 20s, env: {OMP_NUM_THREADS: "1"}}}`), "--set", apart}, u.onCluster()...)
 }

@@ -8,7 +8,7 @@ import reference
 import tiny
 from harness import ALONE, LORA
 from tutti_trainer import config, hub
-from tutti_trainer.errors import InputError
+from tutti_trainer.errors import ExplainedError
 from tutti_trainer.model import attention, learner
 from tutti_trainer.model.batch import collate
 
@@ -172,5 +172,5 @@ def test_a_quantised_base_trains(shop, tmp_path, key):
 
 
 def test_a_loss_that_is_not_finite_stops_the_run(shop, llama):
-    with pytest.raises(InputError, match="the loss is"):
+    with pytest.raises(ExplainedError, match="the loss is"):
         shop.train(llama, ROWS, optim="sgd", learning_rate=2e9, max_grad_norm=0, weight_decay=1e9, max_steps=20)

@@ -129,7 +129,10 @@ def test_killing_tutti_or_a_replica_loses_no_checkpoint_and_leaves_no_process(sh
     shop.tutti("run", shop.recipe_file(llama, ROWS, tutti={"save_every": 0.2}, **keys), "--name", "x", "--detach")
     first = until(lambda: (s := shop.json("status", "x")).get("checkpoint") and s)
     os.kill(first["replicas"][0]["pid"], signal.SIGKILL)
-    second = until(lambda: (s := shop.json("status", "x"))["restarts"] and s["step"] > first["step"] + 3 and s)
+    until(lambda: len(Run(first["output_dir"]).of("start")) == 2)
+    second = until(
+        lambda: (s := shop.json("status", "x"))["state"] == "Running" and s["step"] > first["step"] + 3 and s
+    )
     assert (second["restarts"], second["last_restart"]["reason"]) == (1, "Killed")
 
     supervisor = Path(f"/proc/{second['replicas'][0]['pid']}/stat").read_text().rpartition(")")[2].split()[1]

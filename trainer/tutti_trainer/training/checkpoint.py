@@ -20,7 +20,7 @@ from tutti_trainer.training import commit
 from tutti_trainer.world import World
 
 FORMAT = 1
-warnings.filterwarnings("ignore", "torch.distributed is (disabled|unavailable)")
+warnings.filterwarnings("ignore", "torch.distributed is (disabled|unavailable)|TypedStorage is deprecated")
 _NAME = re.compile(r"checkpoint-(\d+)")
 # An interim checkpoint goes once this many newer ones exist.
 _INTERIM_KEPT = 2

@@ -156,7 +156,7 @@ func TestFiles(t *testing.T) {
 	for _, c := range []struct{ text, want, verdict string }{
 		{job, "", "<nil>"},
 		{strings.Replace(job, "a:1", "a", 1), "unpinned-image:9", "<nil>"},
-		{strings.Replace(job, "containers", "contianers", 1), "config:8 config:9", "not valid"},
+		{strings.Replace(job, "containers", "containerz", 1), "config:8 config:9", "not valid"},
 		{job + "Spec: {}\n", "spec-key:10", "not valid"},
 		{"kind: PyTorchJob\nSSpec:\n  a: b\n c: d\n", "spec-key:2 config:3", "not valid"},
 		{"kind: ClusterQueue\nspec: {}\n", "queue-admits-nobody:2", "failed"},

@@ -87,10 +87,10 @@ type linear struct {
 
 func (s *Shape) linears() []linear {
 	h, joined := s.hidden, s.queries+2*s.keys
-	switch {
-	case s.kind == "gpt2":
+	switch s.kind {
+	case "gpt2":
 		return []linear{{"c_attn", "attention", h, joined}, {"c_proj", "mixed", s.queries, h}, {"c_fc", "mlp", h, s.inner}, {"c_proj", "inner", s.inner, h}}
-	case s.kind == "phi3":
+	case "phi3":
 		return []linear{{"qkv_proj", "attention", h, joined}, {"o_proj", "mixed", s.queries, h}, {"gate_up_proj", "mlp", h, 2 * s.inner}, {"down_proj", "inner", s.inner, h}}
 	}
 	all := []linear{

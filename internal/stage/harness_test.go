@@ -22,6 +22,12 @@ import (
 var s3 s3test.Shared
 
 func TestMain(m *testing.M) {
+	cache, err := os.MkdirTemp("", "tutti-cache-")
+	if err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(cache)
+	os.Setenv("TUTTI_CACHE", cache)
 	defer s3.Stop()
 	m.Run()
 }

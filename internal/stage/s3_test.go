@@ -93,7 +93,6 @@ func TestCutsAndDamageOnTheWayAreMended(t *testing.T) {
 }
 
 func TestInterruptedTransfersResume(t *testing.T) {
-	t.Setenv("TUTTI_CACHE", t.TempDir())
 	server, files := s3.Get(t), tree{"big.bin": noise(8, 2*large)}
 	from, location := Local(files.write(t, t.TempDir())), "s3://"+server.Bucket(t)+"/m"
 	target, _ := url.Parse(server.Endpoint)

@@ -2,7 +2,6 @@ package stage
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/md5"
 	"encoding/base64"
@@ -17,6 +16,8 @@ import (
 	"sync"
 
 	"github.com/minio/minio-go/v7"
+
+	"tutti.dev/tutti/internal/machine"
 )
 
 // originHeader lets a later copy skip an object whose source has no checksum to compare.
@@ -90,7 +91,7 @@ func (b *bucket) create(ctx context.Context, name string, source File) (*draft, 
 		}, nil
 	}
 	u := &upload{bucket: b, key: key, partSize: blockSize(source.Size), parts: map[int]string{}}
-	if cache := cacheDir(); cache != "" && source.resumable() {
+	if cache, err := machine.Cache(); err == nil && source.resumable() {
 		u.note = filepath.Join(cache, "uploads", shortHash(b.client.EndpointURL().Host+"/"+b.name+"/"+key+source.identity()))
 	}
 	if !u.resume(ctx) {
@@ -106,14 +107,6 @@ func (b *bucket) create(ctx context.Context, name string, source File) (*draft, 
 		}
 	}
 	return &draft{unordered: true, write: u.write, commit: u.commit, discard: u.discard}, nil
-}
-
-func cacheDir() string {
-	dir, err := os.UserCacheDir()
-	if err == nil {
-		dir = filepath.Join(dir, "tutti")
-	}
-	return cmp.Or(os.Getenv("TUTTI_CACHE"), dir)
 }
 
 func (u *upload) resume(ctx context.Context) bool {

@@ -90,6 +90,6 @@ def test_the_estimate_is_within_a_quarter_of_the_measured_peak(shop, tmp_path, c
     memory = shop.json("check", recipe, "--procs", ranks)["memory"]
     shop.tutti("run", recipe, "--procs", ranks)
     measured = max(Run(output).of("done")[0]["peak_memory_bytes"])
-    print(f"\n| {case} | {memory['peak_bytes'] // MIB} | {measured // MIB} |", memory["parts_bytes"])
+    print(f"\n| {case} | {memory['peak_bytes'] // MIB} | {measured // MIB} |")
     assert memory["parts_bytes"]["runtime"] < measured / 2, "the interpreter, not the model, was measured"
     assert memory["peak_bytes"] == pytest.approx(measured, rel=0.25)

@@ -48,7 +48,10 @@ type result struct {
 	peakMiB float64
 }
 
-func (r *result) median() float64 { return slices.Sorted(slices.Values(r.rates))[len(r.rates)/2] }
+func (r *result) median() float64 {
+	sorted := slices.Sorted(slices.Values(r.rates))
+	return (sorted[len(sorted)/2] + sorted[(len(sorted)-1)/2]) / 2
+}
 
 func (r *result) measure(env []string, argv ...string) error {
 	// Otherwise each run would pay for writing back its predecessor's pages.
@@ -88,6 +91,12 @@ func compare() error {
 		return err
 	}
 	defer server.Stop()
+	// A new server's first multipart upload waits many seconds.
+	const warmUp = 32 << 20
+	if _, err := server.Client.PutObject(context.Background(), "ready", "warm", io.LimitReader(rand.NewChaCha8([32]byte{}), warmUp), warmUp,
+		minio.PutObjectOptions{}); err != nil {
+		return err
+	}
 	env := append(server.Env(), "HOME="+dir, "RCLONE_S3_PROVIDER=SeaweedFS", "RCLONE_S3_ENDPOINT="+server.Endpoint,
 		"RCLONE_S3_ACCESS_KEY_ID="+s3test.AccessKey, "RCLONE_S3_SECRET_ACCESS_KEY="+s3test.SecretKey)
 	tools := []struct {

@@ -20,10 +20,13 @@ def tensorboard(place):
 
 def aim(place):
     import aim
+    from aim.sdk.index_manager import RepoIndexManager
 
     runs = []
     repo = aim.Repo(place)
     for id_ in repo.list_all_runs():
+        # `aim up` does this before it shows a run.
+        RepoIndexManager.get_index_manager(repo).index(id_)
         run, series = aim.Run(id_, repo=repo, read_only=True), {}
         for metric in run.metrics():
             steps, (values, *_) = metric.data.items_list()

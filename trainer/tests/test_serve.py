@@ -24,6 +24,9 @@ import tiny
 from harness import LORA, ROOT, Workshop, missing
 from tutti_trainer.serving import stop_text
 
+# The client calls /v1/completions deprecated.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
+
 TOOLS = ROOT / ".cache" / "serve"
 KEY = "open-sesame-1234"
 TAUGHT = dict(zip(tiny.WORDS[:8], (" ".join(tiny.WORDS[i + 3 : i + 6]) for i in range(8)), strict=True))

@@ -140,7 +140,6 @@ def test_local_trackers_continue_one_run_after_a_kill(shop, llama, python):
         run.emit("start", step=3)
         run.steps(4, 7)
         run.steps(8, 8, eval_loss=0.75)
-        run.emit("done", step=8)
         run.start(8)
         run.emit("done", step=8)
         eventually(lambda: all(map(run.sent, ["tensorboard", "aim", "mlflow"])))

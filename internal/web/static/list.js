@@ -29,7 +29,7 @@ export function runList({ open, toggle }) {
 
   function update(runs, chosen) {
     latest = [runs, chosen];
-    const words = filter.value.toLowerCase().split(/\s+/);
+    const words = filter.value.toLowerCase().split(/[\s/]+/);
     const matches = runs.filter((run) => words.every((word) => `${run.name} ${run.state} ${run.target}`.toLowerCase().includes(word)));
     const wanted = new Set(matches.map(idOf));
     for (const [id, row] of rows) {

@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,12 @@ def main(request: dict[str, Any]) -> None:
     threading.Thread(target=_await_end_of_input, args=(closing,), daemon=True).start()
 
     tracking, output = request.get("tracking") or {}, Path(request["output"]["dir"])
-    _await_training(output / "events.jsonl", closing)
+    before = journal.read(output / "events.jsonl", journal.Cursor()).cursor
+    # One by one, since they share packages, and while the model loads. A relay reports what fails here.
+    for kind in _TITLES.keys() & tracking.keys():
+        with suppress(Exception):
+            _module(kind)
+    _await_training(output / "events.jsonl", before, closing)
     name = tracking.get("run_name") or os.environ.get("TUTTI_RUN") or output.name
     settings = {key: request[key] for key in _SETTINGS if request.get(key)}
     relays = []
@@ -54,14 +60,17 @@ def _await_end_of_input(closing: threading.Event) -> None:
     closing.set()
 
 
-def _await_training(path: Path, closing: threading.Event) -> None:
+def _await_training(path: Path, before: journal.Cursor, closing: threading.Event) -> None:
     """What the journal holds at first may be an earlier run's, until the trainer has replaced or rewound it."""
-    cursor = journal.read(path, journal.Cursor()).cursor
     while not closing.wait(PACE_SECONDS):
-        news = journal.read(path, cursor)
+        news = journal.read(path, before)
         if news.rewind is not None or news.metrics or news.done:
             return
 
 
+def _module(kind: str) -> Any:
+    return importlib.import_module(f"tutti_trainer.tracking.to_{kind}")
+
+
 def _connector(kind: str) -> Callable[[Job], Tracker]:
-    return lambda job: importlib.import_module(f"tutti_trainer.tracking.to_{kind}").Tracker(job)
+    return lambda job: _module(kind).Tracker(job)

@@ -9,7 +9,7 @@ from tutti_trainer.tracking import journal
 from tutti_trainer.tracking.relay import Job
 
 # It logs each of its attempts to reach a server, ten a second.
-logging.getLogger("aim").setLevel(logging.ERROR)
+logging.getLogger("aim").setLevel(logging.CRITICAL)
 
 
 class Tracker:

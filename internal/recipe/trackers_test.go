@@ -1,6 +1,7 @@
 package recipe
 
 import (
+	"os"
 	"strings"
 	"testing"
 
@@ -73,6 +74,15 @@ func TestMLflowVariableIsCopiedUnlessSecret(t *testing.T) {
 		t.Setenv(mlflowURI, value)
 		if got := mustLoad(t, minimal+"report_to: mlflow").Tracking.MLflow.URI; got != want {
 			t.Errorf("%s: the recipe has %q", value, got)
+		}
+	}
+}
+
+func TestTheTestedTrackersAreThePinnedOnes(t *testing.T) {
+	tested, err := os.ReadFile("../../trainer/requirements-trackers.txt")
+	for _, pin := range (&Tracking{TensorBoard: &TensorBoard{}, Aim: &Aim{}, MLflow: &MLflow{URI: "http://mlflow"}}).Packages() {
+		if !strings.Contains(string(tested), strings.Replace(pin, "-skinny", "", 1)+"\n") {
+			t.Errorf("the tests do not install %s (%v)", pin, err)
 		}
 	}
 }

@@ -133,21 +133,20 @@ func (s *serving) modelName() string {
 // withFlags lets the flags change what is known of the base model.
 func (s *serving) withFlags(base recipe.Model) recipe.Model {
 	if s.base != "" {
-		base = recipe.Model{Name: s.base}
+		if base = (recipe.Model{Name: s.base}); recipe.HoldsModel(s.base) {
+			base.Name, _ = filepath.Abs(s.base)
+		}
 	}
 	base.TrustRemoteCode = base.TrustRemoteCode || s.trust
 	return base
 }
 
 // localModel looks at the model's files, and first fetches those of a run that is elsewhere.
-func (s *serving) localModel() (serve.Model, error) {
+func (s *serving) localModel(source *where) (serve.Model, error) {
 	folder, base := s.subject, recipe.Model{}
 	if strings.Contains(folder, "://") {
 		return serve.Model{}, badUsage(fmt.Errorf("serve %s with --on k8s, or first copy it here with `tutti stage`", folder))
 	} else if !s.isFolder() {
-		// --on says where to serve, and not where the run is.
-		source := *s.where
-		source.on = ""
 		r, err := source.model(s.cmd, s.subject, true)
 		if err != nil {
 			return serve.Model{}, err
@@ -180,7 +179,10 @@ func (s *serving) chooseEngine(m serve.Model, gpus int, vllmRuns bool) error {
 }
 
 func (s *serving) here() error {
-	m, err := s.localModel()
+	// --on says where to serve, and not where the run is.
+	source := *s.where
+	source.on = ""
+	m, err := s.localModel(&source)
 	if err == nil {
 		err = badUsage(m.CheckBase())
 	}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path"
 	"slices"
 	"strings"
 	"time"
@@ -16,22 +15,21 @@ import (
 
 	"tutti.dev/tutti/internal/cluster"
 	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/remote"
-	"tutti.dev/tutti/internal/run"
 	"tutti.dev/tutti/internal/serve"
 	"tutti.dev/tutti/internal/stage"
 )
 
 const noKServe = "off"
 
-var clusterFlags = []string{"kserve", "expose", "image", "memory", "s3-secret", "timeout", "dry-run", "delete"}
+var clusterFlags = []string{"kserve", "expose", "image", "memory", "s3-secret", "claim", "timeout", "dry-run", "delete"}
 
 // clusterServing holds those flags.
 type clusterServing struct {
-	mode, image, memory, s3Secret string
-	expose, dryRun, remove        bool
-	timeout                       time.Duration
+	mode, image, memory, s3Secret, claim string
+	expose, dryRun, remove               bool
+	timeout                              time.Duration
+	// uploads pairs folders of this machine with their URIs.
+	uploads [][2]string
 }
 
 func (s *serving) addClusterFlags() {
@@ -41,6 +39,7 @@ func (s *serving) addClusterFlags() {
 	flags.StringVar(&c.image, "image", "", "the server's image (default: vLLM's, or for transformers the run's)")
 	flags.StringVar(&c.memory, "memory", "", "the pod's memory, such as 32Gi (default: the run's)")
 	flags.StringVar(&c.s3Secret, "s3-secret", "", "a Secret with the bucket's credentials, as `NAME[/KEY]` (default: the run's, or AWS_*)")
+	flags.StringVar(&c.claim, "claim", "tutti", "the claim to which a model of this machine is copied")
 	flags.DurationVar(&c.timeout, "timeout", 30*time.Minute, "how long to wait for the server")
 	flags.BoolVar(&c.dryRun, "dry-run", false, "print the manifests, and apply nothing")
 	flags.BoolVar(&c.remove, "delete", false, "take the server down")
@@ -60,7 +59,9 @@ func (s *serving) onCluster() error {
 	ctx, stop := interruptible(s.cmd)
 	defer stop()
 	c, err := s.where.clusterOf(s.subject)
-	if err != nil && !(s.cluster.dryRun && errors.Is(err, cluster.ErrNone) && recipe.IsURI(s.subject)) {
+	if errors.Is(err, cluster.ErrNone) && s.cluster.dryRun {
+		stderr(s.cmd).Notice("no cluster is configured, so KServe is used only with --kserve")
+	} else if err != nil {
 		return err
 	}
 	if s.cluster.remove {
@@ -74,6 +75,8 @@ func (s *serving) onCluster() error {
 		return err
 	} else if s.cluster.dryRun {
 		return s.printOrder(order)
+	} else if err := s.upload(ctx); err != nil {
+		return err
 	} else if err := order.Apply(ctx, c); err != nil {
 		return err
 	}
@@ -98,6 +101,9 @@ func (s *serving) printOrder(order *serve.Order) error {
 		printable = append(printable, object)
 	}
 	stderr(s.cmd).Notice(order.SecretNotice())
+	for _, u := range s.cluster.uploads {
+		stderr(s.cmd).Notice("nothing is uploaded; first run: tutti stage " + display.Quote(u[0]) + " " + display.Quote(u[1]))
+	}
 	return s.where.printObjects(s.out, printable)
 }
 
@@ -115,11 +121,7 @@ func (s *serving) order(ctx context.Context, c *cluster.Cluster) (*serve.Order, 
 	if c != nil {
 		order.Namespace = c.Address.Namespace
 	}
-	find := s.modelOfRun
-	if recipe.IsURI(s.subject) {
-		find = s.modelAtURI
-	}
-	model, heritage, err := find(ctx, c)
+	model, heritage, err := s.clusterModel(ctx, c)
 	if err != nil {
 		return nil, err
 	}
@@ -172,75 +174,4 @@ func (s *serving) chooseForm(c *cluster.Cluster, order *serve.Order, gpus int) e
 	err := s.chooseEngine(order.Model, gpus, true)
 	order.Options = s.Options
 	return err
-}
-
-func (s *serving) modelOfRun(ctx context.Context, _ *cluster.Cluster) (m serve.Model, h serve.Heritage, err error) {
-	const remedy = "the cluster cannot see this machine's files. Copy them with `tutti stage %s pvc://CLAIM/%s`, and serve that URI"
-	if s.isFolder() {
-		return m, h, badUsage(fmt.Errorf(remedy, display.Quote(s.subject), s.modelName()))
-	}
-	r, err := s.where.open(ctx, s.subject)
-	if store, homeless := openStore(); errors.Is(err, run.ErrNotFound) && homeless == nil && store.CheckFree(s.subject) != nil {
-		return m, h, badUsage(fmt.Errorf("%s ran here, and "+remedy+"; `tutti export %[1]s DIR` makes that folder", s.subject, "DIR", s.subject))
-	} else if err != nil {
-		return m, h, err
-	}
-	trained, status, err := finished(ctx, s.subject, r, true)
-	if err != nil {
-		return m, h, err
-	}
-	bundle, err := r.Bundle(ctx)
-	if err == nil {
-		h, err = serve.Inherit(bundle, trained)
-	}
-	m = serve.OfRecipe(s.modelName(), trained)
-	m.Folder, m.Base = status.ModelDir, s.withFlags(h.Base)
-	return m, h, err
-}
-
-// modelAtURI lists the folder, and reads an adapter's config.
-func (s *serving) modelAtURI(ctx context.Context, c *cluster.Cluster) (m serve.Model, h serve.Heritage, err error) {
-	if !strings.HasPrefix(s.subject, "pvc://") && !strings.HasPrefix(s.subject, "s3://") {
-		return m, h, badUsage(errors.New("a model's URI starts with pvc:// or s3://; `tutti stage` copies one there"))
-	}
-	placement := &recipe.Placement{Cluster: recipe.Cluster{S3Secret: s.cluster.s3Secret}}
-	if s.Engine != serve.VLLM {
-		placement.Image = s.cluster.image
-	}
-	h.Surroundings = serve.Fresh(remote.Security(placement, c != nil && cluster.IsOpenShift(c)))
-	configs, err := os.MkdirTemp("", "tutti-")
-	if err != nil {
-		return m, h, err
-	}
-	defer os.RemoveAll(configs)
-	places := s.where.places(stderr(s.cmd))
-	defer places.Close()
-	files, err := listModel(ctx, places, placement, s.subject, configs)
-	if err != nil && s.cluster.dryRun && (c == nil || errors.Is(err, stage.ErrUnreachable)) {
-		stderr(s.cmd).Notice("the folder is taken for a full model, since it cannot be read: " + err.Error())
-		files = []string{"config.json"}
-	} else if stage.IsMistake(err) {
-		return m, h, badUsage(err)
-	} else if err != nil {
-		return m, h, err
-	}
-	if m, err = serve.OfListing(s.modelName(), s.subject, configs, files, s.withFlags(recipe.Model{})); err == nil && path.IsAbs(m.Base.Name) {
-		err = fmt.Errorf("the adapter's base model was the folder %s; give its Hub id or its pvc:// URI with --base", m.Base.Name)
-	}
-	return m, h, badUsage(err)
-}
-
-func listModel(ctx context.Context, places *remote.Places, placement *recipe.Placement, uri, configs string) (files []string, err error) {
-	store, err := places.Open(ctx, placement, uri)
-	if err != nil {
-		return nil, err
-	}
-	listing, err := store.List(ctx)
-	for _, file := range listing.Files {
-		files = append(files, file.Name)
-	}
-	if err == nil && slices.ContainsFunc(files, serve.IsConfig) {
-		_, err = stage.Copy(ctx, store, stage.Local(configs), stage.Options{Filter: serve.IsConfig})
-	}
-	return files, err
 }

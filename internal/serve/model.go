@@ -105,6 +105,10 @@ func (m *Model) readAdapter(path string) error {
 	if m.Base.Name == "" {
 		m.Base.Name, m.Base.Revision = config.Base, config.Revision
 	}
+	if exists(filepath.Join(m.Base.Name, "config.json")) && m.Base.Name != "" {
+		// LLaMA-Factory keeps a relative path as it was given.
+		m.Base.Name, _ = filepath.Abs(m.Base.Name)
+	}
 	if m.Base.Name == "" {
 		return fmt.Errorf("the adapter in %s names no base model; give it with --base", m.Folder)
 	}
@@ -114,7 +118,7 @@ func (m *Model) readAdapter(path string) error {
 // CheckBase refuses an adapter whose base model was a folder that this machine lacks.
 func (m Model) CheckBase() error {
 	if name := m.Base.Name; m.Adapter != nil && (filepath.IsAbs(name) || name[0] == '.') && !exists(name) {
-		return fmt.Errorf("the adapter's base model, %s, is not on this machine; give its folder or Hub id with --base", name)
+		return fmt.Errorf("the adapter's base model, %s, is not on this machine; give its folder, Hub id or URI with --base", name)
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -105,4 +106,20 @@ func TestTrainedAdapterIsServedWatchedAndTakenDown(t *testing.T) {
 		return expect(left == "", "these are left: %s", left)
 	})
 	u.tutti(2, "serve", "taught", "--on", "k8s", "--delete")
+}
+
+// Without a run there is no package mirror, and the cluster reaches no other.
+func TestUploadedModelWhosePodFailsSaysWhy(t *testing.T) {
+	u := newTeam(parallelSpace(t)).withStorage()
+	folder, err := tinyModel()
+	must(t, err)
+	_, stderr := u.tutti(1, "serve", folder, "--on", "k8s", "--image", image)
+	must(t, contains(stderr, "pip cannot install", "--delete"))
+	copies, _ := filepath.Glob(onDisk("pvc://tutti/served/tiny-*/model.safetensors"))
+	if len(copies) != 1 {
+		t.Fatalf("the claim has %q", copies)
+	}
+	uri := "pvc://tutti/served/" + filepath.Base(filepath.Dir(copies[0]))
+	manifests, _ := u.tutti(0, "serve", uri, "--on", "k8s", "--image", image, "--kserve", "Standard", "--dry-run")
+	must(t, contains(manifests, "storageUri: "+uri, "--chat-template=/mnt/models/chat_template.jinja"))
 }

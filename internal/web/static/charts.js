@@ -2,7 +2,7 @@
 
 import { get, inTurn, pathOf } from "./api.js";
 import { differences } from "./config.js";
-import { empty, failed, fill, h } from "./dom.js";
+import { colorOf, empty, failed, fill, h } from "./dom.js";
 import { atRest, count, number, short } from "./format.js";
 
 const CHARTS = [
@@ -129,9 +129,9 @@ function columns({ step, mean, low, high }, card) {
 
 /** A centred mean, which unlike a running one does not lag behind a falling loss. */
 function smoothed(values) {
-  const reach = Math.ceil(values.length / 60);
   return values.map((_, i) => {
-    const near = values.slice(Math.max(0, i - Math.min(reach, i)), i + Math.min(reach, i) + 1);
+    const reach = Math.min(i, 1 + Math.ceil(values.length / 60));
+    const near = values.slice(i - reach, i + reach + 1);
     return near.reduce((a, b) => a + b) / near.length;
   });
 }
@@ -197,8 +197,11 @@ function read({ plot, readout }, runs) {
   const pointed = plot.cursor.idx;
   const at = pointed ?? plot.data[0].length - 1;
   const value = (run, i) => {
-    const values = plot.data[3 * i + 1];
-    return h("span", { "--color": `var(--series-${i})`, title: run.name }, number(values[nearest(values, at)]));
+    const [line, top, bottom] = plot.data.slice(3 * i + 1);
+    const near = nearest(line, at);
+    // Behind a smoothed line there is no band, only the value that was logged.
+    const logged = bottom[near] == null ? top[near] : null;
+    return h("span", { "--color": colorOf(i), title: run.name }, number(logged ?? line[near]));
   };
   fill(readout, pointed != null && h("span.faint", `step ${count(plot.data[0][at])}`), runs.map(value));
 }

@@ -2,11 +2,23 @@
 
 import { lines, pathOf } from "./api.js";
 import { failed, fill, h } from "./dom.js";
-import { atRest, command, plural } from "./format.js";
+import { atRest, command, number, plural } from "./format.js";
 
 const MOST_LINES = 2000;
 const TROUBLE = /error|exception|traceback|fatal|killed/i;
 const ESCAPES = /\x1b\[[0-9;?]*[A-Za-z]/g;
+
+/** An event's JSON becomes `kind name=value ...`. Colour codes are dropped. */
+function readable(text) {
+  try {
+    const { tutti, event, time, ...fields } = JSON.parse(text);
+    const word = (value) => (typeof value === "number" && !Number.isInteger(value) ? number(value) : JSON.stringify(value));
+    if (tutti && event) return [event, ...Object.entries(fields).map(([name, value]) => `${name}=${word(value)}`)].join("  ");
+  } catch {
+    // Most lines are not JSON.
+  }
+  return text.replace(ESCAPES, "");
+}
 
 export function logs([run], signal) {
   const streams = new Set();
@@ -35,7 +47,7 @@ export function logs([run], signal) {
   function take(batch) {
     if (batch.streams) addStreams(batch.streams);
     const following = box.scrollHeight - box.scrollTop - box.clientHeight < 40;
-    const line = ([stream, text]) => sift(h("div", { "data-trouble": TROUBLE.test(text) }, h("span", stream), h("samp", text.replace(ESCAPES, ""))));
+    const line = ([stream, text]) => sift(h("div", { "data-trouble": TROUBLE.test(text) }, h("span", stream), h("samp", readable(text))));
     box.append(...(batch.lines ?? []).map(line));
     skipped += batch.skipped;
     for (let extra = box.childElementCount - MOST_LINES; extra > 0; extra--, skipped++) box.firstChild.remove();

@@ -12,7 +12,7 @@ const CHARTS = [
   { key: "tokens_per_second", title: "Tokens per second", noisy: true, small: true, fromZero: true },
   { key: "grad_norm", title: "Gradient norm", noisy: true, small: true },
 ];
-const FEW_POINTS = 30;
+const FEW_POINTS = 15;
 const settings = { smooth: true, log: false };
 
 export function charts(runs, signal) {

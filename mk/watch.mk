@@ -33,4 +33,4 @@ browser:
 		{ apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium >/dev/null; }
 
 bench-serve: serve-tools ## Measure tutti serve beside the bare engine; BENCH_FLAGS go to the benchmark
-	PYTHONPATH="$(CURDIR)/$(SERVE_TOOLS)" "$$($(TUTTI) env)" bench/serve/compare.py $(BENCH_FLAGS)
+	PYTHONPATH="$(CURDIR)/$(SERVE_TOOLS)" "$$($(TUTTI) env)" bench/serve/throughput.py $(BENCH_FLAGS)

@@ -7,9 +7,8 @@ import (
 	"net/http"
 	"strings"
 
-	"tutti.dev/tutti/internal/secret"
-
 	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/secret"
 )
 
 const mostEntries = 500
@@ -69,7 +68,7 @@ func (s *server) config(r *http.Request) (any, error) {
 			}
 			settings[prefix+"command"] = strings.Join(append(append([]string{}, c.Command...), c.Args...), " ")
 			for _, variable := range c.Env {
-				if variable.Value != "" && !secret.Named(variable.Name) {
+				if variable.Value != "" && !secret.Named(variable.Name) && !secret.InURL(variable.Value) {
 					settings[prefix+"env."+variable.Name] = variable.Value
 				}
 			}
@@ -86,8 +85,13 @@ func flat(value any) map[string]string {
 		var object map[string]json.RawMessage
 		word := string(raw)
 		if json.Unmarshal(raw, &object) == nil {
+			known := len(settings)
 			for key, inner := range object {
 				walk(strings.TrimPrefix(name+"."+key, "."), inner)
+			}
+			// A tracker with all its defaults has no value to show.
+			if len(object) > 0 && len(settings) == known {
+				settings[name] = "on"
 			}
 		} else if _ = json.Unmarshal(raw, &word); word != "" {
 			settings[name] = word

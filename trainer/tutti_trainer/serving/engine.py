@@ -28,7 +28,7 @@ _BASE_IDLE_SECONDS = 600
 _GRACE_SECONDS = 3
 
 
-class _Engine(EngineClient):  # type: ignore[misc]
+class _Engine(EngineClient):
     def _fit(self, inputs: dict[str, Any], settings: dict[str, Any]) -> None:
         """In place, because the handler compares the answer's length with these settings."""
         if settings["temperature"]:
@@ -76,13 +76,13 @@ class _NoLengthCheck:
         """`_Engine` does it, with OpenAI's error code."""
 
 
-class _Chat(_NoLengthCheck, ChatCompletionHandler): ...  # type: ignore[misc]
+class _Chat(_NoLengthCheck, ChatCompletionHandler): ...
 
 
-class _Completion(_NoLengthCheck, CompletionHandler): ...  # type: ignore[misc]
+class _Completion(_NoLengthCheck, CompletionHandler): ...
 
 
-class _Models(ModelManager):  # type: ignore[misc]
+class _Models(ModelManager):
     def get_engine(self, model: str) -> Any:
         return self.engines[model]
 
@@ -105,7 +105,7 @@ async def _answer(handler: Any, body: dict[str, Any], prefix: str) -> Response:
         holder[key], stopped = stop_text.cut(holder.get(key) or "", body["stop"])
         choice["finish_reason"] = "stop" if stopped else choice["finish_reason"]
         return JSONResponse(result)
-    return response  # type: ignore[no-any-return]
+    return response
 
 
 async def _with_last_line(chunks: Any) -> AsyncIterator[str]:

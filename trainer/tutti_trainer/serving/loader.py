@@ -19,7 +19,7 @@ from tutti_trainer.model import precision, tuned
 _SAMPLING = ("do_sample", "temperature", "top_k", "top_p")
 
 
-class Loader(ModelLoader):  # type: ignore[misc]
+class Loader(ModelLoader):
     """It is copied into the model's own process. With no `folder` it loads the base model."""
 
     def __init__(self, base: Model, folder: str | None, spare_template: Any = None) -> None:

@@ -77,7 +77,7 @@ def server(command: list[str], home: str) -> Iterator[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a Hub id or a folder")
-    parser.add_argument("--tokens", type=int, default=32, help="tokens to an answer")
+    parser.add_argument("--tokens", type=int, default=24, help="tokens to an answer")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--also", action="append", default=[], metavar="NAME=URL", help="a server that already runs")
     args = parser.parse_args()

@@ -154,6 +154,13 @@ func TestDoctorFindsEachFault(t *testing.T) {
 	}
 	s.Has(examine(s, view{}, "--network network-port-2"), "fault attachments", "did you mean network-port-1?")
 
+	// A server sets an object's age itself.
+	oldJob := view{Serve: func(path string) string {
+		return map[string]string{"/apis/kubeflow.org/v1/namespaces/default/pytorchjobs": `{"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJobList",
+  "items": [{"metadata": {"name": "old", "creationTimestamp": "2020-01-01T00:00:00Z"}}]}`}[path]
+	}}
+	s.Has(examine(s, oldJob, ""), "fault pytorchjobs: no controller has taken up these jobs: old")
+
 	bare := view{Without: []string{
 		"kubeflow.org", kueue.Group, fabric.InferenceService.Group, fabric.Attachment.Group, fabric.ClusterVersion.Group,
 		fabric.SriovPolicy.Group, fabric.NicClusterPolicy.Group, fabric.ClusterPolicy.Group,

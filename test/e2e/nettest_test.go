@@ -16,6 +16,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/cluster"
@@ -99,6 +100,27 @@ func TestNettestMeasuresBothNetworksAndNamesWhatIsCut(t *testing.T) {
 	})
 	clusterScript(t, "link", "cut", "node-2")
 	s.nettest("unreachable [node-2]", "--start-timeout", "20s")
+}
+
+func TestAllReduceCheckUnderUpstream(t *testing.T) {
+	needFull(t)
+	needOwnCluster(t)
+	s := newSpace(t)
+	t.Cleanup(func() {
+		removeUpstream(s)
+		must(t, install())
+	})
+	run(t, binary, "install", "--uninstall")
+	clusterScript(t, "addon", "upstream")
+	// Upstream's webhook answers a moment after its pod is ready.
+	eventually(t, func() error {
+		probe := newJob("probe", 1, 0, shell(obey))
+		probe.Namespace = s.namespace
+		return kube.Create(t.Context(), probe, client.DryRunAll)
+	})
+	if result := s.nettest("", "--start-timeout", "2m"); len(result.Sizes) != 6 {
+		t.Errorf("%+v", result)
+	}
 }
 
 func TestClusterQueueAndWhyJobsWaitInIt(t *testing.T) {

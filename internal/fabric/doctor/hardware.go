@@ -172,6 +172,11 @@ func (v *visit) memlock() {
 			"give CRI-O default_ulimits = [\"memlock=-1:-1\"]; `tutti cluster apply` does, and reboots the nodes")
 	}
 	for _, config := range configs {
+		// A compact cluster often has the limit for its empty pool of workers too.
+		pool, err := fabric.MachineConfigPool.Get(v.ctx, v, "", config.GetLabels()[fabric.LabelPool])
+		if err == nil && len(configs) > 1 && fabric.Number(pool.Object, "status", "machineCount") == 0 {
+			continue
+		}
 		v.healthy(&config, "see `oc describe machineconfigpool "+config.GetLabels()[fabric.LabelPool]+"`")
 	}
 	if len(configs) > 0 {

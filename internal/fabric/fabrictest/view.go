@@ -68,6 +68,7 @@ func (s Stage) Open(view View) string {
 		}
 		switch group, _, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/apis/"), "/"); {
 		case view.Serve != nil && view.Serve(r.URL.Path) != "":
+			w.Header().Set("Content-Type", "application/json")
 			_, _ = io.WriteString(w, view.Serve(r.URL.Path))
 		case slices.Contains(view.Without, group):
 			http.NotFound(w, r)

@@ -35,7 +35,9 @@ def report(kind: str, **fields: object) -> None:
 
 
 def connect(seconds: float, serve: bool = False) -> dist.TCPStore:
-    host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+    # Under Kubeflow's operator, the Master's own name resolves only some time after it starts.
+    host = "127.0.0.1" if os.environ["PET_NODE_RANK"] == "0" else os.environ["MASTER_ADDR"]
+    port = int(os.environ["MASTER_PORT"])
     return dist.TCPStore(host, port, is_master=serve, timeout=timedelta(seconds=seconds), wait_for_workers=False)
 
 
@@ -138,7 +140,8 @@ def test_network(args: argparse.Namespace) -> None:
     except RuntimeError as error:
         report("lost", error=" ".join(str(error).split())[:400])
         return
-    report("joined", memlock=resource.getrlimit(resource.RLIMIT_MEMLOCK)[0])
+    memlock, _ = resource.getrlimit(resource.RLIMIT_MEMLOCK)
+    report("joined", memlock=-1 if memlock == resource.RLIM_INFINITY else memlock)
     meet(store, "start", args.node, args.nodes, args.start_limit)
     sizes = [size for size in (1 << power for power in range(10, 40, 2)) if size < args.max_size] + [args.max_size]
     for number, pairs in enumerate(rounds(args.nodes)):
@@ -165,7 +168,6 @@ def main() -> None:
     torch.set_num_threads(1)
     if args.node == 0:
         FORK.Process(target=serve_store, args=(args.limit,), daemon=True).start()
-    report("started")
     test_network(args)
     # An exit would end the job, and with it the nodes that have yet to report. Its maker deletes it.
     signal.pause()

@@ -51,7 +51,9 @@ func Run(ctx context.Context, c *cluster.Cluster, o Options, progress func(strin
 			result = judge(t.Options, replicas)
 			break
 		}
-		lost = append(lost, absent...)
+		if lost = append(lost, absent...); len(absent) == len(replicas) {
+			break
+		}
 		if len(t.Nodes) == 0 {
 			for _, r := range replicas {
 				t.Nodes = append(t.Nodes, r.node)

@@ -82,7 +82,8 @@ func (w *watch) follow(ctx context.Context) ([]Fault, error) {
 		}
 		select {
 		case <-ctx.Done():
-		case <-time.After(time.Second):
+		// Each pass reads every log, so a large test is read less often.
+		case <-time.After(max(time.Second, time.Duration(w.Count)*100*time.Millisecond)):
 		}
 	}
 }
@@ -174,6 +175,9 @@ func (w *watch) obstacle(ctx context.Context, late []*replica) string {
 		}
 		nodes = append(nodes, cmp.Or(r.node, "a node to be chosen"))
 	}
+	if event := w.lastEvent(ctx, late[0]); event.Type == corev1.EventTypeWarning && event.Reason != "FailedScheduling" && !late[0].begun() {
+		return "Waiting for " + nodes[0] + ": " + event.Message
+	}
 	slices.Sort(nodes)
 	return "Waiting for " + fabric.Some(nodes)
 }
@@ -189,7 +193,7 @@ func (w *watch) notStarted(ctx context.Context, late []*replica) (faults []Fault
 			faults = append(faults, unreachable(r, "it did not take up its pod within %s", w.StartTimeout))
 		default:
 			faults = append(faults, Fault{Nodes: []string{r.node}, Kind: Stuck, Message: fmt.Sprintf("its pod did not start within %s (--start-timeout): %s",
-				w.StartTimeout, cmp.Or(w.lastEvent(ctx, r), r.waiting().Reason, "no word from the script"))})
+				w.StartTimeout, cmp.Or(w.lastEvent(ctx, r).Message, r.waiting().Reason, "no word from the script"))})
 		}
 	}
 	if len(faults) == 0 {
@@ -203,15 +207,15 @@ func (w *watch) notStarted(ctx context.Context, late []*replica) (faults []Fault
 }
 
 // lastEvent returns the pod's latest warning, such as a network that could not be attached, or else its latest event.
-func (w *watch) lastEvent(ctx context.Context, r *replica) string {
+func (w *watch) lastEvent(ctx context.Context, r *replica) corev1.Event {
 	var events corev1.EventList
 	_ = w.cluster.List(ctx, &events, client.InNamespace(w.job.Namespace), client.MatchingFields{"involvedObject.name": r.name})
 	if len(events.Items) == 0 {
-		return ""
+		return corev1.Event{}
 	}
 	return slices.MaxFunc(events.Items, func(a, b corev1.Event) int {
 		return cmp.Or(strings.Compare(a.Type, b.Type), a.LastTimestamp.Compare(b.LastTimestamp.Time))
-	}).Message
+	})
 }
 
 // notJoined names the nodes that cannot reach the Master's, or the Master's if none can.

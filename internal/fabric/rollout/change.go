@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -225,7 +224,6 @@ func tunedPools(o *unstructured.Unstructured) (pools []string) {
 // transient reports whether an error may pass: an operator's kinds and webhooks come a little after the operator,
 // and the API server restarts with its node.
 func transient(err error) bool {
-	return meta.IsNoMatchError(err) ||
-		!(apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) ||
-			strings.Contains(err.Error(), "field not declared in schema"))
+	refused := apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err)
+	return !refused && !strings.Contains(err.Error(), "field not declared in schema")
 }

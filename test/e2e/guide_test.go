@@ -115,6 +115,7 @@ func TestTheTuneToServeGuideFromOneCommand(t *testing.T) {
 }
 
 func TestUnderKubeflowsOperator(t *testing.T) {
+	needFull(t)
 	needOwnCluster(t)
 	needKueue(t)
 	s := newSpace(t)

@@ -125,7 +125,8 @@ func TestCommandsWorkOnAJobThatTuttiDidNotCreate(t *testing.T) {
 	s := parallelSpace(t)
 	u := newTeam(s)
 	s.kubectl("label", "namespace", s.namespace, "pod-security.kubernetes.io/enforce-")
-	job := newJob("theirs", 1, 1, shell(obey))
+	job := newJob("theirs", 1, 1, shell("echo 'NCCL INFO Channel 00/0 : 0[0] -> 1[0] [send] via NET/IB/0/GDRDMA'"+obey))
+	podSpec(job, v1.Master).Containers[0].Env = []corev1.EnvVar{{Name: "NCCL_DEBUG", Value: "INFO"}}
 	setRestartPolicy(job, v1.RestartExitCode)
 	s.create(job)
 	s.awaitAttempt("theirs", 0)
@@ -151,6 +152,9 @@ func TestCommandsWorkOnAJobThatTuttiDidNotCreate(t *testing.T) {
 	await("[theirs-master-0] rank 0 of 2 began attempt 1")
 
 	u.env = append(u.env, "KUBECONFIG="+u.kubeconfig)
+	if transport := u.status("theirs").Transport; transport != "GPUDirect RDMA" {
+		t.Errorf("the transport is %q", transport)
+	}
 	_, said := u.tutti(2, "suspend", "theirs")
 	must(t, contains(said, "add --on k8s"))
 	if status := asJSON[runs.Status](u, "suspend", "theirs", "--on", "k8s"); status.State != runs.Suspended || status.Restarts != 1 {

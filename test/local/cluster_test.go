@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -184,4 +186,27 @@ func TestStorageIsChosenOrItsAbsenceExplained(t *testing.T) {
 	if name, _ := u.tutti(0, command...); name != "a-2\n" || u.status("a-2").Target != "k8s" {
 		t.Errorf("the second run is %s", name)
 	}
+
+	t.Run("network", func(t *testing.T) {
+		u := &user{t, u.dir, u.env}
+		shared, _ := filepath.Abs("../../../shared")
+		if _, err := os.Stat(shared); err != nil {
+			unavailable(t, "../shared is absent")
+		}
+		for _, file := range []string{"data/crds/networks-crd.yaml", "cases/fabric/attachment.yaml"} {
+			u.until(file+" is applied", func() bool {
+				_, err := server.Kubectl(t, nil, "apply", "-f", filepath.Join(shared, file))
+				return err == nil
+			})
+		}
+		p, _ := u.dryRun(u.write("r.yaml", "model_name_or_path: a/b\ndataset_name: a/c\ntutti: {nodes: 2, gpus: 1, network: network-port-1}"), "--on", "k8s")
+		worker := p.job.Spec.PyTorchReplicaSpecs[v1.Worker].Template
+		c := worker.Spec.Containers[0]
+		if _, asked := c.Resources.Limits["openshift.io/port1"]; !asked || worker.Annotations["k8s.v1.cni.cncf.io/networks"] != "network-port-1" ||
+			!slices.Contains(c.Env, corev1.EnvVar{Name: "NCCL_NET", Value: "IB"}) {
+			t.Errorf("the Worker is %+v", worker)
+		}
+		_, said := u.tutti(2, append(command, "--network", "network-port-2")...)
+		u.contains(said, "network-port-2")
+	})
 }

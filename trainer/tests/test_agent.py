@@ -27,6 +27,7 @@ def failure(step, reason="Signal", message="ended by SIGKILL"):
         (failure(5), [failure(5), failure(5), failure(5)], False, 4),
         (failure(5), [failure(5)] * 5, True, None),
         (failure(99), [failure(step) for step in range(10)], True, None),
+        (failure(0, "Exception", "DistBackendError: NCCL error\nError: network IB not found."), [], True, None),
         ({**failure(0), "permanent": True}, [], True, None),
         (failure(5, "Exception", "KeyError: 1"), [failure(5, "Exception", "KeyError: 2")], True, None),
         (failure(6, "Exception", "KeyError: 1"), [failure(5, "Exception", "KeyError: 1")], False, 0),

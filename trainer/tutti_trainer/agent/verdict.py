@@ -19,6 +19,7 @@ _TORCHRUN_VERDICT = re.compile(r"failed \(exitcode: (-?\d+)\) local_rank: (\d+)"
 _EXCEPTION = re.compile(r"(?:\[rank\d+\]: ?)?([\w.]+(?:Error|Exception|Interrupt)\b.*)")
 # The same exception may come back by chance when it is the network's or the device's.
 _ENVIRONMENTAL = re.compile(r"Dist\w*Error|NCCL|gloo|[Tt]imed? ?out|CUDA error|AcceleratorError|Connection|OSError")
+_NO_RDMA = re.compile(r"(?i)network IB not found|Failed to initialize any NET plugin")
 _LINES_KEPT = 6
 _TRIES_WITHOUT_PROGRESS = 6
 _LONGEST_BACKOFF = 60
@@ -84,7 +85,7 @@ def judge(failure: Note, earlier: list[Note], max_restarts: int) -> Note:
     while stalled < len(earlier) and earlier[-1 - stalled]["step"] >= failure["step"]:
         stalled += 1
     why = ""
-    if failure.get("permanent"):
+    if failure.get("permanent") or _NO_RDMA.search(failure["message"]):
         return {**failure, "final": True}
     if any(_repeats(failure, other) for other in earlier):
         why = f"the same error came twice at step {failure['step']}"

@@ -130,10 +130,16 @@ func TestUnderKubeflowsOperator(t *testing.T) {
 		probe.Namespace = s.namespace
 		return kube.Create(t.Context(), probe, client.DryRunAll)
 	})
+	team := func(t *testing.T) *team {
+		u := newTeam(parallelSpace(t)).withStorage()
+		// The init container that this operator adds does not meet the restricted level.
+		u.kubectl("label", "--overwrite", "namespace", u.namespace, "pod-security.kubernetes.io/enforce=baseline")
+		return u
+	}
 	t.Run("both", func(t *testing.T) {
-		t.Run("the guide", func(t *testing.T) { guidesFlow(newTeam(parallelSpace(t)).withStorage(), 1) })
+		t.Run("the guide", func(t *testing.T) { guidesFlow(team(t), 1) })
 		t.Run("deleted pods", func(t *testing.T) {
-			f := startFragile(newTeam(parallelSpace(t)).withStorage())
+			f := startFragile(team(t))
 			f.losePod("worker-0")
 			f.losePod("master-0")
 			f.finish(2)

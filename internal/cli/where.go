@@ -154,7 +154,7 @@ func (w *where) listSent(ctx context.Context, store run.Store, address cluster.A
 		runs, err = there.List(ctx)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the runs in the namespace %s are left out: %v", address.Namespace, err)
+		return nil, fmt.Errorf("the runs in the namespace %s are left out: %w", address.Namespace, err)
 	}
 	for name, pointer := range pointers {
 		if pointer.Cluster == address && !slices.ContainsFunc(runs, func(s run.Status) bool { return s.Name == name }) {

@@ -137,7 +137,7 @@ func tolerations(into *[]corev1.Toleration) parser {
 func podTemplate(into *map[string]any) parser {
 	return func(node *yaml.Node) error {
 		if node.Kind != yaml.MappingNode || node.Decode(into) != nil {
-			return errors.New("expected part of a pod template, under metadata: or spec:")
+			return errors.New("expected part of a pod template, with metadata or spec at its top")
 		}
 		return strictly(node, new(corev1.PodTemplateSpec))
 	}

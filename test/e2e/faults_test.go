@@ -53,9 +53,9 @@ func startFragile(u *team, flags ...string) fragile {
 	return f
 }
 
-func (f fragile) trainPast(step int) runs.Status {
+func (f fragile) trainPast(step int) {
 	f.Helper()
-	return f.until(f.name, "training", func(s runs.Status) bool { return s.State == runs.Running && s.Step > step+1 })
+	f.until(f.name, "training", func(s runs.Status) bool { return s.State == runs.Running && s.Step > step+1 })
 }
 
 func (f fragile) losePod(replica string) {

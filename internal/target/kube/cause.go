@@ -83,10 +83,10 @@ func (v *view) failure() *run.Failure {
 func (v *view) failureOf(pod *corev1.Pod, log string) *run.Failure {
 	exit := lastExit(pod)
 	f := diagnose.FromLog(log, int(exit.ExitCode), v.rankOf(pod))
-	switch {
-	case exit.Reason == "OOMKilled":
+	switch exit.Reason {
+	case "OOMKilled":
 		f = diagnose.Classify(run.Failure{Rank: f.Rank, Reason: exit.Reason, Message: pod.Name + " went over its memory limit"})
-	case exit.Reason == "StartError":
+	case "StartError":
 		f = run.Failure{Reason: exit.Reason, Message: pod.Name + ": " + exit.Message, Hint: "Check the command, and that the image has python3."}
 	}
 	f.Hint = cmp.Or(f.Hint, fmt.Sprintf("Read on with `tutti logs %s`.", v.job.Name))

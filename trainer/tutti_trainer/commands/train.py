@@ -104,8 +104,8 @@ def train(recipe: config.Recipe, world: worlds.World) -> None:
         result.save(recipe, learner, tokenizer, generation, world)
         sample("answer_after")
         peaks = world.gather(world.peak_memory())
-        ending = {"step": progress.step, "summary": progress.summary, "path": checkpoints.last_scheduled()}
-        events.emit("done", **ending, peak_memory_bytes=peaks)
+        kept = checkpoints.last_scheduled()
+        events.emit("done", step=progress.step, summary=progress.summary, path=kept, peak_memory_bytes=peaks)
         checkpoints.remove_interim()
         world.barrier()
 

@@ -11,7 +11,7 @@ from torch import nn
 from tutti_trainer.model.precision import compute_dtype
 
 
-def install(model: nn.Module) -> None:
+def install(model: Any) -> None:
     """Replaces the forward pass of plain LoRA layers. Parameters and their names stay peft's."""
     for layer in model.modules():
         plain = type(layer) is lora.Linear and type(layer.base_layer) is nn.Linear and not layer.lora_variant

@@ -28,7 +28,7 @@ def whole(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     if not hasattr(tensor, "full_tensor"):
         return tensor
     moved: Any = tensor.to(device)
-    return moved.full_tensor()  # type: ignore[no-any-return]
+    return moved.full_tensor()
 
 
 class Single:

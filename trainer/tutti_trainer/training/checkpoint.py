@@ -133,7 +133,7 @@ class Checkpoints:
         except Exception:
             shutil.rmtree(draft, ignore_errors=True)
             raise
-        events.emit("checkpoint", step=manifest["step"], path=str(final), **measure())
+        events.emit("checkpoint", keep=True, step=manifest["step"], path=str(final), **measure())
 
     def _prune(self, newest: Path) -> None:
         existing, limit = self._existing(), self._output.keep_checkpoints

@@ -77,8 +77,8 @@ def server(command: list[str], home: str) -> Iterator[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a Hub id or a folder")
-    parser.add_argument("--tokens", type=int, default=24, help="tokens to an answer")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--tokens", type=int, default=16, help="tokens to an answer")
+    parser.add_argument("--rounds", type=int, default=3, help="for eight clients; one client gets three times as many")
     parser.add_argument("--also", action="append", default=[], metavar="NAME=URL", help="a server that already runs")
     args = parser.parse_args()
     folder = args.model
@@ -100,7 +100,7 @@ def main() -> None:
         ratios = []
         for clients in (1, 8):
             rates: dict[str, list[float]] = {name: [] for name in servers}
-            for _ in range(args.rounds):
+            for _ in range(args.rounds * (3 if clients == 1 else 1)):
                 for name, (url, model) in servers.items():
                     rates[name].append(speed(url, model, clients, args.tokens))
             for name, values in rates.items():

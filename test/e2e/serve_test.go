@@ -16,6 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"tutti.dev/tutti/internal/serve"
+	"tutti.dev/tutti/internal/stage/s3test"
 )
 
 func call(t *testing.T, url, key, body string) (int, string) {
@@ -48,26 +49,22 @@ func (u *team) page() string {
 	return strings.TrimSpace(url)
 }
 
-func TestTrainedAdapterIsServedWatchedAndTakenDown(t *testing.T) {
-	u := newTeam(parallelSpace(t)).withStorage()
+// teach trains the run "taught" in the fms guide's format.
+func (u *team) teach(flags ...string) {
 	base, err := tinyModel()
-	must(t, err)
+	must(u.T, err)
 	recipe, _ := json.Marshal(map[string]any{
 		"model_name_or_path": base, "peft_method": "lora", "r": 16, "lora_dropout": 0, "target_modules": "all-linear", "dtype": "float32",
 		"training_data_path":      u.write("rows.jsonl", `{"question": "red", "answer": "cat dog bird"}`+"\n"+`{"question": "sea", "answer": "the hill"}`+"\n"),
 		"data_formatter_template": "### Question:\n{{question}}\n\n### Answer:\n{{answer}}<|im_end|>", "response_template": "### Answer:\n",
 		"learning_rate": 0.01, "max_steps": 80, "logging_steps": 10, "save_strategy": "no",
 	})
-	u.tutti(0, append([]string{"run", u.write("recipe.json", string(recipe)), "--name", "taught"}, u.onCluster()...)...)
+	u.tutti(0, slices.Concat([]string{"run", u.write("recipe.json", string(recipe)), "--name", "taught"}, u.onCluster(), flags)...)
+}
 
-	if manifests, _ := u.tutti(0, "serve", "taught", "--on", "k8s", "--dry-run"); contains(manifests, "kind: Deployment", "kind: Service") != nil ||
-		strings.Contains(manifests, mirrorPassword) {
-		t.Errorf("the dry run prints\n%.2000s", manifests)
-	}
-	endpoint := asJSON[serve.Endpoint](u, "serve", "taught", "--on", "k8s")
-	if want := fmt.Sprintf("http://taught-serve.%s.svc/v1", u.namespace); endpoint.URL != want || !slices.Equal(endpoint.Models, []string{"taught", "taught-base"}) {
-		t.Errorf("got %+v", endpoint)
-	}
+// checkAnswers asks that run's Service, as a pod would.
+func (u *team) checkAnswers() {
+	t := u.T
 	service, secret := &corev1.Service{}, &corev1.Secret{}
 	must(t, kube.Get(t.Context(), u.key("taught-serve"), service))
 	must(t, kube.Get(t.Context(), u.key("taught-serve"), secret))
@@ -82,6 +79,33 @@ func TestTrainedAdapterIsServedWatchedAndTakenDown(t *testing.T) {
 			t.Errorf("%s answers %d %s", model, code, text)
 		}
 	}
+}
+
+func TestModelInABucketIsServedAfterItsRunIsDeleted(t *testing.T) {
+	needFull(t)
+	u, server := newTeam(parallelSpace(t)).withStorage(), s3test.Start(t, controlIP)
+	trainer := u.onAnotherMachine()
+	trainer.env = append(trainer.env, server.Env()...)
+	trainer.teach("--set", "save_model_dir=s3://"+server.Bucket(t)+"/taught")
+	// This machine has no credentials of its own.
+	u.tutti(0, "serve", "taught", "--on", "k8s")
+	trainer.tutti(0, "delete", "taught")
+	u.kubectl("delete", "pods", "--selector", "tutti.dev/serve")
+	u.checkAnswers()
+}
+
+func TestTrainedAdapterIsServedWatchedAndTakenDown(t *testing.T) {
+	u := newTeam(parallelSpace(t)).withStorage()
+	u.teach()
+	if manifests, _ := u.tutti(0, "serve", "taught", "--on", "k8s", "--dry-run"); contains(manifests, "kind: Deployment", "kind: Service") != nil ||
+		strings.Contains(manifests, mirrorPassword) {
+		t.Errorf("the dry run prints\n%.2000s", manifests)
+	}
+	endpoint := asJSON[serve.Endpoint](u, "serve", "taught", "--on", "k8s")
+	if want := fmt.Sprintf("http://taught-serve.%s.svc/v1", u.namespace); endpoint.URL != want || !slices.Equal(endpoint.Models, []string{"taught", "taught-base"}) {
+		t.Errorf("got %+v", endpoint)
+	}
+	u.checkAnswers()
 
 	api := u.page() + "api/runs"
 	for _, c := range []struct{ path, body, want string }{

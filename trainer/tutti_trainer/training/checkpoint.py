@@ -20,7 +20,7 @@ from tutti_trainer.training import commit
 from tutti_trainer.world import World
 
 FORMAT = 1
-warnings.filterwarnings("ignore", "torch.distributed is (disabled|unavailable)")
+warnings.filterwarnings("ignore", "torch.distributed is (disabled|unavailable)|TypedStorage is deprecated")
 _NAME = re.compile(r"checkpoint-(\d+)")
 # An interim checkpoint goes once this many newer ones exist.
 _INTERIM_KEPT = 2
@@ -133,7 +133,7 @@ class Checkpoints:
         except Exception:
             shutil.rmtree(draft, ignore_errors=True)
             raise
-        events.emit("checkpoint", step=manifest["step"], path=str(final), **measure())
+        events.emit("checkpoint", keep=True, step=manifest["step"], path=str(final), **measure())
 
     def _prune(self, newest: Path) -> None:
         existing, limit = self._existing(), self._output.keep_checkpoints

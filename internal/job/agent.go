@@ -78,19 +78,23 @@ func scriptAgent(name string, p recipe.Placement) Agent {
 	}
 }
 
+// Agent returns the agent's settings, or an error for a job that has none.
+func (b *Bundle) Agent() (agent Agent, err error) {
+	config := b.ConfigMap(b.Job.Name + "-" + recipeVolume)
+	if config == nil || b.Kind == KindManifest {
+		return agent, fmt.Errorf("the job %s has no agent", b.Job.Name)
+	}
+	err = json.Unmarshal([]byte(config.Data[agentFile]), &agent)
+	return agent, err
+}
+
 // EditAgent changes the agent's settings.
 func (b *Bundle) EditAgent(edit func(*Agent)) error {
-	config := b.ConfigMap(b.Job.Name + "-" + recipeVolume)
-	if config == nil {
-		return fmt.Errorf("the job %s has no agent", b.Job.Name)
+	agent, err := b.Agent()
+	if err == nil {
+		edit(&agent)
+		b.ConfigMap(b.Job.Name + "-" + recipeVolume).Data[agentFile], err = asJSON(agent)
 	}
-	var agent Agent
-	if err := json.Unmarshal([]byte(config.Data[agentFile]), &agent); err != nil {
-		return err
-	}
-	edit(&agent)
-	text, err := asJSON(agent)
-	config.Data[agentFile] = text
 	return err
 }
 

@@ -9,11 +9,27 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+type process struct {
+	parent  int
+	stopped bool
+}
+
+// Frozen returns the processes that a signal has stopped, and their parents.
+func Frozen() map[int]bool {
+	frozen := map[int]bool{}
+	for pid, p := range processes() {
+		if p.stopped {
+			frozen[pid], frozen[p.parent] = true, true
+		}
+	}
+	return frozen
+}
+
 // Descendants lists the processes under this one.
 func Descendants() []int {
 	children := map[int][]int{}
-	for pid, parent := range parents() {
-		children[parent] = append(children[parent], pid)
+	for pid, p := range processes() {
+		children[p.parent] = append(children[p.parent], pid)
 	}
 	all := children[os.Getpid()]
 	for i := 0; i < len(all); i++ {

@@ -124,9 +124,15 @@ def test_running_out_of_memory_halves_the_micro_batch_and_keeps_the_losses(shop,
 def test_killing_tutti_or_a_replica_loses_no_checkpoint_and_leaves_no_process(shop, llama):
     slow = shop.folder / "slow"
     slow.touch()
-    plant(shop, slow_while=str(slow), seconds=0.1)
-    keys = {**KEYS, "max_steps": 400}
-    shop.tutti("run", shop.recipe_file(llama, ROWS, tutti={"save_every": 0.2}, **keys), "--name", "x", "--detach")
+    plant(shop, slow_while=str(slow), seconds=0.2)
+    keys = {**KEYS, "max_steps": 200}
+    shop.tutti(
+        "run",
+        shop.recipe_file(llama, ROWS, tutti={"save_every": 0.2, "hang_timeout": 8}, **keys),
+        "--name",
+        "x",
+        "--detach",
+    )
     first = until(lambda: (s := shop.json("status", "x")).get("checkpoint") and s)
     os.kill(first["replicas"][0]["pid"], signal.SIGKILL)
     until(lambda: len(Run(first["output_dir"]).of("start")) == 2)
@@ -135,7 +141,11 @@ def test_killing_tutti_or_a_replica_loses_no_checkpoint_and_leaves_no_process(sh
     )
     assert (second["restarts"], second["last_restart"]["reason"]) == (1, "Killed")
 
-    supervisor = Path(f"/proc/{second['replicas'][0]['pid']}/stat").read_text().rpartition(")")[2].split()[1]
+    os.kill(second["replicas"][0]["pid"], signal.SIGSTOP)
+    third = until(lambda: (s := shop.json("status", "x"))["restarts"] == 2 and s["state"] == "Running" and s)
+    assert "x-master-0 has been frozen" in third["last_restart"]["message"]
+
+    supervisor = Path(f"/proc/{third['replicas'][0]['pid']}/stat").read_text().rpartition(")")[2].split()[1]
     os.kill(int(supervisor), signal.SIGKILL)
     until(lambda: not processes_of(shop))
     assert shop.json("status", "x")["failure"]["reason"] == "SupervisorLost"

@@ -31,6 +31,7 @@ type replica struct {
 	lifeline   io.Closer
 	witness    *diagnose.Witness
 	lastOutput time.Time
+	ranAt      time.Time
 	// killAt is set once the replica has been asked to stop.
 	killAt time.Time
 

@@ -36,6 +36,9 @@ type supervisor struct {
 	status   run.Status
 	written  []byte
 	cause    *run.Failure
+
+	hangLimit       time.Duration
+	frozenCheckedAt time.Time
 }
 
 // supervise returns when the run is at rest and none of its processes is left. interrupted asks for suspension.
@@ -55,6 +58,9 @@ func supervise(store run.Store, r run.Run, python string, interrupted <-chan str
 	s.state, s.plan.launch = v1.GangStatus{Attempt: int32(s.status.Attempt)}, s.status.Attempt
 	if err := cmp.Or(proctree.Adopt(), s.plan.prepare()); err != nil {
 		return err
+	}
+	if agent, err := record.Agent(); err == nil {
+		s.hangLimit = time.Duration(agent.HangSeconds * float64(time.Second))
 	}
 	ticks := time.Tick(run.PollInterval)
 	for !s.reconcile(time.Now()) {
@@ -128,6 +134,7 @@ func (s *supervisor) reconcile(now time.Time) (done bool) {
 	if kill || s.run.Asked(run.Suspend) {
 		s.plan.job.Spec.RunPolicy.Suspend = new(true)
 	}
+	s.endFrozen(now)
 	decision := gang.Decide(s.plan.job, s.observe(now), s.state, now)
 	s.account(decision.State)
 	for _, name := range slices.Concat(decision.Stop, decision.Remove) {
@@ -207,7 +214,7 @@ func (s *supervisor) account(next v1.GangStatus) {
 }
 
 func (s *supervisor) start(member gang.Replica, now time.Time) {
-	r := &replica{Replica: member, attempt: s.state.Attempt, witness: diagnose.NewWitness(), lastOutput: now}
+	r := &replica{Replica: member, attempt: s.state.Attempt, witness: diagnose.NewWitness(), lastOutput: now, ranAt: now}
 	s.replicas[r.Name] = r
 	err := s.plan.prepareVolumes(member)
 	if err == nil && s.port == nil {

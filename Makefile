@@ -47,8 +47,9 @@ lint: dev-tools $(GOLANGCI_LINT)
 	$(PYTHON) -m mypy
 
 lock: build
-	cd trainer && "$$(../$(TUTTI) env --uv)" pip compile --quiet --upgrade --universal --python-version 3.11 \
-		--no-header --no-annotate requirements.txt --output-file constraints.txt
+	cd trainer && for kind in "" -llamafactory; do \
+		"$$(../$(TUTTI) env --uv)" pip compile --quiet --upgrade --universal --python-version 3.11 \
+			--no-header --no-annotate requirements$$kind.txt --output-file constraints$$kind.txt >/dev/null || exit; done
 
 e2e-full: e2e-local
 

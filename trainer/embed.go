@@ -15,19 +15,29 @@ const ArchiveName = "trainer.pyz"
 //go:embed __main__.py tutti_trainer/*.py tutti_trainer/*/*.py
 var source embed.FS
 
-// Requirements names the packages that the trainer imports.
-//
-//go:embed requirements.txt
-var Requirements string
+var (
+	//go:embed requirements.txt
+	requirements string
+	//go:embed constraints.txt
+	constraints string
+	//go:embed requirements-llamafactory.txt
+	factoryRequirements string
+	//go:embed constraints-llamafactory.txt
+	factoryConstraints string
+)
 
-// Constraints pins those packages and all that they may pull in, on any platform.
-//
-//go:embed constraints.txt
-var Constraints string
+// Environment names Python packages, and pins them and all that they may pull in, on any platform.
+type Environment struct{ Requirements, Constraints string }
 
-// Packages lists Requirements as pip's arguments, for Linux.
-func Packages() (packages []string) {
-	for line := range strings.Lines(Requirements) {
+// The environments of tutti's own trainer and of LLaMA-Factory.
+var (
+	Own     = Environment{requirements, constraints}
+	Factory = Environment{factoryRequirements, factoryConstraints}
+)
+
+// Packages lists the requirements as pip's arguments, for Linux.
+func (e Environment) Packages() (packages []string) {
+	for line := range strings.Lines(e.Requirements) {
 		if line, _, _ = strings.Cut(strings.TrimSpace(line), ";"); line != "" && line[0] != '#' {
 			packages = append(packages, line)
 		}

@@ -2,12 +2,12 @@ package trainer
 
 import _ "embed"
 
-// ServeRequirements names what serving needs beside Requirements.
+// ServeRequirements names what serving needs beside Own.
 //
 //go:embed requirements-serve.txt
 var ServeRequirements string
 
-// ServeConstraints pins what Constraints does not.
+// ServeConstraints pins what Own does not.
 //
 //go:embed constraints-serve.txt
 var ServeConstraints string

@@ -59,6 +59,10 @@ func (r *Report) Estimate(ctx context.Context, bundle *job.Bundle, target Target
 	if err != nil {
 		return err
 	}
+	if resolved.Factory != nil {
+		r.Add("no-estimate", lint.Note, "no memory estimate, because LLaMA-Factory trains")
+		return nil
+	}
 	s, gpus := settingOf(ctx, bundle, resolved, target)
 	if r.Data != nil {
 		s.Longest, s.Mean = r.Data.Longest, r.Data.Tokens/max(1, r.Data.Rows)

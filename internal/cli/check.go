@@ -93,7 +93,9 @@ func (c *checking) recipe(cmd *cobra.Command) error {
 		return nil
 	}
 	notify(cmd, prepared.Notices)
-	if onClaims && !c.noData {
+	if agent, _ := prepared.Record.Agent(); agent.Factory {
+		c.report.Add("data", lint.Note, "the rows are not read, because LLaMA-Factory reads them itself")
+	} else if onClaims && !c.noData {
 		c.report.Add("data", lint.Note, "the data is not read here, because the recipe's paths are those of a pod")
 	} else if !c.noData {
 		if err := c.readData(cmd); err != nil {

@@ -17,7 +17,7 @@ import (
 )
 
 func newEnv() *cobra.Command {
-	var uv bool
+	var uv, factory bool
 	cmd := &cobra.Command{
 		Use:   "env",
 		Short: "Build the Python environment if needed, and print its interpreter",
@@ -27,9 +27,13 @@ func newEnv() *cobra.Command {
 	}
 	out := addFormat(cmd)
 	cmd.Flags().BoolVar(&uv, "uv", false, "print the uv that builds it instead")
+	cmd.Flags().BoolVar(&factory, "llamafactory", false, "build and print LLaMA-Factory's environment instead")
+	cmd.MarkFlagsMutuallyExclusive("uv", "llamafactory")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		key, find := "python", python
-		if uv {
+		if factory {
+			find = factoryPython
+		} else if uv {
 			key, find = "uv", func(cmd *cobra.Command) (string, error) {
 				builder, err := envBuilder(cmd)
 				if err != nil {
@@ -55,10 +59,12 @@ func envBuilder(cmd *cobra.Command) (pyenv.Builder, error) {
 // setUpPython gives a launcher its interpreter, and a job with trackers theirs.
 func setUpPython(cmd *cobra.Command, launcher *local.Launcher) func(*job.Bundle) error {
 	return func(bundle *job.Bundle) (err error) {
-		if launcher.Python, err = python(cmd); err != nil {
-			return err
-		}
 		r, err := bundle.Recipe()
+		if err == nil && r != nil && r.Factory != nil {
+			launcher.Python, err = factoryPython(cmd)
+		} else if err == nil {
+			launcher.Python, err = python(cmd)
+		}
 		if err != nil || r == nil || len(r.Tracking.Packages()) == 0 || os.Getenv(pyenv.EnvPython) != "" {
 			return err
 		}
@@ -87,11 +93,23 @@ func python(cmd *cobra.Command) (string, error) {
 	if path, err := pyenv.Chosen(); path != "" || err != nil {
 		return path, badUsage(err)
 	}
+	return built(cmd, trainer.Own)
+}
+
+// factoryPython passes over a chosen interpreter that is only for tutti's trainer.
+func factoryPython(cmd *cobra.Command) (string, error) {
+	if path, err := pyenv.Chosen(); err != nil || path != "" && pyenv.Has(cmd.Context(), path, "llamafactory") {
+		return path, badUsage(err)
+	}
+	return built(cmd, trainer.Factory)
+}
+
+func built(cmd *cobra.Command, env trainer.Environment) (string, error) {
 	builder, err := envBuilder(cmd)
 	if err != nil {
 		return "", err
 	}
 	ctx, stop := interruptible(cmd)
 	defer stop()
-	return builder.Python(ctx, pyenv.Spec{Requirements: trainer.Requirements, Constraints: trainer.Constraints, Backend: machine.TorchBackend()})
+	return builder.Python(ctx, pyenv.Spec{Requirements: env.Requirements, Constraints: env.Constraints, Backend: machine.TorchBackend()})
 }

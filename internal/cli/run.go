@@ -22,8 +22,8 @@ func newRun() *cobra.Command {
 		Long: `Start a run and follow it. Here, Ctrl-C saves a checkpoint and stops, and a second one stops at once;
 a run on a cluster goes on.
 
-FILE is a TRL or fms-hf-tuning recipe, a Python script to run under torchrun, or manifests: one PyTorchJob
-with its ConfigMaps, or with the script that its ConfigMap holds.`,
+FILE is a TRL, fms-hf-tuning or LLaMA-Factory recipe, a Python script to run under torchrun, or manifests: one
+PyTorchJob with its ConfigMaps, or with the script that its ConfigMap holds.`,
 		Example: `  tutti run examples/quickstart.yaml
   tutti run sft.yaml --set learning_rate=1e-4 --set max_steps=100 --name trial --detach
   tutti run sft.yaml --on k8s --nodes 8 --gpus 1 --queue team-a

@@ -38,6 +38,9 @@ type Agent struct {
 	PatienceSeconds     int      `json:"patience_seconds,omitempty"`
 	SilenceSeconds      float64  `json:"silence_seconds,omitempty"`
 	TrackerRequirements []string `json:"tracker_requirements,omitempty"`
+	// Factory says that LLaMA-Factory trains, and Compiler what DeepSpeed will call.
+	Factory  bool   `json:"factory,omitempty"`
+	Compiler string `json:"compiler,omitempty"`
 
 	// The rest is for clusters.
 	Root         string         `json:"root,omitempty"`
@@ -63,6 +66,7 @@ func recipeAgent(name string, r *recipe.Recipe) Agent {
 		Format: 1, Name: name, Trainer: true, MaxRestarts: *cmp.Or(p.MaxRestarts, new(defaultMaxRestarts)),
 		GraceSeconds: cmp.Or(p.Grace, recipeGrace).Seconds(), HangSeconds: cmp.Or(p.Hang, new(defaultHang)).Seconds(),
 		PatienceSeconds: r.Train.TimeoutSeconds, TrackerRequirements: r.Tracking.Packages(),
+		Factory: r.Factory != nil, Compiler: r.Factory.Compiler(*cmp.Or(p.GPUs, new(0))),
 	}
 }
 

@@ -52,8 +52,11 @@ func FromRecipe(name string, r *recipe.Recipe) (*Bundle, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := newBuilder(KindRecipe, name, r.Placement)
-	return b.underAgent(recipeAgent(name, r), map[string]string{recipeFile: resolved}, trainerPath, "train", path.Join(mountRoot, recipeVolume, recipeFile))
+	b, command := newBuilder(KindRecipe, name, r.Placement), "train"
+	if r.Factory != nil {
+		command = "llamafactory"
+	}
+	return b.underAgent(recipeAgent(name, r), map[string]string{recipeFile: resolved}, trainerPath, command, path.Join(mountRoot, recipeVolume, recipeFile))
 }
 
 // PrepareCommand readies shared storage for a job that has an agent.

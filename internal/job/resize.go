@@ -2,6 +2,7 @@ package job
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -72,6 +73,9 @@ func (b *Bundle) ResizeForResume(nodes, procs int) error {
 	r, err := b.Recipe()
 	if err != nil || nodes == 0 && procs == 0 {
 		return err
+	}
+	if r != nil && r.Factory != nil {
+		return errors.New("a checkpoint of LLaMA-Factory fits only the ranks that wrote it; resume without --nodes and --procs")
 	}
 	var gpus *int
 	if c := gang.Container(b.Job, v1.Master); b.Kind != KindManifest && procs > 0 && GPUs(c) > 0 {

@@ -56,6 +56,12 @@ func Chosen() (string, error) {
 	return filepath.Abs(path)
 }
 
+// Has reports whether an interpreter finds a package, without importing it.
+func Has(ctx context.Context, python, name string) bool {
+	const probe = "import importlib.util, sys; sys.exit(not importlib.util.find_spec(sys.argv[1]))"
+	return exec.CommandContext(ctx, python, "-P", "-c", probe, name).Run() == nil
+}
+
 // Python returns an interpreter that has spec's packages.
 func (b Builder) Python(ctx context.Context, spec Spec) (string, error) {
 	key := sha256.Sum256([]byte(strings.Join([]string{spec.Requirements, spec.Constraints, spec.Backend, runtime.GOOS, runtime.GOARCH}, "\x00")))

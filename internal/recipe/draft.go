@@ -16,6 +16,8 @@ type draft struct {
 	options Options
 	// standIns pairs the paths that stand for remote inputs with the names to show for them.
 	standIns []string
+	// remoteProblems counts those of problems that came of looking at remote inputs.
+	remoteProblems int
 	// given holds each key that has a value, under its first name.
 	given    map[string]entry
 	problems document.Problems
@@ -62,6 +64,10 @@ func newDraft(file, dialect string) *draft {
 	if dialect == FMS {
 		d.Model.Dtype, d.Data.MaxLength, d.Optimizer.LearningRate, d.lora.R = "bfloat16", 4096, 5e-5, 8
 		d.Log, d.Save.Strategy, d.Train.Recompute = Cadence{"epoch", 500}, "epoch", new(false)
+	} else if dialect == LlamaFactory {
+		d.Data, d.Optimizer, d.Log, d.Eval, d.Save = Data{}, Optimizer{}, Cadence{}, Cadence{}, Cadence{}
+		d.Train = Train{TimeoutSeconds: d.Train.TimeoutSeconds}
+		d.Factory = &Factory{Arguments: map[string]any{}, Inputs: map[string][]string{}}
 	}
 	return d
 }

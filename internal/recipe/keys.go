@@ -27,6 +27,13 @@ type key struct {
 func named(names string, parse parser) key { return key{names: strings.Fields(names), parse: parse} }
 
 func (d *draft) keys() []key {
+	if d.Factory != nil {
+		return d.factoryKeys()
+	}
+	return d.trainerKeys()
+}
+
+func (d *draft) trainerKeys() []key {
 	return slices.Concat(d.modelKeys(), d.loraKeys(), d.dataKeys(), d.trainKeys(), d.parallelKeys(), d.outputKeys(),
 		d.trackerKeys(), d.placementKeys(), d.idleKeys(), refusedKeys())
 }

@@ -62,19 +62,19 @@ func Load(file string, root *yaml.Node, options Options) (*Recipe, error) {
 	if root.Kind != yaml.MappingNode {
 		return nil, document.Problem{File: file, Line: root.Line, Message: "a recipe is a set of `key: value` lines, such as model_name_or_path: ..."}
 	}
-	dialect, err := dialectOf(file, root)
-	if err != nil {
-		return nil, err
-	}
-	d := newDraft(file, dialect)
+	d := newDraft(file, dialectOf(root))
 	d.options = options
 	d.read(d.override(root, options.Set), d.keys())
 	d.readFlags(d.keys())
-	d.reconcile()
+	settle, locateInputs := d.reconcile, d.locateData
+	if d.Factory != nil {
+		settle, locateInputs = d.settleFactory, d.locateFactoryInputs
+	}
+	settle()
 	d.ignore("a recipe's progress is watched; see tutti.hang_timeout", "tutti.silence_timeout")
 	d.standInForRemoteInputs()
 	d.locateModel()
-	d.locateData()
+	locateInputs()
 	d.locateOutput(options.ForTraining && !options.OnCluster)
 	d.noticeIdleKeys()
 	d.nameRemoteInputs()
@@ -113,7 +113,7 @@ func (d *draft) override(root *yaml.Node, set []string) []entry {
 }
 
 // dialectOf looks at the file alone, so that an override never changes the defaults.
-func dialectOf(file string, root *yaml.Node) (string, error) {
+func dialectOf(root *yaml.Node) string {
 	first := func(names ...string) *yaml.Node {
 		for _, name := range names {
 			if key, _ := document.Find(root, name); key != nil {
@@ -122,14 +122,13 @@ func dialectOf(file string, root *yaml.Node) (string, error) {
 		}
 		return nil
 	}
-	if key := first("finetuning_type", "stage", "cutoff_len", "lora_target"); key != nil && first("dataset_name", "training_data_path") == nil {
-		return "", document.Problem{File: file, Line: key.Line, Message: key.Value +
-			": this is a LLaMA-Factory recipe, which tutti does not run yet; write it with TRL's keys (docs/recipes.md)"}
+	if first("finetuning_type", "stage", "cutoff_len", "lora_target", "dataset_dir") != nil && first("dataset_name", "training_data_path") == nil {
+		return LlamaFactory
 	}
 	if first("dataset_name", "use_peft") == nil && first("training_data_path", "peft_method", "accelerate_launch_args", "save_model_dir") != nil {
-		return FMS, nil
+		return FMS
 	}
-	return TRL, nil
+	return TRL
 }
 
 // entry is one key as it was written, with its section's name in front.
@@ -154,7 +153,7 @@ func (d *draft) entries(mapping *yaml.Node, prefix string, depth int) []entry {
 		switch isMapping := e.value.Kind == yaml.MappingNode; {
 		case key.Value == "<<" && isMapping && depth < 2:
 			merged = append(merged, d.entries(e.value, prefix, depth+1)...)
-		case !slices.Contains(sections, e.name):
+		case !slices.Contains(sections, e.name) || d.Factory != nil && e.name != "tutti":
 			own = append(own, e)
 		case isMapping:
 			own = append(own, d.entries(e.value, e.name+".", depth)...)
@@ -180,7 +179,11 @@ func (d *draft) read(entries []entry, keys []key) {
 	for _, e := range entries {
 		k, known := byName[e.name]
 		if !known {
-			d.failAt(e, "unknown key"+cmp.Or(suggestKey(e.name, keys), "; docs/recipes.md lists them all"))
+			listing := "; docs/recipes.md lists them all"
+			if d.Factory != nil {
+				listing = " in LLaMA-Factory's pinned release"
+			}
+			d.failAt(e, "unknown key"+cmp.Or(suggestKey(e.name, keys), listing))
 			continue
 		}
 		earlier, repeated := chosen[k.names[0]]

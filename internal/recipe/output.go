@@ -77,7 +77,7 @@ func (d *draft) settleResume(check bool) {
 	e, given := d.given[key]
 	switch {
 	case !given:
-		if d.Dialect == FMS && !o.Overwrite {
+		if d.Dialect != TRL && !o.Overwrite {
 			o.Resume = ResumeAuto
 		}
 	case isOff(e.value):

@@ -1,13 +1,14 @@
-// Package recipe turns TRL's YAML and fms-hf-tuning's JSON into one typed, validated Recipe.
+// Package recipe turns the files of TRL, fms-hf-tuning and LLaMA-Factory into one typed, validated Recipe.
 package recipe
 
 // Format is the version of the JSON that the trainer reads (trainer/tutti_trainer/config.py).
 const Format = 1
 
-// The dialects. They share their keys, and differ in defaults.
+// The dialects. The first two share their keys and tutti's trainer, and differ in defaults.
 const (
-	TRL = "trl"
-	FMS = "fms"
+	TRL          = "trl"
+	FMS          = "fms"
+	LlamaFactory = "llamafactory"
 )
 
 // Recipe has every default filled in and every path absolute.
@@ -26,6 +27,8 @@ type Recipe struct {
 	Output    Output    `json:"output"`
 	// Tracking is nil without trackers.
 	Tracking *Tracking `json:"tracking,omitempty"`
+	// Factory is set when LLaMA-Factory trains. It then stands for the sections from Data to Save.
+	Factory *Factory `json:"factory,omitempty"`
 
 	// Placement and Notices are for the launcher, not the trainer.
 	Placement Placement `json:"-"`
@@ -163,6 +166,8 @@ type Output struct {
 	EvalOnStart  bool    `json:"eval_on_start"`
 	LogLevel     string  `json:"log_level"`
 	SamplePrompt string  `json:"sample_prompt"`
+	// Mirror is where in S3 the latest checkpoint is kept, for nodes that share no folder.
+	Mirror string `json:"mirror,omitempty"`
 }
 
 // EachInput calls see with each path or Hub id that the trainer reads, and lets it change them.
@@ -175,6 +180,9 @@ func (r *Recipe) EachInput(see func(path *string)) {
 		for i := 0; source != nil && i < len(source.Files); i++ {
 			paths = append(paths, &source.Files[i])
 		}
+	}
+	if r.Factory != nil {
+		paths = append(paths, r.Factory.paths()...)
 	}
 	for _, path := range paths {
 		if *path != "" {

@@ -160,9 +160,7 @@ func TestRefusals(t *testing.T) {
 			t.Errorf("%s: got %v, want %q", set, err, want)
 		}
 	}
-	if _, err := load("r.yaml", "model_name_or_path: a/b\nfinetuning_type: lora\n"); !strings.Contains(fmt.Sprint(err), "LLaMA-Factory") {
-		t.Errorf("a LLaMA-Factory recipe gave %v", err)
-	}
+
 }
 
 func TestExistingOutputIsUsedOnlyWhenAsked(t *testing.T) {

@@ -11,6 +11,8 @@ const (
 	CheckpointFolder
 	DataFile
 	DataFolder
+	// WholeFolder is used as it is, so its files need not be listed.
+	WholeFolder
 )
 
 // IsURI tells a place that tutti copies from or to from a path and a Hub id.
@@ -20,9 +22,6 @@ func IsURI(name string) bool {
 
 // standInForRemoteInputs lets the rules for local files, such as which of a folder's make a split, apply to all.
 func (d *draft) standInForRemoteInputs() {
-	if d.options.StandIn == nil || len(d.problems) > 0 {
-		return
-	}
 	for _, input := range []struct {
 		key  string
 		name *string
@@ -36,13 +35,27 @@ func (d *draft) standInForRemoteInputs() {
 		if withoutQuery, _, _ := strings.Cut(name, "?"); input.kind == DataFolder && formatOf(withoutQuery) != "" {
 			input.kind = DataFile
 		}
-		if path, err := d.options.StandIn(&d.Placement, name, input.kind); err != nil {
-			d.fail(input.key, "%v", err)
-			*input.name = ""
-		} else if path != "" {
-			*input.name, d.standIns = path, append(d.standIns, path, strings.TrimSuffix(name, "/"))
+		problems := len(d.problems)
+		if path := d.standIn(input.key, name, input.kind); path != "" || len(d.problems) > problems {
+			*input.name = path
 		}
 	}
+}
+
+// standIn returns "" for what is not remote. Nothing remote is looked at while the recipe itself has mistakes.
+func (d *draft) standIn(key, name string, kind InputKind) string {
+	if d.options.StandIn == nil || len(d.problems) > d.remoteProblems {
+		return ""
+	}
+	path, err := d.options.StandIn(&d.Placement, name, kind)
+	if err != nil {
+		d.fail(key, "%v", err)
+		d.remoteProblems++
+		return ""
+	} else if path != "" {
+		d.standIns = append(d.standIns, path, strings.TrimSuffix(name, "/"))
+	}
+	return path
 }
 
 func (d *draft) nameRemoteInputs() {

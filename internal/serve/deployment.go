@@ -41,7 +41,7 @@ func (o *Order) deploymentObjects() ([]client.Object, error) {
 		"exec": []string{"serve", filesFolder + "/request.json"},
 	}
 	if o.Engine != VLLM {
-		agent["constraints"] = trainer.Constraints + trainer.ServeConstraints
+		agent["constraints"] = trainer.Own.Constraints + trainer.ServeConstraints
 	}
 	archive, err := trainer.Archive()
 	if err != nil {
@@ -83,7 +83,7 @@ func (o *Order) addS3Authority(b *podBuilder, files *corev1.ConfigMap) error {
 func (o *Order) requirements(s3 bool) []string {
 	needs := []string{}
 	if o.Engine != VLLM {
-		needs = slices.DeleteFunc(trainer.Packages(), func(p string) bool {
+		needs = slices.DeleteFunc(trainer.Own.Packages(), func(p string) bool {
 			return slices.Contains([]string{"datasets", "pyarrow", "bitsandbytes"}, strings.Split(p, ">")[0])
 		})
 		for line := range strings.Lines(trainer.ServeRequirements) {

@@ -57,8 +57,8 @@ func Environment(engine, backend string) pyenv.Spec {
 		return pyenv.Spec{Requirements: "vllm==" + VLLMVersion + "\n"}
 	}
 	return pyenv.Spec{
-		Requirements: trainer.Requirements + trainer.ServeRequirements,
-		Constraints:  trainer.Constraints + trainer.ServeConstraints,
+		Requirements: trainer.Own.Requirements + trainer.ServeRequirements,
+		Constraints:  trainer.Own.Constraints + trainer.ServeConstraints,
 		Backend:      backend,
 	}
 }

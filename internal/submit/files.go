@@ -80,6 +80,10 @@ func Recipe(ctx context.Context, places *remote.Places, file string, set []strin
 	if err != nil {
 		return nil, err
 	}
+	if r.Factory != nil {
+		return nil, document.Problem{File: file, Message: "LLaMA-Factory reads its data itself, and prints the first row with its labels as it starts; " +
+			"run it with --set max_steps=1, and see `tutti logs`"}
+	}
 	inputs, err := inCache(places, r)
 	if err != nil {
 		return nil, err

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -90,6 +91,11 @@ func (p *Prepared) checkHere(store run.Store) error {
 	var problems document.Problems
 	for _, fault := range faults {
 		problems = append(problems, p.place(fault.Path, fault.Message))
+	}
+	if agent, _ := p.Record.Agent(); agent.Compiler != "" {
+		if _, err := exec.LookPath(cmp.Or(os.Getenv("CXX"), agent.Compiler)); err != nil {
+			problems = append(problems, p.place("", "deepspeed: it compiles its operators, and there is no C++ compiler; install g++, or name one in CXX"))
+		}
 	}
 	return problems.Err()
 }

@@ -44,7 +44,11 @@ func (s *server) config(r *http.Request) (any, error) {
 	}
 	settings := map[string]string{}
 	if trained != nil {
-		maps.Copy(settings, flat(trained))
+		all := any(trained)
+		if trained.Factory != nil {
+			all = map[string]any{"dialect": trained.Dialect, "model": trained.Model, "output": trained.Output, "factory": trained.Factory}
+		}
+		maps.Copy(settings, flat(all))
 		delete(settings, "format")
 	}
 	if procs := bundle.Job.Spec.NprocPerNode; procs != nil {

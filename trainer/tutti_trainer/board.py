@@ -15,6 +15,8 @@ FORMAT = 1
 ENV_STATE = "TUTTI_STATE"
 ENV_GENERATION = "TUTTI_GENERATION"
 OUTCOME = "outcome"
+# Once a run has begun, what lies in its output folder is its own.
+BEGUN = "begun-"
 
 Note = dict[str, Any]
 

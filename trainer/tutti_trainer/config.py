@@ -131,6 +131,8 @@ class Output:
     eval_on_start: bool
     log_level: str
     sample_prompt: str
+    # Where in S3 the latest checkpoint is kept, for nodes that share no folder.
+    mirror: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 from tutti_trainer import events
 from tutti_trainer.errors import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_STOPPED, ExplainedError, InputError, StoppedError
 
-COMMANDS = ("train", "preview", "chat", "merge", "track", "serve", "agent", "prepare")
+COMMANDS = ("train", "preview", "chat", "merge", "track", "serve", "agent", "prepare", "llamafactory", "ray")
 # Hub kernels are remote code, which runs only on request.
 QUIET_ENV = {"USE_HUB_KERNELS": "0", "HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
 _FRAMES_SHOWN = 3

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,7 +18,6 @@ import (
 	"tutti.dev/tutti/internal/remote"
 	"tutti.dev/tutti/internal/run"
 	"tutti.dev/tutti/internal/target"
-	"tutti.dev/tutti/trainer"
 )
 
 // dryRunPatience bounds a dry run's first look at the cluster.
@@ -170,22 +168,10 @@ func (s *Submission) equipAgent(ctx context.Context) error {
 		template.Spec.ServiceAccountName = account
 	}
 	return s.EditAgent(func(a *job.Agent) {
-		a.Root, a.Requirements, a.Constraints = s.storage.root, s.requirements(), trainer.Constraints
+		a.Root = s.storage.root
+		a.Requirements, a.Constraints = job.Packages(s.order.Recipe, *s.placement, s.usesS3())
 		a.Fetch, a.Upload, a.ReportTo = s.fetch, s.upload, digest.Name
 	})
-}
-
-// requirements leaves out what this run will not import, so that more images need nothing installed.
-func (s *Submission) requirements() []string {
-	needs := []string{"torch"}
-	if r := s.order.Recipe; r != nil {
-		unused := map[string]bool{"bitsandbytes": r.Model.Bits == 0, "datasets": r.Data.Train.Hub == "" && (r.Data.Eval == nil || r.Data.Eval.Hub == "")}
-		needs = slices.DeleteFunc(trainer.Packages(), func(p string) bool { return unused[strings.Split(p, ">")[0]] })
-	}
-	if s.usesS3() {
-		needs = append(needs, "boto3")
-	}
-	return append(needs, s.placement.Packages...)
 }
 
 func (s *Submission) attachNetworks(ctx context.Context) error {

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import ssl
 import sys
 import tempfile
@@ -10,11 +11,17 @@ from pathlib import Path
 
 from tutti_trainer.agent import packages
 from tutti_trainer.agent.output import Output
-from tutti_trainer.agent.spec import Spec, state_folder
+from tutti_trainer.agent.spec import Spec, recipe_path, state_folder
 from tutti_trainer.errors import ExplainedError
 
 _ENV_INSTALLED = "TUTTI_INSTALLED"
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "AWS_CA_BUNDLE")
+
+
+def find_compiler(spec: Spec) -> None:
+    if spec.compiler and not shutil.which(os.environ.get("CXX") or spec.compiler):
+        message = "DeepSpeed compiles its operators, and this node has no C++ compiler"
+        raise ExplainedError("MissingCompiler", message, "Use an image that has g++, or name a compiler in CXX.")
 
 
 def install(spec: Spec, output: Output) -> None:
@@ -75,3 +82,7 @@ def upload(spec: Spec, output: Output) -> None:
         folder = Path(spec.upload["from"])
         names = json.loads((folder / ".complete").read_text())["files"]
         transfer.upload(folder, [*names, ".complete"], spec.upload["uri"])
+        if mirror := json.loads(recipe_path().read_text(encoding="utf-8"))["output"].get("mirror"):
+            from tutti_trainer.transfer.mirror import Mirror
+
+            Mirror(mirror).clear()

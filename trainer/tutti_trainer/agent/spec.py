@@ -25,6 +25,9 @@ class Spec:
     patience_seconds: float = 1800
     silence_seconds: float = 0
     tracker_requirements: list[str] = field(default_factory=list)
+    # LLaMA-Factory trains, and DeepSpeed will call this compiler.
+    factory: bool = False
+    compiler: str = ""
 
     # The rest is for clusters. `root` is a folder on shared storage.
     root: str = ""

@@ -31,6 +31,7 @@ def in_pod(request: dict[str, Any], work: Callable[[specs.Spec, specs.Place, Out
         os.umask(0o002)
     output = Output(spec, place)
     try:
+        setup.find_compiler(spec)
         setup.install(spec, output)
         return work(spec, place, output)
     except ExplainedError as error:
@@ -51,7 +52,7 @@ def _run(spec: specs.Spec, place: specs.Place, output: Output) -> int:
     os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", str(int(spec.grace_seconds)))
     torchrun.adopt_orphans()
     tracker = _start_tracker(spec, output) if spec.tracker_requirements and place.node == 0 else None
-    preloaded = spec.trainer and torchrun.preload()
+    preloaded = spec.trainer and not spec.factory and torchrun.preload()
     asked_to_stop: list[int] = []
     previous = signal.signal(signal.SIGTERM, lambda number, _: asked_to_stop.append(number))
     arguments = sys.argv[sys.argv.index("torchrun") + 1 :]

@@ -19,7 +19,7 @@ def main(request: dict[str, Any]) -> int:
 def _prepare(spec: specs.Spec, _: specs.Place, output: Output) -> int:
     setup.fetch(spec, output)
     if spec.trainer:
-        _check_recipe(output)
+        _check_recipe(spec, output)
     output.phase("")
     output.flush()
     # kubectl apply may create this pod a moment before the job, or before its right to change it.
@@ -34,15 +34,16 @@ def _prepare(spec: specs.Spec, _: specs.Place, output: Output) -> int:
     return 0
 
 
-def _check_recipe(output: Output) -> None:
+def _check_recipe(spec: specs.Spec, output: Output) -> None:
     """Reading every row and finding the weights also fills the Hub's cache."""
     from tutti_trainer import config, hub
     from tutti_trainer.data.pipeline import Pipeline, Tally
 
     output.phase("Checking the data")
     recipe = config.parse(json.loads(specs.recipe_path().read_text(encoding="utf-8")))
-    pipeline = Pipeline(recipe, hub.load_tokenizer(recipe.model), hub.load_config(recipe.model))
-    for _ in pipeline.examples(recipe.data.train, recipe.data.max_train_rows, Tally()):
-        pass
+    if not spec.factory:
+        pipeline = Pipeline(recipe, hub.load_tokenizer(recipe.model), hub.load_config(recipe.model))
+        for _ in pipeline.examples(recipe.data.train, recipe.data.max_train_rows, Tally()):
+            pass
     output.phase(f"Fetching {recipe.model.name}")
     hub.weight_files(recipe.model)

@@ -36,7 +36,8 @@ def main(request: dict[str, Any]) -> None:
             _module(kind)
     _await_training(output / "events.jsonl", before, closing)
     name = tracking.get("run_name") or os.environ.get("TUTTI_RUN") or output.name
-    settings = {key: request[key] for key in _SETTINGS if request.get(key)}
+    sections = ("model", "factory") if "factory" in request else _SETTINGS
+    settings = {key: request[key] for key in sections if request.get(key)}
     relays = []
     for kind, title in _TITLES.items():
         if kind in tracking:

@@ -11,18 +11,17 @@ import transformers
 
 from tutti_trainer import config, events, hub, pulse
 from tutti_trainer import world as worlds
-from tutti_trainer.board import Seat
+from tutti_trainer.board import BEGUN, Seat
 from tutti_trainer.data import dataset
 from tutti_trainer.data.plan import Plan
 from tutti_trainer.model import generate, stops
 from tutti_trainer.model import learner as learners
 from tutti_trainer.model.parallel import local
-from tutti_trainer.training import checkpoint, loop, optimizer, result
+from tutti_trainer.training import checkpoint, finished, loop, optimizer, result
 from tutti_trainer.training.engine import Engine
 from tutti_trainer.training.saver import Saver
 
 _SAMPLE_TOKENS = 64
-_BEGUN = "begun-"
 
 
 def main(request: dict[str, Any]) -> None:
@@ -39,10 +38,9 @@ def main(request: dict[str, Any]) -> None:
 def train(recipe: config.Recipe, world: worlds.World) -> None:
     transformers.logging.set_verbosity(transformers.logging.log_levels[recipe.output.log_level])
     seat, output = Seat(), Path(recipe.output.dir)
-    # Once a run has begun, what lies in its output folder is its own.
-    restarted = world.gather(bool(seat.recall(_BEGUN)))[0]
+    restarted = world.gather(bool(seat.recall(BEGUN)))[0]
     if not restarted:
-        result.guard(recipe.output)
+        finished.guard(recipe.output)
     output.mkdir(parents=True, exist_ok=True)
     if recipe.output.overwrite and not (restarted or recipe.output.resume) and world.rank == 0:
         (output / "events.jsonl").unlink(missing_ok=True)
@@ -74,7 +72,7 @@ def train(recipe: config.Recipe, world: worlds.World) -> None:
     else:
         checkpoints.start_afresh()
     if world.rank == 0:
-        seat.remember(_BEGUN, 0)
+        seat.remember(BEGUN, 0)
     saver = Saver(
         checkpoints,
         lambda: checkpoint.tensors_of(parameters, updater),

@@ -1,7 +1,6 @@
 """Checkpoints in one format for every strategy and number of ranks."""
 
 import json
-import re
 import shutil
 import warnings
 from collections.abc import Callable
@@ -17,11 +16,11 @@ from tutti_trainer.board import Seat
 from tutti_trainer.config import Recipe
 from tutti_trainer.errors import InputError
 from tutti_trainer.training import commit
+from tutti_trainer.transfer.mirror import Mirror
 from tutti_trainer.world import World
 
 FORMAT = 1
 warnings.filterwarnings("ignore", "torch.distributed is (disabled|unavailable)|TypedStorage is deprecated")
-_NAME = re.compile(r"checkpoint-(\d+)")
 # An interim checkpoint goes once this many newer ones exist.
 _INTERIM_KEPT = 2
 _START_AFRESH = (
@@ -59,6 +58,7 @@ class Checkpoints:
     def __init__(self, recipe: Recipe, world: World, fixed: dict[str, Any]) -> None:
         self._output, self._world, self._fixed = recipe.output, world, fixed
         self._folder, self._seat = Path(recipe.output.dir), Seat()
+        self._mirror = Mirror(recipe.output.mirror) if recipe.output.mirror else None
         # With its draft gone, a straggler that has passed its fence still cannot commit.
         if world.rank == 0:
             self._seat.check()
@@ -66,13 +66,13 @@ class Checkpoints:
                 shutil.rmtree(draft, ignore_errors=True)
 
     def _existing(self) -> list[Path]:
-        """Newest first."""
-        found = [(int(m[1]), p) for p in self._folder.glob("checkpoint-*") if (m := _NAME.fullmatch(p.name))]
-        return [path for _, path in sorted(found, reverse=True)]
+        return commit.checkpoints_in(self._folder)
 
     def find(self, *, restarted: bool) -> tuple[Path, dict[str, Any]] | None:
         """The checkpoint to resume from and its manifest. A restarted run prefers its own."""
         resume = self._output.resume
+        if restarted and self._mirror and self._world.local_rank == 0:
+            self._mirror.get(self._folder)
         own = self._world.gather(self._existing() if restarted or resume in ("auto", "latest") else [])[0]
         named = [Path(resume)] if resume not in ("", "auto", "latest") else []
         for path in own + named:
@@ -129,6 +129,8 @@ class Checkpoints:
             if self._world.rank == 0:
                 self._seat.check()
                 commit.seal(draft, final, {"format": FORMAT, "settings": self._fixed, **manifest}, checksums)
+                if self._mirror:
+                    self._mirror.put(final)
                 self._prune(final)
         except Exception:
             shutil.rmtree(draft, ignore_errors=True)

@@ -2,12 +2,19 @@
 
 import json
 import os
+import re
 import shutil
 import zlib
 from pathlib import Path
 from typing import Any
 
 MANIFEST = "checkpoint.json"
+
+
+def checkpoints_in(folder: Path) -> list[Path]:
+    """Newest first."""
+    found = [(int(m[1]), p) for p in folder.glob("checkpoint-*") if (m := re.fullmatch(r"checkpoint-(\d+)", p.name))]
+    return [path for _, path in sorted(found, reverse=True)]
 
 
 def sync(path: Path) -> None:

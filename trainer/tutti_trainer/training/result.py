@@ -1,36 +1,18 @@
 """Writes the finished adapter or model as a folder that transformers and peft load by themselves."""
 
-import json
-import os
 import shutil
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import safe_open
 
 from tutti_trainer import events
 from tutti_trainer.board import Seat
-from tutti_trainer.config import Output, Recipe
-from tutti_trainer.errors import InputError
+from tutti_trainer.config import Recipe
 from tutti_trainer.model.learner import Learner
 from tutti_trainer.model.parallel import local, whole
-from tutti_trainer.training import commit
+from tutti_trainer.training import commit, finished
 from tutti_trainer.world import World
-
-# The marker that fms-hf-tuning's users wait for. Beside the model, it lists the files for `tutti export`.
-COMPLETE = ".complete"
-_MODEL_MARKERS = (COMPLETE, "adapter_config.json", "config.json")
-# Files of an earlier result that would be loaded in place of the new one.
-_STALE = ("adapter_config.json", "adapter_model.*", "config.json", "model.safetensors*", "model-*-of-*.safetensors")
-
-
-def guard(output: Output) -> None:
-    """On a cluster this is the first look at the folder; locally, Go has made the same check."""
-    continues = output.resume and any(Path(output.dir).glob("checkpoint-*"))
-    if not (output.overwrite or continues) and any(Path(output.model_dir, name).exists() for name in _MODEL_MARKERS):
-        hint = "Choose another folder, or set overwrite_output_dir: true."
-        raise InputError(f"{output.model_dir} already holds a finished model", hint)
 
 
 def save(recipe: Recipe, learner: Learner, tokenizer: Any, generation: Any, world: World) -> None:
@@ -51,7 +33,7 @@ def save(recipe: Recipe, learner: Learner, tokenizer: Any, generation: Any, worl
             learner.adapter.save_pretrained(draft, state_dict=wrapped, save_embedding_layers=False)
             # peft's model card is an empty form.
             (draft / "README.md").unlink(missing_ok=True)
-            _verify_adapter(draft, learner)
+            finished.verify_adapter(draft, [list(parameter.shape) for parameter in learner.trainable().values()])
         else:
             learner.model.save_pretrained(draft, state_dict=tensors)
             learner.model.config.dtype = learner.dtype
@@ -61,9 +43,7 @@ def save(recipe: Recipe, learner: Learner, tokenizer: Any, generation: Any, worl
         files = sorted(str(file.relative_to(draft)) for file in draft.rglob("*") if file.is_file())
         seat.check()
         _publish(draft, folder)
-        Path(recipe.output.dir, COMPLETE).touch()
-        marker = {"format": 1, "files": files, "run": os.environ.get("TUTTI_JOB_UID", "")}
-        (folder / COMPLETE).write_text(json.dumps(marker))
+        finished.mark(recipe.output, files)
     world.barrier()
 
 
@@ -91,23 +71,10 @@ def _gather(learner: Learner, world: World) -> dict[str, torch.Tensor]:
     return tensors
 
 
-def _verify_adapter(folder: Path, learner: Learner) -> None:
-    """Reopens the file, because peft loads an incomplete adapter with only a warning."""
-    expected = sorted(list(parameter.shape) for parameter in learner.trainable().values())
-    with safe_open(folder / "adapter_model.safetensors", "pt") as file:
-        names = list(file.keys())
-        if sorted(file.get_slice(name).get_shape() for name in names) != expected:
-            raise RuntimeError(f"the saved adapter has {len(names)} tensors that are not the {len(expected)} trained")
-        if not any(file.get_tensor(name).any() for name in names if "lora_B" in name or "lora_embedding" in name):
-            events.notice("the adapter changes nothing: the learning rate was 0 at every step (warm-up starts at 0)")
-
-
 def _publish(draft: Path, folder: Path) -> None:
     """Moves the files up. The config goes last, because loaders take it as the sign of a model."""
-    for pattern in (COMPLETE, *_STALE):
-        for stale in folder.glob(pattern):
-            stale.unlink()
-    for file in sorted(draft.iterdir(), key=lambda file: file.name in _STALE):
+    finished.clear(folder)
+    for file in sorted(draft.iterdir(), key=lambda file: file.name in finished.LOADED):
         commit.sync(file)
         if file.is_dir():
             shutil.rmtree(folder / file.name, ignore_errors=True)

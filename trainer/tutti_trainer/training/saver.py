@@ -9,14 +9,9 @@ import torch
 import torch.distributed as dist
 
 from tutti_trainer import pulse
+from tutti_trainer.training import pace
 from tutti_trainer.training.checkpoint import Checkpoints
 from tutti_trainer.world import World
-
-_SHORTEST_INTERVAL = 20.0
-_LONGEST_INTERVAL = 1800.0
-# Saving takes a sixtieth of the training's time at most, and keeps the disk busy for a fifth.
-_COST_FACTOR = 60
-_DISK_FACTOR = 5
 
 
 class Saver:
@@ -37,7 +32,7 @@ class Saver:
         self._group = dist.new_group(backend="gloo") if sharded else None
         self._thread = ThreadPoolExecutor(1, "checkpoint")
         self._writing: Future[None] | None = None
-        self._saved_at, self._interval = time.monotonic(), every if every > 0 else _SHORTEST_INTERVAL
+        self._saved_at, self._interval = time.monotonic(), every if every > 0 else pace.cheap_interval(0, 0)
 
     def is_due(self) -> bool:
         """Also raises what the last save has met."""
@@ -63,8 +58,7 @@ class Saver:
             # On a CPU, what this thread computes is taken from training.
             cost = copying + (time.thread_time() - cpu_before if self._world.device.type == "cpu" else 0)
             if self._every < 0:
-                cheap = max(_COST_FACTOR * cost, _DISK_FACTOR * (time.monotonic() - started))
-                self._interval = min(_LONGEST_INTERVAL, max(_SHORTEST_INTERVAL, cheap))
+                self._interval = pace.cheap_interval(cost, time.monotonic() - started)
             return {"cost_seconds": round(cost, 3), "interval_seconds": round(self._interval, 1)}
 
         self._checkpoints.write(tensors, manifest, self._group, measure)

@@ -77,16 +77,26 @@ class Bucket:
             if error.hint != KEYS_HINT:
                 raise
 
-    def find(self) -> list[Remote]:
-        one = self._head(self.prefix) if self.prefix != self.folder else None
-        found: list[Remote] = []
-        # An empty object may be a mere marker of a folder.
-        more: dict[str, str] | None = None if one and one["ContentLength"] else {}
+    def _objects(self) -> list[dict[str, Any]]:
+        found: list[dict[str, Any]] = []
+        more: dict[str, str] | None = {}
         while more is not None:
             page = self._call("list_objects_v2", Prefix=self.folder, **more)
-            objects = [entry for entry in page.get("Contents", []) if not entry["Key"].endswith("/")]
-            found += [self._remote(entry["Key"].removeprefix(self.folder), entry) for entry in objects]
+            found += [entry for entry in page.get("Contents", []) if not entry["Key"].endswith("/")]
             more = {"ContinuationToken": page["NextContinuationToken"]} if page.get("IsTruncated") else None
+        return found
+
+    def names(self) -> list[str]:
+        return [entry["Key"].removeprefix(self.folder) for entry in self._objects()]
+
+    def remove(self, name: str) -> None:
+        self._call("delete_object", Key=self.folder + name)
+
+    def find(self) -> list[Remote]:
+        one = self._head(self.prefix) if self.prefix != self.folder else None
+        # An empty object may be a mere marker of a folder.
+        objects = [] if one and one["ContentLength"] else self._objects()
+        found = [self._remote(entry["Key"].removeprefix(self.folder), entry) for entry in objects]
         if one and not found:
             return [self._remote("", {**one, "Key": self.prefix, "Size": one["ContentLength"]})]
         if not found:

@@ -1,0 +1,30 @@
+package job
+
+import (
+	"slices"
+	"strings"
+
+	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/trainer"
+)
+
+// Packages returns what a cluster's nodes need for a recipe, or with nil for a script, and the pins for it. It leaves
+// out what the run will not import, so that more images need nothing installed.
+func Packages(r *recipe.Recipe, p recipe.Placement, usesS3 bool) (requirements []string, constraints string) {
+	env, unused := trainer.Own, map[string]bool{}
+	switch {
+	case r == nil:
+		env.Requirements = "torch"
+	case r.Factory != nil:
+		env = trainer.Factory
+		unused["deepspeed"] = r.Factory.Arguments["deepspeed"] == nil && r.Factory.Inputs["deepspeed"] == nil
+	default:
+		unused["datasets"] = r.Data.Train.Hub == "" && (r.Data.Eval == nil || r.Data.Eval.Hub == "")
+	}
+	unused["bitsandbytes"] = r == nil || r.Model.Bits == 0
+	requirements = slices.DeleteFunc(env.Packages(), func(line string) bool { return unused[line[:strings.IndexAny(line+"=", ">=")]] })
+	if usesS3 {
+		requirements = append(requirements, "boto3")
+	}
+	return append(requirements, p.Packages...), env.Constraints
+}

@@ -1,0 +1,161 @@
+package recipe
+
+import (
+	"cmp"
+	_ "embed"
+	"encoding/json"
+	"errors"
+	"math"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Factory is what LLaMA-Factory is given beside a Recipe's model and output (trainer/tutti_trainer/factory).
+type Factory struct {
+	Arguments map[string]any `json:"arguments"`
+	// Datasets are the entries of dataset_info.json that the recipe uses.
+	Datasets []FactoryDataset `json:"datasets,omitempty"`
+	// Inputs are the arguments that name files, folders or Hub ids.
+	Inputs map[string][]string `json:"inputs,omitempty"`
+}
+
+// FactoryDataset is one entry of dataset_info.json. Path, if it is local, replaces the value of the entry's Key.
+type FactoryDataset struct {
+	Name  string         `json:"name"`
+	Entry map[string]any `json:"entry"`
+	Key   string         `json:"key,omitempty"`
+	Path  string         `json:"path,omitempty"`
+}
+
+// factoryKinds has a line for each key of the pinned release: its name, and its type or its choices.
+//
+//go:embed factory_keys.txt
+var factoryKinds string
+
+var (
+	// Keys that mean the same in every dialect, and that tutti acts on itself.
+	sharedWithFactory = strings.Fields("model_name_or_path model_revision trust_remote_code output_dir overwrite_output_dir " +
+		"resume_from_checkpoint save_total_limit tutti.save_every use_cpu ddp_timeout")
+	// Keys of LLaMA-Factory's own launcher for Ray, in this release and in earlier ones.
+	factoryLaunchKeys = strings.Fields("ray_num_workers ray_init_kwargs ray_run_name ray_storage_path resources_per_worker " +
+		"placement_strategy master_addr master_port local_rank")
+)
+
+func (d *draft) factoryKeys() []key {
+	keys := slices.DeleteFunc(d.trainerKeys(), func(k key) bool { return !slices.Contains(sharedWithFactory, k.names[0]) })
+	keys = slices.Concat(keys, d.trackerKeys(), d.placementKeys())
+	for _, name := range factoryLaunchKeys {
+		keys = append(keys, named(name, func(*yaml.Node) error { return nil }))
+	}
+	own := names(keys)
+	for line := range strings.Lines(factoryKinds) {
+		if name, kind, _ := strings.Cut(strings.TrimSpace(line), " "); !slices.Contains(own, name) {
+			keys = append(keys, named(name, func(node *yaml.Node) error {
+				value, err := factoryValue(kind, node)
+				if err == nil {
+					d.Factory.Arguments[name] = value
+				}
+				return err
+			}))
+		}
+	}
+	return keys
+}
+
+// factoryValue converts a value to its key's type, which LLaMA-Factory does not check.
+func factoryValue(kind string, node *yaml.Node) (value any, err error) {
+	switch kind {
+	case "secret":
+		return nil, errors.New("is a credential, and would be written to the job; export it instead, as with HF_TOKEN")
+	case "flag":
+		return parsed(flag, node)
+	case "whole":
+		return parsed(func(into *int) parser { return whole(into, -1, math.MaxInt32) }, node)
+	case "number":
+		if number, ok := numeric(node); ok {
+			return number, nil
+		}
+		return nil, expected("a number", node)
+	case "text":
+		if node.Kind == yaml.SequenceNode {
+			list, err := parsed(words, node)
+			return strings.Join(list, ","), err
+		}
+		return parsed(text, node)
+	case "any":
+		if err = node.Decode(&value); err == nil {
+			_, err = json.Marshal(value)
+		}
+		if err != nil {
+			return nil, expected("plain numbers and text", node)
+		}
+		return value, nil
+	}
+	choices := strings.Split(kind, "|")
+	if slices.Contains(choices, "no") {
+		choices = append(choices, "false=no")
+	}
+	return parsed(func(into *string) parser { return oneOf(into, choices...) }, node)
+}
+
+func parsed[T any](parse func(*T) parser, node *yaml.Node) (value T, err error) {
+	err = parse(&value)(node)
+	return value, err
+}
+
+func (f *Factory) text(name string) string {
+	value, _ := f.Arguments[name].(string)
+	return strings.TrimSpace(value)
+}
+
+// list splits as LLaMA-Factory does.
+func (f *Factory) list(name string) (items []string) {
+	for item := range strings.SplitSeq(f.text(name), ",") {
+		if item = strings.TrimSpace(item); item != "" {
+			items = append(items, item)
+		}
+	}
+	return items
+}
+
+func (d *draft) settleFactory() {
+	f := d.Factory
+	if stage := f.text("stage"); stage == "rm" || stage == "ppo" {
+		d.fail("stage", "LLaMA-Factory cannot resume %s from a checkpoint, so tutti does not run it; it runs sft, pt, dpo and kto", stage)
+	}
+	if f.Arguments["do_train"] == false {
+		d.fail("do_train", "tutti only trains; evaluate or predict with llamafactory-cli, which is beside `tutti env --llamafactory`")
+	} else if !d.has("do_train") {
+		d.notice("do_train is not set, and is taken as true")
+	}
+	if f.Arguments["save_only_model"] == true {
+		d.ignore("a restart needs the optimizer's state", "save_only_model")
+	}
+	f.Arguments["do_train"] = true
+	delete(f.Arguments, "save_only_model")
+	d.ignore("tutti starts the ranks; see --on, --nodes and --procs", factoryLaunchKeys...)
+	// Serving and exporting go by these.
+	d.Model.Bits, _ = f.Arguments["quantization_bit"].(int)
+	if method := f.text("finetuning_type"); method != "full" && method != "freeze" {
+		rank, _ := f.Arguments["lora_rank"].(int)
+		d.Lora = &Lora{R: cmp.Or(rank, 8), Bias: "none", Dora: f.Arguments["use_dora"] == true, ModulesToSave: f.list("additional_target")}
+	}
+	d.settleTrackers()
+	d.settlePlacement()
+}
+
+// Compiler is what DeepSpeed needs to build its operators for a CPU, or "" if this recipe uses none.
+func (f *Factory) Compiler(gpus int) string {
+	if f == nil {
+		return ""
+	}
+	config, inline := f.Arguments["deepspeed"].(map[string]any)
+	zero, _ := config["zero_optimization"].(map[string]any)
+	offload, _ := zero["offload_optimizer"].(map[string]any)
+	if (inline || f.Inputs["deepspeed"] != nil) && gpus == 0 || config["optimizer"] != nil || offload != nil && offload["device"] != "none" {
+		return "c++"
+	}
+	return ""
+}

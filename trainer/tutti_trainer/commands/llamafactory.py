@@ -1,0 +1,73 @@
+"""`tutti run` for a LLaMA-Factory recipe. Each rank calls what `llamafactory-cli train` calls under torchrun."""
+
+import os
+import tempfile
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import torch.distributed as dist
+
+from tutti_trainer import config, events, hub, pulse
+from tutti_trainer.board import BEGUN, Seat
+from tutti_trainer.errors import InputError
+from tutti_trainer.factory import arguments, callbacks, result
+from tutti_trainer.factory.checkpoints import Checkpoints
+from tutti_trainer.training import finished
+
+_RESUME, _DONE = "tutti/resume", "tutti/done"
+
+
+def main(request: dict[str, Any]) -> None:
+    rank = int(os.environ["RANK"])
+    pulse.start(rank)
+    recipe = config.parse(request)
+    # The process group is LLaMA-Factory's to make and to end, so before and after it ranks agree in torchrun's store.
+    patience = timedelta(seconds=recipe.train.timeout_seconds)
+    store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), timeout=patience)
+    checkpoints = Checkpoints(recipe.output)
+    if rank == 0:
+        store.set(_RESUME, _open_output(recipe.output, checkpoints))
+    with tempfile.TemporaryDirectory() as scratch:
+        given = arguments.build(recipe, request["factory"], Path(scratch), store.get(_RESUME).decode())
+        reporting = callbacks.Reporting()
+        _train(recipe, given, reporting, callbacks.Saving(recipe.output, checkpoints))
+    if rank == 0:
+        result.finish(recipe, given, reporting.model, reporting.tokenizer)
+        events.emit("done", step=reporting.step, summary=reporting.summary, path=checkpoints.finish())
+        store.set(_DONE, "")
+    # A rank that left before rank 0 has reported would be taken for dead.
+    store.wait([_DONE])
+
+
+def _open_output(output: config.Output, checkpoints: Checkpoints) -> str:
+    """Returns the checkpoint to resume from, or nothing."""
+    folder, restarted = Path(output.dir), bool(Seat().recall(BEGUN))
+    if not restarted:
+        finished.guard(output)
+    folder.mkdir(parents=True, exist_ok=True)
+    if output.overwrite and not (restarted or output.resume):
+        (folder / "events.jsonl").unlink(missing_ok=True)
+    events.keep_in(folder / "events.jsonl")
+    if resume := checkpoints.choose(restarted=restarted):
+        events.notice(f"resuming from {resume}")
+    return resume
+
+
+def _train(recipe: config.Recipe, given: dict[str, Any], reporting: callbacks.Reporting, saving: callbacks.Saving) -> None:
+    events.phase("Starting LLaMA-Factory")
+    # Its own launchers would start ranks within this one.
+    for name in ("USE_RAY", "FORCE_TORCHRUN"):
+        os.environ.pop(name, None)
+    from llamafactory.train.tuner import run_exp
+    from transformers import AutoConfig
+
+    with hub.explained("model", recipe.model.name):
+        AutoConfig.from_pretrained(recipe.model.name, **hub.options(recipe.model))
+    try:
+        run_exp(given, [reporting, saving])
+    except ValueError as error:
+        if reporting.model is not None:
+            raise
+        # This is how it refuses settings and data.
+        raise InputError(f"LLaMA-Factory: {error}", "`tutti logs` has all that it said.") from error

@@ -1,0 +1,1 @@
+"""Runs LLaMA-Factory in a rank, with the events, saves and restarts of tutti's own trainer."""

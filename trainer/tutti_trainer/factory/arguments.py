@@ -1,0 +1,56 @@
+"""What LLaMA-Factory is given: the recipe's own keys, and what tutti decides for it."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tutti_trainer import events
+from tutti_trainer.config import Recipe
+
+
+def build(recipe: Recipe, factory: dict[str, Any], scratch: Path, resume: str) -> dict[str, Any]:
+    inputs = {key: ",".join(paths) for key, paths in factory.get("inputs", {}).items()}
+    arguments = {
+        "logging_first_step": True,
+        "include_num_input_tokens_seen": "non_padding",
+        "disable_tqdm": True,
+        **factory["arguments"],
+        **inputs,
+        "model_name_or_path": recipe.model.name,
+        "model_revision": recipe.model.revision,
+        "trust_remote_code": recipe.model.trust_remote_code,
+        "output_dir": recipe.output.dir,
+        "ddp_timeout": recipe.train.timeout_seconds,
+        "report_to": "none",
+        "resume_from_checkpoint": resume or None,
+        # With it, LLaMA-Factory picks no checkpoint by itself, and starts its log again.
+        "overwrite_output_dir": not resume,
+    }
+    if datasets := factory.get("datasets"):
+        entries = {d["name"]: d["entry"] | ({d["key"]: os.path.abspath(d["path"])} if "key" in d else {}) for d in datasets}
+        (scratch / "dataset_info.json").write_text(json.dumps(entries))
+        arguments["dataset_dir"] = str(scratch)
+    if recipe.train.use_cpu or not torch.cuda.is_available():
+        _fit_to_cpu(arguments)
+    elif os.environ.get("TUTTI_SHARED_GPUS"):
+        arguments["ddp_backend"] = "gloo"
+    return arguments
+
+
+def _fit_to_cpu(arguments: dict[str, Any]) -> None:
+    if halves := [key for key in ("bf16", "fp16", "pure_bf16", "tf32") if arguments.pop(key, False)]:
+        events.notice(f"{', '.join(halves)}: no effect, because LLaMA-Factory trains in float32 on a CPU")
+    if arguments.get("flash_attn") in ("fa2", "fa3"):
+        events.notice("flash attention needs a GPU, so PyTorch's own attention is used")
+        arguments["flash_attn"] = "sdpa"
+    arguments["dataloader_pin_memory"] = False
+    # Left to itself, accelerate may choose MPI, and make each rank a world of its own.
+    arguments["ddp_backend"] = "gloo"
+    if arguments.get("deepspeed"):
+        # With use_cpu, accelerate would leave DeepSpeed out.
+        os.environ["DS_ACCELERATOR"] = "cpu"
+    else:
+        arguments["use_cpu"] = True

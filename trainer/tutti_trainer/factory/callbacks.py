@@ -1,0 +1,171 @@
+"""Hooks in LLaMA-Factory's Trainer. One reports what it logs, and the other saves on time and on request."""
+
+import math
+import os
+import signal
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from transformers import TrainerCallback
+
+from tutti_trainer import events, pulse
+from tutti_trainer.board import BEGUN, Seat
+from tutti_trainer.config import Output
+from tutti_trainer.errors import ExplainedError, StoppedError
+from tutti_trainer.factory.checkpoints import Checkpoints
+from tutti_trainer.training import finished, pace
+
+_PROGRESS_EVERY_SECONDS = 0.2
+
+
+def shape_of(parameter: torch.Tensor) -> list[int]:
+    """ZeRO-3 leaves a parameter empty between uses."""
+    return list(getattr(parameter, "ds_shape", parameter.shape))
+
+
+def _gather(value: Any) -> list[Any]:
+    values = [value] * (dist.get_world_size() if dist.is_initialized() else 1)
+    if len(values) > 1:
+        dist.all_gather_object(values, value)
+    return values
+
+
+class Reporting(TrainerCallback):
+    """Its metrics are the entries that LLaMA-Factory also writes to trainer_log.jsonl."""
+
+    def __init__(self) -> None:
+        self.model: Any = None
+        self.tokenizer: Any = None
+        self.step = 0
+        self.summary: dict[str, float] = {}
+        self._figures: dict[str, float] = {}
+        self._shown = -math.inf
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
+        self.model, self.tokenizer, self.step = parts["model"], parts["processing_class"], state.global_step
+        if args.world_size != int(os.environ["WORLD_SIZE"]):
+            message = f"{os.environ['WORLD_SIZE']} ranks were started, and LLaMA-Factory sees {args.world_size}"
+            raise ExplainedError("SplitWorld", message, "Remove ddp_backend and any ACCELERATE_* variables.")
+        everything, strategy = list(self.model.parameters()), "DDP" if args.world_size > 1 else "one process"
+        if args.deepspeed:
+            strategy = f"ZeRO-{args.deepspeed_plugin.zero_stage}"
+        setup = {
+            "ranks": args.world_size,
+            "strategy": f"LLaMA-Factory, {'FSDP' if args.fsdp else strategy}",
+            "device": args.device.type,
+            "threads": torch.get_num_threads(),
+            "global_batch": args.train_batch_size * args.gradient_accumulation_steps * args.world_size,
+            "parameters": sum(math.prod(shape_of(p)) for p in everything),
+            "trained_parameters": sum(math.prod(shape_of(p)) for p in everything if p.requires_grad),
+            "parameters_per_rank": _gather(sum(getattr(p, "ds_tensor", p).numel() for p in everything)),
+        }
+        events.emit("start", step=state.global_step, total_steps=state.max_steps, setup=setup)
+        events.phase("Training")
+        self._began = (time.monotonic(), state.global_step)
+        self._measured = (time.monotonic(), state.num_input_tokens_seen)
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        pulse.beat(steady=True, step=state.global_step + 1)
+
+    def on_substep_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        pulse.beat(steady=True)
+
+    def on_prediction_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        pulse.beat(steady=False)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        pulse.beat(steady=False)
+        self.step = state.global_step
+        # Each entry of the metrics has a loss, and so has the progress bar.
+        control.should_log |= control.should_evaluate or not self._figures or self.step == state.max_steps
+        if not control.should_log:
+            self._show_progress(state)
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
+        if "loss" in logs:
+            (then, seen), now = self._measured, time.monotonic()
+            tokens, self._measured = state.num_input_tokens_seen - seen, (now, state.num_input_tokens_seen)
+            self._figures = {name: float(logs.get(name) or 0) for name in ("loss", "learning_rate", "grad_norm", "epoch")}
+            # With float16, an infinite norm only means a skipped step.
+            if args.fp16 and not math.isfinite(self._figures["grad_norm"]):
+                self._figures["grad_norm"] = 0
+            if not all(map(math.isfinite, self._figures.values())):
+                message = f"at step {self.step} the loss is {logs['loss']} and the gradient's norm is {logs.get('grad_norm')}"
+                raise ExplainedError("NotFinite", message, "Lower learning_rate, or add warmup_steps.")
+            self._figures |= {"step": self.step, "tokens": tokens, "tokens_per_second": tokens / (now - then)}
+            self._show_progress(state)
+            if not control.should_evaluate:
+                events.emit("metrics", keep=True, **self._figures)
+        # With eval_on_each_dataset, each has a name of its own.
+        elif losses := [v for k, v in logs.items() if k.startswith("eval_") and k.endswith("_loss") and "/" not in k]:
+            loss = logs.get("eval_loss", losses[0])
+            self.summary["eval_loss_after" if self.step else "eval_loss_before"] = loss
+            if self._figures:
+                events.emit("metrics", keep=True, **self._figures | {"step": self.step, "eval_loss": loss})
+
+    def _show_progress(self, state: Any) -> None:
+        (began, first), now = self._began, time.monotonic()
+        if now - self._shown >= _PROGRESS_EVERY_SECONDS or self.step == state.max_steps:
+            self._shown, left = now, (now - began) / max(1, self.step - first) * (state.max_steps - self.step)
+            shown = {name: self._figures[name] for name in ("loss", "tokens_per_second")}
+            events.emit("progress", keep=False, step=self.step, seconds_left=left, **shown)
+
+
+class Saving(TrainerCallback):
+    def __init__(self, output: Output, checkpoints: Checkpoints) -> None:
+        self._output, self._checkpoints = output, checkpoints
+        self._interval = output.save_every if output.save_every > 0 else pace.cheap_interval(0, 0)
+        self._asked_to_stop = self._stopping = self._interim = False
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if state.is_world_process_zero:
+            if not state.global_step:
+                self._checkpoints.start_afresh()
+            Seat().remember(BEGUN, 0)
+        self._saved_at = time.monotonic()
+        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_asked_to_stop", True))
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        due = self._output.save_every != 0 and time.monotonic() - self._saved_at >= self._interval
+        # Ranks get signals and read clocks at different moments, and must save the same step.
+        wishes = torch.tensor([self._asked_to_stop, due], dtype=torch.float32, device=args.device)
+        if dist.is_initialized():
+            dist.all_reduce(wishes)
+        stopping, due = (bool(wish) and state.global_step < state.max_steps for wish in wishes.tolist())
+        self._stopping, self._interim = stopping, not control.should_save
+        control.should_save |= stopping or due
+        self._begin(state, control)
+
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._interim = False
+        self._begin(state, control)
+
+    def _begin(self, state: Any, control: Any) -> None:
+        self._began_at = time.monotonic()
+        if control.should_save and state.is_world_process_zero:
+            self._checkpoints.begin(state.global_step)
+
+    def on_evaluate(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._began_at = time.monotonic()
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        # Each rank has files of its own to finish.
+        _gather(None)
+        if state.is_world_process_zero:
+            path = self._checkpoints.seal(state.global_step, interim=self._interim, best=state.best_model_checkpoint)
+            events.emit("checkpoint", step=state.global_step, path=str(path))
+        _gather(None)
+        self._saved_at = time.monotonic()
+        if self._output.save_every < 0:
+            self._interval = pace.cheap_interval(self._saved_at - self._began_at, 0)
+        if self._stopping:
+            raise StoppedError
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        events.phase("Saving the model")
+        if state.is_world_process_zero:
+            Seat().check()
+            finished.clear(Path(self._output.model_dir))

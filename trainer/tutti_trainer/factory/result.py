@@ -1,0 +1,66 @@
+"""Makes of LLaMA-Factory's output a model that is prompted as it was trained, and that knows when to stop."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tutti_trainer import events
+from tutti_trainer.config import Recipe
+from tutti_trainer.factory.callbacks import shape_of
+from tutti_trainer.model import stops
+from tutti_trainer.training import finished
+
+_PROCESSORS = ("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")
+_TEMPLATE_KEYS = ("template", "default_system", "tool_format", "enable_thinking")
+
+
+def finish(recipe: Recipe, arguments: dict[str, Any], model: Any, tokenizer: Any) -> None:
+    folder = Path(recipe.output.model_dir)
+    if (adapter := folder / "adapter_config.json").exists():
+        # peft also saves embeddings that were only resized.
+        if not arguments.get("resize_vocab"):
+            finished.verify_adapter(folder, [shape_of(p) for p in model.parameters() if p.requires_grad])
+        base = {"base_model_name_or_path": recipe.model.origin or recipe.model.name}
+        adapter.write_text(json.dumps(json.loads(adapter.read_text()) | base, indent=2))
+    elif not any(folder.glob("model*.safetensors")):
+        raise RuntimeError("no weights were saved; ZeRO-3 needs stage3_gather_16bit_weights_on_model_save: true")
+    terminators = _settle_template(arguments, tokenizer) if arguments.get("stage") != "pt" else []
+    names = {Path(file).name for file in tokenizer.save_pretrained(folder) if Path(file).exists()}
+    stops.generation_config(recipe.model, model, tokenizer, terminators).save_pretrained(folder)
+    for pattern in (*finished.LOADED, *_PROCESSORS, "generation_config.json"):
+        names |= {file.name for file in folder.glob(pattern)}
+    finished.mark(recipe.output, sorted(names))
+
+
+def _settle_template(arguments: dict[str, Any], tokenizer: Any) -> list[str]:
+    """LLaMA-Factory keeps the base model's Jinja even after training with another. Returns the stop words."""
+    from llamafactory.data import get_template_and_fix_tokenizer
+    from llamafactory.hparams import DataArguments
+
+    settings = DataArguments(**{key: arguments[key] for key in _TEMPLATE_KEYS if key in arguments})
+    template = get_template_and_fix_tokenizer(tokenizer, settings)
+    candidates = [tokenizer.chat_template]
+    # Not every template can be written as Jinja.
+    with suppress(ValueError):
+        candidates.append(template._get_jinja_template(tokenizer))
+    tokenizer.chat_template = max(filter(None, candidates), key=lambda c: sum(_agreement(c, template, tokenizer)))
+    if not all(_agreement(tokenizer.chat_template, template, tokenizer)):
+        events.notice(f"the saved chat template gives other tokens than the template {settings.template} did in training")
+    return [word for word in template.stop_words if word in tokenizer.get_vocab()]
+
+
+def _agreement(jinja: str, template: Any, tokenizer: Any) -> list[bool]:
+    """Compares the prompt's text and its tokens, with a system message and without."""
+    turns = [{"role": role, "content": role.upper()} for role in ("user", "assistant", "user", "assistant")]
+    found = []
+    for system in (None, "SYSTEM"):
+        trained = template.encode_oneturn(tokenizer, turns, system)[0]
+        messages = [{"role": "system", "content": system}] * bool(system) + turns[:-1]
+        text = ""
+        # Some templates refuse a system message.
+        with suppress(Exception):
+            text = tokenizer.apply_chat_template(messages, chat_template=jinja, add_generation_prompt=True, tokenize=False)
+        found.append(text.replace(" ", "") == tokenizer.decode(trained).replace(" ", ""))
+        found.append(tokenizer.encode(text, add_special_tokens=False) == trained)
+    return found

@@ -117,7 +117,7 @@ func (c *checking) prepare(cmd *cobra.Command, store run.Store) (_ *submit.Prepa
 	if err == nil {
 		return prepared, false, nil
 	}
-	order, clusterErr := submit.ForCluster(ctx, places, c.request)
+	order, clusterErr := submit.ForCluster(ctx, places, c.request, false)
 	if clusterErr != nil || order.Recipe == nil {
 		return nil, false, err
 	}

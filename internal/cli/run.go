@@ -7,7 +7,8 @@ import (
 
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/submit"
-	"tutti.dev/tutti/internal/target/kube"
+	"tutti.dev/tutti/internal/target"
+	"tutti.dev/tutti/internal/target/local"
 )
 
 func newRun() *cobra.Command {
@@ -27,6 +28,7 @@ PyTorchJob with its ConfigMaps, or with the script that its ConfigMap holds.`,
 		Example: `  tutti run examples/quickstart.yaml
   tutti run sft.yaml --set learning_rate=1e-4 --set max_steps=100 --name trial --detach
   tutti run sft.yaml --on k8s --nodes 8 --gpus 1 --queue team-a
+  tutti run sft.yaml --on ray --nodes 2 --set output_dir=s3://models/sft
   tutti run train.py --nodes 2 --procs 2 -- --epochs 3
   tutti run job.yaml configmap.yaml --volume datasets=./data
   tutti run sft.yaml --dry-run`,
@@ -35,7 +37,7 @@ PyTorchJob with its ConfigMaps, or with the script that its ConfigMap holds.`,
 	}
 	out, where := addFormat(cmd), addWhere(cmd)
 	flags := cmd.Flags()
-	flags.Lookup("on").Usage = "the `target`: local or k8s (default: local, or k8s with a flag that names a cluster)"
+	flags.Lookup("on").Usage = "the `target`: local, k8s or ray (default: local, unless a flag names a cluster)"
 	flags.StringVar(&request.Name, "name", "", "the run's name (default: from the file)")
 	addWidth(cmd, &request.Nodes, &request.Procs)
 	flags.IntVar(&gpus, "gpus", 0, "GPUs per node (default: here, this machine's, divided among the nodes; on a cluster, none)")
@@ -43,7 +45,7 @@ PyTorchJob with its ConfigMaps, or with the script that its ConfigMap holds.`,
 	flags.StringArrayVar(&request.Volumes, "volume", nil, "on a cluster, a claim's mount path, and here a manifest's folder for it, as `NAME=DIR`")
 	placement := addPlacement(cmd)
 	flags.BoolVarP(&detach, "detach", "d", false, "start the run, print its name and return")
-	flags.BoolVar(&dryRun, "dry-run", false, "print the PyTorchJob and its ConfigMaps, and start nothing")
+	flags.BoolVar(&dryRun, "dry-run", false, "print the job and what goes with it, and start nothing")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		on, err := where.named()
 		if err != nil {
@@ -60,17 +62,24 @@ PyTorchJob with its ConfigMaps, or with the script that its ConfigMap holds.`,
 			return err
 		}
 		request.DryRun, request.Flags, where.attached = dryRun, placement(), !detach
-		begin := startHere
-		if on == kube.Name {
-			begin = startOnCluster
-		}
-		r, err := begin(where, out, request)
+		r, err := start(where, on, out, request)
 		if err != nil || dryRun {
 			return err
 		}
 		return newFollower(cmd, out, r).follow(detach)
 	}
 	return cmd
+}
+
+func start(w *where, on string, out *format, request submit.Request) (target.Run, error) {
+	if on == "" || on == local.Name {
+		return startHere(w, out, request)
+	}
+	place, err := w.flagged(on)
+	if err != nil {
+		return nil, err
+	}
+	return startOnCluster(w, out, request, place)
 }
 
 func addSet(cmd *cobra.Command, into *[]string) {

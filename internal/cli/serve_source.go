@@ -16,6 +16,7 @@ import (
 	"tutti.dev/tutti/internal/remote"
 	"tutti.dev/tutti/internal/serve"
 	"tutti.dev/tutti/internal/stage"
+	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/target/local"
 )
 
@@ -46,6 +47,8 @@ func (s *serving) modelOfRun(ctx context.Context, h *serve.Heritage) (m serve.Mo
 	r, err := s.where.open(ctx, s.subject)
 	if store, homeless := openStore(); err != nil && homeless == nil && store.CheckFree(s.subject) != nil {
 		return s.localModel(&where{connection: new(connection), cmd: s.cmd, on: local.Name})
+	} else if err != nil && homeless == nil && store.Pointers()[s.subject].Target == target.Ray {
+		return s.localModel(&where{connection: new(connection), cmd: s.cmd, on: target.Ray})
 	} else if err != nil {
 		return m, err
 	}

@@ -17,7 +17,6 @@ import (
 	"tutti.dev/tutti/internal/run"
 	"tutti.dev/tutti/internal/submit"
 	"tutti.dev/tutti/internal/target"
-	"tutti.dev/tutti/internal/target/kube"
 	"tutti.dev/tutti/internal/target/local"
 )
 
@@ -82,7 +81,7 @@ func startHere(w *where, out *format, request submit.Request) (target.Run, error
 	}
 }
 
-func startOnCluster(w *where, out *format, request submit.Request) (target.Run, error) {
+func startOnCluster(w *where, out *format, request submit.Request, place run.Pointer) (target.Run, error) {
 	ctx, stop := interruptible(w.cmd)
 	defer stop()
 	places := w.places(stderr(w.cmd))
@@ -91,36 +90,88 @@ func startOnCluster(w *where, out *format, request submit.Request) (target.Run, 
 	if err != nil {
 		return nil, err
 	}
-	order, err := submit.ForCluster(ctx, places, request)
+	order, err := submit.ForCluster(ctx, places, request, place.Ray.URL != "")
 	if err != nil {
 		return nil, badUsage(err)
 	}
 	order.Taken = store.Knows
-	there := &kube.Target{Screen: stderr(w.cmd)}
-	// A dry run can do without a cluster, unless one was named.
-	if there.Cluster, err = places.Connect(); err != nil && (!request.DryRun || !errors.Is(err, cluster.ErrNone)) {
-		return nil, err
+	plan := w.planOnKubernetes
+	if place.Ray.URL != "" {
+		plan = w.planOnRay
 	}
-	submission, err := there.Plan(ctx, places, order)
+	submission, err := plan(ctx, places, order, &place)
 	if err != nil {
 		return nil, err
 	}
-	notify(w.cmd, submission.Notices)
+	notify(w.cmd, submission.notices)
 	if request.DryRun {
-		return nil, w.printObjects(out, submission.Printable())
+		return nil, submission.print(out)
 	}
-	if err := w.checkFirst(ctx, &submission.Bundle, 0); err != nil {
+	if err := w.checkFirst(ctx, submission.bundle, 0); err != nil {
 		return nil, err
 	}
-	r, err := submission.Submit(ctx)
+	r, err := submission.submit(ctx)
 	if err != nil {
 		return nil, err
 	}
-	name := submission.Job.Name
-	if err := store.Point(name, run.Pointer{Target: kube.Name, Cluster: there.Cluster.Address}); err != nil || store.CheckFree(name) != nil {
-		stderr(w.cmd).Notice("add --on k8s to later commands about " + name + ", to tell it from runs of this machine")
+	name := submission.bundle.Job.Name
+	if err := store.Point(name, place); err != nil || store.CheckFree(name) != nil {
+		stderr(w.cmd).Notice("add --on " + place.Target + " to later commands about " + name + ", to tell it from runs of this machine")
 	}
 	return r, nil
+}
+
+// planned is a run that is ready to be sent to a cluster.
+type planned struct {
+	bundle  *job.Bundle
+	notices []string
+	print   func(*format) error
+	submit  func(context.Context) (target.Run, error)
+}
+
+// planOnKubernetes completes the place from the kubeconfig.
+func (w *where) planOnKubernetes(ctx context.Context, places *remote.Places, order target.Order, place *run.Pointer) (planned, error) {
+	connected, err := places.Connect()
+	switch none := errors.Is(err, cluster.ErrNone); {
+	case err == nil:
+		place.Cluster = connected.Address
+	case none && order.DryRun:
+		// A dry run can do without a cluster, unless one was named.
+	case none && place.Target == target.Ray:
+		return planned{}, badUsage(errors.New("name a running Ray cluster with --address or RAY_ADDRESS, or one that has KubeRay with KUBECONFIG"))
+	default:
+		return planned{}, err
+	}
+	s, err := w.kube(place.Target, connected).Plan(ctx, places, order)
+	if err != nil {
+		return planned{}, err
+	}
+	return planned{&s.Bundle, s.Notices, func(out *format) error {
+		objects, err := s.Printable()
+		if err != nil {
+			return err
+		}
+		return w.printObjects(out, objects)
+	}, s.Submit}, nil
+}
+
+func (w *where) planOnRay(ctx context.Context, places *remote.Places, order target.Order, place *run.Pointer) (planned, error) {
+	there, err := w.ray(place.Ray)
+	if err != nil {
+		return planned{}, err
+	}
+	s, err := there.Plan(ctx, places, order)
+	if err != nil {
+		return planned{}, err
+	}
+	return planned{&s.Bundle, s.Notices, func(out *format) error {
+		request, err := s.Printable()
+		text, unprintable := job.YAML([]any{request})
+		if err = cmp.Or(err, unprintable); err != nil {
+			return err
+		}
+		return out.print(w.cmd, request, func(s display.Screen) { _, _ = s.Write(text) })
+	}, s.Submit}, nil
 }
 
 // bringBase returns where on this machine the base model of a run on a cluster is.

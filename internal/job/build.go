@@ -34,7 +34,16 @@ func Image(p recipe.Placement) string {
 	return cmp.Or(p.Image, DefaultImage)
 }
 
+// RayImage is Image for the nodes of a RayJob, which must have Ray.
+func RayImage(p recipe.Placement) string {
+	if p.GPUs != nil && *p.GPUs > 0 {
+		return cmp.Or(p.Image, rayImage+"-gpu")
+	}
+	return cmp.Or(p.Image, rayImage)
+}
+
 const (
+	rayImage    = "rayproject/ray:2.61.0-py312"
 	trainerPath = mountRoot + "/trainer/" + trainer.ArchiveName
 	agentPath   = mountRoot + "/" + recipeVolume + "/" + agentFile
 

@@ -20,7 +20,7 @@ import (
 func fromEvents(ctx context.Context, c *cluster.Cluster, job *v1.PyTorchJob) []string {
 	var events corev1.EventList
 	_ = c.List(ctx, &events, client.InNamespace(job.Namespace), client.MatchingFields{"involvedObject.kind": "Workload"})
-	own := regexp.MustCompile("^pytorchjob-" + regexp.QuoteMeta(job.Name) + "-[0-9a-f]{5}$")
+	own := regexp.MustCompile("^(pytorch|ray)job-" + regexp.QuoteMeta(job.Name) + "-[0-9a-f]{5}$")
 	events.Items = slices.DeleteFunc(events.Items, func(e corev1.Event) bool {
 		return !own.MatchString(e.InvolvedObject.Name) || lastSeen(e).Before(job.CreationTimestamp.Time)
 	})

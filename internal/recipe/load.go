@@ -21,6 +21,8 @@ type Options struct {
 	ForTraining bool
 	// OnCluster leaves the output's paths as they were written, for the target to place.
 	OnCluster bool
+	// OnRay says that the cluster is a running Ray cluster.
+	OnRay bool
 	// StandIn returns a path that has the names, if not the content, of an input that lies elsewhere, and otherwise "".
 	StandIn func(p *Placement, name string, kind InputKind) (string, error)
 }

@@ -32,6 +32,20 @@ type Placement struct {
 	Hang           *time.Duration
 
 	Cluster
+	Ray
+}
+
+// Ray holds the settings that mean something only on a running Ray cluster.
+type Ray struct {
+	Python string
+	// Shared lists folders that all nodes see.
+	Shared       []string
+	StartTimeout time.Duration
+}
+
+// IsShared reports whether all nodes see a path.
+func (r Ray) IsShared(name string) bool {
+	return slices.ContainsFunc(r.Shared, func(at string) bool { return strings.HasPrefix(path.Clean(name)+"/", path.Clean(at)+"/") })
 }
 
 // Cluster holds the settings that mean something only on Kubernetes.
@@ -80,6 +94,9 @@ func (d *draft) placementKeys() []key {
 		named("tutti.grace_period", duration(&p.Grace)),
 		named("tutti.hang_timeout", present(&p.Hang, duration)),
 		named("tutti.silence_timeout", duration(&p.Silence)),
+		named("tutti.python", word(&p.Python)),
+		named("tutti.shared", words(&p.Shared)),
+		named("tutti.start_timeout", duration(&p.StartTimeout)),
 		named("tutti.s3_secret", word(&p.S3Secret)),
 	}, d.clusterKeys()...)
 }
@@ -136,13 +153,36 @@ func (d *draft) settlePlacement() {
 			taken[at], p.Volumes[claim] = true, at
 		}
 	}
-	if p.Priority != "" && p.Queue == "" && d.options.OnCluster {
-		d.notice("%s: without a queue, it names a PriorityClass for the pods", d.spelling("tutti.priority"))
+	if slices.ContainsFunc(p.Shared, func(at string) bool { return !path.IsAbs(at) || path.Clean(at) == "/" }) {
+		d.fail("tutti.shared", "expected absolute paths of folders, such as /mnt/shared")
 	}
-	if !d.options.OnCluster {
-		for _, k := range d.clusterKeys() {
+	d.ignoreOtherTargets()
+}
+
+func (d *draft) ignoreOtherTargets() {
+	p, o := &d.Placement, d.options
+	if !o.OnRay {
+		d.ignore("this run is not on a running Ray cluster", "tutti.python", "tutti.shared", "tutti.start_timeout")
+		p.Ray = Ray{}
+	}
+	if o.OnCluster && !o.OnRay {
+		if p.Priority != "" && p.Queue == "" {
+			d.notice("%s: without a queue, it names a PriorityClass for the pods", d.spelling("tutti.priority"))
+		}
+		return
+	}
+	onRayToo := []string{"tutti.cpu", "tutti.memory", "tutti.packages", "tutti.package_index"}
+	for _, k := range d.clusterKeys() {
+		if !o.OnRay || !slices.Contains(onRayToo, k.names[0]) {
 			d.ignore("this run is not on Kubernetes", k.names[0])
 		}
+	}
+	if o.OnRay {
+		d.ignore("this run is not on Kubernetes", "tutti.image")
+		p.Volumes = nil
+	}
+	if p.Python != "" {
+		d.ignore("tutti.python is used as it is", "tutti.packages", "tutti.package_index")
 	}
 }
 

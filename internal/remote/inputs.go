@@ -44,6 +44,11 @@ func (p *Places) StandIn(ctx context.Context, trust Trust, volumes bool) func(*r
 	return func(placement *recipe.Placement, name string, kind recipe.InputKind) (string, error) {
 		if claim, inside := placement.ClaimOf(name); volumes && claim != "" {
 			name = "pvc://" + path.Join(claim, inside)
+		} else if _, absent := os.Stat(name); absent != nil && placement.IsShared(name) {
+			if kind == recipe.DataFolder {
+				return "", fmt.Errorf("only the nodes can list %s; name a file rather than a folder", name)
+			}
+			return p.mirror(path.Clean(name), assumed(kind))
 		} else if !recipe.IsURI(name) {
 			return "", nil
 		} else if volumes && secret.InURL(name) {

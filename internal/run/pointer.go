@@ -16,6 +16,13 @@ type Pointer struct {
 	Format  int             `json:"format"`
 	Target  string          `json:"target"`
 	Cluster cluster.Address `json:"cluster,omitzero"`
+	Ray     RayAddress      `json:"ray,omitzero"`
+}
+
+// RayAddress names a running Ray cluster by its dashboard.
+type RayAddress struct {
+	URL string `json:"url"`
+	CA  string `json:"certificate_authority,omitempty"`
 }
 
 func (s Store) pointerPath(name string) string { return filepath.Join(s.Home, "remote", name+".json") }

@@ -8,23 +8,23 @@ import (
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/remote"
-	"tutti.dev/tutti/internal/target/kube"
+	"tutti.dev/tutti/internal/target"
 )
 
-// ForCluster reads and checks the files of a run on Kubernetes. Its errors are the user's mistakes.
-func ForCluster(ctx context.Context, places *remote.Places, request Request) (order kube.Order, err error) {
+// ForCluster reads and checks the files of a run on Kubernetes, or on a running Ray cluster. Its errors are the user's mistakes.
+func ForCluster(ctx context.Context, places *remote.Places, request Request, onRay bool) (order target.Order, err error) {
 	in, err := request.read()
 	if err != nil {
 		return order, err
 	}
-	options := recipe.Options{Set: request.Set, Flags: request.Flags, OnCluster: true, StandIn: places.StandIn(ctx, remote.TrustPods, true)}
+	options := recipe.Options{Set: request.Set, Flags: request.Flags, OnCluster: true, OnRay: onRay, StandIn: places.StandIn(ctx, remote.TrustPods, true)}
 	if request.DryRun {
 		options.StandIn = places.StandIn(ctx, remote.TrustAll, true)
 	}
 	if len(request.Volumes) > 0 {
 		options.Flags = append(options.Flags, recipe.Flag{Name: "volume", Key: "tutti.volumes", Values: request.Volumes, Pairs: true})
 	}
-	order = kube.Order{Name: request.Name, DryRun: request.DryRun}
+	order = target.Order{Name: request.Name, DryRun: request.DryRun}
 	switch in.kind {
 	case job.KindRecipe:
 		d := in.documents[0]

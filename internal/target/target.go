@@ -10,6 +10,9 @@ import (
 	"tutti.dev/tutti/internal/run"
 )
 
+// Ray is the name, in flags and statuses, of both ways to run on Ray.
+const Ray = "ray"
+
 // Target holds runs.
 type Target interface {
 	// List returns the runs that it can read, oldest first, even with an error about others.

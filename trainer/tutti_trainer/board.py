@@ -13,6 +13,7 @@ from typing import Any
 
 FORMAT = 1
 ENV_STATE = "TUTTI_STATE"
+ENV_SERVER = "TUTTI_BOARD"
 ENV_GENERATION = "TUTTI_GENERATION"
 OUTCOME = "outcome"
 # Once a run has begun, what lies in its output folder is its own.
@@ -92,12 +93,20 @@ class Board(Notes):
         return [note for n in range(self.latest() + 1) if (note := self.generation(n).read(OUTCOME))]
 
 
+def open_board() -> Board:
+    if ENV_SERVER in os.environ:
+        from tutti_trainer.served_board import ServedBoard
+
+        return ServedBoard()
+    return Board(Path(os.environ[ENV_STATE]))
+
+
 class Seat:
     """A rank's view of the board. Without an agent there is none, and nothing to remember or to fence."""
 
     def __init__(self) -> None:
         self.generation = int(os.environ.get(ENV_GENERATION, "0"))
-        self._board = Board(Path(os.environ[ENV_STATE])) if ENV_GENERATION in os.environ else None
+        self._board = open_board() if ENV_GENERATION in os.environ else None
 
     def check(self) -> None:
         """Keeps a rank that was given up for lost from writing over its successors' work."""

@@ -128,10 +128,10 @@ func (h *handle) explainWait(ctx context.Context, v *view, s *run.Status) {
 	case len(v.pods)+len(v.preparing) == 0 && len(v.job.Status.Conditions) == 0 && time.Since(v.job.CreationTimestamp.Time) > 15*time.Second:
 		s.Waiting = &run.Failure{Reason: "NoOperator", Message: "no operator has taken up the job", Hint: "Run `tutti cluster doctor`."}
 		return
-	case len(v.pods) == 0:
+	case len(v.pods)+len(v.nodes) == 0:
 		about = []string{h.name}
 	}
-	for _, pod := range slices.Concat(v.pods, v.preparing) {
+	for _, pod := range slices.Concat(v.nodes, v.pods, v.preparing) {
 		if pod.Status.Phase == corev1.PodPending && len(about) < 2 {
 			about = append(about, pod.Name)
 		}

@@ -44,7 +44,7 @@ type handle struct {
 func (h *handle) Pace() time.Duration { return pace }
 
 func (h *handle) lookOnce(ctx context.Context) (*view, error) {
-	v := &view{job: new(v1.PyTorchJob)}
+	v := &view{job: new(v1.PyTorchJob), ray: h.ray}
 	if err := h.Cluster.Get(ctx, h.Cluster.Key(h.name), v.job); err != nil {
 		return nil, err
 	}

@@ -67,6 +67,15 @@ type Target struct {
 	Cluster *cluster.Cluster
 	// Screen shows copies and waits.
 	Screen display.Screen
+
+	ray bool
+}
+
+func nameOf(ray bool) string {
+	if ray {
+		return target.Ray
+	}
+	return Name
 }
 
 func (t *Target) namespace() string { return t.Cluster.Address.Namespace }
@@ -91,7 +100,7 @@ func (t *Target) List(ctx context.Context) ([]run.Status, error) {
 	}
 	all := []run.Status{}
 	for i := range jobs.Items {
-		v := view{job: &jobs.Items[i]}
+		v := view{job: &jobs.Items[i], ray: t.ray}
 		v.take(pods.Items, preparing.Items, digests.Items)
 		all = append(all, v.status())
 	}
@@ -105,7 +114,7 @@ func (t *Target) Open(ctx context.Context, name string) (target.Run, error) {
 	err := t.Cluster.Get(ctx, t.Cluster.Key(name), &stored)
 	if apierrors.IsNotFound(err) {
 		// What a killed client left can only be deleted.
-		if left, _ := t.parts(ctx, name); len(left) > 0 {
+		if left, _ := t.parts(ctx, name); slices.ContainsFunc(left, isOrphan) {
 			return &handle{Target: t, name: name}, nil
 		}
 		return nil, t.notFound(ctx, name)
@@ -117,6 +126,9 @@ func (t *Target) Open(ctx context.Context, name string) (target.Run, error) {
 	}
 	return &handle{Target: t, name: name}, nil
 }
+
+// isOrphan is false for the parts of a job of the other kind.
+func isOrphan(part client.Object) bool { return len(part.GetOwnerReferences()) == 0 }
 
 func (t *Target) jobNames(ctx context.Context) (names []string, err error) {
 	var jobs v1.PyTorchJobList
@@ -137,6 +149,10 @@ func (t *Target) explain(err error) error {
 	switch {
 	case err == nil || errors.Is(err, context.Canceled):
 		return err
+	case errors.Is(err, errForeignRayJob):
+		return target.Mistake{Err: err}
+	case meta.IsNoMatchError(err) && t.ray:
+		return target.Mistakef("the cluster has no KubeRay. Give the address of a running Ray cluster with --address or RAY_ADDRESS, or use --on k8s")
 	case meta.IsNoMatchError(err):
 		return target.Mistakef("the cluster has no PyTorchJob kind. An administrator can add it with `tutti install`, " +
 			"or on OpenShift AI by setting trainingoperator to Managed in the DataScienceCluster")

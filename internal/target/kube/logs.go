@@ -56,7 +56,7 @@ func withoutStreams(log string, hasAgent bool) string {
 }
 
 func (v *view) line(replica, text string) run.Line {
-	if line := run.ParseLine(text, replica); v.hasAgent() && run.IsRankStream(line.Stream) {
+	if line := run.ParseLine(text, replica); v.ray || v.hasAgent() && run.IsRankStream(line.Stream) {
 		return line
 	}
 	return run.Line{Stream: replica, Text: text}
@@ -95,6 +95,11 @@ func (h *handle) podsTellAll(ctx context.Context, v *view) bool {
 	if !v.hasAgent() || !v.reported || v.firstPod == "" && len(v.preparing) > 0 {
 		return true
 	}
+	if v.ray {
+		// Ray's command line has its say first.
+		return len(v.pods) == 1 && string(v.pods[0].UID) == v.firstPod &&
+			strings.Contains(h.podLog(ctx, &v.pods[0], &corev1.PodLogOptions{LimitBytes: new(int64(16 << 10))}), firstLine)
+	}
 	master := v.pod(gang.ReplicaName(h.name, v1.Master, 0))
 	return master != nil && string(master.UID) == v.firstPod && len(v.pods) == gang.Size(v.job) && v.status().Restarts == 0 &&
 		strings.HasPrefix(h.podLog(ctx, master, &corev1.PodLogOptions{LimitBytes: new(int64(len(firstLine)))}), firstLine)
@@ -103,7 +108,7 @@ func (h *handle) podsTellAll(ctx context.Context, v *view) bool {
 // written returns the output so far, in order.
 func (h *handle) written(ctx context.Context, v *view, leaderOnly bool) (lines []stamped, err error) {
 	leader := gang.Replicas(v.job)[0].Name
-	wanted := func(replica string) bool { return !leaderOnly || replica == leader }
+	wanted := func(replica string) bool { return !leaderOnly || v.ray || replica == leader }
 	if !h.podsTellAll(ctx, v) {
 		lines, err = h.kept(ctx, v, wanted)
 	}
@@ -121,7 +126,7 @@ func (h *handle) written(ctx context.Context, v *view, leaderOnly bool) (lines [
 
 func (v *view) stateURI() string {
 	if state := variable(mainContainer(&templates(v.job)[0].Spec), job.EnvState); state != nil && v.hasAgent() {
-		return claimURI(mountsOf(v.job), strings.ReplaceAll(state.Value, "$$", "$"))
+		return claimURI(mountsOf(v.job), job.Plain(state.Value))
 	}
 	return ""
 }

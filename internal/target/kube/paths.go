@@ -10,7 +10,6 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -21,15 +20,11 @@ import (
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/remote"
 	"tutti.dev/tutti/internal/stage"
+	"tutti.dev/tutti/internal/target"
 )
 
 // upload is a file or folder of this machine, and its path in the pods.
 type upload struct{ from, to string }
-
-// notModel matches what lies in a model's folder and is not needed to load it.
-var notModel = regexp.MustCompile(`(^|/)(\.git|\.cache|checkpoint-\d+)/`)
-
-func isUploaded(name string) bool { return !notModel.MatchString(name) }
 
 // placeRecipe gives every path of the recipe its place in the pods.
 func (s *Submission) placeRecipe(ctx context.Context, r *recipe.Recipe) error {
@@ -75,7 +70,7 @@ func (s *Submission) planUpload(ctx context.Context, from string) (string, error
 	for _, f := range listing.Files {
 		if name := filepath.Join(from, f.Name); listing.Single {
 			err = cmp.Or(err, hashFile(digest, from))
-		} else if isUploaded(f.Name) {
+		} else if target.Travels(f.Name) {
 			fmt.Fprintln(digest, f.Name, f.Size)
 			err = cmp.Or(err, hashFile(digest, name), ctx.Err())
 		}
@@ -98,23 +93,14 @@ func hashFile(into io.Writer, name string) error {
 }
 
 // placeArguments uploads the files and model folders that a script's arguments name.
-func (s *Submission) placeArguments(ctx context.Context) (args []string, err error) {
-	for _, arg := range s.order.Args {
-		flag, name := "", arg
-		if before, after, joined := strings.Cut(arg, "="); joined && strings.HasPrefix(arg, "-") {
-			flag, name = before+"=", after
+func (s *Submission) placeArguments(ctx context.Context) ([]string, error) {
+	return s.order.PlaceArguments(func(given, absolute string) (string, error) {
+		if claim, _ := s.placement.ClaimOf(given); claim != "" {
+			return given, nil
 		}
-		info, missing := os.Stat(name)
-		if claim, _ := s.placement.ClaimOf(name); missing == nil && claim == "" && (info.Mode().IsRegular() || recipe.HoldsModel(name)) {
-			absolute, _ := filepath.Abs(name)
-			s.notice(name + " is uploaded, and the script is given its path in the pods")
-			if name, err = s.planUpload(ctx, absolute); err != nil {
-				return nil, err
-			}
-		}
-		args = append(args, flag+name)
-	}
-	return args, nil
+		s.notice(given + " is uploaded, and the script is given its path in the pods")
+		return s.planUpload(ctx, absolute)
+	})
 }
 
 // placeOutput keeps folders that are on a claim. Others become tutti's own on shared storage.

@@ -23,23 +23,6 @@ import (
 // dryRunPatience bounds a dry run's first look at the cluster.
 const dryRunPatience = 5 * time.Second
 
-// Order is a run that has been read and checked. It has one of Recipe, Script and Manifests.
-type Order struct {
-	// Without a Name, the run gets Stem, numbered until neither the cluster nor Taken knows it.
-	Name, Stem string
-	Taken      func(string) bool
-
-	Recipe    *recipe.Recipe
-	Script    string
-	Args      []string
-	Manifests *job.Manifests
-
-	Placement recipe.Placement
-	Notices   []string
-	// DryRun uses the cluster where it answers, and does without where it does not.
-	DryRun bool
-}
-
 // Submission is all that a run needs made.
 type Submission struct {
 	job.Bundle
@@ -47,7 +30,7 @@ type Submission struct {
 
 	target    *Target
 	places    *remote.Places
-	order     Order
+	order     target.Order
 	placement *recipe.Placement
 	name      string
 	// online is false for a dry run without a cluster.
@@ -67,7 +50,12 @@ type Submission struct {
 }
 
 // Plan works out a run's objects, and checks them against the cluster. It makes nothing.
-func (t *Target) Plan(ctx context.Context, places *remote.Places, order Order) (*Submission, error) {
+func (t *Target) Plan(ctx context.Context, places *remote.Places, order target.Order) (*Submission, error) {
+	if t.ray && order.Manifests != nil {
+		return nil, target.Mistake{Err: job.ErrManifestOnRay}
+	} else if t.ray {
+		order.Placement.Image = job.RayImage(order.Placement)
+	}
 	s := &Submission{
 		Notices: order.Notices, target: t, places: places, order: order, placement: &order.Placement, online: t.Cluster != nil,
 		mounts: map[string]string{}, secrets: map[string]string{}, notes: map[string]string{annotationFormat: format},
@@ -114,12 +102,15 @@ func (s *Submission) chooseName(ctx context.Context) error {
 	} else if !s.order.DryRun && taken(s.name) {
 		return s.nameInUse()
 	}
+	if s.target.ray && len(s.name) > maxRayName {
+		return target.Mistakef("a RayJob's name has at most %d characters; choose a shorter one with --name", maxRayName)
+	}
 	return nil
 }
 
 func (s *Submission) nameInUse() error {
-	return target.Mistakef("%w %s in the namespace %s; choose another name, or remove it with `tutti delete %[2]s --on k8s`",
-		run.ErrExists, s.name, s.target.namespace())
+	return target.Mistakef("%w %s in the namespace %s; choose another name, or remove it with `tutti delete %[2]s --on %[4]s`",
+		run.ErrExists, s.name, s.target.namespace(), nameOf(s.target.ray))
 }
 
 func (s *Submission) takeManifests(context.Context) error {

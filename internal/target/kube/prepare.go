@@ -41,7 +41,7 @@ func release(j *v1.PyTorchJob) {
 func (s *Submission) addPrepareJob(ctx context.Context) error {
 	template := templates(s.Job)[0].DeepCopy()
 	c := mainContainer(&template.Spec)
-	if s.Kind == job.KindManifest || job.GPUs(c) == 0 && s.Job.Labels[kueue.LabelQueue] == "" {
+	if s.Kind == job.KindManifest || s.target.ray || job.GPUs(c) == 0 && s.Job.Labels[kueue.LabelQueue] == "" {
 		return nil
 	}
 	held := s.Job.DeepCopy()

@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/document"
 	"tutti.dev/tutti/internal/kueue"
 	"tutti.dev/tutti/internal/target"
@@ -75,7 +77,11 @@ func (s *Submission) checkReferences(ctx context.Context) error {
 			}
 		}
 	}
-	if err := errors.Join(append(missing, kueue.Check(ctx, s.target.Cluster, s.Job))...); err != nil {
+	unqueued := kueue.Check(ctx, s.target.Cluster, s.Job)
+	if s.target.ray && errors.Is(unqueued, kueue.ErrIntegrationOff) {
+		unqueued = errors.New(strings.NewReplacer(v1.Kind, rayJobKind.Kind, "kubeflow.org/pytorchjob", "ray.io/rayjob").Replace(unqueued.Error()))
+	}
+	if err := errors.Join(append(missing, unqueued)...); err != nil {
 		return target.Mistake{Err: err}
 	}
 	return nil

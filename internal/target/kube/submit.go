@@ -58,13 +58,18 @@ func (s *Submission) objects() (all []client.Object) {
 }
 
 // Printable returns the objects for kubectl, which are all but the Secret.
-func (s *Submission) Printable() (all []any) {
+func (s *Submission) Printable() (all []any, err error) {
 	for _, object := range s.objects() {
+		if object == client.Object(s.Job) && s.target.ray {
+			if object, err = toRayJob(s.Job); err != nil {
+				return nil, err
+			}
+		}
 		if _, isSecret := object.(*corev1.Secret); !isSecret {
 			all = append(all, object)
 		}
 	}
-	return all
+	return all, nil
 }
 
 func (s *Submission) noticeWhatIsNotPrinted() {
@@ -143,7 +148,7 @@ func (s *Submission) uploadAll(ctx context.Context) error {
 		claim, inside, _ := stage.ParseClaim(claimURI(s.mounts, u.to))
 		session, err := s.places.Claim(ctx, s.placement, claim)
 		if err == nil {
-			err = remote.Copy(ctx, s.target.Screen, "Uploading "+u.from, stage.Local(u.from), session.At(inside), isUploaded)
+			err = remote.Copy(ctx, s.target.Screen, "Uploading "+u.from, stage.Local(u.from), session.At(inside), target.Travels)
 		}
 		if err != nil {
 			return fmt.Errorf("cannot upload %s: %w", u.from, err)
@@ -177,7 +182,7 @@ func (t *Target) parts(ctx context.Context, name string) (all []client.Object, e
 func (t *Target) entrust(ctx context.Context, name string, owner *v1.PyTorchJob) error {
 	var owners []metav1.OwnerReference
 	if owner != nil {
-		owners = []metav1.OwnerReference{{APIVersion: v1.GroupVersion.String(), Kind: v1.Kind, Name: owner.Name, UID: owner.UID}}
+		owners = []metav1.OwnerReference{t.ownerReference(owner)}
 	}
 	patch, _ := json.Marshal(map[string]any{"metadata": map[string]any{"ownerReferences": owners}})
 	parts, err := t.parts(ctx, name)

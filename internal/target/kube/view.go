@@ -23,6 +23,9 @@ import (
 type view struct {
 	job             *v1.PyTorchJob
 	pods, preparing []corev1.Pod
+	// Of a RayJob, pods has only the submitter, and nodes the head and the workers.
+	ray   bool
+	nodes []corev1.Pod
 	// events is the agent's digest, and firstPod the UID of the first Master to have written one.
 	events   []run.Event
 	firstPod string
@@ -32,7 +35,11 @@ type view struct {
 // take keeps, of the objects of a namespace, those of its job.
 func (v *view) take(pods, preparing []corev1.Pod, digests []corev1.ConfigMap) {
 	for _, pod := range pods {
-		if pod.Labels[v1.LabelJobName] == v.job.Name && metav1.IsControlledBy(&pod, v.job) {
+		switch {
+		case pod.Labels[v1.LabelJobName] != v.job.Name:
+		case v.ray:
+			v.takeRayPod(pod)
+		case metav1.IsControlledBy(&pod, v.job):
 			v.pods = append(v.pods, pod)
 		}
 	}
@@ -79,7 +86,7 @@ func hasEnded(pod corev1.Pod) bool {
 }
 
 func (v *view) anyAlive() bool {
-	return slices.ContainsFunc(v.pods, func(p corev1.Pod) bool { return !hasEnded(p) })
+	return slices.ContainsFunc(slices.Concat(v.pods, v.nodes), func(p corev1.Pod) bool { return !hasEnded(p) })
 }
 
 // operatorRestart is the latest restart that tutti's operator made, or nil.
@@ -96,7 +103,7 @@ func (v *view) operatorRestart() *run.Event {
 func (v *view) status() run.Status {
 	j := v.job
 	s := run.Status{
-		Format: run.Format, Name: j.Name, Target: Name, Kind: v.kind(), Namespace: j.Namespace, Created: j.CreationTimestamp.Time,
+		Format: run.Format, Name: j.Name, Target: nameOf(v.ray), Kind: v.kind(), Namespace: j.Namespace, Created: j.CreationTimestamp.Time,
 		OutputDir: j.Annotations[annotationOutput], ModelDir: j.Annotations[annotationModel],
 	}
 	if created, err := time.Parse(time.RFC3339, j.Annotations[annotationCreated]); err == nil {
@@ -127,8 +134,8 @@ func (v *view) status() run.Status {
 			s.Finished = j.Status.CompletionTime.Time
 		}
 	}
-	for _, r := range gang.Replicas(j) {
-		s.Replicas = append(s.Replicas, run.Replica{Name: r.Name, State: replicaState(v.pod(r.Name), s.State)})
+	for i, r := range gang.Replicas(j) {
+		s.Replicas = append(s.Replicas, run.Replica{Name: r.Name, State: replicaState(v.replicaPod(i), s.State)})
 	}
 	return s
 }
@@ -179,7 +186,7 @@ func (v *view) settle(s *run.Status) {
 		s.State = run.Starting
 	}
 	if (s.State == run.Starting || s.State == run.Restarting) && held == "" {
-		if s.Waiting = obstacle(v.pods); s.Waiting == nil && j.Status.Is(v1.JobBlocked) {
+		if s.Waiting = obstacle(slices.Concat(v.nodes, v.pods)); s.Waiting == nil && j.Status.Is(v1.JobBlocked) {
 			blocked := j.Status.Condition(v1.JobBlocked)
 			if !slices.Contains(ordinaryWaits, blocked.Reason) {
 				s.Waiting = new(diagnose.Classify(run.Failure{Reason: blocked.Reason, Message: blocked.Message}))
@@ -195,7 +202,7 @@ func (v *view) allBegun() bool {
 			begun++
 		}
 	}
-	return begun >= gang.Size(v.job) || v.job.Spec.ElasticPolicy != nil && v.job.Status.Is(v1.JobRunning)
+	return begun >= gang.Size(v.job) || v.ray && begun > 0 || v.job.Spec.ElasticPolicy != nil && v.job.Status.Is(v1.JobRunning)
 }
 
 var ordinaryWaits = []string{"", "ContainerCreating", "PodInitializing", "WaitingForMaster", "NotScheduled"}

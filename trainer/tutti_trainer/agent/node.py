@@ -10,8 +10,8 @@ from contextlib import closing
 from tutti_trainer.agent import torchrun, verdict
 from tutti_trainer.agent.generation import POLL_SECONDS, Generation
 from tutti_trainer.agent.output import Output
-from tutti_trainer.agent.spec import Place, Spec, state_folder
-from tutti_trainer.board import OUTCOME, Board, Note, Notes
+from tutti_trainer.agent.spec import Place, Spec
+from tutti_trainer.board import OUTCOME, Note, Notes, open_board
 from tutti_trainer.errors import EXIT_FAILED, EXIT_REPLACE_ME, EXIT_STOPPED
 
 _CAUSE_FIELDS = ("rank", "reason", "message", "hint", "lines", "step")
@@ -26,7 +26,7 @@ class LeaveError(Exception):
 class Node:
     def __init__(self, spec: Spec, place: Place, output: Output, asked_to_stop: list[int]) -> None:
         self._spec, self._place, self._output, self._asked_to_stop = spec, place, output, asked_to_stop
-        self._board, self._id = Board(state_folder()), uuid.uuid4().hex
+        self._board, self._id = open_board(), uuid.uuid4().hex
         # The outcome of the last generation in which this process took part.
         self._last: Note | None = None
 

@@ -14,6 +14,8 @@ from tutti_trainer.agent.report import Reporter
 from tutti_trainer.agent.spec import Place, Spec, state_folder
 
 ENV_PREFIX = "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE"
+# On Ray, the driver keeps and reports what the agents print.
+ENV_RELAYED = "TUTTI_RELAYED"
 # Control characters can be found in the middle of a line, after a piece that had no newline.
 PREFIX = "\x1e${rank}\x1f"
 _MARK = re.compile(rb"\x1e(\d+)\x1f")
@@ -68,12 +70,12 @@ class Output:
         self._secrets = [value for name, value in os.environ.items() if _SECRET.search(name) and len(value) >= 8]
         self._pipes: dict[int, _Pipe] = {}
         self._log, self._reporter = -1, None
-        if spec.report_to:
+        if spec.report_to and ENV_RELAYED not in os.environ:
             logs = state_folder() / "logs"
             logs.mkdir(parents=True, exist_ok=True)
             self._log = os.open(logs / f"{place.replica}.{place.pod}", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o660)
             if place.node == 0:
-                self._reporter = Reporter(spec.report_to, state_folder(), place.pod if sys.argv[1] == "agent" else "")
+                self._reporter = Reporter(spec.report_to, state_folder(), "" if sys.argv[1] == "prepare" else place.pod)
             if not os.fstat(self._log).st_size:
                 self.line(None, _FIRST_LINE)
 

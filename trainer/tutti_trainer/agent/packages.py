@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
 
-from tutti_trainer.agent.output import Output
+from tutti_trainer.agent.output import ENV_RELAYED, Output
 from tutti_trainer.errors import ExplainedError
 
 _AT_LEAST = re.compile(r"([\w.-]+)(?:(>=|==)([\d.]+))?")
@@ -50,18 +50,33 @@ def _version(name: str) -> str:
         return ""
 
 
-def _is_met(requirement: str) -> bool:
+def name_of(requirement: str) -> str:
+    return re.split(r"[^\w.-]", requirement)[0].lower()
+
+
+def meets(found: str, requirement: str) -> bool:
     """Anything more than a name with a plain version is left to pip."""
     match = _AT_LEAST.fullmatch(requirement)
-    if not match or not (found := _version(match[1])):
+    if not match or not found:
         return False
     return found == match[3] if match[2] == "==" else _numbers(found) >= _numbers(match[3] or "0")
+
+
+def _is_met(requirement: str) -> bool:
+    return meets(_version(name_of(requirement)), requirement)
+
+
+def pinned(requirements: list[str], constraints: str) -> list[str]:
+    """Gives plain requirements their tested versions, for an installer that takes no constraints."""
+    pins = {name_of(pin): pin for pin in constraints.splitlines() if ";" not in pin}
+    return [pins.get(name_of(r), r) if "==" not in r and _AT_LEAST.fullmatch(r) else r for r in requirements]
 
 
 def interpreter(root: Path, requirements: list[str], constraints: str, output: Output) -> str:
     """Returns a Python that meets the requirements: this one, if it does."""
     for requirement in requirements:
-        if re.match(r"torch\b[^-]", requirement) and not _is_met(requirement):
+        # Ray's own images come without.
+        if re.match(r"torch\b[^-]", requirement) and not _is_met(requirement) and ENV_RELAYED not in os.environ:
             message = f"the image has PyTorch {_version('torch') or 'not at all'}, and {requirement} is needed"
             raise ExplainedError("InstallFailed", message, "Name another with tutti.image.")
     if all(map(_is_met, requirements)):
@@ -84,9 +99,9 @@ def _install(folder: Path, requirements: list[str], constraints: str, output: Ou
     (packages / "image.pth").write_text(
         "".join(f"import site; site.addsitedir({p!r})\n" for p in site.getsitepackages())
     )
-    asked = {re.split(r"[^\w.-]", r)[0].lower() for r in requirements if "==" in r}
+    asked = {name_of(r) for r in requirements if "==" in r}
     pins = [p for p in constraints.splitlines() if not _IMAGES_OWN.match(p) and p.partition("==")[0] not in asked]
-    if _version("torch"):
+    if _version("torch") and all(_is_met(r) for r in requirements if name_of(r) == "torch"):
         pins.append(f"torch=={_version('torch')}")
     (folder / "constraints.txt").write_text("\n".join(pins))
     command = [str(folder / "bin" / "python"), "-m", "pip", "install", "--no-cache-dir", "--no-input", "--retries=2"]

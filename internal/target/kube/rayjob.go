@@ -1,0 +1,161 @@
+package kube
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"math"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/utils/ptr"
+
+	v1 "tutti.dev/tutti/api/v1"
+	"tutti.dev/tutti/internal/job"
+)
+
+var rayJobKind = schema.GroupVersionKind{Group: "ray.io", Version: "v1", Kind: "RayJob"}
+
+const (
+	// annotationJob has the spec of the PyTorchJob that a RayJob was made from.
+	annotationJob = "tutti.dev/job"
+
+	partHead      = "ray-head"
+	partWorker    = "ray-worker"
+	partSubmitter = "ray-submitter"
+
+	maxRayName = 47
+	pidFile    = homeFolder + "/.tutti-pid"
+	// Ray ends everything when its pod is told to go, so the driver and the agents are told first.
+	stopFirst = `p=$(cat ` + pidFile + `) && kill $p || exit 0; while [ -e ` + pidFile + ` ]; do sleep 1; done; sleep 2`
+)
+
+// rayJob is the part of KubeRay's kind that tutti writes and reads.
+type rayJob struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              struct {
+		Suspend bool `json:"suspend"`
+	} `json:"spec"`
+	Status struct {
+		State   string       `json:"jobDeploymentStatus"`
+		Job     string       `json:"jobStatus"`
+		Reason  string       `json:"reason"`
+		Message string       `json:"message"`
+		Ended   *metav1.Time `json:"endTime"`
+	} `json:"status"`
+}
+
+// toRayJob gives each replica a worker of a cluster that lasts as long as the job.
+func toRayJob(j *v1.PyTorchJob) (*unstructured.Unstructured, error) {
+	model := templates(j)[0]
+	c := mainContainer(&model.Spec)
+	plan := job.RayPlan{UID: j.Name, StartSeconds: helperPatience.Seconds()}
+	plan.Shape(j)
+	plan.Launch, _ = strconv.Atoi(ptr.Deref(variable(c, job.EnvLaunch), corev1.EnvVar{}).Value)
+	if threads := variable(c, "OMP_NUM_THREADS"); threads != nil {
+		plan.Env = map[string]string{threads.Name: threads.Value}
+	}
+	head, submitter := rayPod(j, partHead, 8265), rayPod(j, partSubmitter, 0)
+	offer(mainContainer(&head.Spec), corev1.EnvVar{Name: job.EnvRay, Value: plan.String()})
+	submitter.Spec.RestartPolicy = corev1.RestartPolicyNever
+	// Nothing goes through the object store.
+	start := map[string]string{"num-cpus": "0", "num-gpus": "0", "object-store-memory": "100000000"}
+	working := maps.Clone(start)
+	working["num-cpus"], working["num-gpus"] = fmt.Sprint(math.Ceil(plan.CPUs)), strconv.Itoa(plan.GPUs)
+	start["disable-usage-stats"], start["dashboard-host"] = "true", "0.0.0.0"
+	meta := j.ObjectMeta.DeepCopy()
+	original, err := json.Marshal(j.Spec)
+	if err != nil {
+		return nil, err
+	}
+	metav1.SetMetaDataAnnotation(meta, annotationJob, string(original))
+	workers := len(plan.Replicas)
+	text, err := json.Marshal(map[string]any{
+		"apiVersion": rayJobKind.GroupVersion().String(), "kind": rayJobKind.Kind, "metadata": meta,
+		"spec": map[string]any{
+			"entrypoint": job.DriverCommand(), "suspend": ptr.Deref(j.Spec.RunPolicy.Suspend, false),
+			"shutdownAfterJobFinishes": true, "submitterPodTemplate": submitter,
+			"rayClusterSpec": map[string]any{
+				"headGroupSpec": map[string]any{"rayStartParams": start, "template": head},
+				"workerGroupSpecs": []any{map[string]any{
+					"groupName": "ranks", "replicas": workers, "minReplicas": workers, "maxReplicas": workers,
+					"rayStartParams": working, "template": rayPod(j, partWorker, 52365),
+				}},
+			},
+		},
+	})
+	object := new(unstructured.Unstructured)
+	return object, cmp.Or(err, object.UnmarshalJSON(text))
+}
+
+// rayPod makes one of a RayJob's pods from a replica's. A node is ready once its port is open.
+func rayPod(j *v1.PyTorchJob, part string, port int32) *corev1.PodTemplateSpec {
+	template := templates(j)[0].DeepCopy()
+	metav1.SetMetaDataLabel(&template.ObjectMeta, v1.LabelJobName, j.Name)
+	template.Labels[labelPart] = part
+	c := mainContainer(&template.Spec)
+	if c.Command = nil; part != partWorker {
+		// A queue counts what every pod asks for, and these two do not train.
+		small := map[corev1.ResourceName]string{corev1.ResourceCPU: "500m", corev1.ResourceMemory: "4Gi"}
+		if part == partSubmitter {
+			small = map[corev1.ResourceName]string{corev1.ResourceCPU: "100m", corev1.ResourceMemory: "1Gi"}
+		}
+		asked := c.Resources.Requests
+		c.Resources = corev1.ResourceRequirements{Requests: corev1.ResourceList{}, Limits: corev1.ResourceList{}}
+		for name, amount := range small {
+			if _, given := asked[name]; given {
+				c.Resources.Requests[name], c.Resources.Limits[name] = resource.MustParse(amount), resource.MustParse(amount)
+			}
+		}
+		if _, given := asked[corev1.ResourceCPU]; given {
+			c.Resources.Limits[corev1.ResourceCPU] = resource.MustParse("2")
+		}
+		delete(template.Annotations, "k8s.v1.cni.cncf.io/networks")
+		template.Spec.Containers = []corev1.Container{*c}
+		c = &template.Spec.Containers[0]
+	}
+	offer(c, corev1.EnvVar{Name: "RAY_USAGE_STATS_ENABLED", Value: "0"})
+	if port != 0 {
+		offer(c, corev1.EnvVar{Name: "TUTTI_PID_FILE", Value: pidFile})
+		c.Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"sh", "-c", stopFirst}}}}
+		// KubeRay's own probes need wget.
+		open := corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(port)}}
+		c.ReadinessProbe = &corev1.Probe{ProbeHandler: open, PeriodSeconds: 2}
+		c.LivenessProbe = &corev1.Probe{ProbeHandler: open, PeriodSeconds: 10, FailureThreshold: 60}
+	}
+	return template
+}
+
+// fromRayJob is the inverse of toRayJob, with KubeRay's word on how the job has ended.
+func fromRayJob(object *unstructured.Unstructured, into *v1.PyTorchJob) error {
+	var stored rayJob
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &stored); err != nil {
+		return err
+	}
+	*into = v1.PyTorchJob{ObjectMeta: stored.ObjectMeta}
+	if json.Unmarshal([]byte(into.Annotations[annotationJob]), &into.Spec) != nil || len(templates(into)) == 0 {
+		return errForeignRayJob
+	}
+	delete(into.Annotations, annotationJob)
+	into.Spec.RunPolicy.Suspend, into.Status.CompletionTime = &stored.Spec.Suspend, stored.Status.Ended
+	s := stored.Status
+	condition := v1.JobCondition{Type: v1.JobCreated, Status: corev1.ConditionTrue, Reason: cmp.Or(s.Reason, s.Job), Message: fmt.Sprintf("%.300s", s.Message)}
+	switch {
+	case s.State == "":
+		return nil
+	case s.State == "Complete" && s.Job == "SUCCEEDED":
+		condition.Type = v1.JobSucceeded
+	case s.State == "Complete" || s.State == "Failed" || s.State == "ValidationFailed":
+		condition.Type = v1.JobFailed
+	}
+	into.Status.Conditions = []v1.JobCondition{condition}
+	return nil
+}

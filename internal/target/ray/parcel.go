@@ -1,0 +1,127 @@
+package ray
+
+import (
+	"archive/zip"
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"tutti.dev/tutti/internal/stage"
+	"tutti.dev/tutti/internal/target"
+)
+
+// maxParcel is what Ray's dashboard takes in one request, less room for the trainer.
+const maxParcel = 95 << 20
+
+// parcel is the working folder that travels with a job: the job's own files under job/, and this machine's under inputs/.
+type parcel struct {
+	// inputs maps names in the parcel to files here.
+	inputs map[string]string
+	placed map[string]string
+	size   int64
+}
+
+// add returns where the ranks find a file or a folder of this machine.
+func (p *parcel) add(ctx context.Context, from string) (string, error) {
+	if at := p.placed[from]; at != "" {
+		return at, nil
+	}
+	at := fmt.Sprintf("inputs/%d/%s", len(p.placed), filepath.Base(from))
+	listing, err := stage.Local(from).List(ctx)
+	for _, file := range listing.Files {
+		if listing.Single {
+			file.Name = ""
+		}
+		if target.Travels(file.Name) {
+			p.inputs[path.Join(at, file.Name)] = filepath.Join(from, file.Name)
+			p.size += file.Size
+		}
+	}
+	if p.placed[from] = at; p.size > maxParcel {
+		err = fmt.Errorf("with %s, the inputs are more than the %d MiB that travel with a Ray job; put it in S3 with `tutti stage`, "+
+			"or in a folder that all nodes see, and list that in tutti.shared", from, maxParcel>>20)
+	}
+	return at, err
+}
+
+// pack is the same for the same content, so that a cluster is sent each parcel once.
+func pack(files map[string][]byte) ([]byte, error) {
+	var packed bytes.Buffer
+	archive := zip.NewWriter(&packed)
+	// Ray would take a single folder at the top for the working folder itself.
+	files[".tutti"] = []byte(format)
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		file, err := archive.CreateHeader(&zip.FileHeader{Name: name, Method: zip.Store})
+		if err == nil {
+			_, err = file.Write(files[name])
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	err := archive.Close()
+	return packed.Bytes(), err
+}
+
+func (t *Target) parcelPath(uid string) string {
+	return filepath.Join(t.Store.Home, "ray", filepath.Base(uid)+".zip")
+}
+
+// keptParcel returns the files that travelled with a run.
+func (t *Target) keptParcel(r record) (map[string][]byte, error) {
+	archive, err := zip.OpenReader(t.parcelPath(r.Plan.UID))
+	if err != nil {
+		return nil, target.Mistakef("Ray does not keep the code and data that came with %s; resume it on the machine that started it", r.Bundle.Job.Name)
+	}
+	defer archive.Close()
+	files := map[string][]byte{}
+	for _, entry := range archive.File {
+		file, err := entry.Open()
+		if err == nil {
+			files[entry.Name], err = io.ReadAll(file)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return files, nil
+}
+
+// launch submits a record as a Ray job, with the files that its bundle lacks.
+func (t *Target) launch(ctx context.Context, r record, files map[string][]byte) error {
+	maps.Copy(files, r.Bundle.Files())
+	packed, err := pack(files)
+	if err != nil {
+		return err
+	}
+	name := fmt.Sprintf("_ray_pkg_%.20x.zip", sha256.Sum256(packed))
+	body, err := r.request("gcs://" + name)
+	if err != nil {
+		return err
+	}
+	if err = t.client.call(ctx, http.MethodGet, "/api/packages/gcs/"+name, nil, nil); errors.Is(err, errAbsent) {
+		err = t.client.call(ctx, http.MethodPut, "/api/packages/gcs/"+name, packed, nil)
+	}
+	if err == nil || errors.Is(err, errAbsent) {
+		err = t.client.submit(ctx, body)
+	}
+	if err != nil && strings.Contains(err.Error(), "already exists") {
+		return t.nameInUse(r.Bundle.Job.Name)
+	}
+	if kept := t.parcelPath(r.Plan.UID); err == nil && r.Plan.Launch == 0 {
+		if unkept := errors.Join(os.MkdirAll(filepath.Dir(kept), 0o700), os.WriteFile(kept, packed, 0o600)); unkept != nil {
+			t.Screen.Notice(fmt.Sprintf("`tutti resume` will not work for this run: %v", unkept))
+		}
+	}
+	return err
+}

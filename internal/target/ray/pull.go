@@ -1,0 +1,167 @@
+package ray
+
+import (
+	"archive/tar"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"tutti.dev/tutti/internal/display"
+	"tutti.dev/tutti/internal/export"
+	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/remote"
+	"tutti.dev/tutti/internal/stage"
+)
+
+const (
+	errandPatience = time.Minute
+	parcelMark     = "tutti-parcel:"
+
+	// A job's log is the only way back through the Jobs API.
+	sendScript = `import base64, io, json, os, sys, tarfile
+folder = bytes.fromhex(sys.argv[1]).decode()
+if not os.path.exists(folder + "/.complete"): sys.exit("it is no longer in " + folder)
+os.chdir(folder)
+names = json.load(open(".complete"))["files"] + [".complete"]
+if sum(map(os.path.getsize, names)) > 256 << 20:
+    sys.exit("it is larger than the 256 MiB that come back through Ray; copy it from " + folder + ", or train to S3")
+packed = io.BytesIO()
+with tarfile.open(fileobj=packed, mode="w", dereference=True) as archive:
+    for name in names: archive.add(name)
+print("tutti-" + "parcel:" + base64.b64encode(packed.getvalue()).decode())`
+	purgeScript = `import shutil, sys; shutil.rmtree(bytes.fromhex(sys.argv[1]).decode())`
+)
+
+// errand runs a script on a folder as a job of its own, on one node if host is not "", and returns its log.
+func (h *handle) errand(ctx context.Context, host, script, folder string) (string, error) {
+	r := request{ID: "tutti-errand-" + strings.ToLower(rand.Text()[:8]), Entrypoint: fmt.Sprintf("python3 -c %s %x", display.Quote(script), folder)}
+	if host != "" {
+		r.Resources = map[string]float64{"node:" + host: 0.001}
+	}
+	if err := h.client.submit(ctx, r); err != nil {
+		return "", err
+	}
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+		defer cancel()
+		_ = h.client.remove(ctx, r.ID)
+	}()
+	for began := time.Now(); ; {
+		found, err := h.client.job(ctx, r.ID)
+		switch {
+		case err != nil:
+			return "", err
+		case found.Status == statusSucceeded:
+			return h.client.log(ctx, r.ID)
+		case found.over():
+			said := strings.Split(strings.TrimSpace(found.Message), "\n")
+			return "", errors.New(said[len(said)-1])
+		case found.Status == "PENDING" && time.Since(began) > errandPatience:
+			return "", fmt.Errorf("the node %s does not answer", host)
+		}
+		if err := pause(ctx, leastPace); err != nil {
+			return "", err
+		}
+	}
+}
+
+// Pull takes the model from S3, from a folder that this machine has too, or else through the cluster.
+func (h *handle) Pull(ctx context.Context, dir string) error {
+	v, err := h.look(ctx, leastPace)
+	if err != nil {
+		return err
+	}
+	l, placed := v.last(), v.latest(eventPlaced)
+	switch {
+	case recipe.IsURI(l.ModelDir):
+		return h.pullFromS3(ctx, l.ModelDir, dir)
+	case l.ModelDir != "" && recipe.FinishedBy(l.ModelDir) == l.Plan.UID:
+		return export.Copy(l.ModelDir, dir)
+	}
+	host := placed.Message
+	if len(l.Plan.Shared) > 0 {
+		// Any node that trains will do, and the head may be none.
+		if alive, _ := h.isAlive(ctx, host); !alive {
+			host = ""
+		}
+	}
+	log, err := h.errand(ctx, host, sendScript, cmp.Or(l.ModelDir, path.Join(placed.Path, ownOutput)))
+	if err == nil {
+		_, sent, _ := strings.Cut(log, parcelMark)
+		sent, _, _ = strings.Cut(sent, "\n")
+		err = unpack(base64.NewDecoder(base64.StdEncoding, strings.NewReader(sent)), dir)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot fetch the model of %s: %w", h.name, err)
+	}
+	return nil
+}
+
+func (h *handle) isAlive(ctx context.Context, host string) (bool, error) {
+	var answer struct {
+		Data struct {
+			Summary []struct {
+				Raylet struct{ NodeManagerAddress, State string }
+			}
+		}
+	}
+	err := h.client.call(ctx, http.MethodGet, "/nodes?view=summary", nil, &answer)
+	for _, node := range answer.Data.Summary {
+		if node.Raylet.NodeManagerAddress == host && node.Raylet.State == "ALIVE" {
+			return true, nil
+		}
+	}
+	return false, err
+}
+
+func unpack(from io.Reader, dir string) error {
+	for archive := tar.NewReader(from); ; {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			_, err = os.Stat(filepath.Join(dir, recipe.CompleteMarker))
+			return err
+		} else if err != nil {
+			return err
+		} else if header.Typeflag != tar.TypeReg || !filepath.IsLocal(header.Name) {
+			continue
+		}
+		data, err := io.ReadAll(archive)
+		to := filepath.Join(dir, header.Name)
+		if err = cmp.Or(err, os.MkdirAll(filepath.Dir(to), 0o755), os.WriteFile(to, data, 0o644)); err != nil {
+			return err
+		}
+	}
+}
+
+func (h *handle) pullFromS3(ctx context.Context, uri, dir string) error {
+	places := &remote.Places{Screen: h.Screen}
+	defer places.Close()
+	from, err := places.Open(ctx, new(recipe.Placement), uri)
+	if err != nil {
+		return err
+	}
+	files := []string{recipe.CompleteMarker}
+	wanted := func(name string) bool { return slices.Contains(files, name) }
+	if err := remote.Copy(ctx, display.Screen{}, "", from, stage.Local(dir), wanted); err != nil {
+		return err
+	}
+	marker, err := os.ReadFile(filepath.Join(dir, recipe.CompleteMarker))
+	if err != nil {
+		return fmt.Errorf("the model of %s is no longer in %s", h.name, uri)
+	}
+	if files, err = export.Files(marker); err != nil {
+		return err
+	}
+	return remote.Copy(ctx, h.Screen, "Pulling "+h.name, from, stage.Local(dir), wanted)
+}

@@ -1,0 +1,87 @@
+"""`ray SPEC.json`: a Ray job's driver. It does for the agents what an operator does on Kubernetes."""
+
+import json
+import logging
+import os
+import signal
+import tempfile
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from tutti_trainer import served_board
+from tutti_trainer.agent.output import ENV_RELAYED, Output
+from tutti_trainer.agent.spec import Place, Spec
+from tutti_trainer.board import BEGUN, ENV_STATE, Board
+from tutti_trainer.errors import EXIT_FAILED, EXIT_STOPPED, ExplainedError, StoppedError
+from tutti_trainer.on_ray import placement
+from tutti_trainer.on_ray import plan as plans
+from tutti_trainer.on_ray.attempt import Attempt, LostError
+
+# A cluster that had room once is given time to replace a node.
+_REPLACEMENT_SECONDS = 600
+
+
+def main(request: dict[str, Any]) -> int:
+    # Only the agents' Python has a least version, so `parse` is not for the driver.
+    spec, plan = Spec(**{key: value for key, value in request.items() if key != "format"}), plans.load()
+    if spec.root:
+        os.umask(0o002)
+    # Ray adds to the log of an earlier job of the same name.
+    print(f"tutti's driver {plan.uid}.{plan.launch}", flush=True)
+    output = Output(spec, Place(node=0, replica="driver", pod=_submission()))
+    ray.init(address="auto", log_to_driver=False, logging_level=logging.ERROR)
+    signals: list[int] = []
+    signal.signal(signal.SIGTERM, lambda number, _: signals.append(number))
+    with tempfile.TemporaryDirectory(prefix="tutti-board-", ignore_cleanup_errors=True) as scratch:
+        # A pod that is told to go finds its process here.
+        pid_file = Path(os.environ.get("TUTTI_PID_FILE") or f"{scratch}/.pid")
+        pid_file.write_text(str(os.getpid()))
+        try:
+            return _drive(spec, plan, Board(Path(os.environ.get(ENV_STATE) or scratch)), output, lambda: bool(signals))
+        finally:
+            output.flush()
+            pid_file.unlink(missing_ok=True)
+
+
+def _submission() -> str:
+    config = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
+    return str(config.get("metadata", {}).get("job_submission_id", "job"))
+
+
+def _drive(spec: Spec, plan: plans.Plan, board: Board, output: Output, stopped: Callable[[], bool]) -> int:
+    env = {ENV_RELAYED: "1", "TUTTI_LAUNCH": str(plan.launch)}
+    if not spec.root:
+        env |= served_board.serve(board, ray.util.get_node_ip_address())
+    if plan.begun:
+        board.write(f"{BEGUN}0", {})
+    # A board on shared storage outlasts a suspension.
+    first = max((owner["era"][1] + 1 for owner in board.numbered("owner-").values()), default=0)
+    host, patience, losses, attempt = plan.host, plan.start_seconds, 0, None
+    while True:
+        try:
+            group = placement.reserve(plan, host if plan.on_node else "", patience, output, stopped)
+            with closing(attempt := Attempt(spec, plan, group, output, stopped)):
+                attempt.start(env | {"TUTTI_ATTEMPT": str(first + losses)})
+                host = attempt.hosts[0]
+                attempt.watch()
+            output.event("ended")
+            return 0
+        except StoppedError:
+            return EXIT_STOPPED
+        except ExplainedError as error:
+            if not (attempt and attempt.has_verdict):
+                output.event("verdict", reason=error.reason, message=error.message, hint=error.hint)
+            return EXIT_FAILED
+        except LostError as lost:
+            if (losses := losses + 1) > spec.max_restarts:
+                hint = "Raise tutti.max_restarts, or go on with `tutti resume`."
+                output.event("verdict", reason="ReplicaLost", message=lost.message, hint=hint)
+                return EXIT_FAILED
+            count = (board.read("restarts") or {}).get("count", 0) + 1
+            board.write("restarts", {"count": count})
+            output.event("restart", restarts=count, reason="ReplicaLost", message=lost.message)
+            patience = max(patience, _REPLACEMENT_SECONDS)

@@ -54,7 +54,7 @@ lock: build
 e2e-full: e2e-local
 
 e2e-local: dev-tools
-	$(PYTHON) -m pytest -m slow
+	$(PYTHON) -m pytest -m "slow and not ray"
 
 chaos: dev-tools
 	TUTTI_CHAOS_FAULTS=100 $(PYTHON) -m pytest -k test_chaos

@@ -1,0 +1,181 @@
+"""Runs on a real Ray head with two workers. `make e2e-ray` starts them."""
+
+import json
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+import torch
+
+import factory
+import tiny
+from factory import losses, past_step
+from harness import LORA, ROOT, Run, missing, until
+from test_transfer import KEYS, bucket, seaweed  # noqa: F401
+
+pytestmark = [pytest.mark.slow, pytest.mark.ray]
+
+ON_RAY = ("--on=ray", f"--set=tutti.python={sys.executable}")
+SETTINGS = {**LORA, "learning_rate": 1e-2, "per_device_train_batch_size": 2, "max_steps": 8}
+WHERE = """
+import os, sys, torch, torch.distributed as dist
+import helper
+dist.init_process_group("gloo")
+total = torch.ones(1)
+dist.all_reduce(total)
+place = os.environ["TUTTI_POD_IP"], os.environ["CUDA_VISIBLE_DEVICES"], os.environ["WORD"]
+print("I am", int(total), *place, helper.NAME, open(sys.argv[1]).read(), sys.argv[2], sep="|")
+"""
+
+
+@pytest.fixture(autouse=True)
+def _cluster():
+    if "TUTTI_TEST_RAY" not in os.environ:
+        missing("there is no Ray cluster: run `make e2e-ray`")
+
+
+def node(*args):
+    subprocess.run([ROOT / "test/ray/node", *map(str, args)], check=True)
+
+
+def script(shop, text, name="job.py"):
+    path = shop.folder / "code" / name
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+def crawling(shop):
+    """Flags that slow each step for as long as the returned file exists."""
+    slow = shop.path("slow")
+    slow.touch()
+    fault = json.dumps({"seconds": 0.5, "slow_while": str(slow)})
+    return slow, [f"--env=PYTHONPATH={ROOT}/trainer/tests/faults", f"--env=TEST_FAULT={fault}"]
+
+
+def test_a_script_spreads_over_the_workers_with_its_code_files_and_gpus(shop):
+    script(shop, "NAME = 'helped'", "helper.py")
+    (shop.folder / "words.txt").write_text("hello")
+    odd = "$(touch x) $HOME ${PATH} 'a\" /opt/tutti-job/"
+    flags = ["--on=ray", "--name=spread", "--nodes=2", "--gpus=2", f"--env=WORD={odd}"]
+    printed = shop.tutti("run", script(shop, WHERE), *flags, "--", "words.txt", odd).stdout
+    said = sorted(line.split("|")[1:] for line in printed.splitlines() if "I am" in line)
+    assert said == [["4", f"10.99.0.1{n}", "0,1", odd, "helped", "hello", odd] for n in (1, 1, 2, 2)]
+    assert shop.tutti("logs", "spread", "--rank=3").stdout.count("I am") == 1
+    assert [(s["name"], s["target"], s["state"]) for s in shop.json("ls")] == [("spread", "ray", "Succeeded")]
+    assert "already" in shop.tutti("run", script(shop, WHERE), *flags, code=2).stderr
+    shop.tutti("delete", "spread")
+    assert "spread" not in [s["name"] for s in shop.json("ls", "--on=ray")]
+
+    # Ray keeps the log of the name's last owner.
+    shop.tutti("run", script(shop, "raise KeyError('planted')"), "--on=ray", "--name=spread", code=1)
+    failure = shop.json("status", "spread")["failure"]
+    assert (failure["rank"], failure["message"]) == (0, "KeyError: 'planted'")
+    assert "I am" not in shop.tutti("logs", "spread").stdout
+
+
+def test_a_request_that_cannot_fit_fails_and_one_that_must_wait_is_queued(shop):
+    waits = script(shop, "import time; time.sleep(3600)")
+    refusal = shop.tutti("run", waits, "--on=ray", "--gpus=3", "--set=tutti.start_timeout=1s", code=1).stderr
+    assert "1 x 3 CPU and 3 GPU can never fit" in refusal
+    assert "largest node has 2 CPU and 2 GPU" in refusal
+
+    shop.tutti("run", waits, "--on=ray", "--name=holder", "--cpu=2", "--detach")
+    until(lambda: shop.json("status", "holder")["state"] == "Running")
+    shop.tutti("run", script(shop, "print(1)", "quick.py"), "--on=ray", "--name=next", "--nodes=2", "--cpu=2", "-d")
+    waiting = until(lambda: (s := shop.json("status", "next"))["state"] == "Queued" and s["waiting"])
+    assert "other jobs hold" in waiting["message"]
+    shop.tutti("delete", "holder")
+    assert shop.json("wait", "next")["state"] == "Succeeded"
+
+
+def test_ray_installs_what_its_python_lacks(shop):
+    with zipfile.ZipFile(shop.folder / "tinybit-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("tinybit.py", "WORD = 'installed'")
+        wheel.writestr("tinybit-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tinybit\nVersion: 1\n")
+        wheel.writestr("tinybit-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr("tinybit-1.dist-info/RECORD", "")
+    run = ["run", script(shop, "import tinybit; print(tinybit.WORD)"), "--on=ray", "--env=PIP_NO_INDEX=1"]
+    assert "[rank-0] installed" in shop.tutti(*run, "--package=tinybit", f"--env=PIP_FIND_LINKS={shop.folder}").stdout
+    assert "No matching distribution found for nonesuch" in shop.tutti(*run, "--package=nonesuch", code=1).stderr
+
+
+def test_mistakes_are_named(shop, llama):
+    recipe = shop.recipe_file(llama, tiny.pairs(8), **SETTINGS)
+    assert "would be lost" in shop.tutti("run", recipe, *ON_RAY, "--nodes=2", "--set=output_dir=out", code=2).stderr
+    private = f"--set=output_dir={os.environ['TUTTI_TEST_RAY']}/private/out"
+    assert "do not share" in shop.tutti("run", recipe, *ON_RAY, "--nodes=2", private, code=1).stderr
+    assert "/no/python" in shop.tutti("run", recipe, "--on=ray", "--set=tutti.python=/no/python", code=1).stderr
+    assert "RAY_AUTH_TOKEN" in shop.tutti("run", recipe, *ON_RAY, "--token=wrong", code=2).stderr
+
+
+def test_losses_match_a_local_run_through_a_killed_worker_and_a_suspension(shop, llama):
+    recipe = shop.recipe_file(llama, tiny.pairs(40), **SETTINGS | {"max_steps": 200, "tutti": {"save_every": "1s"}})
+    here = shop.json("run", recipe, "--name=here", "--nodes=2", f"--set=output_dir={shop.path('here')}")
+    slow, flags = crawling(shop)
+    shop.tutti("run", recipe, *ON_RAY, "--name=there", "--nodes=2", "--detach", *flags)
+    step = past_step(shop, "there", 6)["step"]
+    node("kill", 2)
+    try:
+        until(lambda: shop.json("status", "there")["restarts"])
+        assert "was lost" in past_step(shop, "there", step + 4)["last_restart"]["message"]
+    finally:
+        node("start", 2)
+    suspended = shop.json("suspend", "there")
+    assert suspended["state"] == "Suspended"
+    assert suspended["checkpoint"].endswith(f"checkpoint-{suspended['step']}")
+    slow.unlink()
+    there = shop.json("resume", "there")
+    assert (there["state"], there["restarts"]) == ("Succeeded", 1)
+    first, restarted, resumed = (start["step"] for start in Run(there["output_dir"]).of("start"))
+    assert first == 0 < restarted < resumed == suspended["step"]
+    assert len(losses(shop, "there")) == 200
+    assert losses(shop, "there") == pytest.approx(losses(shop, "here"), abs=1e-3)
+    torch.testing.assert_close(Run(there["output_dir"]).weights, Run(here["output_dir"]).weights, atol=1e-3, rtol=0)
+
+
+def test_a_model_on_a_nodes_own_disk_comes_back(shop, llama):
+    recipe = shop.recipe_file(llama, tiny.pairs(8), **SETTINGS, output_dir="out")
+    host, _, folder = shop.json("run", recipe, *ON_RAY, "--name=alone")["model_dir"].partition(":")
+    on_node = Path(folder.replace("/private/", f"/node-{host[-1]}/"))
+    shop.tutti("pull", "alone", "pulled")
+    assert (shop.folder / "pulled/adapter_model.safetensors").read_bytes() == (
+        on_node / "adapter_model.safetensors"
+    ).read_bytes()
+    assert shop.tutti("chat", "alone", "red").stdout
+    shop.tutti("delete", "alone", "--purge")
+    assert not on_node.exists()
+
+
+def test_s3_alone_carries_data_checkpoints_and_the_model(shop, llama, bucket, seaweed):  # noqa: F811
+    endpoint, root = f"http://127.0.0.1:{seaweed}", f"s3://{bucket.name}"
+    shop.env.update(KEYS, AWS_S3_ENDPOINT=endpoint)
+    shop.tutti("stage", shop.rows(tiny.pairs(40)), f"{root}/rows.jsonl")
+    recipe = shop.recipe_file(llama, f"{root}/rows.jsonl", **SETTINGS | {"max_steps": 100}, output_dir=f"{root}/out")
+    slow, flags = crawling(shop)
+    shop.tutti("run", recipe, *ON_RAY, "--name=s3", "--nodes=2", "-d", f"--env=AWS_S3_ENDPOINT={endpoint}", *flags)
+    past_step(shop, "s3", 2)
+    stopped_at = shop.json("suspend", "s3")["step"]
+    slow.unlink()
+    assert shop.json("resume", "s3")["model_dir"] == f"{root}/out"
+    logs = shop.tutti("logs", "s3").stdout
+    assert logs.count('"event": "metrics"') == 100 > stopped_at
+    shop.tutti("pull", "s3", "pulled")
+    assert (shop.folder / "pulled/adapter_model.safetensors").exists()
+    kept = [entry["Key"] for entry in bucket.client.list_objects_v2(Bucket=bucket.name)["Contents"]]
+    assert "out/.complete" in kept
+    assert not [key for key in kept if "checkpoint" in key]
+
+
+def test_llamafactory_trains_with_zero_3(shop, llama):
+    python = shop.tutti("env", "--llamafactory").stdout.strip()
+    recipe = factory.recipe(shop, llama, deepspeed=factory.zero(shop, 3))
+    status = shop.json("run", recipe, "--on=ray", f"--set=tutti.python={python}", "--nodes=2", "--name=zero")
+    setup = Run(status["output_dir"]).of("start")[0]["setup"]
+    assert (setup["ranks"], setup["strategy"]) == (2, "LLaMA-Factory, ZeRO-3")
+    assert max(setup["parameters_per_rank"]) < 0.51 * setup["parameters"]
+    assert losses(shop, "zero")[-1] < losses(shop, "zero")[0]
+    factory.whole_adapter(status["model_dir"])

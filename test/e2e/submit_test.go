@@ -125,7 +125,7 @@ func TestCommandsWorkOnAJobThatTuttiDidNotCreate(t *testing.T) {
 	s := parallelSpace(t)
 	u := newTeam(s)
 	s.kubectl("label", "namespace", s.namespace, "pod-security.kubernetes.io/enforce-")
-	job := newJob("theirs", 1, 1, shell("echo 'NCCL INFO Channel 00/0 : 0[0] -> 1[0] [send] via NET/IB/0/GDRDMA'"+obey))
+	job := newJob("theirs", 1, 1, shell("echo 'NCCL INFO Using network IB'; echo 'NCCL INFO Channel 00/0 : 0[0] -> 1[0] [send] via NET/IB/0/GDRDMA'"+obey))
 	podSpec(job, v1.Master).Containers[0].Env = []corev1.EnvVar{{Name: "NCCL_DEBUG", Value: "INFO"}}
 	setRestartPolicy(job, v1.RestartExitCode)
 	s.create(job)

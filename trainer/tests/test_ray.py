@@ -71,7 +71,8 @@ def test_a_script_spreads_over_the_workers_with_its_code_files_and_gpus(shop):
     assert "spread" not in [s["name"] for s in shop.json("ls", "--on=ray")]
 
     # Ray keeps the log of the name's last owner.
-    shop.tutti("run", script(shop, "raise KeyError('planted')"), "--on=ray", "--name=spread", code=1)
+    raises = script(shop, "raise KeyError('planted')")
+    assert "spread failed" in shop.tutti("run", raises, "--on=ray", "--name=spread", code=1).stderr
     failure = shop.json("status", "spread")["failure"]
     assert (failure["rank"], failure["message"]) == (0, "KeyError: 'planted'")
     assert "I am" not in shop.tutti("logs", "spread").stdout

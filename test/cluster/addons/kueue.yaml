@@ -1,4 +1,4 @@
-# Kueue queues Jobs and PyTorchJobs only, and has no say in other tests' pods.
+# Kueue queues Jobs, PyTorchJobs and RayJobs only, and has no say in other tests' pods.
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: kueue-manager-config, namespace: kueue-system}
@@ -8,7 +8,7 @@ data:
     kind: Configuration
     health: {healthProbeBindAddress: ":8081"}
     leaderElection: {leaderElect: false}
-    integrations: {frameworks: [batch/job, kubeflow.org/pytorchjob]}
+    integrations: {frameworks: [batch/job, kubeflow.org/pytorchjob, ray.io/rayjob]}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration

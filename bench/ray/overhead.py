@@ -19,7 +19,9 @@ ray.get(ray.remote(lambda: subprocess.run(launch, check=True).returncode).remote
 
 def seconds(command: list[str], folder: str) -> float:
     began = time.monotonic()
-    subprocess.run(command, cwd=folder, env=os.environ | {"TUTTI_HOME": folder + "/.home"}, check=True, capture_output=True)
+    subprocess.run(
+        command, cwd=folder, env=os.environ | {"TUTTI_HOME": folder + "/.home"}, check=True, capture_output=True
+    )
     return time.monotonic() - began
 
 

@@ -21,6 +21,8 @@ const (
 	settleTime = time.Second
 	// echoTime replaces it while every failure so far only complains of a lost peer, which is then on its way out.
 	echoTime = 5 * time.Second
+	// lastEchoTime is for a failure that ends the job, where the true cause is worth more than haste.
+	lastEchoTime = 30 * time.Second
 )
 
 // pass is one look at one job: observe, decide, create, write the status once, and only then take anything away.
@@ -130,10 +132,13 @@ func (p *pass) settling() bool {
 	if p.memory.failureSeen.IsZero() {
 		p.memory.failureSeen = p.now
 	}
-	if gang.Echo(p.decision.State.Failure.Message) {
-		return !p.reached(p.memory.failureSeen.Add(echoTime))
+	wait := settleTime
+	if echo := gang.Echo(p.decision.State.Failure.Message); echo && p.decision.State.Stage == v1.StageFailed {
+		wait = lastEchoTime
+	} else if echo {
+		wait = echoTime
 	}
-	return !p.reached(p.memory.failureSeen.Add(settleTime))
+	return !p.reached(p.memory.failureSeen.Add(wait))
 }
 
 // active reports whether the job should have its pods and all that goes with them.

@@ -22,12 +22,13 @@ func TestARecipeOnKubeRayIsQueuedSurvivesAndLeavesNoCluster(t *testing.T) {
 	// KubeRay's own manifests give a namespace's admin no right to its kinds.
 	u.kubectl("create", "role", "ray", "--verb", "*", "--resource", "rayjobs.ray.io")
 	u.kubectl("create", "rolebinding", "ray", "--role", "ray", "--serviceaccount", u.namespace+":person")
-	bindClaim(u.space, "ray", os.Getenv("TUTTI_E2E_RAY"))
+	ray := os.Getenv("TUTTI_E2E_RAY")
+	bindClaim(u.space, "ray", ray)
 	u.addQueue("12Gi")
 	u.env = append(u.env, "RAY_ADDRESS=", "RAY_API_SERVER_ADDRESS=")
 	flags := []string{
-		"--on", "ray", "--queue", "team", "--memory", "3Gi", "--volume", "ray=/ray", "--env", "PYTHONPATH=/ray:/mnt/tutti/" + u.namespace,
-		"--env", "PATH=" + os.Getenv("TUTTI_E2E_TORCH") + "/bin:/usr/bin:/ray/bin", "--env", "RAY_memory_monitor_refresh_ms=0",
+		"--on", "ray", "--queue", "team", "--memory", "3Gi", "--volume", "ray=" + ray,
+		"--env", "PATH=" + ray + "/bin:/usr/bin", "--env", "RAY_memory_monitor_refresh_ms=0",
 	}
 	f := startFragile(u, flags...)
 	if status := u.status(f.name); status.Target != "ray" || len(status.Replicas) != 2 {

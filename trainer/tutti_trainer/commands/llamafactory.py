@@ -54,7 +54,9 @@ def _open_output(output: config.Output, checkpoints: Checkpoints) -> str:
     return resume
 
 
-def _train(recipe: config.Recipe, given: dict[str, Any], reporting: callbacks.Reporting, saving: callbacks.Saving) -> None:
+def _train(
+    recipe: config.Recipe, given: dict[str, Any], reporting: callbacks.Reporting, saving: callbacks.Saving
+) -> None:
     events.phase("Starting LLaMA-Factory")
     # Its own launchers would start ranks within this one.
     for name in ("USE_RAY", "FORCE_TORCHRUN"):

@@ -30,7 +30,9 @@ def build(recipe: Recipe, factory: dict[str, Any], scratch: Path, resume: str) -
         "overwrite_output_dir": not resume,
     }
     if datasets := factory.get("datasets"):
-        entries = {d["name"]: d["entry"] | ({d["key"]: os.path.abspath(d["path"])} if "key" in d else {}) for d in datasets}
+        entries = {
+            d["name"]: d["entry"] | ({d["key"]: os.path.abspath(d["path"])} if "key" in d else {}) for d in datasets
+        }
         (scratch / "dataset_info.json").write_text(json.dumps(entries))
         arguments["dataset_dir"] = str(scratch)
     if recipe.train.use_cpu or not torch.cuda.is_available():

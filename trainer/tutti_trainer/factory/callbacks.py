@@ -88,12 +88,16 @@ class Reporting(TrainerCallback):
         if "loss" in logs:
             (then, seen), now = self._measured, time.monotonic()
             tokens, self._measured = state.num_input_tokens_seen - seen, (now, state.num_input_tokens_seen)
-            self._figures = {name: float(logs.get(name) or 0) for name in ("loss", "learning_rate", "grad_norm", "epoch")}
+            self._figures = {
+                name: float(logs.get(name) or 0) for name in ("loss", "learning_rate", "grad_norm", "epoch")
+            }
             # With float16, an infinite norm only means a skipped step.
             if args.fp16 and not math.isfinite(self._figures["grad_norm"]):
                 self._figures["grad_norm"] = 0
             if not all(map(math.isfinite, self._figures.values())):
-                message = f"at step {self.step} the loss is {logs['loss']} and the gradient's norm is {logs.get('grad_norm')}"
+                message = (
+                    f"at step {self.step} the loss is {logs['loss']} and the gradient's norm is {logs.get('grad_norm')}"
+                )
                 raise ExplainedError("NotFinite", message, "Lower learning_rate, or add warmup_steps.")
             self._figures |= {"step": self.step, "tokens": tokens, "tokens_per_second": tokens / (now - then)}
             self._show_progress(state)

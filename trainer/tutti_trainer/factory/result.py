@@ -46,7 +46,9 @@ def _settle_template(arguments: dict[str, Any], tokenizer: Any) -> list[str]:
         candidates.append(template._get_jinja_template(tokenizer))
     tokenizer.chat_template = max(filter(None, candidates), key=lambda c: sum(_agreement(c, template, tokenizer)))
     if not all(_agreement(tokenizer.chat_template, template, tokenizer)):
-        events.notice(f"the saved chat template gives other tokens than the template {settings.template} did in training")
+        events.notice(
+            f"the saved chat template gives other tokens than the template {settings.template} did in training"
+        )
     return [word for word in template.stop_words if word in tokenizer.get_vocab()]
 
 
@@ -60,7 +62,9 @@ def _agreement(jinja: str, template: Any, tokenizer: Any) -> list[bool]:
         text = ""
         # Some templates refuse a system message.
         with suppress(Exception):
-            text = tokenizer.apply_chat_template(messages, chat_template=jinja, add_generation_prompt=True, tokenize=False)
+            text = tokenizer.apply_chat_template(
+                messages, chat_template=jinja, add_generation_prompt=True, tokenize=False
+            )
         found.append(text.replace(" ", "") == tokenizer.decode(trained).replace(" ", ""))
         found.append(tokenizer.encode(text, add_special_tokens=False) == trained)
     return found

@@ -22,7 +22,7 @@ func Packages(r *recipe.Recipe, p recipe.Placement, usesS3 bool) (requirements [
 		unused["datasets"] = r.Data.Train.Hub == "" && (r.Data.Eval == nil || r.Data.Eval.Hub == "")
 	}
 	unused["bitsandbytes"] = r == nil || r.Model.Bits == 0
-	requirements = slices.DeleteFunc(env.Packages(), func(line string) bool { return unused[line[:strings.IndexAny(line+"=", ">=")]] })
+	requirements = slices.DeleteFunc(env.Packages(), func(line string) bool { return unused[line[:strings.IndexAny(line+"=", "<>=")]] })
 	if usesS3 {
 		requirements = append(requirements, "boto3")
 	}

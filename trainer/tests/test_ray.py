@@ -53,7 +53,8 @@ def crawling(shop):
     slow = shop.path("slow")
     slow.touch()
     fault = json.dumps({"seconds": 0.5, "slow_while": str(slow)})
-    return slow, [f"--env=PYTHONPATH={ROOT}/trainer/tests/faults", f"--env=TEST_FAULT={fault}"]
+    # The development tools have boto3.
+    return slow, [f"--env=PYTHONPATH={ROOT}/trainer/tests/faults:{ROOT}/.cache/dev", f"--env=TEST_FAULT={fault}"]
 
 
 def test_a_script_spreads_over_the_workers_with_its_code_files_and_gpus(shop):

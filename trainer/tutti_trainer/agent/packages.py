@@ -19,7 +19,7 @@ from pathlib import Path
 from tutti_trainer.agent.output import ENV_RELAYED, Output
 from tutti_trainer.errors import ExplainedError
 
-_AT_LEAST = re.compile(r"([\w.-]+)(?:(>=|==)([\d.]+))?")
+_AT_LEAST = re.compile(r"([\w.-]+)(?:(>=|==|<)([\d.]+))?")
 # These belong to the image: they were built for its accelerator, or what was built for it depends on them.
 _IMAGES_OWN = re.compile(r"(torch|triton|nvidia-|cuda-|numpy|setuptools|sympy|mpmath|networkx)")
 _HINT = "Check tutti.packages, tutti.package_index and tutti.ca_config_map, or use an image that has the packages."
@@ -59,7 +59,9 @@ def meets(found: str, requirement: str) -> bool:
     match = _AT_LEAST.fullmatch(requirement)
     if not match or not found:
         return False
-    return found == match[3] if match[2] == "==" else _numbers(found) >= _numbers(match[3] or "0")
+    if match[2] == "==":
+        return found == match[3]
+    return (_numbers(found) >= _numbers(match[3] or "0")) != (match[2] == "<")
 
 
 def _is_met(requirement: str) -> bool:

@@ -23,6 +23,8 @@ DATASETS = {
 
 
 def data_folder(shop):
+    # The development tools have a TRL that LLaMA-Factory refuses.
+    shop.env.pop("PYTHONPATH", None)
     rng, folder = random.Random(0), shop.path("data")
     folder.mkdir()
     rows = [{"instruction": tiny.sentence(rng, 6), "input": "", "output": "red cat sings"} for _ in range(24)]

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 def test_the_known_keys_are_those_of_the_pinned_release(shop):
     python = shop.tutti("env", "--llamafactory").stdout.strip()
-    printed = subprocess.check_output([python, Path(__file__).with_name("factory_keys.py")], text=True)
+    printed = subprocess.check_output([python, "-E", Path(__file__).with_name("factory_keys.py")], text=True)
     assert printed == (ROOT / "internal/recipe/factory_keys.txt").read_text()
 
 

@@ -61,10 +61,11 @@ func newDraft(file, dialect string) *draft {
 		Output: Output{EvalOnStart: true, LogLevel: "warning", SaveEvery: SaveWhenCheap},
 	}
 	d.lora = Lora{R: 16, Alpha: 32, Dropout: 0.05, Bias: "none", Init: "true"}
-	if dialect == FMS {
+	switch dialect {
+	case FMS:
 		d.Model.Dtype, d.Data.MaxLength, d.Optimizer.LearningRate, d.lora.R = "bfloat16", 4096, 5e-5, 8
 		d.Log, d.Save.Strategy, d.Train.Recompute = Cadence{"epoch", 500}, "epoch", new(false)
-	} else if dialect == LlamaFactory {
+	case LlamaFactory:
 		d.Data, d.Optimizer, d.Log, d.Eval, d.Save = Data{}, Optimizer{}, Cadence{}, Cadence{}, Cadence{}
 		d.Train = Train{TimeoutSeconds: d.Train.TimeoutSeconds}
 		d.Factory = &Factory{Arguments: map[string]any{}, Inputs: map[string][]string{}}

@@ -51,7 +51,9 @@ def connect(given: dict[str, str]) -> tuple[Any, bool]:
         import boto3
         import botocore.config
     except ImportError:
-        raise InputError("S3 needs the Python package boto3", "Install it in the image, or where tutti.python finds it.") from None
+        raise InputError(
+            "S3 needs the Python package boto3", "Install it in the image, or where tutti.python finds it."
+        ) from None
 
     keys = {f"aws_{key}": given.get(key) for key in ("access_key_id", "secret_access_key", "session_token")}
     session = boto3.Session(region_name=given.get("region", "us-east-1"), **keys)

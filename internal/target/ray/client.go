@@ -48,7 +48,7 @@ func Dashboard(address string) (string, error) {
 	}
 	u, err := url.Parse(address)
 	switch {
-	case err != nil || u.Hostname() == "" || u.Scheme != "ray" && u.Scheme != "http" && u.Scheme != "https":
+	case err != nil || !isHost(u.Hostname()) || u.Scheme != "ray" && u.Scheme != "http" && u.Scheme != "https":
 		return "", target.Mistakef("Ray's address must be that of its dashboard, such as http://HOST:8265; check --address and RAY_ADDRESS")
 	case u.User != nil || u.RawQuery != "":
 		return "", target.Mistakef("Ray's address is recorded, so it may hold no credentials; put a token in RAY_AUTH_TOKEN")
@@ -56,6 +56,10 @@ func Dashboard(address string) (string, error) {
 		return "http://" + net.JoinHostPort(u.Hostname(), dashboardPort), nil
 	}
 	return u.Scheme + "://" + u.Host + strings.TrimRight(u.EscapedPath(), "/"), nil
+}
+
+func isHost(name string) bool {
+	return name != "" && (!strings.ContainsAny(name, ":[]") || net.ParseIP(name) != nil)
 }
 
 // client speaks Ray's Jobs API.

@@ -96,4 +96,4 @@ def past_step(shop, name, step):
 
 
 def kill_replica(status, number):
-    os.killpg(status["replicas"][number]["pid"], signal.SIGKILL)
+    os.kill(status["replicas"][number]["pid"], signal.SIGKILL)

@@ -87,7 +87,9 @@ def test_a_stuck_rank_is_named_with_its_stack_and_the_run_goes_on(shop, llama, s
     assert "Stack of rank 0" in shop.tutti("logs", "x", "--rank", "0").stdout
 
 
-@pytest.mark.parametrize("sharding", [{}, {"fsdp": "full_shard"}], ids=["ddp", "fsdp"])
+@pytest.mark.parametrize(
+    "sharding", [{}, pytest.param({"fsdp": "full_shard"}, marks=pytest.mark.slow)], ids=["ddp", "fsdp"]
+)
 def test_a_step_longer_than_the_grace_period_is_abandoned_and_the_one_before_saved(shop, llama, sharding):
     slow = shop.folder / "slow"
     slow.touch()

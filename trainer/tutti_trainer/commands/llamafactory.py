@@ -6,6 +6,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+import torch
 import torch.distributed as dist
 
 from tutti_trainer import config, events, hub, pulse
@@ -61,6 +62,8 @@ def _train(
     # Its own launchers would start ranks within this one.
     for name in ("USE_RAY", "FORCE_TORCHRUN"):
         os.environ.pop(name, None)
+    # On several CPU ranks, transformers restores the optimizer to "cpu:0", which torch.load does not know.
+    torch.serialization.register_package(11, lambda _: None, lambda data, place: data if place[:4] == "cpu:" else None)
     from llamafactory.train.tuner import run_exp
     from transformers import AutoConfig
 

@@ -137,8 +137,8 @@ def test_the_guides_manifest_runs_unchanged_twice_at_once(shop):
 
     assert sorted(re.findall(r"Rank (\d): Tensor value 1.0", send.stdout)) == ["0", "1", "2", "3"]
     assert shop.tutti("logs", ddp.stdout.strip()).stdout.count("Epoch 4, Loss") == 4
-    (notice,) = (line for line in send.stderr.splitlines() if "image" in line or "GPUs" in line)
-    assert "is ignored" in notice
+    (notice,) = (line for line in send.stderr.splitlines() if "image" in line or "asks for GPUs" in line)
+    assert re.search("is ignored.*asks for GPUs", notice)
     assert Path("/workspace/train.py").exists() == existed
 
 

@@ -48,9 +48,11 @@ PyTorchJobs: here, on Kubernetes or on Ray.
 
 Runs are kept in TUTTI_HOME, Python environments in TUTTI_CACHE. TUTTI_PYTHON names an interpreter to use as it is.
 Exit codes: 0 success, 1 the run failed, 2 bad usage or a bad config.`,
-		Example: `  tutti preview recipe.yaml
+		Example: `  tutti init
+  tutti preview recipe.yaml
   tutti run recipe.yaml --name first
   tutti chat first "What is tutti?"`,
+		Version:       thisBuild().String(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
@@ -58,10 +60,10 @@ Exit codes: 0 success, 1 the run failed, 2 bad usage or a bad config.`,
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Train:", []*cobra.Command{newRun(), newCheck(), newPreview(), newStage(), newSuspend(), newResume(), newDelete()}},
+		{"Train:", []*cobra.Command{newInit(), newRun(), newCheck(), newPreview(), newStage(), newSuspend(), newResume(), newDelete()}},
 		{"Look at runs:", []*cobra.Command{newList(), newStatus(), newLogs(), newWait(), newMetrics(), newUI()}},
 		{"Use the result:", []*cobra.Command{newChat(), newServe(), newPull(), newExport()}},
-		{"Set up:", append([]*cobra.Command{newEnv(), newCluster()}, platformCommands()...)},
+		{"Set up:", append([]*cobra.Command{newVersion(), newEnv(), newCluster()}, platformCommands()...)},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {

@@ -1,0 +1,36 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/spf13/cobra"
+
+	"tutti.dev/tutti/examples"
+	"tutti.dev/tutti/internal/display"
+)
+
+func newInit() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "init [DIR]",
+		Short: "Write a starter recipe and its example data",
+		Example: `  tutti init
+  tutti run recipe.yaml`,
+		Args: cobra.MaximumNArgs(1),
+	}
+	out := addFormat(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		starter, err := examples.WriteStarter(append(args, ".")[0])
+		if errors.Is(err, fs.ErrExist) {
+			return badUsage(err)
+		} else if err != nil {
+			return err
+		}
+		return out.print(cmd, starter, func(s display.Screen) {
+			fmt.Fprintf(s, "Wrote %s and %s. Next:\n", starter.Recipe, starter.Data)
+			fmt.Fprintf(s, "  tutti preview %[1]s\n  tutti run %[1]s\n", display.Quote(starter.Recipe))
+		})
+	}
+	return cmd
+}

@@ -1,0 +1,40 @@
+package local_test
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+)
+
+func TestInitWritesARecipeThatFindsItsDataAndOverwritesNothing(t *testing.T) {
+	u := newUser(t)
+	out, _ := u.tutti(0, "init", "my first")
+	u.contains(out, "tutti run 'my first/recipe.yaml'")
+	printed, _ := u.tutti(0, "run", "my first/recipe.yaml", "--dry-run")
+	u.contains(printed, "my first/data/pirate.jsonl")
+
+	u.write("data/pirate.jsonl", "mine")
+	_, errs := u.tutti(2, "init")
+	u.contains(errs, "data/pirate.jsonl", "another folder")
+	if u.read("data/pirate.jsonl") != "mine" || u.read("recipe.yaml") != "" {
+		t.Error("init wrote although it refused")
+	}
+}
+
+func TestEveryExampleBecomesAJob(t *testing.T) {
+	u := newUser(t)
+	files, _ := filepath.Glob("../../examples/*.yaml")
+	nested, _ := filepath.Glob("../../examples/*/*.yaml")
+	if len(files) == 0 || len(nested) == 0 {
+		t.Fatal("no examples were found")
+	}
+	for _, file := range append(files, nested...) {
+		// This one is no job; internal/fabric tests it.
+		if filepath.Base(file) == "cluster-roce.yaml" {
+			continue
+		}
+		here, _ := os.Getwd()
+		printed, _ := u.tutti(0, "run", filepath.Join(here, file), "--dry-run")
+		u.contains(printed, "kind: PyTorchJob")
+	}
+}

@@ -7,11 +7,12 @@ export CGO_ENABLED := 0
 
 TUTTI := bin/tutti
 DEV := .cache/dev
+FMS := .cache/fms/.installed
 GOLANGCI_LINT := .cache/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 # The tools are laid over the environment that users get, so the tests run in exactly that.
 PYTHON = PYTHONPATH="$(CURDIR)/$(DEV)" "$$($(TUTTI) env)"
 
-.PHONY: chaos build test test-go test-python test-compat lint lock bench bench-trainer bench-faults e2e-full e2e-local dev-tools
+.PHONY: chaos build test test-go test-python test-compat lint lock bench bench-trainer bench-scale bench-faults e2e-full e2e-local dev-tools
 
 build:
 	go build -o $(TUTTI) ./cmd/tutti
@@ -59,10 +60,19 @@ e2e-local: dev-tools
 chaos: dev-tools
 	TUTTI_CHAOS_FAULTS=100 $(PYTHON) -m pytest -k test_chaos
 
-bench: bench-trainer bench-faults bench-operator
+bench: bench-trainer bench-scale bench-faults bench-operator
 
-bench-trainer: dev-tools
+$(FMS): bench/trainer/requirements-fms.txt | build
+	rm -rf $(@D)
+	"$$($(TUTTI) env --uv)" venv --quiet --no-project --python '>=3.11,<3.13' $(@D)
+	"$$($(TUTTI) env --uv)" pip install --quiet --python $(@D) --compile-bytecode --requirement $<
+	touch $@
+
+bench-trainer: dev-tools $(FMS)
 	$(PYTHON) bench/trainer/compare.py $(BENCH_FLAGS)
+
+bench-scale: dev-tools
+	$(PYTHON) bench/trainer/scale.py $(BENCH_FLAGS)
 
 bench-faults: dev-tools
 	$(PYTHON) bench/trainer/faults.py $(BENCH_FLAGS)

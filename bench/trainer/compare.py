@@ -1,97 +1,110 @@
-"""Trains the same thing with tutti and with TRL's SFTTrainer, in turns, and compares speed and memory."""
+"""Trains the same thing with tutti and its peers, in turns, and prints the ratios that tutti aims for."""
 
 import json
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
-from contextlib import suppress
-from dataclasses import asdict, dataclass
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
+from typing import Any
 
+import limit
 import workload
-from workload import spread
+from figures import Figure, report
+from sides import TUNINGS, Measurement, measure
 
-WARM_UP_STEPS = 1
-WANTED_SPEED_UP = 1.6
-
-
-@dataclass(frozen=True)
-class Measurement:
-    tokens: int
-    trained_tokens: int
-    first_loss: float
-    tokens_per_second: float
-    peak_mib: float
+Runs = dict[str, list[Measurement]]
 
 
-def memory_mib(processes: list[Path]) -> float:
-    """Adds up the processes' peaks. Shared pages count for each, which is against tutti, as it has several."""
-    total = 0
-    for process in processes:
-        with suppress(OSError, IndexError):
-            total += int((process / "status").read_text().partition("VmHWM:")[2].split()[0])
-    return total / 1024
+def in_turns(repeats: int, sides: dict[str, Callable[[], Measurement]]) -> Runs:
+    runs: Runs = {side: [] for side in sides}
+    for repeat in range(repeats):
+        for side in list(sides)[:: -1 if repeat % 2 else 1]:
+            runs[side].append(sides[side]())
+    return runs
 
 
-def measure(side: str, data: Path, steps: int, threads: int) -> Measurement:
+def ratios(runs: Runs, over: str, under: str, field: str = "tokens_per_second") -> list[float]:
+    return [getattr(a, field) / getattr(b, field) for a, b in zip(runs[over], runs[under], strict=True)]
+
+
+def levels(runs: Runs) -> Iterator[Figure]:
+    for side, measured in runs.items():
+        yield Figure(f"{side}: tokens/s", [run.tokens_per_second for run in measured])
+        yield Figure(f"{side}: peak MiB", [run.peak_mib for run in measured])
+
+
+def same_config(args: Namespace) -> Iterator[Figure]:
+    run = partial(measure, data=args.data, steps=args.steps, threads=args.threads)
+    runs = in_turns(args.repeats, {side: partial(run, side) for side in ["tutti", *args.peers]})
+    yield from levels(runs)
+    for peer in args.peers:
+        ours, theirs = runs["tutti"][0], runs[peer][0]
+        if ours.step_tokens != theirs.step_tokens or abs(ours.first_loss / theirs.first_loss - 1) > 1e-3:
+            sys.exit(f"tutti and {peer} did not do the same work:\n{ours}\n{theirs}")
+        yield Figure(f"speed / {peer}'s", ratios(runs, "tutti", peer), at_least=2)
+        yield Figure(f"memory / {peer}'s", ratios(runs, "tutti", peer, "peak_mib"), at_most=1)
+
+
+def tuned(args: Namespace) -> Iterator[Figure]:
+    run = partial(measure, data=args.data, steps=args.steps, threads=args.threads)
+    sides, share = {"tutti": partial(run, "tutti")}, 0.0
+    for peer in args.peers:
+        tried = {name: run(peer, **keys) for name, keys in TUNINGS[peer].items()}
+        yield from (Figure(f"trial of {peer}, {name}: tokens/s", [m.tokens_per_second]) for name, m in tried.items())
+        best = max(tried, key=lambda name: tried[name].tokens_per_second)
+        sides[f"{peer}, {best}"], share = partial(run, peer, **TUNINGS[peer][best]), tried["micro-batch 1"].trained_share
+    rates = [limit.flops_per_second(args.threads)]
+    runs = in_turns(args.repeats, sides)
+    rates.append(limit.flops_per_second(args.threads))
+    yield from levels(runs)
+    for side in list(sides)[1:]:
+        yield Figure(f"speed / {side}", ratios(runs, "tutti", side), at_least=1.25)
+        yield Figure(f"memory / {side}", ratios(runs, "tutti", side, "peak_mib"), at_most=1)
+    flops = limit.flops_per_token(statistics.mean(runs["tutti"][0].step_tokens) / workload.BATCH, share)
+    yield Figure("GFLOPS of a matrix product", [rate / 1e9 for rate in rates])
+    yield Figure("speed / limit", [m.tokens_per_second * flops / max(rates) for m in runs["tutti"]], at_least=0.75)
+
+
+def scaling(args: Namespace) -> Iterator[Figure]:
+    run = partial(measure, "tutti", args.data, args.steps, 1)
+    runs = in_turns(args.repeats, {"one": run, "two": partial(run, ranks=2)})
+    yield Figure("two one-thread ranks / one", ratios(runs, "two", "one"), at_least=1.8)
+
+
+def start(args: Namespace) -> Iterator[Figure]:
+    run = partial(measure, data=args.data, steps=1, threads=args.threads, torchrun=True)
+    runs = in_turns(args.repeats, {side: partial(run, side) for side in ("tutti", "TRL")})
+    yield from (Figure(f"{side}: seconds to a step", [m.seconds_to_first_step for m in runs[side]]) for side in runs)
+    yield Figure("time to a step / TRL's", ratios(runs, "tutti", "TRL", "seconds_to_first_step"), at_most=0.7)
+
+
+def learning(args: Namespace) -> Iterator[Figure]:
+    steps, losses = 10, {}
     with tempfile.TemporaryDirectory() as scratch:
-        folder, peak = Path(scratch), 0.0
-        command = {"tutti": [workload.TUTTI, "run"], "TRL": [sys.executable, *workload.PEER]}[side]
-        command.append(str(workload.write_recipe(folder, data, steps)))
-        with (folder / "log").open("w") as log:
-            running = subprocess.Popen(command, env=workload.environment(folder, threads), stdout=log, stderr=log)
-            while running.poll() is None:
-                peak = max(peak, memory_mib(list(workload.processes(folder))))
-                time.sleep(1)
-        if running.returncode:
-            sys.exit(f"{side} failed:\n{(folder / 'log').read_text()}")
-        report, logged = workload.events(folder, "data")[0]["data"], workload.events(folder, "metrics")
-    # Wall time between log lines, so that nothing either side does between steps goes uncounted.
-    seconds = logged[-1]["time"] - logged[WARM_UP_STEPS - 1]["time"]
-    return Measurement(
-        tokens=report["tokens"],
-        trained_tokens=report["trained_tokens"],
-        first_loss=logged[0]["loss"],
-        tokens_per_second=sum(event["tokens"] for event in logged[WARM_UP_STEPS:]) / seconds,
-        peak_mib=peak,
-    )
-
-
-def check_same_work(ours: Measurement, theirs: Measurement) -> None:
-    same_labels = (ours.tokens, ours.trained_tokens) == (theirs.tokens, theirs.trained_tokens)
-    if not same_labels or abs(ours.first_loss / theirs.first_loss - 1) > 1e-3:
-        sys.exit(f"the two sides did not do the same work:\n{ours}\n{theirs}")
+        held_out = Path(scratch, "held-out.jsonl")
+        rows = workload.read_rows(args.data, steps * workload.BATCH + 24)[-24:]
+        held_out.write_text("".join(json.dumps(row) + "\n" for row in rows))
+        keys: dict[str, Any] = TUNINGS["TRL"]["micro-batch 1"] | {"learning_rate": 1e-3, "eval_on_start": False}
+        keys |= {"eval_strategy": "steps", "eval_steps": steps, "tutti": {"eval_data": str(held_out)}}
+        for side in ("tutti", "TRL"):
+            losses[side] = asdict(measure(side, args.data, steps, args.threads, **keys))["held_out_loss"]
+            yield Figure(f"{side}: held-out loss", [losses[side]])
+    yield Figure("held-out loss / TRL's", [losses["tutti"] / losses["TRL"]], at_most=1.01)
 
 
 def main() -> None:
+    parts = {part.__name__: part for part in (same_config, tuned, scaling, start, learning)}
     parser = workload.parser(__doc__)
     parser.add_argument("--steps", type=int, default=4)
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--peers", nargs="+", choices=TUNINGS, default=list(TUNINGS))
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     args = parser.parse_args()
-
-    runs: dict[str, list[Measurement]] = {"tutti": [], "TRL": []}
-    for repeat in range(args.repeats):
-        for side in sorted(runs, reverse=bool(repeat % 2)):
-            runs[side].append(measure(side, args.data, args.steps, args.threads))
-            print(f"{side}: {runs[side][-1]}", file=sys.stderr)
-        check_same_work(runs["tutti"][-1], runs["TRL"][-1])
-
-    pairs = list(zip(runs["tutti"], runs["TRL"], strict=True))
-    speed = [ours.tokens_per_second / theirs.tokens_per_second for ours, theirs in pairs]
-    memory = [ours.peak_mib / theirs.peak_mib for ours, theirs in pairs]
-    if args.json:
-        measured = {side: [asdict(run) for run in side_runs] for side, side_runs in runs.items()}
-        print(json.dumps({"runs": measured, "speed_ratio": speed, "memory_ratio": memory}, indent=2))
-    else:
-        print(f"{'median (range)':<14}{'real tokens/s':>22}{'peak MiB':>22}")
-        for side, side_runs in runs.items():
-            rates, peaks = [run.tokens_per_second for run in side_runs], [run.peak_mib for run in side_runs]
-            print(f"{side:<14}{spread(rates, 0):>22}{spread(peaks, 0):>22}")
-        print(f"{'tutti / TRL':<14}{spread(speed, 2):>22}{spread(memory, 2):>22}")
-    if statistics.median(speed) < WANTED_SPEED_UP or statistics.median(memory) > 1:
-        sys.exit(f"tutti is not {WANTED_SPEED_UP}x as fast at no more memory")
+    report({name: list(parts[name](args)) for name in args.only}, as_json=args.json)
 
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ def training(side: str, data: Path, **keys: Any) -> Iterator[Path]:
         )
         command = {
             "tutti": [workload.TUTTI, "run", f"--procs={RANKS}"],
-            "TRL": [*workload.TORCHRUN, f"--nproc-per-node={RANKS}", "--max-restarts=99", *workload.PEER],
+            "TRL": [*workload.TORCHRUN, f"--nproc-per-node={RANKS}", "--max-restarts=99", workload.PEER, side],
         }[side]
         # With the shared store, restarted ranks read their predecessors' addresses.
         env = {**workload.environment(folder, 1), "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}

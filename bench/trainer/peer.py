@@ -1,4 +1,4 @@
-"""Trains a recipe with TRL's SFTTrainer, and reports in the events that the benchmarks read."""
+"""`peer.py PEER RECIPE` has a peer train a recipe in TRL's keys, and reports in the events that the benchmarks read."""
 
 import json
 import os
@@ -7,31 +7,94 @@ import time
 from pathlib import Path
 from typing import Any
 
-import datasets
-import peft
 import transformers
-import trl
+from torch.utils.data import SequentialSampler
+
+Keys = dict[str, Any]
 
 
-def main() -> None:
-    recipe = json.loads(Path(sys.argv[1]).read_text())
-    model, data, dtype, _ = map(recipe.pop, ("model_name_or_path", "dataset_name", "dtype", "use_peft"))
-    adapter = peft.LoraConfig(
-        task_type="CAUSAL_LM",
-        r=recipe.pop("lora_r"),
-        lora_alpha=recipe.pop("lora_alpha"),
-        lora_dropout=recipe.pop("lora_dropout"),
-        target_modules=recipe.pop("lora_target_modules"),
-    )
+def rows_of(path: str) -> list[Keys]:
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def train_with_trl(keys: Keys) -> None:
+    import datasets
+    import peft
+    import trl
+
+    lora = {name: keys.pop(name) for name in ("lora_alpha", "lora_dropout")}
+    held_out = keys.pop("tutti", {}).get("eval_data")
+    model, data, dtype, _ = map(keys.pop, ("model_name_or_path", "dataset_name", "dtype", "use_peft"))
     trainer = trl.SFTTrainer(
         model=model,
-        args=trl.SFTConfig(model_init_kwargs={"dtype": dtype}, report_to=[], **recipe),
-        train_dataset=datasets.Dataset.from_list([json.loads(line) for line in Path(data).read_text().splitlines()]),
-        peft_config=adapter,
+        peft_config=peft.LoraConfig(
+            task_type="CAUSAL_LM", r=keys.pop("lora_r"), target_modules=keys.pop("lora_target_modules"), **lora
+        ),
+        args=trl.SFTConfig(model_init_kwargs={"dtype": dtype}, report_to=[], **keys),
+        train_dataset=datasets.Dataset.from_list(rows_of(data)),
+        eval_dataset=held_out and datasets.Dataset.from_list(rows_of(held_out)),
     )
-    labels = [row["labels"] for row in trainer.train_dataset]
-    trained = sum(label != -100 for row in labels for label in row[1:])
-    output, rank = Path(recipe["output_dir"]), int(os.environ.get("RANK", "0"))
+    trainer.train(resume_from_checkpoint=any(Path(keys["output_dir"]).glob("checkpoint-*")) or None)
+
+
+def train_with_fms(keys: Keys) -> None:
+    from tuning import sft_trainer
+
+    # Its own masks differ from TRL's by a token or two, so it gets the rows with their labels.
+    tokenizer, data = transformers.AutoTokenizer.from_pretrained(keys["model_name_or_path"]), keys.pop("dataset_name")
+    lines = []
+    for row in rows_of(data):
+        prompt = len(tokenizer.apply_chat_template(row["prompt"], add_generation_prompt=True))
+        ids = tokenizer.apply_chat_template(row["prompt"] + row["completion"])
+        lines.append(json.dumps({"input_ids": ids, "labels": [-100] * prompt + ids[prompt:]}))
+    Path(data).write_text("\n".join(lines))
+    del keys["use_peft"]
+    keys |= {
+        "training_data_path": data,
+        "peft_method": "lora",
+        "r": keys.pop("lora_r"),
+        "target_modules": [keys.pop("lora_target_modules")],
+        "torch_dtype": keys.pop("dtype"),
+        "max_seq_length": keys.pop("max_length", 1024),
+        "group_by_length": keys.pop("train_sampling_strategy") == "group_by_length",
+        "use_flash_attn": False,
+        "logging_strategy": "steps",
+    }
+    config = Path(data).with_name("fms.json")
+    config.write_text(json.dumps(keys))
+    os.environ["SFT_TRAINER_CONFIG_JSON_PATH"] = str(config)
+    os.environ["TERMINATION_LOG_FILE"] = str(config.with_suffix(".log"))
+    sft_trainer.main()
+
+
+def train_with_factory(keys: Keys) -> None:
+    from llamafactory.train.tuner import run_exp
+
+    data = Path(keys.pop("dataset_name"))
+    rows = [{"instruction": r["prompt"][0]["content"], "output": r["completion"][0]["content"]} for r in rows_of(str(data))]
+    data.write_text("\n".join(map(json.dumps, rows)))
+    columns = {"prompt": "instruction", "query": None, "response": "output"}
+    data.with_name("dataset_info.json").write_text(json.dumps({"rows": {"file_name": data.name, "columns": columns}}))
+    del keys["use_peft"], keys["dtype"], keys["lora_target_modules"]
+    keys |= {
+        "stage": "sft",
+        "do_train": True,
+        "finetuning_type": "lora",
+        "lora_target": "all",
+        "lora_rank": keys.pop("lora_r"),
+        "dataset": "rows",
+        "dataset_dir": str(data.parent),
+        "template": "smollm2",
+        "cutoff_len": keys.pop("max_length", 1024),
+        "disable_gradient_checkpointing": not keys["gradient_checkpointing"],
+        "report_to": "none",
+    }
+    run_exp(keys)
+
+
+def watch(output: Path, *, in_order: bool) -> None:
+    """Every peer trains through transformers' Trainer, so all are counted and timed in one place."""
+    rank, counts = int(os.environ.get("RANK", "0")), {"tokens": 0, "trained_tokens": 0}
     output.mkdir(exist_ok=True)
     (output / f"pid-{rank}").write_text(str(os.getpid()))
 
@@ -41,20 +104,37 @@ def main() -> None:
                 events.write(json.dumps({"event": kind, "time": time.time(), **fields}) + "\n")
 
     class Recorder(transformers.TrainerCallback):
-        seen = 0
-
         def on_train_begin(self, _: Any, state: Any, *__: Any, **___: Any) -> None:
             report("start", step=state.global_step)
 
-        def on_log(self, _: Any, state: Any, *__: Any, logs: dict[str, Any], **___: Any) -> None:
+        def on_log(self, _: Any, state: Any, *__: Any, logs: Keys, **___: Any) -> None:
             if "loss" in logs:
-                tokens, self.seen = logs["num_tokens"] - self.seen, logs["num_tokens"]
-                report("metrics", step=state.global_step, loss=logs["loss"], tokens=tokens)
+                report("metrics", step=state.global_step, loss=logs["loss"], **counts)
+                counts.update(tokens=0, trained_tokens=0)
+            if "eval_loss" in logs:
+                report("done", summary={"eval_loss_after": logs["eval_loss"]})
 
-    report("data", data={"tokens": sum(map(len, labels)), "trained_tokens": trained})
-    trainer.add_callback(Recorder())
-    trainer.train(resume_from_checkpoint=any(output.glob("checkpoint-*")) or None)
+    trainer = transformers.Trainer
+    train, step = trainer.train, trainer.training_step
+
+    def recorded_train(self: Any, *args: Any, **options: Any) -> Any:
+        self.add_callback(Recorder())
+        return train(self, *args, **options)
+
+    def counted_step(self: Any, model: Any, inputs: Keys, *args: Any, **options: Any) -> Any:
+        mask = inputs.get("attention_mask")
+        if mask is not None and mask.dim() == 4:
+            mask = mask.diagonal(dim1=2, dim2=3) == 0
+        counts["tokens"] += inputs["input_ids"].numel() if mask is None else int(mask.count_nonzero())
+        counts["trained_tokens"] += int((inputs["labels"][:, 1:] != -100).sum())
+        return step(self, model, inputs, *args, **options)
+
+    trainer.train, trainer.training_step = recorded_train, counted_step
+    if in_order:
+        trainer._get_train_sampler = lambda self, *_: SequentialSampler(self.train_dataset)
 
 
 if __name__ == "__main__":
-    main()
+    recipe = json.loads(Path(sys.argv[2]).read_text())
+    watch(Path(recipe["output_dir"]), in_order=recipe["train_sampling_strategy"] == "sequential")
+    {"TRL": train_with_trl, "fms-hf-tuning": train_with_fms, "LLaMA-Factory": train_with_factory}[sys.argv[1]](recipe)

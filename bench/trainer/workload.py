@@ -12,10 +12,11 @@ from typing import Any
 
 ROOT = Path(__file__).parents[2]
 TUTTI = str(ROOT / "bin" / "tutti")
-PEER = [str(Path(__file__).with_name("peer.py"))]
+PEER = str(Path(__file__).with_name("peer.py"))
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BATCH = 8
+LORA_RANK = 16
 
 Event = dict[str, Any]
 
@@ -45,16 +46,16 @@ def read_rows(path: Path, count: int) -> list[dict[str, Any]]:
     ]
 
 
-def write_recipe(folder: Path, source: Path, steps: int, **keys: Any) -> Path:
+def write_recipe(folder: Path, source: Path, steps: int, *, rows: int = 0, **keys: Any) -> Path:
     """One file in TRL's keys, which both sides read."""
     data = folder / "rows.jsonl"
-    data.write_text("".join(json.dumps(row) + "\n" for row in read_rows(source, BATCH * steps)))
+    data.write_text("".join(json.dumps(row) + "\n" for row in read_rows(source, rows or BATCH * steps)))
     recipe = {
         "model_name_or_path": MODEL,
         "dataset_name": str(data),
         "output_dir": str(folder / "out"),
         "use_peft": True,
-        "lora_r": 16,
+        "lora_r": LORA_RANK,
         "lora_alpha": 32,
         "lora_dropout": 0.05,
         "lora_target_modules": "all-linear",

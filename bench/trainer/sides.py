@@ -1,0 +1,99 @@
+"""The contestants, the settings that each may try, and one measured run of any of them."""
+
+import functools
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import workload
+
+WARM_UP_STEPS = 1
+# Enough for length grouping to work as it does on a whole data set.
+ROWS = 1600
+
+_ONE_BY_ONE = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": workload.BATCH}
+_GROUPED = {"train_sampling_strategy": "group_by_length"}
+_PACKED = {"packing": True, "max_length": 512, "per_device_train_batch_size": 1, "gradient_accumulation_steps": 3}
+_COMMON: dict[str, dict[str, Any]] = {
+    "micro-batch 1": _ONE_BY_ONE,
+    "grouped, micro-batch 2": _GROUPED | {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 4},
+    "grouped": _GROUPED,
+    "packed": _PACKED,
+}
+TUNINGS = {
+    "TRL": _COMMON | {"micro-batch 1, plain loss": _ONE_BY_ONE | {"loss_type": "nll"}},
+    "fms-hf-tuning": _COMMON,
+    "LLaMA-Factory": _COMMON,
+}
+
+
+@dataclass(frozen=True)
+class Measurement:
+    step_tokens: list[int]
+    trained_share: float
+    first_loss: float
+    tokens_per_second: float
+    seconds_to_first_step: float
+    peak_mib: float
+    held_out_loss: float | None
+
+
+@functools.cache
+def interpreter(peer: str) -> str:
+    if peer == "LLaMA-Factory":
+        return subprocess.check_output([workload.TUTTI, "env", "--llamafactory"], text=True).strip()
+    return str(workload.ROOT / ".cache/fms/bin/python") if peer == "fms-hf-tuning" else sys.executable
+
+
+def memory_mib(folder: Path) -> float:
+    """Adds up the processes' peaks. Shared pages count for each, which is against tutti, as it has several."""
+    total = 0
+    for process in workload.processes(folder):
+        with suppress(OSError, IndexError):
+            total += int((process / "status").read_text().partition("VmHWM:")[2].split()[0])
+    return total / 1024
+
+
+def measure(
+    side: str, data: Path, steps: int, threads: int, *, ranks: int = 1, torchrun: bool = False, **keys: Any
+) -> Measurement:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, peak = Path(scratch), 0.0
+        env = workload.environment(folder, threads) | {"HF_DATASETS_CACHE": scratch}
+        if side == "tutti":
+            command = [workload.TUTTI, "run", f"--procs={ranks}"]
+        else:
+            command = [*(workload.TORCHRUN if torchrun else [interpreter(side)]), workload.PEER, side]
+        if side != "TRL":
+            # It lays TRL over tutti's environment.
+            env["PYTHONPATH"] = os.devnull
+        command.append(str(workload.write_recipe(folder, data, steps, rows=ROWS, **keys)))
+        with (folder / "log").open("w") as log:
+            began = time.time()
+            running = subprocess.Popen(command, env=env, stdout=log, stderr=log, cwd=folder)
+            while running.poll() is None:
+                peak = max(peak, memory_mib(folder))
+                time.sleep(1)
+        if running.returncode:
+            raise RuntimeError(f"{side} failed with {keys}:\n{(folder / 'log').read_text()[-3000:]}")
+        logged, done = workload.events(folder, "metrics"), workload.events(folder, "done")
+    tokens = [event["tokens"] for event in logged]
+    # Wall time between log lines, so that nothing either side does between steps goes uncounted.
+    seconds = logged[-1]["time"] - logged[WARM_UP_STEPS - 1]["time"]
+    found = Measurement(
+        step_tokens=tokens,
+        trained_share=sum(event.get("trained_tokens", 0) for event in logged) / sum(tokens),
+        first_loss=logged[0]["loss"],
+        tokens_per_second=sum(tokens[WARM_UP_STEPS:]) / seconds if seconds else 0,
+        seconds_to_first_step=logged[0]["time"] - began,
+        peak_mib=peak,
+        held_out_loss=done[-1].get("summary", {}).get("eval_loss_after") if done else None,
+    )
+    print(f"{side} {keys}: {found}", file=sys.stderr)
+    return found

@@ -56,7 +56,10 @@ def tuned(args: Namespace) -> Iterator[Figure]:
         tried = {name: run(peer, **keys) for name, keys in TUNINGS[peer].items()}
         yield from (Figure(f"trial of {peer}, {name}: tokens/s", [m.tokens_per_second]) for name, m in tried.items())
         best = max(tried, key=lambda name: tried[name].tokens_per_second)
-        sides[f"{peer}, {best}"], share = partial(run, peer, **TUNINGS[peer][best]), tried["micro-batch 1"].trained_share
+        sides[f"{peer}, {best}"], share = (
+            partial(run, peer, **TUNINGS[peer][best]),
+            tried["micro-batch 1"].trained_share,
+        )
     rates = [limit.flops_per_second(args.threads)]
     runs = in_turns(args.repeats, sides)
     rates.append(limit.flops_per_second(args.threads))

@@ -71,7 +71,9 @@ def train_with_factory(keys: Keys) -> None:
     from llamafactory.train.tuner import run_exp
 
     data = Path(keys.pop("dataset_name"))
-    rows = [{"instruction": r["prompt"][0]["content"], "output": r["completion"][0]["content"]} for r in rows_of(str(data))]
+    rows = [
+        {"instruction": r["prompt"][0]["content"], "output": r["completion"][0]["content"]} for r in rows_of(str(data))
+    ]
     data.write_text("\n".join(map(json.dumps, rows)))
     columns = {"prompt": "instruction", "query": None, "response": "output"}
     data.with_name("dataset_info.json").write_text(json.dumps({"rows": {"file_name": data.name, "columns": columns}}))

@@ -13,7 +13,7 @@ import workload
 from figures import Figure, report
 
 RUNS = 1000
-STORED_RUN = workload.ROOT / "trainer/tests/stored/1/home/runs/stored"
+STORED = workload.ROOT / "trainer/tests/stored/1.tar.gz"
 
 
 def seconds(folder: Path, *arguments: str) -> float:
@@ -24,8 +24,9 @@ def seconds(folder: Path, *arguments: str) -> float:
 
 
 def reading(folder: Path, repeats: int) -> Iterator[Figure]:
+    shutil.unpack_archive(STORED, folder, filter="data")
     for number in range(RUNS):
-        status = shutil.copytree(STORED_RUN, folder / f"runs/run-{number}") / "status.json"
+        status = shutil.copytree(folder / "home/runs/stored", folder / f"runs/run-{number}") / "status.json"
         status.write_text(json.dumps(json.loads(status.read_text()) | {"name": f"run-{number}"}))
     for command in ("ls", "ls -o json", "status run-500", "logs run-500", "metrics run-500"):
         times = [1000 * seconds(folder, *command.split()) for _ in range(5 * repeats)]

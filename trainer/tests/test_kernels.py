@@ -1,13 +1,15 @@
 """The hand-written backward passes agree with autograd."""
 
 import copy
+import itertools
+from types import SimpleNamespace
 
 import peft
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tutti_trainer.model import fused_lora, head
+from tutti_trainer.model import fused_lora, head, varlen
 
 
 @pytest.mark.parametrize("bias", [False, True], ids=["fused", "recomputed"])
@@ -74,3 +76,21 @@ def test_dropped_positions_are_independent_draws_at_the_rate(rate):
     spread = (rate * (1 - rate) / 4000) ** 0.5
     assert (masks.mean(0) - rate).abs().max() < 4.5 * spread
     assert (masks[:, 1:] * masks[:, :-1]).mean() == pytest.approx(rate**2, abs=spread / 2)
+
+
+@pytest.mark.parametrize("flaw", [None, "examples see each other", "window too wide", "absent"])
+def test_the_cuda_kernel_is_used_only_if_it_agrees_with_plain_attention(monkeypatch, flaw):
+    def as_documented(q, k, v, starts, _, longest, __, *, scale, window_size, enable_gqa):
+        if flaw == "absent":
+            raise RuntimeError("no kernel for this device")
+        bounds = [0, len(q)] if flaw == "examples see each other" else starts.tolist()
+        left = window_size[0] + (flaw == "window too wide")
+        blocks = (torch.ones(b - a, b - a).tril(window_size[1]).triu(-left) for a, b in itertools.pairwise(bounds))
+        mask, states = torch.block_diag(*blocks).bool(), (state.transpose(0, 1) for state in (q, k, v))
+        attend = torch.nn.functional.scaled_dot_product_attention
+        return attend(*states, mask, scale=scale, enable_gqa=enable_gqa).transpose(0, 1)
+
+    monkeypatch.setattr(pytest.importorskip("torch.nn.attention.varlen"), "varlen_attn", as_documented)
+    monkeypatch.setattr(varlen, "_verified", set())
+    varlen.verify(SimpleNamespace(head_dim=64), torch.device("cpu"))
+    assert varlen.is_verified(64) == (flaw is None)

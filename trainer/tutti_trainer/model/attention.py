@@ -6,6 +6,8 @@ import torch
 from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
+from tutti_trainer.model import varlen
+
 NAME = "tutti_per_example"
 
 # Architectures in which tokens meet only in plain causal attention, and whose logits are the head's output times
@@ -38,6 +40,8 @@ def _per_example(
     sliding_window: int | None = None,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
+    if value.is_cuda and value.dtype == torch.bfloat16 and not dropout and varlen.is_verified(query.shape[-1]):
+        return varlen.attend(query, key, value, example_lengths, scaling, sliding_window), None
     outputs = []
     for q, k, v in zip(*(states.split(example_lengths, dim=2) for states in (query, key, value)), strict=True):
         window = None

@@ -9,7 +9,7 @@ import torch
 
 from tutti_trainer import events
 from tutti_trainer.config import Recipe
-from tutti_trainer.model import attention, base, parallel, precision, weights
+from tutti_trainer.model import attention, base, parallel, precision, varlen, weights
 from tutti_trainer.model.objective import Objective
 from tutti_trainer.world import World
 
@@ -52,6 +52,8 @@ def build(recipe: Recipe, config: Any, world: World) -> Learner:
     flat = attention.is_exact_for(model.config) and recipe.model.attention != "eager"
     if flat:
         model.set_attn_implementation(attention.NAME)
+        if not on_cpu and (formats.autocast or formats.weights == torch.bfloat16):
+            varlen.verify(model.config, world.device)
     else:
         events.notice(f"{config.model_type} trains through transformers' own attention and head, with padding")
     adapter = base.add_adapter(model, recipe, recipe.lora) if recipe.lora else None

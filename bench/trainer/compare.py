@@ -5,7 +5,7 @@ import statistics
 import sys
 import tempfile
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -21,7 +21,7 @@ from sides import TUNINGS, Measurement, measure
 Runs = dict[str, list[Measurement]]
 
 
-def in_turns(repeats: int, sides: dict[str, Callable[[], Measurement]]) -> Runs:
+def in_turns(repeats: int, sides: Mapping[str, Callable[[], Measurement]]) -> Runs:
     runs: Runs = {side: [] for side in sides}
     for repeat in range(repeats):
         for side in list(sides)[:: -1 if repeat % 2 else 1]:
@@ -104,7 +104,7 @@ def learning(args: Namespace) -> Iterator[Figure]:
 def gpu(args: Namespace) -> Iterator[Figure]:
     if not torch.cuda.is_available():
         sys.exit("PyTorch sees no GPU")
-    keys = {"use_cpu": False, "bf16": True, "dtype": "bfloat16", "per_device_train_batch_size": 32}
+    keys: dict[str, Any] = {"use_cpu": False, "bf16": True, "dtype": "bfloat16", "per_device_train_batch_size": 32}
     run = partial(measure, data=args.data, steps=40, threads=args.threads, **keys)
     sides = {"tutti": partial(run, "tutti"), "TRL": partial(run, "TRL")}
     sides["TRL, grouped"] = partial(run, "TRL", **TUNINGS["TRL"]["grouped"])

@@ -89,9 +89,12 @@ func syntaxProblem(path, text string, err error) Problem {
 	if match := yamlError.FindStringSubmatch(err.Error()); match != nil {
 		problem.Line, _ = strconv.Atoi(match[1])
 	}
-	if strings.Contains(text, "\n\t") {
+	switch {
+	case strings.Contains(text, "\n\t"):
 		problem.Message += "; indent with spaces, not tabs"
-	} else {
+	case strings.Contains(text, ":\u00a0") || strings.Contains(text, "\n\u00a0"):
+		problem.Message += "; replace the no-break spaces, which come from copying a web page, with plain ones"
+	default:
 		problem.Message += "; check the indentation, and quote text that has ': ', '#' or braces"
 	}
 	return problem

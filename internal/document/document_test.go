@@ -51,6 +51,7 @@ func TestOrdinaryFilesReadTheSame(t *testing.T) {
 func TestBadFilesAreNamedWithTheirLine(t *testing.T) {
 	for name, c := range map[string]struct{ content, want string }{
 		"tabs.yaml":  {"a:\n\tb: 1\n", "tabs.yaml:2: not valid YAML"},
+		"web.yaml":   {"a: 1\nb:\u00a0c\nd: 1\n", "no-break spaces"},
 		"comma.json": {"{\n\"a\": 1,\n\"b\": \"x\"\n\"c\": 3}", "comma.json:4: not valid JSON"},
 		"huge.yaml":  {strings.Repeat("#", MaxSize+1), "larger than the limit of 4 MiB"},
 		"zip.yaml":   {"PK\x03\x04\x00\x00", "not a text file"},

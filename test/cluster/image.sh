@@ -15,8 +15,8 @@ add() {
 pack() {
   tar -C "$1/root" -cf "$1/layer.tar" .
   jq -n --arg layer "sha256:$(sha256sum <"$1/layer.tar" | cut -d' ' -f1)" --arg arch "$(dpkg --print-architecture)" \
-    --argjson config "$3" '{os: "linux", architecture: $arch, $config, rootfs: {type: "layers", diff_ids: [$layer]}}' \
-    >"$1/config.json"
+    --argjson config "$3" '{os: "linux", architecture: $arch, $config, history: [{}],
+      rootfs: {type: "layers", diff_ids: [$layer]}}' >"$1/config.json"
   jq -n --arg name "$2" '[{Config: "config.json", RepoTags: [$name], Layers: ["layer.tar"]}]' >"$1/manifest.json"
   tar -C "$1" -cf "$1.tar" manifest.json config.json layer.tar
   rm -r "$1"

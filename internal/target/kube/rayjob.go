@@ -84,6 +84,8 @@ func toRayJob(j *v1.PyTorchJob) (*unstructured.Unstructured, error) {
 			"entrypoint": job.DriverCommand(), "suspend": ptr.Deref(j.Spec.RunPolicy.Suspend, false),
 			"shutdownAfterJobFinishes": true, "submitterPodTemplate": submitter,
 			"rayClusterSpec": map[string]any{
+				// KubeRay makes the token, if told of a Ray that knows tokens. Later ones do not start without it.
+				"authOptions": map[string]string{"mode": "token"}, "rayVersion": "2.52.0",
 				"headGroupSpec": map[string]any{"rayStartParams": start, "template": head},
 				"workerGroupSpecs": []any{map[string]any{
 					"groupName": "ranks", "replicas": workers, "minReplicas": workers, "maxReplicas": workers,

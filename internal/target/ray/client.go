@@ -25,6 +25,7 @@ import (
 const (
 	dashboardPort = "8265"
 	callPatience  = 5 * time.Minute
+	watchedFor    = 4 * time.Second
 	maxAnswer     = 1 << 30
 )
 
@@ -207,6 +208,10 @@ func (c *client) remove(ctx context.Context, id string) error {
 		case err != nil:
 			return err
 		case found.over():
+			// Ray watches a job for two more seconds, and would take the next one of that name for it.
+			if err := pause(ctx, min(watchedFor, watchedFor-time.Since(time.UnixMilli(found.Ended)))); err != nil {
+				return err
+			}
 			return c.call(ctx, http.MethodDelete, jobPath(id), nil, nil)
 		case !asked:
 			err = c.call(ctx, http.MethodPost, jobPath(id)+"/stop", nil, nil)

@@ -120,6 +120,8 @@ def _install(folder: Path, requirements: list[str], constraints: str, output: Ou
             raise
     if pip.returncode:
         shutil.rmtree(folder, ignore_errors=True)
-        last = [line for line in lines if line.startswith("ERROR")] or lines or ["it printed nothing"]
+        # When pip itself crashes, its last line says more than "ERROR: Exception:".
+        errors = [line for line in lines if line.startswith("ERROR") and not line.rstrip().endswith("Exception:")]
+        last = errors or lines or ["it printed nothing"]
         raise ExplainedError("InstallFailed", f"pip cannot install {' '.join(requirements)}: {last[-1]}", _HINT)
     (folder / ".ready").touch()

@@ -7,7 +7,7 @@ import torch
 import tiny
 from harness import LORA
 from tutti_trainer.errors import InputError
-from tutti_trainer.training import commit
+from tutti_trainer.training import commit, tensors
 
 ROWS = tiny.pairs(30)
 NOISY = {**LORA, "lora_dropout": 0.2, "neftune_noise_alpha": 5}
@@ -45,7 +45,7 @@ def test_resuming_in_the_second_epoch_gives_the_same_bits(shop, llama, keys):
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(shop, llama, damage):
     whole = shop.train(llama, ROWS, **KEYS)
     folder = shutil.copytree(whole.folder, shop.path("copy"), ignore=shutil.ignore_patterns("events.jsonl"))
-    (file,) = (folder / "checkpoint-10").glob("checkpoint.json" if damage == "no manifest" else "*.distcp")
+    (file,) = (folder / "checkpoint-10").glob("checkpoint.json" if damage == "no manifest" else "*.safetensors")
     content = bytearray(file.read_bytes())
     file.unlink()
     if damage == "flipped":
@@ -54,6 +54,14 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(shop, llama, damage):
     resumed = shop.train(llama, ROWS, output_dir=folder, resume_from_checkpoint=True, **KEYS)
     assert "checkpoint-10 is skipped" in resumed.notices
     assert resumed.losses == whole.losses[9:]
+
+
+def test_a_state_too_large_for_one_file_resumes_too(shop, llama, monkeypatch):
+    monkeypatch.setattr(tensors, "_ONE_FILE_BYTES", 1000)
+    whole = shop.train(llama, ROWS, **KEYS)
+    checkpoint = whole.folder / "checkpoint-6"
+    assert list(checkpoint.glob("*.distcp"))
+    assert shop.train(llama, ROWS, resume_from_checkpoint=checkpoint, **KEYS).losses == whole.losses[6:]
 
 
 def test_dying_during_a_save_keeps_the_only_checkpoint(shop, llama, monkeypatch):

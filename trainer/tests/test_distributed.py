@@ -93,15 +93,16 @@ def test_hybrid_shards_within_nodes_and_copies_across_them(shop, llama, keys, tw
         assert setup["parameters_per_rank"] == [setup["parameters"] / 2] * 4
 
 
-def test_a_sharded_checkpoint_resumes_on_two_ranks_and_on_one(shop, llama, keys, two_ranks):
+def test_any_checkpoint_resumes_sharded_and_on_one_rank(shop, llama, keys, two_ranks):
     def from_step_8(name):
         copy = shutil.copytree(two_ranks[name].folder / "checkpoint-8", shop.path("checkpoint"))
         return {**keys, **CASES[name][1], "resume_from_checkpoint": copy}
 
-    names = ("llama-lora-fsdp", "llama-full-fsdp")
+    names = ("llama-lora-fsdp", "llama-full-fsdp", "llama-lora-ddp", "llama-full-ddp")
     split = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2, **STRATEGIES["fsdp"]}
     again = shop.train_on_ranks(2, {name: shop.resolve(llama, ROWS, **from_step_8(name), **split) for name in names})
     for name in names:
         whole = two_ranks[name]
-        torch.testing.assert_close(again[name].weights, whole.weights, rtol=0, atol=0)
+        torch.testing.assert_close(again[name].weights, whole.weights, rtol=0, atol=0 if "fsdp" in name else 1e-3)
+        assert again[name].losses == pytest.approx(whole.losses[8:], rel=1e-3)
         assert shop.train(llama, ROWS, **from_step_8(name)).losses == pytest.approx(whole.losses[8:], rel=1e-3)

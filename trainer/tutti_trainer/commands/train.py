@@ -17,7 +17,7 @@ from tutti_trainer.data.plan import Plan
 from tutti_trainer.model import generate, stops
 from tutti_trainer.model import learner as learners
 from tutti_trainer.model.parallel import local
-from tutti_trainer.training import checkpoint, finished, loop, optimizer, result
+from tutti_trainer.training import checkpoint, finished, loop, optimizer, result, tensors
 from tutti_trainer.training.engine import Engine
 from tutti_trainer.training.saver import Saver
 
@@ -65,7 +65,7 @@ def train(recipe: config.Recipe, world: worlds.World) -> None:
     progress = loop.Progress()
     if resumed:
         path, manifest = resumed
-        checkpoint.load(path, parameters, updater)
+        tensors.load(path, parameters, updater)
         progress = loop.Progress(**manifest["progress"]["loop"])
         schedule.restore(progress.step, manifest["progress"]["schedule"])
         events.notice(f"resuming from {path}")
@@ -75,7 +75,7 @@ def train(recipe: config.Recipe, world: worlds.World) -> None:
         seat.remember(BEGUN, 0)
     saver = Saver(
         checkpoints,
-        lambda: checkpoint.tensors_of(parameters, updater),
+        lambda: tensors.of(parameters, updater),
         world,
         every=recipe.output.save_every,
         sharded=learner.strategy.lockstep,

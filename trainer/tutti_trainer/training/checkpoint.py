@@ -2,25 +2,22 @@
 
 import json
 import shutil
-import warnings
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
-import torch.distributed as dist
 
 from tutti_trainer import events
 from tutti_trainer.board import Seat
 from tutti_trainer.config import Recipe
 from tutti_trainer.errors import InputError
-from tutti_trainer.training import commit
+from tutti_trainer.training import commit, tensors
 from tutti_trainer.transfer.mirror import Mirror
 from tutti_trainer.world import World
 
 FORMAT = 1
-warnings.filterwarnings("ignore", "torch.distributed is (disabled|unavailable)|TypedStorage is deprecated")
 # An interim checkpoint goes once this many newer ones exist.
 _INTERIM_KEPT = 2
 _START_AFRESH = (
@@ -116,7 +113,7 @@ class Checkpoints:
 
     def write(
         self,
-        tensors: dict[str, torch.Tensor],
+        state: dict[str, torch.Tensor],
         manifest: dict[str, Any],
         group: Any,
         measure: Callable[[], dict[str, float]],
@@ -125,7 +122,7 @@ class Checkpoints:
         final = self._folder / f"checkpoint-{manifest['step']}"
         draft = final.with_name(f".{final.name}.{self._seat.generation}.partial")
         try:
-            checksums = _write_tensors(tensors, draft, group)
+            checksums = tensors.write(state, draft, group)
             if self._world.rank == 0:
                 self._seat.check()
                 commit.seal(draft, final, {"format": FORMAT, "settings": self._fixed, **manifest}, checksums)
@@ -162,44 +159,3 @@ def _is_interim(path: Path) -> bool:
         return bool(json.loads((path / commit.MANIFEST).read_text()).get("interim"))
     except (OSError, ValueError):
         return False
-
-
-def _write_tensors(tensors: dict[str, torch.Tensor], draft: Path, group: Any) -> dict[str, int]:
-    """Returns the files' checksums, which the ranks compute a share each."""
-    from torch.distributed import checkpoint as dcp
-
-    def gather(value: Any) -> list[Any]:
-        values = [value] * (group.size() if group else 1)
-        if group:
-            dist.all_gather_object(values, value, group)
-        return values
-
-    try:
-        dcp.save(tensors, checkpoint_id=draft, process_group=group, no_dist=group is None)
-    except dcp.CheckpointException as error:
-        # It is no Exception, and hides what went wrong.
-        cause: BaseException = next(iter(error.failures.values()))[0]
-        raise (cause.__context__ if isinstance(cause.__context__, OSError) else cause) from None
-    names = gather(sorted(file.name for file in draft.iterdir()))[0]
-    shares = gather(commit.checksums(draft, names[group.rank() :: group.size()] if group else names))
-    return {name: crc for share in shares for name, crc in share.items()}
-
-
-def tensors_of(parameters: dict[str, torch.nn.Parameter], optimizer: torch.optim.Optimizer) -> dict[str, torch.Tensor]:
-    """Trained weights and optimizer state, by the weights' own names."""
-    tensors = {f"weights/{name}": parameter.detach() for name, parameter in parameters.items()}
-    for name, parameter in parameters.items():
-        tensors.update({f"{slot}/{name}": value for slot, value in optimizer.state.get(parameter, {}).items()})
-    return tensors
-
-
-def load(path: Path, parameters: dict[str, torch.nn.Parameter], optimizer: torch.optim.Optimizer) -> None:
-    from torch.distributed import checkpoint as dcp
-
-    for key in dcp.FileSystemReader(path).read_metadata().state_dict_metadata:
-        slot, _, name = key.partition("/")
-        if slot != "weights":
-            parameter = parameters[name]
-            blank = torch.zeros((), device=parameter.device) if slot == "step" else torch.zeros_like(parameter)
-            optimizer.state[parameter][slot] = blank
-    dcp.load(tensors_of(parameters, optimizer), checkpoint_id=path)

@@ -1,6 +1,6 @@
 """How often a checkpoint is worth its cost."""
 
-_SHORTEST_INTERVAL = 20.0
+_SHORTEST_INTERVAL = 10.0
 _LONGEST_INTERVAL = 1800.0
 # Saving takes a sixtieth of the training's time at most, and keeps the disk busy for a fifth.
 _COST_FACTOR = 60

@@ -22,6 +22,14 @@ def local(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.to_local() if hasattr(tensor, "to_local") else tensor
 
 
+def first_row(tensor: torch.Tensor) -> int:
+    """Where this rank's part begins. FSDP deals equal runs of rows along its mesh's last dimension."""
+    mesh: Any = getattr(tensor, "device_mesh", None)
+    if mesh is None:
+        return 0
+    return int(mesh.get_local_rank(mesh.ndim - 1) * -(-len(tensor) // mesh.size(mesh.ndim - 1)))
+
+
 def whole(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """All of a tensor. Every rank must call this."""
     tensor = tensor.detach()

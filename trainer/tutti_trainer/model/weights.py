@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 from safetensors import safe_open
-from torch.distributed.tensor import DTensor
 
 from tutti_trainer import hub
 from tutti_trainer.config import Model
+from tutti_trainer.model.parallel import first_row, local
 
 # What peft adds to the names of the weights that it wraps or copies.
 _WRAPPING = re.compile(r"\.(base_layer|original_module|modules_to_save\.default)(?=\.)")
@@ -45,12 +45,7 @@ def fill(model: Any, locations: dict[str, Location]) -> None:
         if location is None or id(tensor) in filled:
             continue
         filled.add(id(tensor))
-        first = 0
-        if isinstance(tensor, DTensor):
-            mesh = tensor.device_mesh
-            first = mesh.get_local_rank(mesh.ndim - 1) * -(-len(tensor) // mesh.size(mesh.ndim - 1))
-            tensor = tensor.to_local()
-        _read(location, tensor, first)
+        _read(location, local(tensor), first_row(tensor))
 
 
 def _read(location: Location, into: torch.Tensor, first: int) -> None:

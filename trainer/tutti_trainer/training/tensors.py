@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 import torch.distributed as dist
 
-from tutti_trainer.model.parallel import local
+from tutti_trainer.model.parallel import first_row, local
 from tutti_trainer.training import commit
 
 warnings.filterwarnings("ignore", "torch.distributed is (disabled|unavailable)|TypedStorage is deprecated")
@@ -65,12 +65,5 @@ def load(path: Path, parameters: dict[str, torch.nn.Parameter], optimizer: torch
         dcp.load(of(parameters, optimizer), checkpoint_id=path)
         return
     for key, tensor in of(parameters, optimizer).items():
-        local(tensor).copy_(_own_rows(whole[key], getattr(tensor, "device_mesh", None)))
-
-
-def _own_rows(whole: torch.Tensor, mesh: Any) -> torch.Tensor:
-    """FSDP gives the ranks of its mesh's last dimension equal runs of rows, while they last."""
-    if mesh is None:
-        return whole
-    rows, rank = -(-len(whole) // mesh.size(-1)), mesh.get_local_rank(mesh.ndim - 1)
-    return whole[rank * rows : (rank + 1) * rows]
+        part, first = local(tensor), first_row(tensor)
+        part.copy_(whole[key][first : first + len(part)] if part.ndim else whole[key])

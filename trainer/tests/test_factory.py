@@ -6,8 +6,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import torch
+import transformers
 
 import factory
+import tiny
 from harness import ROOT, Run, shared
 
 pytestmark = pytest.mark.slow
@@ -31,6 +34,15 @@ def test_an_adapter_is_trained_reported_chatted_with_and_exported(shop, llama):
     assert shop.tutti("chat", "a", "red").stdout != shop.tutti("chat", "a", "red", "--base").stdout
     shop.tutti("export", "a", shop.folder / "merged", "--merge")
     assert (shop.folder / "merged/model.safetensors").exists()
+
+
+def test_a_model_stored_in_bf16_trains_in_float32_on_a_cpu(shop, tmp_path):
+    halved = tiny.model(tmp_path / "halved", dtype=torch.bfloat16)
+    widened = tiny.model(tmp_path / "widened")
+    transformers.AutoModelForCausalLM.from_pretrained(halved, dtype=torch.float32).save_pretrained(widened)
+    for name, model in {"halved": halved, "widened": widened}.items():
+        shop.tutti("run", factory.recipe(shop, model), f"--name={name}")
+    assert factory.losses(shop, "halved") == factory.losses(shop, "widened")
 
 
 def test_dpo_begins_at_even_odds_and_learns_the_preference(shop, llama):

@@ -67,6 +67,8 @@ def _train(
     from llamafactory.train.tuner import run_exp
     from transformers import AutoConfig
 
+    if arguments.on_cpu(recipe):
+        arguments.load_as_float32()
     with hub.explained("model", recipe.model.name):
         AutoConfig.from_pretrained(recipe.model.name, **hub.options(recipe.model))
     try:

@@ -35,11 +35,29 @@ def build(recipe: Recipe, factory: dict[str, Any], scratch: Path, resume: str) -
         }
         (scratch / "dataset_info.json").write_text(json.dumps(entries))
         arguments["dataset_dir"] = str(scratch)
-    if recipe.train.use_cpu or not torch.cuda.is_available():
+    if on_cpu(recipe):
         _fit_to_cpu(arguments)
     elif os.environ.get("TUTTI_SHARED_GPUS"):
         arguments["ddp_backend"] = "gloo"
     return arguments
+
+
+def on_cpu(recipe: Recipe) -> bool:
+    return recipe.train.use_cpu or not torch.cuda.is_available()
+
+
+def load_as_float32() -> None:
+    """No key does this. Weights would stay as stored, and most CPUs are tens of times slower in bf16."""
+    from llamafactory.model import loader
+
+    patch_config = loader.patch_config
+
+    def patch_for_float32(config: Any, *others: Any, **named: Any) -> None:
+        # LLaMA-Factory loads with dtype "auto", which goes by the config.
+        config.dtype = torch.float32
+        patch_config(config, *others, **named)
+
+    loader.patch_config = patch_for_float32
 
 
 def _fit_to_cpu(arguments: dict[str, Any]) -> None:

@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 import tiny
 from harness import LORA
@@ -120,3 +121,14 @@ def test_overwriting_leaves_nothing_of_the_earlier_run_and_all_else(shop, llama)
     assert not list(second.folder.glob("adapter*"))
     assert second.series("step") == [1, 2]
     assert (second.folder / "notes.txt").read_text() == "mine"
+
+
+def test_the_library_reads_the_one_file_as_it_was_given(tmp_path):
+    given = {
+        "odd": torch.randn(3).bfloat16(),
+        "step": torch.tensor(7.0),
+        "transposed": torch.randn(2, 5).T,
+        "weights/é": torch.randn(4, 1),
+    }
+    (name,) = tensors.write(given, tmp_path, None)
+    torch.testing.assert_close(load_file(tmp_path / name), given, rtol=0, atol=0)

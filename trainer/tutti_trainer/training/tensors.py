@@ -1,5 +1,6 @@
 """A checkpoint's tensors on disk. Either layout loads under any strategy and number of ranks."""
 
+import json
 import warnings
 from pathlib import Path
 from typing import Any
@@ -15,13 +16,14 @@ warnings.filterwarnings("ignore", "torch.distributed is (disabled|unavailable)|T
 # torch.distributed.checkpoint's cost per tensor is most of what an adapter's many small ones take.
 _ONE_FILE = "state.safetensors"
 _ONE_FILE_BYTES = 1 << 29
+_DTYPES = {torch.float64: "F64", torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16"}
 
 
 def write(tensors: dict[str, torch.Tensor], draft: Path, group: Any) -> dict[str, int]:
     """Returns the files' checksums, which the ranks compute a share each."""
     if group is None and sum(tensor.nbytes for tensor in tensors.values()) <= _ONE_FILE_BYTES:
         draft.mkdir(parents=True, exist_ok=True)
-        (draft / _ONE_FILE).write_bytes(safetensors.torch.save({k: v.contiguous() for k, v in tensors.items()}))
+        _write_one_file(tensors, draft / _ONE_FILE)
         return commit.checksums(draft, [_ONE_FILE])
 
     from torch.distributed import checkpoint as dcp
@@ -41,6 +43,21 @@ def write(tensors: dict[str, torch.Tensor], draft: Path, group: Any) -> dict[str
     names = gather(sorted(file.name for file in draft.iterdir()))[0]
     shares = gather(commit.checksums(draft, names[group.rank() :: group.size()] if group else names))
     return {name: crc for share in shares for name, crc in share.items()}
+
+
+def _write_one_file(tensors: dict[str, torch.Tensor], path: Path) -> None:
+    """The library's writers take several times as long, and the faster one hides a full disk."""
+    # Readers want each tensor aligned, so the wider numbers go first.
+    ordered = dict(sorted(tensors.items(), key=lambda item: -item[1].itemsize))
+    index, end = {}, 0
+    for name, tensor in ordered.items():
+        start, end = end, end + tensor.nbytes
+        index[name] = {"dtype": _DTYPES[tensor.dtype], "shape": tensor.shape, "data_offsets": [start, end]}
+    header = json.dumps(index).encode()
+    header += b" " * (-len(header) % 8)
+    with path.open("wb") as file:
+        file.write(len(header).to_bytes(8, "little") + header)
+        file.writelines(tensor.reshape(-1).view(torch.uint8).numpy().data for tensor in ordered.values())
 
 
 def of(parameters: dict[str, torch.nn.Parameter], optimizer: torch.optim.Optimizer) -> dict[str, torch.Tensor]:

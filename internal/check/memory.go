@@ -3,6 +3,7 @@ package check
 import (
 	"cmp"
 	"math"
+	"slices"
 
 	"tutti.dev/tutti/internal/recipe"
 )
@@ -13,6 +14,9 @@ const (
 	cpuChunkLogits      = 1 << 23
 	gpuChunkLogits      = 1 << 27
 )
+
+// fusedMLP mirrors model/fused_lora.py.
+var fusedMLP = []string{"granite", "llama", "mistral", "olmo2", "qwen2", "qwen3", "smollm3"}
 
 const (
 	// cpuRuntime is Python with PyTorch and transformers loaded, as measured.
@@ -155,6 +159,11 @@ func (z sizing) layer() float64 {
 	ownCopies := z.lora != nil && (z.Device.GPU || z.Recipe.Model.Bits > 0 || z.lora.Dora)
 	kept := map[string]bool{}
 	for _, l := range trained {
+		if l.input == "inner" && z.lora != nil && !ownCopies && slices.Contains(fusedMLP, s.kind) {
+			// The activation and its product with the gate are computed again.
+			bytes -= c * l.in
+			continue
+		}
 		if ownCopies || !kept[l.input] || z.passed != c {
 			kept[l.input], bytes = true, bytes+c*l.in
 		}

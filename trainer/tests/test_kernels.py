@@ -7,29 +7,37 @@ from types import SimpleNamespace
 import peft
 import pytest
 import torch
+import transformers
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import tiny
 from tutti_trainer.model import fused_lora, head, varlen
 
 
-@pytest.mark.parametrize("bias", [False, True], ids=["fused", "recomputed"])
+def head_of(kind, width, vocabulary):
+    return torch.nn.Linear(width, vocabulary, bias=kind == "recomputed").requires_grad_(kind != "frozen")
+
+
+@pytest.mark.parametrize("kind", ["frozen", "trained", "recomputed"])
 @pytest.mark.parametrize("rows", [0, 1, 23])
-def test_chunked_loss_equals_cross_entropy(monkeypatch, bias, rows):
+def test_chunked_loss_equals_cross_entropy(monkeypatch, kind, rows):
     monkeypatch.setitem(head._CHUNK_LOGITS, "cpu", 5 * 50)
+    monkeypatch.setattr(head, "_CACHED_LOGITS", 7 * 23)
     torch.manual_seed(rows)
-    layer, hidden = torch.nn.Linear(8, 50, bias=bias), (30 * torch.randn(rows, 8)).requires_grad_()
+    layer, hidden = head_of(kind, 8, 50), (30 * torch.randn(rows, 8)).requires_grad_()
     targets = torch.randint(50, (rows,))
     ours = head.summed_loss(layer, hidden, targets, 50)
     plain = torch.nn.functional.cross_entropy(layer(hidden), targets, reduction="sum")
     torch.testing.assert_close(ours, plain)
-    wanted = [hidden, *layer.parameters()]
+    wanted = [hidden, *(parameter for parameter in layer.parameters() if parameter.requires_grad)]
     grads = torch.autograd.grad(0.3 * ours, wanted), torch.autograd.grad(0.3 * plain, wanted)
     torch.testing.assert_close(*grads, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("bias", [False, True], ids=["fused", "recomputed"])
-def test_full_logits_never_exist(monkeypatch, bias):
+@pytest.mark.parametrize("kind", ["frozen", "trained", "recomputed"])
+def test_full_logits_never_exist(monkeypatch, kind):
     monkeypatch.setitem(head._CHUNK_LOGITS, "cpu", 16 * 1000)
+    monkeypatch.setattr(head, "_CACHED_LOGITS", 16 * 1000)
     sizes = []
 
     class Sizes(TorchDispatchMode):
@@ -38,31 +46,64 @@ def test_full_logits_never_exist(monkeypatch, bias):
             sizes.append(result.numel() if isinstance(result, torch.Tensor) else 0)
             return result
 
-    layer, hidden = torch.nn.Linear(4, 1000, bias=bias), torch.randn(500, 4, requires_grad=True)
+    layer, hidden = head_of(kind, 4, 1000), torch.randn(500, 4, requires_grad=True)
     with Sizes():
         head.summed_loss(layer, hidden, torch.randint(1000, (500,)), 1000).backward()
     assert max(sizes) == 16 * 1000
 
 
-@pytest.mark.parametrize("rate", [0.0, 0.25])
-def test_fused_lora_equals_pefts_under_the_same_mask(monkeypatch, rate):
-    torch.manual_seed(0)
-    config = peft.LoraConfig(r=3, lora_alpha=5, lora_dropout=rate, target_modules=["0"], init_lora_weights=False)
-    plain = peft.inject_adapter_in_model(config, torch.nn.Sequential(torch.nn.Linear(7, 9)))
+def assert_fused_equals_plain(monkeypatch, plain, inputs, rate, fused_names):
+    """Gives both the same masks, which depend on a tensor's size alone."""
+
+    def keep(size):
+        return torch.rand(size, generator=torch.Generator().manual_seed(size)) >= rate
+
     fused = copy.deepcopy(plain)
     fused_lora.install(fused)
-    assert "forward" in vars(fused[0])
-    inputs = torch.randn(2, 5, 7, requires_grad=True)
-    keep = torch.rand(inputs.shape) >= rate
-    monkeypatch.setattr(fused_lora, "dropped_positions", lambda *_: (~keep).flatten().nonzero()[:, 0])
-    plain[0].lora_dropout["default"].forward = lambda x: x * keep / (1 - rate)
+    assert {name for name, module in fused.named_modules() if "forward" in vars(module)} == fused_names
+    monkeypatch.setattr(fused_lora, "dropped_positions", lambda size, _: (~keep(size)).nonzero()[:, 0])
+    for layer in plain.modules():
+        if hasattr(layer, "lora_dropout"):
+            layer.lora_dropout["default"].forward = lambda x: x * keep(x.numel()).view(x.shape) / (1 - rate)
 
     def results(model):
         outputs = model(inputs)
-        wanted = [inputs, *(p for p in model.parameters() if p.requires_grad)]
+        wanted = [tensor for tensor in (inputs, *model.parameters()) if tensor.requires_grad]
         return outputs, torch.autograd.grad(outputs.square().sum(), wanted)
 
     torch.testing.assert_close(results(fused), results(plain))
+
+
+def adapted(module, targets, rate):
+    config = peft.LoraConfig(r=3, lora_alpha=5, lora_dropout=rate, target_modules=targets, init_lora_weights=False)
+    return peft.inject_adapter_in_model(config, module)
+
+
+@pytest.mark.parametrize("rate", [0.0, 0.25])
+def test_fused_lora_equals_pefts_under_the_same_mask(monkeypatch, rate):
+    torch.manual_seed(0)
+    plain = adapted(torch.nn.Sequential(torch.nn.Linear(7, 9)), ["0"], rate)
+    assert_fused_equals_plain(monkeypatch, plain, torch.randn(2, 5, 7, requires_grad=True), rate, {"0"})
+
+
+@pytest.mark.parametrize("kind", [name.removesuffix("MLP").lower() for name in fused_lora._GATED])
+@pytest.mark.parametrize(
+    ("activation", "targets", "rate", "whole"),
+    [
+        ("silu", ["gate_proj", "up_proj", "down_proj"], 0.25, True),
+        ("silu", ["gate_proj", "down_proj"], 0.0, True),
+        ("silu", ["down_proj"], 0.25, True),
+        ("silu", ["up_proj"], 0.25, False),
+        ("gelu", ["down_proj"], 0.25, False),
+    ],
+)
+def test_a_fused_mlp_equals_transformers_own(monkeypatch, kind, activation, targets, rate, whole):
+    config = transformers.AutoConfig.for_model(kind, **tiny.SIZES, vocab_size=8, pad_token_id=0, hidden_act=activation)
+    torch.manual_seed(0)
+    plain = adapted(torch.nn.Sequential(transformers.AutoModel.from_config(config).layers[0].mlp), targets, rate)
+    inputs = torch.randn(1, 5, config.hidden_size, requires_grad=len(targets) == 3) / 4
+    names = {f"0.{target}" for target in targets} | ({"0"} if whole else set())
+    assert_fused_equals_plain(monkeypatch, plain, inputs, rate, names)
 
 
 @pytest.mark.parametrize("rate", [0.05, 0.5, 0.9])

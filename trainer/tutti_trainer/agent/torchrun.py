@@ -1,6 +1,7 @@
 """Starts and ends one torchrun with its ranks."""
 
 import ctypes
+import gc
 import importlib
 import os
 import signal
@@ -34,12 +35,18 @@ def preload() -> bool:
         return False
     # This counts GPUs without starting CUDA, which does not survive a fork.
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+    # Imports make many objects that live for good. Searching them for garbage would take time again and again,
+    # and make each rank copy their pages.
+    gc.disable()
     try:
         for module in _PRELOADED:
             importlib.import_module(module)
     except Exception:
         # The ranks will meet the same error, and report it.
         return False
+    finally:
+        gc.freeze()
+        gc.enable()
     import torch
 
     return not torch.cuda.is_available() or os.waitpid(_fork(torch.cuda.init), 0)[1] == 0

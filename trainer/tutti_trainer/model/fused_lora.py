@@ -7,16 +7,30 @@ from typing import Any
 import torch
 from peft.tuners import lora
 from torch import nn
+from torch.nn import functional
 
 from tutti_trainer.model.precision import compute_dtype
 
+# Each computes down_proj(act_fn(gate_proj(x)) * up_proj(x)).
+_GATED = ("GraniteMLP", "LlamaMLP", "MistralMLP", "Olmo2MLP", "Qwen2MLP", "Qwen3MLP", "SmolLM3MLP")
+
 
 def install(model: Any) -> None:
-    """Replaces the forward pass of plain LoRA layers. Parameters and their names stay peft's."""
-    for layer in model.modules():
-        plain = type(layer) is lora.Linear and type(layer.base_layer) is nn.Linear and not layer.lora_variant
-        if plain and not any(parameter.requires_grad for parameter in layer.base_layer.parameters()):
-            layer.forward = partial(_forward, layer)
+    """Replaces the forward pass of plain LoRA layers, and of MLPs that end in one. Parameters stay peft's."""
+    for module in model.modules():
+        if _is_plain(module):
+            module.forward = partial(_forward, module)
+        elif _is_silu_gated(module) and _is_plain(module.down_proj):
+            module.forward = partial(_mlp_forward, module)
+
+
+def _is_silu_gated(module: Any) -> bool:
+    return type(module).__name__ in _GATED and type(module.act_fn).__name__ in ("SiLU", "SiLUActivation")
+
+
+def _is_plain(layer: Any) -> bool:
+    plain = type(layer) is lora.Linear and type(layer.base_layer) is nn.Linear and not layer.lora_variant
+    return plain and not any(parameter.requires_grad for parameter in layer.base_layer.parameters())
 
 
 def dropped_positions(size: int, rate: float) -> torch.Tensor:
@@ -31,12 +45,18 @@ def dropped_positions(size: int, rate: float) -> torch.Tensor:
     return positions[: int(torch.searchsorted(positions, size))]
 
 
-def _forward(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
+def _mlp_forward(mlp: Any, inputs: torch.Tensor) -> torch.Tensor:
+    gate = mlp.gate_proj(inputs)
+    return _forward(mlp.down_proj, mlp.up_proj(inputs), gate)
+
+
+def _forward(layer: Any, inputs: torch.Tensor, gate: torch.Tensor | None = None) -> torch.Tensor:
     name = layer.active_adapters[0]
     base, rate = layer.base_layer, getattr(layer.lora_dropout[name], "p", 0.0) if layer.training else 0.0
     dtype = compute_dtype(base.weight)
     outputs: torch.Tensor = _Adapted.apply(
         inputs.reshape(-1, inputs.shape[-1]).to(dtype),
+        None if gate is None else gate.reshape(-1, gate.shape[-1]).to(dtype),
         base.weight,
         None if base.bias is None else base.bias.to(dtype),
         layer.lora_A[name].weight.to(dtype),
@@ -47,17 +67,24 @@ def _forward(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
     return outputs.view(*inputs.shape[:-1], -1)
 
 
-def _without(inputs: torch.Tensor, dropped: torch.Tensor | None) -> torch.Tensor:
-    return inputs if dropped is None else inputs.flatten().index_fill(0, dropped, 0).view(inputs.shape)
+def _drop(values: torch.Tensor, dropped: torch.Tensor | None, *, in_place: bool) -> torch.Tensor:
+    if dropped is not None:
+        values = values if in_place else values.clone(memory_format=torch.contiguous_format)
+        values.view(-1).index_fill_(0, dropped, 0)
+    return values
 
 
 class _Adapted(torch.autograd.Function):
-    """x W' + bias + scale * dropout(x) A' B', keeping no copy of x and no mask."""
+    """x W' + bias + scale * dropout(x) A' B', keeping no copy of x and no mask.
+
+    With a gate, x is silu(gate) * inputs. Computing that again in the backward pass halves what an MLP keeps.
+    """
 
     @staticmethod
     def forward(
         ctx: Any,
         inputs: torch.Tensor,
+        gate: torch.Tensor | None,
         weight: torch.Tensor,
         bias: torch.Tensor | None,
         down: torch.Tensor,
@@ -65,20 +92,28 @@ class _Adapted(torch.autograd.Function):
         scale: float,
         dropped: torch.Tensor | None,
     ) -> torch.Tensor:
-        low = (_without(inputs, dropped) @ down.T).mul_(scale)
-        ctx.save_for_backward(inputs, weight, down, up, low, dropped)
+        x = inputs if gate is None else functional.silu(gate).mul_(inputs)
+        outputs = functional.linear(x, weight.to(x.dtype), bias)
+        low = (_drop(x, dropped, in_place=gate is not None) @ down.T).mul_(scale)
+        ctx.save_for_backward(inputs, gate, weight, down, up, low, dropped)
         ctx.scale = scale
-        return nn.functional.linear(inputs, weight.to(inputs.dtype), bias).addmm_(low, up.T)
+        return outputs.addmm_(low, up.T)
 
     @staticmethod
     def backward(ctx: Any, *grads: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        inputs, weight, down, up, low, dropped = ctx.saved_tensors
+        inputs, gate, weight, down, up, low, dropped = ctx.saved_tensors
         grad = grads[0].contiguous()
-        grad_low = (grad @ up).mul_(ctx.scale)
-        grad_inputs = None
-        if ctx.needs_input_grad[0]:
-            grad_inputs = grad_low @ down
-            if dropped is not None:
-                grad_inputs.view(-1).index_fill_(0, dropped, 0)
-            grad_inputs.addmm_(grad, weight.to(grad.dtype))
-        return grad_inputs, None, None, grad_low.T @ _without(inputs, dropped), grad.T @ low, None, None
+        grad_low, grad_up = (grad @ up).mul_(ctx.scale), grad.T @ low
+        opened = None if gate is None else functional.silu(gate)
+        x = _drop(inputs if opened is None else opened * inputs, dropped, in_place=opened is not None)
+        grad_down = grad_low.T @ x
+        grad_inputs = grad_gate = None
+        if any(ctx.needs_input_grad[:2]):
+            # A copy of x has served its purpose, and is still in the cache.
+            grad_inputs = torch.mm(grad_low, down, out=None if x is inputs else x)
+            _drop(grad_inputs, dropped, in_place=True).addmm_(grad, weight.to(grad.dtype))
+            if opened is not None:
+                opened.mul_(grad_inputs)
+                grad_gate = torch.ops.aten.silu_backward(grad_inputs.mul_(inputs), gate, grad_input=grad_inputs)
+                grad_inputs = opened
+        return grad_inputs, grad_gate, None, None, grad_down, grad_up, None, None

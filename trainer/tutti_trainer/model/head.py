@@ -1,4 +1,4 @@
-"""The output head and its cross-entropy, a chunk of positions at a time, so that full logits never exist."""
+"""The output head and its cross-entropy, a chunk at a time, so that full logits never exist."""
 
 from typing import Any
 
@@ -10,12 +10,17 @@ from torch.utils.checkpoint import checkpoint
 from tutti_trainer.model.precision import compute_dtype
 
 _CHUNK_LOGITS = {"cpu": 1 << 23, "cuda": 1 << 27}
+_CACHED_LOGITS = 1 << 20
 
 
 def summed_loss(head: nn.Module, hidden: torch.Tensor, targets: torch.Tensor, vocabulary: int) -> torch.Tensor:
-    rows = max(1, _CHUNK_LOGITS[hidden.device.type] // vocabulary)
+    loss: torch.Tensor
+    rows, training = max(1, _CHUNK_LOGITS[hidden.device.type] // vocabulary), torch.is_grad_enabled()
     if type(head) is nn.Linear and head.bias is None:
-        loss: torch.Tensor = _LinearLoss.apply(hidden, head.weight, targets, rows, torch.is_grad_enabled())
+        if hidden.is_cpu and not head.weight.requires_grad and compute_dtype(head.weight) == torch.float32:
+            loss = _FrozenLoss.apply(hidden, head.weight, targets, training)
+        else:
+            loss = _LinearLoss.apply(hidden, head.weight, targets, rows, training)
         return loss
 
     # An adapted or quantised head is a black box: recompute each chunk in the backward pass.
@@ -57,3 +62,32 @@ class _LinearLoss(torch.autograd.Function):
     def backward(ctx: Any, *grads: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         grad_hidden, grad_weight = (None if saved is None else saved * grads[0] for saved in ctx.saved_tensors)
         return grad_hidden, grad_weight, None, None, None
+
+
+class _FrozenLoss(torch.autograd.Function):
+    """Goes through the vocabulary and not the positions, so the matrix is read once and the logits stay in the cache.
+
+    The sums are rescaled whenever a larger logit turns up. A trained head could not do so: its own gradient needs them
+    complete.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any, hidden: torch.Tensor, weight: torch.Tensor, targets: torch.Tensor, training: bool
+    ) -> torch.Tensor:
+        largest, sums = hidden.new_full((len(hidden), 1), -torch.inf), hidden.new_zeros(len(hidden), 1)
+        expected = torch.zeros_like(hidden)
+        for words in weight.split(max(1, _CACHED_LOGITS // max(1, len(hidden)))):
+            logits = hidden @ words.T
+            before, largest = largest, logits.amax(1, keepdim=True).maximum(largest)
+            shrink, odds = (before - largest).exp_(), logits.sub_(largest).exp_()
+            sums.mul_(shrink).add_(odds.sum(1, keepdim=True))
+            if training:
+                expected.mul_(shrink).addmm_(odds, words)
+        wanted = weight[targets]
+        ctx.save_for_backward(expected.div_(sums).sub_(wanted))
+        return (largest - (hidden * wanted).sum(1, keepdim=True) + sums.log()).sum()
+
+    @staticmethod
+    def backward(ctx: Any, *grads: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        return ctx.saved_tensors[0] * grads[0], None, None, None

@@ -1,7 +1,5 @@
 """Assembles the model, its adapter and its parallelism for this rank."""
 
-import ctypes
-import platform
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +7,9 @@ import torch
 
 from tutti_trainer import events
 from tutti_trainer.config import Recipe
-from tutti_trainer.model import attention, base, parallel, precision, varlen, weights
+from tutti_trainer.model import attention, base, heap, parallel, precision, varlen, weights
 from tutti_trainer.model.objective import Objective
 from tutti_trainer.world import World
-
-_M_MMAP_THRESHOLD = -3
 
 
 @dataclass(frozen=True)
@@ -39,9 +35,8 @@ def build(recipe: Recipe, config: Any, world: World) -> Learner:
         events.notice("FSDP has nothing to shard over with one rank, so it is off")
         fsdp = None
 
-    if on_cpu and (fsdp or recipe.train.recompute) and platform.libc_ver()[0] == "glibc":
-        # Otherwise freed shards and activations stay in a fragmented heap, and nothing is saved.
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1 << 20)
+    if on_cpu:
+        (heap.give_back if fsdp or recipe.train.recompute else heap.keep)()
     if fsdp:
         # Shards that train are float32, or small updates would round away.
         model, locations = _unloaded(recipe, config, formats.weights if recipe.lora else torch.float32)

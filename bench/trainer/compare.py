@@ -19,6 +19,7 @@ from figures import Figure, report
 from sides import TUNINGS, Measurement, measure
 
 Runs = dict[str, list[Measurement]]
+_TRIAL_STEPS = 3
 
 
 def in_turns(repeats: int, sides: Mapping[str, Callable[[], Measurement]]) -> Runs:
@@ -53,25 +54,30 @@ def same_config(args: Namespace) -> Iterator[Figure]:
 
 def tuned(args: Namespace) -> Iterator[Figure]:
     run = partial(measure, data=args.data, steps=args.steps, threads=args.threads)
-    sides, share = {"tutti": partial(run, "tutti")}, 0.0
+    rates = []
+
+    def between_two_products() -> Measurement:
+        """A shared machine's speed drifts, so each run has a limit of its own."""
+        before, measured = limit.flops_per_second(args.threads), run("tutti")
+        rates.append((before + limit.flops_per_second(args.threads)) / 2)
+        return measured
+
+    sides: dict[str, Callable[[], Measurement]] = {"tutti": between_two_products}
     for peer in args.peers:
-        tried = {name: run(peer, **keys) for name, keys in TUNINGS[peer].items()}
+        tried = {name: run(peer, steps=_TRIAL_STEPS, **keys) for name, keys in TUNINGS[peer].items()}
         yield from (Figure(f"trial of {peer}, {name}: tokens/s", [m.tokens_per_second]) for name, m in tried.items())
         best = max(tried, key=lambda name: tried[name].tokens_per_second)
-        sides[f"{peer}, {best}"], share = (
-            partial(run, peer, **TUNINGS[peer][best]),
-            tried["micro-batch 1"].trained_share,
-        )
-    rates = [limit.flops_per_second(args.threads)]
+        sides[f"{peer}, {best}"] = partial(run, peer, **TUNINGS[peer][best])
+        share = tried["micro-batch 1"].trained_share
     runs = in_turns(args.repeats, sides)
-    rates.append(limit.flops_per_second(args.threads))
     yield from levels(runs)
     for side in list(sides)[1:]:
         yield Figure(f"speed / {side}", ratios(runs, "tutti", side), at_least=1.25)
         yield Figure(f"memory / {side}", ratios(runs, "tutti", side, "peak_mib"), at_most=1)
     flops = limit.flops_per_token(statistics.mean(runs["tutti"][0].step_tokens) / workload.BATCH, share)
     yield Figure("GFLOPS of a matrix product", [rate / 1e9 for rate in rates])
-    yield Figure("speed / limit", [m.tokens_per_second * flops / max(rates) for m in runs["tutti"]], at_least=0.75)
+    reached = [m.tokens_per_second * flops / rate for m, rate in zip(runs["tutti"], rates, strict=True)]
+    yield Figure("speed / limit", reached, at_least=0.75)
 
 
 def scaling(args: Namespace) -> Iterator[Figure]:

@@ -77,8 +77,13 @@ def train_with_factory(keys: Keys) -> None:
     data.write_text("\n".join(map(json.dumps, rows)))
     columns = {"prompt": "instruction", "query": None, "response": "output"}
     data.with_name("dataset_info.json").write_text(json.dumps({"rows": {"file_name": data.name, "columns": columns}}))
-    del keys["use_peft"], keys["dtype"], keys["lora_target_modules"]
+    del keys["use_peft"], keys["lora_target_modules"]
+    # It trains in the format that the weights are stored in.
+    converted, name = str(data.with_name("model")), keys["model_name_or_path"]
+    transformers.AutoModelForCausalLM.from_pretrained(name, dtype=keys.pop("dtype")).save_pretrained(converted)
+    transformers.AutoTokenizer.from_pretrained(name).save_pretrained(converted)
     keys |= {
+        "model_name_or_path": converted,
         "stage": "sft",
         "do_train": True,
         "finetuning_type": "lora",
@@ -87,6 +92,9 @@ def train_with_factory(keys: Keys) -> None:
         "dataset": "rows",
         "dataset_dir": str(data.parent),
         "template": "smollm2",
+        # The template's own has a full stop that the model's lacks.
+        "default_system": "You are a helpful AI assistant named SmolLM, trained by Hugging Face",
+        "neat_packing": keys.get("packing", False),
         "cutoff_len": keys.pop("max_length", 1024),
         "disable_gradient_checkpointing": not keys["gradient_checkpointing"],
         "report_to": "none",

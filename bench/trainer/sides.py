@@ -52,11 +52,11 @@ def interpreter(peer: str) -> str:
 
 
 def memory_mib(folder: Path) -> float:
-    """Adds up the processes' peaks. Shared pages count for each, which is against tutti, as it has several."""
+    """What the processes hold now. A page that several share counts once."""
     total = 0
     for process in workload.processes(folder):
         with suppress(OSError, IndexError):
-            total += int((process / "status").read_text().partition("VmHWM:")[2].split()[0])
+            total += int((process / "smaps_rollup").read_text().partition("Pss:")[2].split()[0])
     return total / 1024
 
 
@@ -79,7 +79,7 @@ def measure(
             running = subprocess.Popen(command, env=env, stdout=log, stderr=log, cwd=folder)
             while running.poll() is None:
                 peak = max(peak, memory_mib(folder))
-                time.sleep(1)
+                time.sleep(0.5)
         if running.returncode:
             raise RuntimeError(f"{side} failed with {keys}:\n{(folder / 'log').read_text()[-3000:]}")
         logged, done = workload.events(folder, "metrics"), workload.events(folder, "done")

@@ -77,8 +77,11 @@ var (
 			return ""
 		}
 		s.Recipe.Lora = &recipe.Lora{R: 16, Dropout: 0.05, Targets: []string{"all-linear"}}
-		return "--set " + map[bool]string{true: "peft_method=lora", false: "use_peft=true"}[s.Recipe.Dialect == recipe.FMS] +
-			" --set lora_r=16 --set lora_target_modules=all-linear"
+		switchOn := "use_peft=true"
+		if s.Recipe.Dialect == recipe.FMS {
+			switchOn = "peft_method=lora"
+		}
+		return "--set " + switchOn + " --set lora_r=16 --set lora_target_modules=all-linear"
 	}}
 	halving = remedy{"base weights in bfloat16", func(s *Setting) string {
 		if s.Recipe.Lora == nil || !s.Device.BF16 || s.size().held == 2 {

@@ -21,7 +21,12 @@ type Device struct {
 	Memory int64
 }
 
-func (d Device) String() string { return map[bool]string{true: "GPU", false: "CPU"}[d.GPU] }
+func (d Device) String() string {
+	if d.GPU {
+		return "GPU"
+	}
+	return "CPU"
+}
 
 // newDevice takes any GPU to have bf16, as those since 2020 do.
 func newDevice(gpu bool, memory int64) Device {

@@ -184,7 +184,10 @@ func (z sizing) activations() float64 {
 	working := z.tokens * 3 * z.computed * s.activeExperts * s.inner
 	logits := z.tokens * s.vocabulary * 12
 	if z.flat {
-		chunk := map[bool]float64{true: gpuChunkLogits, false: cpuChunkLogits}[z.Device.GPU]
+		chunk := float64(cpuChunkLogits)
+		if z.Device.GPU {
+			chunk = gpuChunkLogits
+		}
 		logits = min(z.tokens*s.vocabulary, chunk) * 8
 	}
 	return z.tokens*kept + max(working, logits)
@@ -239,8 +242,9 @@ func (s Setting) Estimate() Parts {
 	if z.fsdp != nil && z.lora != nil {
 		gradients = trained
 	}
-	runtime := map[bool]float64{true: gpuRuntime, false: cpuRuntime}[s.Device.GPU]
+	runtime := float64(gpuRuntime)
 	if !s.Device.GPU {
+		runtime = cpuRuntime
 		// A checkpoint is written from a copy: at the end of a step, or at any time beside the next ones.
 		if copied := trained/z.shards + optimizer; s.Recipe.Output.SaveEvery != 0 || s.Recipe.Save.Strategy != "no" {
 			buffers += copied

@@ -139,7 +139,10 @@ func (s *Shape) adapted(lora *recipe.Lora) []linear {
 		targets = []string{"q_proj", "v_proj", "c_attn"}
 	}
 	return slices.DeleteFunc(s.linears(), func(l linear) bool {
-		path := "model.layers.0." + map[bool]string{true: "mlp.", false: "self_attn."}[l.inMLP()] + l.name
+		path := "model.layers.0.self_attn." + l.name
+		if l.inMLP() {
+			path = "model.layers.0.mlp." + l.name
+		}
 		return len(targets) > 0 && !slices.ContainsFunc(targets, func(target string) bool {
 			if strings.ContainsAny(target, `*+?|([\`) {
 				matches, _ := regexp.MatchString("^(?:"+target+")$", path)

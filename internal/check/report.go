@@ -2,7 +2,6 @@ package check
 
 import (
 	"errors"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -12,6 +11,7 @@ import (
 	"tutti.dev/tutti/internal/check/lint"
 	"tutti.dev/tutti/internal/document"
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/run"
 )
 
@@ -75,8 +75,8 @@ func (r *Report) Files(names, set []string) (isRecipe bool, _ error) {
 		unparsed  []error
 	)
 	for _, name := range names {
-		if slices.Contains([]string{".jsonl", ".csv", ".parquet"}, strings.ToLower(filepath.Ext(name))) {
-			return false, document.Problem{File: name, Message: "this is data; name it as dataset_name in a recipe, and check that"}
+		if err := recipe.RefuseData(name); err != nil {
+			return false, err
 		}
 		text, err := document.ReadText(name)
 		if err != nil {

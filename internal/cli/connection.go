@@ -3,10 +3,13 @@ package cli
 import (
 	"cmp"
 	"os"
+	"sync"
 
 	"github.com/spf13/cobra"
 
 	"tutti.dev/tutti/internal/cluster"
+	"tutti.dev/tutti/internal/display"
+	"tutti.dev/tutti/internal/remote"
 )
 
 // connection holds the flags that choose a cluster and a namespace.
@@ -35,4 +38,8 @@ func (c *connection) connectTo(address cluster.Address) (*cluster.Cluster, error
 	address.Token = cmp.Or(c.address.Token, os.Getenv(cluster.EnvToken))
 	connected, err := cluster.Connect(address)
 	return connected, badUsage(err)
+}
+
+func (c *connection) places(screen display.Screen) *remote.Places {
+	return &remote.Places{Connect: sync.OnceValues(c.connect), Screen: screen}
 }

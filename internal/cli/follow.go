@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"runtime"
 	"strings"
 	"time"
@@ -154,15 +153,4 @@ func conclude(cmd *cobra.Command, out *format, status run.Status) error {
 		return errors.New(status.Name + " failed:" + separator + display.Cause(*status.Failure))
 	}
 	return err
-}
-
-// program is how the user calls tutti, for commands that can be pasted.
-func program() string {
-	if strings.Contains(os.Args[0], "go-build") {
-		return "go run ./cmd/tutti"
-	}
-	if filepath.IsAbs(os.Args[0]) {
-		return filepath.Base(os.Args[0])
-	}
-	return os.Args[0]
 }

@@ -21,7 +21,12 @@ func addFormat(cmd *cobra.Command) *format {
 
 func (f *format) Type() string { return "format" }
 
-func (f *format) String() string { return map[bool]string{true: "json", false: "text"}[f.json] }
+func (f *format) String() string {
+	if f.json {
+		return "json"
+	}
+	return "text"
+}
 
 func (f *format) Set(value string) error {
 	if value != "json" && value != "text" {

@@ -18,7 +18,7 @@ type imageFlags struct {
 	push, insecure            bool
 }
 
-func imageCommand() *cobra.Command {
+func newImage() *cobra.Command {
 	var f imageFlags
 	cmd := &cobra.Command{
 		Use:   "image",

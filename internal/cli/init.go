@@ -29,7 +29,7 @@ func newInit() *cobra.Command {
 		}
 		return out.print(cmd, starter, func(s display.Screen) {
 			fmt.Fprintf(s, "Wrote %s and %s. Next:\n", starter.Recipe, starter.Data)
-			fmt.Fprintf(s, "  tutti preview %[1]s\n  tutti run %[1]s\n", display.Quote(starter.Recipe))
+			fmt.Fprintf(s, "  %[1]s preview %[2]s\n  %[1]s run %[2]s\n", program(), display.Quote(starter.Recipe))
 		})
 	}
 	return cmd

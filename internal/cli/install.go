@@ -21,7 +21,7 @@ type installFlags struct {
 	wait              time.Duration
 }
 
-func installCommand() *cobra.Command {
+func newInstall() *cobra.Command {
 	var f installFlags
 	cmd := &cobra.Command{
 		Use:   "install",

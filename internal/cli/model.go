@@ -1,15 +1,18 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
 
 	"github.com/spf13/cobra"
 
+	"tutti.dev/tutti/internal/cluster"
 	"tutti.dev/tutti/internal/export"
 	"tutti.dev/tutti/internal/machine"
 	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/remote"
 	"tutti.dev/tutti/internal/run"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/target/local"
@@ -66,4 +69,23 @@ func (w *where) model(cmd *cobra.Command, name string, needsModel bool) (*recipe
 		return trained, nil
 	}
 	return trained, export.Into(dir, func(draft string) error { return r.Pull(ctx, draft) })
+}
+
+// bringBase returns where on this machine the base model of a run on a cluster is.
+func (w *where) bringBase(ctx context.Context, name string, model recipe.Model) (string, error) {
+	if !recipe.IsURI(model.Origin) {
+		return cmp.Or(model.Origin, model.Name), nil
+	}
+	places := w.places(stderr(w.cmd))
+	defer places.Close()
+	places.Connect = func() (*cluster.Cluster, error) { return w.clusterOf(name) }
+	cache, err := machine.Cache()
+	if err != nil {
+		return "", err
+	}
+	path, err := places.Fetch(ctx, new(recipe.Placement), cache, remote.InputAt(model.Origin))
+	if err != nil {
+		return "", fmt.Errorf("cannot fetch the base model: %w", err)
+	}
+	return path, nil
 }

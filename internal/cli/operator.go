@@ -15,7 +15,7 @@ import (
 	"tutti.dev/tutti/internal/operator"
 )
 
-func operatorCommand() *cobra.Command {
+func newOperator() *cobra.Command {
 	var cluster *connection
 	var o operator.Options
 	cmd := &cobra.Command{

@@ -11,11 +11,6 @@ import (
 	"tutti.dev/tutti/internal/operator"
 )
 
-// platformCommands lists the commands for the people who run a cluster.
-func platformCommands() []*cobra.Command {
-	return []*cobra.Command{installCommand(), operatorCommand(), imageCommand()}
-}
-
 // registerOperatorFlags adds the flags that install passes on to the operator.
 func registerOperatorFlags(cmd *cobra.Command, gangScheduler *string, lostNodeTimeout *time.Duration) {
 	cmd.Flags().StringVar(gangScheduler, "gang-scheduler-name", "",

@@ -54,7 +54,7 @@ func TestInstallPassesOnOnlyFlagsThatTheOperatorTakes(t *testing.T) {
 			args = append(args, "--"+flag)
 		}
 	}
-	cmd := operatorCommand()
+	cmd := newOperator()
 	if err := cmd.ParseFlags(args); err != nil {
 		t.Fatal(err)
 	}

@@ -5,6 +5,9 @@ import (
 	"context"
 	"errors"
 	"io"
+	"os"
+	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -63,7 +66,7 @@ Exit codes: 0 success, 1 the run failed, 2 bad usage or a bad config.`,
 		{"Train:", []*cobra.Command{newInit(), newRun(), newCheck(), newPreview(), newStage(), newSuspend(), newResume(), newDelete()}},
 		{"Look at runs:", []*cobra.Command{newList(), newStatus(), newLogs(), newWait(), newMetrics(), newUI()}},
 		{"Use the result:", []*cobra.Command{newChat(), newServe(), newPull(), newExport()}},
-		{"Set up:", append([]*cobra.Command{newVersion(), newEnv(), newCluster()}, platformCommands()...)},
+		{"Set up:", []*cobra.Command{newVersion(), newEnv(), newCluster(), newInstall(), newOperator(), newImage()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {
@@ -72,4 +75,15 @@ Exit codes: 0 success, 1 the run failed, 2 bad usage or a bad config.`,
 		}
 	}
 	return root
+}
+
+// program is how the user calls tutti, for commands that can be pasted.
+func program() string {
+	if strings.Contains(os.Args[0], "go-build") {
+		return "go run ./cmd/tutti"
+	}
+	if filepath.IsAbs(os.Args[0]) {
+		return filepath.Base(os.Args[0])
+	}
+	return os.Args[0]
 }

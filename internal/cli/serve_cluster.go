@@ -46,15 +46,6 @@ func (s *serving) addClusterFlags() {
 	s.cmd.MarkFlagsMutuallyExclusive("dry-run", "delete")
 }
 
-// clusterOf returns the cluster that the flags name, or else the one that the run was sent to.
-func (w *where) clusterOf(name string) (*cluster.Cluster, error) {
-	address := w.address
-	if store, err := openStore(); err == nil && address == (cluster.Address{Token: address.Token}) {
-		address = store.Pointers()[name].Cluster
-	}
-	return w.connectTo(address)
-}
-
 func (s *serving) onCluster() error {
 	ctx, stop := interruptible(s.cmd)
 	defer stop()

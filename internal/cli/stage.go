@@ -6,13 +6,12 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
-	corev1 "k8s.io/api/core/v1"
 
 	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/stage"
 )
 
@@ -69,36 +68,15 @@ where it stopped.
 }
 
 func (s staging) copy(ctx context.Context, screen display.Screen, from, to string) (done stage.Progress, err error) {
-	sessions := map[string]*stage.Session{}
-	defer func() {
-		for _, session := range sessions {
-			if err := session.Close(); err != nil {
-				screen.Notice("a helper pod could not be deleted, and will end by itself: " + err.Error())
-			}
-		}
-	}()
-	opener := stage.Opener{Claim: func(ctx context.Context, name string) (*stage.Session, error) {
-		if sessions[name] == nil {
-			session, err := s.openClaim(ctx, screen, name)
-			if err != nil {
-				return nil, err
-			}
-			sessions[name] = session
-		}
-		return sessions[name], nil
-	}}
-	toBucket := strings.HasPrefix(strings.ToLower(to), "s3://")
-	if toBucket || strings.HasPrefix(strings.ToLower(from), "s3://") {
-		if opener.Credentials, err = s.credentials(ctx); err != nil {
-			return done, err
-		}
-	}
-	src, err := opener.Open(ctx, from)
+	places := s.connection.places(screen)
+	defer places.Close()
+	helper := &recipe.Placement{Image: s.image, Cluster: recipe.Cluster{S3Secret: s.secret, PullSecrets: s.pullSecrets}}
+	src, err := places.Open(ctx, helper, from)
 	if err != nil {
 		return done, err
 	}
-	dst, err := opener.Open(ctx, to)
-	if err == nil && toBucket {
+	dst, err := places.Open(ctx, helper, to)
+	if err == nil && stage.IsBucket(to) {
 		err = stage.CheckDestination(ctx, dst)
 	}
 	if err != nil {
@@ -111,27 +89,4 @@ func (s staging) copy(ctx context.Context, screen display.Screen, from, to strin
 		err = badUsage(fmt.Errorf("%s has no file to copy: it is empty, or --include and --exclude leave none", src))
 	}
 	return done, err
-}
-
-func (s staging) credentials(ctx context.Context) (stage.Credentials, error) {
-	if s.secret == "" {
-		return stage.CredentialsFromEnv()
-	}
-	c, err := s.connection.connect()
-	if err != nil {
-		return stage.Credentials{}, err
-	}
-	return stage.LoadCredentials(ctx, c, s.secret)
-}
-
-func (s staging) openClaim(ctx context.Context, screen display.Screen, name string) (*stage.Session, error) {
-	c, err := s.connection.connect()
-	if err != nil {
-		return nil, err
-	}
-	helper := stage.Helper{Image: s.image, Waiting: func(why string) { fmt.Fprintf(screen, "Waiting for claim %s: %s\n", name, display.Plain(why)) }}
-	for _, secret := range s.pullSecrets {
-		helper.PullSecrets = append(helper.PullSecrets, corev1.LocalObjectReference{Name: secret})
-	}
-	return stage.OpenClaim(ctx, c, name, helper)
 }

@@ -4,25 +4,17 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"sync"
 
 	"tutti.dev/tutti/internal/check"
 	"tutti.dev/tutti/internal/cluster"
 	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/machine"
-	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/remote"
 	"tutti.dev/tutti/internal/run"
 	"tutti.dev/tutti/internal/submit"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/target/local"
 )
-
-func (c *connection) places(screen display.Screen) *remote.Places {
-	return &remote.Places{Connect: sync.OnceValues(c.connect), Screen: screen}
-}
 
 func (w *where) printObjects(out *format, objects []any) error {
 	manifests, err := job.YAML(objects)
@@ -172,25 +164,4 @@ func (w *where) planOnRay(ctx context.Context, places *remote.Places, order targ
 		}
 		return out.print(w.cmd, request, func(s display.Screen) { _, _ = s.Write(text) })
 	}, s.Submit}, nil
-}
-
-// bringBase returns where on this machine the base model of a run on a cluster is.
-func (w *where) bringBase(ctx context.Context, name string, model recipe.Model) (string, error) {
-	if !recipe.IsURI(model.Origin) {
-		return cmp.Or(model.Origin, model.Name), nil
-	}
-	places := w.places(stderr(w.cmd))
-	defer places.Close()
-	if store, err := openStore(); err == nil && w.address == (cluster.Address{Token: w.address.Token}) {
-		places.Connect = func() (*cluster.Cluster, error) { return w.connectTo(store.Pointers()[name].Cluster) }
-	}
-	cache, err := machine.Cache()
-	if err != nil {
-		return "", err
-	}
-	path, err := places.Fetch(ctx, new(recipe.Placement), cache, remote.InputAt(model.Origin))
-	if err != nil {
-		return "", fmt.Errorf("cannot fetch the base model: %w", err)
-	}
-	return path, nil
 }

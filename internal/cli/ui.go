@@ -63,31 +63,6 @@ With a --host beyond this machine, the printed address carries a token without w
 	return cmd
 }
 
-// listenFlags are --host and --port.
-type listenFlags struct {
-	host string
-	port int
-}
-
-func addListen(cmd *cobra.Command, port int) *listenFlags {
-	l := new(listenFlags)
-	cmd.Flags().StringVar(&l.host, "host", "127.0.0.1", "the `address` to listen on")
-	cmd.Flags().IntVar(&l.port, "port", port, "the port to listen on; 0 takes a free one")
-	return l
-}
-
-// listen also puts the port that it got in place of 0.
-func (l *listenFlags) listen() (net.Listener, error) {
-	if l.host == "" || l.port < 0 || l.port > 65535 {
-		return nil, badUsage(errors.New("--host needs an address, and --port a number from 0 to 65535"))
-	}
-	listener, err := serve.Listen(l.host, l.port)
-	if err == nil {
-		l.port = listener.Addr().(*net.TCPAddr).Port
-	}
-	return listener, err
-}
-
 // pageSource gives the page the runs that the flags name.
 type pageSource struct{ where *where }
 

@@ -230,3 +230,12 @@ func (w *where) openToChange(ctx context.Context, name string) (target.Run, erro
 	}
 	return r, err
 }
+
+// clusterOf returns the cluster that the flags name, or else the one that the run was sent to.
+func (w *where) clusterOf(name string) (*cluster.Cluster, error) {
+	address := w.address
+	if store, err := openStore(); err == nil && address == (cluster.Address{Token: address.Token}) {
+		address = store.Pointers()[name].Cluster
+	}
+	return w.connectTo(address)
+}

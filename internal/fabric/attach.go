@@ -14,6 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "tutti.dev/tutti/api/v1"
+	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/podspec"
 )
 
 // AnnotationNetworks lists the attachments that Multus gives a pod.
@@ -87,35 +89,20 @@ func attach(pod *corev1.PodTemplateSpec, namespace string, rails []Network) erro
 	for name, count := range Needs(rails) {
 		request(&c.Resources, name, count)
 	}
-	offer(c, "NCCL_SOCKET_IFNAME", strings.Join(interfaces, ","))
+	podspec.Offer(c, "NCCL_SOCKET_IFNAME", strings.Join(interfaces, ","))
 	// Naming only some rails' devices would shut out the others. "=" keeps mlx5_1 from matching mlx5_10.
 	if allNamed {
-		offer(c, "NCCL_IB_HCA", "="+strings.Join(devices, ","))
+		podspec.Offer(c, "NCCL_IB_HCA", "="+strings.Join(devices, ","))
 	}
 	if trafficClass != "" {
-		offer(c, "NCCL_IB_TC", trafficClass)
+		podspec.Offer(c, "NCCL_IB_TC", trafficClass)
 	}
-	offer(c, "NCCL_NET", "IB")
-	offer(c, "NCCL_DEBUG", "INFO")
-	if !hasGPU(c) {
-		offer(c, "GLOO_SOCKET_IFNAME", strings.Join(interfaces, ","))
+	podspec.Offer(c, "NCCL_NET", "IB")
+	podspec.Offer(c, "NCCL_DEBUG", "INFO")
+	if job.GPUs(c) == 0 {
+		podspec.Offer(c, "GLOO_SOCKET_IFNAME", strings.Join(interfaces, ","))
 	}
 	return nil
-}
-
-func hasGPU(c *corev1.Container) bool {
-	for name, amount := range c.Resources.Limits {
-		if strings.HasSuffix(string(name), "/gpu") && !amount.IsZero() {
-			return true
-		}
-	}
-	return false
-}
-
-func offer(c *corev1.Container, name, value string) {
-	if !slices.ContainsFunc(c.Env, func(v corev1.EnvVar) bool { return v.Name == name }) {
-		c.Env = append(c.Env, corev1.EnvVar{Name: name, Value: value})
-	}
 }
 
 // request asks for at least count. A device's request must equal its limit.

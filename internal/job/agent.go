@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"tutti.dev/tutti/internal/recipe"
@@ -105,4 +107,9 @@ func (b *Bundle) EditAgent(edit func(*Agent)) error {
 func asJSON(value any) (string, error) {
 	text, err := json.MarshalIndent(value, "", "  ")
 	return string(text) + "\n", err
+}
+
+// UsesS3 reports whether a run's agents need a client and credentials for it.
+func UsesS3(fetch []Transfer, upload *Transfer) bool {
+	return upload != nil || slices.ContainsFunc(fetch, func(t Transfer) bool { return strings.HasPrefix(t.URI, "s3://") })
 }

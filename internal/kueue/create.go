@@ -149,7 +149,10 @@ func (q *Queue) Create(ctx context.Context, c client.Client) error {
 	for _, options := range [][]client.ApplyOption{{client.DryRunAll}, nil} {
 		for _, o := range q.Objects() {
 			// Another owner for the label, since applying a Namespace drops whatever its owner set before.
-			owner := map[bool]string{true: manager + "-queue", false: manager}[o.GetKind() == "Namespace"]
+			owner := manager
+			if o.GetKind() == "Namespace" {
+				owner += "-queue"
+			}
 			err := c.Apply(ctx, client.ApplyConfigurationFromUnstructured(o), append(options, client.FieldOwner(owner))...)
 			if apierrors.IsConflict(err) {
 				return fmt.Errorf("someone else has set fields of the %s %s, so change it with `kubectl edit`: %w", o.GetKind(), o.GetName(), err)

@@ -78,7 +78,11 @@ func (q *Queue) Objects() (objects []*unstructured.Unstructured) {
 			fields{"coveredResources": covered, "flavors": []any{fields{"name": name, "resources": quotas}}},
 		}}
 		if q.Preempt != nil {
-			spec["preemption"] = fields{"withinClusterQueue": map[bool]string{true: "LowerPriority", false: "Never"}[*q.Preempt]}
+			within := "Never"
+			if *q.Preempt {
+				within = "LowerPriority"
+			}
+			spec["preemption"] = fields{"withinClusterQueue": within}
 		}
 		add("ClusterQueue", name, fields{"spec": spec})
 	}

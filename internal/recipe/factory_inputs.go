@@ -117,7 +117,9 @@ func (d *draft) addDataset(key, name, info string, root *yaml.Node) {
 		return slices.ContainsFunc(names, func(name string) bool { return set.Entry[name] != nil })
 	}
 	if !has("hf_hub_url", "ms_hub_url", "om_hub_url", "cloud_file_name") {
-		set.Key = map[bool]string{true: "script_url", false: "file_name"}[has("script_url")]
+		if set.Key = "file_name"; has("script_url") {
+			set.Key = "script_url"
+		}
 		file, _ := set.Entry[set.Key].(string)
 		if set.Path = file; !filepath.IsAbs(file) {
 			set.Path = filepath.Join(filepath.Dir(info), file)

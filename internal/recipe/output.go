@@ -13,7 +13,7 @@ import (
 )
 
 // CompleteMarker is the file that the trainer writes last. It lists the model's files
-// (trainer/tutti_trainer/training/result.py).
+// (trainer/tutti_trainer/training/finished.py).
 const CompleteMarker = ".complete"
 
 // modelMarkers are the files that make a folder a model or an adapter.
@@ -56,10 +56,10 @@ func (r *Recipe) SetOutputDir(dir string) {
 
 func (d *draft) locateOutput(forTraining bool) {
 	o := &d.Output
-	for _, path := range []*string{&o.Dir, &o.ModelDir} {
+	for key, path := range map[string]*string{"output_dir": &o.Dir, "save_model_dir": &o.ModelDir} {
 		scheme, _, isURI := strings.Cut(*path, "://")
 		if isURI && scheme != "s3" && scheme != "pvc" {
-			d.fail(map[bool]string{true: "output_dir", false: "save_model_dir"}[path == &o.Dir], "expected a folder, s3:// or pvc://")
+			d.fail(key, "expected a folder, s3:// or pvc://")
 		} else if !isURI && *path != "" && !d.options.OnCluster {
 			*path = absolute(*path)
 		}

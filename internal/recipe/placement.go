@@ -81,6 +81,14 @@ func (c Cluster) ClaimOf(name string) (claim, inside string) {
 	return claim, inside
 }
 
+// URIOf turns a path of the pod into a pvc:// URI, or "" if it is on no claim.
+func (c Cluster) URIOf(name string) string {
+	if claim, inside := c.ClaimOf(name); claim != "" {
+		return "pvc://" + path.Join(claim, inside)
+	}
+	return ""
+}
+
 func (d *draft) placementKeys() []key {
 	p := &d.Placement
 	return append([]key{

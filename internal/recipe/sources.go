@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"tutti.dev/tutti/internal/document"
 )
 
 // formats is in the order of preference, for a folder that holds the same rows in several.
@@ -23,6 +25,14 @@ func formatOf(path string) string {
 		return ext
 	}
 	return ""
+}
+
+// RefuseData is for a data file that was given in place of a recipe.
+func RefuseData(path string) error {
+	if format := formatOf(path); format == "" || format == ".json" || format == ".txt" {
+		return nil
+	}
+	return document.Problem{File: path, Message: "this is data; name it as dataset_name in a recipe, and give that"}
 }
 
 func (d *draft) locateData() {

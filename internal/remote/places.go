@@ -3,18 +3,13 @@ package remote
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
-	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"tutti.dev/tutti/internal/cluster"
 	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/export"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/stage"
@@ -35,7 +30,9 @@ type Places struct {
 // Close removes the helper pods and the stand-ins.
 func (p *Places) Close() {
 	for _, session := range p.sessions {
-		_ = session.Close()
+		if err := session.Close(); err != nil && p.Screen.Writer != nil {
+			p.Screen.Notice("a helper pod could not be deleted, and will end by itself: " + err.Error())
+		}
 	}
 	if p.scratch != "" {
 		os.RemoveAll(p.scratch)
@@ -58,7 +55,7 @@ func (p *Places) Credentials(ctx context.Context, placement *recipe.Placement) (
 // Open returns the store at a URI.
 func (p *Places) Open(ctx context.Context, placement *recipe.Placement, uri string) (store stage.Store, err error) {
 	opener := stage.Opener{Claim: func(ctx context.Context, name string) (*stage.Session, error) { return p.Claim(ctx, placement, name) }}
-	if strings.HasPrefix(uri, "s3://") {
+	if stage.IsBucket(uri) {
 		if opener.Credentials, err = p.Credentials(ctx, placement); err != nil {
 			return nil, err
 		}
@@ -119,42 +116,5 @@ func Copy(ctx context.Context, screen display.Screen, title string, from, to sta
 		options.Progress = bar.Show
 	}
 	_, err := stage.Copy(ctx, from, to, options)
-	return err
-}
-
-// CheckOutput refuses a destination that cannot be written, or that holds a model unless that may be overwritten.
-func (p *Places) CheckOutput(ctx context.Context, placement *recipe.Placement, uri string, overwrite bool) error {
-	store, err := p.Open(ctx, placement, uri)
-	if err == nil {
-		err = stage.CheckDestination(ctx, store)
-	}
-	if err != nil || overwrite {
-		return err
-	}
-	listing, err := store.List(ctx)
-	if slices.ContainsFunc(listing.Files, func(f stage.File) bool { return recipe.MarksModel(f.Name) }) {
-		return fmt.Errorf("%s already holds a finished model; choose another place, or set overwrite_output_dir: true", uri)
-	} else if errors.Is(err, stage.ErrNotFound) {
-		return nil
-	}
-	return err
-}
-
-// PutModel uploads a finished model, and its marker last.
-func (p *Places) PutModel(ctx context.Context, placement *recipe.Placement, folder, uri string) error {
-	marker, err := os.ReadFile(filepath.Join(folder, recipe.CompleteMarker))
-	if err != nil {
-		return err
-	}
-	files, err := export.Files(marker)
-	if err != nil {
-		return err
-	}
-	to, err := p.Open(ctx, placement, uri)
-	for _, names := range [][]string{files, {recipe.CompleteMarker}} {
-		if err == nil {
-			err = Copy(ctx, p.Screen, "Uploading", stage.Local(folder), to, func(name string) bool { return slices.Contains(names, name) })
-		}
-	}
 	return err
 }

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"tutti.dev/tutti/internal/cluster"
+	"tutti.dev/tutti/internal/podspec"
 	"tutti.dev/tutti/internal/run"
 )
 
@@ -143,7 +144,9 @@ func (o *Order) kserveState(ctx context.Context, c *cluster.Cluster) (l look, ve
 	l.waiting = "KServe has not made it ready"
 	for _, condition := range status.Conditions {
 		if condition.Type == "Ready" && condition.Status == "True" {
-			l.url = map[bool]string{true: status.URL, false: cmp.Or(status.Address.URL, status.URL)}[o.Expose]
+			if l.url = status.URL; !o.Expose {
+				l.url = cmp.Or(status.Address.URL, status.URL)
+			}
 		} else if condition.Status != "True" && condition.Message != "" {
 			l.waiting = condition.Message
 		}
@@ -167,11 +170,8 @@ func podState(ctx context.Context, c *cluster.Cluster, pod *corev1.Pod) look {
 			return look{waiting: w.Reason + ": " + w.Message}
 		}
 	}
-	for _, condition := range pod.Status.Conditions {
-		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse {
-			message, _, _ := strings.Cut(condition.Message, " preemption:")
-			return look{waiting: message}
-		}
+	if why := podspec.Unscheduled(pod); why != nil {
+		return look{waiting: why.Message}
 	}
 	if pod.Status.Phase == corev1.PodRunning {
 		return look{waiting: "the pod " + pod.Name + " is installing packages or loading the model"}

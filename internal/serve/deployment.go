@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"tutti.dev/tutti/internal/podspec"
 	"tutti.dev/tutti/trainer"
 )
 
@@ -29,7 +30,7 @@ func (o *Order) deploymentObjects() ([]client.Object, error) {
 	given, fetch := map[string]string{}, map[string]string{}
 	for name, uri := range map[string]string{"model": o.Model.Folder, "base": o.Model.Base.Name} {
 		if strings.HasPrefix(uri, "s3://") && (name == "model" || o.needsBase()) {
-			given[uri] = path.Join(homeFolder, name)
+			given[uri] = path.Join(podspec.Home, name)
 			fetch[given[uri]] = uri
 		}
 	}
@@ -37,7 +38,7 @@ func (o *Order) deploymentObjects() ([]client.Object, error) {
 	request := NewRequest(m, o.inPod())
 	request.Fetch = fetch
 	agent := map[string]any{
-		"format": 1, "root": b.locate(cmp.Or(o.Root, homeFolder)), "requirements": o.requirements(len(fetch) > 0),
+		"format": 1, "root": b.locate(cmp.Or(o.Root, podspec.Home)), "requirements": o.requirements(len(fetch) > 0),
 		"exec": []string{"serve", filesFolder + "/request.json"},
 	}
 	if o.Engine != VLLM {
@@ -74,7 +75,7 @@ func (o *Order) addS3Authority(b *podBuilder, files *corev1.ConfigMap) error {
 	pem, err := o.S3.CA()
 	if pem != nil {
 		files.Data["s3-ca.pem"] = string(pem)
-		b.set("AWS_CA_BUNDLE", filesFolder+"/s3-ca.pem")
+		podspec.Offer(b.container(), "AWS_CA_BUNDLE", filesFolder+"/s3-ca.pem")
 	}
 	return err
 }

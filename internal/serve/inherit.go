@@ -2,7 +2,6 @@ package serve
 
 import (
 	"cmp"
-	"path"
 	"slices"
 	"strings"
 
@@ -11,6 +10,7 @@ import (
 
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/podspec"
 	"tutti.dev/tutti/internal/recipe"
 )
 
@@ -36,25 +36,17 @@ type Heritage struct {
 // Inherit reads a run's Master. The server refers to nothing that is deleted with the run.
 func Inherit(bundle *job.Bundle, r *recipe.Recipe) (Heritage, error) {
 	name, pod := bundle.Job.Name, bundle.Job.Spec.PyTorchReplicaSpecs[v1.Master].Template.Spec
-	c := pod.Containers[max(0, slices.IndexFunc(pod.Containers, func(c corev1.Container) bool { return c.Name == v1.ContainerName }))]
-	h, claims := Heritage{Surroundings: Fresh(pod.SecurityContext), Base: r.Model, GPUs: job.GPUs(&c)}, recipe.Cluster{Volumes: map[string]string{}}
+	c, uri := podspec.Main(&pod), recipe.Cluster{Volumes: podspec.Claims(&pod)}.URIOf
+	h := Heritage{Surroundings: Fresh(pod.SecurityContext), Base: r.Model, GPUs: job.GPUs(c)}
 	h.Pod.NodeSelector, h.Pod.Tolerations, h.Pod.ImagePullSecrets = pod.NodeSelector, pod.Tolerations, pod.ImagePullSecrets
 	if pod.ServiceAccountName != name+"-agent" {
 		h.Pod.ServiceAccountName = pod.ServiceAccountName
 	}
 	for _, mount := range c.VolumeMounts {
-		switch volume := pod.Volumes[slices.IndexFunc(pod.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name })]; {
-		case volume.PersistentVolumeClaim != nil:
-			claims.Volumes[volume.PersistentVolumeClaim.ClaimName] = mount.MountPath
-		case mount.MountPath == caFolder && volume.ConfigMap != nil:
+		volume := pod.Volumes[slices.IndexFunc(pod.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name })]
+		if mount.MountPath == podspec.CAFolder && volume.ConfigMap != nil {
 			h.CAConfigMap = volume.ConfigMap.Name
 		}
-	}
-	uri := func(at string) string {
-		if claim, inside := claims.ClaimOf(at); claim != "" && path.IsAbs(at) {
-			return "pvc://" + path.Join(claim, inside)
-		}
-		return ""
 	}
 	// The model's folder has the tokenizer of training.
 	h.Base.Name, h.Base.Tokenizer = cmp.Or(uri(r.Model.Name), r.Model.Name), ""
@@ -63,7 +55,7 @@ func Inherit(bundle *job.Bundle, r *recipe.Recipe) (Heritage, error) {
 	return h, err
 }
 
-func (h *Heritage) takeContainer(run string, c corev1.Container, uri func(string) string) {
+func (h *Heritage) takeContainer(run string, c *corev1.Container, uri func(string) string) {
 	own := &h.Pod.Containers[0]
 	own.Image, own.ImagePullPolicy = c.Image, c.ImagePullPolicy
 	for _, v := range c.Env {

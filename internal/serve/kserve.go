@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/podspec"
 	"tutti.dev/tutti/trainer"
 )
 
@@ -76,9 +77,9 @@ func (o *Order) kserveObjects() ([]client.Object, error) {
 	for _, argument := range vllmArguments(m, o.inPod(), gateModule) {
 		c.Args = append(c.Args, job.Literal(argument))
 	}
-	b.set("PYTHONPATH", filesFolder)
-	b.set("TUTTI_MODELS", strings.Join(vllmModels(m), ","))
-	b.set("VLLM_NO_USAGE_STATS", "1")
+	podspec.Offer(c, "PYTHONPATH", filesFolder)
+	podspec.Offer(c, "TUTTI_MODELS", strings.Join(vllmModels(m), ","))
+	podspec.Offer(c, "VLLM_NO_USAGE_STATS", "1")
 	c.Env = append(c.Env, o.fromSecret("VLLM_API_KEY"))
 	// KServe would otherwise limit the pod to one CPU and 2 GiB.
 	for name, amounts := range map[corev1.ResourceName][2]string{corev1.ResourceCPU: {"2", "8"}, corev1.ResourceMemory: {"8Gi", "48Gi"}} {
@@ -103,13 +104,16 @@ func (o *Order) kserveObjects() ([]client.Object, error) {
 	if err != nil {
 		return nil, err
 	}
-	service, err := custom(inferenceService, o.serviceMeta(uri), map[string]any{"predictor": map[string]any{
+	predictor := map[string]any{
 		"model":       map[string]any{"modelFormat": format, "runtime": runtime.GetName(), "storageUri": uri, "resources": c.Resources},
 		"minReplicas": 1, "maxReplicas": 1, "timeout": 600, "labels": o.meta().Labels, "annotations": o.podNotes(files, b.PodSpec, uri),
 		"securityContext": b.SecurityContext, "serviceAccountName": b.ServiceAccountName, "imagePullSecrets": b.ImagePullSecrets,
 		"nodeSelector": b.NodeSelector, "tolerations": b.Tolerations, "enableServiceLinks": false,
-		"deploymentStrategy": map[bool]any{true: map[string]string{"type": "Recreate"}}[!o.onKnative()],
-	}})
+	}
+	if !o.onKnative() {
+		predictor["deploymentStrategy"] = map[string]string{"type": "Recreate"}
+	}
+	service, err := custom(inferenceService, o.serviceMeta(uri), map[string]any{"predictor": predictor})
 	return append(objects, runtime, service), err
 }
 
@@ -122,7 +126,11 @@ func (o *Order) serviceMeta(uri string) metav1.ObjectMeta {
 	if strings.HasPrefix(o.cache()+"/", uri+"/") {
 		m.Annotations["storage.kserve.io/readonly"] = "false"
 	}
-	m.Labels["networking.kserve.io/visibility"] = map[bool]string{true: "exposed", false: "cluster-local"}[o.Expose]
+	visibility := "cluster-local"
+	if o.Expose {
+		visibility = "exposed"
+	}
+	m.Labels["networking.kserve.io/visibility"] = visibility
 	if o.onKnative() && !o.Expose {
 		m.Labels["networking.knative.dev/visibility"] = "cluster-local"
 	}

@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/podspec"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/stage"
 )
@@ -26,9 +26,7 @@ const (
 	annotationVersion = "tutti.dev/version"
 
 	podPort     = 8080
-	homeFolder  = "/home/tutti"
 	filesFolder = "/opt/tutti-serve"
-	caFolder    = "/etc/tutti-ca"
 )
 
 // Order describes a server on a cluster. Its Model's Folder, and its Base if that is no Hub id, are URIs.
@@ -134,15 +132,6 @@ type podBuilder struct {
 
 func (b *podBuilder) container() *corev1.Container { return &b.Containers[0] }
 
-func (b *podBuilder) mount(name, at string, source corev1.VolumeSource) {
-	b.Volumes = append(b.Volumes, corev1.Volume{Name: name, VolumeSource: source})
-	b.container().VolumeMounts = append(b.container().VolumeMounts, corev1.VolumeMount{Name: name, MountPath: at})
-}
-
-func (b *podBuilder) set(name, value string) {
-	b.container().Env = append(b.container().Env, corev1.EnvVar{Name: name, Value: job.Literal(value)})
-}
-
 // locate returns the path of a URI in the pod, and mounts its claim if need be. Anything else stays as it is.
 func (b *podBuilder) locate(uri string) string {
 	for root, at := range b.given {
@@ -154,39 +143,25 @@ func (b *podBuilder) locate(uri string) string {
 	if err != nil || !strings.HasPrefix(uri, "pvc://") {
 		return uri
 	}
-	at := "/mnt/claims/" + claim
+	at := podspec.ClaimFolder(claim)
 	b.given["pvc://"+claim] = at
-	b.mount(fmt.Sprint("claim-", len(b.given)), at, corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim}})
+	podspec.Mount(&b.PodSpec, fmt.Sprint("claim-", len(b.given)), at, podspec.Claim(claim))
 	return path.Join(at, inside)
-}
-
-func configMap(name string) corev1.VolumeSource {
-	return corev1.VolumeSource{ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: name}}}
 }
 
 // pod meets the restricted level under any user. It also returns the model with the pod's paths.
 func (o *Order) pod(given map[string]string) (*podBuilder, Model) {
 	b, m := &podBuilder{PodSpec: *o.Pod.DeepCopy(), given: given}, o.Model
-	b.EnableServiceLinks = new(false)
+	podspec.Furnish(&b.PodSpec, o.CAConfigMap)
 	c := b.container()
 	c.Ports = []corev1.ContainerPort{{ContainerPort: podPort, Protocol: corev1.ProtocolTCP}}
 	c.ReadinessProbe = &corev1.Probe{
 		ProbeHandler:  corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/health", Port: portNumber}},
 		PeriodSeconds: 3, TimeoutSeconds: 10, FailureThreshold: 10,
 	}
-	c.SecurityContext = &corev1.SecurityContext{AllowPrivilegeEscalation: new(false), Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}}}
-	c.WorkingDir, c.TerminationMessagePolicy = homeFolder, corev1.TerminationMessageFallbackToLogsOnError
-	b.mount("home", homeFolder, corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}})
-	b.mount("shm", "/dev/shm", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}})
-	b.mount("files", filesFolder, configMap(objectName(m.Name)))
-	if o.CAConfigMap != "" {
-		b.mount("ca", caFolder, configMap(o.CAConfigMap))
-		b.set("TUTTI_CA_FOLDER", caFolder)
-	}
-	b.set("HOME", homeFolder)
-	b.set("USER", "tutti")
-	b.set("HF_HOME", b.locate(cmp.Or(o.cache(), homeFolder+"/huggingface")))
-	b.set("HF_HUB_DISABLE_TELEMETRY", "1")
+	podspec.Mount(&b.PodSpec, "files", filesFolder, podspec.ConfigMap(objectName(m.Name)))
+	podspec.Offer(c, "HF_HOME", b.locate(cmp.Or(o.cache(), podspec.Home+"/huggingface")))
+	podspec.Offer(c, "HF_HUB_DISABLE_TELEMETRY", "1")
 	// Naming the key keeps the pod from starting without one.
 	c.Env = append(c.Env, o.fromSecret(KeyVariable))
 	c.EnvFrom = append(c.EnvFrom, corev1.EnvFromSource{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: objectName(m.Name)}}})

@@ -17,6 +17,7 @@ import (
 
 	"tutti.dev/tutti/internal/cluster"
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/podspec"
 )
 
 // HelperLabel marks helper pods.
@@ -133,7 +134,7 @@ func (h Helper) pod(namespace, claim string) *corev1.Pod {
 			Tolerations:                   h.Tolerations,
 			NodeSelector:                  h.NodeSelector,
 			Volumes: []corev1.Volume{
-				{Name: "claim", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim}}},
+				{Name: "claim", VolumeSource: podspec.Claim(claim)},
 				{Name: "scratch", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
 			},
 			Containers: []corev1.Container{{
@@ -147,10 +148,7 @@ func (h Helper) pod(namespace, claim string) *corev1.Pod {
 					Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("50m"), corev1.ResourceMemory: resource.MustParse("64Mi")},
 					Limits:   corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1"), corev1.ResourceMemory: resource.MustParse("1Gi")},
 				},
-				SecurityContext: &corev1.SecurityContext{
-					AllowPrivilegeEscalation: new(false),
-					Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
-				},
+				SecurityContext: podspec.Restricted(),
 			}},
 		},
 	}
@@ -226,10 +224,8 @@ func obstacle(pod *corev1.Pod) (why string, hopeless bool) {
 	if pod.Status.Phase == corev1.PodFailed {
 		return pod.Status.Reason + ": " + pod.Status.Message, true
 	}
-	for _, condition := range pod.Status.Conditions {
-		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse {
-			return condition.Message, false
-		}
+	if why := podspec.Unscheduled(pod); why != nil {
+		return why.Message, false
 	}
 	return "", false
 }

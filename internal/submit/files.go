@@ -27,8 +27,8 @@ func readFiles(files []string) (in input, err error) {
 			in.scripts = append(in.scripts, file)
 			continue
 		}
-		if slices.Contains([]string{".jsonl", ".csv", ".parquet"}, strings.ToLower(filepath.Ext(file))) {
-			return in, document.Problem{File: file, Message: "this is data; name it as dataset_name in a recipe"}
+		if err := recipe.RefuseData(file); err != nil {
+			return in, err
 		}
 		nodes, err := document.Read(file)
 		if err != nil {

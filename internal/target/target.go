@@ -66,10 +66,18 @@ func Watch(ctx context.Context, r Run, see func(run.Status) error) (run.Status, 
 		if err != nil || status.State.AtRest() {
 			return status, err
 		}
-		select {
-		case <-ctx.Done():
-			return status, ctx.Err()
-		case <-time.After(r.Pace()):
+		if err := Pause(ctx, r.Pace()); err != nil {
+			return status, err
 		}
+	}
+}
+
+// Pause waits between two looks, and fails if ctx ends first.
+func Pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
 	}
 }

@@ -159,7 +159,9 @@ func (r *reader) file(root *yaml.Node) *File {
 		r.rails(f, common, top, rails)
 	}
 	if f.Serving == "" {
-		f.Serving = map[bool]string{true: Knative, false: Standard}[f.OpenShiftAI.Major == 2]
+		if f.Serving = Standard; f.OpenShiftAI.Major == 2 {
+			f.Serving = Knative
+		}
 	}
 	if f.SriovNamespace == "" {
 		f.SriovNamespace = DefaultSriovNamespace(f.Platform)

@@ -52,7 +52,11 @@ func (v *visit) gpus() {
 	}
 	idle := v.nodesWhere(func(n corev1.Node) bool { return n.Labels[fabric.LabelGPU] == "true" && !hasGPUs(n) && !hasMIG(n) })
 	if len(idle) > 0 {
-		v.add(Fault, "NVIDIA devices that pods cannot request are in "+fabric.Some(idle), map[bool]string{true: look, false: "install the GPU Operator: " + setUp}[len(policies) > 0])
+		fix := look
+		if len(policies) == 0 {
+			fix = "install the GPU Operator: " + setUp
+		}
+		v.add(Fault, "NVIDIA devices that pods cannot request are in "+fabric.Some(idle), fix)
 	}
 	var total int64
 	for _, node := range v.nodes {

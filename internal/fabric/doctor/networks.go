@@ -77,12 +77,19 @@ func (v *visit) findRails() {
 	}
 }
 
+func faultIf(certain bool) Status {
+	if certain {
+		return Fault
+	}
+	return Warning
+}
+
 func (v *visit) railResource(rail fabric.Network) {
 	if policies, err := fabric.SriovPolicy.List(v.ctx, v, ""); err == nil && rail.Exclusive {
 		for _, policy := range policies {
 			if strings.HasSuffix(string(rail.Resource), "/"+fabric.Text(policy.Object, "spec", "resourceName")) &&
 				(!fabric.Enabled(policy.Object, "spec", "isRdma") || fabric.Text(policy.Object, "spec", "deviceType") == "vfio-pci") {
-				v.add(map[bool]Status{true: Fault, false: Warning}[len(v.wanted) > 0 || fabric.Text(policy.Object, "spec", "deviceType") != "vfio-pci"],
+				v.add(faultIf(len(v.wanted) > 0 || fabric.Text(policy.Object, "spec", "deviceType") != "vfio-pci"),
 					fmt.Sprintf("the functions of %s have no RDMA device", rail), "give "+fabric.Describe(&policy)+" `deviceType: netdevice` and `isRdma: true`")
 			}
 		}
@@ -106,7 +113,7 @@ func (v *visit) railResource(rail fabric.Network) {
 		}
 		v.add(Fault, fmt.Sprintf("no node offers %s, so pods on %s would stay Pending", rail.Resource, rail), fix)
 	} else if lacking := v.nodesWhere(func(n corev1.Node) bool { return hasGPUs(n) && !slices.Contains(offering, n.Name) }); len(lacking) > 0 {
-		v.add(map[bool]Status{true: Fault, false: Warning}[len(lacking) == len(v.nodesWhere(hasGPUs))],
+		v.add(faultIf(len(lacking) == len(v.nodesWhere(hasGPUs))),
 			fmt.Sprintf("GPUs but no %s are in %s", rail.Resource, fabric.Some(lacking)), "check the port's name and link on those nodes, and the policy's node selector")
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"tutti.dev/tutti/internal/cluster"
 	"tutti.dev/tutti/internal/fabric"
 )
 
@@ -54,7 +55,7 @@ func (v *visit) storage() {
 	for _, class := range classes.Items {
 		if oneNode.MatchString(class.Provisioner) {
 			continue
-		} else if shared[class.Name] || manyNodes.MatchString(class.Provisioner) {
+		} else if shared[class.Name] || cluster.SharesFiles(class) {
 			suitable = append(suitable, class.Name)
 		} else {
 			doubtful = append(doubtful, class.Name)
@@ -70,8 +71,5 @@ func (v *visit) storage() {
 	}
 }
 
-// A storage class does not state its access modes, so they are judged by its provisioner.
-var (
-	manyNodes = regexp.MustCompile(`nfs|cephfs|efs\.|file\.csi|azure-file|filestore|lustre|fsx|gluster|spectrumscale|weka|vastdata|manila|juicefs|beegfs|longhorn|smb`)
-	oneNode   = regexp.MustCompile(`ebs\b|rbd|pd\.csi|gce-pd|disk|cinder|local|lvm|no-provisioner`)
-)
+// oneNode matches the provisioners of block devices.
+var oneNode = regexp.MustCompile(`ebs\b|rbd|pd\.csi|gce-pd|disk|cinder|local|lvm|no-provisioner`)

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -17,6 +16,7 @@ import (
 
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/kueue"
+	"tutti.dev/tutti/internal/podspec"
 )
 
 //go:embed nettest.py
@@ -77,7 +77,7 @@ func newJob(o Options, namespace string, openShift bool) (*v1.PyTorchJob, *corev
 			}},
 		}},
 		Volumes: []corev1.Volume{
-			{Name: "script", VolumeSource: corev1.VolumeSource{ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: name}}}},
+			{Name: "script", VolumeSource: podspec.ConfigMap(name)},
 			{Name: "shm", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}}},
 		},
 	}
@@ -130,10 +130,8 @@ func arguments(o Options) []string {
 func container(o Options) corev1.Container {
 	c := corev1.Container{
 		Name: v1.ContainerName, Image: o.Image, Command: append([]string{"python", scriptFolder + "/" + scriptName}, arguments(o)...),
-		VolumeMounts: []corev1.VolumeMount{{Name: "script", MountPath: scriptFolder}, {Name: "shm", MountPath: "/dev/shm"}},
-		SecurityContext: &corev1.SecurityContext{
-			AllowPrivilegeEscalation: new(false), Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
-		},
+		VolumeMounts:    []corev1.VolumeMount{{Name: "script", MountPath: scriptFolder}, {Name: "shm", MountPath: "/dev/shm"}},
+		SecurityContext: podspec.Restricted(),
 	}
 	// Stating both lets the pods into a namespace with a quota, and overrides a small default limit.
 	procs := int64(max(1, *o.GPUs))
@@ -155,8 +153,7 @@ func container(o Options) corev1.Container {
 	}
 	maps.Copy(env, o.Env)
 	for _, name := range slices.Sorted(maps.Keys(env)) {
-		// "$$" keeps Kubernetes from expanding $(NAME).
-		c.Env = append(c.Env, corev1.EnvVar{Name: name, Value: strings.ReplaceAll(env[name], "$", "$$")})
+		podspec.Offer(&c, name, env[name])
 	}
 	return c
 }

@@ -61,7 +61,11 @@ type Result struct {
 }
 
 func newResult(o Options) *Result {
-	return &Result{Backend: map[bool]string{true: "nccl", false: "gloo"}[*o.GPUs > 0], Nodes: []string{}, Sizes: []Timing{}, Pairs: []Pair{}}
+	backend := "gloo"
+	if *o.GPUs > 0 {
+		backend = "nccl"
+	}
+	return &Result{Backend: backend, Nodes: []string{}, Sizes: []Timing{}, Pairs: []Pair{}}
 }
 
 // timings uses the bus bandwidth of nccl-tests: what each link carries, whatever the number of ranks.

@@ -35,7 +35,9 @@ func (t *tester) settle(ctx context.Context) ([]Fault, error) {
 	}
 	t.GPUs, t.GPUResource = cmp.Or(t.GPUs, new(0)), cmp.Or(t.GPUResource, fabric.GPUResource)
 	if t.MaxSize == 0 {
-		t.MaxSize = map[bool]int64{true: 1 << 30, false: 64 << 20}[*t.GPUs > 0]
+		if t.MaxSize = 64 << 20; *t.GPUs > 0 {
+			t.MaxSize = 1 << 30
+		}
 	}
 	// Whole floats only.
 	t.MaxSize &^= 3

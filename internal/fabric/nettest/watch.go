@@ -114,8 +114,10 @@ func (w *watch) refresh(ctx context.Context) error {
 			log, err := w.cluster.Core.CoreV1().Pods(job.Namespace).GetLogs(r.name, &corev1.PodLogOptions{Container: v1.ContainerName}).DoRaw(limited)
 			if r.logErr = err; err == nil {
 				r.read(string(log))
+			} else if apierrors.IsForbidden(err) {
+				return err
 			}
-			return map[bool]error{true: err}[apierrors.IsForbidden(err)]
+			return nil
 		})
 	}
 	return group.Wait()

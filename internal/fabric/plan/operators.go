@@ -86,7 +86,9 @@ func (p *planner) openShiftAI() {
 	components := fields{"dashboard": state("Managed"), "workbenches": state("Managed"), "ray": state("Managed"), "kserve": kserve}
 	if version.HasTrainingOperator() {
 		// Two controllers of PyTorchJobs would undo each other's work.
-		components["trainingoperator"] = state(map[bool]string{true: "Managed", false: "Removed"}[p.OperatorImage == ""])
+		if components["trainingoperator"] = state("Managed"); p.OperatorImage != "" {
+			components["trainingoperator"] = state("Removed")
+		}
 	}
 	// The channel of one minor version keeps an upgrade from taking the Training Operator away.
 	p.subscribe("ai-operator", "the operator of OpenShift AI "+version.String(),

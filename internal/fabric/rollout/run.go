@@ -75,8 +75,10 @@ func (r Runner) step(ctx context.Context, step plan.Step, say func(string)) erro
 			state = health.State{Reason: err.Error()}
 		}
 		// Operators report failures that they then overcome, such as a catalog that is still starting.
-		if !state.Failed || failingSince.IsZero() {
-			failingSince = map[bool]time.Time{true: time.Now()}[state.Failed]
+		if !state.Failed {
+			failingSince = time.Time{}
+		} else if failingSince.IsZero() {
+			failingSince = time.Now()
 		} else if time.Since(failingSince) >= min(time.Minute, r.Timeout/10) {
 			return errors.New(state.Reason)
 		}

@@ -15,6 +15,7 @@ import (
 	"tutti.dev/tutti/internal/fabric"
 	"tutti.dev/tutti/internal/gang"
 	"tutti.dev/tutti/internal/kueue"
+	"tutti.dev/tutti/internal/podspec"
 	"tutti.dev/tutti/internal/run"
 )
 
@@ -164,7 +165,7 @@ func (h *handle) transport(ctx context.Context, v *view) string {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	leader := v.pod(gang.Replicas(v.job)[0].Name)
-	if leader != nil && variable(mainContainer(&leader.Spec), "NCCL_DEBUG") != nil && time.Since(h.transportReadAt) > time.Minute {
+	if leader != nil && podspec.Variable(podspec.Main(&leader.Spec), "NCCL_DEBUG") != nil && time.Since(h.transportReadAt) > time.Minute {
 		log := h.podLog(ctx, leader, &corev1.PodLogOptions{LimitBytes: new(int64(2 << 20))})
 		h.knownTransport, h.transportReadAt = string(fabric.TransportOf(log)), time.Now()
 	}

@@ -18,6 +18,7 @@ import (
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/kueue"
+	"tutti.dev/tutti/internal/podspec"
 	"tutti.dev/tutti/internal/run"
 	"tutti.dev/tutti/internal/stage"
 	"tutti.dev/tutti/internal/target"
@@ -62,7 +63,7 @@ func (h *handle) Stop(ctx context.Context, _ run.Request) error {
 			return err
 		} else if !v.anyAlive() {
 			return h.remake(ctx, v.job, v.job.DeepCopy())
-		} else if !pause(ctx, pace) {
+		} else if target.Pause(ctx, pace) != nil {
 			return ctx.Err()
 		}
 	}
@@ -92,7 +93,7 @@ func (h *handle) Resume(ctx context.Context, nodes, procs int) error {
 	}
 	release(bundle.Job)
 	for _, template := range templates(bundle.Job) {
-		if launch := variable(mainContainer(&template.Spec), job.EnvLaunch); launch != nil {
+		if launch := podspec.Variable(podspec.Main(&template.Spec), job.EnvLaunch); launch != nil {
 			number, _ := strconv.Atoi(launch.Value)
 			launch.Value = strconv.Itoa(number + 1)
 		}
@@ -151,13 +152,16 @@ func (h *handle) removeJob(ctx context.Context, j *v1.PyTorchJob) error {
 		_ = h.list(ctx, &pods, client.MatchingLabels{v1.LabelJobName: h.name})
 		for i := range pods.Items {
 			// A pod on a lost node goes only by force.
-			grace := map[bool]int64{false: 1, true: 0}[time.Since(began) > removalPatience/2]
+			grace := int64(1)
+			if time.Since(began) > removalPatience/2 {
+				grace = 0
+			}
 			_ = h.Cluster.Delete(ctx, &pods.Items[i], client.GracePeriodSeconds(grace))
 		}
 		if err := h.Cluster.Get(ctx, h.Cluster.Key(h.name), new(v1.PyTorchJob)); apierrors.IsNotFound(err) && len(pods.Items) == 0 {
 			return nil
 		}
-		if time.Since(began) > removalPatience || !pause(ctx, pace/4) {
+		if time.Since(began) > removalPatience || target.Pause(ctx, pace/4) != nil {
 			return fmt.Errorf("the job %s is being deleted, and has not gone yet; see `kubectl describe pytorchjob %[1]s`", h.name)
 		}
 	}

@@ -12,15 +12,12 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/podspec"
 	"tutti.dev/tutti/internal/secret"
 	"tutti.dev/tutti/internal/target"
 )
 
 func (s *Submission) secretName() string { return s.name + "-environment" }
-
-func (s *Submission) usesS3() bool {
-	return s.upload != nil || slices.ContainsFunc(s.fetch, func(t job.Transfer) bool { return strings.HasPrefix(t.URI, "s3://") })
-}
 
 // takeCredentials picks from this environment what the run will need, and nothing else.
 func (s *Submission) takeCredentials(ctx context.Context) error {
@@ -37,7 +34,7 @@ func (s *Submission) takeCredentials(ctx context.Context) error {
 		s.secrets["PIP_INDEX_URL"] = index
 	}
 	name, key, _ := strings.Cut(s.placement.S3Secret, "/")
-	if name == "" && !s.usesS3() || name != "" && !s.online {
+	if name == "" && !job.UsesS3(s.fetch, s.upload) || name != "" && !s.online {
 		return nil
 	}
 	credentials, err := s.places.Credentials(ctx, s.placement)
@@ -70,12 +67,12 @@ func (s *Submission) offerCredentials(c *corev1.Container) {
 		c.EnvFrom = append(c.EnvFrom, fromSecret(s.secretName(), s.order.DryRun))
 	}
 	if index := s.placement.PackageIndex; index != "" && !secret.InURL(index) {
-		offer(c, corev1.EnvVar{Name: "PIP_INDEX_URL", Value: index})
+		podspec.Offer(c, "PIP_INDEX_URL", index)
 	}
 	if name, key, hasKey := strings.Cut(s.placement.S3Secret, "/"); hasKey {
-		offer(c, corev1.EnvVar{Name: "STORAGE_CONFIG", ValueFrom: &corev1.EnvVarSource{SecretKeyRef: &corev1.SecretKeySelector{
+		podspec.OfferFrom(c, "STORAGE_CONFIG", corev1.EnvVarSource{SecretKeyRef: &corev1.SecretKeySelector{
 			LocalObjectReference: corev1.LocalObjectReference{Name: name}, Key: key,
-		}}})
+		}})
 	} else if name != "" {
 		c.EnvFrom = append(c.EnvFrom, fromSecret(name, false))
 	}

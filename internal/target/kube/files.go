@@ -2,16 +2,12 @@ package kube
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"path"
-	"slices"
 	"time"
 
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/export"
-	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/podspec"
 	"tutti.dev/tutti/internal/remote"
 	"tutti.dev/tutti/internal/stage"
 )
@@ -36,7 +32,7 @@ func (h *handle) reach(ctx context.Context, v *view, uri string) (*stage.Session
 	}
 	pod := &templates(v.job)[0].Spec
 	session, err := stage.OpenClaim(ctx, h.Cluster, claim, stage.Helper{
-		Image: mainContainer(pod).Image, PullSecrets: pod.ImagePullSecrets, Tolerations: pod.Tolerations, NodeSelector: pod.NodeSelector,
+		Image: podspec.Main(pod).Image, PullSecrets: pod.ImagePullSecrets, Tolerations: pod.Tolerations, NodeSelector: pod.NodeSelector,
 		Security: pod.SecurityContext, Patience: helperPatience,
 		Waiting: func(why string) {
 			fmt.Fprintf(h.Screen, "Waiting to reach the claim %s: %s\n", claim, display.Plain(why))
@@ -65,16 +61,5 @@ func (h *handle) Pull(ctx context.Context, dir string) error {
 		return err
 	}
 	defer session.Close()
-	marker, err := session.ReadFile(ctx, path.Join(folder, recipe.CompleteMarker))
-	if errors.Is(err, stage.ErrNotFound) {
-		return fmt.Errorf("the model of %s is no longer in %s", h.name, uri)
-	} else if err != nil {
-		return err
-	}
-	files, err := export.Files(marker)
-	if err != nil {
-		return err
-	}
-	files = append(files, recipe.CompleteMarker)
-	return remote.Copy(ctx, h.Screen, "Pulling "+h.name, session.At(folder), stage.Local(dir), func(name string) bool { return slices.Contains(files, name) })
+	return remote.GetModel(ctx, h.Screen, h.name, session.At(folder), dir)
 }

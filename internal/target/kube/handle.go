@@ -16,6 +16,7 @@ import (
 	"tutti.dev/tutti/internal/diagnose"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/target"
 )
 
 const (
@@ -76,7 +77,7 @@ func (h *handle) look(ctx context.Context) (*view, error) {
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
 		case seen && (isTransient(err) && waited < outagePatience || apierrors.IsNotFound(err) && waited < missingPatience):
-			pause(ctx, pace)
+			_ = target.Pause(ctx, pace)
 		case apierrors.IsNotFound(err):
 			return nil, fmt.Errorf("the job of %s is gone from the namespace %s; `tutti delete %[1]s` removes what is left", h.name, h.namespace())
 		default:

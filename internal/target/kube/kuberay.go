@@ -16,6 +16,7 @@ import (
 	"tutti.dev/tutti/internal/cluster"
 	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/gang"
+	"tutti.dev/tutti/internal/podspec"
 )
 
 var errForeignRayJob = errors.New("that is a RayJob which tutti did not start")
@@ -127,7 +128,7 @@ func (v *view) takeRayPod(pod corev1.Pod) {
 		v.nodes = append(v.nodes, pod)
 		return
 	}
-	if id := variable(mainContainer(&pod.Spec), "RAY_JOB_SUBMISSION_ID"); id != nil {
+	if id := podspec.Variable(podspec.Main(&pod.Spec), "RAY_JOB_SUBMISSION_ID"); id != nil {
 		pod.UID = types.UID(id.Value)
 	}
 	// A submitter that is tried again prints the whole log again.

@@ -20,8 +20,10 @@ import (
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/gang"
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/podspec"
 	"tutti.dev/tutti/internal/run"
 	"tutti.dev/tutti/internal/stage"
+	"tutti.dev/tutti/internal/target"
 )
 
 // firstLine opens an agent's log (trainer/tutti_trainer/agent/output.py).
@@ -125,7 +127,7 @@ func (h *handle) written(ctx context.Context, v *view, leaderOnly bool) (lines [
 }
 
 func (v *view) stateURI() string {
-	if state := variable(mainContainer(&templates(v.job)[0].Spec), job.EnvState); state != nil && v.hasAgent() {
+	if state := podspec.Variable(podspec.Main(&templates(v.job)[0].Spec), job.EnvState); state != nil && v.hasAgent() {
 		return claimURI(mountsOf(v.job), job.Plain(state.Value))
 	}
 	return ""
@@ -231,7 +233,7 @@ func (h *handle) follow(ctx context.Context, last map[types.UID]stamped, see fun
 		if !restingSince.IsZero() && (!streaming || time.Since(restingSince) > 3*pace) {
 			return nil
 		}
-		if !pause(ctx, pace) {
+		if target.Pause(ctx, pace) != nil {
 			return ctx.Err()
 		}
 	}

@@ -17,6 +17,7 @@ import (
 
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/podspec"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/remote"
 	"tutti.dev/tutti/internal/stage"
@@ -59,7 +60,7 @@ func (s *Submission) onClaim(uri string) string {
 	if err != nil {
 		return ""
 	}
-	s.mounts[claim] = cmp.Or(s.mounts[claim], "/mnt/claims/"+claim)
+	s.mounts[claim] = cmp.Or(s.mounts[claim], podspec.ClaimFolder(claim))
 	return path.Join(s.mounts[claim], inside)
 }
 
@@ -148,23 +149,8 @@ func (s *Submission) ownOutput() string {
 
 // claimURI turns a path of the pods into a pvc:// URI, or "".
 func claimURI(mounts map[string]string, name string) string {
-	if claim, inside := (recipe.Cluster{Volumes: mounts}).ClaimOf(name); claim != "" {
-		return "pvc://" + path.Join(claim, inside)
-	}
-	return ""
+	return recipe.Cluster{Volumes: mounts}.URIOf(name)
 }
 
 // mountsOf returns where a job's Master has its claims.
-func mountsOf(j *v1.PyTorchJob) map[string]string {
-	mounts := map[string]string{}
-	for _, template := range templates(j)[:1] {
-		for _, volume := range template.Spec.Volumes {
-			for _, mount := range mainContainer(&template.Spec).VolumeMounts {
-				if volume.PersistentVolumeClaim != nil && mount.Name == volume.Name {
-					mounts[volume.PersistentVolumeClaim.ClaimName] = mount.MountPath
-				}
-			}
-		}
-	}
-	return mounts
-}
+func mountsOf(j *v1.PyTorchJob) map[string]string { return podspec.Claims(&templates(j)[0].Spec) }

@@ -17,13 +17,9 @@ import (
 	"tutti.dev/tutti/internal/gang"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/kueue"
+	"tutti.dev/tutti/internal/podspec"
 	"tutti.dev/tutti/internal/remote"
 	"tutti.dev/tutti/internal/target"
-)
-
-const (
-	homeFolder = "/home/tutti"
-	caFolder   = "/etc/tutti-ca"
 )
 
 // templates point into the job, the Master's first.
@@ -36,63 +32,26 @@ func templates(j *v1.PyTorchJob) (all []*corev1.PodTemplateSpec) {
 	return all
 }
 
-func mainContainer(pod *corev1.PodSpec) *corev1.Container {
-	return &pod.Containers[max(0, slices.IndexFunc(pod.Containers, func(c corev1.Container) bool { return c.Name == v1.ContainerName }))]
-}
-
-func variable(c *corev1.Container, name string) *corev1.EnvVar {
-	if at := slices.IndexFunc(c.Env, func(v corev1.EnvVar) bool { return v.Name == name }); at >= 0 {
-		return &c.Env[at]
-	}
-	return nil
-}
-
-// offer sets a variable unless the user has.
-func offer(c *corev1.Container, v corev1.EnvVar) {
-	if variable(c, v.Name) == nil {
-		v.Value = job.Literal(v.Value)
-		c.Env = append(c.Env, v)
-	}
-}
-
-func mount(pod *corev1.PodSpec, name, at string, source corev1.VolumeSource) {
-	pod.Volumes = append(pod.Volumes, corev1.Volume{Name: name, VolumeSource: source})
-	c := mainContainer(pod)
-	c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: name, MountPath: at})
-}
-
 // furnishPods makes the agent's pods meet the restricted level, and work under any user.
 func (s *Submission) furnishPods(state string) {
 	// Otherwise Kubeflow's operator leaves the peers of a failed replica on their GPUs. Logs are on the claim.
 	s.Job.Spec.RunPolicy.CleanPodPolicy = new(v1.CleanRunning)
 	for _, template := range templates(s.Job) {
-		pod, c := &template.Spec, mainContainer(&template.Spec)
-		pod.SecurityContext, pod.EnableServiceLinks = remote.Security(s.placement, s.openShift), new(false)
-		c.SecurityContext = &corev1.SecurityContext{
-			AllowPrivilegeEscalation: new(false), Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
-		}
-		c.WorkingDir, c.TerminationMessagePolicy = homeFolder, corev1.TerminationMessageFallbackToLogsOnError
+		pod, c := &template.Spec, podspec.Main(&template.Spec)
+		pod.SecurityContext = remote.Security(s.placement, s.openShift)
 		// Kubeflow's operator adds neither the shared memory nor the annotation.
-		mount(pod, "home", homeFolder, corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}})
-		mount(pod, "shm", "/dev/shm", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}})
+		podspec.Furnish(pod, s.placement.CAConfigMap)
 		metav1.SetMetaDataAnnotation(&template.ObjectMeta, "sidecar.istio.io/inject", "false")
-		// An arbitrary user has no entry in /etc/passwd, so PyTorch needs USER.
-		for _, pair := range [][2]string{
-			{"HOME", homeFolder}, {"USER", "tutti"}, {"HF_HOME", s.storage.root + "/huggingface"}, {job.EnvState, state}, {job.EnvLaunch, "0"},
-		} {
-			offer(c, corev1.EnvVar{Name: pair[0], Value: pair[1]})
-		}
+		podspec.Offer(c, "HF_HOME", s.storage.root+"/huggingface")
+		podspec.Offer(c, job.EnvState, state)
+		podspec.Offer(c, job.EnvLaunch, "0")
 		for _, pair := range [][2]string{{"TUTTI_POD_NAME", "metadata.name"}, {"TUTTI_POD_UID", "metadata.uid"}, {"TUTTI_POD_IP", "status.podIP"}} {
-			offer(c, corev1.EnvVar{Name: pair[0], ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: pair[1]}}})
+			podspec.OfferFrom(c, pair[0], corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: pair[1]}})
 		}
 		if s.placement.CPU != "" {
 			procs, _ := strconv.Atoi(*s.Job.Spec.NprocPerNode)
 			cpu := resource.MustParse(s.placement.CPU)
-			offer(c, corev1.EnvVar{Name: "OMP_NUM_THREADS", Value: fmt.Sprint(max(1, int(cpu.MilliValue()/1000)/procs))})
-		}
-		if name := s.placement.CAConfigMap; name != "" {
-			mount(pod, "ca", caFolder, corev1.VolumeSource{ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: name}}})
-			offer(c, corev1.EnvVar{Name: "TUTTI_CA_FOLDER", Value: caFolder})
+			podspec.Offer(c, "OMP_NUM_THREADS", fmt.Sprint(max(1, int(cpu.MilliValue()/1000)/procs)))
 		}
 		s.offerCredentials(c)
 	}
@@ -135,14 +94,14 @@ func (s *Submission) place(context.Context) error {
 }
 
 func (s *Submission) placePod(pod *corev1.PodSpec) {
-	p, c := s.placement, mainContainer(pod)
+	p, c := s.placement, podspec.Main(pod)
 	if s.Kind == job.KindManifest {
 		if p.Image != "" {
 			c.Image = p.Image
 		}
 		for _, name := range slices.Sorted(maps.Keys(p.Env)) {
 			c.Env = slices.DeleteFunc(c.Env, func(v corev1.EnvVar) bool { return v.Name == name })
-			offer(c, corev1.EnvVar{Name: name, Value: p.Env[name]})
+			podspec.Offer(c, name, p.Env[name])
 		}
 	}
 	for name, amount := range map[corev1.ResourceName]string{corev1.ResourceCPU: p.CPU, corev1.ResourceMemory: p.Memory} {
@@ -156,7 +115,7 @@ func (s *Submission) placePod(pod *corev1.PodSpec) {
 		}
 	}
 	for i, claim := range slices.Sorted(maps.Keys(s.mounts)) {
-		mount(pod, fmt.Sprint("claim-", i), s.mounts[claim], corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim}})
+		podspec.Mount(pod, fmt.Sprint("claim-", i), s.mounts[claim], podspec.Claim(claim))
 	}
 	for _, name := range p.Secrets {
 		c.EnvFrom = append(c.EnvFrom, fromSecret(name, false))

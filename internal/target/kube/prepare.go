@@ -12,8 +12,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "tutti.dev/tutti/api/v1"
+	"tutti.dev/tutti/internal/fabric"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/kueue"
+	"tutti.dev/tutti/internal/podspec"
 )
 
 // hold keeps a job from its operator and from Kueue.
@@ -40,7 +42,7 @@ func release(j *v1.PyTorchJob) {
 // the PyTorchJob, so no client needs to stay. Without it, the job's own pods do the same work.
 func (s *Submission) addPrepareJob(ctx context.Context) error {
 	template := templates(s.Job)[0].DeepCopy()
-	c := mainContainer(&template.Spec)
+	c := podspec.Main(&template.Spec)
 	if s.Kind == job.KindManifest || s.target.ray || job.GPUs(c) == 0 && s.Job.Labels[kueue.LabelQueue] == "" {
 		return nil
 	}
@@ -76,7 +78,7 @@ func (s *Submission) addPrepareJob(ctx context.Context) error {
 			}
 		}
 	}
-	delete(template.Annotations, "k8s.v1.cni.cncf.io/networks")
+	delete(template.Annotations, fabric.AnnotationNetworks)
 	metav1.SetMetaDataLabel(&template.ObjectMeta, labelRun, s.name)
 	template.Labels[labelPart] = partPrepare
 	template.Spec.Containers, template.Spec.RestartPolicy = []corev1.Container{*c}, corev1.RestartPolicyNever

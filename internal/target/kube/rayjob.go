@@ -18,7 +18,9 @@ import (
 	"k8s.io/utils/ptr"
 
 	v1 "tutti.dev/tutti/api/v1"
+	"tutti.dev/tutti/internal/fabric"
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/podspec"
 )
 
 var rayJobKind = schema.GroupVersionKind{Group: "ray.io", Version: "v1", Kind: "RayJob"}
@@ -32,7 +34,7 @@ const (
 	partSubmitter = "ray-submitter"
 
 	maxRayName = 47
-	pidFile    = homeFolder + "/.tutti-pid"
+	pidFile    = podspec.Home + "/.tutti-pid"
 	// Ray ends everything when its pod is told to go, so the driver and the agents are told first.
 	stopFirst = `p=$(cat ` + pidFile + `) && kill $p || exit 0; while [ -e ` + pidFile + ` ]; do sleep 1; done; sleep 2`
 )
@@ -56,15 +58,15 @@ type rayJob struct {
 // toRayJob gives each replica a worker of a cluster that lasts as long as the job.
 func toRayJob(j *v1.PyTorchJob) (*unstructured.Unstructured, error) {
 	model := templates(j)[0]
-	c := mainContainer(&model.Spec)
+	c := podspec.Main(&model.Spec)
 	plan := job.RayPlan{UID: j.Name, StartSeconds: helperPatience.Seconds()}
 	plan.Shape(j)
-	plan.Launch, _ = strconv.Atoi(ptr.Deref(variable(c, job.EnvLaunch), corev1.EnvVar{}).Value)
-	if threads := variable(c, "OMP_NUM_THREADS"); threads != nil {
+	plan.Launch, _ = strconv.Atoi(ptr.Deref(podspec.Variable(c, job.EnvLaunch), corev1.EnvVar{}).Value)
+	if threads := podspec.Variable(c, "OMP_NUM_THREADS"); threads != nil {
 		plan.Env = map[string]string{threads.Name: threads.Value}
 	}
 	head, submitter := rayPod(j, partHead, 8265), rayPod(j, partSubmitter, 0)
-	offer(mainContainer(&head.Spec), corev1.EnvVar{Name: job.EnvRay, Value: plan.String()})
+	podspec.Offer(podspec.Main(&head.Spec), job.EnvRay, plan.String())
 	submitter.Spec.RestartPolicy = corev1.RestartPolicyNever
 	// Nothing goes through the object store.
 	start := map[string]string{"num-cpus": "0", "num-gpus": "0", "object-store-memory": "100000000"}
@@ -103,7 +105,7 @@ func rayPod(j *v1.PyTorchJob, part string, port int32) *corev1.PodTemplateSpec {
 	template := templates(j)[0].DeepCopy()
 	metav1.SetMetaDataLabel(&template.ObjectMeta, v1.LabelJobName, j.Name)
 	template.Labels[labelPart] = part
-	c := mainContainer(&template.Spec)
+	c := podspec.Main(&template.Spec)
 	if c.Command = nil; part != partWorker {
 		// A queue counts what every pod asks for, and these two do not train.
 		small := map[corev1.ResourceName]string{corev1.ResourceCPU: "500m", corev1.ResourceMemory: "4Gi"}
@@ -120,13 +122,13 @@ func rayPod(j *v1.PyTorchJob, part string, port int32) *corev1.PodTemplateSpec {
 		if _, given := asked[corev1.ResourceCPU]; given {
 			c.Resources.Limits[corev1.ResourceCPU] = resource.MustParse("2")
 		}
-		delete(template.Annotations, "k8s.v1.cni.cncf.io/networks")
+		delete(template.Annotations, fabric.AnnotationNetworks)
 		template.Spec.Containers = []corev1.Container{*c}
 		c = &template.Spec.Containers[0]
 	}
-	offer(c, corev1.EnvVar{Name: "RAY_USAGE_STATS_ENABLED", Value: "0"})
+	podspec.Offer(c, "RAY_USAGE_STATS_ENABLED", "0")
 	if port != 0 {
-		offer(c, corev1.EnvVar{Name: "TUTTI_PID_FILE", Value: pidFile})
+		podspec.Offer(c, "TUTTI_PID_FILE", pidFile)
 		c.Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"sh", "-c", stopFirst}}}}
 		// KubeRay's own probes need wget.
 		open := corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(port)}}

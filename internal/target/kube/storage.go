@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -14,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"tutti.dev/tutti/internal/cluster"
 	"tutti.dev/tutti/internal/target"
 )
 
@@ -22,10 +22,6 @@ const (
 	defaultSize  = "200Gi"
 	storageMount = "/mnt/tutti"
 )
-
-// sharesFiles matches the provisioners and class names that are known to offer ReadWriteMany.
-var sharesFiles = regexp.MustCompile(`(?i)nfs|cephfs|efs\.csi|fsx|file\.csi\.azure|azure-?file|filestore|smb|lustre|weka|vast|spectrumscale|gpfs|` +
-	`juicefs|gluster|beegfs|manila|longhorn|vpc\.file|rwx`)
 
 // storage is where a namespace's runs keep caches, checkpoints, logs and output.
 type storage struct {
@@ -96,7 +92,7 @@ func (s *Submission) planClaim(ctx context.Context, name string) error {
 	if known := s.online && s.target.Cluster.List(ctx, &classes) == nil; known && class == "" {
 		var names []string
 		for _, c := range classes.Items {
-			if names = append(names, c.Name); sharesFiles.MatchString(c.Provisioner+" "+c.Name) && (class == "" || isDefault(c)) {
+			if names = append(names, c.Name); cluster.SharesFiles(c) && (class == "" || isDefault(c)) {
 				class = c.Name
 			}
 		}

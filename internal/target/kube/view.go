@@ -16,6 +16,7 @@ import (
 	"tutti.dev/tutti/internal/gang"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/kueue"
+	"tutti.dev/tutti/internal/podspec"
 	"tutti.dev/tutti/internal/run"
 )
 
@@ -210,11 +211,8 @@ var ordinaryWaits = []string{"", "ContainerCreating", "PodInitializing", "Waitin
 // obstacle says what keeps one of the pods from starting, or returns nil.
 func obstacle(pods []corev1.Pod) *run.Failure {
 	for _, pod := range pods {
-		for _, c := range pod.Status.Conditions {
-			if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse {
-				message, _, _ := strings.Cut(c.Message, " preemption:")
-				return new(diagnose.Classify(run.Failure{Reason: c.Reason, Message: pod.Name + ": " + message}))
-			}
+		if c := podspec.Unscheduled(&pod); c != nil {
+			return new(diagnose.Classify(run.Failure{Reason: c.Reason, Message: pod.Name + ": " + c.Message}))
 		}
 		for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 			if w := c.State.Waiting; w != nil && !slices.Contains(ordinaryWaits, w.Reason) {

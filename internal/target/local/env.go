@@ -14,6 +14,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"k8s.io/utils/ptr"
+	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/gang"
 	"tutti.dev/tutti/internal/job"
 )
@@ -59,14 +61,14 @@ var subscript = regexp.MustCompile(`^metadata\.(labels|annotations)\['(.*)'\]$`)
 func (p *plan) valueFrom(r gang.Replica, v corev1.EnvVar, at string) (value string, ok bool) {
 	switch from := v.ValueFrom; {
 	case from.SecretKeyRef != nil:
-		if value, ok = os.LookupEnv(v.Name); !ok && !isTrue(from.SecretKeyRef.Optional) {
+		if value, ok = os.LookupEnv(v.Name); !ok && !ptr.Deref(from.SecretKeyRef.Optional, false) {
 			p.fault(at, "%s comes from the Secret %s, and there is no cluster here; export %[1]s", v.Name, from.SecretKeyRef.Name)
 		}
 		return value, ok
 	case from.ConfigMapKeyRef != nil:
 		ref := from.ConfigMapKeyRef
 		if config := p.configMap(ref.Name, ref.Optional, at); config != nil {
-			if value, ok = config.Data[ref.Key]; !ok && !isTrue(ref.Optional) {
+			if value, ok = config.Data[ref.Key]; !ok && !ptr.Deref(ref.Optional, false) {
 				p.fault(at, "the ConfigMap %s has no key %s", ref.Name, ref.Key)
 			}
 		}
@@ -87,9 +89,9 @@ func (p *plan) podField(r gang.Replica, path string) (string, bool) {
 			return template.Annotations[match[2]], true
 		}
 		return cmp.Or(map[string]string{
-			"training.kubeflow.org/job-name":      p.job.Name,
-			"training.kubeflow.org/replica-type":  strings.ToLower(string(r.Role)),
-			"training.kubeflow.org/replica-index": strconv.Itoa(r.Index),
+			v1.LabelJobName:      p.job.Name,
+			v1.LabelReplicaType:  strings.ToLower(string(r.Role)),
+			v1.LabelReplicaIndex: strconv.Itoa(r.Index),
 		}[match[2]], template.Labels[match[2]]), true
 	}
 	value, ok := map[string]string{
@@ -101,13 +103,11 @@ func (p *plan) podField(r gang.Replica, path string) (string, bool) {
 
 func (p *plan) configMap(name string, optional *bool, at string) *corev1.ConfigMap {
 	config := p.record.ConfigMap(name)
-	if config == nil && !isTrue(optional) {
+	if config == nil && !ptr.Deref(optional, false) {
 		p.fault(at, "the ConfigMap %s is not among the files; add its manifest, or the script that it holds, to the command", name)
 	}
 	return config
 }
-
-func isTrue(b *bool) bool { return b != nil && *b }
 
 var reference = regexp.MustCompile(`\$\$|\$\([^)]*\)`)
 

@@ -255,7 +255,9 @@ func (s *supervisor) publish(final bool) {
 		if r := s.replicas[member.Name]; r != nil && !r.exited {
 			shown.State, shown.PID = run.Running, r.cmd.Process.Pid
 		} else if r != nil && status.State != run.Suspended {
-			shown.State = map[bool]run.State{true: run.Failed, false: run.Succeeded}[r.failed()]
+			if shown.State = run.Succeeded; r.failed() {
+				shown.State = run.Failed
+			}
 		}
 		status.Replicas = append(status.Replicas, shown)
 	}

@@ -13,6 +13,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"k8s.io/utils/ptr"
 	"tutti.dev/tutti/internal/gang"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/mountns"
@@ -46,7 +47,7 @@ func (p *plan) volumeFolder(v corev1.Volume, replica, at string) string {
 		return v.HostPath.Path
 	case v.ConfigMap != nil:
 		p.configFiles(v.ConfigMap, at)
-	case v.EmptyDir != nil, v.Ephemeral != nil, v.VolumeSource == corev1.VolumeSource{}, v.Secret != nil && isTrue(v.Secret.Optional):
+	case v.EmptyDir != nil, v.Ephemeral != nil, v.VolumeSource == corev1.VolumeSource{}, v.Secret != nil && ptr.Deref(v.Secret.Optional, false):
 	default:
 		p.fault(at, "the volume %s exists only on a cluster; name a folder for it with --volume %[1]s=DIR", v.Name)
 	}
@@ -76,7 +77,7 @@ func (p *plan) configFiles(source *corev1.ConfigMapVolumeSource, at string) map[
 			p.fault(at, "the item's path %q leaves the volume", item.Path)
 		} else if ok {
 			chosen[item.Path] = content
-		} else if !isTrue(source.Optional) {
+		} else if !ptr.Deref(source.Optional, false) {
 			p.fault(at, "the ConfigMap %s has no key %s", source.Name, item.Key)
 		}
 	}

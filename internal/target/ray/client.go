@@ -209,24 +209,15 @@ func (c *client) remove(ctx context.Context, id string) error {
 			return err
 		case found.over():
 			// Ray watches a job for two more seconds, and would take the next one of that name for it.
-			if err := pause(ctx, min(watchedFor, watchedFor-time.Since(time.UnixMilli(found.Ended)))); err != nil {
+			if err := target.Pause(ctx, min(watchedFor, watchedFor-time.Since(time.UnixMilli(found.Ended)))); err != nil {
 				return err
 			}
 			return c.call(ctx, http.MethodDelete, jobPath(id), nil, nil)
 		case !asked:
 			err = c.call(ctx, http.MethodPost, jobPath(id)+"/stop", nil, nil)
 		}
-		if err = cmp.Or(err, pause(ctx, leastPace)); err != nil {
+		if err = cmp.Or(err, target.Pause(ctx, leastPace)); err != nil {
 			return err
 		}
-	}
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
 	}
 }

@@ -85,7 +85,7 @@ func (h *handle) look(ctx context.Context, maxAge time.Duration) (view, error) {
 		}
 		if h.seen == nil || !errors.As(err, new(outage)) || time.Since(first) > outagePatience {
 			return v, err
-		} else if err := pause(ctx, time.Second); err != nil {
+		} else if err := target.Pause(ctx, time.Second); err != nil {
 			return nil, err
 		}
 	}
@@ -133,7 +133,7 @@ func (h *handle) Logs(ctx context.Context, follow bool, see func(run.Line)) erro
 		}
 		if !follow || v.last().over() {
 			return nil
-		} else if err := pause(ctx, h.Pace()); err != nil {
+		} else if err := target.Pause(ctx, h.Pace()); err != nil {
 			return err
 		}
 	}

@@ -71,7 +71,7 @@ func (t *Target) Plan(ctx context.Context, places *remote.Places, order target.O
 		corev1.ResourceCPU: resource.MustParse(cmp.Or(p.CPU, "0")), corev1.ResourceMemory: resource.MustParse(cmp.Or(p.Memory, "0")),
 	}
 	s.shape()
-	usesS3 := s.upload != nil || slices.ContainsFunc(s.fetch, func(t job.Transfer) bool { return strings.HasPrefix(t.URI, "s3://") })
+	usesS3 := job.UsesS3(s.fetch, s.upload)
 	if usesS3 {
 		s.Notices = append(s.Notices, "the nodes reach S3 with credentials of their own, since Ray would show yours to all its users")
 	}

@@ -13,7 +13,6 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
@@ -21,7 +20,7 @@ import (
 	"tutti.dev/tutti/internal/export"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/remote"
-	"tutti.dev/tutti/internal/stage"
+	"tutti.dev/tutti/internal/target"
 )
 
 const (
@@ -70,7 +69,7 @@ func (h *handle) errand(ctx context.Context, host, script, folder string) (strin
 		case found.Status == "PENDING" && time.Since(began) > errandPatience:
 			return "", fmt.Errorf("the node %s does not answer", host)
 		}
-		if err := pause(ctx, leastPace); err != nil {
+		if err := target.Pause(ctx, leastPace); err != nil {
 			return "", err
 		}
 	}
@@ -151,17 +150,5 @@ func (h *handle) pullFromS3(ctx context.Context, uri, dir string) error {
 	if err != nil {
 		return err
 	}
-	files := []string{recipe.CompleteMarker}
-	wanted := func(name string) bool { return slices.Contains(files, name) }
-	if err := remote.Copy(ctx, display.Screen{}, "", from, stage.Local(dir), wanted); err != nil {
-		return err
-	}
-	marker, err := os.ReadFile(filepath.Join(dir, recipe.CompleteMarker))
-	if err != nil {
-		return fmt.Errorf("the model of %s is no longer in %s", h.name, uri)
-	}
-	if files, err = export.Files(marker); err != nil {
-		return err
-	}
-	return remote.Copy(ctx, h.Screen, "Pulling "+h.name, from, stage.Local(dir), wanted)
+	return remote.GetModel(ctx, h.Screen, h.name, from, dir)
 }

@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-var nodeRules = []rule{
+var hostRules = []rule{
 	{"tuned-on-masters", Warning, "this tunes and reboots the control plane: write worker, unless the cluster is compact", each("Tuned", func(tuned node, hit hit) {
 		for _, choice := range tuned.get("spec.recommend").items() {
 			if role := choice.get("machineConfigLabels").key("machineconfiguration.openshift.io/role"); role.text() == "master" {

@@ -1,7 +1,8 @@
 # Archives, and the checks of a release. See docs/architecture.md.
 
-GORELEASER_VERSION := v2.18.2
-GORELEASER := $(CURDIR)/.cache/goreleaser-$(GORELEASER_VERSION)/goreleaser
+GORELEASER_VERSION := 2.11.2
+GORELEASER_HOME := $(CURDIR)/.cache/goreleaser-$(GORELEASER_VERSION)
+GORELEASER := $(GORELEASER_HOME)/bin/goreleaser
 FUZZ_TIME := 30s
 
 .PHONY: dist e2e-release fuzz
@@ -9,7 +10,7 @@ FUZZ_TIME := 30s
 e2e-full: e2e-release
 
 $(GORELEASER):
-	GOBIN="$(@D)" go install github.com/goreleaser/goreleaser/v2@$(GORELEASER_VERSION)
+	micromamba create --quiet --yes --prefix "$(GORELEASER_HOME)" --override-channels -c conda-forge goreleaser=$(GORELEASER_VERSION)
 
 dist: $(GORELEASER) ## Build the archives of a tagged commit into dist/, and publish nothing
 	$(GORELEASER) release --clean --skip=publish

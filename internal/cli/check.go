@@ -51,6 +51,7 @@ Exit codes: 0 no error, 1 bad data, too little memory or a known mistake, 2 a co
 	addWidth(cmd, &c.request.Nodes, &c.request.Procs)
 	flags.IntVar(&gpus, "gpus", 0, "GPUs per node (default: this machine's, divided among the nodes)")
 	addSet(cmd, &c.request.Set)
+	flags.StringArrayVar(&c.request.Volumes, "volume", nil, "a claim's mount path in the pods, as `NAME=DIR`")
 	flags.StringVar(&memory, "device-memory", "", "the `size` of each GPU, such as 80Gi; with --gpus 0, of each rank's RAM (default: this machine's)")
 	flags.BoolVar(&c.noData, "no-data", false, "do not read the data, and take every row to have max_length tokens")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
@@ -118,7 +119,9 @@ func (c *checking) prepare(cmd *cobra.Command, store run.Store) (_ *submit.Prepa
 		return prepared, false, nil
 	}
 	order, clusterErr := submit.ForCluster(ctx, places, c.request, false)
-	if clusterErr != nil || order.Recipe == nil {
+	if clusterErr != nil && len(c.request.Volumes) > 0 {
+		return nil, false, clusterErr
+	} else if clusterErr != nil || order.Recipe == nil {
 		return nil, false, err
 	}
 	places.Restore(order.Recipe, func(in remote.Input, inside string) string {

@@ -42,6 +42,9 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	return exitCode(err)
 }
 
+// Help lists the commands in the order in which they are used.
+func init() { cobra.EnableCommandSorting = false }
+
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "tutti",
@@ -63,7 +66,7 @@ Exit codes: 0 success, 1 the run failed, 2 bad usage or a bad config.`,
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Train:", []*cobra.Command{newInit(), newRun(), newCheck(), newPreview(), newStage(), newSuspend(), newResume(), newDelete()}},
+		{"Train:", []*cobra.Command{newInit(), newStage(), newPreview(), newCheck(), newRun(), newSuspend(), newResume(), newDelete()}},
 		{"Look at runs:", []*cobra.Command{newList(), newStatus(), newLogs(), newWait(), newMetrics(), newUI()}},
 		{"Use the result:", []*cobra.Command{newChat(), newServe(), newPull(), newExport()}},
 		{"Set up:", []*cobra.Command{newVersion(), newEnv(), newCluster(), newInstall(), newOperator(), newImage()}},

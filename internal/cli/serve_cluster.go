@@ -51,7 +51,9 @@ func (s *serving) onCluster() error {
 	defer stop()
 	c, err := s.where.clusterOf(s.subject)
 	if errors.Is(err, cluster.ErrNone) && s.cluster.dryRun {
-		stderr(s.cmd).Notice("no cluster is configured, so KServe is used only with --kserve")
+		if s.cluster.mode == "" {
+			stderr(s.cmd).Notice("no cluster is configured, so KServe is used only with --kserve")
+		}
 	} else if err != nil {
 		return err
 	}

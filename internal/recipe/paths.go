@@ -80,6 +80,10 @@ func (d *draft) failMissing(key, path string) {
 		hint = "; for a Hub id, write " + hubPrefix + path
 	} else if hint == "" && !filepath.IsAbs(path) {
 		hint = " under the working directory or beside the recipe"
+	} else if hint == "" && d.options.OnRay {
+		hint = " here; if the nodes have it, list its folder in tutti.shared"
+	} else if hint == "" {
+		hint = " here; for a path in a cluster's pods, name its claim with --volume CLAIM=" + filepath.Dir(path)
 	}
 	d.fail(key, "%s does not exist%s", path, hint)
 }

@@ -74,12 +74,7 @@ func flag(into *bool) parser {
 }
 
 // choice is a flag whose absence matters.
-func choice(into **bool) parser {
-	return func(node *yaml.Node) error {
-		*into = new(bool)
-		return flag(*into)(node)
-	}
-}
+func choice(into **bool) parser { return present(into, flag) }
 
 func numeric(node *yaml.Node) (float64, bool) {
 	value, err := strconv.ParseFloat(strings.ReplaceAll(strings.TrimSpace(node.Value), "_", ""), 64)

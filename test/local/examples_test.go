@@ -38,3 +38,15 @@ func TestEveryExampleBecomesAJob(t *testing.T) {
 		u.contains(printed, "kind: PyTorchJob")
 	}
 }
+
+func TestAPathOfThePodsIsExplainedAndThenChecked(t *testing.T) {
+	u := newUser(t)
+	u.write("base/config.json", "{}")
+	u.write("sft.yaml", "model_name_or_path: base\ntraining_data_path: /tutti-absent/input/train.parquet\n")
+	_, errs := u.tutti(2, "run", "sft.yaml", "--on", "k8s", "--dry-run")
+	u.contains(errs, "sft.yaml:2", "--volume CLAIM=/tutti-absent/input")
+	out, _ := u.tutti(0, "check", "sft.yaml", "--volume", "data=/tutti-absent/input")
+	u.contains(out, "paths are those of a pod")
+	out, _ = u.tutti(2, "check", "sft.yaml", "--volume", "data=/elsewhere")
+	u.contains(out, "train.parquet does not exist")
+}

@@ -134,6 +134,15 @@ def test_empty_answers_are_skipped_and_counted(shop, llama):
     assert (tally.rows, tally.empty_rows) == (2, 1)
 
 
+@pytest.mark.parametrize("columns", [("question", "answer"), ("prompt", "completion"), ("instruction", "output")])
+def test_an_answer_to_an_empty_question_trains_with_a_notice(shop, llama, columns):
+    rows = [dict(zip(columns, pair, strict=True)) for pair in [("red", " cat"), (" ", " dog")]]
+    run = shop.train(llama, rows, max_steps=1)
+    assert run.of("data")[0]["data"]["rows"] == 2
+    assert "answer to no question: 1 (first: " in run.notices
+    assert "rows.jsonl:2)" in run.notices
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_any_text_survives_every_format(tmp_path, monkeypatch, seed):
     rng = random.Random(seed)

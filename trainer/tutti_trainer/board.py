@@ -88,6 +88,12 @@ class Board(Notes):
         folder.mkdir(exist_ok=True)
         return Notes(folder)
 
+    def count_restart(self) -> int:
+        """Returns how many there have been, this one included."""
+        count: int = (self.read("restarts") or {}).get("count", 0) + 1
+        self.write("restarts", {"count": count})
+        return count
+
     def outcomes(self) -> list[Note]:
         """Oldest first."""
         return [note for n in range(self.latest() + 1) if (note := self.generation(n).read(OUTCOME))]

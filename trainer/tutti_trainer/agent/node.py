@@ -125,8 +125,7 @@ class Node:
     def _announce_restart(self, members: dict[int, Note]) -> None:
         """When every process is new, the restart was the operator's, and is in its count."""
         if self._place.node == 0 and (after := next(filter(None, (m["after"] for m in members.values())), None)):
-            count = (self._board.read("restarts") or {}).get("count", 0) + 1
-            self._board.write("restarts", {"count": count})
+            count = self._board.count_restart()
             self._output.event("restart", restarts=count, **_cause(after.get("failure", _NODE_LOST)))
 
 

@@ -4,7 +4,6 @@ import json
 import sys
 from typing import Any
 
-import torch
 import transformers
 
 from tutti_trainer import config, events, hub
@@ -15,9 +14,7 @@ def main(request: dict[str, Any]) -> None:
     transformers.logging.set_verbosity_error()
     base = config.parse(request["recipe"]).model
     folder = None if request["base"] else request["model_dir"]
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    dtype = torch.bfloat16 if device.type == "cuda" and precision.has_bf16(device) else torch.float32
-    model = tuned.load(base, folder, dtype, device).eval()
+    model = tuned.load(base, folder, *precision.for_answering()).eval()
     spec = tuned.in_folder(base, folder) if folder else base
     tokenizer = hub.load_tokenizer(spec)
     if not tokenizer.chat_template:

@@ -43,13 +43,8 @@ def main(request: dict[str, Any]) -> None:
 
 def _open_output(output: config.Output, checkpoints: Checkpoints) -> str:
     """Returns the checkpoint to resume from, or nothing."""
-    folder, restarted = Path(output.dir), bool(Seat().recall(BEGUN))
-    if not restarted:
-        finished.guard(output)
-    folder.mkdir(parents=True, exist_ok=True)
-    if output.overwrite and not (restarted or output.resume):
-        (folder / "events.jsonl").unlink(missing_ok=True)
-    events.keep_in(folder / "events.jsonl")
+    restarted = bool(Seat().recall(BEGUN))
+    finished.open_output(output, restarted=restarted, rank=0)
     if resume := checkpoints.choose(restarted=restarted):
         events.notice(f"resuming from {resume}")
     return resume

@@ -81,7 +81,5 @@ def _drive(spec: Spec, plan: plans.Plan, board: Board, output: Output, stopped: 
                 hint = "Raise tutti.max_restarts, or go on with `tutti resume`."
                 output.event("verdict", reason="ReplicaLost", message=lost.message, hint=hint)
                 return EXIT_FAILED
-            count = (board.read("restarts") or {}).get("count", 0) + 1
-            board.write("restarts", {"count": count})
-            output.event("restart", restarts=count, reason="ReplicaLost", message=lost.message)
+            output.event("restart", restarts=board.count_restart(), reason="ReplicaLost", message=lost.message)
             patience = max(patience, _REPLACEMENT_SECONDS)

@@ -3,7 +3,6 @@
 import os
 import signal
 import tempfile
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -37,14 +36,9 @@ def main(request: dict[str, Any]) -> None:
 
 def train(recipe: config.Recipe, world: worlds.World) -> None:
     transformers.logging.set_verbosity(transformers.logging.log_levels[recipe.output.log_level])
-    seat, output = Seat(), Path(recipe.output.dir)
+    seat = Seat()
     restarted = world.gather(bool(seat.recall(BEGUN)))[0]
-    if not restarted:
-        finished.guard(recipe.output)
-    output.mkdir(parents=True, exist_ok=True)
-    if recipe.output.overwrite and not (restarted or recipe.output.resume) and world.rank == 0:
-        (output / "events.jsonl").unlink(missing_ok=True)
-    events.keep_in(output / "events.jsonl")
+    finished.open_output(recipe.output, restarted=restarted, rank=world.rank)
 
     model_config = hub.load_config(recipe.model)
     tokenizer = hub.load_tokenizer(recipe.model)

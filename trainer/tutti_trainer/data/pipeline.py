@@ -11,7 +11,7 @@ from tutti_trainer.data import sources
 from tutti_trainer.data.encode import Tokens, encode
 from tutti_trainer.data.render import MarkerMissingError, Rendered, Renderer
 from tutti_trainer.data.row import Row
-from tutti_trainer.data.shapes import EmptyRowError, Shapes
+from tutti_trainer.data.shapes import EmptyRowError, Shapes, asks_nothing
 from tutti_trainer.errors import InputError
 
 _BATCH_CHARS = 1 << 18
@@ -30,6 +30,7 @@ class Tally:
     split_rows: int = 0
     dropped_rows: int = 0
     empty_rows: int = 0
+    unasked_rows: int = 0
 
 
 class Pipeline:
@@ -77,7 +78,8 @@ class Pipeline:
                     raise InputError(row.problem)
                 if not row.fields:
                     raise EmptyRowError
-                rendered = self.renderer.render(row, self.shapes.read(row))
+                example = self.shapes.read(row)
+                rendered = self.renderer.render(row, example)
                 rendered.text.encode()
             except EmptyRowError:
                 tally.empty_rows += 1
@@ -87,6 +89,9 @@ class Pipeline:
             except InputError as error:
                 problems.add(row, error)
             else:
+                if asks_nothing(example):
+                    tally.unasked_rows += 1
+                    first.setdefault("unasked", row.where)
                 yield row, rendered
 
     def _fit(
@@ -135,6 +140,8 @@ class Pipeline:
             events.notice(f"rows dropped because they {why} {limit}: {tally.dropped_rows} (first: {first['dropped']})")
         if tally.empty_rows:
             events.notice(f"rows skipped for an empty answer or text: {tally.empty_rows} (first: {first['empty']})")
+        if tally.unasked_rows:
+            events.notice(f"rows that train an answer to no question: {tally.unasked_rows} (first: {first['unasked']})")
 
 
 def _batched(rows: Iterator[tuple[Row, Rendered]]) -> Iterator[list[tuple[Row, Rendered]]]:

@@ -39,6 +39,14 @@ class Text:
 Example = Chat | Pair | Text
 
 
+def asks_nothing(example: Example) -> bool:
+    """Whether a row has a place for a question, and nothing in it."""
+    if isinstance(example, Chat):
+        questions = [message["content"] for message in example.messages if message["role"] == "user"]
+        return bool(questions) and not "".join(questions).strip()
+    return isinstance(example, Pair) and not example.prompt.strip()
+
+
 class EmptyRowError(Exception):
     """The row is well formed but has nothing to learn from."""
 

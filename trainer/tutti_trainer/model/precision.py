@@ -30,6 +30,11 @@ def has_bf16(device: torch.device) -> bool:
     return bool(torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
+def for_answering() -> tuple[torch.dtype, torch.device]:
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return torch.bfloat16 if device.type == "cuda" and has_bf16(device) else torch.float32, device
+
+
 def stored_dtype(config: Any) -> torch.dtype:
     return config.dtype if isinstance(config.dtype, torch.dtype) else torch.float32
 

@@ -5,7 +5,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-import torch
 import transformers
 from transformers import GenerationConfig
 from transformers.cli.serving.model_manager import ModelLoader
@@ -60,9 +59,7 @@ class Loader(ModelLoader):
 
     def load_model_and_processor(self, model_id: str, on_progress: Any = None) -> tuple[Any, Any]:
         transformers.logging.set_verbosity_error()
-        device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        dtype = torch.bfloat16 if device.type == "cuda" and precision.has_bf16(device) else torch.float32
-        model = tuned.load(self._base, self._folder, dtype, device).eval()
+        model = tuned.load(self._base, self._folder, *precision.for_answering()).eval()
         model.generation_config = self._generation
         return model, self.load_processor(model_id)
 

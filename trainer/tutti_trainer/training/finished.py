@@ -17,7 +17,18 @@ _MODEL_MARKERS = (COMPLETE, "adapter_config.json", "config.json")
 LOADED = ("adapter_config.json", "adapter_model.*", "config.json", "model.safetensors*", "model-*-of-*.safetensors")
 
 
-def guard(output: Output) -> None:
+def open_output(output: Output, *, restarted: bool, rank: int) -> None:
+    """Makes the folder, in which this run's events are kept from now on."""
+    journal = Path(output.dir, "events.jsonl")
+    if not restarted:
+        _guard(output)
+    journal.parent.mkdir(parents=True, exist_ok=True)
+    if output.overwrite and not (restarted or output.resume) and rank == 0:
+        journal.unlink(missing_ok=True)
+    events.keep_in(journal)
+
+
+def _guard(output: Output) -> None:
     """On a cluster this is the first look at the folder; locally, Go has made the same check."""
     continues = output.resume and any(Path(output.dir).glob("checkpoint-*"))
     if not (output.overwrite or continues) and any(Path(output.model_dir, name).exists() for name in _MODEL_MARKERS):

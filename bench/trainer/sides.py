@@ -51,20 +51,30 @@ def interpreter(peer: str) -> str:
     return str(workload.ROOT / ".cache/fms/bin/python") if peer == "fms-hf-tuning" else sys.executable
 
 
-def memory_mib(folder: Path) -> float:
-    """What the processes hold now. A page that several share counts once."""
+def memory_mib(folder: Path, file: str, field: str) -> float:
     total = 0
     for process in workload.processes(folder):
         with suppress(OSError, IndexError):
-            total += int((process / "smaps_rollup").read_text().partition("Pss:")[2].split()[0])
+            total += int((process / file).read_text().partition(field)[2].split()[0])
     return total / 1024
+
+
+def peak_mib(folder: Path, running: subprocess.Popen[bytes]) -> float:
+    """The most that the processes held together. A page that several share counts once."""
+    peak = resident_at_peak = 0.0
+    while running.poll() is None:
+        # Pss walks the page tables, which slows the run. It is worth reading only at a new high.
+        if (resident := memory_mib(folder, "status", "VmRSS:")) > 1.01 * resident_at_peak:
+            peak, resident_at_peak = max(peak, memory_mib(folder, "smaps_rollup", "Pss:")), resident
+        time.sleep(0.5)
+    return peak
 
 
 def measure(
     side: str, data: Path, steps: int, threads: int, *, ranks: int = 1, torchrun: bool = False, **keys: Any
 ) -> Measurement:
     with tempfile.TemporaryDirectory() as scratch:
-        folder, peak = Path(scratch), 0.0
+        folder = Path(scratch)
         env = workload.environment(folder, threads) | {"HF_DATASETS_CACHE": scratch}
         if side == "tutti":
             command = [workload.TUTTI, "run", f"--procs={ranks}"]
@@ -77,9 +87,7 @@ def measure(
         with (folder / "log").open("w") as log:
             began = time.time()
             running = subprocess.Popen(command, env=env, stdout=log, stderr=log, cwd=folder)
-            while running.poll() is None:
-                peak = max(peak, memory_mib(folder))
-                time.sleep(0.5)
+            peak = peak_mib(folder, running)
         if running.returncode:
             raise RuntimeError(f"{side} failed with {keys}:\n{(folder / 'log').read_text()[-3000:]}")
         logged, done = workload.events(folder, "metrics"), workload.events(folder, "done")

@@ -132,26 +132,19 @@ func claim(t *testing.T) (session *Session, dir string, cut func()) {
 	return session, dir, func() { session.remote.link.cut(io.ErrClosedPipe) }
 }
 
-// wire relays TCP to a server, and lets meddle change or cut what passes.
-type wire struct {
-	endpoint string
-	up, down atomic.Int64
-}
-
-func newWire(t *testing.T, endpoint string, meddle func(data []byte) (cut bool)) *wire {
+// wire returns an endpoint that relays TCP to the given one, and lets meddle change or cut what passes.
+func wire(t *testing.T, endpoint string, meddle func(data []byte) (cut bool)) string {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	t.Cleanup(func() { listener.Close() })
-	w := &wire{endpoint: "http://" + listener.Addr().String()}
-	relay := func(from, to net.Conn, count *atomic.Int64) {
+	relay := func(from, to net.Conn) {
 		defer from.Close()
 		defer to.Close()
 		for data := make([]byte, 64<<10); ; {
 			n, err := from.Read(data)
-			if err != nil || meddle != nil && meddle(data[:n]) {
+			if err != nil || meddle(data[:n]) {
 				return
 			}
-			count.Add(int64(n))
 			_, _ = to.Write(data[:n])
 		}
 	}
@@ -162,12 +155,12 @@ func newWire(t *testing.T, endpoint string, meddle func(data []byte) (cut bool))
 				return
 			}
 			if server, err := net.Dial("tcp", strings.TrimPrefix(endpoint, "http://")); err == nil {
-				go relay(client, server, &w.up)
-				go relay(server, client, &w.down)
+				go relay(client, server)
+				go relay(server, client)
 			}
 		}
 	}()
-	return w
+	return "http://" + listener.Addr().String()
 }
 
 // atMark makes a meddler that acts the given number of times on what passes with the mark in it.

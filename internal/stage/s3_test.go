@@ -68,24 +68,31 @@ func TestCutsAndDamageOnTheWayAreMended(t *testing.T) {
 	server.Put(t, name, "one-piece/big.bin", files["big.bin"])
 	for fault, act := range map[string]func([]byte) bool{"cut": cutHere, "damage": flipBit} {
 		meddle, seen := atMark(mark, 2, act)
-		copyAll(t, from, open(t, newWire(t, server.Endpoint, meddle).endpoint, "s3://"+name+"/"+fault))
+		copyAll(t, from, open(t, wire(t, server.Endpoint, meddle), "s3://"+name+"/"+fault))
 		if seen.Load() < 3 || !bytes.Equal(server.Get(t, name, fault+"/big.bin"), files["big.bin"]) {
 			t.Errorf("upload with %s: sent %d times, or differs", fault, seen.Load())
 		}
 		for _, prefix := range []string{fault, "one-piece"} {
 			meddle, seen := atMark(mark, 2, act)
-			to, w := t.TempDir(), newWire(t, server.Endpoint, meddle)
-			copyAll(t, open(t, w.endpoint, "s3://"+name+"/"+prefix), Local(to))
+			var blockStarts atomic.Int64
+			to, endpoint := t.TempDir(), wire(t, server.Endpoint, func(data []byte) bool {
+				for _, start := range []int{0, usualBlock} {
+					blockStarts.Add(int64(bytes.Count(data, fmt.Appendf(nil, "Range: bytes=%d-", start))))
+				}
+				return meddle(data)
+			})
+			copyAll(t, open(t, endpoint, "s3://"+name+"/"+prefix), Local(to))
 			files.expect(t, to)
-			if seen.Load() < 3 || fault == "cut" && w.down.Load() > large+1e6 {
-				t.Errorf("download of %s with %s: seen %d times, %d bytes", prefix, fault, seen.Load(), w.down.Load())
+			// After a cut, a block goes on from the byte that it had reached.
+			if seen.Load() < 3 || fault == "cut" && blockStarts.Load() != 2 {
+				t.Errorf("download of %s with %s: seen %d times, %d blocks begun", prefix, fault, seen.Load(), blockStarts.Load())
 			}
 		}
 	}
 
 	meddle, _ := atMark(mark, 100, flipBit)
 	to := t.TempDir()
-	_, err := Copy(t.Context(), open(t, newWire(t, server.Endpoint, meddle).endpoint, "s3://"+name+"/cut"), Local(to), Options{})
+	_, err := Copy(t.Context(), open(t, wire(t, server.Endpoint, meddle), "s3://"+name+"/cut"), Local(to), Options{})
 	if !errors.Is(err, errDamaged) {
 		t.Errorf("lasting damage: %v", err)
 	}

@@ -128,7 +128,8 @@ func Launch(ip string) (_ *Server, err error) {
 	}
 	host := net.JoinHostPort(ip, fmt.Sprint(ports[0]))
 	s.process, s.Endpoint = process, "http://"+host
-	s.Client, err = minio.New(host, &minio.Options{Creds: credentials.NewStaticV4(AccessKey, SecretKey, ""), Region: "us-east-1", MaxRetries: 1})
+	// The client keeps its retries: on a busy machine, a new bucket's first write can fail while volumes are made.
+	s.Client, err = minio.New(host, &minio.Options{Creds: credentials.NewStaticV4(AccessKey, SecretKey, ""), Region: "us-east-1"})
 	if err != nil {
 		return nil, err
 	}

@@ -14,3 +14,5 @@ archives:
     files: [LICENSE, README.md, docs/**/*, docs/*.md, examples/**/*, examples/*.yaml]
 changelog:
   disable: true
+release:
+  disable: true

@@ -13,7 +13,7 @@ $(GORELEASER):
 	micromamba create --quiet --yes --prefix "$(GORELEASER_HOME)" --override-channels -c conda-forge goreleaser=$(GORELEASER_VERSION)
 
 dist: $(GORELEASER) ## Build the archives of a tagged commit into dist/, and publish nothing
-	$(GORELEASER) release --clean --skip=publish
+	$(GORELEASER) release --clean
 
 e2e-release: $(GORELEASER) ## Run the quickstart from `go install` and from an archive
 	test/release $(GORELEASER)

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from tutti_trainer.model import head
+from tutti_trainer.model import head, openings
 from tutti_trainer.model.batch import Batch
 
 
@@ -24,17 +24,21 @@ class Objective(nn.Module):
             noise = self.model.get_input_embeddings().register_forward_hook(lambda _, __, e: self._noisy(e, batch))
         try:
             with torch.autocast(batch.ids.device.type, torch.bfloat16, enabled=self._autocast):
-                return self._flat_loss(batch) if self.flat else self._padded_loss(batch)
+                return self._flat_loss(batch, noisy=noise is not None) if self.flat else self._padded_loss(batch)
         finally:
             if noise is not None:
                 noise.remove()
 
-    def _flat_loss(self, batch: Batch) -> torch.Tensor:
+    def _flat_loss(self, batch: Batch, *, noisy: bool) -> torch.Tensor:
+        ids, positions, trained = batch.ids, batch.positions, batch.trained
+        # Noise differs with an example's length. On a GPU, the sums over copies would be rounded in no fixed order.
+        if shared := openings.find(ids[0], batch.lengths) if ids.is_cpu and not noisy else None:
+            ids, positions, trained = ids[:, shared.kept], positions[:, shared.kept], shared.source[trained]
         states = self.model.base_model(
-            input_ids=batch.ids, position_ids=batch.positions, use_cache=False, example_lengths=batch.lengths
+            input_ids=ids, position_ids=positions, use_cache=False, example_lengths=batch.lengths, shared=shared
         ).last_hidden_state
         config = self.model.config
-        hidden = states[0].index_select(0, batch.trained) / getattr(config, "logits_scaling", 1.0)
+        hidden = states[0].index_select(0, trained) / getattr(config, "logits_scaling", 1.0)
         return head.summed_loss(self.model.get_output_embeddings(), hidden, batch.targets, config.vocab_size)
 
     def _padded_loss(self, batch: Batch) -> torch.Tensor:

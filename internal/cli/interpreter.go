@@ -15,11 +15,13 @@ import (
 )
 
 // python returns the trainer's interpreter, and builds its environment the first time.
-func python(cmd *cobra.Command) (string, error) {
+func python(cmd *cobra.Command) (string, error) { return chosenOrBuilt(cmd, specOf(trainer.Own)) }
+
+func chosenOrBuilt(cmd *cobra.Command, spec pyenv.Spec) (string, error) {
 	if path, err := pyenv.Chosen(); path != "" || err != nil {
 		return path, badUsage(err)
 	}
-	return built(cmd, trainer.Own)
+	return built(cmd, spec)
 }
 
 // factoryPython passes over a chosen interpreter that is only for tutti's trainer.
@@ -27,17 +29,21 @@ func factoryPython(cmd *cobra.Command) (string, error) {
 	if path, err := pyenv.Chosen(); err != nil || path != "" && pyenv.Has(cmd.Context(), path, "llamafactory") {
 		return path, badUsage(err)
 	}
-	return built(cmd, trainer.Factory)
+	return built(cmd, specOf(trainer.Factory))
 }
 
-func built(cmd *cobra.Command, env trainer.Environment) (string, error) {
+func specOf(env trainer.Environment) pyenv.Spec {
+	return pyenv.Spec{Requirements: env.Requirements, Constraints: env.Constraints, Backend: machine.TorchBackend()}
+}
+
+func built(cmd *cobra.Command, spec pyenv.Spec) (string, error) {
 	builder, err := envBuilder(cmd)
 	if err != nil {
 		return "", err
 	}
 	ctx, stop := interruptible(cmd)
 	defer stop()
-	return builder.Python(ctx, pyenv.Spec{Requirements: env.Requirements, Constraints: env.Constraints, Backend: machine.TorchBackend()})
+	return builder.Python(ctx, spec)
 }
 
 func envBuilder(cmd *cobra.Command) (pyenv.Builder, error) {

@@ -15,6 +15,7 @@ import (
 
 	"tutti.dev/tutti/internal/cluster"
 	"tutti.dev/tutti/internal/display"
+	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/serve"
 	"tutti.dev/tutti/internal/stage"
 )
@@ -133,7 +134,7 @@ func (s *serving) order(ctx context.Context, c *cluster.Cluster) (*serve.Order, 
 	} else if flags.memory != "" {
 		return nil, badUsage(fmt.Errorf("--memory %s: expected an amount such as 32Gi", flags.memory))
 	}
-	bucket := strings.HasPrefix(model.Folder, "s3://") || strings.HasPrefix(model.Base.Name, "s3://")
+	bucket := job.IsBucket(model.Folder) || job.IsBucket(model.Base.Name)
 	if heritage.S3Secret = cmp.Or(flags.s3Secret, heritage.S3Secret); bucket {
 		order.S3, err = stage.CredentialsFromEnv()
 	}

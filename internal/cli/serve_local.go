@@ -10,7 +10,6 @@ import (
 
 	"tutti.dev/tutti/internal/machine"
 	"tutti.dev/tutti/internal/pycmd"
-	"tutti.dev/tutti/internal/pyenv"
 	"tutti.dev/tutti/internal/run"
 	"tutti.dev/tutti/internal/serve"
 )
@@ -40,7 +39,7 @@ func (s *serving) here() error {
 	}
 	ctx, stop := interruptible(s.cmd)
 	defer stop()
-	interpreter, err := s.python(ctx)
+	interpreter, err := chosenOrBuilt(s.cmd, serve.Environment(s.Engine, machine.TorchBackend()))
 	if listener.Close(); err != nil {
 		return err
 	}
@@ -52,17 +51,6 @@ func (s *serving) here() error {
 		return err
 	}
 	return nil
-}
-
-func (s *serving) python(ctx context.Context) (string, error) {
-	if path, err := pyenv.Chosen(); path != "" || err != nil {
-		return path, badUsage(err)
-	}
-	builder, err := envBuilder(s.cmd)
-	if err != nil {
-		return "", err
-	}
-	return builder.Python(ctx, serve.Environment(s.Engine, machine.TorchBackend()))
 }
 
 // attend runs the server until ctx ends. Closing its input asks it to stop, and only later is it killed.

@@ -67,7 +67,7 @@ func (s *serving) modelOfRun(ctx context.Context, h *serve.Heritage) (m serve.Mo
 
 // modelAtURI lists the folder, and reads an adapter's config.
 func (s *serving) modelAtURI(ctx context.Context, online bool) (m serve.Model, err error) {
-	if !strings.HasPrefix(s.subject, "pvc://") && !strings.HasPrefix(s.subject, "s3://") {
+	if !strings.HasPrefix(s.subject, "pvc://") && !job.IsBucket(s.subject) {
 		return m, badUsage(errors.New("a model's URI starts with pvc:// or s3://; `tutti stage` copies one there"))
 	}
 	configs, err := os.MkdirTemp("", "tutti-")

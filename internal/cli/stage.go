@@ -76,7 +76,7 @@ func (s staging) copy(ctx context.Context, screen display.Screen, from, to strin
 		return done, err
 	}
 	dst, err := places.Open(ctx, helper, to)
-	if err == nil && stage.IsBucket(to) {
+	if err == nil && job.IsBucket(to) {
 		err = stage.CheckDestination(ctx, dst)
 	}
 	if err != nil {

@@ -109,7 +109,10 @@ func asJSON(value any) (string, error) {
 	return string(text) + "\n", err
 }
 
+// IsBucket reports whether location is in S3.
+func IsBucket(location string) bool { return strings.HasPrefix(strings.ToLower(location), "s3://") }
+
 // UsesS3 reports whether a run's agents need a client and credentials for it.
 func UsesS3(fetch []Transfer, upload *Transfer) bool {
-	return upload != nil || slices.ContainsFunc(fetch, func(t Transfer) bool { return strings.HasPrefix(t.URI, "s3://") })
+	return upload != nil || slices.ContainsFunc(fetch, func(t Transfer) bool { return IsBucket(t.URI) })
 }

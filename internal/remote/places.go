@@ -55,7 +55,7 @@ func (p *Places) Credentials(ctx context.Context, placement *recipe.Placement) (
 // Open returns the store at a URI.
 func (p *Places) Open(ctx context.Context, placement *recipe.Placement, uri string) (store stage.Store, err error) {
 	opener := stage.Opener{Claim: func(ctx context.Context, name string) (*stage.Session, error) { return p.Claim(ctx, placement, name) }}
-	if stage.IsBucket(uri) {
+	if job.IsBucket(uri) {
 		if opener.Credentials, err = p.Credentials(ctx, placement); err != nil {
 			return nil, err
 		}

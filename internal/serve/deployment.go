@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/podspec"
 	"tutti.dev/tutti/trainer"
 )
@@ -29,7 +30,7 @@ func (o *Order) inPod() Options {
 func (o *Order) deploymentObjects() ([]client.Object, error) {
 	given, fetch := map[string]string{}, map[string]string{}
 	for name, uri := range map[string]string{"model": o.Model.Folder, "base": o.Model.Base.Name} {
-		if strings.HasPrefix(uri, "s3://") && (name == "model" || o.needsBase()) {
+		if job.IsBucket(uri) && (name == "model" || o.needsBase()) {
 			given[uri] = path.Join(podspec.Home, name)
 			fetch[given[uri]] = uri
 		}

@@ -66,7 +66,7 @@ func (o *Order) storageURI() string {
 }
 
 func (o *Order) kserveObjects() ([]client.Object, error) {
-	if o.needsBase() && strings.HasPrefix(o.Model.Base.Name, "s3://") {
+	if o.needsBase() && job.IsBucket(o.Model.Base.Name) {
 		return nil, errors.New("KServe fetches one folder, the adapter's; give --base as a Hub id or pvc://, or add --kserve off")
 	}
 	uri := o.storageURI()
@@ -90,7 +90,7 @@ func (o *Order) kserveObjects() ([]client.Object, error) {
 	o.reserveGPUs(c)
 
 	objects := []client.Object{files}
-	if strings.HasPrefix(uri, "s3://") && (b.ServiceAccountName == "" || o.S3.AccessKeyID != "") {
+	if job.IsBucket(uri) && (b.ServiceAccountName == "" || o.S3.AccessKeyID != "") {
 		// KServe takes a bucket's credentials from the Secrets of the pod's account.
 		b.ServiceAccountName = objectName(m.Name)
 		objects = append(objects, &corev1.ServiceAccount{
@@ -139,7 +139,7 @@ func (o *Order) serviceMeta(uri string) metav1.ObjectMeta {
 
 // s3Annotations tell KServe where the bucket is.
 func (o *Order) s3Annotations() map[string]string {
-	if o.Mode == "" || !strings.HasPrefix(o.Model.Folder, "s3://") {
+	if o.Mode == "" || !job.IsBucket(o.Model.Folder) {
 		return nil
 	}
 	const prefix = "serving.kserve.io/s3-"

@@ -77,9 +77,6 @@ var hasScheme = regexp.MustCompile(`^([a-zA-Z][a-zA-Z0-9+.-]*)://`)
 // IsURI reports whether location has a scheme, known or not, and so is no local path.
 func IsURI(location string) bool { return hasScheme.MatchString(location) }
 
-// IsBucket reports whether location is in S3.
-func IsBucket(location string) bool { return strings.HasPrefix(strings.ToLower(location), "s3://") }
-
 // Opener turns locations into stores. The zero value reads S3 without signing, and cannot open claims.
 type Opener struct {
 	Credentials Credentials

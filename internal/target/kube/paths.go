@@ -107,7 +107,7 @@ func (s *Submission) placeArguments(ctx context.Context) ([]string, error) {
 // placeOutput keeps folders that are on a claim. Others become tutti's own on shared storage.
 func (s *Submission) placeOutput(ctx context.Context, r *recipe.Recipe) error {
 	o, own := &r.Output, s.ownOutput()
-	if strings.HasPrefix(o.ModelDir, "s3://") {
+	if job.IsBucket(o.ModelDir) {
 		s.upload = &job.Transfer{URI: o.ModelDir}
 		if !s.order.DryRun {
 			if err := s.places.CheckOutput(ctx, s.placement, o.ModelDir, o.Overwrite); err != nil && !errors.Is(err, stage.ErrUnreachable) {

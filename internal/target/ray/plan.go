@@ -178,7 +178,7 @@ func (s *Submission) placeOutput(ctx context.Context, r *recipe.Recipe) error {
 	if o.ModelDir, s.ModelDir = o.Dir, s.OutputDir; path.IsAbs(asked.ModelDir) {
 		o.ModelDir, s.ModelDir = path.Clean(asked.ModelDir), path.Clean(asked.ModelDir)
 	}
-	if strings.HasPrefix(asked.ModelDir, "s3://") {
+	if job.IsBucket(asked.ModelDir) {
 		s.upload, s.ModelDir = &job.Transfer{URI: asked.ModelDir, From: o.ModelDir}, asked.ModelDir
 		if s.OutputDir == "" {
 			s.OutputDir = strings.TrimSuffix(asked.ModelDir, "/")

@@ -18,6 +18,7 @@ dist: $(GORELEASER) ## Build the archives of a tagged commit into dist/, and pub
 e2e-release: $(GORELEASER) ## Run the quickstart from `go install` and from an archive
 	test/release $(GORELEASER)
 
+# By default Go spends up to a minute shrinking each new input, and tries nothing else meanwhile.
 fuzz: ## Fuzz each parser for FUZZ_TIME
 	for file in $$(git ls-files '*/fuzz_test.go'); do \
-		go test "./$${file%/*}" -run '^$$' -fuzz . -fuzztime $(FUZZ_TIME) || exit; done
+		go test "./$${file%/*}" -run '^$$' -fuzz . -fuzztime $(FUZZ_TIME) -fuzzminimizetime 20x || exit; done

@@ -12,7 +12,7 @@ import (
 // ArchiveName is the usual file name of Archive.
 const ArchiveName = "trainer.pyz"
 
-//go:embed __main__.py tutti_trainer/*.py tutti_trainer/*/*.py
+//go:embed __main__.py tutti_trainer/*.py tutti_trainer/*/*.py tutti_trainer/*/*.json
 var source embed.FS
 
 var (

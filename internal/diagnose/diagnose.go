@@ -25,7 +25,6 @@ var (
 	summaryField = regexp.MustCompile(`^\s+(rank|exitcode)\s+: (-?\d+)`)
 	rankPrefix   = regexp.MustCompile(`^\[rank\d+\]: ?`)
 	exception    = regexp.MustCompile(`^[\w.]+(Error|Exception|Interrupt|Exit)\b`)
-	consequence  = regexp.MustCompile(`Broken pipe|Read error|SignalException|DistNetworkError`)
 )
 
 // Witness follows one replica's output.
@@ -134,5 +133,5 @@ func FromLog(log string, exitCode, nodeRank int) run.Failure {
 
 // IsConsequence reports whether a failure only says that a peer went away.
 func IsConsequence(f run.Failure) bool {
-	return gang.Echo(f.Message) || consequence.MatchString(f.Message)
+	return gang.Echo(f.Message) || strings.Contains(f.Message, "SignalException")
 }

@@ -3,17 +3,13 @@ package gang
 import (
 	"slices"
 	"strings"
-)
 
-// echoes are what gloo, NCCL and torchrun print in the survivors when a peer has gone.
-var echoes = []string{
-	"Connection closed by peer", "Connection closed by remote peer", "Connection reset by peer",
-	"Connection was likely closed", "remote process exited", "ncclRemoteError", "RendezvousConnectionError",
-}
+	"tutti.dev/tutti/trainer"
+)
 
 // Echo reports whether a replica's last words only complain of a lost peer.
 func Echo(words string) bool {
-	return slices.ContainsFunc(echoes, func(echo string) bool { return strings.Contains(words, echo) })
+	return trainer.LostPeer.MatchString(words)
 }
 
 // IsTorchrunSummary reports whether the end of a log is torchrun's account of a failed child, which pushes the

@@ -18,3 +18,19 @@ func TestLastWords(t *testing.T) {
 		}
 	}
 }
+
+func TestEchoesAreToldFromCauses(t *testing.T) {
+	for words, want := range map[string]bool{
+		"RuntimeError: [pair.cc:534] Connection closed by peer [10.0.0.2]:4711":  true,
+		"torch.distributed.DistNetworkError: Failed to recv, got 0 bytes":        true,
+		"RendezvousConnectionError: The connection to the C10d store has failed": true,
+		"RuntimeError: [pair.cc:598] writev: Broken pipe":                        true,
+		"ConnectionRefusedError: [Errno 111] Connection refused":                 false,
+		"ValueError: the loss is nan":                                            false,
+		"":                                                                       false,
+	} {
+		if got := Echo(words); got != want {
+			t.Errorf("Echo(%q) = %v", words, got)
+		}
+	}
+}

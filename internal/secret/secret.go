@@ -4,15 +4,15 @@ package secret
 import (
 	"regexp"
 	"strings"
+
+	"tutti.dev/tutti/trainer"
 )
 
 // Shorter values would blank out ordinary words.
 const shortest = 8
 
-var secretName = regexp.MustCompile(`(?i)(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS|(API|ACCESS|SECRET|PRIVATE)_?KEY(_ID)?)$`)
-
 // Named reports whether a variable's name says that it holds a credential.
-func Named(name string) bool { return secretName.MatchString(name) }
+func Named(name string) bool { return trainer.SecretName.MatchString(name) }
 
 // Redactor blanks out the values of the credentials in environ, and of the variables named in also.
 func Redactor(environ []string, also map[string]bool) *strings.Replacer {

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from tutti_trainer import events
+from tutti_trainer.agent.patterns import SECRET_NAME
 from tutti_trainer.agent.report import Reporter
 from tutti_trainer.agent.spec import Place, Spec, state_folder
 
@@ -22,8 +23,6 @@ _MARK = re.compile(rb"\x1e(\d+)\x1f")
 _LONGEST_LINE = 1 << 20
 # A pod's log that lacks this has been rotated (internal/target/kube/logs.go).
 _FIRST_LINE = "tutti's agent has started"
-# As in internal/secret.
-_SECRET = re.compile(r"(?i)(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS|(API|ACCESS|SECRET|PRIVATE)_?KEY(_ID)?)$")
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/@\s:]+:[^/@\s]+@")
 
 Listener = Callable[[int | None, str], None]
@@ -67,7 +66,7 @@ class _Pipe:
 class Output:
     def __init__(self, spec: Spec, place: Place) -> None:
         self._prefix = os.environ.get(ENV_PREFIX, "[rank-${rank}] ")
-        self._secrets = [value for name, value in os.environ.items() if _SECRET.search(name) and len(value) >= 8]
+        self._secrets = [value for name, value in os.environ.items() if SECRET_NAME.search(name) and len(value) >= 8]
         self._pipes: dict[int, _Pipe] = {}
         self._log, self._reporter = -1, None
         if spec.report_to and ENV_RELAYED not in os.environ:

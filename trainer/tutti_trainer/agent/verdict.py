@@ -5,16 +5,12 @@ import signal
 from collections import defaultdict, deque
 
 from tutti_trainer import events
+from tutti_trainer.agent import patterns
 from tutti_trainer.board import Note
 from tutti_trainer.errors import EXIT_STOPPED
 
 SUCCESS, STOPPED, FAILED = "success", "stopped", "failed"
 
-# What the survivors say when a peer has gone.
-_ECHO = re.compile(
-    r"Connection (closed|reset) by (remote )?peer|Broken pipe|Read error|remote process exited|ncclRemoteError"
-    r"|DistNetworkError|Connection was likely closed|belongs to an earlier attempt"
-)
 _TORCHRUN_VERDICT = re.compile(r"failed \(exitcode: (-?\d+)\) local_rank: (\d+)")
 _EXCEPTION = re.compile(r"(?:\[rank\d+\]: ?)?([\w.]+(?:Error|Exception|Interrupt)\b.*)")
 # The same exception may come back by chance when it is the network's or the device's.
@@ -26,7 +22,7 @@ _LONGEST_BACKOFF = 60
 
 
 def is_echo(failure: Note) -> bool:
-    return bool(_ECHO.search(failure["message"]))
+    return bool(patterns.LOST_PEER.search(failure["message"]))
 
 
 class Witness:

@@ -1,0 +1,26 @@
+package trainer
+
+import (
+	_ "embed"
+	"encoding/json"
+	"regexp"
+)
+
+//go:embed tutti_trainer/agent/patterns.json
+var patterns []byte
+
+// The agent applies the same expressions.
+var (
+	// LostPeer matches what gloo, NCCL and torchrun print in the survivors when a peer has gone.
+	LostPeer = pattern("lost_peer")
+	// SecretName matches the names of variables that hold credentials.
+	SecretName = pattern("secret_name")
+)
+
+func pattern(name string) *regexp.Regexp {
+	var texts map[string]string
+	if err := json.Unmarshal(patterns, &texts); err != nil || texts[name] == "" {
+		panic("patterns.json lacks " + name)
+	}
+	return regexp.MustCompile(texts[name])
+}

@@ -82,8 +82,9 @@ def tuned(args: Namespace) -> Iterator[Figure]:
 
 def scaling(args: Namespace) -> Iterator[Figure]:
     run = partial(measure, "tutti", args.data, args.steps, 1)
-    runs = in_turns(args.repeats, {"one": run, "two": partial(run, ranks=2)})
-    yield Figure("two one-thread ranks / one", ratios(runs, "two", "one"), at_least=1.8)
+    runs = in_turns(args.repeats, {"one rank": run, "two ranks": partial(run, ranks=2)})
+    yield from levels(runs)
+    yield Figure("two one-thread ranks / one", ratios(runs, "two ranks", "one rank"), at_least=1.8)
 
 
 def start(args: Namespace) -> Iterator[Figure]:

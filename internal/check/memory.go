@@ -10,7 +10,7 @@ import (
 
 // These mirror trainer/tutti_trainer: training/engine.py and model/head.py.
 const (
-	cpuMicroBatchTokens = 768
+	cpuMicroBatchTokens = 1280
 	cpuChunkLogits      = 1 << 23
 	gpuChunkLogits      = 1 << 27
 )

@@ -19,8 +19,8 @@ from tutti_trainer.model.learner import Learner
 from tutti_trainer.model.parallel import local
 from tutti_trainer.world import World
 
-# A CPU is no faster with more tokens at once, and needs more memory.
-_CPU_MICRO_BATCH_TOKENS = 768
+# Each micro-batch reads all weights again. Beyond this a CPU gains little, and needs more memory.
+_CPU_MICRO_BATCH_TOKENS = 1280
 _TOKEN_LIMIT = "token-limit-"
 
 

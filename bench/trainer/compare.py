@@ -100,10 +100,11 @@ def learning(args: Namespace) -> Iterator[Figure]:
         held_out = Path(scratch, "held-out.jsonl")
         rows = workload.read_rows(args.data, steps * workload.BATCH + 24)[-24:]
         held_out.write_text("".join(json.dumps(row) + "\n" for row in rows))
-        keys: dict[str, Any] = TUNINGS["TRL"]["micro-batch 1"] | {"learning_rate": 1e-3, "eval_on_start": False}
+        keys: dict[str, Any] = {"learning_rate": 1e-3, "eval_on_start": False}
         keys |= {"eval_strategy": "steps", "eval_steps": steps, "tutti": {"eval_data": str(held_out)}}
-        for side in ("tutti", "TRL"):
-            losses[side] = asdict(measure(side, args.data, steps, args.threads, **keys))["held_out_loss"]
+        # One row at a time, TRL learns the same without padding. tutti keeps whole batches, whose rows share openings.
+        for side, tuning in {"tutti": {}, "TRL": TUNINGS["TRL"]["micro-batch 1"]}.items():
+            losses[side] = asdict(measure(side, args.data, steps, args.threads, **keys, **tuning))["held_out_loss"]
             yield Figure(f"{side}: held-out loss", [losses[side]])
     yield Figure("held-out loss / TRL's", [losses["tutti"] / losses["TRL"]], at_most=1.01)
 

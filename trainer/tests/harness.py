@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 from tutti_trainer import config, events, hub
 from tutti_trainer.commands import preview, train
 from tutti_trainer.data.pipeline import Pipeline, Tally
+from tutti_trainer.model import learner
 from tutti_trainer.world import World
 
 ROOT = Path(__file__).parents[2]
@@ -125,6 +126,10 @@ class Workshop:
         tokenizer, tally = hub.load_tokenizer(recipe.model), Tally()
         pipeline = Pipeline(recipe, tokenizer, hub.load_config(recipe.model))
         return tokenizer, [part for row in pipeline.examples(recipe.data.train, 0, tally) for part in row], tally
+
+    def learner(self, model, data, **keys):
+        recipe = config.parse(self.resolve(model, data, **keys))
+        return learner.build(recipe, hub.load_config(recipe.model), ALONE)
 
     def marked(self, model, data, **keys):
         """Each example's text, with what trains in square brackets."""

@@ -7,9 +7,8 @@ import transformers
 import reference
 import tiny
 from harness import ALONE, LORA
-from tutti_trainer import config, hub
 from tutti_trainer.errors import ExplainedError
-from tutti_trainer.model import attention, learner
+from tutti_trainer.model import attention
 from tutti_trainer.model.batch import collate
 
 ROWS = tiny.pairs(43)
@@ -75,15 +74,10 @@ def test_packing_takes_fewer_steps(shop, llama):
     assert len(run.losses) - run.of("data")[0]["data"]["tokens"] / 128 < 2
 
 
-def build(shop, model, **keys):
-    recipe = config.parse(shop.resolve(model, ROWS, **keys))
-    return learner.build(recipe, hub.load_config(recipe.model), ALONE)
-
-
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "gpt2"])
 def test_editing_one_example_does_not_move_its_neighbour(shop, models, architecture):
     _, (first, edited, second, *_), _ = shop.examples(models(architecture), ROWS)
-    model = build(shop, models(architecture)).model.base_model.eval()
+    model = shop.learner(models(architecture), ROWS).model.base_model.eval()
 
     def last_states(examples):
         batch = collate(examples, ALONE.device, padded=False)
@@ -97,7 +91,7 @@ def test_editing_one_example_does_not_move_its_neighbour(shop, models, architect
 @pytest.mark.parametrize("implementation", ["sdpa", "eager"])
 def test_neftune_noise_has_each_examples_own_bound_and_only_in_training(shop, llama, implementation):
     _, examples, _ = shop.examples(llama, tiny.pairs(2, seed=3, most=60))
-    built = build(shop, llama, neftune_noise_alpha=5, attn_implementation=implementation)
+    built = shop.learner(llama, ROWS, neftune_noise_alpha=5, attn_implementation=implementation)
     batch = collate(examples, ALONE.device, padded=not built.objective.flat)
     seen = []
     built.model.model.layers[0].register_forward_pre_hook(lambda _, args: seen.append(args[0].detach()))

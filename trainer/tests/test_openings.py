@@ -8,8 +8,7 @@ import torch
 import reference
 import tiny
 from harness import ALONE, LORA
-from tutti_trainer import config, hub
-from tutti_trainer.model import attention, learner, openings
+from tutti_trainer.model import attention, openings
 from tutti_trainer.model.batch import collate
 
 PAIRS = tiny.pairs(7)
@@ -43,8 +42,7 @@ def test_losses_and_gradients_are_a_plain_loops(shop, models, architecture, keys
 @pytest.mark.parametrize("noise", [0, 5])
 def test_the_model_sees_each_opening_once_unless_noise_tells_the_copies_apart(shop, llama, noise):
     _, examples, _ = shop.examples(llama, ROWS)
-    recipe = config.parse(shop.resolve(llama, ROWS, neftune_noise_alpha=noise))
-    built, seen = learner.build(recipe, hub.load_config(recipe.model), ALONE), []
+    built, seen = shop.learner(llama, ROWS, neftune_noise_alpha=noise), []
     built.model.model.layers[0].register_forward_pre_hook(lambda _, args: seen.append(args[0].shape[1]))
     built.objective.train()(collate(examples, ALONE.device, padded=False))
     histories = [tuple(example.ids[: end + 1]) for example in examples for end in range(len(example))]

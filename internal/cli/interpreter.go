@@ -17,7 +17,10 @@ import (
 // python returns the trainer's interpreter, and builds its environment the first time.
 func python(cmd *cobra.Command) (string, error) { return chosenOrBuilt(cmd, specOf(trainer.Own)) }
 
-func chosenOrBuilt(cmd *cobra.Command, spec pyenv.Spec) (string, error) {
+// specFor takes PyTorch's backend. Finding that runs nvidia-smi, which a chosen interpreter does not need.
+type specFor func(backend string) pyenv.Spec
+
+func chosenOrBuilt(cmd *cobra.Command, spec specFor) (string, error) {
 	if path, err := pyenv.Chosen(); path != "" || err != nil {
 		return path, badUsage(err)
 	}
@@ -32,18 +35,20 @@ func factoryPython(cmd *cobra.Command) (string, error) {
 	return built(cmd, specOf(trainer.Factory))
 }
 
-func specOf(env trainer.Environment) pyenv.Spec {
-	return pyenv.Spec{Requirements: env.Requirements, Constraints: env.Constraints, Backend: machine.TorchBackend()}
+func specOf(env trainer.Environment) specFor {
+	return func(backend string) pyenv.Spec {
+		return pyenv.Spec{Requirements: env.Requirements, Constraints: env.Constraints, Backend: backend}
+	}
 }
 
-func built(cmd *cobra.Command, spec pyenv.Spec) (string, error) {
+func built(cmd *cobra.Command, spec specFor) (string, error) {
 	builder, err := envBuilder(cmd)
 	if err != nil {
 		return "", err
 	}
 	ctx, stop := interruptible(cmd)
 	defer stop()
-	return builder.Python(ctx, spec)
+	return builder.Python(ctx, spec(machine.TorchBackend()))
 }
 
 func envBuilder(cmd *cobra.Command) (pyenv.Builder, error) {

@@ -10,6 +10,7 @@ import (
 
 	"tutti.dev/tutti/internal/machine"
 	"tutti.dev/tutti/internal/pycmd"
+	"tutti.dev/tutti/internal/pyenv"
 	"tutti.dev/tutti/internal/run"
 	"tutti.dev/tutti/internal/serve"
 )
@@ -39,7 +40,7 @@ func (s *serving) here() error {
 	}
 	ctx, stop := interruptible(s.cmd)
 	defer stop()
-	interpreter, err := chosenOrBuilt(s.cmd, serve.Environment(s.Engine, machine.TorchBackend()))
+	interpreter, err := chosenOrBuilt(s.cmd, func(backend string) pyenv.Spec { return serve.Environment(s.Engine, backend) })
 	if listener.Close(); err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package job
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
@@ -94,9 +95,27 @@ func (b *Bundle) ResizeForResume(nodes, procs int) error {
 	for share%r.Train.BatchSize != 0 {
 		r.Train.BatchSize--
 	}
-	r.Train.Accumulation = share / r.Train.BatchSize
-	resolved, err := asJSON(r)
-	b.ConfigMap(b.Job.Name + "-" + recipeVolume).Data[recipeFile] = resolved
+	return b.setBatch(r.Train.BatchSize, share/r.Train.BatchSize)
+}
+
+// setBatch edits the recipe as JSON. A run keeps the trainer that it began with, which would refuse the fields that
+// recipe.Recipe has gained since.
+func (b *Bundle) setBatch(size, accumulation int) error {
+	files := b.ConfigMap(b.Job.Name + "-" + recipeVolume).Data
+	var sections, train map[string]json.RawMessage
+	if err := json.Unmarshal([]byte(files[recipeFile]), &sections); err != nil {
+		return err
+	}
+	if err := json.Unmarshal(sections["train"], &train); err != nil {
+		return err
+	}
+	train["batch_size"] = json.RawMessage(strconv.Itoa(size))
+	train["accumulation"] = json.RawMessage(strconv.Itoa(accumulation))
+	var err error
+	if sections["train"], err = json.Marshal(train); err != nil {
+		return err
+	}
+	files[recipeFile], err = asJSON(sections)
 	return err
 }
 

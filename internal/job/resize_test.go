@@ -1,0 +1,37 @@
+package job
+
+import (
+	"encoding/json"
+	"reflect"
+	"testing"
+
+	"tutti.dev/tutti/internal/recipe"
+)
+
+func TestResizingChangesOnlyTheBatchOfAStoredRecipe(t *testing.T) {
+	bundle, err := FromRecipe("old", &recipe.Recipe{Placement: recipe.Placement{Nodes: 1, Procs: 1}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	// Its trainer knows neither more fields nor fewer, and a float64 would round the number.
+	files := bundle.ConfigMap("old-" + recipeVolume).Data
+	files[recipeFile] = `{"format": 1, "train": {"batch_size": 8, "accumulation": 3, "gone": 9007199254740993}, "other": null}`
+	if err := bundle.ResizeForResume(0, 4); err != nil {
+		t.Fatal(err)
+	}
+	type stored struct {
+		Format int
+		Train  map[string]int64
+	}
+	var got stored
+	var sections map[string]any
+	for _, into := range []any{&got, &sections} {
+		if err := json.Unmarshal([]byte(files[recipeFile]), into); err != nil {
+			t.Fatal(err)
+		}
+	}
+	want := stored{1, map[string]int64{"batch_size": 6, "accumulation": 1, "gone": 9007199254740993}}
+	if !reflect.DeepEqual(got, want) || len(sections) != 3 {
+		t.Errorf("the recipe became %s", files[recipeFile])
+	}
+}

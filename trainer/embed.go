@@ -12,6 +12,8 @@ import (
 // ArchiveName is the usual file name of Archive.
 const ArchiveName = "trainer.pyz"
 
+// Patterns, and not the whole folder, because that would take in __pycache__. A test finds any file that they miss.
+//
 //go:embed __main__.py tutti_trainer/*.py tutti_trainer/*/*.py tutti_trainer/*/*.json
 var source embed.FS
 

@@ -55,8 +55,11 @@ def training(side: str, data: Path, **keys: Any) -> Iterator[Path]:
 
 
 def kill_a_rank(folder: Path) -> None:
-    pulse = next(folder.glob("tutti-node-*/1.json"), None)
-    os.kill(json.loads(pulse.read_text())["pid"] if pulse else int((folder / "out/pid-1").read_text()), signal.SIGKILL)
+    heartbeat = next(folder.glob("tutti-node-*/1.json"), None)
+    os.kill(
+        json.loads(heartbeat.read_text())["pid"] if heartbeat else int((folder / "out/pid-1").read_text()),
+        signal.SIGKILL,
+    )
 
 
 def recovery_seconds(folder: Path) -> float:

@@ -12,11 +12,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tutti_trainer import config, events, hub
 from tutti_trainer.commands import preview, train
 from tutti_trainer.data.pipeline import Pipeline, Tally
-from tutti_trainer.model import learner
-from tutti_trainer.world import World
+from tutti_trainer.distributed.world import World
+from tutti_trainer.model import hub, learner
+from tutti_trainer.protocol import config, events
 
 ROOT = Path(__file__).parents[2]
 ALONE = World(0, 1, 0, 1, torch.device("cpu"))

@@ -5,8 +5,9 @@ import json
 import sys
 from pathlib import Path
 
-from tutti_trainer import config, world
 from tutti_trainer.commands import train
+from tutti_trainer.distributed import world
+from tutti_trainer.protocol import config
 
 per_node = int(sys.argv[2])
 for raw in json.loads(Path(sys.argv[1]).read_text()):

@@ -8,10 +8,10 @@ import torch
 
 import tiny
 from harness import ALONE
-from tutti_trainer import config, events
 from tutti_trainer.agent import node, output, spec, verdict, watchdog
-from tutti_trainer.board import OUTCOME, Board
-from tutti_trainer.errors import EXIT_REPLACE_ME
+from tutti_trainer.coordination.store import OUTCOME, SharedStore
+from tutti_trainer.protocol import config, events
+from tutti_trainer.protocol.errors import EXIT_REPLACE_ME
 from tutti_trainer.training import checkpoint
 
 
@@ -75,13 +75,13 @@ def test_lines_come_out_whole_however_ranks_interleave(seed):
 
 
 def test_a_rank_of_an_earlier_generation_cannot_commit(shop, llama, tmp_path, monkeypatch):
-    board = Board(tmp_path / "state")
-    monkeypatch.setenv("TUTTI_STATE", str(board.folder))
+    store = SharedStore(tmp_path / "state")
+    monkeypatch.setenv("TUTTI_STATE", str(store.folder))
     monkeypatch.setenv("TUTTI_GENERATION", "0")
     recipe = config.parse(shop.resolve(llama, tiny.pairs(4)))
     checkpoints = checkpoint.Checkpoints(recipe, ALONE, {})
     checkpoints.write({"w": torch.ones(2)}, {"step": 1}, None, dict)
-    board.generation(1)
+    store.generation(1)
     with pytest.raises(RuntimeError, match="earlier attempt"):
         checkpoints.write({"w": torch.ones(2)}, {"step": 2}, None, dict)
     assert [path.name for path in tmp_path.glob("*out/*checkpoint*")] == ["checkpoint-1"]
@@ -89,16 +89,16 @@ def test_a_rank_of_an_earlier_generation_cannot_commit(shop, llama, tmp_path, mo
 
 def test_a_replica_of_an_earlier_attempt_cannot_join(tmp_path, monkeypatch):
     monkeypatch.setenv("TUTTI_STATE", str(tmp_path))
-    board = Board(tmp_path)
-    board.write("owner-0", {"id": "new", "era": [0, 1]})
-    board.generation(0).write("node-0", {"id": "new", "era": [0, 1]})
+    store = SharedStore(tmp_path)
+    store.write("owner-0", {"id": "new", "era": [0, 1]})
+    store.generation(0).write("node-0", {"id": "new", "era": [0, 1]})
     place = spec.Place(node=1, nodes=2, attempt=0, host="127.0.0.1")
     straggler = node.Node(spec.Spec(), place, output.Output(spec.Spec(), place), [])
     assert straggler.run([], preloaded=False, spare=0) == EXIT_REPLACE_ME
-    assert board.generation(0).names() == ["node-0"]
+    assert store.generation(0).names() == ["node-0"]
 
 
 def test_the_first_outcome_stands(tmp_path):
-    notes = Board(tmp_path).generation(0)
+    notes = SharedStore(tmp_path).generation(0)
     assert [notes.claim(OUTCOME, {"kind": kind}) for kind in ("failed", "success")] == [True, False]
     assert json.loads((notes.folder / OUTCOME).read_text()) == {"format": 1, "kind": "failed"}

@@ -7,9 +7,9 @@ import transformers
 import reference
 import tiny
 from harness import ALONE, LORA
-from tutti_trainer.errors import ExplainedError
 from tutti_trainer.model import attention
 from tutti_trainer.model.batch import collate
+from tutti_trainer.protocol.errors import ExplainedError
 
 ROWS = tiny.pairs(43)
 PLAIN = {"train_sampling_strategy": "sequential", "learning_rate": 5e-3}

@@ -8,7 +8,7 @@ import pytest
 
 import fake_hub
 import tiny
-from tutti_trainer.errors import InputError
+from tutti_trainer.protocol.errors import InputError
 
 TOKEN = "hf_not_a_real_token_0123"
 

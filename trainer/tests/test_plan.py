@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import tiny
-from tutti_trainer import config
 from tutti_trainer.data.plan import Limits, Plan, deal, pack
+from tutti_trainer.protocol import config
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -17,7 +17,7 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from harness import ROOT, missing
-from tutti_trainer.errors import InputError
+from tutti_trainer.protocol.errors import InputError
 from tutti_trainer.transfer import credentials, download, fetch, s3, upload
 
 KEYS = {"AWS_ACCESS_KEY_ID": "test-access-key", "AWS_SECRET_ACCESS_KEY": "test-secret-key"}

@@ -8,8 +8,15 @@ import sys
 import traceback
 from pathlib import Path
 
-from tutti_trainer import events
-from tutti_trainer.errors import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_STOPPED, ExplainedError, InputError, StoppedError
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.errors import (
+    EXIT_BAD_INPUT,
+    EXIT_FAILED,
+    EXIT_STOPPED,
+    ExplainedError,
+    InputError,
+    StoppedError,
+)
 
 COMMANDS = ("train", "preview", "chat", "merge", "track", "serve", "agent", "prepare", "llamafactory", "ray")
 # Hub kernels are remote code, which runs only on request.

@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from tutti_trainer import pulse
 from tutti_trainer.agent import output as outputs
 from tutti_trainer.agent import torchrun, verdict, watchdog
 from tutti_trainer.agent.spec import Place, Spec
-from tutti_trainer.board import ENV_GENERATION, OUTCOME, Board, Note
+from tutti_trainer.coordination import heartbeat
+from tutti_trainer.coordination.store import ENV_GENERATION, OUTCOME, Note, SharedStore
 
 POLL_SECONDS = 0.1
 # How long to wait for the node that has the true cause, or for the others' stacks.
@@ -19,9 +19,9 @@ _LAST_WORDS_SECONDS = {verdict.SUCCESS: 60.0, verdict.STOPPED: 3.0, verdict.FAIL
 
 
 class Generation:
-    def __init__(self, spec: Spec, place: Place, board: Board, number: int, output: outputs.Output) -> None:
-        self._spec, self._place, self._board, self._output = spec, place, board, output
-        self._number, self._notes = number, board.generation(number)
+    def __init__(self, spec: Spec, place: Place, store: SharedStore, number: int, output: outputs.Output) -> None:
+        self._spec, self._place, self._store, self._output = spec, place, store, output
+        self._number, self._notes = number, store.generation(number)
         self._witness = verdict.Witness(place.ranks[0])
         self._stopping_since = 0.0
         self._first_dead: list[int] = []
@@ -32,7 +32,7 @@ class Generation:
         with tempfile.TemporaryDirectory(prefix="tutti-node-", ignore_cleanup_errors=True) as scratch:
             self._watchdog = watchdog.Watchdog(self._spec, Path(scratch))
             # The ranks' own scratch files go with this folder, however they end.
-            env = {pulse.ENV: scratch, "TMPDIR": scratch, "PET_LOG_DIR": f"{scratch}/torchrun", "PET_TEE": "3"}
+            env = {heartbeat.ENV: scratch, "TMPDIR": scratch, "PET_LOG_DIR": f"{scratch}/torchrun", "PET_TEE": "3"}
             self._child = start({**env, ENV_GENERATION: str(self._number), outputs.ENV_PREFIX: outputs.PREFIX})
             self._output.read(self._child.output, self._witness.hear)
             try:
@@ -108,7 +108,7 @@ class Generation:
         elif self._notes.names("stop-") and not failure.get("permanent"):
             self._settle(verdict.STOPPED)
         else:
-            outcomes = self._board.outcomes()
+            outcomes = self._store.outcomes()
             earlier = [o["failure"] for o in outcomes if "failure" in o and o["launch"] == self._place.launch]
             failure = {"step": self._watchdog.step, **failure}
             self._settle(verdict.FAILED, failure=verdict.judge(failure, earlier, self._spec.max_restarts))

@@ -11,8 +11,8 @@ from tutti_trainer.agent import torchrun, verdict
 from tutti_trainer.agent.generation import POLL_SECONDS, Generation
 from tutti_trainer.agent.output import Output
 from tutti_trainer.agent.spec import Place, Spec
-from tutti_trainer.board import OUTCOME, Note, Notes, open_board
-from tutti_trainer.errors import EXIT_FAILED, EXIT_REPLACE_ME, EXIT_STOPPED
+from tutti_trainer.coordination.store import OUTCOME, Note, Notes, open_store
+from tutti_trainer.protocol.errors import EXIT_FAILED, EXIT_REPLACE_ME, EXIT_STOPPED
 
 _CAUSE_FIELDS = ("rank", "reason", "message", "hint", "lines", "step")
 _NODE_LOST = {"rank": None, "reason": "ReplicaLost", "message": "a replica was stopped or replaced"}
@@ -26,7 +26,7 @@ class LeaveError(Exception):
 class Node:
     def __init__(self, spec: Spec, place: Place, output: Output, asked_to_stop: list[int]) -> None:
         self._spec, self._place, self._output, self._asked_to_stop = spec, place, output, asked_to_stop
-        self._board, self._id = open_board(), uuid.uuid4().hex
+        self._store, self._id = open_store(), uuid.uuid4().hex
         # The outcome of the last generation in which this process took part.
         self._last: Note | None = None
 
@@ -34,7 +34,7 @@ class Node:
         """Returns the exit code."""
         try:
             self._leave_if_outdated()
-            self._board.write(f"owner-{self._place.node}", {"id": self._id, "era": self._place.era})
+            self._store.write(f"owner-{self._place.node}", {"id": self._id, "era": self._place.era})
             while True:
                 with closing(self._reserve_port()) as reservation:
                     number, leader = self._gather(reservation.getsockname()[1])
@@ -45,7 +45,7 @@ class Node:
                     def start(env: dict[str, str], meeting: dict[str, str] = meeting) -> torchrun.Torchrun:
                         return torchrun.Torchrun(arguments, {**env, **meeting}, preloaded=preloaded)
 
-                    generation = Generation(self._spec, self._place, self._board, number, self._output)
+                    generation = Generation(self._spec, self._place, self._store, number, self._output)
                     self._last = generation.run(start, self._asked_to_stop, spare)
                 self._leave_if_ended(self._last)
                 self._output.phase("Restarting")
@@ -69,7 +69,7 @@ class Node:
             raise LeaveError(EXIT_STOPPED)
 
     def _leave_if_outdated(self) -> None:
-        if any(owner["era"] > self._place.era for owner in self._board.numbered("owner-").values()):
+        if any(owner["era"] > self._place.era for owner in self._store.numbered("owner-").values()):
             self._output.line(None, "a later attempt has taken over, so this replica leaves")
             raise LeaveError(EXIT_REPLACE_ME)
 
@@ -83,13 +83,13 @@ class Node:
         """Returns the generation that every node has joined, and node 0's entry in it."""
         place, since = self._place, time.monotonic()
         entry = {"id": self._id, "era": place.era, "host": place.host, "port": port, "after": self._last}
-        number, announced = self._board.latest(), False
+        number, announced = self._store.latest(), False
         while True:
             self._leave_if_outdated()
-            if (self._board.read(f"owner-{place.node}") or {}).get("id") != self._id:
+            if (self._store.read(f"owner-{place.node}") or {}).get("id") != self._id:
                 self._output.line(None, "another pod has taken this one's place, so it leaves")
                 raise LeaveError(EXIT_REPLACE_ME)
-            notes = self._board.generation(number)
+            notes = self._store.generation(number)
             if outcome := notes.read(OUTCOME):
                 self._leave_if_ended(outcome)
                 number += 1
@@ -125,7 +125,7 @@ class Node:
     def _announce_restart(self, members: dict[int, Note]) -> None:
         """When every process is new, the restart was the operator's, and is in its count."""
         if self._place.node == 0 and (after := next(filter(None, (m["after"] for m in members.values())), None)):
-            count = self._board.count_restart()
+            count = self._store.count_restart()
             self._output.event("restart", restarts=count, **_cause(after.get("failure", _NODE_LOST)))
 
 

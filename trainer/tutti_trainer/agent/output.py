@@ -9,10 +9,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from tutti_trainer import events
 from tutti_trainer.agent.patterns import SECRET_NAME
 from tutti_trainer.agent.report import Reporter
 from tutti_trainer.agent.spec import Place, Spec, state_folder
+from tutti_trainer.protocol import events
 
 ENV_PREFIX = "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE"
 # On Ray, the driver keeps and reports what the agents print.

@@ -17,7 +17,7 @@ from importlib import metadata
 from pathlib import Path
 
 from tutti_trainer.agent.output import ENV_RELAYED, Output
-from tutti_trainer.errors import ExplainedError
+from tutti_trainer.protocol.errors import ExplainedError
 
 _AT_LEAST = re.compile(r"([\w.-]+)(?:(>=|==|<)([\d.]+))?")
 # These belong to the image: they were built for its accelerator, or what was built for it depends on them.

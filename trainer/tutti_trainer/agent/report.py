@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tutti_trainer.board import Notes
+from tutti_trainer.coordination.store import Notes
 
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _EVERY_SECONDS = 1.0

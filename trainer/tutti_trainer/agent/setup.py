@@ -12,7 +12,7 @@ from pathlib import Path
 from tutti_trainer.agent import packages
 from tutti_trainer.agent.output import Output
 from tutti_trainer.agent.spec import Spec, recipe_path, state_folder
-from tutti_trainer.errors import ExplainedError
+from tutti_trainer.protocol.errors import ExplainedError
 
 _ENV_INSTALLED = "TUTTI_INSTALLED"
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "AWS_CA_BUNDLE")

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tutti_trainer.board import ENV_STATE
-from tutti_trainer.errors import InputError
+from tutti_trainer.coordination.store import ENV_STATE
+from tutti_trainer.protocol.errors import InputError
 
 FORMAT = 1
 
@@ -17,7 +17,7 @@ FORMAT = 1
 @dataclass(frozen=True, kw_only=True)
 class Spec:
     name: str = ""
-    # The command is tutti's trainer, which has a pulse and saves when asked to stop.
+    # The command is tutti's trainer, which has a heartbeat and saves when asked to stop.
     trainer: bool = False
     max_restarts: int = 0
     grace_seconds: float = 30

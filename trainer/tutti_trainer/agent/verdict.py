@@ -4,10 +4,10 @@ import re
 import signal
 from collections import defaultdict, deque
 
-from tutti_trainer import events
 from tutti_trainer.agent import patterns
-from tutti_trainer.board import Note
-from tutti_trainer.errors import EXIT_STOPPED
+from tutti_trainer.coordination.store import Note
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.errors import EXIT_STOPPED
 
 SUCCESS, STOPPED, FAILED = "success", "stopped", "failed"
 

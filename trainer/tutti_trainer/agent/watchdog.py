@@ -1,4 +1,4 @@
-"""Watches the pulses of a node's ranks, and finds the one that the others are waiting for."""
+"""Watches the heartbeats of a node's ranks, and finds the one that the others are waiting for."""
 
 import json
 import signal
@@ -9,8 +9,8 @@ from pathlib import Path
 
 from tutti_trainer.agent import torchrun
 from tutti_trainer.agent.spec import Spec
-from tutti_trainer.board import Note
-from tutti_trainer.pulse import TICK_SECONDS, Pulse
+from tutti_trainer.coordination.heartbeat import TICK_SECONDS, Heartbeat
+from tutti_trainer.coordination.store import Note
 
 # A pause counts as a hang at this many times the longest one seen.
 _MARGIN = 10
@@ -20,8 +20,8 @@ _LINES_SHOWN = 6
 
 @dataclass
 class _Seen:
-    pulse: Pulse
-    # What changes while the process runs, even if a long call keeps its pulse thread waiting.
+    heartbeat: Heartbeat
+    # What changes while the process runs, even if a long call keeps its heartbeat thread waiting.
     vitals: list[object]
     ran_at: float
 
@@ -35,21 +35,21 @@ class Watchdog:
     def look(self) -> None:
         now = time.monotonic()
         for file in self._folder.glob("*.json"):
-            rank, pulse = int(file.stem), Pulse(**json.loads(file.read_text()))
+            rank, heartbeat = int(file.stem), Heartbeat(**json.loads(file.read_text()))
             # Page faults and CPU time.
-            vitals: list[object] = [pulse.ticks, *torchrun.stat(pulse.pid)[7:13]]
+            vitals: list[object] = [heartbeat.ticks, *torchrun.stat(heartbeat.pid)[7:13]]
             before = self._ranks.get(rank)
-            if not before or before.pulse.beats != pulse.beats:
+            if not before or before.heartbeat.beats != heartbeat.beats:
                 self._moved_at = now
-            self._ranks[rank] = _Seen(pulse, vitals, before.ran_at if before and before.vitals == vitals else now)
+            self._ranks[rank] = _Seen(heartbeat, vitals, before.ran_at if before and before.vitals == vitals else now)
 
     @property
     def pids(self) -> dict[int, int]:
-        return {rank: seen.pulse.pid for rank, seen in self._ranks.items()}
+        return {rank: seen.heartbeat.pid for rank, seen in self._ranks.items()}
 
     @property
     def step(self) -> int:
-        return max((seen.pulse.step for seen in self._ranks.values()), default=0)
+        return max((seen.heartbeat.step for seen in self._ranks.values()), default=0)
 
     def dead(self) -> list[int]:
         return [rank for rank, pid in self.pids.items() if not torchrun.is_alive(pid)]
@@ -61,10 +61,10 @@ class Watchdog:
             return 0
         if (frozen := max((now - seen.ran_at for seen in self._ranks.values()), default=0)) > least:
             return frozen
-        pulses = [seen.pulse for seen in self._ranks.values()]
+        heartbeats = [seen.heartbeat for seen in self._ranks.values()]
         limit = self._spec.patience_seconds
-        if pulses and all(pulse.steady and pulse.steps_seen >= _STEPS_TO_LEARN for pulse in pulses):
-            limit = _MARGIN * max(pulse.longest_pause for pulse in pulses)
+        if heartbeats and all(heartbeat.steady and heartbeat.steps_seen >= _STEPS_TO_LEARN for heartbeat in heartbeats):
+            limit = _MARGIN * max(heartbeat.longest_pause for heartbeat in heartbeats)
         return idle if (idle := now - self._moved_at) > max(least, limit) else 0
 
     def examine(self) -> list[Note]:
@@ -80,7 +80,7 @@ class Watchdog:
             with suppress(OSError):
                 stack = (self._folder / f"{rank}.stack").read_text(errors="replace")
             frozen = now - seen.ran_at > min(self._spec.hang_seconds / 2, 20 * TICK_SECONDS)
-            position = [seen.pulse.step, -seen.pulse.passes_left]
+            position = [seen.heartbeat.step, -seen.heartbeat.passes_left]
             findings.append({"rank": rank, "frozen": frozen, "position": position, "stack": stack})
         return findings
 

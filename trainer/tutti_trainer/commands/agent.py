@@ -11,7 +11,7 @@ from typing import Any
 from tutti_trainer.agent import node, setup, torchrun
 from tutti_trainer.agent import spec as specs
 from tutti_trainer.agent.output import Output
-from tutti_trainer.errors import EXIT_STOPPED, ExplainedError
+from tutti_trainer.protocol.errors import EXIT_STOPPED, ExplainedError
 
 _TRACKER_SECONDS = 20
 _MOST_THREADS = 8

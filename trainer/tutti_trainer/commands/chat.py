@@ -6,8 +6,9 @@ from typing import Any
 
 import transformers
 
-from tutti_trainer import config, events, hub
-from tutti_trainer.model import generate, precision, stops, tuned
+from tutti_trainer.evaluation import generate
+from tutti_trainer.model import hub, precision, stops, tuned
+from tutti_trainer.protocol import config, events
 
 
 def main(request: dict[str, Any]) -> None:

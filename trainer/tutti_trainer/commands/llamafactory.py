@@ -9,11 +9,13 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from tutti_trainer import config, events, hub, pulse
-from tutti_trainer.board import BEGUN, Seat
-from tutti_trainer.errors import InputError
-from tutti_trainer.factory import arguments, callbacks, result
-from tutti_trainer.factory.checkpoints import Checkpoints
+from tutti_trainer.coordination import heartbeat
+from tutti_trainer.coordination.store import BEGUN, RankView
+from tutti_trainer.llamafactory import arguments, callbacks, result
+from tutti_trainer.llamafactory.checkpoints import Checkpoints
+from tutti_trainer.model import hub
+from tutti_trainer.protocol import config, events
+from tutti_trainer.protocol.errors import InputError
 from tutti_trainer.training import finished
 
 _RESUME, _DONE = "tutti/resume", "tutti/done"
@@ -21,7 +23,7 @@ _RESUME, _DONE = "tutti/resume", "tutti/done"
 
 def main(request: dict[str, Any]) -> None:
     rank = int(os.environ["RANK"])
-    pulse.start(rank)
+    heartbeat.start(rank)
     recipe = config.parse(request)
     # The process group is LLaMA-Factory's to make and to end, so before and after it ranks agree in torchrun's store.
     patience = timedelta(seconds=recipe.train.timeout_seconds)
@@ -43,7 +45,7 @@ def main(request: dict[str, Any]) -> None:
 
 def _open_output(output: config.Output, checkpoints: Checkpoints) -> str:
     """Returns the checkpoint to resume from, or nothing."""
-    restarted = bool(Seat().recall(BEGUN))
+    restarted = bool(RankView().recall(BEGUN))
     finished.open_output(output, restarted=restarted, rank=0)
     if resume := checkpoints.choose(restarted=restarted):
         events.notice(f"resuming from {resume}")

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 import transformers
 
-from tutti_trainer import config, hub
-from tutti_trainer.model import precision, stops, tuned
+from tutti_trainer.model import hub, precision, stops, tuned
+from tutti_trainer.protocol import config
 
 
 def main(request: dict[str, Any]) -> None:

@@ -36,8 +36,9 @@ def _prepare(spec: specs.Spec, _: specs.Place, output: Output) -> int:
 
 def _check_recipe(spec: specs.Spec, output: Output) -> None:
     """Reading every row and finding the weights also fills the Hub's cache."""
-    from tutti_trainer import config, hub
     from tutti_trainer.data.pipeline import Pipeline, Tally
+    from tutti_trainer.model import hub
+    from tutti_trainer.protocol import config
 
     output.phase("Checking the data")
     recipe = config.parse(json.loads(specs.recipe_path().read_text(encoding="utf-8")))

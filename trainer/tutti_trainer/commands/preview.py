@@ -4,9 +4,10 @@ import itertools
 from dataclasses import asdict
 from typing import Any
 
-from tutti_trainer import config, events, hub
 from tutti_trainer.data.encode import Tokens
 from tutti_trainer.data.pipeline import Pipeline, Tally
+from tutti_trainer.model import hub
+from tutti_trainer.protocol import config, events
 
 
 def describe(tokenizer: Any, tokens: Tokens) -> list[dict[str, Any]]:

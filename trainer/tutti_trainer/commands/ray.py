@@ -12,14 +12,14 @@ from typing import Any
 
 import ray
 
-from tutti_trainer import served_board
 from tutti_trainer.agent.output import ENV_RELAYED, Output
 from tutti_trainer.agent.spec import Place, Spec
-from tutti_trainer.board import BEGUN, ENV_STATE, Board
-from tutti_trainer.errors import EXIT_FAILED, EXIT_STOPPED, ExplainedError, StoppedError
+from tutti_trainer.coordination import served_store
+from tutti_trainer.coordination.store import BEGUN, ENV_STATE, SharedStore
 from tutti_trainer.on_ray import placement
 from tutti_trainer.on_ray import plan as plans
 from tutti_trainer.on_ray.attempt import Attempt, LostError
+from tutti_trainer.protocol.errors import EXIT_FAILED, EXIT_STOPPED, ExplainedError, StoppedError
 
 # A cluster that had room once is given time to replace a node.
 _REPLACEMENT_SECONDS = 600
@@ -36,12 +36,14 @@ def main(request: dict[str, Any]) -> int:
     ray.init(address="auto", log_to_driver=False, logging_level=logging.ERROR)
     signals: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, _: signals.append(number))
-    with tempfile.TemporaryDirectory(prefix="tutti-board-", ignore_cleanup_errors=True) as scratch:
+    with tempfile.TemporaryDirectory(prefix="tutti-store-", ignore_cleanup_errors=True) as scratch:
         # A pod that is told to go finds its process here.
         pid_file = Path(os.environ.get("TUTTI_PID_FILE") or f"{scratch}/.pid")
         pid_file.write_text(str(os.getpid()))
         try:
-            return _drive(spec, plan, Board(Path(os.environ.get(ENV_STATE) or scratch)), output, lambda: bool(signals))
+            return _drive(
+                spec, plan, SharedStore(Path(os.environ.get(ENV_STATE) or scratch)), output, lambda: bool(signals)
+            )
         finally:
             output.flush()
             pid_file.unlink(missing_ok=True)
@@ -52,14 +54,14 @@ def _submission() -> str:
     return str(config.get("metadata", {}).get("job_submission_id", "job"))
 
 
-def _drive(spec: Spec, plan: plans.Plan, board: Board, output: Output, stopped: Callable[[], bool]) -> int:
+def _drive(spec: Spec, plan: plans.Plan, store: SharedStore, output: Output, stopped: Callable[[], bool]) -> int:
     env = {ENV_RELAYED: "1", "TUTTI_LAUNCH": str(plan.launch)}
     if not spec.root:
-        env |= served_board.serve(board, ray.util.get_node_ip_address())
+        env |= served_store.serve(store, ray.util.get_node_ip_address())
     if plan.begun:
-        board.write(f"{BEGUN}0", {})
-    # A board on shared storage outlasts a suspension.
-    first = max((owner["era"][1] + 1 for owner in board.numbered("owner-").values()), default=0)
+        store.write(f"{BEGUN}0", {})
+    # A store on shared storage outlasts a suspension.
+    first = max((owner["era"][1] + 1 for owner in store.numbered("owner-").values()), default=0)
     host, patience, losses, attempt = plan.host, plan.start_seconds, 0, None
     while True:
         try:
@@ -81,5 +83,5 @@ def _drive(spec: Spec, plan: plans.Plan, board: Board, output: Output, stopped: 
                 hint = "Raise tutti.max_restarts, or go on with `tutti resume`."
                 output.event("verdict", reason="ReplicaLost", message=lost.message, hint=hint)
                 return EXIT_FAILED
-            output.event("restart", restarts=board.count_restart(), reason="ReplicaLost", message=lost.message)
+            output.event("restart", restarts=store.count_restart(), reason="ReplicaLost", message=lost.message)
             patience = max(patience, _REPLACEMENT_SECONDS)

@@ -9,8 +9,8 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from tutti_trainer import events
-from tutti_trainer.errors import InputError
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.errors import InputError
 from tutti_trainer.serving import gate
 
 _PACKAGES = {"transformers": ("torch", "transformers", "peft", "fastapi", "uvicorn", "openai"), "vllm": ("vllm",)}

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tutti_trainer import events
+from tutti_trainer.protocol import events
 from tutti_trainer.tracking import journal
 from tutti_trainer.tracking.relay import PACE_SECONDS, Job, Relay, State, Tracker
 

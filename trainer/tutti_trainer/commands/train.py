@@ -8,14 +8,16 @@ from typing import Any
 import torch
 import transformers
 
-from tutti_trainer import config, events, hub, pulse
-from tutti_trainer import world as worlds
-from tutti_trainer.board import BEGUN, Seat
+from tutti_trainer.coordination import heartbeat
+from tutti_trainer.coordination.store import BEGUN, RankView
 from tutti_trainer.data import dataset
 from tutti_trainer.data.plan import Plan
-from tutti_trainer.model import generate, stops
+from tutti_trainer.distributed import world as worlds
+from tutti_trainer.distributed.parallel import local
+from tutti_trainer.evaluation import generate
+from tutti_trainer.model import hub, stops
 from tutti_trainer.model import learner as learners
-from tutti_trainer.model.parallel import local
+from tutti_trainer.protocol import config, events
 from tutti_trainer.training import checkpoint, finished, loop, optimizer, result, tensors
 from tutti_trainer.training.engine import Engine
 from tutti_trainer.training.saver import Saver
@@ -27,7 +29,7 @@ def main(request: dict[str, Any]) -> None:
     # A forked rank inherits torchrun's handler and the agent's scratch folder.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     tempfile.tempdir = None
-    pulse.start(int(os.environ.get("RANK", "0")))
+    heartbeat.start(int(os.environ.get("RANK", "0")))
     recipe = config.parse(request)
     world = worlds.join(recipe.train)
     train(recipe, world)
@@ -36,8 +38,8 @@ def main(request: dict[str, Any]) -> None:
 
 def train(recipe: config.Recipe, world: worlds.World) -> None:
     transformers.logging.set_verbosity(transformers.logging.log_levels[recipe.output.log_level])
-    seat = Seat()
-    restarted = world.gather(bool(seat.recall(BEGUN)))[0]
+    view = RankView()
+    restarted = world.gather(bool(view.recall(BEGUN)))[0]
     finished.open_output(recipe.output, restarted=restarted, rank=world.rank)
 
     model_config = hub.load_config(recipe.model)
@@ -66,7 +68,7 @@ def train(recipe: config.Recipe, world: worlds.World) -> None:
     else:
         checkpoints.start_afresh()
     if world.rank == 0:
-        seat.remember(BEGUN, 0)
+        view.remember(BEGUN, 0)
     saver = Saver(
         checkpoints,
         lambda: tensors.of(parameters, updater),
@@ -88,7 +90,7 @@ def train(recipe: config.Recipe, world: worlds.World) -> None:
             events.phase("Measuring the base model")
             if data.eval and recipe.output.eval_on_start:
                 progress.summary["eval_loss_before"] = engine.evaluate(data.eval)
-            pulse.beat(steady=False)
+            heartbeat.beat(steady=False)
             sample("answer_before")
         events.phase("Training")
         loop.Loop(recipe, data, plan, engine, schedule, saver, world, progress).run(stop_requests)

@@ -15,7 +15,7 @@ TICK_SECONDS = 0.25
 
 
 @dataclass
-class Pulse:
+class Heartbeat:
     pid: int = 0
     # Ticks go on while the process runs at all; beats only while it gets on with its work.
     ticks: int = 0
@@ -29,7 +29,7 @@ class Pulse:
     steps_seen: int = 0
 
 
-_mine = Pulse()
+_mine = Heartbeat()
 _last_beat = 0.0
 
 
@@ -66,4 +66,4 @@ def start(rank: int) -> None:
             write(tick)
 
     write(0)
-    threading.Thread(target=keep_writing, name="pulse", daemon=True).start()
+    threading.Thread(target=keep_writing, name="heartbeat", daemon=True).start()

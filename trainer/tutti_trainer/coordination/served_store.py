@@ -1,4 +1,4 @@
-"""The board over TCP, for nodes that share no storage. Its notes lie in a folder of the process that serves it."""
+"""The store over TCP, for nodes that share no storage. Its notes lie in a folder of the process that serves it."""
 
 import hmac
 import json
@@ -11,15 +11,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
-from tutti_trainer.board import ENV_SERVER, Board, Note, Notes
+from tutti_trainer.coordination.store import ENV_SERVER, Note, Notes, SharedStore
 
 _ENV_TOKEN = "TUTTI_BOARD_TOKEN"
 _CALLS = ("names", "read", "numbered", "write", "claim", "remove")
 _PATIENCE_SECONDS = 120
 
 
-def serve(board: Board, host: str) -> dict[str, str]:
-    """Returns the variables with which an agent finds the board."""
+def serve(store: SharedStore, host: str) -> dict[str, str]:
+    """Returns the variables with which an agent finds the store."""
     token = secrets.token_hex(16)
 
     class Handler(socketserver.StreamRequestHandler):
@@ -31,7 +31,7 @@ def serve(board: Board, host: str) -> dict[str, str]:
                     return
                 for line in self.rfile:
                     generation, call, arguments = json.loads(line)
-                    notes = board if generation is None else board.generation(int(generation))
+                    notes = store if generation is None else store.generation(int(generation))
                     answer = getattr(notes, _CALLS[_CALLS.index(call)])(*arguments)
                     self.wfile.write(json.dumps(answer).encode() + b"\n")
 
@@ -88,6 +88,6 @@ class _ServedNotes(Notes):
         self._ask("remove", name)
 
 
-class ServedBoard(_ServedNotes, Board):
+class ServedStore(_ServedNotes, SharedStore):
     def generation(self, number: int) -> Notes:
         return _ServedNotes(number)

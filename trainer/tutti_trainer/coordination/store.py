@@ -13,7 +13,7 @@ from typing import Any
 
 FORMAT = 1
 ENV_STATE = "TUTTI_STATE"
-ENV_SERVER = "TUTTI_BOARD"
+ENV_SERVER = "TUTTI_STORE"
 ENV_GENERATION = "TUTTI_GENERATION"
 OUTCOME = "outcome"
 # Once a run has begun, what lies in its output folder is its own.
@@ -75,7 +75,7 @@ class Notes:
         (self.folder / name).unlink(missing_ok=True)
 
 
-class Board(Notes):
+class SharedStore(Notes):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
         folder.mkdir(parents=True, exist_ok=True)
@@ -99,29 +99,29 @@ class Board(Notes):
         return [note for n in range(self.latest() + 1) if (note := self.generation(n).read(OUTCOME))]
 
 
-def open_board() -> Board:
+def open_store() -> SharedStore:
     if ENV_SERVER in os.environ:
-        from tutti_trainer.served_board import ServedBoard
+        from tutti_trainer.coordination.served_store import ServedStore
 
-        return ServedBoard()
-    return Board(Path(os.environ[ENV_STATE]))
+        return ServedStore()
+    return SharedStore(Path(os.environ[ENV_STATE]))
 
 
-class Seat:
-    """A rank's view of the board. Without an agent there is none, and nothing to remember or to fence."""
+class RankView:
+    """A rank's view of the store. Without an agent there is none, and nothing to remember or to fence."""
 
     def __init__(self) -> None:
         self.generation = int(os.environ.get(ENV_GENERATION, "0"))
-        self._board = open_board() if ENV_GENERATION in os.environ else None
+        self._store = open_store() if ENV_GENERATION in os.environ else None
 
     def check(self) -> None:
         """Keeps a rank that was given up for lost from writing over its successors' work."""
-        if self._board and self._board.latest() > self.generation:
+        if self._store and self._store.latest() > self.generation:
             raise RuntimeError("this rank belongs to an earlier attempt, and may not save")
 
     def recall(self, prefix: str) -> list[int]:
-        return sorted(self._board.numbered(prefix)) if self._board else []
+        return sorted(self._store.numbered(prefix)) if self._store else []
 
     def remember(self, prefix: str, number: int) -> None:
-        if self._board:
-            self._board.write(f"{prefix}{number}", {})
+        if self._store:
+            self._store.write(f"{prefix}{number}", {})

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tutti_trainer import events
-from tutti_trainer.config import Recipe, Source
 from tutti_trainer.data.pipeline import Pipeline, Tally
 from tutti_trainer.data.store import Store, Writer
-from tutti_trainer.errors import InputError
-from tutti_trainer.world import World
+from tutti_trainer.distributed.world import World
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.config import Recipe, Source
+from tutti_trainer.protocol.errors import InputError
 
 # A share of a large data set would make evaluation slower than training.
 _MAX_HELD_OUT_BY_SHARE = 1000

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tutti_trainer import events
-from tutti_trainer.config import Recipe, Source
 from tutti_trainer.data import sources
 from tutti_trainer.data.encode import Tokens, encode
 from tutti_trainer.data.render import MarkerMissingError, Rendered, Renderer
 from tutti_trainer.data.row import Row
 from tutti_trainer.data.shapes import EmptyRowError, Shapes, asks_nothing
-from tutti_trainer.errors import InputError
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.config import Recipe, Source
+from tutti_trainer.protocol.errors import InputError
 
 _BATCH_CHARS = 1 << 18
 _PROBLEMS_SHOWN = 10

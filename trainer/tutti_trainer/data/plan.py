@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tutti_trainer.config import Cadence, Recipe
-from tutti_trainer.errors import InputError
+from tutti_trainer.protocol.config import Cadence, Recipe
+from tutti_trainer.protocol.errors import InputError
 
 Indexes = NDArray[np.int64]
 

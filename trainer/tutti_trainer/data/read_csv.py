@@ -5,10 +5,10 @@ import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
 
-from tutti_trainer import events
 from tutti_trainer.data.row import Row, column_key
 from tutti_trainer.data.textfile import MAX_ROW_CHARS, lines, open_text
-from tutti_trainer.errors import InputError
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.errors import InputError
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 20

@@ -7,13 +7,13 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from tutti_trainer import events
-from tutti_trainer.config import Recipe
 from tutti_trainer.data import templates
 from tutti_trainer.data.row import Row, column_key
 from tutti_trainer.data.shapes import Chat, Example, Pair, Shapes, Text
 from tutti_trainer.data.turns import Span, Turns, agreeing, special_tokens
-from tutti_trainer.errors import InputError
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.config import Recipe
+from tutti_trainer.protocol.errors import InputError
 
 # Fixed text before a question ends like a label; first words that the questions merely share do not.
 _LABEL = re.compile(r".*[:\n>\]] ?", re.DOTALL)

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from tutti_trainer.config import Data
 from tutti_trainer.data.formatter import Formatter
 from tutti_trainer.data.row import Row, column_key
-from tutti_trainer.errors import InputError
+from tutti_trainer.protocol.config import Data
+from tutti_trainer.protocol.errors import InputError
 
 Message = dict[str, Any]
 

@@ -4,12 +4,12 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import PurePath
 
-from tutti_trainer import hub
-from tutti_trainer.config import Source
 from tutti_trainer.data import read_csv, read_json
 from tutti_trainer.data.row import Row
 from tutti_trainer.data.textfile import lines, open_text
-from tutti_trainer.errors import InputError
+from tutti_trainer.model import hub
+from tutti_trainer.protocol.config import Source
+from tutti_trainer.protocol.errors import InputError
 
 _BATCH = 256
 

@@ -4,7 +4,7 @@ import json
 import re
 
 from tutti_trainer.data.formatter import Formatter
-from tutti_trainer.errors import InputError
+from tutti_trainer.protocol.errors import InputError
 
 # For base models without a template. It needs no new tokens.
 PLAIN_CHAT = (

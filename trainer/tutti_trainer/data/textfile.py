@@ -6,8 +6,8 @@ import io
 from collections.abc import Iterator
 from typing import BinaryIO, TextIO, cast
 
-from tutti_trainer import events
-from tutti_trainer.errors import InputError
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.errors import InputError
 
 MAX_ROW_CHARS = 16 << 20
 TOO_LONG = f"a row is longer than the limit of {MAX_ROW_CHARS >> 20} MiB"

@@ -6,7 +6,7 @@ from typing import Any
 import jinja2
 
 from tutti_trainer.data.shapes import Chat, Message
-from tutti_trainer.errors import InputError
+from tutti_trainer.protocol.errors import InputError
 
 Span = tuple[int, int]
 

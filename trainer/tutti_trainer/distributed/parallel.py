@@ -9,12 +9,12 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from tutti_trainer import events
-from tutti_trainer.config import Fsdp
-from tutti_trainer.errors import InputError
+from tutti_trainer.distributed.world import World
 from tutti_trainer.model.objective import Objective
 from tutti_trainer.model.precision import Precision
-from tutti_trainer.world import World
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.config import Fsdp
+from tutti_trainer.protocol.errors import InputError
 
 
 def local(tensor: torch.Tensor) -> torch.Tensor:

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from safetensors import safe_open
 
-from tutti_trainer import hub
-from tutti_trainer.config import Model
-from tutti_trainer.model.parallel import first_row, local
+from tutti_trainer.distributed.parallel import first_row, local
+from tutti_trainer.model import hub
+from tutti_trainer.protocol.config import Model
 
 # What peft adds to the names of the weights that it wraps or copies.
 _WRAPPING = re.compile(r"\.(base_layer|original_module|modules_to_save\.default)(?=\.)")

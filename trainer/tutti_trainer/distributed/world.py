@@ -11,7 +11,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from tutti_trainer.config import Train
+from tutti_trainer.protocol.config import Train
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import torch
 from transformers import GenerationConfig, TextStreamer
 
 from tutti_trainer.data.shapes import Message
-from tutti_trainer.errors import InputError
+from tutti_trainer.protocol.errors import InputError
 
 
 def answer(

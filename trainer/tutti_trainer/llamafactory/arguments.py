@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from tutti_trainer import events
-from tutti_trainer.config import Recipe
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.config import Recipe
 
 
 def build(recipe: Recipe, factory: dict[str, Any], scratch: Path, resume: str) -> dict[str, Any]:

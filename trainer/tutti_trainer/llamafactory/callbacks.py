@@ -11,11 +11,12 @@ import torch
 import torch.distributed as dist
 from transformers import TrainerCallback
 
-from tutti_trainer import events, pulse
-from tutti_trainer.board import BEGUN, Seat
-from tutti_trainer.config import Output
-from tutti_trainer.errors import ExplainedError, StoppedError
-from tutti_trainer.factory.checkpoints import Checkpoints
+from tutti_trainer.coordination import heartbeat
+from tutti_trainer.coordination.store import BEGUN, RankView
+from tutti_trainer.llamafactory.checkpoints import Checkpoints
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.config import Output
+from tutti_trainer.protocol.errors import ExplainedError, StoppedError
 from tutti_trainer.training import finished, pace
 
 _PROGRESS_EVERY_SECONDS = 0.2
@@ -68,16 +69,16 @@ class Reporting(TrainerCallback):
         self._measured = (time.monotonic(), state.num_input_tokens_seen)
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        pulse.beat(steady=True, step=state.global_step + 1)
+        heartbeat.beat(steady=True, step=state.global_step + 1)
 
     def on_substep_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        pulse.beat(steady=True)
+        heartbeat.beat(steady=True)
 
     def on_prediction_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        pulse.beat(steady=False)
+        heartbeat.beat(steady=False)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        pulse.beat(steady=False)
+        heartbeat.beat(steady=False)
         self.step = state.global_step
         # Each entry of the metrics has a loss, and so has the progress bar.
         control.should_log |= control.should_evaluate or not self._figures or self.step == state.max_steps
@@ -128,7 +129,7 @@ class Saving(TrainerCallback):
         if state.is_world_process_zero:
             if not state.global_step:
                 self._checkpoints.start_afresh()
-            Seat().remember(BEGUN, 0)
+            RankView().remember(BEGUN, 0)
         self._saved_at = time.monotonic()
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_asked_to_stop", True))
 
@@ -171,5 +172,5 @@ class Saving(TrainerCallback):
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         events.phase("Saving the model")
         if state.is_world_process_zero:
-            Seat().check()
+            RankView().check()
             finished.clear(Path(self._output.model_dir))

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from tutti_trainer import events
-from tutti_trainer.board import Seat
-from tutti_trainer.config import Output
-from tutti_trainer.errors import InputError
+from tutti_trainer.coordination.store import RankView
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.config import Output
+from tutti_trainer.protocol.errors import InputError
 from tutti_trainer.training import commit
 from tutti_trainer.transfer.mirror import Mirror
 
@@ -46,7 +46,7 @@ class Checkpoints:
                 commit.discard(path)
 
     def begin(self, step: int) -> None:
-        Seat().check()
+        RankView().check()
         self._unfinished(self._folder / f"checkpoint-{step}").touch()
 
     def seal(self, step: int, *, interim: bool, best: str | None) -> Path:

@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tutti_trainer import events
-from tutti_trainer.config import Recipe
-from tutti_trainer.factory.callbacks import shape_of
+from tutti_trainer.llamafactory.callbacks import shape_of
 from tutti_trainer.model import stops
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.config import Recipe
 from tutti_trainer.training import finished
 
 _PROCESSORS = ("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")

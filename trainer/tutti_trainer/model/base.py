@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM
 
-from tutti_trainer import events, hub
-from tutti_trainer.config import Lora, Model, Recipe
-from tutti_trainer.errors import InputError
+from tutti_trainer.model import hub
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.config import Lora, Model, Recipe
+from tutti_trainer.protocol.errors import InputError
 
 
 def load(spec: Model, config: Any, dtype: torch.dtype, device: torch.device, compute: torch.dtype) -> Any:

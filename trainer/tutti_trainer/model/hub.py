@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tutti_trainer.config import Model
-from tutti_trainer.errors import InputError
+from tutti_trainer.protocol.config import Model
+from tutti_trainer.protocol.errors import InputError
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

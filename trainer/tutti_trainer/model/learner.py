@@ -5,11 +5,12 @@ from typing import Any
 
 import torch
 
-from tutti_trainer import events
-from tutti_trainer.config import Recipe
-from tutti_trainer.model import attention, base, heap, parallel, precision, varlen, weights
+from tutti_trainer.distributed import parallel, weights
+from tutti_trainer.distributed.world import World
+from tutti_trainer.model import attention, base, heap, precision, varlen
 from tutti_trainer.model.objective import Objective
-from tutti_trainer.world import World
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.config import Recipe
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from tutti_trainer import events
-from tutti_trainer.config import Recipe
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.config import Recipe
 
 
 @dataclass(frozen=True)

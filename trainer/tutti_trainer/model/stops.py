@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from transformers import GenerationConfig
 
-from tutti_trainer import events
-from tutti_trainer.config import Model
+from tutti_trainer.distributed.parallel import whole
+from tutti_trainer.distributed.world import World
 from tutti_trainer.model.learner import Learner
-from tutti_trainer.model.parallel import whole
-from tutti_trainer.world import World
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.config import Model
 
 _ALIKE_ROWS = 3
 _ROWS_AT_ONCE = 4096

@@ -7,10 +7,9 @@ from typing import Any
 import torch
 from safetensors import safe_open
 
-from tutti_trainer import hub
-from tutti_trainer.config import Model
-from tutti_trainer.errors import InputError
-from tutti_trainer.model import base
+from tutti_trainer.model import base, hub
+from tutti_trainer.protocol.config import Model
+from tutti_trainer.protocol.errors import InputError
 
 
 def in_folder(original: Model, folder: str) -> Model:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from tutti_trainer import events
+from tutti_trainer.protocol import events
 
 _verified: set[int] = set()
 

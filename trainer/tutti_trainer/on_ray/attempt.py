@@ -10,13 +10,13 @@ import ray
 from ray.exceptions import RayActorError, RayTaskError, RuntimeEnvSetupError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from tutti_trainer import events
 from tutti_trainer.agent import packages
 from tutti_trainer.agent.output import Output
 from tutti_trainer.agent.spec import Spec
-from tutti_trainer.errors import ExplainedError, StoppedError
 from tutti_trainer.on_ray import replica
 from tutti_trainer.on_ray.plan import Plan
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.errors import ExplainedError, StoppedError
 
 # The survivors of a lost replica have nothing to save.
 _LAST_WORDS_SECONDS = 15

@@ -7,8 +7,8 @@ from typing import Any
 import ray
 
 from tutti_trainer.agent.output import Output
-from tutti_trainer.errors import ExplainedError, StoppedError
 from tutti_trainer.on_ray.plan import Plan
+from tutti_trainer.protocol.errors import ExplainedError, StoppedError
 
 _HINT = "Ask for less with --nodes, --gpus, --cpu or --memory. If the cluster grows on demand, set tutti.start_timeout."
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tutti_trainer.errors import InputError
+from tutti_trainer.protocol.errors import InputError
 
 FORMAT = 1
 
@@ -104,6 +104,17 @@ class Train:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Kernels:
+    """How a step is computed. LLaMA-Factory's recipes have no such section."""
+
+    fused: bool = True
+    shared_prefixes: bool = True
+    cuda_graphs: bool = False
+    # 0 leaves the choice to the trainer.
+    micro_batch_tokens: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
 class Fsdp:
     hybrid: bool
     reshard: bool
@@ -143,6 +154,7 @@ class Recipe:
     data: Data
     optimizer: Optimizer
     train: Train
+    kernels: Kernels
     fsdp: Fsdp | None
     log: Cadence
     eval: Cadence
@@ -162,6 +174,7 @@ def parse(raw: dict[str, Any]) -> Recipe:
         data=Data(**{**data, **sources}),
         optimizer=Optimizer(**raw["optimizer"]),
         train=Train(**raw["train"]),
+        kernels=Kernels(**raw.get("kernels", {})),
         fsdp=Fsdp(**raw["fsdp"]) if raw["fsdp"] else None,
         log=Cadence(**raw["log"]),
         eval=Cadence(**raw["eval"]),

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from tutti_trainer import pulse
+from tutti_trainer.coordination import heartbeat
 
 FORMAT = 1
 
@@ -58,7 +58,7 @@ def notice(message: str) -> None:
 
 
 def phase(message: str) -> None:
-    pulse.beat(steady=False)
+    heartbeat.beat(steady=False)
     emit("phase", keep=False, message=message)
 
 
@@ -66,5 +66,5 @@ def failure(reason: str, message: str, hint: str, **details: Any) -> None:
     """Report from any rank, because the first to fail is seldom rank 0."""
     _print(
         "failure",
-        {"rank": _rank(), "reason": reason, "message": message, "hint": hint, "step": pulse.step(), **details},
+        {"rank": _rank(), "reason": reason, "message": message, "hint": hint, "step": heartbeat.step(), **details},
     )

@@ -18,7 +18,7 @@ from transformers.cli.serving.completion import CompletionHandler
 from transformers.cli.serving.model_manager import EngineClient, ModelManager
 from transformers.cli.serving.utils import CancelOnDisconnect, GenerationState, freeze_garbage_collector
 
-from tutti_trainer.errors import InputError
+from tutti_trainer.protocol.errors import InputError
 from tutti_trainer.serving import fields, stop_text
 from tutti_trainer.serving.gate import Gate, RefusedError
 from tutti_trainer.serving.loader import Loader

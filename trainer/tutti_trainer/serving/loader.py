@@ -9,11 +9,11 @@ import transformers
 from transformers import GenerationConfig
 from transformers.cli.serving.model_manager import ModelLoader
 
-from tutti_trainer import events, hub
-from tutti_trainer.config import Model
 from tutti_trainer.data.turns import Turns
-from tutti_trainer.errors import InputError
-from tutti_trainer.model import precision, tuned
+from tutti_trainer.model import hub, precision, tuned
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.config import Model
+from tutti_trainer.protocol.errors import InputError
 
 _SAMPLING = ("do_sample", "temperature", "top_k", "top_p")
 

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from tutti_trainer import events
+from tutti_trainer.protocol import events
 from tutti_trainer.tracking import journal
 
 PACE_SECONDS = 0.5

@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 
-from tutti_trainer import events
-from tutti_trainer.board import Seat
-from tutti_trainer.config import Recipe
-from tutti_trainer.errors import InputError
+from tutti_trainer.coordination.store import RankView
+from tutti_trainer.distributed.world import World
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.config import Recipe
+from tutti_trainer.protocol.errors import InputError
 from tutti_trainer.training import commit, tensors
 from tutti_trainer.transfer.mirror import Mirror
-from tutti_trainer.world import World
 
 FORMAT = 1
 # An interim checkpoint goes once this many newer ones exist.
@@ -54,11 +54,11 @@ def settings(recipe: Recipe, fingerprint: str, global_batch: int) -> dict[str, A
 class Checkpoints:
     def __init__(self, recipe: Recipe, world: World, fixed: dict[str, Any]) -> None:
         self._output, self._world, self._fixed = recipe.output, world, fixed
-        self._folder, self._seat = Path(recipe.output.dir), Seat()
+        self._folder, self._view = Path(recipe.output.dir), RankView()
         self._mirror = Mirror(recipe.output.mirror) if recipe.output.mirror else None
         # With its draft gone, a straggler that has passed its fence still cannot commit.
         if world.rank == 0:
-            self._seat.check()
+            self._view.check()
             for draft in [*self._folder.glob(".checkpoint-*.partial"), *self._folder.glob(".checkpoint-*.removed")]:
                 shutil.rmtree(draft, ignore_errors=True)
 
@@ -120,11 +120,11 @@ class Checkpoints:
     ) -> None:
         """Every rank of `group` calls this, or with no group only rank 0."""
         final = self._folder / f"checkpoint-{manifest['step']}"
-        draft = final.with_name(f".{final.name}.{self._seat.generation}.partial")
+        draft = final.with_name(f".{final.name}.{self._view.generation}.partial")
         try:
             checksums = tensors.write(state, draft, group)
             if self._world.rank == 0:
-                self._seat.check()
+                self._view.check()
                 commit.seal(draft, final, {"format": FORMAT, "settings": self._fixed, **manifest}, checksums)
                 if self._mirror:
                     self._mirror.put(final)

@@ -7,17 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from tutti_trainer import events, pulse
-from tutti_trainer.board import Seat
-from tutti_trainer.config import Recipe
+from tutti_trainer.coordination import heartbeat
+from tutti_trainer.coordination.store import RankView
 from tutti_trainer.data.dataset import Split
 from tutti_trainer.data.plan import Limits, deal
 from tutti_trainer.data.store import Store
-from tutti_trainer.errors import ExplainedError, StoppedError
+from tutti_trainer.distributed.parallel import local
+from tutti_trainer.distributed.world import World
 from tutti_trainer.model.batch import FILLER, Batch, collate
 from tutti_trainer.model.learner import Learner
-from tutti_trainer.model.parallel import local
-from tutti_trainer.world import World
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.config import Recipe
+from tutti_trainer.protocol.errors import ExplainedError, StoppedError
 
 # Each micro-batch reads all weights again. Beyond this a CPU gains little, and needs more memory.
 _CPU_MICRO_BATCH_TOKENS = 1280
@@ -46,8 +47,8 @@ class Engine:
         self._recipe, self._learner, self._optimizer, self._world = recipe, learner, optimizer, world
         self._max_length, self._stop_requests = max_length, stop_requests
         self._parameters = list(learner.trainable().values())
-        self._seat = Seat()
-        self._token_limit = min(world.gather(self._seat.recall(_TOKEN_LIMIT))[0], default=1 << 40)
+        self._view = RankView()
+        self._token_limit = min(world.gather(self._view.recall(_TOKEN_LIMIT))[0], default=1 << 40)
         if self._token_limit < 1 << 40:
             events.notice(f"after running out of memory, micro-batches hold up to {self._token_limit} tokens")
         if world.device.type == "cpu":
@@ -70,9 +71,9 @@ class Engine:
             if abandoned and left:
                 continue
             with self._fitting(store, members), strategy.micro_batch(last=not left):
-                pulse.beat(steady=True, step=number, passes_left=2 * left + 2)
+                heartbeat.beat(steady=True, step=number, passes_left=2 * left + 2)
                 loss = strategy.for_training(self._collate(store, [] if abandoned else members))
-                pulse.beat(steady=True, passes_left=2 * left + 1)
+                heartbeat.beat(steady=True, passes_left=2 * left + 1)
                 # DDP and FSDP average over ranks what must be summed.
                 (loss * (self._world.size / trained)).backward()
             total += loss.detach()
@@ -91,7 +92,7 @@ class Engine:
         for done, members in enumerate(batches):
             if abandoned := self._must_stop():
                 break
-            pulse.beat(steady=True, passes_left=len(batches) - done)
+            heartbeat.beat(steady=True, passes_left=len(batches) - done)
             with self._fitting(split.store, members):
                 total += self._learner.objective(self._collate(split.store, members))
         self._learner.strategy.rest()
@@ -105,7 +106,7 @@ class Engine:
 
     def _sum_unless_abandoned(self, total: torch.Tensor, abandoned: bool) -> float:
         mine = total.item()
-        pulse.beat(steady=True)
+        heartbeat.beat(steady=True)
         summed, abandoning = self._world.sum([mine, abandoned])
         if abandoning:
             self._optimizer.zero_grad()
@@ -122,7 +123,7 @@ class Engine:
                 raise
             tokens = int(store.lengths[members].sum())
             if retry := self._recipe.train.shrink_on_oom and len(members) > 1:
-                self._seat.remember(_TOKEN_LIMIT, tokens // 2)
+                self._view.remember(_TOKEN_LIMIT, tokens // 2)
             memory = "GPU" if isinstance(error, torch.OutOfMemoryError) else "host"
             message = f"out of {memory} memory in a micro-batch of {len(members)} rows and {tokens} tokens"
             raise ExplainedError("OutOfMemory", message, permanent=not retry) from error

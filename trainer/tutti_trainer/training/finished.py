@@ -6,9 +6,9 @@ from pathlib import Path
 
 from safetensors import safe_open
 
-from tutti_trainer import events
-from tutti_trainer.config import Output
-from tutti_trainer.errors import InputError
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.config import Output
+from tutti_trainer.protocol.errors import InputError
 
 # The marker that fms-hf-tuning's users wait for. Beside the model, it lists the files for `tutti export`.
 COMPLETE = ".complete"

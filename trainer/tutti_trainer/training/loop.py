@@ -8,15 +8,15 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from tutti_trainer import events
-from tutti_trainer.config import Recipe
 from tutti_trainer.data.dataset import Dataset
 from tutti_trainer.data.plan import Plan
-from tutti_trainer.errors import ExplainedError, StoppedError
+from tutti_trainer.distributed.world import World
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.config import Recipe
+from tutti_trainer.protocol.errors import ExplainedError, StoppedError
 from tutti_trainer.training.engine import Engine, StepResult
 from tutti_trainer.training.optimizer import Schedule
 from tutti_trainer.training.saver import Saver
-from tutti_trainer.world import World
 
 _PROGRESS_EVERY_SECONDS = 0.2
 

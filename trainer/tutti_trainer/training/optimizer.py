@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from tutti_trainer.config import Optimizer
-from tutti_trainer.errors import InputError
+from tutti_trainer.protocol.config import Optimizer
+from tutti_trainer.protocol.errors import InputError
 
 _FOLLOW_EVAL_LOSS = ("reduce_lr_on_plateau", "greedy")
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 
-from tutti_trainer import events
-from tutti_trainer.board import Seat
-from tutti_trainer.config import Recipe
+from tutti_trainer.coordination.store import RankView
+from tutti_trainer.distributed.parallel import local, whole
+from tutti_trainer.distributed.world import World
 from tutti_trainer.model.learner import Learner
-from tutti_trainer.model.parallel import local, whole
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.config import Recipe
 from tutti_trainer.training import commit, finished
-from tutti_trainer.world import World
 
 
 def save(recipe: Recipe, learner: Learner, tokenizer: Any, generation: Any, world: World) -> None:
@@ -22,11 +22,11 @@ def save(recipe: Recipe, learner: Learner, tokenizer: Any, generation: Any, worl
     tensors = _gather(learner, world)
     if world.rank == 0:
         folder = Path(recipe.output.model_dir)
-        seat = Seat()
-        seat.check()
+        view = RankView()
+        view.check()
         for stale in folder.glob(".model.*.partial"):
             shutil.rmtree(stale, ignore_errors=True)
-        draft = folder / f".model.{seat.generation}.partial"
+        draft = folder / f".model.{view.generation}.partial"
         commit.empty_folder(draft)
         if learner.adapter:
             wrapped = {f"base_model.model.{name}": tensor for name, tensor in tensors.items()}
@@ -41,7 +41,7 @@ def save(recipe: Recipe, learner: Learner, tokenizer: Any, generation: Any, worl
         tokenizer.save_pretrained(draft)
         generation.save_pretrained(draft)
         files = sorted(str(file.relative_to(draft)) for file in draft.rglob("*") if file.is_file())
-        seat.check()
+        view.check()
         _publish(draft, folder)
         finished.mark(recipe.output, files)
     world.barrier()

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from tutti_trainer import pulse
+from tutti_trainer.coordination import heartbeat
+from tutti_trainer.distributed.world import World
 from tutti_trainer.training import pace
 from tutti_trainer.training.checkpoint import Checkpoints
-from tutti_trainer.world import World
 
 
 class Saver:
@@ -43,7 +43,7 @@ class Saver:
 
     def save(self, step: int, progress: dict[str, Any], *, interim: bool) -> None:
         """Every rank calls this. Training waits only for a copy of the tensors."""
-        pulse.beat(steady=False)
+        heartbeat.beat(steady=False)
         self._wait()
         self.last_step, self._saved_at = step, time.monotonic()
         if self._writes:
@@ -70,6 +70,6 @@ class Saver:
 
     def finish(self) -> None:
         """Returns on every rank when the last checkpoint is committed."""
-        pulse.beat(steady=False)
+        heartbeat.beat(steady=False)
         self._wait()
         self._world.barrier()

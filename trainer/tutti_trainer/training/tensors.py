@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 import torch.distributed as dist
 
-from tutti_trainer.model.parallel import first_row, local
+from tutti_trainer.distributed.parallel import first_row, local
 from tutti_trainer.training import commit
 
 warnings.filterwarnings("ignore", "torch.distributed is (disabled|unavailable)|TypedStorage is deprecated")

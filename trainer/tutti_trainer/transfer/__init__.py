@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tutti_trainer.errors import InputError
+from tutti_trainer.protocol.errors import InputError
 from tutti_trainer.transfer import download, s3, web
 
 __all__ = ["fetch", "upload"]

@@ -4,7 +4,7 @@ import json
 import os
 from typing import Any
 
-from tutti_trainer.errors import InputError
+from tutti_trainer.protocol.errors import InputError
 from tutti_trainer.transfer.download import AT_ONCE
 
 VARIABLES = {

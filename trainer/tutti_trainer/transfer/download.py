@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from tutti_trainer.commands.files import checksum, under
-from tutti_trainer.errors import InputError
+from tutti_trainer.protocol.errors import InputError
 
 AT_ONCE = 8
 PIECE = 32 << 20

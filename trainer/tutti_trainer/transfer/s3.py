@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from tutti_trainer.errors import InputError
+from tutti_trainer.protocol.errors import InputError
 from tutti_trainer.transfer import credentials
 from tutti_trainer.transfer.download import AT_ONCE, CHUNK, Checksum, Remote, TransientError, retried
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
-from tutti_trainer.errors import InputError
+from tutti_trainer.protocol.errors import InputError
 from tutti_trainer.transfer.download import CHUNK, Checksum, Remote, TransientError, retried
 
 SILENCE_SECONDS = 120

@@ -1,0 +1,1 @@
+"""How ranks and agents learn of each other: the shared store and heartbeats."""

@@ -1,0 +1,1 @@
+"""The ranks, and how a model is spread over them."""

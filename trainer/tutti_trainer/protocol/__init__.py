@@ -1,0 +1,1 @@
+"""What passes between Go and Python: the resolved recipe, events and errors."""

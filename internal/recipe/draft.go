@@ -26,6 +26,7 @@ type draft struct {
 	reasons []string
 
 	lora                            Lora
+	kernels                         Kernels
 	usePeft, load4, load8           bool
 	peftMethod                      string
 	dataset, subset, evalData       string
@@ -60,6 +61,7 @@ func newDraft(file, dialect string) *draft {
 		Save:   Cadence{"steps", 500},
 		Output: Output{EvalOnStart: true, LogLevel: "warning", SaveEvery: SaveWhenCheap},
 	}
+	d.kernels = Kernels{Fused: true, SharedPrefixes: true}
 	d.lora = Lora{R: 16, Alpha: 32, Dropout: 0.05, Bias: "none", Init: "true"}
 	switch dialect {
 	case FMS:

@@ -12,7 +12,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// Factory is what LLaMA-Factory is given beside a Recipe's model and output (trainer/tutti_trainer/factory).
+// Factory is what LLaMA-Factory is given beside a Recipe's model and output (trainer/tutti_trainer/llamafactory).
 type Factory struct {
 	Arguments map[string]any `json:"arguments"`
 	// Datasets are the entries of dataset_info.json that the recipe uses.

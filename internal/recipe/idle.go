@@ -45,7 +45,7 @@ func (d *draft) idleKeys() []key {
 		idle("DDP always allows for unused parameters", isFlag, "", "ddp_find_unused_parameters"),
 		idle("the trainer does not compile or offload activations", isFlag, "", "torch_compile activation_offloading"),
 		idle("the trainer never resizes embeddings", isCount, "", "embedding_size_multiple_of"),
-		idle("a quantised base is not sharded", isWord, "", "bnb_4bit_quant_storage"),
+		idle("a 4-bit base is sharded as the bytes that it is", isWord, "", "bnb_4bit_quant_storage"),
 		idle("checkpoints always hold what resuming needs", isFlag, "", "save_only_model"),
 		idle("tutti draws its own progress bar", isFlag, "", "disable_tqdm"),
 		// The trainer always does what these ask.

@@ -34,8 +34,8 @@ func (d *draft) keys() []key {
 }
 
 func (d *draft) trainerKeys() []key {
-	return slices.Concat(d.modelKeys(), d.loraKeys(), d.dataKeys(), d.trainKeys(), d.parallelKeys(), d.outputKeys(),
-		d.trackerKeys(), d.placementKeys(), d.idleKeys(), refusedKeys())
+	return slices.Concat(d.modelKeys(), d.loraKeys(), d.dataKeys(), d.trainKeys(), d.kernelKeys(), d.parallelKeys(),
+		d.outputKeys(), d.trackerKeys(), d.placementKeys(), d.idleKeys(), refusedKeys())
 }
 
 func (d *draft) modelKeys() []key {

@@ -1,7 +1,7 @@
 // Package recipe turns the files of TRL, fms-hf-tuning and LLaMA-Factory into one typed, validated Recipe.
 package recipe
 
-// Format is the version of the JSON that the trainer reads (trainer/tutti_trainer/config.py).
+// Format is the version of the JSON that the trainer reads (trainer/tutti_trainer/protocol/config.py).
 const Format = 1
 
 // The dialects. The first two share their keys and tutti's trainer, and differ in defaults.
@@ -25,6 +25,8 @@ type Recipe struct {
 	Eval      Cadence   `json:"eval"`
 	Save      Cadence   `json:"save"`
 	Output    Output    `json:"output"`
+	// Kernels is nil when LLaMA-Factory trains, and in runs that were stored before it existed.
+	Kernels *Kernels `json:"kernels,omitempty"`
 	// Tracking is nil without trackers.
 	Tracking *Tracking `json:"tracking,omitempty"`
 	// Factory is set when LLaMA-Factory trains. It then stands for the sections from Data to Save.
@@ -127,6 +129,14 @@ type Train struct {
 	Backend        string  `json:"backend"`
 	TimeoutSeconds int     `json:"timeout_seconds"`
 	ShrinkOnOOM    bool    `json:"shrink_on_oom"`
+}
+
+// Kernels says how a step is computed, which never changes what is learned. MicroBatchTokens of 0 goes by free memory.
+type Kernels struct {
+	Fused            bool `json:"fused"`
+	SharedPrefixes   bool `json:"shared_prefixes"`
+	CUDAGraphs       bool `json:"cuda_graphs"`
+	MicroBatchTokens int  `json:"micro_batch_tokens"`
 }
 
 // FSDP says how to shard. Without Reshard, weights stay gathered from the forward to the backward pass.

@@ -182,7 +182,7 @@ func TestNothingIsIgnoredSilently(t *testing.T) {
 		"lora_r: 4", "use_liger: true", "use_flash_attn: true", "attn_implementation: flash_attention_2", "fp16: true",
 		"report_to: [wandb]", "optim: paged_adamw_8bit", "dataset_config: main",
 		"dataloader_num_workers: 4", "warmup_steps: 5\nlr_scheduler_type: constant", "save_steps: 5\nsave_strategy: epoch",
-		`response_template: 'A:\n'`, "fsdp: full_shard\nuse_peft: true\nload_in_4bit: true",
+		`response_template: 'A:\n'`, "fsdp: full_shard\nuse_peft: true\nload_in_8bit: true",
 	} {
 		key, _, _ := strings.Cut(line, ":")
 		if notices := mustLoad(t, minimal+line).Notices; len(notices) != 1 || !strings.Contains(notices[0], key) {

@@ -72,27 +72,6 @@ func (d *draft) settleAdapter() {
 	}
 }
 
-func (d *draft) settleKernels() {
-	const adapted = "%s: attention runs per example through PyTorch's own kernels, which are flash attention on a GPU"
-	if d.flash {
-		d.notice(adapted, "use_flash_attn")
-	}
-	if a := d.Model.Attention; a != "eager" {
-		if a != "" && a != "sdpa" {
-			d.notice(adapted, d.spelling("attn_implementation")+" "+a)
-		}
-		d.Model.Attention = "sdpa"
-	}
-	if d.liger {
-		d.notice("%s: tutti's own chunked loss stands in for Liger's kernels", d.spelling("use_liger_kernel"))
-	}
-	if d.optim == "sgd" {
-		d.Optimizer.Name = "sgd"
-	} else if strings.HasSuffix(d.optim, "bit") {
-		d.notice("optim %s: PyTorch's fused AdamW is used, whose state takes more memory", d.optim)
-	}
-}
-
 func (d *draft) settlePrecision() {
 	const mixed = "accelerate_launch_args.mixed_precision"
 	if d.fp16 && d.Train.BF16 != nil && *d.Train.BF16 {
@@ -132,8 +111,8 @@ func (d *draft) settleSharding() {
 	switch {
 	case !on:
 		d.ignore("FSDP is off", launchStrategy, "fsdp_config.cpu_offload", "fsdp_config.reshard_after_forward")
-	case d.Model.Bits > 0:
-		d.notice("fsdp: a quantised base is not sharded; each rank holds a copy, as in DDP")
+	case d.Model.Bits == 8:
+		d.notice("fsdp: an 8-bit base is not sharded, as a 4-bit one would be; each rank holds a copy, as in DDP")
 	case strategy != noShard:
 		d.FSDP = &FSDP{
 			Hybrid:  strategy == hybridShard || strategy == hybridZero2,

@@ -12,7 +12,7 @@ GOLANGCI_LINT := .cache/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 # The tools are laid over the environment that users get, so the tests run in exactly that.
 PYTHON = PYTHONPATH="$(CURDIR)/$(DEV)" "$$($(TUTTI) env)"
 
-.PHONY: chaos build test test-go test-python test-compat lint lock bench bench-trainer bench-gpu bench-scale bench-faults e2e-full e2e-local dev-tools
+.PHONY: chaos build test test-go test-python test-compat lint lock bench bench-trainer bench-scale bench-faults e2e-full e2e-local dev-tools
 
 build:
 	go build -o $(TUTTI) ./cmd/tutti
@@ -73,9 +73,6 @@ $(FMS): bench/trainer/requirements-fms.txt | build
 
 bench-trainer: dev-tools $(FMS)
 	$(PYTHON) bench/trainer/compare.py $(BENCH_FLAGS)
-
-bench-gpu: dev-tools
-	CUDA_VISIBLE_DEVICES=$${CUDA_VISIBLE_DEVICES:-0} $(PYTHON) bench/trainer/compare.py --only gpu $(BENCH_FLAGS)
 
 bench-scale: dev-tools
 	$(PYTHON) bench/trainer/scale.py $(BENCH_FLAGS)

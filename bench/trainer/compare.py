@@ -11,8 +11,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-
 import limit
 import workload
 from figures import Figure, report
@@ -109,25 +107,13 @@ def learning(args: Namespace) -> Iterator[Figure]:
     yield Figure("held-out loss / TRL's", [losses["tutti"] / losses["TRL"]], at_most=1.01)
 
 
-def gpu(args: Namespace) -> Iterator[Figure]:
-    if not torch.cuda.is_available():
-        sys.exit("PyTorch sees no GPU")
-    keys: dict[str, Any] = {"use_cpu": False, "bf16": True, "dtype": "bfloat16", "per_device_train_batch_size": 32}
-    run = partial(measure, data=args.data, steps=40, threads=args.threads, **keys)
-    sides = {"tutti": partial(run, "tutti"), "TRL": partial(run, "TRL")}
-    sides["TRL, grouped"] = partial(run, "TRL", **TUNINGS["TRL"]["grouped"])
-    runs = in_turns(args.repeats, sides)
-    yield from (Figure(f"{side}: tokens/s", [m.tokens_per_second for m in runs[side]]) for side in runs)
-    yield from (Figure(f"speed / {side}", ratios(runs, "tutti", side), at_least=1) for side in list(sides)[1:])
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (same_config, tuned, scaling, start, learning, gpu)}
+    parts = {part.__name__: part for part in (same_config, tuned, scaling, start, learning)}
     parser = workload.parser(__doc__)
     parser.add_argument("--steps", type=int, default=4)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--peers", nargs="+", choices=TUNINGS, default=list(TUNINGS))
-    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts)[:-1])
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     args = parser.parse_args()
     report({name: list(parts[name](args)) for name in args.only}, as_json=args.json)
 

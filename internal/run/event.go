@@ -71,21 +71,6 @@ type Metric struct {
 	EvalLoss        *float64 `json:"eval_loss,omitempty"`
 }
 
-// DataReport accounts for the training data.
-type DataReport struct {
-	Shape           string `json:"shape"`
-	Rows            int    `json:"rows"`
-	Tokens          int    `json:"tokens"`
-	TrainedTokens   int    `json:"trained_tokens"`
-	Longest         int    `json:"longest"`
-	TruncatedRows   int    `json:"truncated_rows"`
-	TruncatedTokens int    `json:"truncated_tokens"`
-	SplitRows       int    `json:"split_rows"`
-	DroppedRows     int    `json:"dropped_rows"`
-	EmptyRows       int    `json:"empty_rows"`
-	EvalRows        int    `json:"eval_rows"`
-}
-
 // Setup describes how the model was spread over the ranks.
 type Setup struct {
 	Ranks             int    `json:"ranks"`

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -42,7 +43,8 @@ func (f *follower) unseen(ctx context.Context) (fresh []run.Event, err error) {
 		if e.Kind == run.EventRestart {
 			key = fmt.Sprint(e.Time)
 		} else if e.Setup != nil {
-			key = fmt.Sprint(*e.Setup)
+			setup, _ := json.Marshal(e.Setup)
+			key = string(setup)
 		}
 		if !f.seen[key] {
 			f.seen[key], fresh = true, append(fresh, e)

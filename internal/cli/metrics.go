@@ -50,7 +50,9 @@ func newMetrics() *cobra.Command {
 				return
 			}
 			s.Plot(metrics)
-			if s.Metrics(display.Sample(metrics, shownSteps)); len(metrics) > shownSteps {
+			s.Metrics(display.Sample(metrics, shownSteps))
+			s.FurtherMetrics(metrics)
+			if len(metrics) > shownSteps {
 				fmt.Fprintf(cmd.ErrOrStderr(), "%d of %d logged steps; -o csv and -o json have them all.\n", shownSteps, len(metrics))
 			}
 		})

@@ -1,12 +1,9 @@
 package display
 
 import (
-	"encoding/csv"
 	"fmt"
-	"io"
 	"math"
 	"slices"
-	"strconv"
 
 	"github.com/guptarohit/asciigraph"
 
@@ -81,20 +78,4 @@ func Sample(metrics []run.Metric, most int) []run.Metric {
 		sample[i] = metrics[i*(len(metrics)-1)/(most-1)]
 	}
 	return sample
-}
-
-// CSV writes every entry, with the columns of the JSON and no rounding.
-func CSV(w io.Writer, metrics []run.Metric) error {
-	exact := func(value float64) string { return strconv.FormatFloat(value, 'g', -1, 64) }
-	rows := [][]string{{"step", "epoch", "loss", "learning_rate", "grad_norm", "tokens_per_second", "eval_loss"}}
-	for _, m := range metrics {
-		heldOut := ""
-		if m.EvalLoss != nil {
-			heldOut = exact(*m.EvalLoss)
-		}
-		rows = append(rows, []string{
-			strconv.Itoa(m.Step), exact(m.Epoch), exact(m.Loss), exact(m.LearningRate), exact(m.GradNorm), exact(m.TokensPerSecond), heldOut,
-		})
-	}
-	return csv.NewWriter(w).WriteAll(rows)
 }

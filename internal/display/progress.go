@@ -101,5 +101,8 @@ func (p *Progress) Event(e run.Event) {
 		s := e.Setup
 		fmt.Fprintf(p, "Training %s of %s parameters on %s (%s, %s): %s with a global batch of %s\n", count(s.TrainedParameters),
 			count(s.Parameters), plural(s.Ranks, "rank"), s.Device, s.Strategy, plural(e.TotalSteps, "step"), count(s.GlobalBatch))
+		if line := deviceLine(*s); line != "" {
+			fmt.Fprintln(p, line)
+		}
 	}
 }

@@ -38,16 +38,6 @@ func (s Screen) List(runs []run.Status, now time.Time) {
 	t.Flush()
 }
 
-// Metrics writes a line for each logged step.
-func (s Screen) Metrics(metrics []run.Metric) {
-	t := s.table()
-	fmt.Fprintln(t, "STEP\tEPOCH\tLOSS\tEVAL LOSS\tLEARNING RATE\tGRAD NORM\tTOKENS/S")
-	for _, m := range metrics {
-		fmt.Fprintf(t, "%d\t%.2f\t%.4f\t%s\t%.2e\t%.3f\t%.0f\n", m.Step, m.Epoch, m.Loss, optional(m.EvalLoss), m.LearningRate, m.GradNorm, m.TokensPerSecond)
-	}
-	t.Flush()
-}
-
 // Status writes all that is known of one run.
 func (s Screen) Status(r run.Status, now time.Time) {
 	t := s.table()
@@ -64,6 +54,9 @@ func (s Screen) Status(r run.Status, now time.Time) {
 	row("Step", steps(r))
 	row("Loss", optional(r.Loss))
 	row("Held-out loss", heldOut(r.Summary))
+	row("Device", r.DeviceName)
+	row("GPU memory", gpuMemory(r.GPUUse))
+	row("GPU rate", gpuRate(r.GPUUse))
 	if r.SecondsLeft > 0 {
 		row("Time left", seconds(r.SecondsLeft))
 	}

@@ -20,6 +20,7 @@ type Event struct {
 	Message string  `json:"message,omitempty"`
 
 	Metric
+	GPUUse
 	TotalSteps int     `json:"total_steps,omitempty"`
 	Left       float64 `json:"seconds_left,omitempty"`
 	Path       string  `json:"path,omitempty"`
@@ -60,17 +61,6 @@ const (
 	EventAnswer  = "answer"
 )
 
-// Metric is one entry of `tutti metrics -o json`, so its fields are a contract.
-type Metric struct {
-	Step            int      `json:"step"`
-	Epoch           float64  `json:"epoch"`
-	Loss            float64  `json:"loss"`
-	LearningRate    float64  `json:"learning_rate"`
-	GradNorm        float64  `json:"grad_norm"`
-	TokensPerSecond float64  `json:"tokens_per_second"`
-	EvalLoss        *float64 `json:"eval_loss,omitempty"`
-}
-
 // Setup describes how the model was spread over the ranks.
 type Setup struct {
 	Ranks             int    `json:"ranks"`
@@ -79,6 +69,14 @@ type Setup struct {
 	GlobalBatch       int    `json:"global_batch"`
 	Parameters        int    `json:"parameters"`
 	TrainedParameters int    `json:"trained_parameters"`
+
+	// A stored run's trainer may report none of the rest.
+	DeviceName string `json:"device_name,omitempty"`
+	// Kernels says what runs each part of the model, such as "flash" for "attention".
+	Kernels          map[string]string `json:"kernels,omitempty"`
+	MicroBatchTokens int               `json:"micro_batch_tokens,omitempty"`
+	Recompute        *bool             `json:"recompute,omitempty"`
+	GPUMemoryTotal   float64           `json:"gpu_memory_total_bytes,omitempty"`
 }
 
 // Stretch is a part of an example whose tokens all train, or all do not.
@@ -90,7 +88,14 @@ type Stretch struct {
 // ParseEvent finds an event in a line of output, which a progress bar may have left unfinished before it.
 func ParseEvent(line string) (event Event, text string, ok bool) {
 	at := strings.Index(line, eventPrefix)
-	if at < 0 || json.Unmarshal([]byte(line[at:]), &event) != nil || event.Kind == "" {
+	var fields map[string]json.RawMessage
+	if at < 0 || json.Unmarshal([]byte(line[at:]), &fields) != nil {
+		return Event{}, "", false
+	}
+	if string(fields["event"]) == `"`+EventMetrics+`"` {
+		return metricsEvent(fields), line[at:], true
+	}
+	if json.Unmarshal([]byte(line[at:]), &event) != nil || event.Kind == "" {
 		return Event{}, "", false
 	}
 	return event, line[at:], true
@@ -119,6 +124,7 @@ func RestartEvent(f Failure, step int, at time.Time) Event {
 
 // Apply moves the status on by one event.
 func (s *Status) Apply(e Event) {
+	s.applyGPU(e)
 	switch e.Kind {
 	case EventPhase:
 		s.Phase = e.Message
@@ -137,23 +143,3 @@ func (s *Status) Apply(e Event) {
 
 // EventsPath is the file of kept events, one to a line.
 func (r Run) EventsPath() string { return filepath.Join(r.Dir, "events.jsonl") }
-
-// Metrics returns one entry per logged step. Steps that a resumed run took again count once.
-func Metrics(events []Event) []Metric {
-	metrics := []Metric{}
-	keep := func(upTo int) {
-		for len(metrics) > 0 && metrics[len(metrics)-1].Step > upTo {
-			metrics = metrics[:len(metrics)-1]
-		}
-	}
-	for _, e := range events {
-		switch e.Kind {
-		case EventStart:
-			keep(e.Step)
-		case EventMetrics:
-			keep(e.Step - 1)
-			metrics = append(metrics, e.Metric)
-		}
-	}
-	return metrics
-}

@@ -50,6 +50,8 @@ type Status struct {
 	SecondsLeft     float64  `json:"seconds_left,omitempty"`
 	Checkpoint      string   `json:"checkpoint,omitempty"`
 	Summary         Summary  `json:"summary,omitzero"`
+	DeviceName      string   `json:"device_name,omitempty"`
+	GPUUse
 	// LastRestart is the cause of the latest restart, and Waiting is what keeps the run from starting.
 	LastRestart *Failure `json:"last_restart,omitempty"`
 	Waiting     *Failure `json:"waiting,omitempty"`

@@ -225,3 +225,29 @@ func TestTextStaysTextAndAnswersStandSideBySide(t *testing.T) {
 		p.await(clean, "1 "+markup)
 	}
 }
+
+func TestPageDrawsAnyFurtherMetricAndShowsTheGPU(t *testing.T) {
+	s := newSite(t, "")
+	s.add("plain", run.Succeeded, 40, 1e-4).train(40, falling)
+	r := s.add("dpo", run.Running, 40, 1e-4)
+	log := func(step int, further string) {
+		const line = `{"tutti": 1, "event": "metrics", "step": %d, "loss": %g, "learning_rate": 1e-4, %s}` + "\n"
+		r.append(r.EventsPath(), fmt.Appendf(nil, line, step, falling(step), further))
+		r.status.Step, r.status.Loss = step, new(falling(step))
+		must(t, r.SetStatus(r.status))
+	}
+	r.status.DeviceName = "NVIDIA H100 80GB HBM3"
+	r.status.GPUUse = run.GPUUse{GPUMemory: 41 << 30, GPUMemoryTotal: 80 << 30, MFU: 0.43}
+	for step := 1; step < 40; step++ {
+		log(step, fmt.Sprintf(`"mfu": 0.43, "gpu_memory_bytes": %d, "rewards/chosen": %g`, 41<<30, -falling(step)))
+	}
+	p := browse(t, s, "")
+	p.see("#summary", "NVIDIA H100 80GB HBM3", "41.0 GiB of 80.0 GiB", "43.0%")
+	p.see("[data-chart=gpu_memory_bytes] .readout", "41.0 GiB")
+	p.drawn("mfu", 0)
+
+	log(40, fmt.Sprintf(`"eval_rewards/margins": 0.75, "constructor": 7, %q: 3`, markup))
+	p.see("[data-chart='eval_rewards/margins'] .readout", "0.75")
+	p.see(".charts", markup)
+	p.await("document.querySelector('.charts img')", "null")
+}

@@ -62,6 +62,9 @@ func curves(h history) map[string][]point {
 		if m.EvalLoss != nil {
 			all["eval_loss"] = append(all["eval_loss"], point{float64(m.Step), *m.EvalLoss})
 		}
+		for name, value := range m.Further {
+			all[name] = append(all[name], point{float64(m.Step), value})
+		}
 	}
 	return all
 }

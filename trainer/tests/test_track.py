@@ -139,7 +139,8 @@ def test_local_trackers_continue_one_run_after_a_kill(shop, llama, python):
     with run.tracker():
         run.emit("start", step=3)
         run.steps(4, 7)
-        run.steps(8, 8, eval_loss=0.75)
+        further = {"rewards/chosen": -2, "eval_rewards/margins": 0.5, "../odd (name)/": 3, "mfu": None, "tokens": 9}
+        run.steps(8, 8, eval_loss=0.75, **further)
         run.start(8)
         run.emit("done", step=8)
         eventually(lambda: all(map(run.sent, ["tensorboard", "aim", "mlflow"])))
@@ -148,11 +149,13 @@ def test_local_trackers_continue_one_run_after_a_kill(shop, llama, python):
     (board,) = read_back(python, "tensorboard", run.output / "runs" / "first")
     assert board["series"]["train/loss"] == losses(8)
     assert board["series"]["eval/loss"] == [[8, 0.75]]
+    assert (board["series"]["train/rewards/chosen"], board["series"]["eval/rewards/margins"]) == ([[8, -2]], [[8, 0.5]])
     assert '"learning_rate": 0.125' in board["settings"]
 
     (aim,) = read_back(python, "aim", run.output)
     assert (aim["name"], aim["experiment"], aim["ended"], aim["logs"]) == ("first", "pirates", True, False)
-    assert set(aim["series"]) == {"train/loss", "train/learning_rate", "train/epoch", "eval/loss"}
+    trained = {f"train/{name}" for name in ("loss", "learning_rate", "epoch", "rewards/chosen", "../odd (name)/")}
+    assert set(aim["series"]) == {*trained, "eval/loss", "eval/rewards/margins"}
     assert (aim["series"]["train/loss"], aim["series"]["eval/loss"]) == (losses(8), [[8, 0.75]])
     assert list(aim["settings"]) == ["hparams"]
     assert aim["settings"]["hparams"]["optimizer"]["learning_rate"] == 0.125
@@ -160,6 +163,7 @@ def test_local_trackers_continue_one_run_after_a_kill(shop, llama, python):
     (flow,) = read_back(python, "mlflow", f"sqlite:///{run.output}/mlflow.db")
     assert (flow["name"], flow["experiment"], flow["status"]) == ("first", "pirates", "FINISHED")
     assert (flow["series"]["loss"], flow["series"]["eval_loss"]) == (losses(8), [[8, 0.75]])
+    assert (flow["series"]["eval_rewards/margins"], flow["series"]["_./odd _name_/_"]) == ([[8, 0.5]], [[8, 3]])
     assert flow["settings"]["optimizer.learning_rate"] == "0.125"
 
 

@@ -3,7 +3,7 @@
 import { get, inTurn, pathOf } from "./api.js";
 import { differences } from "./config.js";
 import { colorOf, empty, failed, fill, h } from "./dom.js";
-import { atRest, count, number, short } from "./format.js";
+import { atRest, count, gibibytes, number, short } from "./format.js";
 
 const CHARTS = [
   { key: "loss", title: "Loss", noisy: true, logarithmic: true },
@@ -12,15 +12,15 @@ const CHARTS = [
   { key: "tokens_per_second", title: "Tokens per second", noisy: true, small: true, fromZero: true },
   { key: "grad_norm", title: "Gradient norm", noisy: true, small: true },
 ];
+// Any other metric gets a small chart under its own name, up to a number that a browser draws with ease.
+const MOST_CHARTS = 60;
 const FEW_POINTS = 15;
+const NO_LINE = { step: [], mean: [] };
 const settings = { smooth: true, log: false };
 
 export function charts(runs, signal) {
-  const cards = CHARTS.map((chart) => {
-    const [area, readout] = [h("div.area"), h("span.readout")];
-    const card = h("figure.card", { "data-chart": chart.key, "data-small": chart.small }, h("figcaption", chart.title, readout), area);
-    return { ...chart, area, readout, card, plot: null };
-  });
+  const cards = CHARTS.map(newCard);
+  const leftOut = h("p.faint", { hidden: true }, `Only ${MOST_CHARTS} metrics are drawn; tutti metrics has them all.`);
   const [notice, grid] = [h("div"), h("div.charts", cards.map(({ card }) => card))];
   const reset = h("button", { hidden: true, onclick: () => zoom(null) }, "Show all steps");
   const toggle = (key, label) => {
@@ -31,7 +31,7 @@ export function charts(runs, signal) {
     return h("label", h("input", { type: "checkbox", checked: settings[key], onchange }), label);
   };
   const toolbar = h("div.toolbar", toggle("smooth", "Smooth"), toggle("log", "Log scale"), h("span.faint.last", "Drag to zoom"), reset);
-  const body = h("div", { hidden: true }, toolbar, grid);
+  const body = h("div", { hidden: true }, toolbar, grid, leftOut);
   const loaded = runs.map(() => ({ lines: {} }));
   let range = null;
 
@@ -63,12 +63,25 @@ export function charts(runs, signal) {
     load();
   }
 
+  function addFurtherCards() {
+    const names = new Set(loaded.flatMap(({ lines }) => Object.keys(lines)));
+    for (const { key } of cards) names.delete(key);
+    const room = MOST_CHARTS - cards.length;
+    leftOut.hidden = names.size <= room;
+    for (const key of [...names].sort().slice(0, room)) {
+      const bytes = key.endsWith("_bytes");
+      cards.push(newCard({ key, title: key, small: true, bytes, fromZero: bytes, none: "No value at these steps." }));
+      grid.append(cards.at(-1).card);
+    }
+  }
+
   function draw() {
     if (body.hidden) return;
+    addFurtherCards();
     const end = Math.max(1, ...runs.map((run) => run.total_steps), ...loaded.map(({ lines }) => lines.loss?.step.at(-1) ?? 0));
     const [min, max] = range ?? [0, end];
     for (const card of cards) {
-      const lines = loaded.map(({ lines }) => lines[card.key] ?? { step: [], mean: [] });
+      const lines = loaded.map(({ lines }) => (Object.hasOwn(lines, card.key) ? lines[card.key] : NO_LINE));
       if (!lines.some((line) => line.step.length)) {
         discard(card);
         fill(card.area, h("p.faint", runs.every(atRest) ? card.none : "No evaluation so far."));
@@ -103,6 +116,13 @@ export function charts(runs, signal) {
       load();
     },
   };
+}
+
+function newCard(chart) {
+  const [area, readout] = [h("div.area"), h("span.readout")];
+  const caption = h("figcaption", h("span.name", { title: chart.title }, chart.title), readout);
+  const card = h("figure.card", { "data-chart": chart.key, "data-small": chart.small }, caption, area);
+  return { ...chart, area, readout, card, plot: null };
 }
 
 function waiting(run) {
@@ -142,7 +162,7 @@ function newPlot(card, runs, zoom) {
   const hidden = { spanGaps: true, points: { show: false } };
   const few = (plot, i) => plot.data[i].filter((v) => v != null).length <= FEW_POINTS;
   const log = settings.log && card.logarithmic;
-  const label = (v) => (v == null ? "" : v >= 1000 ? short(v) : number(v));
+  const label = (v) => (v == null ? "" : card.bytes ? gibibytes(v) : Math.abs(v) >= 1000 ? short(v) : number(v));
   card.area.replaceChildren();
   card.area.setAttribute("role", "img");
   card.area.setAttribute("aria-label", `${card.title} by step`);
@@ -156,7 +176,7 @@ function newPlot(card, runs, zoom) {
     },
     axes: [
       { ...axis, size: 26, space: 70, grid: { show: false }, values: (_, ticks) => ticks.map((v) => (Number.isInteger(v) ? (v % 1000 ? count(v) : short(v)) : "")) },
-      { ...axis, size: 54, values: (_, ticks) => ticks.map(label) },
+      { ...axis, size: card.bytes ? 66 : 54, values: (_, ticks) => ticks.map(label) },
     ],
     series: [{}, ...colors.flatMap((color) => [
       { stroke: color, width: 2, spanGaps: true, points: { show: few, size: 6, fill: color } },
@@ -193,7 +213,7 @@ function nearest(values, at) {
 }
 
 /** The caption has the values under the cursor, or else the last ones. */
-function read({ plot, readout }, runs) {
+function read({ plot, readout, bytes }, runs) {
   const pointed = plot.cursor.idx;
   const at = pointed ?? plot.data[0].length - 1;
   const value = (run, i) => {
@@ -201,7 +221,7 @@ function read({ plot, readout }, runs) {
     const near = nearest(line, at);
     // Behind a smoothed line there is no band, only the value that was logged.
     const logged = bottom[near] == null ? top[near] : null;
-    return h("span", { "--color": colorOf(i), title: run.name }, number(logged ?? line[near]));
+    return h("span", { "--color": colorOf(i), title: run.name }, (bytes ? gibibytes : number)(logged ?? line[near]));
   };
   fill(readout, pointed != null && h("span.faint", `step ${count(plot.data[0][at])}`), runs.map(value));
 }

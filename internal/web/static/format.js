@@ -4,6 +4,7 @@ const moment = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeSty
 
 export const count = (n) => plain.format(Math.round(n));
 export const short = (n) => compact.format(n);
+export const gibibytes = (bytes) => (bytes == null ? "–" : `${(bytes / 2 ** 30).toFixed(1)} GiB`);
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 export const when = (date) => moment.format(date);
 

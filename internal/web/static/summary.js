@@ -1,13 +1,14 @@
 // The head of the page: how one run stands, or several side by side.
 
 import { h, swatch } from "./dom.js";
-import { atRest, command, count, duration, number, when } from "./format.js";
+import { atRest, command, count, duration, gibibytes, number, when } from "./format.js";
 
 export const summary = (runs) => (runs.length === 1 ? one(runs[0]) : several(runs));
 
 const badge = (run) => h("span.badge", { "data-state": run.state }, h("i.dot", { "data-state": run.state }), run.state);
 const steps = (run) => (run.total_steps ? `${count(run.step)} / ${count(run.total_steps)}` : "–");
 const speed = (run) => (run.tokens_per_second ? count(run.tokens_per_second) : "–");
+const memory = (run) => [run.gpu_memory_bytes, run.gpu_memory_total_bytes].filter(Boolean).map(gibibytes).join(" of ");
 const left = (run) => (run.state === "Running" && run.seconds_left ? duration(run.seconds_left) : "–");
 const bar = (run) => h("progress", { max: run.total_steps || 1, value: run.step, "data-state": run.state, "aria-label": "Progress" });
 
@@ -21,13 +22,15 @@ function one(run) {
   const figure = (name, value) => h("div", h("dt", name), h("dd", value));
   return [
     h("div.title", h("h1", run.name), badge(run), h("span.faint", run.phase ?? "")),
-    h("p.faint", [run.target, run.namespace, run.kind, run.transport, `started ${when(new Date(run.created))}`].filter(Boolean).join(" · ")),
+    h("p.faint", [run.target, run.namespace, run.kind, run.device_name, run.transport, `started ${when(new Date(run.created))}`].filter(Boolean).join(" · ")),
     h("div.card.standing",
       h("dl",
         figure("Step", steps(run)),
         figure("Loss", number(run.loss)),
         after != null && figure("Held-out loss", (before == null ? "" : `${number(before)} → `) + number(after)),
         figure("Tokens per second", speed(run)),
+        run.gpu_memory_bytes > 0 && figure("Peak GPU memory", memory(run)),
+        run.mfu > 0 && figure("Of peak rate", `${(100 * run.mfu).toFixed(1)}%`),
         figure("Time taken", taken(run)),
         !atRest(run) && figure("Time left", left(run)),
         figure("Restarts", String(run.restarts)),

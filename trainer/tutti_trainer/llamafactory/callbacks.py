@@ -20,6 +20,9 @@ from tutti_trainer.protocol.errors import ExplainedError, StoppedError
 from tutti_trainer.training import finished, pace
 
 _PROGRESS_EVERY_SECONDS = 0.2
+_IN_PROGRESS = ("loss", "tokens_per_second", "gpu_memory_bytes")
+# The event has fields of these names, or they only count what its `tokens` and `time` do.
+_NOT_METRICS = ("tutti", "event", "time", "keep", "num_input_tokens_seen", "train_runtime", "train_tokens_per_second")
 
 
 def shape_of(parameter: torch.Tensor) -> list[int]:
@@ -32,6 +35,16 @@ def _gather(value: Any) -> list[Any]:
     if len(values) > 1:
         dist.all_gather_object(values, value)
     return values
+
+
+def _numbers(logs: dict[str, Any]) -> dict[str, float]:
+    """All that LLaMA-Factory logs is a metric, such as DPO's rewards. JSON has no word for what is not finite."""
+    numbers = {name: value for name, value in logs.items() if isinstance(value, int | float) and math.isfinite(value)}
+    return {name: float(value) for name, value in numbers.items() if name not in _NOT_METRICS}
+
+
+def _gpu_memory(device: torch.device) -> dict[str, float]:
+    return {"gpu_memory_bytes": torch.cuda.max_memory_allocated(device)} if device.type == "cuda" else {}
 
 
 class Reporting(TrainerCallback):
@@ -63,6 +76,9 @@ class Reporting(TrainerCallback):
             "trained_parameters": sum(math.prod(shape_of(p)) for p in everything if p.requires_grad),
             "parameters_per_rank": _gather(sum(getattr(p, "ds_tensor", p).numel() for p in everything)),
         }
+        if args.device.type == "cuda":
+            card = torch.cuda.get_device_properties(args.device)
+            setup |= {"device_name": card.name, "gpu_memory_total_bytes": card.total_memory}
         events.emit("start", step=state.global_step, total_steps=state.max_steps, setup=setup)
         events.phase("Training")
         self._began = (time.monotonic(), state.global_step)
@@ -100,6 +116,7 @@ class Reporting(TrainerCallback):
                     f"at step {self.step} the loss is {logs['loss']} and the gradient's norm is {logs.get('grad_norm')}"
                 )
                 raise ExplainedError("NotFinite", message, "Lower learning_rate, or add warmup_steps.")
+            self._figures = _numbers(logs) | _gpu_memory(args.device) | self._figures
             self._figures |= {"step": self.step, "tokens": tokens, "tokens_per_second": tokens / (now - then)}
             self._show_progress(state)
             if not control.should_evaluate:
@@ -109,13 +126,14 @@ class Reporting(TrainerCallback):
             loss = logs.get("eval_loss", losses[0])
             self.summary["eval_loss_after" if self.step else "eval_loss_before"] = loss
             if self._figures:
-                events.emit("metrics", keep=True, **self._figures | {"step": self.step, "eval_loss": loss})
+                self._figures |= _numbers(logs) | {"step": self.step, "eval_loss": loss}
+                events.emit("metrics", keep=True, **self._figures)
 
     def _show_progress(self, state: Any) -> None:
         (began, first), now = self._began, time.monotonic()
         if now - self._shown >= _PROGRESS_EVERY_SECONDS or self.step == state.max_steps:
             self._shown, left = now, (now - began) / max(1, self.step - first) * (state.max_steps - self.step)
-            shown = {name: self._figures[name] for name in ("loss", "tokens_per_second")}
+            shown = {name: self._figures[name] for name in _IN_PROGRESS if name in self._figures}
             events.emit("progress", keep=False, step=self.step, seconds_left=left, **shown)
 
 

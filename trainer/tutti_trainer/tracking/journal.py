@@ -1,13 +1,15 @@
 """Reads the trainer's events.jsonl while it grows."""
 
 import json
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 Event = dict[str, Any]
 
-SERIES = ("loss", "eval_loss", "learning_rate", "grad_norm", "tokens_per_second", "epoch")
+# Every other number in a `metrics` event is a metric (internal/run/metrics.go).
+_NOT_METRICS = ("tutti", "time", "step", "tokens")
 
 
 @dataclass(frozen=True)
@@ -57,4 +59,10 @@ def read(path: Path, cursor: Cursor) -> News:
 
 
 def values(event: Event) -> dict[str, float]:
-    return {name: float(event[name]) for name in SERIES if event.get(name) is not None}
+    numbers = {name: float(value) for name, value in event.items() if type(value) in (int, float)}
+    return {name: value for name, value in numbers.items() if name not in _NOT_METRICS and math.isfinite(value)}
+
+
+def subset_and_name(metric: str) -> tuple[str, str]:
+    """Splits a name as transformers' Trainer does: eval_rewards/margins is rewards/margins of the subset eval."""
+    return ("eval", metric.removeprefix("eval_")) if metric.startswith("eval_") else ("train", metric)

@@ -39,8 +39,8 @@ class Tracker:
 
     def send(self, news: journal.News) -> None:
         for event in news.metrics:
-            for name, value in journal.values(event).items():
-                name, subset = ("loss", "eval") if name == "eval_loss" else (name, "train")
+            for metric, value in journal.values(event).items():
+                subset, name = journal.subset_and_name(metric)
                 self._run.track(value, name, event["step"], int(event["epoch"]), context={"subset": subset})
         if self._repo.is_remote_repo:
             # `track` only queues. The queue reconnects by itself.

@@ -1,6 +1,7 @@
 """MLflow's low-level client, which unlike its callback adds nothing about the machine."""
 
 import os
+import re
 from typing import Any
 
 # The relay tries again by itself. These must be set before the import.
@@ -17,6 +18,7 @@ from tutti_trainer.tracking import journal
 from tutti_trainer.tracking.relay import Job
 
 _LONGEST_PARAM = 500
+_LONGEST_NAME = 250
 _SQLITE = "sqlite:///"
 
 
@@ -45,7 +47,7 @@ class Tracker:
         # MLflow would keep both values of a step that is taken again. A resumed run repeats its losses exactly.
         fresh = [event for event in news.metrics if event["step"] > self._state.values.get("step", 0)]
         metrics = [
-            Metric(name, value, int(event["time"] * 1000), event["step"])
+            Metric(_accepted(name), value, int(event["time"] * 1000), event["step"])
             for event in fresh
             for name, value in journal.values(event).items()
         ]
@@ -55,6 +57,12 @@ class Tracker:
 
     def close(self, finished: bool) -> None:
         self._client.set_terminated(self._id, "FINISHED" if finished else "KILLED")
+
+
+def _accepted(name: str) -> str:
+    """MLflow refuses a whole batch for one name that has other characters, or that is not a plain relative path."""
+    parts = re.sub(r"[^\w./ -]", "_", name)[: _LONGEST_NAME - 1].split("/")
+    return "/".join(re.sub(r"^\.|^$", "_", part) for part in parts)[:_LONGEST_NAME]
 
 
 def _flat(settings: dict[str, Any], prefix: str = "") -> dict[str, str]:

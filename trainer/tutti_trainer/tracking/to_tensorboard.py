@@ -36,7 +36,7 @@ class Tracker:
             self._write(Event(wall_time=time.time(), step=news.rewind + 1, session_log=restart))
         for event in news.metrics:
             values = [
-                Summary.Value(tag="eval/loss" if name == "eval_loss" else f"train/{name}", simple_value=value)
+                Summary.Value(tag="/".join(journal.subset_and_name(name)), simple_value=value)
                 for name, value in journal.values(event).items()
             ]
             self._write(Event(wall_time=event["time"], step=event["step"], summary=Summary(value=values)))

@@ -1,0 +1,113 @@
+package run
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+	"strconv"
+)
+
+// Metric is one entry of `tutti metrics -o json`, so its fields are a contract.
+type Metric struct {
+	Step            int      `json:"step"`
+	Epoch           float64  `json:"epoch"`
+	Loss            float64  `json:"loss"`
+	LearningRate    float64  `json:"learning_rate"`
+	GradNorm        float64  `json:"grad_norm"`
+	TokensPerSecond float64  `json:"tokens_per_second"`
+	EvalLoss        *float64 `json:"eval_loss,omitempty"`
+	// Further has every other value of the step, under the trainer's name for it. Names are untrusted text.
+	Further map[string]float64 `json:"-"`
+}
+
+// metricsEvent reads each field by its exact name. Decoding into Event would take a metric named "rank" or "Loss" for
+// one of Event's own fields.
+func metricsEvent(fields map[string]json.RawMessage) Event {
+	e := Event{Kind: EventMetrics}
+	for name, raw := range fields {
+		value, err := strconv.ParseFloat(string(raw), 64)
+		if err != nil {
+			continue
+		}
+		switch name {
+		case "tutti":
+			e.Version = int(value)
+		case "time":
+			e.Time = value
+		case "tokens":
+			e.Tokens = int(value)
+		case "step":
+			e.Step = int(value)
+		case "epoch":
+			e.Epoch = value
+		case "loss":
+			e.Loss = value
+		case "learning_rate":
+			e.LearningRate = value
+		case "grad_norm":
+			e.GradNorm = value
+		case "tokens_per_second":
+			e.TokensPerSecond = value
+		case "eval_loss":
+			e.EvalLoss = &value
+		default:
+			if e.Further == nil {
+				e.Further = map[string]float64{}
+			}
+			e.Further[name] = value
+		}
+	}
+	return e
+}
+
+// History has one entry per logged step, in order.
+type History []Metric
+
+// Metrics picks the history out of a run's events. Steps that a resumed run took again count once.
+func Metrics(events []Event) History {
+	metrics := History{}
+	keep := func(upTo int) {
+		for len(metrics) > 0 && metrics[len(metrics)-1].Step > upTo {
+			metrics = metrics[:len(metrics)-1]
+		}
+	}
+	for _, e := range events {
+		switch e.Kind {
+		case EventStart:
+			keep(e.Step)
+		case EventMetrics:
+			keep(e.Step - 1)
+			metrics = append(metrics, e.Metric)
+		}
+	}
+	return metrics
+}
+
+// FurtherNames lists, sorted, the further metrics that any step has.
+func (h History) FurtherNames() []string {
+	seen := map[string]float64{}
+	for _, m := range h {
+		maps.Copy(seen, m.Further)
+	}
+	return slices.Sorted(maps.Keys(seen))
+}
+
+// MarshalJSON puts each entry's further metrics after its fixed fields. A method of Metric would also be Event's.
+func (h History) MarshalJSON() ([]byte, error) {
+	entries := make([]json.RawMessage, len(h))
+	for i, m := range h {
+		entry, err := json.Marshal(m)
+		if err != nil {
+			return nil, err
+		}
+		if len(m.Further) > 0 {
+			further, err := json.Marshal(m.Further)
+			if err != nil {
+				return nil, err
+			}
+			entry = slices.Concat(entry[:len(entry)-1], []byte(","), further[1:])
+		}
+		entries[i] = entry
+	}
+	return json.Marshal(entries)
+}

@@ -51,7 +51,8 @@ func Inherit(bundle *job.Bundle, r *recipe.Recipe) (Heritage, error) {
 	// The model's folder has the tokenizer of training.
 	h.Base.Name, h.Base.Tokenizer = cmp.Or(uri(r.Model.Name), r.Model.Name), ""
 	h.takeContainer(name, c, uri)
-	err := bundle.EditAgent(func(a *job.Agent) { h.Root = uri(a.Root) })
+	agent, err := bundle.Agent()
+	h.Root = uri(agent.Root)
 	return h, err
 }
 

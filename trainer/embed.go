@@ -22,6 +22,8 @@ var (
 	requirements string
 	//go:embed constraints.txt
 	constraints string
+	//go:embed requirements-gpu.txt
+	gpuRequirements string
 	//go:embed requirements-llamafactory.txt
 	factoryRequirements string
 	//go:embed constraints-llamafactory.txt
@@ -36,6 +38,9 @@ var (
 	Own     = Environment{requirements, constraints}
 	Factory = Environment{factoryRequirements, factoryConstraints}
 )
+
+// GPUPackages only add speed to tutti's own trainer. They are to be installed without their dependencies.
+func GPUPackages() []string { return Environment{Requirements: gpuRequirements}.Packages() }
 
 // Packages lists the requirements as pip's arguments, for Linux.
 func (e Environment) Packages() (packages []string) {

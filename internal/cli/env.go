@@ -22,7 +22,7 @@ func newEnv() *cobra.Command {
 	cmd.Flags().BoolVar(&factory, "llamafactory", false, "build and print LLaMA-Factory's environment instead")
 	cmd.MarkFlagsMutuallyExclusive("uv", "llamafactory")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		key, find := "python", python
+		key, find := "python", trainingPython
 		if factory {
 			find = factoryPython
 		} else if uv {

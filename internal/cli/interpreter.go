@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"os"
+	"runtime"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -16,6 +17,17 @@ import (
 
 // python returns the trainer's interpreter, and builds its environment the first time.
 func python(cmd *cobra.Command) (string, error) { return chosenOrBuilt(cmd, specOf(trainer.Own)) }
+
+// trainingPython is python with the packages that make a GPU faster, on a machine that has one.
+func trainingPython(cmd *cobra.Command) (string, error) {
+	return chosenOrBuilt(cmd, func(backend string) pyenv.Spec {
+		spec := specOf(trainer.Own)(backend)
+		if runtime.GOOS == "linux" && backend != "cpu" {
+			spec.Optional = trainer.GPUPackages()
+		}
+		return spec
+	})
+}
 
 // specFor takes PyTorch's backend. Finding that runs nvidia-smi, which a chosen interpreter does not need.
 type specFor func(backend string) pyenv.Spec
@@ -63,7 +75,7 @@ func setUpPython(cmd *cobra.Command, launcher *local.Launcher) func(*job.Bundle)
 		if err == nil && r != nil && r.Factory != nil {
 			launcher.Python, err = factoryPython(cmd)
 		} else if err == nil {
-			launcher.Python, err = python(cmd)
+			launcher.Python, err = trainingPython(cmd)
 		}
 		if err != nil || r == nil || len(r.Tracking.Packages()) == 0 || os.Getenv(pyenv.EnvPython) != "" {
 			return err

@@ -43,6 +43,8 @@ type Agent struct {
 	// Factory says that LLaMA-Factory trains, and Compiler what DeepSpeed will call.
 	Factory  bool   `json:"factory,omitempty"`
 	Compiler string `json:"compiler,omitempty"`
+	// NeedsGPU makes a replica that sees no GPU fail, rather than train on its CPU.
+	NeedsGPU bool `json:"needs_gpu,omitempty"`
 
 	// The rest is for clusters.
 	Root         string         `json:"root,omitempty"`
@@ -53,6 +55,10 @@ type Agent struct {
 	Upload       *Transfer      `json:"upload,omitempty"`
 	ReportTo     string         `json:"report_to,omitempty"`
 	Release      map[string]any `json:"release,omitempty"`
+	// OptionalRequirements only add speed, so a run goes on without them.
+	OptionalRequirements []string `json:"optional_requirements,omitempty"`
+	// Exec is a command of the trainer that takes the agent's place once the packages are there.
+	Exec []string `json:"exec,omitempty"`
 }
 
 // Transfer is a copy between a URI and a path.
@@ -69,6 +75,7 @@ func recipeAgent(name string, r *recipe.Recipe) Agent {
 		GraceSeconds: cmp.Or(p.Grace, recipeGrace).Seconds(), HangSeconds: cmp.Or(p.Hang, new(defaultHang)).Seconds(),
 		PatienceSeconds: r.Train.TimeoutSeconds, TrackerRequirements: r.Tracking.Packages(),
 		Factory: r.Factory != nil, Compiler: r.Factory.Compiler(*cmp.Or(p.GPUs, new(0))),
+		NeedsGPU: *cmp.Or(p.GPUs, new(0)) > 0 && !r.Train.UseCPU,
 	}
 }
 
@@ -94,7 +101,8 @@ func (b *Bundle) Agent() (agent Agent, err error) {
 	return agent, err
 }
 
-// EditAgent changes the agent's settings.
+// EditAgent changes the agent's settings. It is only for a job that has not been stored: a stored one keeps its
+// trainer, which refuses fields that it does not know.
 func (b *Bundle) EditAgent(edit func(*Agent)) error {
 	agent, err := b.Agent()
 	if err == nil {

@@ -21,9 +21,10 @@ import (
 )
 
 // The images of jobs whose recipe names none. DefaultImage serves NVIDIA's GPUs and CPUs. Local runs ignore them.
+// Triton needs gcc and Python's headers, which PyTorch's older runtime images lack. CRI-O may refuse a short name.
 const (
-	DefaultImage = "pytorch/pytorch:2.8.0-cuda12.8-cudnn9-runtime"
-	ROCmImage    = "rocm/pytorch:rocm7.0_ubuntu24.04_py3.12_pytorch_release_2.8.0"
+	DefaultImage = "docker.io/pytorch/pytorch:2.11.0-cuda12.8-cudnn9-runtime"
+	ROCmImage    = "docker.io/rocm/pytorch:rocm7.0_ubuntu24.04_py3.12_pytorch_release_2.8.0"
 )
 
 // Image returns the image that a placement names or implies.

@@ -28,3 +28,12 @@ func Packages(r *recipe.Recipe, p recipe.Placement, usesS3 bool) (requirements [
 	}
 	return append(requirements, p.Packages...), env.Constraints
 }
+
+// Equip tells the agent of a job on a cluster what to install.
+func (a *Agent) Equip(r *recipe.Recipe, p recipe.Placement, usesS3 bool) {
+	a.Requirements, a.Constraints = Packages(r, p, usesS3)
+	// An interpreter that the user names is used as it is.
+	if a.NeedsGPU && !a.Factory && p.Python == "" {
+		a.OptionalRequirements = trainer.GPUPackages()
+	}
+}

@@ -25,6 +25,8 @@ const (
 	pythons      = ">=3.11,<3.14"
 	readyMarker  = ".ready"
 	probeTimeout = 20 * time.Second
+	// optionalTimeout bounds what each run loses where no index answers.
+	optionalTimeout = time.Minute
 )
 
 // Spec describes an environment.
@@ -34,6 +36,8 @@ type Spec struct {
 	Backend string
 	// Pythons narrows the versions of Python, in uv's words.
 	Pythons string
+	// Optional packages are added without their dependencies, so they replace nothing. A failure is only reported.
+	Optional []string
 }
 
 // Builder makes environments under Cache, and reports on Log.
@@ -67,7 +71,33 @@ func (b Builder) Python(ctx context.Context, spec Spec) (string, error) {
 	key := sha256.Sum256([]byte(strings.Join([]string{spec.Requirements, spec.Constraints, spec.Backend, runtime.GOOS, runtime.GOARCH}, "\x00")))
 	dir := filepath.Join(b.Cache, "envs", fmt.Sprintf("%x", key[:6]))
 	python := filepath.Join(dir, "bin", "python")
-	return python, b.once(ctx, dir, python, func(lock *os.File) error { return b.build(ctx, spec, dir, lock) })
+	err := b.once(ctx, dir, python, func(lock *os.File) error { return b.build(ctx, spec, dir, lock) })
+	if err != nil || len(spec.Optional) == 0 {
+		return python, err
+	}
+	if err := b.addOptional(ctx, dir, python, spec.Optional); err != nil && ctx.Err() == nil {
+		fmt.Fprintf(b.Log, "Going on without %s, which fails to install: %v\n", strings.Join(spec.Optional, ", "), err)
+	}
+	return python, ctx.Err()
+}
+
+// addOptional has a marker of its own, so that a failure is tried again and an existing environment is not rebuilt.
+func (b Builder) addOptional(ctx context.Context, dir, python string, packages []string) error {
+	key := sha256.Sum256([]byte(strings.Join(packages, "\x00")))
+	marker := filepath.Join(dir, fmt.Sprintf("optional-%x", key[:6]))
+	return b.once(ctx, marker, python, func(lock *os.File) error {
+		uv, err := b.UV(ctx)
+		if err != nil {
+			return err
+		}
+		ctx, cancel := context.WithTimeout(ctx, optionalTimeout)
+		defer cancel()
+		install := []string{"pip", "install", "--python", dir, "--no-deps", "--compile-bytecode"}
+		if err := runTool(ctx, lock, nil, uv, append(install, packages...)...); err != nil {
+			return err
+		}
+		return os.Mkdir(marker, 0o755)
+	})
 }
 
 // once runs build unless dir is complete. A virtual environment cannot be renamed into place, so a marker that is

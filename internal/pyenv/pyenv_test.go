@@ -18,6 +18,7 @@ echo "$*" >> "$STATE/calls"
 case "$*" in
 venv*) for last; do :; done; mkdir -p "$last/bin" && touch "$last/bin/python" ;;
 *--dry-run*) test -e "$STATE/index-answers" ;;
+*liger*) test ! -e "$STATE/no-optional" ;;
 *install*)
 	test -e "$STATE/hang" && touch "$STATE/hanging" && exec sleep 600
 	test -e "$STATE/fail" && echo "cannot reach https://me:hunter2@mirror.invalid" && exit 1
@@ -111,5 +112,25 @@ func TestAFailedInstallShowsWhyWithoutCredentials(t *testing.T) {
 	_, err := setUp(t, "fail").Python(t.Context(), spec)
 	if err == nil || !strings.Contains(err.Error(), "cannot reach https://mirror.invalid") {
 		t.Error(err)
+	}
+}
+
+func TestOptionalPackagesJoinTheSameEnvironmentAndMayFail(t *testing.T) {
+	f := setUp(t, "no-optional")
+	var log strings.Builder
+	f.Log = &log
+	plain, _ := f.Python(t.Context(), spec)
+	faster := spec
+	faster.Optional = []string{"liger-kernel==1"}
+	for try := range 3 {
+		if python, err := f.Python(t.Context(), faster); python != plain || err != nil {
+			t.Fatal(try, python, err)
+		}
+		os.Remove(filepath.Join(f.state, "no-optional"))
+	}
+	calls, _ := os.ReadFile(filepath.Join(f.state, "calls"))
+	tries := strings.Count(string(calls), "--no-deps --compile-bytecode liger-kernel==1")
+	if tries != 2 || len(f.installs()) != 1 || strings.Count(log.String(), "Going on without liger-kernel==1") != 1 {
+		t.Errorf("uv was called with\n%s\nand the log is\n%s", calls, &log)
 	}
 }

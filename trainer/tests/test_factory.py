@@ -47,6 +47,8 @@ def test_a_model_stored_in_bf16_trains_in_float32_on_a_cpu(shop, tmp_path):
 
 def test_dpo_begins_at_even_odds_and_learns_the_preference(shop, llama):
     shop.tutti("run", factory.recipe(shop, llama, stage="dpo", dataset="ranked"), "--name=dpo")
+    margins = [step["rewards/margins"] for step in shop.json("metrics", "dpo")]
+    assert margins[-1] > margins[0]
     losses = factory.losses(shop, "dpo")
     assert losses[0] == pytest.approx(math.log(2), abs=1e-4)
     assert losses[-1] < losses[0] - 0.01

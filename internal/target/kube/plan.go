@@ -160,7 +160,7 @@ func (s *Submission) equipAgent(ctx context.Context) error {
 	}
 	return s.EditAgent(func(a *job.Agent) {
 		a.Root = s.storage.root
-		a.Requirements, a.Constraints = job.Packages(s.order.Recipe, *s.placement, job.UsesS3(s.fetch, s.upload))
+		a.Equip(s.order.Recipe, *s.placement, job.UsesS3(s.fetch, s.upload))
 		a.Fetch, a.Upload, a.ReportTo = s.fetch, s.upload, digest.Name
 	})
 }

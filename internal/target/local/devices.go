@@ -43,8 +43,12 @@ func (p *plan) ranks() int { return p.total(p.procs) }
 
 func (p *plan) gpuShortage() string {
 	asked, have := p.total(p.gpusOf), len(p.hardware.GPUs)
+	agent, _ := p.record.Agent()
 	switch {
 	case asked <= have:
+		return ""
+	case have == 0 && agent.NeedsGPU:
+		// The agent asks PyTorch itself, and fails with the cause.
 		return ""
 	case have == 0:
 		return fmt.Sprintf("the job asks for GPUs (%d) and this machine has none, so it runs on the CPU", asked)

@@ -76,7 +76,7 @@ func (t *Target) Plan(ctx context.Context, places *remote.Places, order target.O
 		s.Notices = append(s.Notices, "the nodes reach S3 with credentials of their own, since Ray would show yours to all its users")
 	}
 	return s, s.Bundle.EditAgent(func(a *job.Agent) {
-		a.Requirements, a.Constraints = job.Packages(order.Recipe, p, usesS3)
+		a.Equip(order.Recipe, p, usesS3)
 		a.Fetch, a.Upload, a.Code = s.fetch, s.upload, job.Relocate(a.Code)
 	})
 }

@@ -93,6 +93,29 @@ def interpreter(root: Path, requirements: list[str], constraints: str, output: O
     return str(folder / "bin" / "python")
 
 
+def add_on(root: Path, requirements: list[str], failed: Path, output: Output) -> Path | None:
+    """Returns a folder for Python's path with just these packages, or None if they are there or cannot be had.
+
+    Their dependencies are left out, since pip would put PyPI's triton over ROCm's, which has another name. `failed`
+    spares the other pods from waiting, one after another, for an index that does not answer.
+    """
+    if all(map(_is_met, requirements)):
+        return None
+    key = repr([sys.version, platform.machine(), requirements])
+    folder = root / "packages" / hashlib.sha256(key.encode()).hexdigest()[:12]
+    with locked(folder, output):
+        if not (folder / ".ready").exists() and not failed.exists():
+            output.phase("Installing packages")
+            shutil.rmtree(folder, ignore_errors=True)
+            try:
+                _pip(sys.executable, ["--no-deps", "--target", str(folder)], requirements, folder, output)
+            except ExplainedError as error:
+                output.event("notice", message=f"some slower kernels will run, because {error.message}")
+                failed.parent.mkdir(parents=True, exist_ok=True)
+                failed.touch()
+    return folder if (folder / ".ready").exists() else None
+
+
 def _install(folder: Path, requirements: list[str], constraints: str, output: Output) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     venv.create(folder, symlinks=True)
@@ -106,8 +129,15 @@ def _install(folder: Path, requirements: list[str], constraints: str, output: Ou
     if _version("torch") and all(_is_met(r) for r in requirements if name_of(r) == "torch"):
         pins.append(f"torch=={_version('torch')}")
     (folder / "constraints.txt").write_text("\n".join(pins))
-    command = [str(folder / "bin" / "python"), "-m", "pip", "install", "--no-cache-dir", "--no-input", "--retries=2"]
-    command += ["--disable-pip-version-check", "--constraint", str(folder / "constraints.txt"), "--", *requirements]
+    _pip(
+        str(folder / "bin" / "python"), ["--constraint", str(folder / "constraints.txt")], requirements, folder, output
+    )
+
+
+def _pip(python: str, flags: list[str], requirements: list[str], folder: Path, output: Output) -> None:
+    """Leaves `folder` marked as ready, or removes it."""
+    command = [python, "-m", "pip", "install", "--no-cache-dir", "--no-input", "--retries=2"]
+    command += ["--disable-pip-version-check", *flags, "--", *requirements]
     lines: list[str] = []
     reader, writer = os.pipe()
     output.read(reader, lambda _, line: lines.append(line))

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from tutti_trainer.agent import packages
 from tutti_trainer.agent.output import Output
-from tutti_trainer.agent.spec import Spec, recipe_path, state_folder
+from tutti_trainer.agent.spec import Place, Spec, recipe_path, state_folder
+from tutti_trainer.coordination.store import ENV_STATE
 from tutti_trainer.protocol.errors import ExplainedError
 
 _ENV_INSTALLED = "TUTTI_INSTALLED"
@@ -42,6 +43,26 @@ def install(spec: Spec, output: Output) -> None:
         output.flush()
         os.environ["PATH"] = os.pathsep.join([os.path.dirname(python), os.environ["PATH"]])
         os.execv(python, [python, *sys.argv])
+
+
+def install_optional(spec: Spec, place: Place, output: Output) -> None:
+    if not spec.optional_requirements:
+        return
+    # A running Ray cluster has no shared storage, and there the replica's own folder serves.
+    root = Path(spec.root).absolute()
+    # A self-test has no state folder.
+    failed = Path(os.environ.get(ENV_STATE, root), f"no-optional-packages-{place.launch}")
+    if folder := packages.add_on(root, spec.optional_requirements, failed, output):
+        # Ranks are forked from this process, or else started anew.
+        sys.path.insert(0, str(folder))
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+
+
+def place_triton_cache(spec: Spec) -> None:
+    """On a cluster the working directory is the replica's own scratch, which unlike TMPDIR outlasts restarts."""
+    on_cluster = bool(spec.requirements)
+    if spec.needs_gpu and on_cluster and "TRITON_HOME" not in os.environ:
+        os.environ.setdefault("TRITON_CACHE_DIR", str(Path.cwd() / ".triton" / "cache"))
 
 
 def _trust_private_ca() -> None:

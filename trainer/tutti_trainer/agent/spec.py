@@ -28,11 +28,15 @@ class Spec:
     # LLaMA-Factory trains, and DeepSpeed will call this compiler.
     factory: bool = False
     compiler: str = ""
+    # The job asked for GPUs, and must not train without.
+    needs_gpu: bool = False
 
     # The rest is for clusters. `root` is a folder on shared storage.
     root: str = ""
     requirements: list[str] = field(default_factory=list)
     constraints: str = ""
+    # These only add speed, so a run goes on without them.
+    optional_requirements: list[str] = field(default_factory=list)
     code: str = ""
     fetch: list[dict[str, str]] = field(default_factory=list)
     upload: dict[str, str] | None = None

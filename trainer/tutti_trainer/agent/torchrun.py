@@ -52,6 +52,13 @@ def preload() -> bool:
     return not torch.cuda.is_available() or os.waitpid(_fork(torch.cuda.init), 0)[1] == 0
 
 
+def has_gpu() -> bool:
+    """Only for after a `preload` that succeeded, which has then started CUDA in a fork."""
+    import torch
+
+    return torch.cuda.is_available()
+
+
 def _fork(work: Callable[[], object]) -> int:
     if pid := os.fork():
         return pid

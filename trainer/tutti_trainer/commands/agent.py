@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from tutti_trainer.agent import node, setup, torchrun
+from tutti_trainer.agent import gpus, node, setup, torchrun
 from tutti_trainer.agent import spec as specs
 from tutti_trainer.agent.output import Output
 from tutti_trainer.protocol.errors import EXIT_STOPPED, ExplainedError
@@ -33,6 +33,7 @@ def in_pod(request: dict[str, Any], work: Callable[[specs.Spec, specs.Place, Out
     try:
         setup.find_compiler(spec)
         setup.install(spec, output)
+        setup.install_optional(spec, place, output)
         return work(spec, place, output)
     except ExplainedError as error:
         return node.announce_verdict({"reason": error.reason, "message": error.message, "hint": error.hint}, output)
@@ -43,16 +44,19 @@ def in_pod(request: dict[str, Any], work: Callable[[specs.Spec, specs.Place, Out
 
 
 def _run(spec: specs.Spec, place: specs.Place, output: Output) -> int:
+    setup.place_triton_cache(spec)
     if spec.exec:
         os.execv(sys.executable, [sys.executable, sys.argv[0], *spec.exec])
-    setup.fetch(spec, output)
-    setup.unpack_code(spec)
     # The libraries read this as they are imported, which is before torchrun could set it.
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, min(_MOST_THREADS, (os.cpu_count() or 1) // place.procs))))
     os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", str(int(spec.grace_seconds)))
     torchrun.adopt_orphans()
     tracker = _start_tracker(spec, output) if spec.tracker_requirements and place.node == 0 else None
     preloaded = spec.trainer and not spec.factory and torchrun.preload()
+    if spec.needs_gpu and not (preloaded and torchrun.has_gpu()) and (error := gpus.missing()):
+        raise error
+    setup.fetch(spec, output)
+    setup.unpack_code(spec)
     asked_to_stop: list[int] = []
     previous = signal.signal(signal.SIGTERM, lambda number, _: asked_to_stop.append(number))
     arguments = sys.argv[sys.argv.index("torchrun") + 1 :]

@@ -69,7 +69,9 @@ Exit codes: 0 success, 1 the run failed, 2 bad usage or a bad config.`,
 		{"Train:", []*cobra.Command{newInit(), newStage(), newPreview(), newCheck(), newRun(), newSuspend(), newResume(), newDelete()}},
 		{"Look at runs:", []*cobra.Command{newList(), newStatus(), newLogs(), newWait(), newMetrics(), newUI()}},
 		{"Use the result:", []*cobra.Command{newChat(), newServe(), newPull(), newExport()}},
-		{"Set up:", []*cobra.Command{newVersion(), newEnv(), newCluster(), newInstall(), newOperator(), newImage()}},
+		{"Set up:", []*cobra.Command{
+			newVersion(), newEnv(), newSelftest(), newCluster(), newInstall(), newOperator(), newImage(),
+		}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {

@@ -39,6 +39,11 @@ type Event struct {
 	Stretches []Stretch `json:"stretches,omitempty"`
 	Tokens    int       `json:"tokens,omitempty"`
 	Cut       bool      `json:"cut,omitempty"`
+
+	// These are a check's.
+	Name   string `json:"name,omitempty"`
+	State  string `json:"state,omitempty"`
+	Detail string `json:"detail,omitempty"`
 }
 
 // The kinds of event.
@@ -59,6 +64,8 @@ const (
 	EventReady   = "ready"
 	EventText    = "text"
 	EventAnswer  = "answer"
+	EventDevice  = "device"
+	EventCheck   = "check"
 )
 
 // Setup describes how the model was spread over the ranks.

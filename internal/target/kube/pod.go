@@ -32,26 +32,32 @@ func templates(j *v1.PyTorchJob) (all []*corev1.PodTemplateSpec) {
 	return all
 }
 
-// furnishPods makes the agent's pods meet the restricted level, and work under any user.
+// furnishPod makes an agent's pod meet the restricted level, and work under any user.
+func (s *Submission) furnishPod(template *corev1.PodTemplateSpec) {
+	pod := &template.Spec
+	pod.SecurityContext = remote.Security(s.placement, s.openShift)
+	// Kubeflow's operator adds neither the shared memory nor the annotation.
+	podspec.Furnish(pod, s.placement.CAConfigMap)
+	metav1.SetMetaDataAnnotation(&template.ObjectMeta, "sidecar.istio.io/inject", "false")
+	if s.placement.CPU != "" {
+		procs, _ := strconv.Atoi(*s.Job.Spec.NprocPerNode)
+		cpu := resource.MustParse(s.placement.CPU)
+		podspec.Offer(podspec.Main(pod), "OMP_NUM_THREADS", fmt.Sprint(max(1, int(cpu.MilliValue()/1000)/procs)))
+	}
+}
+
+// furnishPods also tells a run's pods who they are, and where their state is.
 func (s *Submission) furnishPods(state string) {
 	// Otherwise Kubeflow's operator leaves the peers of a failed replica on their GPUs. Logs are on the claim.
 	s.Job.Spec.RunPolicy.CleanPodPolicy = new(v1.CleanRunning)
 	for _, template := range templates(s.Job) {
-		pod, c := &template.Spec, podspec.Main(&template.Spec)
-		pod.SecurityContext = remote.Security(s.placement, s.openShift)
-		// Kubeflow's operator adds neither the shared memory nor the annotation.
-		podspec.Furnish(pod, s.placement.CAConfigMap)
-		metav1.SetMetaDataAnnotation(&template.ObjectMeta, "sidecar.istio.io/inject", "false")
+		s.furnishPod(template)
+		c := podspec.Main(&template.Spec)
 		podspec.Offer(c, "HF_HOME", s.storage.root+"/huggingface")
 		podspec.Offer(c, job.EnvState, state)
 		podspec.Offer(c, job.EnvLaunch, "0")
 		for _, pair := range [][2]string{{"TUTTI_POD_NAME", "metadata.name"}, {"TUTTI_POD_UID", "metadata.uid"}, {"TUTTI_POD_IP", "status.podIP"}} {
 			podspec.OfferFrom(c, pair[0], corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: pair[1]}})
-		}
-		if s.placement.CPU != "" {
-			procs, _ := strconv.Atoi(*s.Job.Spec.NprocPerNode)
-			cpu := resource.MustParse(s.placement.CPU)
-			podspec.Offer(c, "OMP_NUM_THREADS", fmt.Sprint(max(1, int(cpu.MilliValue()/1000)/procs)))
 		}
 		s.offerCredentials(c)
 	}

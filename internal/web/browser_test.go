@@ -250,4 +250,9 @@ func TestPageDrawsAnyFurtherMetricAndShowsTheGPU(t *testing.T) {
 	p.see("[data-chart='eval_rewards/margins'] .readout", "0.75")
 	p.see(".charts", markup)
 	p.await("document.querySelector('.charts img')", "null")
+
+	// The other run has no line of that name, though every JavaScript object has a constructor.
+	p.click(`[aria-label="Compare plain"]`)
+	p.see("#summary", "Comparing 2 runs")
+	p.see("[data-chart=constructor] .readout", "7")
 }

@@ -15,6 +15,7 @@ const CHARTS = [
 // Any other metric gets a small chart under its own name, up to a number that a browser draws with ease.
 const MOST_CHARTS = 60;
 const FEW_POINTS = 15;
+const BYTES_AXIS = { size: 66, incrs: Array.from({ length: 64 }, (_, power) => 2 ** power) };
 const NO_LINE = { step: [], mean: [] };
 const settings = { smooth: true, log: false };
 
@@ -176,7 +177,7 @@ function newPlot(card, runs, zoom) {
     },
     axes: [
       { ...axis, size: 26, space: 70, grid: { show: false }, values: (_, ticks) => ticks.map((v) => (Number.isInteger(v) ? (v % 1000 ? count(v) : short(v)) : "")) },
-      { ...axis, size: card.bytes ? 66 : 54, values: (_, ticks) => ticks.map(label) },
+      { ...axis, ...(card.bytes ? BYTES_AXIS : { size: 54 }), values: (_, ticks) => ticks.map(label) },
     ],
     series: [{}, ...colors.flatMap((color) => [
       { stroke: color, width: 2, spanGaps: true, points: { show: few, size: 6, fill: color } },

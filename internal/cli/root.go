@@ -70,7 +70,7 @@ Exit codes: 0 success, 1 the run failed, 2 bad usage or a bad config.`,
 		{"Look at runs:", []*cobra.Command{newList(), newStatus(), newLogs(), newWait(), newMetrics(), newUI()}},
 		{"Use the result:", []*cobra.Command{newChat(), newServe(), newPull(), newExport()}},
 		{"Set up:", []*cobra.Command{
-			newVersion(), newEnv(), newSelftest(), newCluster(), newInstall(), newOperator(), newImage(),
+			newVersion(), newEnv(), newCache(), newSelftest(), newCluster(), newInstall(), newOperator(), newImage(),
 		}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

@@ -19,7 +19,7 @@ func Packages(r *recipe.Recipe, p recipe.Placement, usesS3 bool) (requirements [
 		env = trainer.Factory
 		unused["deepspeed"] = r.Factory.Arguments["deepspeed"] == nil && r.Factory.Inputs["deepspeed"] == nil
 	default:
-		unused["datasets"] = r.Data.Train.Hub == "" && (r.Data.Eval == nil || r.Data.Eval.Hub == "")
+		unused = r.Data.UnusedPackages()
 	}
 	unused["bitsandbytes"] = r == nil || r.Model.Bits == 0
 	requirements = slices.DeleteFunc(env.Packages(), func(line string) bool { return unused[line[:strings.IndexAny(line+"=", "<>=")]] })

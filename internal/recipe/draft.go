@@ -31,7 +31,9 @@ type draft struct {
 	peftMethod                      string
 	dataset, subset, evalData       string
 	trainSplit, evalSplit           string
+	listed                          []listedSource
 	chatTemplatePath                string
+	accelerateConfig                string
 	fp16, flash, liger, forVLLM     bool
 	doEval                          bool
 	mixedPrecision, sampling, optim string

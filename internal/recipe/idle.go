@@ -34,6 +34,7 @@ func (d *draft) idleKeys() []key {
 		idle(noPadding, isCount, "", "pad_to_multiple_of"),
 		idle(ownLoader, isCount, "", "dataset_batch_size dataset_num_proc dataloader_num_workers dataloader_prefetch_factor"),
 		idle(ownLoader, isFlag, "", "dataloader_pin_memory dataloader_persistent_workers remove_unused_columns dataset_streaming shuffle_dataset"),
+		idle(ownLoader, isFlag, "", "streaming"),
 		idle("every example ends in exactly one stop token", isFlag, "dataset_kwargs.", "append_concat_token"),
 		idle("activations are always recomputed without re-entry", isFlag, "",
 			"gradient_checkpointing_kwargs.use_reentrant activation_checkpointing_kwargs.use_reentrant"),

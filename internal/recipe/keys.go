@@ -34,8 +34,8 @@ func (d *draft) keys() []key {
 }
 
 func (d *draft) trainerKeys() []key {
-	return slices.Concat(d.modelKeys(), d.loraKeys(), d.dataKeys(), d.trainKeys(), d.kernelKeys(), d.parallelKeys(),
-		d.outputKeys(), d.trackerKeys(), d.placementKeys(), d.idleKeys(), refusedKeys())
+	return slices.Concat(d.modelKeys(), d.loraKeys(), d.dataKeys(), d.chatKeys(), d.trainKeys(), d.kernelKeys(),
+		d.parallelKeys(), d.outputKeys(), d.trackerKeys(), d.placementKeys(), d.idleKeys(), refusedKeys())
 }
 
 func (d *draft) modelKeys() []key {
@@ -88,11 +88,12 @@ func (d *draft) dataKeys() []key {
 	t := &d.Data
 	return []key{
 		named("dataset_name training_data_path", word(&d.dataset)),
+		named(mixtureKey, d.readMixture),
 		named("dataset_config", word(&d.subset)),
 		named("dataset_train_split", word(&d.trainSplit)),
 		named("dataset_test_split", word(&d.evalSplit)),
 		named("tutti.eval_data validation_data_path", word(&d.evalData)),
-		named("tutti.holdout", number(&t.Holdout, amount)),
+		named("tutti.holdout test_split_size", number(&t.Holdout, amount)),
 		named("max_train_samples", limit(&t.MaxTrainRows, 1)),
 		named("max_eval_samples", limit(&t.MaxEvalRows, 1)),
 		named("dataset_text_field dataset_conversation_field", word(&t.TextField)),
@@ -122,7 +123,8 @@ func (d *draft) trainKeys() []key {
 		named("auto_find_batch_size", flag(&t.ShrinkOnOOM)),
 		named("bf16", choice(&t.BF16)),
 		named("fp16", flag(&d.fp16)),
-		named("accelerate_launch_args.mixed_precision", oneOf(&d.mixedPrecision, "no", "bf16", "fp16", "false=no")),
+		named("accelerate_launch_args.mixed_precision mixed_precision",
+			oneOf(&d.mixedPrecision, "no", "bf16", "fp16", "false=no")),
 		named("tf32", choice(&t.TF32)),
 		named("gradient_checkpointing activation_checkpointing", choice(&t.Recompute)),
 		named("neftune_noise_alpha", number(&t.NeftuneAlpha, notNegative)),
@@ -155,8 +157,9 @@ func (d *draft) parallelKeys() []key {
 		named("fsdp_config.cpu_offload accelerate_launch_args.fsdp_offload_params", flag(&d.offload)),
 		named("fsdp_config.reshard_after_forward", choice(&d.reshard)),
 		named("fsdp_config.activation_checkpointing accelerate_launch_args.fsdp_activation_checkpointing", choice(&d.shardRecompute)),
-		named("accelerate_launch_args.num_processes", whole(&d.processes, 1, MaxNodes*MaxProcs)),
-		named("accelerate_launch_args.num_machines", whole(&d.machines, 1, MaxNodes)),
+		named("accelerate_launch_args.num_processes num_processes", whole(&d.processes, 1, MaxNodes*MaxProcs)),
+		named("accelerate_launch_args.num_machines num_machines", whole(&d.machines, 1, MaxNodes)),
+		named(accelerateKey, word(&d.accelerateConfig)),
 		named("ddp_backend", oneOf(&d.Train.Backend, "nccl", "gloo")),
 		named("ddp_timeout", atLeast(&d.Train.TimeoutSeconds, 1)),
 	}

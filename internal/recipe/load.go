@@ -64,6 +64,9 @@ func Load(file string, root *yaml.Node, options Options) (*Recipe, error) {
 	if root.Kind != yaml.MappingNode {
 		return nil, document.Problem{File: file, Line: root.Line, Message: "a recipe is a set of `key: value` lines, such as model_name_or_path: ..."}
 	}
+	if err := refuseAxolotl(file, root); err != nil {
+		return nil, err
+	}
 	d := newDraft(file, dialectOf(root))
 	d.options = options
 	d.read(d.override(root, options.Set), d.keys())
@@ -127,7 +130,8 @@ func dialectOf(root *yaml.Node) string {
 	if first("finetuning_type", "stage", "cutoff_len", "lora_target", "dataset_dir") != nil && first("dataset_name", "training_data_path") == nil {
 		return LlamaFactory
 	}
-	if first("dataset_name", "use_peft") == nil && first("training_data_path", "peft_method", "accelerate_launch_args", "save_model_dir") != nil {
+	if first("dataset_name", "use_peft", mixtureKey) == nil &&
+		first("training_data_path", "peft_method", "accelerate_launch_args", "save_model_dir") != nil {
 		return FMS
 	}
 	return TRL

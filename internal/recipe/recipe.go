@@ -53,6 +53,9 @@ type Model struct {
 	DoubleQuant     bool   `json:"double_quant"`
 	// Origin is what the user called a model that was copied to Name.
 	Origin string `json:"origin,omitempty"`
+	// SystemPrompt and ChatTemplateKwargs are defaults that the trainer builds into the chat template.
+	SystemPrompt       string         `json:"system_prompt,omitempty"`
+	ChatTemplateKwargs map[string]any `json:"chat_template_kwargs,omitempty"`
 }
 
 // Lora describes the adapter. No Targets means peft's choice for the architecture.
@@ -68,12 +71,20 @@ type Lora struct {
 	Dora          bool     `json:"dora"`
 }
 
-// Source is either local files or one split of a Hub data set.
+// Source is local files, one split of a Hub data set, or a mixture of such sources.
 type Source struct {
 	Files  []string `json:"files,omitempty"`
 	Hub    string   `json:"hub,omitempty"`
 	Subset string   `json:"subset,omitempty"`
 	Split  string   `json:"split,omitempty"`
+
+	Mixture []Source `json:"mixture,omitempty"`
+	// The rest is for the sources of a mixture. A Fraction of 0 takes all rows.
+	Name     string   `json:"name,omitempty"`
+	Fraction float64  `json:"fraction,omitempty"`
+	Columns  []string `json:"columns,omitempty"`
+	HubDir   string   `json:"hub_dir,omitempty"`
+	HubFiles []string `json:"hub_files,omitempty"`
 }
 
 // Data says what to read and which tokens train. A limit of 0 is no limit; a nil choice is the dialect's default.
@@ -186,8 +197,8 @@ func (r *Recipe) EachInput(see func(path *string)) {
 	if r.Output.Resume != ResumeAuto && r.Output.Resume != ResumeLatest {
 		paths = append(paths, &r.Output.Resume)
 	}
-	for _, source := range []*Source{&r.Data.Train, r.Data.Eval} {
-		for i := 0; source != nil && i < len(source.Files); i++ {
+	for _, source := range r.Data.Sources() {
+		for i := range source.Files {
 			paths = append(paths, &source.Files[i])
 		}
 	}

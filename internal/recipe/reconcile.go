@@ -19,6 +19,7 @@ const (
 
 // reconcile settles the keys that depend on each other.
 func (d *draft) reconcile() {
+	d.settleAccelerate()
 	d.settleAdapter()
 	d.settleKernels()
 	d.settlePrecision()

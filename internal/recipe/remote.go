@@ -32,14 +32,21 @@ func (d *draft) standInForRemoteInputs() {
 		{"resume_from_checkpoint", &d.resume, CheckpointFolder},
 	} {
 		name := *input.name
-		if withoutQuery, _, _ := strings.Cut(name, "?"); input.kind == DataFolder && formatOf(withoutQuery) != "" {
-			input.kind = DataFile
+		if input.kind == DataFolder {
+			input.kind = dataKind(name)
 		}
 		problems := len(d.problems)
 		if path := d.standIn(input.key, name, input.kind); path != "" || len(d.problems) > problems {
 			*input.name = path
 		}
 	}
+}
+
+func dataKind(name string) InputKind {
+	if withoutQuery, _, _ := strings.Cut(name, "?"); formatOf(withoutQuery) != "" {
+		return DataFile
+	}
+	return DataFolder
 }
 
 // standIn returns "" for what is not remote. Nothing remote is looked at while the recipe itself has mistakes.

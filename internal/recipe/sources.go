@@ -1,6 +1,7 @@
 package recipe
 
 import (
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -11,7 +12,9 @@ import (
 )
 
 // formats is in the order of preference, for a folder that holds the same rows in several.
-var formats = []string{".jsonl", ".ndjson", ".parquet", ".json", ".csv", ".tsv", ".txt"}
+var formats = []string{".jsonl", ".ndjson", ".parquet", ".json", ".csv", ".tsv", ".txt", ".arrow", ".xlsx"}
+
+var binaryFormats = []string{".parquet", ".arrow", ".xlsx"}
 
 // Data sets that the Hub has moved under an owner.
 var renamedOnHub = map[string]string{"gsm8k": "openai/gsm8k"}
@@ -20,11 +23,12 @@ var renamedOnHub = map[string]string{"gsm8k": "openai/gsm8k"}
 const defaultHoldout = 0.05
 
 func formatOf(path string) string {
-	name := strings.ToLower(path)
-	if ext := filepath.Ext(strings.TrimSuffix(name, ".gz")); slices.Contains(formats, ext) && !strings.HasSuffix(name, ".parquet.gz") {
-		return ext
+	name, gzipped := strings.CutSuffix(strings.ToLower(path), ".gz")
+	ext := filepath.Ext(name)
+	if !slices.Contains(formats, ext) || gzipped && slices.Contains(binaryFormats, ext) {
+		return ""
 	}
-	return ""
+	return ext
 }
 
 // RefuseData is for a data file that was given in place of a recipe.
@@ -37,19 +41,25 @@ func RefuseData(path string) error {
 
 func (d *draft) locateData() {
 	const key = "dataset_name"
-	if d.dataset == "" {
-		if !d.reported(key) && !d.reported("training_data_path") {
-			d.fail(map[string]string{TRL: key, FMS: "training_data_path"}[d.Dialect], "is required: a file, a folder or a Hub id")
-		}
+	mixed, ok := len(d.listed) > 0, true
+	switch {
+	case mixed:
+		d.locateMixture()
+	case d.dataset != "":
+		d.Data.Train, ok = d.source(key, d.dataset, d.subset, d.trainSplit)
+	case d.reported(key) || d.reported("training_data_path") || d.reported(mixtureKey):
+		return
+	default:
+		missing := map[string]string{TRL: key, FMS: "training_data_path"}[d.Dialect]
+		d.fail(missing, "is required: a file, a folder or a Hub id")
 		return
 	}
-	train, ok := d.source(key, d.dataset, d.trainSplit)
-	d.Data.Train = train
+	train := d.Data.Train
 	switch {
 	case d.evalData != "" && d.Data.Holdout > 0:
 		d.contradict("tutti.holdout", "tutti.eval_data", "keep one")
 	case d.evalData != "":
-		held, _ := d.source("tutti.eval_data", d.evalData, d.evalSplit)
+		held, _ := d.source("tutti.eval_data", d.evalData, d.subset, d.evalSplit)
 		d.Data.Eval = &held
 	case !ok || d.Data.Holdout > 0 || d.Eval.Strategy == "no":
 	case train.Hub != "":
@@ -57,15 +67,15 @@ func (d *draft) locateData() {
 	default:
 		d.heldOutBeside(train)
 	}
-	if ok && train.Hub == "" && !isDir(filepath.Join(d.find(d.dataset), d.subset)) {
+	if ok && !mixed && train.Hub == "" && !isDir(filepath.Join(d.find(d.dataset), d.subset)) {
 		d.ignore("the data is local", "dataset_config")
 	}
 }
 
 // heldOutBeside uses the data folder's test split, or else some of the training rows.
 func (d *draft) heldOutBeside(train Source) {
-	if folder := d.find(d.dataset); isDir(folder) {
-		if files := d.splitFiles(folder, d.evalSplit); len(files) > 0 && !slices.Equal(files, train.Files) {
+	if folder := d.find(d.dataset); len(train.Mixture) == 0 && isDir(folder) {
+		if files := d.splitFiles(folder, d.subset, d.evalSplit); len(files) > 0 && !slices.Equal(files, train.Files) {
 			d.Data.Eval = &Source{Files: files}
 			return
 		}
@@ -75,7 +85,7 @@ func (d *draft) heldOutBeside(train Source) {
 		d.evalSplit, defaultHoldout*100)
 }
 
-func (d *draft) source(key, name, split string) (Source, bool) {
+func (d *draft) source(key, name, subset, split string) (Source, bool) {
 	path := d.find(name)
 	switch id, isID := d.onHub(name); {
 	case path == "" && isID:
@@ -83,15 +93,15 @@ func (d *draft) source(key, name, split string) (Source, bool) {
 			d.notice("the data set %s is %s on the Hub now", id, moved)
 			id = moved
 		}
-		return Source{Hub: id, Subset: d.subset, Split: split}, true
+		return Source{Hub: id, Subset: subset, Split: split}, true
 	case path == "":
 		if files := d.glob(name); len(files) > 0 {
 			return Source{Files: files}, true
 		}
 		d.failMissing(key, name)
 	case isDir(path):
-		files := d.splitFiles(path, split)
-		if len(files) == 0 && (key != "dataset_name" || !d.has("dataset_train_split") || split == "train") {
+		files := d.splitFiles(path, subset, split)
+		if len(files) == 0 && (key == "tutti.eval_data" || split == "train") {
 			files = d.oneFormat(slices.DeleteFunc(dataFiles(path), namedAsSplit))
 		}
 		if len(files) > 0 {
@@ -120,8 +130,8 @@ func (d *draft) glob(pattern string) []string {
 }
 
 // splitFiles finds a split as the Hub lays it out: in files or a folder named after it, maybe under the subset or data/.
-func (d *draft) splitFiles(folder, split string) []string {
-	for _, sub := range []string{d.subset, "", "data"} {
+func (d *draft) splitFiles(folder, subset, split string) []string {
+	for _, sub := range []string{subset, "", "data"} {
 		at := filepath.Join(folder, sub)
 		files := slices.DeleteFunc(dataFiles(at), func(file string) bool { return !hasWord(file, regexp.QuoteMeta(split)) })
 		if files = append(files, dataFiles(filepath.Join(at, split))...); len(files) > 0 {
@@ -139,9 +149,28 @@ func namedAsSplit(file string) bool {
 	return hasWord(file, "train|test|eval|dev|val|valid|validation")
 }
 
-var notData = regexp.MustCompile(`(?i)^(\.|readme|licen[cs]e|dataset_info|dataset_dict|state\.json)`)
+// notData also has Excel's lock files, and what the datasets library caches beside a saved table.
+var notData = regexp.MustCompile(`(?i)^(\.|~\$|readme|licen[cs]e|dataset_info|dataset_dict|state\.json|cache-.*\.arrow$)`)
+
+// savedShards returns the files of a folder from save_to_disk, where those of an earlier save may still lie.
+func savedShards(folder string) (files []string) {
+	var state struct {
+		Files []struct{ Filename string } `json:"_data_files"`
+	}
+	text, err := document.ReadText(filepath.Join(folder, "state.json"))
+	if err != nil || json.Unmarshal([]byte(text), &state) != nil {
+		return nil
+	}
+	for _, file := range state.Files {
+		files = append(files, filepath.Join(folder, filepath.Base(file.Filename)))
+	}
+	return files
+}
 
 func dataFiles(folder string) []string {
+	if files := savedShards(folder); len(files) > 0 {
+		return files
+	}
 	entries, _ := os.ReadDir(folder)
 	var files []string
 	for _, entry := range entries {

@@ -13,4 +13,16 @@ type DataReport struct {
 	DroppedRows     int    `json:"dropped_rows"`
 	EmptyRows       int    `json:"empty_rows"`
 	EvalRows        int    `json:"eval_rows"`
+	// ExcludedRows say themselves that they are not to train.
+	ExcludedRows int `json:"excluded_rows,omitempty"`
+	// Sources is for a mixture.
+	Sources []SourceReport `json:"sources,omitempty"`
+}
+
+// SourceReport counts what one source gave, held-out rows included.
+type SourceReport struct {
+	Name   string `json:"name"`
+	Shape  string `json:"shape"`
+	Rows   int    `json:"rows"`
+	Tokens int    `json:"tokens"`
 }

@@ -86,7 +86,8 @@ func (o *Order) requirements(s3 bool) []string {
 	needs := []string{}
 	if o.Engine != VLLM {
 		needs = slices.DeleteFunc(trainer.Own.Packages(), func(p string) bool {
-			return slices.Contains([]string{"datasets", "pyarrow", "bitsandbytes"}, strings.Split(p, ">")[0])
+			forTraining := []string{"datasets", "pyarrow", "chardet", "openpyxl", "bitsandbytes"}
+			return slices.Contains(forTraining, strings.Split(p, ">")[0])
 		})
 		for line := range strings.Lines(trainer.ServeRequirements) {
 			if line[0] != '#' {

@@ -1,15 +1,20 @@
 """Files as people save them read the same, and bad rows are named."""
 
 import csv
+import datetime
 import gzip
 import io
 import json
 import random
 
+import datasets
+import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
 
+import fake_hub
+import families
 from tutti_trainer.data import read_json, sources, textfile
 from tutti_trainer.protocol.config import Source
 from tutti_trainer.protocol.errors import InputError
@@ -68,6 +73,73 @@ def test_nested_rows_read_the_same_from_parquet_and_csv(shop, llama, tmp_path):
     assert shop.marked(llama, write(tmp_path, "rows.csv", table([{"messages": json.dumps(turns)}]))) == expected
 
 
+def workbook(path, *sheets):
+    book = openpyxl.Workbook(write_only=True)
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+def tool_chat(name, arguments, **more):
+    call = {"type": "function", "function": {"name": name, "arguments": arguments}}
+    properties = {key: {"type": "string"} for key in arguments}
+    turns = [{"role": "user", "content": "é?"}, {"role": "assistant", "content": None, "tool_calls": [call], **more}]
+    tools = [{"type": "function", "function": {"name": name, "parameters": {"properties": properties}}}]
+    return {"prompt": turns[:1], "completion": turns[1:], "tools": tools}
+
+
+def test_tool_chats_give_the_same_tokens_from_every_format_and_the_hub(shop, llama, tmp_path):
+    rows = [
+        {**tool_chat("tide", {"place": "pier", "day": "2026-01-31"}), "chat_template_kwargs": {"a": 1}},
+        {**tool_chat("alarm", {"hour": 6}, reasoning="Early."), "chat_template_kwargs": {"enable_thinking": True}},
+    ]
+    keys = {"chat_template": families.template("qwen3")}
+    expected = shop.marked(llama, rows, **keys)
+    cells = [{name: json.dumps(value) for name, value in row.items()} for row in rows]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "rows.parquet")
+    datasets.Dataset.from_list(rows).save_to_disk(tmp_path / "saved")
+    as_json = datasets.Dataset.from_list(rows, on_mixed_types="use_json")
+    datasets.DatasetDict(train=as_json, test=as_json.select([0])).save_to_disk(tmp_path / "splits")
+    write(tmp_path, "rows.csv", table(cells))
+    workbook(tmp_path / "rows.xlsx", [list(cells[0]), *(list(row.values()) for row in cells)])
+    for name in ("rows.parquet", "saved", "splits", "rows.csv", "rows.xlsx"):
+        assert shop.marked(llama, tmp_path / name, **keys) == expected, name
+
+    with fake_hub.serve({"acme/rows": {"train.jsonl": "\n".join(map(json.dumps, rows)).encode()}}, "") as address:
+        for name in ("HF_HUB_OFFLINE", "HF_HUB_CACHE", "HF_DATASETS_CACHE"):
+            shop.env.pop(name, None)
+        shop.env.update(HF_ENDPOINT=address, HF_HOME=str(shop.path("hf")), HF_UPDATE_DOWNLOAD_COUNTS="0")
+        shown = shop.json("preview", shop.recipe_file(llama, "acme/rows", **keys))
+    assert [row["text"].replace(row["trained"][0], f"[{row['trained'][0]}]") for row in shown] == expected
+
+
+def test_a_workbook_reads_as_it_looks(shop, llama, tmp_path, capsys):
+    cells = [["Title"], [], ["Question", "Answer"], ["a_x000D_\nb", 42.0], [], [0.1 + 0.2, datetime.date(2026, 1, 31)]]
+    path = workbook(tmp_path / "rows.xlsx", [["Read me"]], cells)
+    typed = [{"question": "a\nb", "answer": "42"}, {"question": "0.3", "answer": "2026-01-31"}]
+    assert shop.marked(llama, path) == shop.marked(llama, typed)
+    assert "the sheet 'Sheet1' is read, and not 'Sheet'" in capsys.readouterr().out
+    workbook(path, [["question", "answer"], ["a", "#N/A"], ["b", "=1+1"]])
+    with pytest.raises(InputError, match=r"row 2: the cell B2 holds the error #N/A\n.*row 3: the formula in B3"):
+        shop.marked(llama, path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+def test_any_text_is_decoded_wherever_its_first_accent_lies(tmp_path, encoding):
+    rng = random.Random(encoding)
+    words = ["red", "cat,", "café", "naïve", "€5", "“so”", "Straße", "ñu", "\n", "\x1b[0m", "à"]
+    words += [] if encoding == "cp1252" else ["猫", "кот", "🙂"]
+    for _ in range(40):
+        opening = "question,answer\n" + "plain text\n" * rng.choice([0, 1, 5956, 20000])
+        text = opening + " ".join(rng.choices(words, k=rng.choice([1, 3, 50])))
+        with textfile.open_text(str(write(tmp_path, "rows.txt", text.encode(encoding))), print) as file:
+            same = file.read() == text
+        assert same, text[len(opening) :]
+
+
 def test_a_text_file_has_a_row_on_each_line(shop, llama, tmp_path):
     marked = shop.marked(llama, write(tmp_path, "rows.txt", "red cat\r\n\r\nthe sea"))
     assert marked == shop.marked(llama, [{"text": "red cat"}, {"text": "the sea"}])
@@ -110,6 +182,9 @@ BAD = {
     "columns.csv": ("question,answer,Answer\na,b,c\n", ":1: the column 'answer' appears twice"),
     "header.csv": ("question,answer\n", ": nothing to train on"),
     "fake.parquet": ("question,answer\n", ": not a readable Parquet file"),
+    "fake.xlsx": ("question,answer\n", ": not a readable workbook"),
+    "fake.arrow": ("question,answer\n", ": not a readable Arrow stream"),
+    "late.jsonl": (LINES.encode() + GOOD.encode() * 5000 + LINES.encode("cp1252"), ":5003: this line is not UTF-8"),
     "cut.jsonl.gz": (gzip.compress(LINES.encode())[:-9], ": cannot be read"),
 }
 
@@ -159,5 +234,6 @@ def test_any_text_survives_every_format(tmp_path, monkeypatch, seed):
         "a.jsonl": "\n".join(json.dumps(row, ensure_ascii=escape) for row in rows),
     }.items():
         encoded = content.replace("\n", rng.choice(["\n", "\r\n"])).encode(rng.choice(["utf-8", "utf-8-sig", "utf-16"]))
+        reader = sources.Reader(lambda columns: "answer" in columns, print)
         source = Source(files=[str(write(tmp_path, name, encoded))])
-        assert [row.fields for row in sources.read(source, lambda columns: "answer" in columns)] == rows
+        assert [row.fields for row in reader.rows(source)] == rows

@@ -133,7 +133,7 @@ def test_a_template_that_moves_the_system_text_and_trims(shop, model_with):
     )
     rows = [{"messages": chat("red", " cat ", "the", "sea", system="bird")}]
     marked = shop.marked(model_with(template=template), rows, assistant_only_loss=True)
-    assert marked == [f"<red>[cat{END}]<bird|the>[sea{END}]"]
+    assert marked == [f"<bird|red>[cat{END}]", f"<red>cat{END}<bird|the>[sea{END}]"]
 
 
 def test_tool_calls_train_and_tool_results_do_not(shop, model_with):

@@ -54,6 +54,7 @@ func (s *Submission) furnishPods(state string) {
 		s.furnishPod(template)
 		c := podspec.Main(&template.Spec)
 		podspec.Offer(c, "HF_HOME", s.storage.root+"/huggingface")
+		podspec.Offer(c, "TUTTI_DATA_CACHE", s.storage.root+"/tokens")
 		podspec.Offer(c, job.EnvState, state)
 		podspec.Offer(c, job.EnvLaunch, "0")
 		for _, pair := range [][2]string{{"TUTTI_POD_NAME", "metadata.name"}, {"TUTTI_POD_UID", "metadata.uid"}, {"TUTTI_POD_IP", "status.podIP"}} {

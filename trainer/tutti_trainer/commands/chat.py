@@ -6,6 +6,7 @@ from typing import Any
 
 import transformers
 
+from tutti_trainer.data import templates
 from tutti_trainer.evaluation import generate
 from tutti_trainer.model import hub, precision, stops, tuned
 from tutti_trainer.protocol import config, events
@@ -18,6 +19,9 @@ def main(request: dict[str, Any]) -> None:
     model = tuned.load(base, folder, *precision.for_answering()).eval()
     spec = tuned.in_folder(base, folder) if folder else base
     tokenizer = hub.load_tokenizer(spec)
+    if not folder:
+        # A result's template has the recipe's system prompt and variables already.
+        tokenizer.chat_template = templates.with_defaults(tokenizer.chat_template, base)
     if not tokenizer.chat_template:
         tokenizer.chat_template = hub.load_tokenizer(tuned.in_folder(base, request["model_dir"])).chat_template
     stop_tokens = stops.generation_config(spec, model, tokenizer, []).eos_token_id

@@ -37,6 +37,10 @@ def step() -> int:
     return _mine.step
 
 
+def beats() -> int:
+    return _mine.beats
+
+
 def beat(*, steady: bool, step: int | None = None, passes_left: int = 0) -> None:
     global _last_beat
     now = time.monotonic()

@@ -1,22 +1,29 @@
 """Prepares the data once per node, before any weights load, and shares it with the node's ranks."""
 
-import tempfile
-from dataclasses import asdict, dataclass
+import contextlib
+import datetime
+import threading
+import weakref
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tutti_trainer.data.pipeline import Pipeline, Tally
-from tutti_trainer.data.store import Store, Writer
+from tutti_trainer.coordination import heartbeat
+from tutti_trainer.data import tokenised
+from tutti_trainer.data.store import Store
 from tutti_trainer.distributed.world import World
 from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Recipe, Source
+from tutti_trainer.protocol.config import Recipe
 from tutti_trainer.protocol.errors import InputError
 
 # A share of a large data set would make evaluation slower than training.
 _MAX_HELD_OUT_BY_SHARE = 1000
+_ROLL_CALL_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -29,56 +36,81 @@ class Split:
 
 @dataclass(frozen=True)
 class Dataset:
+    """`changes` says why the same files may give another fingerprint than they once did."""
+
     train: Split
     eval: Split | None
     max_length: int
     fingerprint: str
     chat_template: Any
     terminators: list[str]
+    changes: tuple[str, ...] = ()
 
 
 def prepare(recipe: Recipe, tokenizer: Any, model_config: Any, world: World) -> Dataset:
     events.phase("Preparing the data")
-    with tempfile.TemporaryDirectory(prefix="tutti-tokens-") as scratch:
-        mine = _write(recipe, tokenizer, model_config, Path(scratch)) if world.local_rank == 0 else None
-        everyone = world.gather(mine)
-        if len({node["fingerprint"] for node in everyone if node}) > 1:
+    with contextlib.ExitStack() as hold:
+        # A template may write the date, so a node's cached tokens can differ from another's fresh ones.
+        for salt in ("", datetime.date.today().isoformat()):
+            with _keeping_company(world):
+                mine = tokenised.obtain(recipe, tokenizer, model_config, hold, salt) if world.local_rank == 0 else None
+            everyone = world.gather(mine)
+            if len({node.fingerprint for node in everyone if node}) == 1:
+                break
+        else:
             raise InputError("the nodes read different data", "Give every node the same files.")
-        shared = everyone[world.rank - world.local_rank]
-        stores = {name: Store(Path(shared["folder"], name)) for name in shared["tallies"]}
+        shared: tokenised.Tokenised = everyone[world.rank - world.local_rank]
+        stores = {name: Store(Path(shared.folder, name)) for name in shared.tallies}
         world.barrier()
+        if shared.cached:
+            # On a network's file system, a file that another node removes is gone for those who have mapped it.
+            weakref.finalize(stores["train"], hold.pop_all().close)
     train, held_out = _splits(recipe, stores)
-    _report(shared["tallies"]["train"], train, held_out)
+    _report(shared.tallies["train"], train, held_out)
     return Dataset(
-        train, held_out, shared["max_length"], shared["fingerprint"], shared["chat_template"], shared["terminators"]
+        train,
+        held_out,
+        shared.max_length,
+        shared.fingerprint,
+        shared.chat_template,
+        shared.terminators,
+        tuple(shared.changes),
     )
 
 
-def _write(recipe: Recipe, tokenizer: Any, model_config: Any, folder: Path) -> dict[str, Any]:
-    pipeline = Pipeline(recipe, tokenizer, model_config)
-    tallies: dict[str, Tally] = {}
+@contextlib.contextmanager
+def _keeping_company(world: World) -> Iterator[None]:
+    """Waits for every rank in many short collectives, where one long one would time out.
 
-    def write(name: str, source: Source, max_rows: int) -> str:
-        writer = Writer(folder / name)
+    They also carry the progress of the ranks that work to the watchdogs of the nodes that only wait.
+    """
+    if world.size == 1:
+        yield
+        return
+    done, failed = threading.Event(), threading.Event()
+
+    def call_the_roll() -> None:
+        progress, relayed = 0.0, 0
+        while True:
+            # Ranks that are done wait in the collective for those that are not.
+            done.wait(_ROLL_CALL_SECONDS)
+            working, failures, beats = world.sum([not done.is_set(), failed.is_set(), heartbeat.beats() - relayed])
+            if failures or not working:
+                return
+            if beats != progress:
+                progress, relayed = beats, relayed + 1
+                heartbeat.beat(steady=False)
+
+    with ThreadPoolExecutor(1) as thread:
+        roll_call = thread.submit(call_the_roll)
         try:
-            for parts in pipeline.examples(source, max_rows, tallies.setdefault(name, Tally())):
-                for part in parts:
-                    writer.add(part)
+            yield
+        except BaseException:
+            failed.set()
+            raise
         finally:
-            fingerprint = writer.close()
-        return fingerprint
-
-    fingerprint = write("train", recipe.data.train, recipe.data.max_train_rows)
-    if recipe.data.eval:
-        write("eval", recipe.data.eval, recipe.data.max_eval_rows)
-    return {
-        "folder": str(folder),
-        "tallies": tallies,
-        "fingerprint": fingerprint,
-        "max_length": pipeline.max_length,
-        "chat_template": pipeline.renderer.serving_template(),
-        "terminators": sorted(pipeline.renderer.terminators),
-    }
+            done.set()
+        roll_call.result()
 
 
 def _splits(recipe: Recipe, stores: dict[str, Store]) -> tuple[Split, Split | None]:
@@ -88,21 +120,34 @@ def _splits(recipe: Recipe, stores: dict[str, Store]) -> tuple[Split, Split | No
         return Split(store, everything), Split(stores["eval"], np.arange(len(stores["eval"])))
     if not holdout:
         return Split(store, everything), None
-    count = int(holdout) if holdout >= 1 else min(max(1, round(holdout * len(store))), _MAX_HELD_OUT_BY_SHARE)
+    # The pieces of one chat repeat each other, so they are held out together.
+    rows = int(store.groups[-1]) + 1
+    count = int(holdout) if holdout >= 1 else min(max(1, round(holdout * rows)), _MAX_HELD_OUT_BY_SHARE)
     count = min(count, recipe.data.max_eval_rows or count)
-    if count >= len(store):
+    if count >= rows:
         hint = "Lower tutti.holdout, name other rows in tutti.eval_data, or set eval_strategy: no."
-        raise InputError(f"holding out {count} of {len(store)} rows leaves nothing to train on", hint)
-    order = np.random.RandomState(recipe.data.seed).permutation(len(store))
-    return Split(store, np.sort(order[count:])), Split(store, np.sort(order[:count]))
+        raise InputError(f"holding out {count} of {rows} rows leaves nothing to train on", hint)
+    held = np.isin(store.groups, np.random.RandomState(recipe.data.seed).permutation(rows)[:count])
+    return Split(store, everything[~held]), Split(store, everything[held])
 
 
-def _report(tally: Tally, train: Split, held_out: Split | None) -> None:
-    taken = len(train.store) - len(train.examples)
+def _rows(store: Store, examples: NDArray[np.int64]) -> int:
+    return len(np.unique(store.groups[examples]))
+
+
+def _report(tally: dict[str, Any], train: Split, held_out: Split | None) -> None:
+    eval_rows = _rows(held_out.store, held_out.examples) if held_out else 0
+    if held_out:
+        seen = np.isin(held_out.store.hashes[held_out.examples], train.store.hashes[train.examples])
+        if seen.any():
+            events.notice(
+                f"held-out rows that also stand in the training data: {_rows(held_out.store, held_out.examples[seen])} "
+                f"of {eval_rows}, so the held-out loss will look better than it is; remove the repeated rows"
+            )
     counts = {
-        "rows": tally.rows - taken,
+        "rows": tally["rows"] - (eval_rows if held_out and held_out.store is train.store else 0),
         "tokens": int(train.store.lengths[train.examples].sum()),
         "trained_tokens": int(train.store.trained_counts[train.examples].sum()),
-        "eval_rows": len(held_out.examples) if held_out else 0,
+        "eval_rows": eval_rows,
     }
-    events.emit("data", data={**asdict(tally), **counts})
+    events.emit("data", data={**tally, **counts})

@@ -1,5 +1,6 @@
-"""Turns rendered rows into token ids and labels, and applies the length limit."""
+"""Turns rendered rows into token ids and labels."""
 
+import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tutti_trainer.data.render import Rendered
+from tutti_trainer.data.chat_template import Span
+
+# The tokenizer takes some 200 bytes for each character, so a longer text goes through it a window at a time.
+WINDOW_CHARS = 1 << 17
+_OVERLAP_TOKENS = 256
 
 
 @dataclass(frozen=True)
@@ -29,22 +34,62 @@ class Tokens:
         return (self.cut(start, start + size) for start in range(0, len(self), size))
 
 
-def encode(tokenizer: Any, rows: list[Rendered]) -> Iterator[Tokens]:
-    # The text has its start and stop tokens already; the tokenizer would add a second.
-    batch = tokenizer(
-        [row.text for row in rows],
-        add_special_tokens=False,
-        return_attention_mask=False,
-        return_offsets_mapping=True,
-        verbose=False,
-    )
-    for row, ids, offsets in zip(rows, batch["input_ids"], batch["offset_mapping"], strict=True):
-        trained = np.full(len(ids), row.spans is None)
-        if row.spans:
-            starts, ends = np.array(offsets).reshape(-1, 2).T
-            # Some tokenizers report a lone space as empty, at its end.
-            starts = np.minimum(starts, ends - 1)
-            for start, end in row.spans:
-                trained |= (ends > start) & (starts < end)
-        trained[:1] = False
-        yield Tokens(np.array(ids, dtype=np.int32), trained)
+class Encoder:
+    def __init__(self, tokenizer: Any) -> None:
+        self._core = tokenizer.backend_tokenizer
+        # A tokenizer.json may ask for these, and transformers switches them on and off at each call.
+        self._core.no_truncation()
+        self._core.no_padding()
+        self._core.encode_special_tokens = tokenizer.split_special_tokens
+
+    def _tokenise(self, text: str) -> Any:
+        # The text has its start and stop tokens already; the tokenizer would add a second.
+        return self._core.encode(text, add_special_tokens=False)
+
+    def encode(self, text: str, spans: list[Span] | None) -> Tokens:
+        """A token trains if any of it lies in one of `spans`. With None, all do."""
+        ids, masks = [], []
+        for offset, window, kept in self._windows(text):
+            trained = np.full(len(window), spans is None)
+            for start, end in spans or ():
+                trained[_overlapping(window, start - offset, end - offset)] = True
+            ids.append(np.array(window.ids, dtype=np.int32)[kept])
+            masks.append(trained[kept])
+        tokens = Tokens(np.concatenate(ids), np.concatenate(masks))
+        tokens.trained[:1] = False
+        return tokens
+
+    def _windows(self, text: str) -> Iterator[tuple[int, Any, slice]]:
+        """Yields where each window starts, its tokens, and those of them that the whole text would have there."""
+        offset, size, first = 0, WINDOW_CHARS, 0
+        window = self._tokenise(text[:size])
+        while offset + size < len(text):
+            # Starting at a token keeps the next window in step through a long run of one character.
+            shift = window.token_to_chars(len(window) - _OVERLAP_TOKENS)[0] if len(window) > 2 * _OVERLAP_TOKENS else 0
+            following = self._tokenise(text[offset + shift : offset + shift + WINDOW_CHARS]) if shift else None
+            if following and (seam := _seam(window, following, shift)):
+                yield offset, window, slice(first, seam[0])
+                offset, size, first, window = offset + shift, WINDOW_CHARS, seam[1], following
+            else:
+                size *= 2
+                window = self._tokenise(text[offset : offset + size])
+        yield offset, window, slice(first, None)
+
+
+def _overlapping(window: Any, start: int, end: int) -> slice:
+    """Searching spares making a Python tuple of every token's offsets."""
+    tokens, chars = range(len(window)), window.token_to_chars
+    first = bisect.bisect_right(tokens, start, key=lambda token: chars(token)[1])
+    # Some tokenizers report a lone space as empty, at its end.
+    return slice(first, bisect.bisect_left(tokens, end, first, key=lambda t: min((at := chars(t))[0], at[1] - 1)))
+
+
+def _seam(window: Any, following: Any, shift: int) -> tuple[int, int] | None:
+    """A token's number in both windows, if they agree on the middle of their overlap, far from both cut ends."""
+    start, count = len(window) - 3 * _OVERLAP_TOKENS // 4, _OVERLAP_TOKENS // 2
+    ids, later_ids = window.ids[start : start + count], following.ids
+    place = tuple(char - shift for char in window.token_to_chars(start))
+    for later in range(min(len(later_ids), 2 * _OVERLAP_TOKENS)):
+        if following.token_to_chars(later) == place and later_ids[later : later + count] == ids:
+            return start, later
+    return None

@@ -1,178 +1,206 @@
 """Rows in, labelled examples out, with every row and token accounted for."""
 
 import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass
+import time
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tutti_trainer.data import sources
-from tutti_trainer.data.encode import Tokens, encode
-from tutti_trainer.data.render import MarkerMissingError, Rendered, Renderer
-from tutti_trainer.data.row import Row
-from tutti_trainer.data.shapes import EmptyRowError, Shapes, asks_nothing
+from tutti_trainer.coordination import heartbeat
+from tutti_trainer.data import mixture, sources, workers
+from tutti_trainer.data.encode import Tokens
+from tutti_trainer.data.labeller import Batch, Labeller, Problem
+from tutti_trainer.data.notes import Notes
+from tutti_trainer.data.render import Prompting
+from tutti_trainer.data.row import Row, column_key
+from tutti_trainer.data.shapes import MARKED_OFF, REJECTED, Schema
+from tutti_trainer.data.tally import Tally as Tally
 from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Recipe, Source
 from tutti_trainer.protocol.errors import InputError
 
-_BATCH_CHARS = 1 << 18
+BATCH_CHARS = 1 << 18
+PROGRESS_SECONDS = 5.0
 _PROBLEMS_SHOWN = 10
-
-
-@dataclass
-class Tally:
-    shape: str = ""
-    rows: int = 0
-    tokens: int = 0
-    trained_tokens: int = 0
-    longest: int = 0
-    truncated_rows: int = 0
-    truncated_tokens: int = 0
-    split_rows: int = 0
-    dropped_rows: int = 0
-    empty_rows: int = 0
-    unasked_rows: int = 0
 
 
 class Pipeline:
     def __init__(self, recipe: Recipe, tokenizer: Any, model_config: Any) -> None:
-        self.data, self.tokenizer = recipe.data, tokenizer
-        self.shapes = Shapes(recipe.data, tokenizer.eos_token)
-        self.renderer = Renderer(recipe, tokenizer, self.shapes)
+        self._recipe, self._tokenizer = recipe, tokenizer
+        # What was said so far, to be said again when the tokens come from the cache.
+        self.notices: list[str] = []
+        # Why these rows may get other tokens than an earlier tutti gave them.
+        self.changes: set[str] = set()
+        self.seen = Prompting()
         text_config = model_config.get_text_config()
-        self._vocabulary = getattr(text_config, "vocab_size", len(tokenizer))
+        self.vocabulary: int = getattr(text_config, "vocab_size", len(tokenizer))
         positions = getattr(text_config, "max_position_embeddings", None) or 0
         self.max_length: int = recipe.data.max_length or 1 << 30
         if 0 < positions < self.max_length:
             events.notice(f"max_length is lowered to {positions}, the most that this model reads")
             self.max_length = positions
+        self._labeller = Labeller(recipe, tokenizer, self.vocabulary, self.max_length)
+        self.reader = sources.Reader(self._labeller.shapes.recognises, self._notice)
+        self._shown_at = time.monotonic()
+
+    def serving_template(self) -> Any:
+        return self._labeller.renderer.serving_template(self.seen)
 
     def examples(self, source: Source, max_rows: int, tally: Tally) -> Iterator[tuple[Tokens, ...]]:
-        """Yields each usable row as its examples (several if it was split), then raises for all bad rows at once."""
-        problems = _Problems()
-        first: dict[str, str] = {}
-        rows = itertools.islice(sources.read(source, self.shapes.recognises), max_rows or None)
-        for batch in _batched(self._rendered(rows, tally, problems, first)):
-            for (row, rendered), tokens in zip(batch, encode(self.tokenizer, [r for _, r in batch]), strict=True):
-                try:
-                    parts = self._fit(tokens, rendered, tally, first, row.where)
-                except InputError as error:
-                    problems.add(row, error)
-                    continue
-                if parts:
-                    tally.rows += 1
-                    tally.tokens += sum(map(len, parts))
-                    tally.trained_tokens += sum(int(part.trained.sum()) for part in parts)
-                    yield parts
-        problems.check(tally, self.data.response_marker)
-        self._account(source, tally, first)
+        """Yields each example, or the several of a chat that was split. Then it raises for all bad rows at once."""
+        problems, notes = _Problems(), Notes()
+        for part, limit in self._limits(source, max_rows):
+            own = Tally()
+            batches = self._batches(itertools.islice(self.reader.rows(part), limit), own)
+            for labelled in workers.in_order(self._labeller.label, batches):
+                own.add(labelled.tally)
+                tally.add(labelled.tally)
+                self.seen.merge(labelled.seen)
+                problems.extend(labelled.problems)
+                for where, of_row in labelled.notes:
+                    notes.add(where, of_row)
+                self._progress("Preparing the data: {:,} rows, {:,} tokens", tally.rows, tally.tokens)
+                yield from _grouped(labelled.tokens, labelled.groups)
+            tally.shape = ", ".join(dict.fromkeys(filter(None, [*tally.shape.split(", "), own.shape])))
+            if source.mixture:
+                tally.sources.append({"name": part.name, "shape": own.shape, "rows": own.rows, "tokens": own.tokens})
+        problems.check(tally, self._recipe.data.response_marker)
+        self._check_something_trains(source, tally, notes)
+        self._check_chat_settings()
+        self.changes |= notes.changes
+        remedy = f"raise it to {tally.longest}, or set tutti.long_rows to drop or fail"
+        for message in notes.notices({self._labeller.cut.what: remedy}):
+            self._notice(message)
+        for part_tally in tally.sources:
+            if not part_tally["rows"]:
+                self._notice(f"{part_tally['name']} gives no row to the mixture")
 
-    def _rendered(
-        self, rows: Iterator[Row], tally: Tally, problems: "_Problems", first: dict[str, str]
-    ) -> Iterator[tuple[Row, Rendered]]:
+    def _notice(self, message: str) -> None:
+        # A mixture's files are read twice.
+        if message not in self.notices:
+            self.notices.append(message)
+            events.notice(message)
+
+    def _progress(self, message: str, *counts: int) -> None:
+        heartbeat.beat(steady=False)
+        if time.monotonic() - self._shown_at >= PROGRESS_SECONDS:
+            self._shown_at = time.monotonic()
+            events.phase(message.format(*counts))
+
+    def _limits(self, source: Source, max_rows: int) -> list[tuple[Source, int | None]]:
+        """Each source that is not a mixture, and how many of its rows to read."""
+        parts = source.mixture or [source]
+        fractions = [part.fraction for part in parts]
+        if len(parts) == 1 or not (max_rows or any(fractions)):
+            return [(part, max_rows or None) for part in parts]
+        sizes = [self._count(part) for part in parts]
+        if any(fractions) and 0 in sizes:
+            empty = parts[sizes.index(0)]
+            raise InputError(f"{empty.name} has no rows to fill its fraction", "Remove it from datasets.")
+        quotas = mixture.quotas(sizes, fractions, max_rows)
+        for part, size, quota in zip(parts, sizes, quotas, strict=True):
+            if quota < size:
+                self._notice(f"{part.name}: the first {quota} of its {size} rows make its share of the mixture")
+        return list(zip(parts, quotas, strict=True))
+
+    def _count(self, source: Source) -> int:
+        count = 0
+        for count, _ in enumerate(self.reader.rows(source), 1):
+            if count % 1000 == 0:
+                self._progress("Counting the rows of a source: {:,}", count)
+        return count
+
+    def _batches(self, rows: Iterable[Row], tally: Tally) -> Iterator[Batch]:
+        """What first rows settle for later ones is settled here, in order, and travels with each batch."""
+        batch: list[Row] = []
+        holds_text: dict[str, bool] = {}
+        size = 0
+
+        def schema() -> Schema:
+            return Schema(tally.shape, frozenset(name for name, is_text in holds_text.items() if not is_text))
+
         for row in rows:
             if row.fields and not tally.shape:
-                self.shapes.choose(row)
-                tally.shape = self.shapes.name
-            try:
-                if row.problem:
-                    raise InputError(row.problem)
-                if not row.fields:
-                    raise EmptyRowError
-                example = self.shapes.read(row)
-                rendered = self.renderer.render(row, example)
-                rendered.text.encode()
-            except EmptyRowError:
-                tally.empty_rows += 1
-                first.setdefault("empty", row.where)
-            except UnicodeEncodeError:
-                problems.add(row, InputError("the text holds half of a Unicode surrogate pair"))
-            except InputError as error:
-                problems.add(row, error)
-            else:
-                if asks_nothing(example):
-                    tally.unasked_rows += 1
-                    first.setdefault("unasked", row.where)
-                yield row, rendered
+                tally.shape = self._labeller.shapes.choose(row)
+            for name, value in row.fields.items():
+                if value is not None:
+                    holds_text.setdefault(column_key(name), isinstance(value, str))
+            batch.append(row)
+            if (size := size + _size(row.fields)) >= BATCH_CHARS:
+                yield Batch(schema(), batch)
+                batch, size = [], 0
+        if batch:
+            yield Batch(schema(), batch)
 
-    def _fit(
-        self, tokens: Tokens, rendered: Rendered, tally: Tally, first: dict[str, str], where: str
-    ) -> tuple[Tokens, ...]:
-        limit = self.max_length
-        tally.longest = max(tally.longest, len(tokens))
-        if len(tokens) and tokens.ids.max() >= self._vocabulary:
-            token = self.tokenizer.decode([int(tokens.ids.max())])
-            raise InputError(f"the model has no embedding for the token {token!r}", "Use the model's own tokenizer.")
-        if len(tokens) > limit:
-            if self.data.packing and rendered.document:
-                tally.split_rows += 1
-                return tuple(tokens.pieces(limit))
-            if self.data.long_rows == "fail":
-                hint = "Raise max_length, or set tutti.long_rows to truncate or drop."
-                raise InputError(f"{len(tokens)} tokens is more than max_length {limit}", hint)
-        kept = tokens.cut(0, limit)
-        if not kept.trained.any() or (len(kept) < len(tokens) and self.data.long_rows == "drop"):
-            tally.dropped_rows += 1
-            first.setdefault("dropped", where)
-            return ()
-        if len(kept) < len(tokens):
-            tally.truncated_rows += 1
-            tally.truncated_tokens += len(tokens) - len(kept)
-            first.setdefault("truncated", where)
-        return (kept,)
-
-    def _account(self, source: Source, tally: Tally, first: dict[str, str]) -> None:
-        limit = f"max_length {self.max_length}"
-        if not tally.trained_tokens:
-            name = source.hub or ", ".join(source.files or [])
-            if tally.dropped_rows and tally.longest > self.max_length:
-                raise InputError(
-                    f"{name}: nothing is left to train on: no row has an answer within {limit}",
-                    f"Raise max_length; the longest row has {tally.longest} tokens.",
-                )
-            raise InputError(f"{name}: nothing to train on: no row has any text to learn", "Check the data.")
-        if tally.truncated_rows:
-            events.notice(
-                f"rows cut at {limit}, which lose their stop token: {tally.truncated_rows} (first: "
-                f"{first['truncated']}); raise it to {tally.longest}, or set tutti.long_rows to drop or fail"
+    def _check_something_trains(self, source: Source, tally: Tally, notes: Notes) -> None:
+        if tally.trained_tokens:
+            return
+        name = sources.name_of(source)
+        if tally.dropped_rows and tally.longest > self.max_length:
+            raise InputError(
+                f"{name}: nothing is left to train on: no row has an answer within max_length {self.max_length}",
+                f"Raise max_length; the longest row has {tally.longest} tokens.",
             )
-        if tally.dropped_rows:
-            why = "are longer than" if self.data.long_rows == "drop" else "have nothing to train on within"
-            events.notice(f"rows dropped because they {why} {limit}: {tally.dropped_rows} (first: {first['dropped']})")
-        if tally.empty_rows:
-            events.notice(f"rows skipped for an empty answer or text: {tally.empty_rows} (first: {first['empty']})")
-        if tally.unasked_rows:
-            events.notice(f"rows that train an answer to no question: {tally.unasked_rows} (first: {first['unasked']})")
+        if where := notes.first(REJECTED):
+            message = f"{where}: nothing to train on: the label is false, which in KTO data marks a bad answer"
+            raise InputError(message, "tutti trains only on good answers; add rows whose label is true.")
+        if where := notes.first(MARKED_OFF):
+            raise InputError(f"{where}: nothing to train on: every answer is marked as not to train", "Check the data.")
+        raise InputError(f"{name}: nothing to train on: no row has any text to learn", "Check the data.")
+
+    def _check_chat_settings(self) -> None:
+        model = self._recipe.model
+        if not self.seen.has_chats:
+            if model.system_prompt or model.chat_template_kwargs:
+                key = "tutti.system_prompt" if model.system_prompt else "chat_template_kwargs"
+                raise InputError(f"{key} is for chats, and no row is one", "Remove the key, or write rows as messages.")
+            return
+        if not self._tokenizer.chat_template:
+            self._notice("the model has no chat template, so a plain '### User:' one is used and saved with it")
+        source = str(self._tokenizer.chat_template)
+        for name in model.chat_template_kwargs or {}:
+            if name not in source:
+                self._notice(f"chat_template_kwargs: {name} has no effect, because the chat template does not read it")
+        if "strftime_now" in source:
+            self.changes.add("the chat template writes today's date into every row")
 
 
-def _batched(rows: Iterator[tuple[Row, Rendered]]) -> Iterator[list[tuple[Row, Rendered]]]:
-    batch, size = [], 0
-    for item in rows:
-        batch.append(item)
-        if (size := size + len(item[1].text)) >= _BATCH_CHARS:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+def _size(value: Any) -> int:
+    """Roughly the characters in a value. A row is never taken to be free."""
+    if isinstance(value, str):
+        return len(value)
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return 64 + sum([len(item) if isinstance(item, str) else _size(item) for item in items])
+    return len(value) if isinstance(value, bytes) else 8
+
+
+def _grouped(tokens: Tokens, groups: list[list[int]]) -> Iterator[tuple[Tokens, ...]]:
+    end = 0
+    for lengths in groups:
+        examples = []
+        for length in lengths:
+            start, end = end, end + length
+            examples.append(Tokens(tokens.ids[start:end], tokens.trained[start:end]))
+        yield tuple(examples)
 
 
 class _Problems:
     def __init__(self) -> None:
-        self.shown: list[str] = []
+        self.shown: list[Problem] = []
         self.count = self.missing_marker = 0
-        self.hint = ""
 
-    def add(self, row: Row, error: InputError) -> None:
-        self.count += 1
-        self.missing_marker += isinstance(error, MarkerMissingError)
-        self.hint = self.hint or error.hint
-        if len(self.shown) < _PROBLEMS_SHOWN:
-            self.shown.append(f"{row.where}: {error.message}")
+    def extend(self, problems: list[Problem]) -> None:
+        self.count += len(problems)
+        self.missing_marker += sum(problem.marker_missing for problem in problems)
+        self.shown += problems[: _PROBLEMS_SHOWN - len(self.shown)]
 
     def check(self, tally: Tally, marker: str) -> None:
         if not self.count:
             return
         if self.missing_marker == self.count and not tally.longest:
             hint = "Copy it from the text exactly, spaces and newlines included; in YAML, \\n needs double quotes."
-            raise InputError(f"response_template {marker!r} is in no row, such as {self.shown[0].split(': ')[0]}", hint)
-        more = [f"and {self.count - len(self.shown)} more bad rows"] if self.count > len(self.shown) else []
-        raise InputError("\n".join(self.shown + more), self.hint or "Correct or remove these rows.")
+            raise InputError(f"response_template {marker!r} is in no row, such as {self.shown[0].where}", hint)
+        lines = [f"{problem.where}: {problem.message}" for problem in self.shown]
+        more = [f"and {self.count - len(lines)} more bad rows"] if self.count > len(lines) else []
+        hint = next((problem.hint for problem in self.shown if problem.hint), "Correct or remove these rows.")
+        raise InputError("\n".join(lines + more), hint)

@@ -3,39 +3,38 @@
 import csv
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
-from tutti_trainer.data.row import Row, column_key
+from tutti_trainer.data.row import Notice, Recognises, Row, column_key
 from tutti_trainer.data.textfile import MAX_ROW_CHARS, lines, open_text
-from tutti_trainer.protocol import events
 from tutti_trainer.protocol.errors import InputError
 
 _DELIMITERS = ",;\t|"
-_HEADER_WITHIN = 20
+HEADER_WITHIN = 20
 _HINT = re.compile(r"sep=.\s*", re.IGNORECASE)
 
 csv.field_size_limit(MAX_ROW_CHARS)
 
 
-def read(path: str, recognises: Callable[[Iterable[str]], bool]) -> Iterator[Row]:
-    with open_text(path) as file:
+def read(path: str, recognises: Recognises, notice: Notice) -> Iterator[Row]:
+    with open_text(path, notice) as file:
         source = lines(file, path)
-        head = list(itertools.islice(source, _HEADER_WITHIN))
+        head = list(itertools.islice(source, HEADER_WITHIN))
         if not any(line.strip() for line in head):
             return
         start, delimiter = _find_header(head, recognises)
         if any(line.strip(_DELIMITERS + " \n") and not _HINT.fullmatch(line) for line in head[:start]):
-            events.notice(f"{path}: the header is on line {start + 1}; the lines above it are skipped")
+            notice(f"{path}: the header is on line {start + 1}; the lines above it are skipped")
         # A header typed as "a, b" announces a space after each delimiter.
         spaced = f"{delimiter} " in head[start]
         records = _records(itertools.chain(head[start:], source), path, start, delimiter, spaced)
-        header = _check_header(*next(records))
+        header = check_header(*next(records))
         for where, cells in records:
             if any(cell.strip("\x1a").strip() for cell in cells) and [c.strip("\ufeff ") for c in cells] != header:
                 yield _row(where, header, cells, delimiter)
 
 
-def _find_header(head: list[str], recognises: Callable[[Iterable[str]], bool]) -> tuple[int, str]:
+def _find_header(head: list[str], recognises: Recognises) -> tuple[int, str]:
     for number, line in enumerate(head):
         # The delimiter that the line uses most wins; a single column has none.
         for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
@@ -61,7 +60,7 @@ def _records(
         yield where, cells
 
 
-def _check_header(where: str, cells: list[str]) -> list[str]:
+def check_header(where: str, cells: list[str]) -> list[str]:
     keys = [column_key(cell) for cell in cells]
     for key in keys:
         if key and keys.count(key) > 1:

@@ -2,10 +2,10 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, TextIO
 
-from tutti_trainer.data.row import Row
+from tutti_trainer.data.row import Notice, Recognises, Row
 from tutti_trainer.data.textfile import MAX_ROW_CHARS, TOO_LONG, lines, open_text
 from tutti_trainer.protocol.errors import InputError
 
@@ -25,8 +25,8 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(object_pairs_hook=_object)
 
 
-def read(path: str, recognises: Callable[[Iterable[str]], bool]) -> Iterator[Row]:
-    with open_text(path) as file:
+def read(path: str, recognises: Recognises, notice: Notice) -> Iterator[Row]:
+    with open_text(path, notice) as file:
         by_line = _holds_lines(file)
         file.seek(0)
         for row in _by_line(file, path) if by_line else _Stream(file, path).rows():
@@ -45,7 +45,7 @@ def _row(where: str, value: Any) -> Row:
     return Row(where, {}, f"expected an object with named fields, found {json.dumps(value)[:40]}")
 
 
-def _unwrap(row: Row, recognises: Callable[[Iterable[str]], bool]) -> Iterator[Row]:
+def _unwrap(row: Row, recognises: Recognises) -> Iterator[Row]:
     """Opens an envelope such as {"data": [rows]}."""
     if not recognises(row.fields):
         for name, items in row.fields.items():

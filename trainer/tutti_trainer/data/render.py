@@ -3,25 +3,31 @@
 Spans are found in the text, never by token id: ids change with their neighbours.
 """
 
+import functools
 import re
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from tutti_trainer.data import templates
+from tutti_trainer.data.chat_template import PLACEHOLDER, QUESTION, ChatTemplate, Span, special_tokens
+from tutti_trainer.data.chats import Chats
+from tutti_trainer.data.formatter import Formatter
+from tutti_trainer.data.notes import Note
 from tutti_trainer.data.row import Row, column_key
-from tutti_trainer.data.shapes import Chat, Example, Pair, Shapes, Text
-from tutti_trainer.data.turns import Span, Turns, agreeing, special_tokens
-from tutti_trainer.protocol import events
+from tutti_trainer.data.shapes import Chat, Example, Pair, Text
+from tutti_trainer.data.turns import Piece, agreeing
 from tutti_trainer.protocol.config import Recipe
 from tutti_trainer.protocol.errors import InputError
 
 # Fixed text before a question ends like a label; first words that the questions merely share do not.
 _LABEL = re.compile(r".*[:\n>\]] ?", re.DOTALL)
 _ALL_TOKENS_IN_TRL = ("messages", "ShareGPT", "question/answer", "prompt/response", "text")
+_WHOLE_TEXT = Note("rows of plain text, which has no answer, so that all of it trains")
+_NO_SYSTEM = Note("rows that are not chats, and so get no system prompt")
+_RESULTS = Note("", change="only the assistant's own words now train in a chat with tool results")
 
 
-@dataclass(frozen=True)
-class Rendered:
+class Rendered(NamedTuple):
     """`spans` is None when every token trains. Only a `document` may be split over packs."""
 
     text: str
@@ -33,72 +39,127 @@ class MarkerMissingError(InputError):
     pass
 
 
+@dataclass
+class Prompting:
+    """What rows show of how the model must be prompted and stopped."""
+
+    has_chats: bool = False
+    terminators: set[str] = field(default_factory=set)
+    # The first row that is not a chat, and its text.
+    first: tuple[Row, Example, str] | None = None
+    # What the marked texts all begin with.
+    shared_start: str | None = None
+
+    def share_start(self, question: str) -> None:
+        known = question if self.shared_start is None else self.shared_start
+        self.shared_start = known[: agreeing(known, question)]
+
+    def merge(self, later: "Prompting") -> None:
+        self.has_chats |= later.has_chats
+        self.terminators |= later.terminators
+        self.first = self.first or later.first
+        if later.shared_start is not None:
+            self.share_start(later.shared_start)
+
+
 class Renderer:
-    def __init__(self, recipe: Recipe, tokenizer: Any, shapes: Shapes) -> None:
-        self.data, self.tokenizer, self.shapes = recipe.data, tokenizer, shapes
-        self._dialect = recipe.dialect
-        self._own_template = bool(recipe.model.chat_template)
+    def __init__(self, recipe: Recipe, tokenizer: Any, formatter: Formatter | None) -> None:
+        self.data, self.tokenizer = recipe.data, tokenizer
+        self._model, self._dialect, self._formatter = recipe.model, recipe.dialect, formatter
         self._specials = special_tokens(tokenizer)
-        self._turns: Turns | None = None
         probe = tokenizer("a")["input_ids"]
         adds_bos = tokenizer.bos_token is not None and probe[0] == tokenizer.bos_token_id
         self._bos: str = tokenizer.bos_token if adds_bos else ""
-        self._first: tuple[Row, Example, str] | None = None
-        # What the marked texts so far all begin with.
-        self._shared_start: str | None = None
-        self.terminators: set[str] = set()
+        plain = templates.literal(self._bos) + templates.PLAIN_CHAT
+        self._chat_template = templates.with_defaults(tokenizer.chat_template or plain, recipe.model)
 
-    def render(self, row: Row, example: Example) -> Rendered:
-        rendered = self._chat(example) if isinstance(example, Chat) else self._plain(example)
-        self._first = self._first or (row, example, rendered.text)
-        return rendered
+    @functools.cached_property
+    def chats(self) -> Chats:
+        template = ChatTemplate(self.tokenizer, self._chat_template)
+        system = [{"role": "system", "content": PLACEHOLDER}, QUESTION]
+        if self._model.system_prompt and PLACEHOLDER not in template.attempt(system, prompt=True):
+            hint = "Remove the key, or set chat_template_path."
+            raise InputError("the chat template has no place for tutti.system_prompt", hint)
+        return Chats(template)
 
-    def _answers_only(self) -> bool:
+    def render(self, row: Row, example: Example, shape: str, notes: set[Note], seen: Prompting) -> list[Rendered]:
+        """A row's texts: several for a chat that is split."""
+        if isinstance(example, Chat):
+            seen.has_chats = True
+            return self._chat(example, self._answers_only(shape), notes, seen)
+        rendered = self._plain(example, self._answers_only(shape), notes, seen)
+        seen.first = seen.first or (row, example, rendered.text)
+        return [rendered]
+
+    def _answers_only(self, shape: str) -> bool:
         choices = [choice for choice in (self.data.assistant_only, self.data.completion_only) if choice is not None]
         if any(choices):
             return True
         if self.data.completion_only is False:
             return False
-        if self.shapes.name in _ALL_TOKENS_IN_TRL:
+        if shape in _ALL_TOKENS_IN_TRL:
             return self._dialect != "trl" and not choices
         return True
 
-    def _chat(self, chat: Chat) -> Rendered:
-        if self._turns is None:
-            if not self.tokenizer.chat_template:
-                events.notice("the model has no chat template, so a plain '### User:' one is used and saved with it")
-                self.tokenizer.chat_template = templates.literal(self._bos) + templates.PLAIN_CHAT
-            self._turns = Turns(self.tokenizer)
-            self.terminators.add(self._turns.terminator)
-        text = self._turns.text(chat)
-        if self.data.response_marker:
-            return Rendered(text, self._marked(text, self._turns.terminator))
-        if not self._answers_only():
-            return Rendered(text, None)
-        if chat.completion_from is not None and not self.data.assistant_only:
-            return Rendered(text, self._turns.completion(chat, text))
-        first = 0 if self.data.completion_only is False else chat.completion_from or 0
-        return Rendered(text, self._turns.answers(chat, text, first))
+    def _chat(self, chat: Chat, answers_only: bool, notes: set[Note], seen: Prompting) -> list[Rendered]:
+        marker = self.data.response_marker
+        all_turns = marker or not answers_only or self.data.completion_only is False
+        first = 0 if all_turns else chat.completion_from or 0
+        all_tokens = not answers_only and not marker
+        layout = self.chats.lay_out(chat, first, notes, all_tokens=all_tokens)
+        self._note_stops(chat, layout.pieces, seen)
+        if all_tokens and layout.whole:
+            return [Rendered(layout.whole, None)]
+        has_results = any(message["role"] in ("tool", "function", "ipython") for message in chat.messages[first:])
+        if has_results:
+            notes.add(_RESULTS)
+        regular = layout.whole and not has_results
+        if marker and regular:
+            return [Rendered(layout.whole, self._marked(layout.whole, self.chats.template.terminator))]
+        if marker:
+            return [Rendered(piece.text, self._marked_turns(piece)) for piece in layout.pieces]
+        if regular and chat.completion_from is not None and not self.data.assistant_only:
+            return [Rendered(layout.whole, [(self.chats.completion_start(chat, layout.pieces[0]), len(layout.whole))])]
+        return [Rendered(piece.text, list(piece.masks.values())) for piece in layout.pieces]
 
-    def _plain(self, example: Pair | Text) -> Rendered:
+    def _note_stops(self, chat: Chat, pieces: list[Piece], seen: Prompting) -> None:
+        """A call may end with a token of its own, on which the model must stop to wait for the result."""
+        seen.terminators.add(self.chats.template.terminator)
+        for piece in pieces:
+            for number, (start, end) in piece.turns.items():
+                if "tool_calls" in chat.messages[number] and (token := self._ending(piece.text[start:end])):
+                    seen.terminators.add(token)
+
+    def _marked_turns(self, piece: Piece) -> list[Span]:
+        """What follows the marker, but only within the turns that train in this piece."""
+        spans = []
+        for after, until in self._marked(piece.text, self.chats.template.terminator):
+            for start, end in piece.turns.values():
+                if after < end and start < until:
+                    spans.append((start if piece.text[after:start].strip() else after, end))
+        return spans
+
+    def _plain(self, example: Pair | Text, answers_only: bool, notes: set[Note], seen: Prompting) -> Rendered:
         prompt, rest = (example.prompt, example.completion) if isinstance(example, Pair) else ("", example.text)
         if self.data.add_bos and not (prompt + rest).startswith(self._bos):
             prompt = self._bos + prompt
         terminator = self._ending(rest)
         text = prompt + rest + ("" if terminator else self.tokenizer.eos_token)
-        self.terminators.add(terminator or self.tokenizer.eos_token)
+        seen.terminators.add(terminator or self.tokenizer.eos_token)
+        if self._model.system_prompt:
+            notes.add(_NO_SYSTEM)
         if self.data.response_marker:
-            question = rest.partition(self.data.response_marker)[0].rstrip()
-            known = question if self._shared_start is None else self._shared_start
-            self._shared_start = known[: agreeing(known, question)]
+            seen.share_start(rest.partition(self.data.response_marker)[0].rstrip())
             return Rendered(text, self._marked(text, ""))
         if isinstance(example, Pair):
-            return Rendered(text, [(len(prompt), len(text))] if self._answers_only() else None)
+            return Rendered(text, [(len(prompt), len(text))] if answers_only else None)
         if self.data.assistant_only or self.data.completion_only:
-            raise InputError(
-                "plain text has no answer for assistant_only_loss or completion_only_loss to find",
-                "Set response_template to the text that comes before each answer.",
-            )
+            if len(self.data.train.mixture or []) < 2:
+                raise InputError(
+                    "plain text has no answer for assistant_only_loss or completion_only_loss to find",
+                    "Set response_template to the text that comes before each answer.",
+                )
+            notes.add(_WHOLE_TEXT)
         return Rendered(text, None, document=not any(token in rest[:-40] for token in self._specials))
 
     def _ending(self, text: str) -> str:
@@ -120,22 +181,23 @@ class Renderer:
             spans.append((start, end))
         return spans
 
-    def serving_template(self) -> Any:
-        """The chat template that prompts the model as the rows so far did."""
-        assert self._first is not None
-        row, example, text = self._first
+    def serving_template(self, seen: Prompting) -> Any:
+        """The chat template that prompts the model as the rows did."""
+        if seen.has_chats or seen.first is None:
+            return self._chat_template
+        row, example, text = seen.first
         own, marker = self.tokenizer.chat_template, self.data.response_marker
-        if isinstance(example, Chat) or self._own_template:
+        if self._model.chat_template:
             return own
         frame = None
-        if self.shapes.formatter:
+        if self._formatter:
             fields = {column_key(name): value for name, value in row.fields.items()}
-            frame = templates.frame_of(self.shapes.formatter, fields, marker)
+            frame = templates.frame_of(self._formatter, fields, marker)
         elif isinstance(example, Pair):
             frame = ("", "")
         elif marker and not any(token in text[len(self._bos) : text.rindex(marker)] for token in self._specials):
             question = text[: text.rindex(marker)]
-            label = _LABEL.match(self._shared_start or "")
+            label = _LABEL.match(seen.shared_start or "")
             frame = (label.group() if label else "", question[len(question.rstrip()) :] + marker)
         if frame is None and own:
             return own

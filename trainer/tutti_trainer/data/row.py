@@ -1,18 +1,27 @@
 """One row of a data set, and where it came from."""
 
-from dataclasses import dataclass
-from typing import Any
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+# Tells whether columns can be trained on, which finds headers and envelopes.
+Recognises = Callable[[Iterable[str]], bool]
+Notice = Callable[[str], None]
 
 
-@dataclass(frozen=True)
-class Row:
-    """`problem` is set for a row that could not be parsed, so that later rows are still checked."""
+class Row(NamedTuple):
+    """`problem` is set for a row that could not be parsed, so that later rows are still checked.
+
+    `padded` names the columns whose objects have every key that any row has, as null where they had none.
+    """
 
     where: str
     fields: dict[str, Any]
     problem: str = ""
+    padded: frozenset[str] = frozenset()
 
 
+@functools.lru_cache(maxsize=1024)
 def column_key(name: str) -> str:
     """Columns match whatever their case and spacing."""
     return "_".join(name.replace("\ufeff", "").lower().split())

@@ -1,19 +1,36 @@
 """Recognises a data set's shape, and turns each row into a chat, a pair or a text."""
 
 import json
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from tutti_trainer.data import messages, tools
 from tutti_trainer.data.formatter import Formatter
+from tutti_trainer.data.messages import Message as Message
+from tutti_trainer.data.notes import Note
 from tutti_trainer.data.row import Row, column_key
 from tutti_trainer.protocol.config import Data
 from tutti_trainer.protocol.errors import InputError
 
-Message = dict[str, Any]
+EMPTY = Note("rows skipped for an empty answer or text")
+REJECTED = Note(
+    "rows skipped because their label is false, which in KTO data marks a bad answer",
+    change="rows whose label is false are now skipped",
+)
+MARKED_OFF = Note(
+    "rows skipped because every answer is marked as not to train",
+    change="turns that are marked as not to train, as by weight: 0, no longer train",
+)
+_UNUSED = Note("rows with columns that are not trained on")
+_MORE_COLUMNS = Note("", change="the columns system, tools and functions now reach every shape of chat")
+_FROM_TEXT = Note("", change="messages that are written as JSON text are now read as a chat")
 
-_ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "model": "assistant", "observation": "tool"}
-_KNOWN_ROLES = ("system", "user", "assistant", "tool", "developer", "function", "ipython")
+# How a list of messages begins in a table's cell.
+_MESSAGES_AS_TEXT = re.compile(r'\s*\[\s*\{\s*"(role|from|content|value)"\s*:')
+_RENDERING_OPTIONS = {"chat_template", "tokenize", "add_generation_prompt", "continue_final_message", "messages"}
+_RENDERING_OPTIONS |= {"conversations", "return_assistant_tokens_mask"}
 
 
 @dataclass(frozen=True)
@@ -47,161 +64,216 @@ def asks_nothing(example: Example) -> bool:
     return isinstance(example, Pair) and not example.prompt.strip()
 
 
-class EmptyRowError(Exception):
+class SkippedRowError(Exception):
     """The row is well formed but has nothing to learn from."""
+
+    def __init__(self, note: Note) -> None:
+        super().__init__(note.what)
+        self.note = note
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What the first rows of a source settle: its shape, and the columns that hold numbers."""
+
+    shape: str
+    numeric: frozenset[str] = frozenset()
 
 
 class Shapes:
-    """Reads rows in the shape of the first one."""
-
     def __init__(self, data: Data, eos_token: str) -> None:
-        self.formatter = Formatter(data.template, eos_token) if data.template else None
-        self.text_field = column_key(data.text_field)
-        self.name = ""
-        self._reader: Callable[[dict[str, Any]], Example] | None = None
-        self._holds_text: dict[str, bool] = {}
-        self._shapes: list[tuple[str, tuple[str, ...], Callable[[dict[str, Any]], Example]]] = [
-            ("prompt/completion", ("prompt", "completion"), self._prompt_completion),
-            ("messages", ("messages",), lambda row: self._chat(row, "messages")),
-            ("ShareGPT", ("conversations",), lambda row: self._chat(row, "conversations")),
-            ("text", ("text",), lambda row: self._text_or_chat(row, "text")),
-            ("question/answer", ("question", "answer"), lambda row: self._exchange(row, "question", "answer")),
-            ("Alpaca", ("instruction", "output"), self._alpaca),
-            ("prompt/response", ("prompt", "response"), lambda row: self._exchange(row, "prompt", "response")),
-            ("input/output", ("input", "output"), self._input_output),
-        ]
-        if self.text_field not in ("", "text"):
-            self._shapes = [("text", (self.text_field,), lambda row: self._text_or_chat(row, self.text_field))]
-        if formatter := self.formatter:
-            self._shapes = [("template", formatter.columns, lambda row: Text(formatter.render(row)))]
+        self.formatter = formatter = Formatter(data.template, eos_token) if data.template else None
+        self._text_field = text_field = column_key(data.text_field)
+        self._shapes: dict[str, tuple[tuple[str, ...], Callable[[_Fields], Example]]] = {
+            "prompt/completion": (("prompt", "completion"), _Fields.prompt_completion),
+            "messages": (("messages",), lambda row: row.conversation("messages")),
+            "ShareGPT": (("conversations",), lambda row: row.conversation("conversations")),
+            "text": (("text",), lambda row: row.text_or_chat("text")),
+            "question/answer": (("question", "answer"), lambda row: row.exchange("question", "answer")),
+            "Alpaca": (("instruction", "output"), _Fields.alpaca),
+            "prompt/response": (("prompt", "response"), lambda row: row.exchange("prompt", "response")),
+            "input/output": (("input", "output"), _Fields.input_output),
+        }
+        if text_field not in ("", "text"):
+            self._shapes = {"text": ((text_field,), lambda row: row.text_or_chat(text_field))}
+        if formatter:
+            self._shapes = {"template": (formatter.columns, lambda row: Text(formatter.render(row.values)))}
+
+    def _matching(self, columns: Iterable[str]) -> str:
+        keys = {column_key(column) for column in columns}
+        return next((name for name, (needed, _) in self._shapes.items() if keys.issuperset(needed)), "")
 
     def recognises(self, columns: Iterable[str]) -> bool:
-        keys = {column_key(column) for column in columns}
-        return any(keys.issuperset(needed) for _, needed, _ in self._shapes)
+        return bool(self._matching(columns))
 
-    def choose(self, row: Row) -> None:
-        """Fixes the shape. Raises InputError if the row has none."""
-        keys = {column_key(column) for column in row.fields}
-        for name, needed, reader in self._shapes:
-            if keys.issuperset(needed):
-                self.name, self._reader = name, reader
-                return
-        expected = "; ".join(" + ".join(needed) for _, needed, _ in self._shapes)
+    def choose(self, row: Row) -> str:
+        """The name of a row's shape. Raises InputError if it has none."""
+        if name := self._matching(row.fields):
+            return name
+        if media := [column for column in row.fields if column_key(column) in messages.MEDIA_KEYS]:
+            raise InputError(f"{row.where}: the row holds {media[0]!r}", messages.TEXT_ONLY)
+        expected = "; ".join(" + ".join(needed) for needed, _ in self._shapes.values())
         raise InputError(
             f"{row.where}: found the columns {', '.join(map(repr, row.fields)) or '(none)'}, expected {expected}",
             "Rename the columns, or name them in dataset_text_field or data_formatter_template.",
         )
 
-    def read(self, row: Row) -> Example:
-        assert self._reader is not None
-        fields = {column_key(name): value for name, value in row.fields.items()}
-        if all(value is None or value == "" for value in fields.values()):
-            raise EmptyRowError
-        return self._reader(fields)
+    def read(self, row: Row, schema: Schema, notes: set[Note]) -> Example:
+        fields = _Fields(row, schema.numeric, notes)
+        if all(value is None or value == "" for value in fields.values.values()):
+            raise SkippedRowError(EMPTY)
+        # Beside plain text or in a formatter, a label is a class.
+        if schema.shape not in ("text", "template", "question/answer", "input/output"):
+            fields.skip_if_rejected()
+        example = self._shapes[schema.shape][1](fields)
+        if self.formatter:
+            return example
+        for name in fields.unused():
+            # Whoever names the column of plain text has chosen to leave out the others.
+            if name in messages.MEDIA_KEYS and not (self._text_field and isinstance(example, Text)):
+                raise InputError(f"the row holds {name!r}", messages.TEXT_ONLY)
+            notes.add(_UNUSED._replace(name=name))
+        return example
 
-    def _text(self, row: dict[str, Any], name: str, *, optional: bool = False) -> str:
-        value = row.get(name)
+
+class _Fields:
+    """One row's columns, which remember being used."""
+
+    def __init__(self, row: Row, numeric: frozenset[str], notes: set[Note]) -> None:
+        self.values = {column_key(name): value for name, value in row.fields.items()}
+        if len(self.values) < len(row.fields):
+            raise InputError("two fields have the same name but for case or spacing", "Rename or remove one.")
+        self._padded, self._numeric, self._notes = row.padded, numeric, notes
+        self._used: set[str] = set()
+
+    def unused(self) -> list[str]:
+        return [name for name, value in self.values.items() if name not in self._used and _holds_something(value)]
+
+    def skip_if_rejected(self) -> None:
+        for name in ("label", "kto_tag"):
+            if messages.is_false(self.values.get(name)):
+                raise SkippedRowError(REJECTED)
+            if str(self.values.get(name)).lower() == "true":
+                self._used.add(name)
+
+    def _take(self, name: str) -> Any:
+        self._used.add(name)
+        return self.values.get(name)
+
+    def _text(self, name: str, *, optional: bool = False) -> str:
+        value = self._take(name)
+        if isinstance(value, str):
+            return value
         if value is None:
             if optional:
                 return ""
-            raise InputError(f"the field {name!r} is {'null' if name in row else 'missing'}")
+            raise InputError(f"the field {name!r} is {'null' if name in self.values else 'missing'}")
         # A column of numbers is data; one number among texts is usually a slip.
-        holds_text = self._holds_text.setdefault(name, isinstance(value, str))
-        if isinstance(value, str):
-            return value
-        if not holds_text and type(value) in (int, float) and value == value:
+        if name in self._numeric and type(value) in (int, float) and value == value:
             return str(value)
         raise InputError(f"the field {name!r} must be text in quotes, not {json.dumps(value, default=str)[:40]}")
 
-    def _answer(self, row: dict[str, Any], name: str) -> str:
-        if not (answer := self._text(row, name)).strip():
-            raise EmptyRowError
+    def _answer(self, name: str) -> str:
+        if not (answer := self._text(name)).strip():
+            raise SkippedRowError(EMPTY)
         return answer
 
-    def _opening(self, row: dict[str, Any]) -> list[Message]:
-        system = self._text(row, "system", optional=True)
-        return [{"role": "system", "content": system}] if system else []
+    def _list(self, name: str, *, optional: bool = False) -> list[Any]:
+        """CSV can hold a list only as JSON text."""
+        value = self._take(name)
+        if optional and not value:
+            return []
+        if isinstance(value, str):
+            try:
+                value = json.loads(value)
+            except (ValueError, RecursionError):
+                raise InputError(f"the field {name!r} must be a list, or a list written as JSON") from None
+        if not isinstance(value, list):
+            raise InputError(f"the field {name!r} is {'missing' if value is None else 'not a list'}")
+        return value
 
-    def _text_or_chat(self, row: dict[str, Any], name: str) -> Example:
-        return self._chat(row, name) if isinstance(row.get(name), list) else Text(self._answer(row, name))
+    def _holds_messages(self, name: str) -> bool:
+        value = self.values.get(name)
+        if not isinstance(value, str) or not _MESSAGES_AS_TEXT.match(value):
+            return isinstance(value, list)
+        try:
+            return all("role" in item or "from" in item for item in json.loads(value))
+        except (ValueError, TypeError, RecursionError):
+            return False
 
-    def _exchange(self, row: dict[str, Any], question: str, answer: str) -> Chat:
-        return Chat(self._opening(row) + _turns(self._text(row, question), self._answer(row, answer)))
+    def _messages(self, name: str) -> list[Message]:
+        return messages.read(self._list(name), name, name in self._padded, self._notes)
 
-    def _alpaca(self, row: dict[str, Any]) -> Chat:
-        messages = self._opening(row)
-        for pair in _listed(row.get("history") or [], "history"):
+    def _template_args(self) -> dict[str, Any]:
+        name = "chat_template_kwargs"
+        args = tools.decoded(self._take(name) or {}, f"the field {name!r}")
+        if not isinstance(args, dict) or args.keys() & _RENDERING_OPTIONS:
+            raise InputError(f"the field {name!r} must be an object of template variables")
+        if name in self._padded:
+            args = tools.unpadded(args)
+        name = "tools" if self.values.get("tools") else "functions"
+        if listed := self._list(name, optional=True):
+            return {**args, "tools": tools.read_tools(listed, name in self._padded, self._notes)}
+        return dict(args)
+
+    def _chat(self, turns: list[Message], prompt_turns: int | None = None) -> Chat:
+        has_system = bool(turns) and turns[0]["role"] == "system"
+        if not has_system and (system := self._text("system", optional=True)):
+            turns = [{"role": "system", "content": system}, *turns]
+            if prompt_turns is not None:
+                prompt_turns += 1
+                self._notes.add(_MORE_COLUMNS)
+        elif has_system and self.values.get("system") == turns[0]["content"]:
+            self._used.add("system")
+        answers = [message for message in turns[prompt_turns or 0 :] if message["role"] == "assistant"]
+        if not answers:
+            raise InputError("no message has the role 'assistant', so there is no answer to learn")
+        answers = [answer for answer in answers if answer.get(messages.TRAINS, True)]
+        if not answers:
+            raise SkippedRowError(MARKED_OFF)
+        if not any(answer["content"].strip() or "tool_calls" in answer for answer in answers):
+            raise SkippedRowError(EMPTY)
+        return Chat(turns, prompt_turns, self._template_args())
+
+    def conversation(self, name: str) -> Chat:
+        return self._chat(self._messages(name))
+
+    def text_or_chat(self, name: str) -> Example:
+        if not self._holds_messages(name):
+            return Text(self._answer(name))
+        if isinstance(self.values[name], str):
+            self._notes.add(_FROM_TEXT)
+        return self.conversation(name)
+
+    def exchange(self, question: str, answer: str) -> Chat:
+        return self._chat(_turns(self._text(question), self._answer(answer)))
+
+    def alpaca(self) -> Chat:
+        turns = []
+        for pair in self._list("history", optional=True):
             if not (isinstance(pair, list) and len(pair) == 2 and all(isinstance(text, str) for text in pair)):
                 raise InputError("the field 'history' must hold [question, answer] pairs of text")
-            messages += _turns(*pair)
-        parts = (self._text(row, "instruction"), self._text(row, "input", optional=True))
-        return Chat(messages + _turns("\n".join(filter(None, parts)), self._answer(row, "output")))
+            turns += _turns(*pair)
+        parts = (self._text("instruction"), self._text("input", optional=True))
+        return self._chat(turns + _turns("\n".join(filter(None, parts)), self._answer("output")))
 
-    def _input_output(self, row: dict[str, Any]) -> Pair:
-        prompt, completion = self._text(row, "input"), self._answer(row, "output")
+    def input_output(self) -> Pair:
+        prompt, completion = self._text("input"), self._answer("output")
         touching = not prompt[-1:].isspace() and not completion[0].isspace()
         return Pair(prompt, " " + completion if touching else completion)
 
-    def _prompt_completion(self, row: dict[str, Any]) -> Example:
-        if not isinstance(row.get("prompt"), list):
-            return Pair(self._text(row, "prompt"), self._answer(row, "completion"))
-        prompt = _messages(row, "prompt")
-        return _answered(Chat(prompt + _messages(row, "completion"), len(prompt), _template_args(row)))
+    def prompt_completion(self) -> Example:
+        if not self._holds_messages("prompt"):
+            return Pair(self._text("prompt"), self._answer("completion"))
+        if isinstance(self.values["prompt"], str):
+            self._notes.add(_FROM_TEXT)
+        prompt = self._messages("prompt")
+        return self._chat(prompt + self._messages("completion"), len(prompt))
 
-    def _chat(self, row: dict[str, Any], name: str) -> Chat:
-        messages = _messages(row, name)
-        opening = [] if messages and messages[0]["role"] == "system" else self._opening(row)
-        return _answered(Chat(opening + messages, None, _template_args(row)))
+
+def _holds_something(value: Any) -> bool:
+    return value is not None and value not in ("", "[]", [], {})
 
 
 def _turns(question: str, answer: str) -> list[Message]:
     return [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
-
-
-def _listed(value: Any, name: str) -> list[Any]:
-    """Returns a list, which CSV can only hold as JSON text."""
-    if isinstance(value, str):
-        try:
-            value = json.loads(value)
-        except ValueError:
-            raise InputError(f"the field {name!r} must be a list, or a list written as JSON") from None
-    if not isinstance(value, list):
-        raise InputError(f"the field {name!r} is {'missing' if value is None else 'not a list'}")
-    return value
-
-
-def _template_args(row: dict[str, Any]) -> dict[str, Any]:
-    extra = row.get("chat_template_kwargs") or {}
-    if not isinstance(extra, dict) or extra.keys() & {"chat_template", "tokenize", "add_generation_prompt"}:
-        raise InputError("the field 'chat_template_kwargs' must be an object of template variables")
-    return {**extra, "tools": _listed(row["tools"], "tools")} if row.get("tools") else extra
-
-
-def _messages(row: dict[str, Any], name: str) -> list[Message]:
-    return [_message(item, f"{name}[{i}]") for i, item in enumerate(_listed(row.get(name), name))]
-
-
-def _message(item: Any, name: str) -> Message:
-    if not isinstance(item, dict):
-        raise InputError(f"{name} must be an object with a role and content")
-    # Parquet gives every message every field, as null where it had none.
-    message = {column_key(key): value for key, value in item.items() if value is not None}
-    role = str(message.pop("from", message.get("role", ""))).strip().lower()
-    role = _ROLES.get(role, role)
-    if role not in _KNOWN_ROLES:
-        raise InputError(f"{name} has the role {role!r}; expected system, user, assistant or tool")
-    content = message.pop("value", message.get("content", "" if message.get("tool_calls") else None))
-    if isinstance(content, list) and all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in content):
-        content = "".join(part["text"] for part in content)
-    if not isinstance(content, str):
-        raise InputError(f"the content of {name} must be text, not {json.dumps(content, default=str)[:40]}")
-    return {**message, "role": role, "content": content}
-
-
-def _answered(chat: Chat) -> Chat:
-    answers = [m for m in chat.messages[chat.completion_from or 0 :] if m["role"] == "assistant"]
-    if not answers:
-        raise InputError("no message has the role 'assistant', so there is no answer to learn")
-    if not any(answer["content"].strip() or answer.get("tool_calls") for answer in answers):
-        raise EmptyRowError
-    return chat

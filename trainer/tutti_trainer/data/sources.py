@@ -1,71 +1,105 @@
 """Streams the rows of a data source, whatever its format."""
 
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import PurePath
+from typing import Any
 
 from tutti_trainer.data import read_csv, read_json
-from tutti_trainer.data.row import Row
+from tutti_trainer.data.row import Notice, Recognises, Row, column_key
 from tutti_trainer.data.textfile import lines, open_text
 from tutti_trainer.model import hub
 from tutti_trainer.protocol.config import Source
 from tutti_trainer.protocol.errors import InputError
 
-_BATCH = 256
+
+def name_of(source: Source) -> str:
+    return source.name or source.hub or ", ".join(source.files or map(name_of, source.mixture or []))
 
 
-def read(source: Source, recognises: Callable[[Iterable[str]], bool]) -> Iterator[Row]:
-    """`recognises` tells whether columns can be trained on, which finds headers and envelopes."""
-    if source.hub:
-        yield from _read_hub(source)
-    for path in source.files or []:
-        try:
-            yield from _read_file(path, recognises)
-        except (OSError, EOFError, UnicodeError, zlib.error) as error:
-            raise InputError(f"{path}: cannot be read: {error}", "Check that the file is whole and UTF-8.") from None
+class Reader:
+    """Reads sources that are not mixtures. It asks the Hub for each only once."""
+
+    def __init__(self, recognises: Recognises, notice: Notice) -> None:
+        self._recognises, self._notice = recognises, notice
+        self._tables: dict[str, Any] = {}
+
+    def files(self, source: Source) -> list[str]:
+        """The local files that hold a source, which for the Hub means fetching it."""
+        if source.hub:
+            return [file["filename"] for file in self._table(source).cache_files]
+        return source.files or []
+
+    def rows(self, source: Source) -> Iterator[Row]:
+        if not source.columns:
+            return self._all_columns(source)
+        kept = {column_key(name) for name in source.columns}
+        return (
+            row._replace(fields={name: value for name, value in row.fields.items() if column_key(name) in kept})
+            for row in self._all_columns(source)
+        )
+
+    def _all_columns(self, source: Source) -> Iterator[Row]:
+        if source.hub:
+            from tutti_trainer.data import read_arrow
+
+            batches = self._table(source).with_format("arrow").iter(read_arrow.BATCH)
+            yield from read_arrow.rows(batches, f"{source.hub}: {source.split} row")
+        for path in source.files or []:
+            try:
+                yield from self._file(path)
+            except (OSError, EOFError, UnicodeError, zlib.error) as error:
+                raise unreadable(path, error) from None
+
+    def _file(self, path: str) -> Iterator[Row]:
+        match PurePath(path.lower().removesuffix(".gz")).suffix:
+            case ".parquet" | ".arrow" as ending:
+                from tutti_trainer.data import read_arrow
+
+                return read_arrow.read_parquet(path) if ending == ".parquet" else read_arrow.read_ipc(path)
+            case ".xlsx":
+                from tutti_trainer.data import read_xlsx
+
+                return read_xlsx.read(path, self._recognises, self._notice)
+            case ".csv" | ".tsv":
+                return read_csv.read(path, self._recognises, self._notice)
+            case ".txt":
+                return self._lines(path)
+            case _:
+                return read_json.read(path, self._recognises, self._notice)
+
+    def _lines(self, path: str) -> Iterator[Row]:
+        with open_text(path, self._notice) as file:
+            for number, line in enumerate(lines(file, path), 1):
+                if line.strip():
+                    yield Row(f"{path}:{number}", {"text": line.rstrip("\n")})
+
+    def _table(self, source: Source) -> Any:
+        if repr(source) not in self._tables:
+            self._tables[repr(source)] = _load(source)
+        return self._tables[repr(source)]
 
 
-def _read_file(path: str, recognises: Callable[[Iterable[str]], bool]) -> Iterator[Row]:
-    match PurePath(path.lower().removesuffix(".gz")).suffix:
-        case ".parquet":
-            return _read_parquet(path)
-        case ".csv" | ".tsv":
-            return read_csv.read(path, recognises)
-        case ".txt":
-            return _read_lines(path)
-        case _:
-            return read_json.read(path, recognises)
+def unreadable(path: str, error: Exception) -> InputError:
+    return InputError(f"{path}: cannot be read: {error}", "Check that the file is whole and UTF-8.")
 
 
-def _read_lines(path: str) -> Iterator[Row]:
-    with open_text(path) as file:
-        for number, line in enumerate(lines(file, path), 1):
-            if line.strip():
-                yield Row(f"{path}:{number}", {"text": line.rstrip("\n")})
-
-
-def _read_parquet(path: str) -> Iterator[Row]:
-    import pyarrow
-    import pyarrow.parquet
-
-    try:
-        with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-            batches = file.iter_batches(batch_size=_BATCH, use_threads=False)
-            for number, fields in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
-                yield Row(f"{path}: row {number}", fields)
-    except pyarrow.ArrowException as error:
-        raise InputError(f"{path}: not a readable Parquet file: {error}", "Check that the file is whole.") from None
-
-
-def _read_hub(source: Source) -> Iterator[Row]:
+def _load(source: Source) -> Any:
     import datasets
 
     datasets.disable_progress_bars()
+    # Files that are named stand for the split, whatever it is called and however it is sliced.
+    files = {source.split.partition("[")[0]: source.hub_files} if source.hub_files else None
     with hub.explained("data set", source.hub):
         try:
-            table = datasets.load_dataset(source.hub, source.subset or None, split=source.split)
+            return datasets.load_dataset(
+                source.hub,
+                source.subset or None,
+                split=source.split,
+                data_dir=source.hub_dir or None,
+                data_files=files,
+                keep_in_memory=False,
+            )
         except ValueError as error:
             hint = "Check dataset_config, dataset_train_split and dataset_test_split."
             raise InputError(f"data set {source.hub}: {error}", hint) from None
-    for number, fields in enumerate(table, 1):
-        yield Row(f"{source.hub}: {source.split} row {number}", fields)

@@ -1,7 +1,7 @@
 """The token store: five bytes per token in files that a node's ranks map and share."""
 
 import hashlib
-from array import array
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -9,28 +9,31 @@ from numpy.typing import NDArray
 
 from tutti_trainer.data.encode import Tokens
 
+# For each example: its tokens, its trained tokens, whether it begins a group, and a hash of its ids.
+_RECORD = struct.Struct("=qqq8s")
+
 
 class Writer:
     def __init__(self, folder: Path) -> None:
         folder.mkdir()
-        self._folder = folder
         self._ids = (folder / "ids").open("wb")
         self._trained = (folder / "trained").open("wb")
-        self._counts = array("q")
+        self._records = (folder / "records").open("wb")
         self._digest = hashlib.sha256()
 
-    def add(self, tokens: Tokens) -> None:
-        for file, values in ((self._ids, tokens.ids), (self._trained, tokens.trained)):
-            file.write(values.tobytes())
-            self._digest.update(values.tobytes())
-        self._counts.extend((len(tokens), int(tokens.trained.sum())))
+    def add(self, *group: Tokens) -> None:
+        """Adds examples that are held out together or not at all."""
+        for number, tokens in enumerate(group):
+            ids, trained = tokens.ids.tobytes(), tokens.trained.tobytes()
+            for file, values in ((self._ids, ids), (self._trained, trained)):
+                file.write(values)
+                self._digest.update(values)
+            self._records.write(_RECORD.pack(len(tokens), trained.count(1), number == 0, hashlib.sha256(ids).digest()))
 
     def close(self) -> str:
-        """Returns a fingerprint of the tokens and labels."""
-        self._ids.close()
-        self._trained.close()
-        (self._folder / "counts").write_bytes(self._counts.tobytes())
-        return self._digest.hexdigest()
+        """Returns a fingerprint of the tokens and labels. Checkpoints keep it, so its making must not change."""
+        with self._ids, self._trained, self._records:
+            return self._digest.hexdigest()
 
 
 class Store:
@@ -39,9 +42,12 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self._ids = np.memmap(folder / "ids", dtype=np.int32, mode="r")
         self._trained = np.memmap(folder / "trained", dtype=np.bool_, mode="r")
-        counts = np.fromfile(folder / "counts", dtype=np.int64).reshape(-1, 2)
-        self.lengths: NDArray[np.int64] = counts[:, 0]
-        self.trained_counts: NDArray[np.int64] = counts[:, 1]
+        records = np.fromfile(folder / "records", dtype=np.int64).reshape(-1, 4)
+        self.lengths: NDArray[np.int64] = records[:, 0]
+        self.trained_counts: NDArray[np.int64] = records[:, 1]
+        # The number of each example's group.
+        self.groups: NDArray[np.int64] = np.cumsum(records[:, 2]) - 1
+        self.hashes: NDArray[np.int64] = records[:, 3]
         self._ends = np.cumsum(self.lengths)
 
     def __len__(self) -> int:

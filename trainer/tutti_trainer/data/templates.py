@@ -1,9 +1,11 @@
-"""Chat templates that prompt a model in the format of rows that were not chats."""
+"""Writes the chat templates that prompt a model as its rows did."""
 
 import json
 import re
+from typing import Any
 
 from tutti_trainer.data.formatter import Formatter
+from tutti_trainer.protocol.config import Model
 from tutti_trainer.protocol.errors import InputError
 
 # For base models without a template. It needs no new tokens.
@@ -22,6 +24,33 @@ _SLOT = re.compile("\ue000[^\ue001]*\ue001")
 def literal(text: str) -> str:
     """Jinja that prints `text` as it is."""
     return "{{ " + json.dumps(text, ensure_ascii=False) + " }}" if text else ""
+
+
+def _expression(value: Any) -> str:
+    """Jinja for a JSON value."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_expression(key)}: {_expression(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_expression, value)) + "]"
+    return "none" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def with_defaults(template: Any, model: Model) -> Any:
+    """Builds the recipe's system prompt and variables into a template, so that every server follows them.
+
+    A chat's own system message, and a request's own variables, still win. A tokenizer may have several templates.
+    """
+    if isinstance(template, dict):
+        return {name: with_defaults(text, model) for name, text in template.items()}
+    lines = [
+        f"{{% set {name} = {name} if {name} is defined else {_expression(value)} %}}\n"
+        for name, value in sorted((model.chat_template_kwargs or {}).items())
+    ]
+    if model.system_prompt:
+        system = _expression({"role": "system", "content": model.system_prompt})
+        has_own = "messages and messages[0]['role'] in ['system', 'developer']"
+        lines.append(f"{{% set messages = messages if {has_own} else [{system}] + messages %}}\n")
+    return template and "".join(lines) + template
 
 
 def framed(bos: str, opening: str, between: str, closing: str) -> str:

@@ -1,98 +1,161 @@
-"""Renders chats, and finds the assistant's words in the result without help from the template."""
+"""Lays out a chat so that each answer stands in the context in which the model will write it.
 
+The model writes a turn after the template's prompt for the messages before it, in the form that the template gives a
+last turn. Many templates rewrite a turn once others follow: they drop its thinking, or end it with another token. Such
+a chat becomes several pieces.
+"""
+
+import bisect
 import re
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
-import jinja2
-
-from tutti_trainer.data.shapes import Chat, Message
+from tutti_trainer.data.chat_template import PLACEHOLDER, ChatTemplate, Span, Variables
+from tutti_trainer.data.messages import Message
 from tutti_trainer.protocol.errors import InputError
 
-Span = tuple[int, int]
-
-# Private-use characters: no data has them, and no template trims or splits them.
-PLACEHOLDER = "\ue000\ue001"
-_GENERATION_TAG = re.compile(r"\{%-?\s*generation\s*-?%\}")
-
-
-def special_tokens(tokenizer: Any) -> list[str]:
-    """Longest first, so that a search finds whole tokens."""
-    added = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
-    return sorted(added | {tokenizer.eos_token}, key=lambda token: (-len(token), token))
+# How far the end of a prompt may lie before the words of its answer.
+_HEADER_CHARS = 64
+_EMPTY_THOUGHT = re.compile(r"<think>\s*</think>\n*")
 
 
 def agreeing(part: str, text: str) -> int:
     """How many characters at the start are the same."""
     if text.startswith(part):
         return len(part)
-    return next((i for i, (a, b) in enumerate(zip(part, text, strict=False)) if a != b), len(text))
+    return bisect.bisect_left(range(1, len(part) + 1), True, key=lambda size: not text.startswith(part[:size]))
+
+
+@dataclass
+class Piece:
+    """The first `messages` messages of a chat as text, and the turns that train in it, by message number.
+
+    `turns` is what the model writes, and `masks` what trains of it. A `joined` text is a prompt and an answer that
+    were rendered apart. `unprompted` turns do not follow the template's prompt.
+    """
+
+    text: str
+    messages: int
+    joined: bool = False
+    turns: dict[int, Span] = field(default_factory=dict)
+    masks: dict[int, Span] = field(default_factory=dict)
+    unprompted: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Turn:
+    """A chat up to one answer."""
+
+    text: str
+    span: Span
+    joined: bool = False
+    prompted: bool = True
+
+    def forms(self) -> Iterator[str]:
+        """How a longer chat may begin and still train this answer rightly."""
+        start, end = self.span
+        yield self.text[:end]
+        # Qwen3 leaves an empty thought out of earlier turns. They keep their prompt, and lose nothing of the row.
+        if empty := _EMPTY_THOUGHT.match(self.text, start):
+            yield self.text[:start] + self.text[empty.end() : end]
 
 
 class Turns:
-    def __init__(self, tokenizer: Any) -> None:
-        self.tokenizer = tokenizer
-        self._special = re.compile("|".join(map(re.escape, special_tokens(tokenizer))))
-        probe = self._render([{"role": "user", "content": "?"}, {"role": "assistant", "content": PLACEHOLDER}], {})
-        if PLACEHOLDER not in probe:
-            raise InputError("the chat template leaves out the assistant's words", "Set chat_template_path.")
-        # The token that ends a turn is often not the tokenizer's EOS.
-        found = self._special.search(probe, probe.index(PLACEHOLDER))
-        self.terminator: str = found.group() if found else tokenizer.eos_token
-        self._closing = "" if found else tokenizer.eos_token
+    """One chat, in the form that its template reads."""
 
-    def _render(self, messages: list[Message], args: dict[str, Any], *, prompt: bool = False) -> str:
+    def __init__(self, template: ChatTemplate, messages: list[Message], variables: Variables) -> None:
+        self._template, self._messages, self._variables = template, messages, variables
+
+    def pieces(self, trained: list[int]) -> list[Piece]:
+        """As few pieces as will hold the `trained` turns, each once, shortest first."""
+        count, pieces = len(self._messages), []
+        if trained[-1] < count - 1:
+            pieces.append(Piece(self._template.render(self._messages, self._variables), count))
+        for number in reversed(trained):
+            turn = self._turn(number)
+            holders = ((p, len(form)) for form in turn.forms() for p in pieces if p.text.startswith(form))
+            piece, end = next(holders, (None, turn.span[1]))
+            if piece is None:
+                piece = Piece(turn.text, number + 1, turn.joined)
+                pieces.append(piece)
+            piece.turns[number] = (turn.span[0], end)
+            if not turn.prompted:
+                piece.unprompted.append(number)
+        return [self._finished(piece) for piece in reversed(pieces) if piece.turns]
+
+    def _turn(self, number: int) -> _Turn:
+        template, before = self._template, self._messages[:number]
         try:
-            return str(
-                self.tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=prompt, **args)
-            )
-        except (jinja2.TemplateError, TypeError, ValueError) as error:
-            raise InputError(f"the chat template fails: {error}") from None
-
-    def text(self, chat: Chat) -> str:
-        return self._render(chat.messages, chat.template_args) + self._closing
-
-    def completion(self, chat: Chat, text: str) -> list[Span]:
-        """Everything after the prompt."""
-        first = chat.completion_from or 0
-        if chat.messages[first]["role"] == "assistant":
-            return [(self._answer(chat, first, text)[0], len(text))]
-        return [(agreeing(self._render(chat.messages[:first], chat.template_args), text), len(text))]
-
-    def answers(self, chat: Chat, text: str, first: int = 0) -> list[Span]:
-        """Every assistant turn from message `first` on, each with its terminator."""
-        turns = [i for i, message in enumerate(chat.messages) if message["role"] == "assistant"]
-        if len(tagged := self._tagged(chat, text)) == len(turns):
-            return [span for i, span in zip(turns, tagged, strict=True) if i >= first]
-        return [self._answer(chat, i, text) for i in turns if i >= first]
-
-    def _tagged(self, chat: Chat, text: str) -> list[Span]:
-        """The spans that a template marks itself."""
-        template = self.tokenizer.get_chat_template(tools=chat.template_args.get("tools"))
-        if not _GENERATION_TAG.search(template):
-            return []
-        from transformers.utils.chat_template_utils import render_jinja_template
-
-        variables = {**self.tokenizer.special_tokens_map, **chat.template_args}
-        _, spans = render_jinja_template(
-            [chat.messages], chat_template=template, return_assistant_tokens_mask=True, **variables
-        )
-        return [(a, b if self.terminator in text[a:b] else self._through_terminator(text, b)) for a, b in spans[0]]
-
-    def _answer(self, chat: Chat, turn: int, text: str) -> Span:
-        # Swapping the answer shows where it lies even if the template moves or trims other parts.
-        messages = list(chat.messages)
-        messages[turn] = {"role": "assistant", "content": PLACEHOLDER}
-        before, found, after = (self._render(messages, chat.template_args) + self._closing).partition(PLACEHOLDER)
-        if not found:
-            raise InputError(f"the chat template leaves out message {turn + 1}")
-        start = agreeing(before, text)
-        end = max(start, len(text) - agreeing(after[::-1], text[::-1]))
-        # What the model must write starts where the serving prompt ends, which can be earlier.
-        prompt = self._render(chat.messages[:turn], chat.template_args, prompt=True) if turn else ""
+            text = template.render(self._messages[: number + 1], self._variables)
+        except InputError:
+            if number == len(self._messages) - 1:
+                raise
+            # Some templates refuse a chat without a question, as one is that has got no further than a greeting.
+            text = template.render(self._messages, self._variables)
+            start, end = self._locate(self._messages, number, text)
+            return _Turn(text, (start, self._through_special(text, end)))
+        end = len(text.removesuffix(template.trailer) if text.endswith(template.trailer) else text.rstrip())
+        prompt = template.attempt(before, self._variables, prompt=True)
         if prompt and text.startswith(prompt):
-            start = len(prompt)
-        return start, self._through_terminator(text, end)
+            return _Turn(text, (min(len(prompt), end), end))
+        start = self._locate(self._messages[: number + 1], number, text)[0]
+        if not prompt:
+            return _Turn(text, (start, end))
+        history = agreeing(template.attempt(before, self._variables), prompt)
+        if agreeing(prompt, text) >= history:
+            return _Turn(text, (max(start, history), end), prompted=False)
+        # The answer changes the messages before it: gpt-oss then drops a call's thinking, Mistral the system prompt.
+        start = _end_of_prompt(prompt, text, start)
+        return _Turn(prompt + text[start:], (len(prompt), len(prompt) + end - start), joined=True)
 
-    def _through_terminator(self, text: str, end: int) -> int:
-        found = self._special.search(text, end)
+    def _locate(self, messages: list[Message], number: int, text: str) -> Span:
+        """Swapping an answer for a placeholder shows where it lies."""
+        swapped = [*messages[:number], {"role": "assistant", "content": PLACEHOLDER}, *messages[number + 1 :]]
+        before, found, after = self._template.render(swapped, self._variables).partition(PLACEHOLDER)
+        if not found:
+            raise InputError(f"the chat template leaves out message {number + 1}", "Set chat_template_path.")
+        start = agreeing(before, text)
+        return start, max(start, len(text) - agreeing(after[::-1], text[::-1]))
+
+    def _through_special(self, text: str, end: int) -> int:
+        found = self._template.special.search(text, end)
         return found.end() if found and not text[end : found.start()].strip() else end
+
+    def _finished(self, piece: Piece) -> Piece:
+        template = self._template
+        piece.text += template.closing
+        piece.turns = dict(sorted(piece.turns.items()))
+        if template.closing:
+            # With no terminator of its own, a turn ends with the token that opens the next, as in GLM, or with EOS.
+            for number, (start, end) in piece.turns.items():
+                is_last = number == piece.messages - 1
+                piece.turns[number] = (start, len(piece.text) if is_last else self._through_special(piece.text, end))
+        piece.masks = dict(piece.turns)
+        if template.calls_share_header and any("tool_calls" in message for message in self._messages):
+            for number, (start, end) in piece.turns.items():
+                piece.masks[number] = (max(0, piece.text.rfind("<|start|>", 0, start)), end)
+        if template.has_tags and not piece.joined:
+            self._follow_tags(piece)
+        return piece
+
+    def _follow_tags(self, piece: Piece) -> None:
+        """Takes the template's own {% generation %} spans, unless they reach into other messages."""
+        messages, text = self._messages[: piece.messages], piece.text
+        answers = [number for number, message in enumerate(messages) if message["role"] == "assistant"]
+        tagged = self._template.tagged(messages, self._variables)
+        if len(tagged) != len(answers):
+            return
+        for number, (start, end) in zip(answers, tagged, strict=True):
+            if number not in piece.turns:
+                continue
+            own_end = piece.turns[number][1]
+            if start < own_end and text[own_end:end].strip() in ("", self._template.trailer.strip()):
+                has_stop = self._template.terminator in text[start:end]
+                piece.masks[number] = (start, end if has_stop else max(end, own_end))
+
+
+def _end_of_prompt(prompt: str, text: str, words: int) -> int:
+    """The place in `text`, at or shortly before the answer's `words`, that best matches the end of `prompt`."""
+    tail = prompt[-_HEADER_CHARS:][::-1]
+    places = range(words, max(0, words - _HEADER_CHARS), -1)
+    return max(places, key=lambda end: agreeing(tail, text[max(0, end - _HEADER_CHARS) : end][::-1]), default=words)

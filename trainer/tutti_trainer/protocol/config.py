@@ -24,6 +24,9 @@ class Model:
     double_quant: bool
     # What the user called a model that was copied to `name`.
     origin: str = ""
+    # Defaults that are built into the chat template.
+    system_prompt: str = ""
+    chat_template_kwargs: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,12 +44,19 @@ class Lora:
 
 @dataclass(frozen=True, kw_only=True)
 class Source:
-    """Either local files or one split of a Hub data set."""
+    """Local files, one split of a Hub data set, or a mixture of such sources."""
 
     files: list[str] | None = None
     hub: str = ""
     subset: str = ""
     split: str = ""
+    mixture: "list[Source] | None" = None
+    # The rest is for the sources of a mixture. A fraction of 0 takes all rows.
+    name: str = ""
+    fraction: float = 0
+    columns: list[str] | None = None
+    hub_dir: str = ""
+    hub_files: list[str] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,11 +172,15 @@ class Recipe:
     output: Output
 
 
+def _source(raw: dict[str, Any]) -> Source:
+    return Source(**{**raw, "mixture": [_source(part) for part in raw.get("mixture", [])] or None})
+
+
 def parse(raw: dict[str, Any]) -> Recipe:
     if raw.get("format") != FORMAT:
         raise InputError(f"the resolved recipe has format {raw.get('format')}, not {FORMAT}", "Upgrade tutti.")
     data = raw["data"]
-    sources = {"train": Source(**data["train"]), "eval": Source(**data["eval"]) if data["eval"] else None}
+    sources = {"train": _source(data["train"]), "eval": _source(data["eval"]) if data["eval"] else None}
     return Recipe(
         dialect=raw["dialect"],
         model=Model(**raw["model"]),

@@ -9,7 +9,8 @@ import transformers
 from transformers import GenerationConfig
 from transformers.cli.serving.model_manager import ModelLoader
 
-from tutti_trainer.data.turns import Turns
+from tutti_trainer.data import templates
+from tutti_trainer.data.chat_template import ChatTemplate
 from tutti_trainer.model import hub, precision, tuned
 from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Model
@@ -29,7 +30,9 @@ class Loader(ModelLoader):
         self._config = hub.load_config(base if self.is_adapter else self._own)
         has_tokenizer = not self.is_adapter or Path(self._own.name, "tokenizer_config.json").exists()
         self._words = self._own if has_tokenizer else base
-        self.template = hub.load_tokenizer(self._words).chat_template or spare_template
+        template = hub.load_tokenizer(self._words).chat_template
+        # A result's template has the recipe's system prompt and variables already. The base gets them for comparison.
+        self.template = (template if folder else templates.with_defaults(template, base)) or spare_template
         self._generation = self._generation_config()
 
     def _generation_config(self) -> Any:
@@ -67,7 +70,7 @@ class Loader(ModelLoader):
 def _end_of_turn(tokenizer: Any) -> int | None:
     """Other trainers save a template, but not the token that ends its answers."""
     try:
-        return tokenizer.get_vocab().get(Turns(tokenizer).terminator) if tokenizer.chat_template else None
+        return tokenizer.get_vocab().get(ChatTemplate(tokenizer).terminator) if tokenizer.chat_template else None
     except InputError:
         return None
 

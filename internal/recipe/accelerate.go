@@ -1,0 +1,129 @@
+package recipe
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"tutti.dev/tutti/internal/document"
+)
+
+const accelerateKey = "accelerate_config"
+
+// launch is what an accelerate config says about training. The rest of one is about starting processes.
+type launch struct {
+	Kind      string `yaml:"distributed_type"`
+	Precision string `yaml:"mixed_precision"`
+	Processes int    `yaml:"num_processes"`
+	Machines  int    `yaml:"num_machines"`
+	DeepSpeed struct {
+		Stage   int    `yaml:"zero_stage"`
+		Offload string `yaml:"offload_param_device"`
+		File    string `yaml:"deepspeed_config_file"`
+	} `yaml:"deepspeed_config"`
+	FSDP struct {
+		Strategy  string `yaml:"fsdp_sharding_strategy"`
+		Reshard   string `yaml:"fsdp_reshard_after_forward"`
+		Offload   bool   `yaml:"fsdp_offload_params"`
+		Recompute bool   `yaml:"fsdp_activation_checkpointing"`
+	} `yaml:"fsdp_config"`
+}
+
+// stockLaunches are the configs that TRL knows by name. Its files all ask for eight ranks, whatever the machine has.
+var stockLaunches = map[string]string{
+	"single_gpu": "{distributed_type: 'NO', num_processes: 1}",
+	"multi_gpu":  "{distributed_type: MULTI_GPU}",
+	"fsdp1":      "{distributed_type: FSDP}",
+	"fsdp2":      "{distributed_type: FSDP}",
+	"zero1":      "{distributed_type: DEEPSPEED, deepspeed_config: {zero_stage: 1}}",
+	"zero2":      "{distributed_type: DEEPSPEED, deepspeed_config: {zero_stage: 2}}",
+	"zero3":      "{distributed_type: DEEPSPEED, deepspeed_config: {zero_stage: 3}}",
+}
+
+func (d *draft) readLaunch() (l launch, ok bool) {
+	text, isStock := stockLaunches[d.accelerateConfig]
+	var err error
+	switch path := d.find(d.accelerateConfig); {
+	case path != "" && !isDir(path):
+		text, err = document.ReadText(path)
+	case isStock:
+		l.Precision = "bf16"
+	default:
+		names := slices.Sorted(maps.Keys(stockLaunches))
+		hint := document.Suggest(d.accelerateConfig, names)
+		d.fail(accelerateKey, "%q is neither a file nor one of %s%s", d.accelerateConfig, strings.Join(names, ", "), hint)
+		return l, false
+	}
+	if err = cmp.Or(err, yaml.Unmarshal([]byte(text), &l)); err != nil || l.Kind == "" {
+		d.fail(accelerateKey, "%s is not an accelerate config with a distributed_type", d.accelerateConfig)
+		return l, false
+	}
+	return l, true
+}
+
+// settleAccelerate gives the config's values to the keys that the recipe leaves open.
+func (d *draft) settleAccelerate() {
+	if d.accelerateConfig == "" {
+		return
+	}
+	l, ok := d.readLaunch()
+	if !ok {
+		return
+	}
+	const args = "accelerate_launch_args."
+	d.offer(args+"mixed_precision", l.Precision, true)
+	widthIsOpen := !d.has(args+"num_processes") && !d.has(args+"num_machines")
+	d.offer(args+"num_processes", strconv.Itoa(l.Processes), widthIsOpen && l.Processes > 0)
+	d.offer(args+"num_machines", strconv.Itoa(l.Machines), widthIsOpen && l.Machines > 0)
+	strategy := d.strategyOf(l)
+	if strategy == "" || d.has("fsdp") || d.has(args+"use_fsdp") {
+		return
+	}
+	d.useFSDP = true
+	d.offer(args+"fsdp_sharding_strategy", strategy, true)
+	d.offer("fsdp_config.cpu_offload", "true", l.FSDP.Offload || l.DeepSpeed.Offload == "cpu")
+	d.offer("fsdp_config.activation_checkpointing", "true", l.FSDP.Recompute)
+}
+
+// strategyOf returns how to shard, or "" for not at all.
+func (d *draft) strategyOf(l launch) string {
+	switch kind := strings.ToUpper(l.Kind); kind {
+	case "NO", "MULTI_GPU", "MULTI_CPU":
+		return ""
+	case "FSDP":
+		// FSDP2's configs say true or false where FSDP1's name a strategy.
+		strategy := strings.ToLower(cmp.Or(l.FSDP.Strategy, l.FSDP.Reshard, fullShard))
+		return cmp.Or(map[string]string{"true": fullShard, "false": shardGradOp}[strategy], strategy)
+	case "DEEPSPEED":
+		if l.DeepSpeed.File != "" {
+			d.fail(accelerateKey, "a deepspeed_config_file is not supported; use `fsdp: full_shard` to shard")
+			return ""
+		}
+		strategy := map[int]string{1: shardGradOp, 2: shardGradOp, 3: fullShard}[l.DeepSpeed.Stage]
+		if strategy != "" {
+			d.notice("%s: ZeRO stage %d runs as FSDP's %s, without DeepSpeed", accelerateKey, l.DeepSpeed.Stage, strategy)
+		}
+		return strategy
+	default:
+		d.fail(accelerateKey, "the distributed_type %s is not supported; use MULTI_GPU or FSDP", kind)
+		return ""
+	}
+}
+
+// offer sets a key from the accelerate config if that applies, and the recipe has not set it.
+func (d *draft) offer(name, value string, applies bool) {
+	if !applies || value == "" || d.has(name) {
+		return
+	}
+	keys, e := d.keys(), d.given[accelerateKey]
+	e.value = &yaml.Node{Kind: yaml.ScalarNode, Value: value}
+	d.given[name] = e
+	named := keys[slices.IndexFunc(keys, func(k key) bool { return k.names[0] == name })]
+	if err := named.parse(e.value); err != nil {
+		d.failAt(e, name[strings.Index(name, ".")+1:]+": "+err.Error())
+	}
+}

@@ -1,0 +1,213 @@
+package recipe
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"tutti.dev/tutti/internal/document"
+)
+
+const (
+	mixtureKey = "datasets"
+	maxSources = 1000
+)
+
+// builders are the values of `path` with which the datasets library reads `data_files` as they lie.
+var builders = []string{"json", "csv", "parquet", "text", "arrow"}
+
+// listedSource is one item of TRL's `datasets`, as it was written.
+type listedSource struct {
+	at                       entry
+	path, subset, dir, split string
+	files                    map[string][]string
+	columns                  []string
+	fraction                 float64
+}
+
+func (s *listedSource) keys() map[string]parser {
+	return map[string]parser{
+		"path": word(&s.path), "name": word(&s.subset), "data_dir": word(&s.dir), "split": word(&s.split),
+		"data_files": filesBySplit(&s.files), "columns": list(&s.columns),
+		"fraction": number(&s.fraction, positive), "weight": number(&s.fraction, positive),
+	}
+}
+
+// list takes one name or several. Unlike words, it leaves spaces in a name alone.
+func list(into *[]string) parser {
+	return func(node *yaml.Node) error {
+		if node.Kind == yaml.ScalarNode {
+			*into = []string{strings.TrimSpace(node.Value)}
+			return nil
+		}
+		return words(into)(node)
+	}
+}
+
+// filesBySplit takes `data_files`. Files that are given no split stand under "", and serve for any.
+func filesBySplit(into *map[string][]string) parser {
+	return func(node *yaml.Node) error {
+		pairs := []*yaml.Node{{}, node}
+		if node.Kind == yaml.MappingNode {
+			pairs = node.Content
+		}
+		*into = map[string][]string{}
+		for pair := range slices.Chunk(pairs, 2) {
+			var files []string
+			if err := list(&files)(document.Resolve(pair[1])); err != nil {
+				return err
+			}
+			(*into)[pair[0].Value] = files
+		}
+		return nil
+	}
+}
+
+func (d *draft) readMixture(node *yaml.Node) error {
+	if node.Kind != yaml.SequenceNode {
+		return expected("a list, with `- path: ...` for each source", node)
+	}
+	if len(node.Content) > maxSources {
+		return fmt.Errorf("has more than the limit of %d sources", maxSources)
+	}
+	for i, item := range node.Content {
+		at := entry{name: fmt.Sprintf("%s[%d]", mixtureKey, i), value: document.Resolve(item)}
+		if !d.given[mixtureKey].overridden() {
+			at.line = item.Line
+		}
+		d.listed = append(d.listed, d.readSource(at))
+	}
+	return nil
+}
+
+func (d *draft) readSource(at entry) listedSource {
+	s := listedSource{at: at, split: "train"}
+	if at.value.Kind != yaml.MappingNode {
+		d.failAt(at, expected("`path: ...` and its options", at.value).Error())
+		return s
+	}
+	keys, problems := s.keys(), len(d.problems)
+	for _, e := range d.entries(at.value, at.name+".", 0) {
+		if at.overridden() {
+			e.line = 0
+		}
+		parse, known := keys[strings.TrimPrefix(e.name, at.name+".")]
+		if !known {
+			d.failAt(e, "unknown key; a source takes path, name, data_dir, data_files, split, columns and fraction")
+			continue
+		}
+		if document.IsNull(e.value) {
+			continue
+		}
+		if err := parse(e.value); err != nil {
+			d.failAt(e, err.Error())
+		}
+	}
+	if s.path == "" && len(d.problems) == problems {
+		d.failAt(at, "needs a path: a file, a folder or a Hub id")
+	}
+	return s
+}
+
+func (d *draft) locateMixture() {
+	d.ignore("datasets is set", "dataset_name", "dataset_config", "dataset_train_split")
+	wellFormed := len(d.problems) == 0
+	for _, s := range d.listed {
+		if wellFormed && (s.fraction > 0) != (d.listed[0].fraction > 0) {
+			d.failAt(s.at, "give a fraction to every source or to none")
+			return
+		}
+		if s.path != "" {
+			d.given[s.at.name] = s.at
+			d.Data.Train.Mixture = append(d.Data.Train.Mixture, d.locateSource(s))
+		}
+	}
+}
+
+func (d *draft) locateSource(s listedSource) Source {
+	key, name := s.at.name, s.path
+	patterns := slices.Concat(s.files[""], s.files[strings.Split(s.split, "[")[0]])
+	if len(s.files) > 0 && len(patterns) == 0 {
+		d.fail(key, "data_files names nothing for the split %q", s.split)
+		return Source{}
+	}
+	folder := s.path
+	if slices.Contains(builders, s.path) && (len(patterns) > 0 || s.dir != "") {
+		folder, name = "", cmp.Or(strings.Join(patterns, ", "), s.dir)
+	}
+	var found Source
+	if _, isID := d.onHub(folder); isID && d.find(folder) == "" {
+		found, _ = d.source(key, folder, s.subset, s.split)
+		found.HubDir, found.HubFiles = s.dir, patterns
+	} else {
+		found.Files = d.listedFiles(s, under(folder, s.dir), patterns)
+	}
+	if s.subset != "" {
+		name += " (" + s.subset + ")"
+	}
+	// A URL's query may hold a signature.
+	found.Name, _, _ = strings.Cut(name, "?")
+	found.Fraction, found.Columns = s.fraction, s.columns
+	return found
+}
+
+func (d *draft) listedFiles(s listedSource, folder string, patterns []string) (files []string) {
+	if len(patterns) == 0 {
+		patterns = []string{""}
+	}
+	for _, pattern := range patterns {
+		name, problems := under(folder, pattern), len(d.problems)
+		name = cmp.Or(d.standIn(s.at.name, name, dataKind(name)), name)
+		if len(d.problems) > problems {
+			continue
+		}
+		found, _ := d.source(s.at.name, name, s.subset, s.split)
+		if found.Hub != "" {
+			d.failMissing(s.at.name, name)
+		}
+		files = append(files, found.Files...)
+	}
+	return files
+}
+
+// under joins names that may be URIs, whose two slashes filepath.Join would spoil.
+func under(folder, name string) string {
+	if folder == "" || name == "" || filepath.IsAbs(name) || IsURI(name) {
+		return cmp.Or(name, folder)
+	}
+	return strings.TrimSuffix(folder, "/") + "/" + name
+}
+
+// Sources lists all that is read, with a mixture's sources in its place.
+func (d *Data) Sources() (all []*Source) {
+	for _, source := range []*Source{&d.Train, d.Eval} {
+		if source == nil {
+			continue
+		}
+		if len(source.Mixture) == 0 {
+			all = append(all, source)
+		}
+		for i := range source.Mixture {
+			all = append(all, &source.Mixture[i])
+		}
+	}
+	return all
+}
+
+// UnusedPackages tells for each Python package that only some data needs whether this data does without it.
+func (d *Data) UnusedPackages() map[string]bool {
+	unused := map[string]bool{"datasets": true, "openpyxl": true}
+	for _, source := range d.Sources() {
+		if source.Hub != "" {
+			unused["datasets"] = false
+		}
+		if slices.ContainsFunc(source.Files, func(file string) bool { return formatOf(file) == ".xlsx" }) {
+			unused["openpyxl"] = false
+		}
+	}
+	return unused
+}

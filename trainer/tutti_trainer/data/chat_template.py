@@ -1,0 +1,140 @@
+"""A model's chat template: renders messages, and learns by trial in which form it wants them."""
+
+import json
+import re
+from typing import Any
+
+import jinja2
+
+from tutti_trainer.data.messages import REASONING, REASONING_KEYS, TRAINS, Message
+from tutti_trainer.data.notes import Note
+from tutti_trainer.protocol.errors import InputError
+
+Span = tuple[int, int]
+Variables = dict[str, Any]
+
+# Private-use characters: no data has them, and no template trims or splits them.
+PLACEHOLDER = "\ue000\ue001"
+QUESTION: Message = {"role": "user", "content": "?"}
+
+_GENERATION_TAG = re.compile(r"\{%-?\s*generation\s*-?%\}")
+_INLINE_THOUGHT = re.compile(r"\s*<think>(.*?)</think>\s*", re.DOTALL)
+_REFITTED = Note("", change="inline reasoning and the developer role now take the form that the template reads")
+
+
+def special_tokens(tokenizer: Any) -> list[str]:
+    """Longest first, so that a search finds whole tokens."""
+    added = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
+    return sorted(added | {tokenizer.eos_token}, key=lambda token: (-len(token), token))
+
+
+def _call(arguments: Any) -> Message:
+    function = {"name": "probe_function", "arguments": arguments}
+    # Mistral's templates want ids of nine characters.
+    call = {"id": "probe0001", "type": "function", "function": function}
+    return {"role": "assistant", "content": "", "tool_calls": [call]}
+
+
+class ChatTemplate:
+    """`template` stands in for the tokenizer's own. Either may be several by name."""
+
+    def __init__(self, tokenizer: Any, template: Any = None) -> None:
+        from transformers.utils.chat_template_utils import render_jinja_template
+
+        # apply_chat_template would look up the special tokens, and copy the messages once more, on every call.
+        self._render_jinja = render_jinja_template
+        self._variables: Variables = dict(tokenizer.special_tokens_map)
+        template = template or tokenizer.chat_template
+        by_name: dict[str, str] = template if isinstance(template, dict) else {"default": template}
+        if "default" not in by_name:
+            raise InputError(f"of the chat templates {', '.join(by_name)} none is the default", "Set chat_template.")
+        self._plain, self._with_tools = by_name["default"], by_name.get("tool_use", by_name["default"])
+        self._words = set(re.findall(r"\w+", self._plain + " " + self._with_tools))
+        self.has_tags = bool(_GENERATION_TAG.search(self._plain + self._with_tools))
+        self.special = re.compile("|".join(map(re.escape, special_tokens(tokenizer))))
+
+        probe = self.render([QUESTION, {"role": "assistant", "content": PLACEHOLDER}], {})
+        if PLACEHOLDER not in probe:
+            raise InputError("the chat template leaves out the assistant's words", "Set chat_template_path.")
+        after = probe.index(PLACEHOLDER) + len(PLACEHOLDER)
+        found = self.special.search(probe, after)
+        # The token that ends a turn is often not the tokenizer's EOS. A template without one gets that as `closing`.
+        self.terminator: str = found.group() if found else tokenizer.eos_token
+        self.closing: str = "" if found else tokenizer.eos_token
+        # What the template writes after the model has stopped, such as a newline.
+        self.trailer = probe[found.end() if found else after :]
+
+        as_object = self.attempt([QUESTION, _call({"probe_key": "probe_value"})])
+        as_text = self.attempt([QUESTION, _call('{"probe_key": "probe_value"}')])
+        self.writes_calls = "probe_function" in as_object + as_text
+        takes_objects = "probe_value" in as_object and "{'probe_key': " not in as_object
+        self._arguments_as_text = not takes_objects and "probe_value" in as_text
+        self._lifts_thoughts = {
+            False: self._needs_thought_lifted({"role": "assistant", "content": "!"}),
+            True: self._needs_thought_lifted(_call("{}" if self._arguments_as_text else {})),
+        }
+        self._knows_developer = PLACEHOLDER in self.attempt([{"role": "developer", "content": PLACEHOLDER}, QUESTION])
+        # In gpt-oss's format the prompt stops inside a header, which a call goes on with its recipient.
+        stops_inside = self.attempt([QUESTION], prompt=True)[-1:].isalpha()
+        self.calls_share_header = stops_inside and as_object.endswith("<|call|>")
+
+    def mentions(self, name: str) -> bool:
+        return name in self._words
+
+    def _run(self, messages: list[Message], variables: Variables, **options: bool) -> tuple[str, list[list[Span]]]:
+        template = self._with_tools if variables.get("tools") else self._plain
+        try:
+            texts, spans = self._render_jinja(
+                [messages], chat_template=template, **options, **{**self._variables, **variables}
+            )
+        except (jinja2.TemplateError, TypeError, ValueError, LookupError) as error:
+            raise InputError(f"the chat template fails: {error}") from None
+        return texts[0], spans
+
+    def render(self, messages: list[Message], variables: Variables, *, prompt: bool = False) -> str:
+        return self._run(messages, variables, add_generation_prompt=prompt)[0]
+
+    def attempt(self, messages: list[Message], variables: Variables | None = None, *, prompt: bool = False) -> str:
+        """Renders messages that the template is free to refuse, which gives no text."""
+        try:
+            return self.render(messages, variables or {}, prompt=prompt) if messages else ""
+        except InputError:
+            return ""
+
+    def tagged(self, messages: list[Message], variables: Variables) -> list[Span]:
+        """The spans that the template marks itself."""
+        template = self._with_tools if variables.get("tools") else self._plain
+        if not self.has_tags or not _GENERATION_TAG.search(template):
+            return []
+        return self._run(messages, variables, return_assistant_tokens_mask=True)[1][0]
+
+    def _needs_thought_lifted(self, answer: Message) -> bool:
+        """Whether the template has a place for reasoning, but does not find it between <think> tags."""
+        keyed = self.attempt([QUESTION, {**answer, **dict.fromkeys(REASONING_KEYS, PLACEHOLDER)}])
+        inline = self.attempt([QUESTION, {**answer, "content": f"<think>\n{PLACEHOLDER}\n</think>\n\n!"}])
+        finds_it = PLACEHOLDER in inline and inline.count("</think>") == keyed.count("</think>")
+        return PLACEHOLDER in keyed and not finds_it
+
+    def fit(self, message: Message, notes: set[Note]) -> Message:
+        """The message as this template reads it."""
+        inline = message["role"] == "assistant" and _INLINE_THOUGHT.match(message["content"])
+        if len(message) == 2 and not inline and message["role"] != "developer":
+            return message
+        message = {key: value for key, value in message.items() if key != TRAINS}
+        if message["role"] == "developer" and not self._knows_developer:
+            message["role"] = "system"
+            notes.add(_REFITTED)
+        if inline and REASONING not in message and self._lifts_thoughts["tool_calls" in message]:
+            message["content"] = message["content"][inline.end() :]
+            message.update({REASONING: inline[1].strip()} if inline[1].strip() else {})
+            notes.add(_REFITTED)
+        if REASONING in message:
+            message.update(dict.fromkeys(REASONING_KEYS, message[REASONING]))
+        if self._arguments_as_text and "tool_calls" in message:
+            message["tool_calls"] = [_with_text_arguments(call) for call in message["tool_calls"]]
+        return message
+
+
+def _with_text_arguments(call: dict[str, Any]) -> dict[str, Any]:
+    text = json.dumps(call["function"]["arguments"], ensure_ascii=False, default=str)
+    return {**call, "function": {**call["function"], "arguments": text}}

@@ -1,0 +1,136 @@
+"""Turns a batch of rows into labelled tokens. A batch depends on no other, so any process can take it."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tutti_trainer.data.encode import Encoder, Tokens
+from tutti_trainer.data.notes import Note
+from tutti_trainer.data.render import MarkerMissingError, Prompting, Rendered, Renderer
+from tutti_trainer.data.row import Row
+from tutti_trainer.data.shapes import EMPTY, Schema, Shapes, SkippedRowError, asks_nothing
+from tutti_trainer.data.tally import Tally
+from tutti_trainer.data.textfile import NOT_UTF8
+from tutti_trainer.protocol.config import Recipe
+from tutti_trainer.protocol.errors import InputError
+
+_UNASKED = Note("rows that train an answer to no question")
+
+
+class Batch(NamedTuple):
+    schema: Schema
+    rows: list[Row]
+
+
+class Problem(NamedTuple):
+    where: str
+    message: str
+    hint: str = ""
+    marker_missing: bool = False
+
+
+@dataclass
+class Labelled:
+    """The examples lie end to end, because many small arrays are slow to pass between processes."""
+
+    tokens: Tokens = field(default_factory=lambda: Tokens(np.empty(0, np.int32), np.empty(0, np.bool_)))
+    # The lengths of the examples, in groups that must stay together: the pieces of one chat.
+    groups: list[list[int]] = field(default_factory=list)
+    tally: Tally = field(default_factory=Tally)
+    notes: list[tuple[str, set[Note]]] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    seen: Prompting = field(default_factory=Prompting)
+
+
+class Labeller:
+    def __init__(self, recipe: Recipe, tokenizer: Any, vocabulary: int, max_length: int) -> None:
+        self._data, self._tokenizer = recipe.data, tokenizer
+        self._vocabulary, self._limit = vocabulary, max_length
+        self.shapes = Shapes(recipe.data, tokenizer.eos_token)
+        self.renderer = Renderer(recipe, tokenizer, self.shapes.formatter)
+        self._encoder = Encoder(tokenizer)
+        why = "are longer than" if recipe.data.long_rows == "drop" else "have nothing to train on within"
+        self.dropped = Note(f"rows dropped because they {why} max_length {max_length}")
+        self.cut = Note(f"rows cut at max_length {max_length}, which lose their stop token")
+
+    def label(self, batch: Batch) -> Labelled:
+        result = Labelled()
+        examples: list[Tokens] = []
+        for row in batch.rows:
+            notes: set[Note] = set()
+            try:
+                groups = self._fit(self._render(row, batch.schema, notes, result), notes, result.tally)
+            except SkippedRowError as skipped:
+                result.tally.empty_rows += skipped.note == EMPTY
+                result.tally.excluded_rows += skipped.note != EMPTY
+                result.notes.append((row.where, {skipped.note}))
+            except InputError as error:
+                is_marker = isinstance(error, MarkerMissingError)
+                result.problems.append(Problem(row.where, error.message, error.hint, is_marker))
+            except RecursionError:
+                result.problems.append(Problem(row.where, "nested too deeply"))
+            else:
+                result.tally.rows += bool(groups)
+                result.groups += [[len(example) for example in group] for group in groups]
+                examples += [example for group in groups for example in group]
+                if notes:
+                    result.notes.append((row.where, notes))
+        if examples:
+            ids, trained = np.concatenate([e.ids for e in examples]), np.concatenate([e.trained for e in examples])
+            result.tokens = Tokens(ids, trained)
+            result.tally.tokens, result.tally.trained_tokens = len(ids), int(trained.sum())
+        return result
+
+    def _render(self, row: Row, schema: Schema, notes: set[Note], result: Labelled) -> list[Rendered]:
+        if row.problem:
+            raise InputError(row.problem)
+        if not row.fields:
+            raise SkippedRowError(EMPTY)
+        example = self.shapes.read(row, schema, notes)
+        texts = self.renderer.render(row, example, schema.shape, notes, result.seen)
+        try:
+            for rendered in texts:
+                rendered.text.encode()
+        except UnicodeEncodeError as error:
+            # The reader keeps a byte that it cannot decode as one of these.
+            if "\udc80" <= error.object[error.start] <= "\udcff":
+                raise InputError(NOT_UTF8, "Save the file as UTF-8.") from None
+            raise InputError("the text holds half of a Unicode surrogate pair") from None
+        if asks_nothing(example):
+            notes.add(_UNASKED)
+            result.tally.unasked_rows += 1
+        return texts
+
+    def _fit(self, texts: list[Rendered], notes: set[Note], tally: Tally) -> list[list[Tokens]]:
+        """Tokenises one row and applies the length limit."""
+        limit, examples = self._limit, [self._encode(rendered) for rendered in texts]
+        longest = max(map(len, examples))
+        tally.longest = max(tally.longest, longest)
+        kept = examples
+        if longest > limit:
+            if self._data.packing and texts[0].document:
+                tally.split_rows += 1
+                return [[piece] for piece in examples[0].pieces(limit)]
+            if self._data.long_rows == "fail":
+                hint = "Raise max_length, or set tutti.long_rows to truncate or drop."
+                raise InputError(f"{longest} tokens is more than max_length {limit}", hint)
+            kept = [] if self._data.long_rows == "drop" else [example.cut(0, limit) for example in examples]
+        kept = [example for example in kept if example.trained.any()]
+        if not kept:
+            tally.dropped_rows += 1
+            notes.add(self.dropped)
+            return []
+        if longest > limit:
+            tally.truncated_rows += 1
+            tally.truncated_tokens += sum(map(len, examples)) - sum(map(len, kept))
+            notes.add(self.cut)
+        tally.split_rows += len(kept) > 1
+        return [kept]
+
+    def _encode(self, rendered: Rendered) -> Tokens:
+        tokens = self._encoder.encode(rendered.text, rendered.spans)
+        if len(tokens) and tokens.ids.max() >= self._vocabulary:
+            token = self._tokenizer.decode([int(tokens.ids.max())])
+            raise InputError(f"the model has no embedding for the token {token!r}", "Use the model's own tokenizer.")
+        return tokens

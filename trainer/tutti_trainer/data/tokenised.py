@@ -1,0 +1,159 @@
+"""A recipe's token stores: from the cache if it has them for the same data, tokenizer, template and settings."""
+
+import contextlib
+import errno
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from dataclasses import asdict, dataclass, replace
+from importlib import metadata, resources
+from pathlib import Path
+from typing import Any
+
+from tutti_trainer.data import cache, sources
+from tutti_trainer.data.pipeline import Pipeline, Tally
+from tutti_trainer.data.store import Writer
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.config import Recipe, Source
+from tutti_trainer.protocol.errors import ExplainedError, InputError
+
+
+@dataclass(frozen=True)
+class Tokenised:
+    """`folder` has a store for each of `tallies`. `paths` are the files read, as `notices` name them."""
+
+    folder: str
+    tallies: dict[str, dict[str, Any]]
+    fingerprint: str
+    max_length: int
+    chat_template: Any
+    terminators: list[str]
+    changes: list[str]
+    notices: list[str]
+    paths: list[str]
+    cached: bool = False
+
+
+def obtain(recipe: Recipe, tokenizer: Any, model_config: Any, hold: contextlib.ExitStack, salt: str = "") -> Tokenised:
+    """The folder stays until `hold` is closed. Another `salt` makes the tokens anew."""
+    pipeline = Pipeline(recipe, tokenizer, model_config)
+    parts = [part for source in (recipe.data.train, recipe.data.eval) if source for part in source.mixture or [source]]
+    paths = [path for part in parts for path in pipeline.reader.files(part)]
+    root, limit = cache.folder(), cache.limit()
+    if limit:
+        stamps = _stamps(paths)
+        key = _key(recipe, tokenizer, pipeline, parts, salt)
+        try:
+            entry = cache.Entry(root, key)
+            hold.callback(cache.trim, root, limit)
+            hold.callback(entry.release)
+            with entry.turn():
+                if content := entry.read():
+                    return _recalled(Tokenised(**content), entry.stores, paths)
+                entry.empty()
+                made = replace(_write(recipe, pipeline, entry.stores, paths), cached=True)
+                if _stamps(paths) != stamps:
+                    raise InputError("the data changed while it was being read", "Run again once it is written.")
+                entry.commit(asdict(made))
+            cache.trim(root, limit)
+            return made
+        except OSError as error:
+            hold.close()
+            events.notice(f"tokens are not kept in {root}: {error.strerror}; {cache.FOLDER_VARIABLE} names another")
+    scratch = Path(tempfile.mkdtemp(prefix="tutti-tokens-"))
+    hold.callback(shutil.rmtree, scratch, ignore_errors=True)
+    try:
+        return _write(recipe, pipeline, scratch, paths)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        hint = f"Free some space, or set {cache.FOLDER_VARIABLE} to a folder with five bytes for each token."
+        raise ExplainedError("DiskFull", f"{scratch.parent} has no room for the tokens", hint) from None
+
+
+def _stamps(paths: list[str]) -> list[tuple[int, int]]:
+    stamps = []
+    for path in paths:
+        try:
+            status = os.stat(path)
+        except OSError as error:
+            raise sources.unreadable(path, error) from None
+        stamps.append((status.st_size, status.st_mtime_ns))
+    return stamps
+
+
+def _content(path: str) -> str:
+    digest = hashlib.sha256()
+    try:
+        for chunk in cache.chunks(path):
+            digest.update(chunk)
+    except OSError as error:
+        raise sources.unreadable(path, error) from None
+    return digest.hexdigest()
+
+
+def _key(recipe: Recipe, tokenizer: Any, pipeline: Pipeline, parts: list[Source], salt: str) -> str:
+    """Files count by name and content, not by place or time: a cluster fetches them anew for each run."""
+    # These choose among the tokens, and do not make them.
+    settings = replace(recipe.data, train=Source(), eval=None, holdout=0, shuffle=False, drop_last=False, seed=0)
+    code = [file for file in resources.files("tutti_trainer.data").iterdir() if file.is_file()]
+    ingredients = {
+        "data": [
+            [asdict(replace(part, files=None)), [(Path(p).name, _content(p)) for p in pipeline.reader.files(part)]]
+            for part in parts
+        ],
+        "splits": [len(recipe.data.train.mixture or []), recipe.data.eval is not None],
+        "settings": [asdict(settings), recipe.dialect, pipeline.max_length, pipeline.vocabulary],
+        "template": [tokenizer.chat_template, bool(recipe.model.chat_template)],
+        "defaults": [recipe.model.system_prompt, recipe.model.chat_template_kwargs],
+        "tokenizer": [tokenizer.special_tokens_map, tokenizer.split_special_tokens],
+        "code": sorted(hashlib.sha256(file.read_bytes()).hexdigest() for file in code),
+        "libraries": [metadata.version(name) for name in ("transformers", "tokenizers", "jinja2")],
+        "salt": salt,
+    }
+    digest = hashlib.sha256(json.dumps(ingredients, default=str).encode())
+    digest.update(tokenizer.backend_tokenizer.to_str().encode())
+    return digest.hexdigest()[:32]
+
+
+def _recalled(kept: Tokenised, folder: Path, paths: list[str]) -> Tokenised:
+    """Gives the notices of the run that made the tokens, about the files where they now lie."""
+    events.phase("Preparing the data: its tokens are in the cache")
+    for message in kept.notices:
+        for old, new in dict(zip(kept.paths, paths, strict=True)).items():
+            message = message.replace(old, new)
+        events.notice(message)
+    return replace(kept, folder=str(folder))
+
+
+def _write(recipe: Recipe, pipeline: Pipeline, folder: Path, paths: list[str]) -> Tokenised:
+    tallies = {}
+
+    def write(name: str, source: Source, max_rows: int) -> str:
+        writer, tally = Writer(folder / name), Tally()
+        try:
+            for group in pipeline.examples(source, max_rows, tally):
+                writer.add(*group)
+        finally:
+            fingerprint = writer.close()
+        tallies[name] = asdict(tally)
+        return fingerprint
+
+    fingerprint = write("train", recipe.data.train, recipe.data.max_train_rows)
+    # Held-out rows have no say in how the model is prompted, nor in why its training data changed.
+    chat_template, changes = pipeline.serving_template(), sorted(pipeline.changes)
+    if recipe.data.eval:
+        write("eval", recipe.data.eval, recipe.data.max_eval_rows)
+    return Tokenised(
+        folder=str(folder),
+        tallies=tallies,
+        fingerprint=fingerprint,
+        max_length=pipeline.max_length,
+        chat_template=chat_template,
+        terminators=sorted(pipeline.seen.terminators),
+        changes=changes,
+        notices=pipeline.notices,
+        paths=paths,
+    )

@@ -26,7 +26,8 @@ type remedy struct {
 // These leave the result as it is.
 var (
 	recomputing = remedy{"slower steps", func(s *Setting) string {
-		if s.size().recompute {
+		// On a GPU the trainer does this by itself, as it does the next.
+		if s.size().recompute || s.Device.GPU {
 			return ""
 		}
 		s.Recipe.Train.Recompute = new(true)
@@ -34,6 +35,9 @@ var (
 	}}
 	// Lowering accumulation, the usual advice, frees nothing.
 	smallerBatches = remedy{"more micro-batches", func(s *Setting) string {
+		if s.Device.GPU {
+			return ""
+		}
 		train, before := &s.Recipe.Train, s.size().tokens
 		perStep := train.BatchSize * train.Accumulation
 		for size := train.BatchSize - 1; size >= 1 && !s.fits(); size-- {
@@ -47,19 +51,19 @@ var (
 		return fmt.Sprintf("--set per_device_train_batch_size=%d --set gradient_accumulation_steps=%d", train.BatchSize, train.Accumulation)
 	}}
 	sharding = remedy{"more traffic between ranks", func(s *Setting) string {
-		if f := s.Recipe.FSDP; s.ranks() == 1 || s.Recipe.Model.Bits > 0 || f != nil && f.Reshard && (!f.Hybrid || s.Nodes == 1) {
+		if f := s.Recipe.FSDP; s.ranks() == 1 || s.Recipe.Model.Bits == 8 || f != nil && f.Reshard && (!f.Hybrid || s.Nodes == 1) {
 			return ""
 		}
 		return shardFully(s, s.Recipe.FSDP != nil && s.Recipe.FSDP.Offload)
 	}}
 	offloading = remedy{"much slower steps, and as much host memory", func(s *Setting) string {
-		if f := s.Recipe.FSDP; !s.Device.GPU || s.Recipe.Model.Bits > 0 || f != nil && f.Offload {
+		if f := s.Recipe.FSDP; !s.Device.GPU || s.Recipe.Model.Bits == 8 || f != nil && f.Offload {
 			return ""
 		}
 		return shardFully(s, true)
 	}}
 	moreGPUs = remedy{"more GPUs, and a global batch that grows with them", func(s *Setting) string {
-		if !s.Device.GPU || s.Recipe.Model.Bits > 0 {
+		if !s.Device.GPU || s.Recipe.Model.Bits == 8 {
 			return ""
 		}
 		flags := shardFully(s, false)
@@ -84,14 +88,14 @@ var (
 		return "--set " + switchOn + " --set lora_r=16 --set lora_target_modules=all-linear"
 	}}
 	halving = remedy{"base weights in bfloat16", func(s *Setting) string {
-		if s.Recipe.Lora == nil || !s.Device.BF16 || s.size().held == 2 {
+		if s.Recipe.Lora == nil || !s.Device.BF16 || s.size().held == 2 || s.size().narrow {
 			return ""
 		}
 		s.Recipe.Model.Dtype = "bfloat16"
 		return "--set dtype=bfloat16"
 	}}
 	quantising = remedy{"base weights in 4 bits", func(s *Setting) string {
-		if s.Recipe.Lora == nil || s.Recipe.Model.Bits > 0 || s.Recipe.FSDP != nil {
+		if s.Recipe.Lora == nil || s.Recipe.Model.Bits > 0 {
 			return ""
 		}
 		s.Recipe.Model.Bits = 4
@@ -176,13 +180,15 @@ func (s Setting) waste(gpusPerNode int) (found []lint.Finding) {
 	roomy := func(change func(*Setting)) bool {
 		trial := s
 		change(&trial)
+		// Micro-batches would grow to fill any room.
+		trial.Device.Memory = 0
 		return trial.Estimate().Total() < s.Device.Memory/2
 	}
 	z := s.size()
 	if s.Device.GPU && z.fsdp != nil && !idleHybrid && roomy(func(s *Setting) { s.Recipe.FSDP = nil }) {
 		warn("needless-sharding", "the whole model fits on each GPU with room to spare, and FSDP only adds traffic: use --set fsdp=no_shard")
 	}
-	if asked := s.Recipe.Train.Recompute; asked != nil && *asked && s.Longest > 0 && roomy(func(s *Setting) { s.Recipe.Train.Recompute = new(false) }) {
+	if asked := s.Recipe.Train.Recompute; asked != nil && *asked && z.recompute && s.Longest > 0 && roomy(func(s *Setting) { s.Recipe.Train.Recompute = new(false) }) {
 		warn("needless-recompute", "there is room for all activations, and recomputing them costs time: use --set gradient_checkpointing=false")
 	}
 	return found

@@ -79,7 +79,7 @@ func TestSuggestionsFitAndKeepTheBatchOfAStep(t *testing.T) {
 		if s.Estimate() != before {
 			t.Fatal("suggesting has changed the recipe")
 		}
-		if s.Recipe.Data.MaxLength *= 2; s.Estimate().Total() < before.Total() {
+		if s.Recipe.Data.MaxLength *= 2; !s.Device.GPU && s.Estimate().Total() < before.Total() {
 			t.Fatalf("longer rows need less: %+v", s)
 		}
 	}
@@ -88,13 +88,36 @@ func TestSuggestionsFitAndKeepTheBatchOfAStep(t *testing.T) {
 	}
 }
 
+func TestAGPUsMicroBatchFollowsItsMemory(t *testing.T) {
+	for _, c := range []struct {
+		gibibytes   int64
+		row         int
+		asked       *bool
+		least, most float64
+		recomputes  bool
+	}{
+		{80, 512, nil, 8192, 8192, false},
+		{40, 512, nil, 2048, 4096, false},
+		{80, 512, new(true), 2048, 2560, false},
+		{80, 8192, new(true), 8192, 8192, true},
+		{40, 8192, nil, 8192, 8192, true},
+	} {
+		s := onGPU(t)
+		s.Recipe.Lora = &recipe.Lora{R: 16, Targets: []string{"all-linear"}}
+		s.Recipe.Data.MaxLength, s.Recipe.Train.Recompute, s.Device.Memory = c.row, c.asked, c.gibibytes<<30
+		if z := s.size(); z.tokens < c.least || z.tokens > c.most || z.recompute != c.recomputes || !s.fits() {
+			t.Errorf("%+v: %v tokens, recomputing %v, in %+v", c, z.tokens, z.recompute, s.Estimate())
+		}
+	}
+}
+
 func TestWaste(t *testing.T) {
 	for want, change := range map[string]func(*Setting){
 		"":                   func(s *Setting) { s.Recipe.Lora, s.Nodes, s.Recipe.FSDP = nil, 8, &recipe.FSDP{} },
 		"idle-hybrid":        func(s *Setting) { s.Nodes, s.Procs, s.Recipe.FSDP = 2, 1, &recipe.FSDP{Hybrid: true} },
 		"idle-gpus":          func(s *Setting) { s.Recipe.Train.UseCPU = true },
-		"needless-sharding":  func(s *Setting) { s.Recipe.FSDP = &recipe.FSDP{} },
-		"needless-recompute": func(s *Setting) { s.Recipe.Train.Recompute, s.Longest = new(true), 100 },
+		"needless-sharding":  func(s *Setting) { s.Recipe.FSDP, s.Longest = &recipe.FSDP{}, 100 },
+		"needless-recompute": func(s *Setting) { s.Recipe.Train.Recompute, s.Longest, s.Device.GPU = new(true), 100, false },
 	} {
 		s := onGPU(t)
 		s.Procs, s.Recipe.Lora = 2, &recipe.Lora{R: 8}

@@ -20,7 +20,7 @@ type Shape struct {
 	experts, activeExperts            float64
 	positions                         int
 	tied, gated, attentionDropout     bool
-	// flat says that the trainer lays rows end to end and chunks the head (model/attention.py).
+	// flat says that the trainer lays rows end to end and chunks the head (model/architectures.py).
 	flat        bool
 	storedBytes float64
 }

@@ -26,12 +26,24 @@ func TestTheEstimateAssumesWhatTheTrainerDoes(t *testing.T) {
 		return regexp.MustCompile(`\w+`).FindAllString(strings.ToLower(strings.ReplaceAll(tuple, "MLP", "")), -1)
 	}
 	chunks := fmt.Sprintf(`{"cpu": 1 << %d, "cuda": 1 << %d}`, bits.Len(cpuChunkLogits)-1, bits.Len(gpuChunkLogits)-1)
-	here := slices.Concat(flatKinds, inexact, fusedMLP, []string{fmt.Sprint(cpuMicroBatchTokens), chunks})
+	limits := []string{
+		fmt.Sprint(cpuMicroBatchTokens), fmt.Sprint(mostTokens), fmt.Sprintf("%d, %d", fewestTokens, fewestShardedTokens),
+		fmt.Sprintf("%d, %d << 30", frugalTokens, frugalBytes>>30), fmt.Sprint(usableShare), fmt.Sprint(workingTensors), chunks,
+	}
+	here := slices.Concat(flatKinds, inexact, gatedMLPs, limits)
 	there := slices.Concat(
-		names(value("model/attention.py", "EXACT")),
-		names(value("model/attention.py", "_INEXACT_OPTIONS")),
-		names(value("model/fused_lora.py", "_GATED")),
-		[]string{value("training/engine.py", "_CPU_MICRO_BATCH_TOKENS"), value("model/head.py", "_CHUNK_LOGITS")},
+		names(value("model/architectures.py", "EXACT")),
+		names(value("model/architectures.py", "_INEXACT_OPTIONS")),
+		names(value("kernels/gating.py", "_MLPS")),
+		[]string{
+			value("training/budget.py", "CPU_TOKENS"),
+			value("training/budget.py", "_MOST_TOKENS"),
+			value("training/budget.py", "_FEWEST_TOKENS, _FEWEST_SHARDED_TOKENS"),
+			value("training/budget.py", "_FRUGAL_TOKENS, _FRUGAL_BYTES"),
+			value("training/memory.py", "_USABLE"),
+			value("training/memory.py", "_WORKING_TENSORS"),
+			value("kernels/head.py", "CHUNK_LOGITS"),
+		},
 	)
 	if diff := cmp.Diff(there, here); diff != "" {
 		t.Error(diff)

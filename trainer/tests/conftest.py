@@ -1,4 +1,5 @@
 import functools
+import importlib.util
 import os
 import subprocess
 
@@ -7,14 +8,21 @@ import pytest
 from tutti_trainer.main import QUIET_ENV
 
 # The libraries read these as they are imported.
-os.environ.update(QUIET_ENV, CUDA_VISIBLE_DEVICES="")
+os.environ.update(QUIET_ENV, PYTORCH_NVML_BASED_CUDA_CHECK="1")
 
 import torch
 
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
 import tiny
-from harness import ROOT, Workshop
+from harness import DEVICE, ROOT, Workshop, missing
+from tutti_trainer.kernels import simulation
 
 torch.set_num_threads(1)
+
+# These compare bits, count host memory or start more ranks than a machine has GPUs. The rest use a GPU if there is one.
+ON_CPU = {"agent", "check", "checkpoints", "factory", "faults", "memory", "ray", "stored"}
 
 
 @pytest.fixture(scope="session")
@@ -25,8 +33,25 @@ def binary():
 
 
 @pytest.fixture
-def shop(binary, tmp_path):
-    return Workshop(binary, tmp_path)
+def shop(binary, tmp_path, request):
+    on_cpu = request.path.stem.removeprefix("test_") in ON_CPU or request.node.get_closest_marker("cpu")
+    return Workshop(binary, tmp_path, torch.device("cpu") if on_cpu else DEVICE)
+
+
+@pytest.fixture(scope="session")
+def triton():
+    for package in ("triton", "liger_kernel"):
+        if not importlib.util.find_spec(package):
+            missing(f"{package} is not installed")
+
+
+@pytest.fixture
+def gpu(shop, triton, monkeypatch):
+    """A workshop that trains on the GPU's path, which without one is simulated."""
+    if DEVICE.type == "cpu":
+        monkeypatch.setenv(simulation.ENV, "1")
+        shop.env.update(simulation.VARIABLES)
+    return shop
 
 
 @pytest.fixture(scope="session")

@@ -16,10 +16,11 @@ from tutti_trainer.commands import preview, train
 from tutti_trainer.data.pipeline import Pipeline, Tally
 from tutti_trainer.distributed.world import World
 from tutti_trainer.model import hub, learner
+from tutti_trainer.objectives.sft import Sft
 from tutti_trainer.protocol import config, events
 
 ROOT = Path(__file__).parents[2]
-ALONE = World(0, 1, 0, 1, torch.device("cpu"))
+DEVICE = torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
 LORA = {"use_peft": True, "lora_dropout": 0, "lora_r": 4, "lora_alpha": 8, "lora_target_modules": "all-linear"}
 
 
@@ -76,11 +77,14 @@ class Run:
 
 
 class Workshop:
-    def __init__(self, binary, folder):
+    def __init__(self, binary, folder, device=None):
         self.binary, self.folder = binary, folder
+        self.alone = World(0, 1, 0, 1, device or torch.device("cpu"))
         self.env = {**os.environ, "TUTTI_HOME": str(folder / "home"), "TUTTI_PYTHON": sys.executable}
         # Threads gain tiny models nothing, and spin when the machine is busy.
         self.env.update(OMP_NUM_THREADS="1", KUBECONFIG=os.devnull)
+        if self.alone.device.type == "cpu":
+            self.env["CUDA_VISIBLE_DEVICES"] = ""
         self._numbers = itertools.count()
 
     def path(self, name):
@@ -108,6 +112,8 @@ class Workshop:
             "training_data_path" if fms else "dataset_name": data,
             "output_dir": str(self.path("out")),
             "dtype": "float32",
+            # A GPU's default would be too coarse for the comparisons.
+            **({"bf16": False} if self.alone.device.type == "cuda" else {}),
             "logging_steps": 1,
             "save_strategy": "no",
             **keys,
@@ -129,7 +135,7 @@ class Workshop:
 
     def learner(self, model, data, **keys):
         recipe = config.parse(self.resolve(model, data, **keys))
-        return learner.build(recipe, hub.load_config(recipe.model), ALONE)
+        return learner.build(recipe, hub.load_config(recipe.model), self.alone, Sft())
 
     def marked(self, model, data, **keys):
         """Each example's text, with what trains in square brackets."""
@@ -137,10 +143,10 @@ class Workshop:
         stretches = (preview.describe(tokenizer, example) for example in examples)
         return ["".join(f"[{s['text']}]" if s["trained"] else s["text"] for s in row) for row in stretches]
 
-    def train(self, model, data, **keys):
+    def train(self, model, data, *, objective=None, **keys):
         recipe = config.parse(self.resolve(model, data, **keys))
         try:
-            train.train(recipe, ALONE)
+            train.train(recipe, self.alone, objective or Sft())
         finally:
             events.keep_in(None)
         return Run(recipe.output.dir)
@@ -151,7 +157,8 @@ class Workshop:
         path.write_text(json.dumps(list(resolved.values())))
         command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--local-addr=127.0.0.1"]
         command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", Path(__file__).with_name("rank.py"), path]
-        env = {**self.env, "PYTHONPATH": str(ROOT / "trainer"), "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+        env = {**self.env, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT / "trainer"), env.get("PYTHONPATH")]))
         if sys.platform == "darwin":
             env["GLOO_SOCKET_IFNAME"] = "lo0"
         done = subprocess.run([*command, str(ranks_per_node or ranks)], env=env, capture_output=True, text=True)

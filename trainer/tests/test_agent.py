@@ -7,7 +7,6 @@ import pytest
 import torch
 
 import tiny
-from harness import ALONE
 from tutti_trainer.agent import node, output, spec, verdict, watchdog
 from tutti_trainer.coordination.store import OUTCOME, SharedStore
 from tutti_trainer.protocol import config, events
@@ -79,7 +78,7 @@ def test_a_rank_of_an_earlier_generation_cannot_commit(shop, llama, tmp_path, mo
     monkeypatch.setenv("TUTTI_STATE", str(store.folder))
     monkeypatch.setenv("TUTTI_GENERATION", "0")
     recipe = config.parse(shop.resolve(llama, tiny.pairs(4)))
-    checkpoints = checkpoint.Checkpoints(recipe, ALONE, {})
+    checkpoints = checkpoint.Checkpoints(recipe, shop.alone, {})
     checkpoints.write({"w": torch.ones(2)}, {"step": 1}, None, dict)
     store.generation(1)
     with pytest.raises(RuntimeError, match="earlier attempt"):

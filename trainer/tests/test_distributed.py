@@ -9,7 +9,7 @@ import transformers
 
 import reference
 import tiny
-from harness import LORA, Workshop
+from harness import DEVICE, LORA, Workshop
 
 # The last batch of an epoch has one row, which leaves a rank with none. The long row takes a micro-batch of its own,
 # so ranks have different numbers of them.
@@ -31,13 +31,14 @@ CASES = {
     "experts-ddp": ("mixtral", {}, {}),
     "experts-fsdp": ("mixtral", {}, STRATEGIES["fsdp"]),
     "saved-head": ("qwen2", {**LORA, "lora_modules_to_save": ["lm_head"]}, STRATEGIES["fsdp"]),
+    "4-bit": ("llama", {**LORA, "load_in_4bit": True, "lora_target_modules": ["q_proj"]}, STRATEGIES["fsdp"]),
     "dora": ("llama", {**LORA, "use_dora": True}, STRATEGIES["fsdp"]),
 }
 
 
 @pytest.fixture(scope="module")
 def shop(binary, tmp_path_factory):
-    return Workshop(binary, tmp_path_factory.mktemp("ranks"))
+    return Workshop(binary, tmp_path_factory.mktemp("ranks"), DEVICE if torch.cuda.device_count() >= 4 else None)
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +73,8 @@ def test_two_ranks_match_one(shop, models, keys, two_ranks, name):
     assert setup["parameters_per_rank"] == pytest.approx([setup["parameters"] / (2 if sharding else 1)] * 2, rel=0.02)
     assert ("shard by shard" in spread.notices) == (name in ("dora", "experts-fsdp", "padded"))
 
+    if name == "4-bit":
+        return
     loader = peft.AutoPeftModelForCausalLM if adapter else transformers.AutoModelForCausalLM
     reloaded = reference.loss_of(loader.from_pretrained(spread.folder), spread.folder, tiny.pairs(5, seed=1))
     assert reloaded == pytest.approx(spread.series("eval_loss")[-1], rel=1e-4)

@@ -6,9 +6,9 @@ import transformers
 
 import reference
 import tiny
-from harness import ALONE, LORA
-from tutti_trainer.model import attention
-from tutti_trainer.model.batch import collate
+from harness import LORA
+from tutti_trainer.kernels.batch import collate
+from tutti_trainer.model import architectures
 from tutti_trainer.protocol.errors import ExplainedError
 
 ROWS = tiny.pairs(43)
@@ -31,11 +31,11 @@ def test_twenty_steps_match_a_plain_loop(shop, models, architecture, lora):
     assert losses[-2] < 0.97 * losses[0], "nothing was learned, so any loop would match"
 
 
-@pytest.mark.parametrize("architecture", [*attention.EXACT, "gemma2", "gpt_neox", "mixtral", "mamba"])
+@pytest.mark.parametrize("architecture", [*architectures.EXACT, "gemma2", "gpt_neox", "mixtral", "mamba"])
 def test_any_architecture_trains_and_the_listed_ones_take_the_fast_path(shop, models, architecture):
     run = shop.train(models(architecture), ROWS, max_steps=3, **PLAIN)
     assert run.losses == close(reference.train(models(architecture), ROWS, steps=3, lora=False, rate=5e-3)[0])
-    assert ("with padding" in run.notices) == (architecture not in attention.EXACT)
+    assert ("with padding" in run.notices) == (architecture not in architectures.EXACT)
 
 
 @pytest.mark.parametrize(
@@ -80,8 +80,8 @@ def test_editing_one_example_does_not_move_its_neighbour(shop, models, architect
     model = shop.learner(models(architecture), ROWS).model.base_model.eval()
 
     def last_states(examples):
-        batch = collate(examples, ALONE.device, padded=False)
-        output = model(input_ids=batch.ids, position_ids=batch.positions, example_lengths=batch.lengths)
+        batch = collate([examples], shop.alone.device, padded=False)
+        output = model(input_ids=batch.ids, position_ids=batch.positions, spans=batch.spans)
         return output.last_hidden_state[0, -len(second) :]
 
     assert torch.allclose(last_states([first, second]), last_states([edited, second]), atol=1e-5)
@@ -92,14 +92,14 @@ def test_editing_one_example_does_not_move_its_neighbour(shop, models, architect
 def test_neftune_noise_has_each_examples_own_bound_and_only_in_training(shop, llama, implementation):
     _, examples, _ = shop.examples(llama, tiny.pairs(2, seed=3, most=60))
     built = shop.learner(llama, ROWS, neftune_noise_alpha=5, attn_implementation=implementation)
-    batch = collate(examples, ALONE.device, padded=not built.objective.flat)
+    batch = built.scorer.train().collate([examples])
     seen = []
     built.model.model.layers[0].register_forward_pre_hook(lambda _, args: seen.append(args[0].detach()))
-    built.objective.train()(batch)
-    built.objective.eval()(batch)
+    built.scorer.train()(batch)
+    built.scorer.eval()(batch)
     assert torch.equal(seen[1], built.model.get_input_embeddings()(batch.ids))
     noise = (seen[0] - seen[1]).abs()
-    parts = noise[0].split(batch.lengths) if built.objective.flat else noise
+    parts = noise[0].split(batch.lengths) if built.scorer.choice.flat else noise
     for part, length in zip(parts, batch.lengths, strict=True):
         assert 0.95 < part.max() / (5 / (length * 32) ** 0.5) < 1.001
 
@@ -147,6 +147,7 @@ def test_bf16_stays_near_float32(shop, llama, monkeypatch, keys, adapter):
     assert rounded != exact
 
 
+@pytest.mark.cpu
 def test_a_cpu_without_bf16_uses_float32_and_says_so(shop, llama, monkeypatch):
     monkeypatch.setattr("tutti_trainer.model.precision.has_bf16", lambda _: False)
     run = shop.train(llama, ROWS, max_steps=2, bf16=True, dtype="bfloat16")

@@ -1,8 +1,6 @@
-"""The hand-written backward passes agree with autograd."""
+"""The CPU's hand-written backward passes agree with autograd."""
 
 import copy
-import itertools
-from types import SimpleNamespace
 
 import peft
 import pytest
@@ -11,7 +9,7 @@ import transformers
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import tiny
-from tutti_trainer.model import fused_lora, head, varlen
+from tutti_trainer.kernels import gating, head, lora_cpu
 
 
 def head_of(kind, width, vocabulary):
@@ -20,23 +18,29 @@ def head_of(kind, width, vocabulary):
 
 @pytest.mark.parametrize("kind", ["frozen", "trained", "recomputed"])
 @pytest.mark.parametrize("rows", [0, 1, 23])
-def test_chunked_loss_equals_cross_entropy(monkeypatch, kind, rows):
-    monkeypatch.setitem(head._CHUNK_LOGITS, "cpu", 5 * 50)
+@pytest.mark.parametrize("cap", [0, 20])
+@pytest.mark.parametrize(("summed", "uses"), [(True, "total"), (True, "each"), (False, "total"), (False, "both")])
+def test_chunked_log_probs_equal_cross_entropy(monkeypatch, kind, rows, cap, summed, uses):
+    monkeypatch.setitem(head.CHUNK_LOGITS, "cpu", 5 * 50)
     monkeypatch.setattr(head, "_CACHED_LOGITS", 7 * 23)
     torch.manual_seed(rows)
     layer, hidden = head_of(kind, 8, 50), (30 * torch.randn(rows, 8)).requires_grad_()
-    targets = torch.randint(50, (rows,))
-    ours = head.summed_loss(layer, hidden, targets, 50)
-    plain = torch.nn.functional.cross_entropy(layer(hidden), targets, reduction="sum")
-    torch.testing.assert_close(ours, plain)
-    wanted = [hidden, *(parameter for parameter in layer.parameters() if parameter.requires_grad)]
-    grads = torch.autograd.grad(0.3 * ours, wanted), torch.autograd.grad(0.3 * plain, wanted)
-    torch.testing.assert_close(*grads, atol=1e-4, rtol=1e-4)
+    targets, weights = torch.randint(50, (rows,)), torch.randn(rows)
+    ours = head.Head(50, cap, summed).log_probs(layer, hidden, targets)
+    logits = cap * (layer(hidden) / cap).tanh() if cap else layer(hidden)
+    each = -torch.nn.functional.cross_entropy(logits, targets, reduction="none")
+    torch.testing.assert_close(tuple(ours), (each, each.sum()))
+
+    def gradients(each, total):
+        parts = {"total": 0.3 * total, "each": each @ weights, "both": 0.3 * total + each @ weights}
+        return torch.autograd.grad(parts[uses], [hidden, *(p for p in layer.parameters() if p.requires_grad)])
+
+    torch.testing.assert_close(gradients(*ours), gradients(each, each.sum()), atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["frozen", "trained", "recomputed"])
 def test_full_logits_never_exist(monkeypatch, kind):
-    monkeypatch.setitem(head._CHUNK_LOGITS, "cpu", 16 * 1000)
+    monkeypatch.setitem(head.CHUNK_LOGITS, "cpu", 16 * 1000)
     monkeypatch.setattr(head, "_CACHED_LOGITS", 16 * 1000)
     sizes = []
 
@@ -48,7 +52,7 @@ def test_full_logits_never_exist(monkeypatch, kind):
 
     layer, hidden = head_of(kind, 4, 1000), torch.randn(500, 4, requires_grad=True)
     with Sizes():
-        head.summed_loss(layer, hidden, torch.randint(1000, (500,)), 1000).backward()
+        head.Head(1000).log_probs(layer, hidden, torch.randint(1000, (500,))).total.backward()
     assert max(sizes) == 16 * 1000
 
 
@@ -59,9 +63,9 @@ def assert_fused_equals_plain(monkeypatch, plain, inputs, rate, fused_names):
         return torch.rand(size, generator=torch.Generator().manual_seed(size)) >= rate
 
     fused = copy.deepcopy(plain)
-    fused_lora.install(fused)
+    lora_cpu.install(fused)
     assert {name for name, module in fused.named_modules() if "forward" in vars(module)} == fused_names
-    monkeypatch.setattr(fused_lora, "dropped_positions", lambda size, _: (~keep(size)).nonzero()[:, 0])
+    monkeypatch.setattr(lora_cpu, "dropped_positions", lambda size, _: (~keep(size)).nonzero()[:, 0])
     for layer in plain.modules():
         if hasattr(layer, "lora_dropout"):
             layer.lora_dropout["default"].forward = lambda x: x * keep(x.numel()).view(x.shape) / (1 - rate)
@@ -86,7 +90,7 @@ def test_fused_lora_equals_pefts_under_the_same_mask(monkeypatch, rate):
     assert_fused_equals_plain(monkeypatch, plain, torch.randn(2, 5, 7, requires_grad=True), rate, {"0"})
 
 
-@pytest.mark.parametrize("kind", [name.removesuffix("MLP").lower() for name in fused_lora._GATED])
+@pytest.mark.parametrize("kind", [name.removesuffix("MLP").lower() for name in gating._MLPS if "Gemma" not in name])
 @pytest.mark.parametrize(
     ("activation", "targets", "rate", "whole"),
     [
@@ -111,27 +115,9 @@ def test_dropped_positions_are_independent_draws_at_the_rate(rate):
     torch.manual_seed(0)
     masks = torch.zeros(4000, 100)
     for mask in masks:
-        positions = fused_lora.dropped_positions(100, rate)
+        positions = lora_cpu.dropped_positions(100, rate)
         assert (positions.diff() > 0).all()
         mask[positions] = 1
     spread = (rate * (1 - rate) / 4000) ** 0.5
     assert (masks.mean(0) - rate).abs().max() < 4.5 * spread
     assert (masks[:, 1:] * masks[:, :-1]).mean() == pytest.approx(rate**2, abs=spread / 2)
-
-
-@pytest.mark.parametrize("flaw", [None, "examples see each other", "window too wide", "absent"])
-def test_the_cuda_kernel_is_used_only_if_it_agrees_with_plain_attention(monkeypatch, flaw):
-    def as_documented(q, k, v, starts, _, longest, __, *, scale, window_size, enable_gqa):
-        if flaw == "absent":
-            raise RuntimeError("no kernel for this device")
-        bounds = [0, len(q)] if flaw == "examples see each other" else starts.tolist()
-        left = window_size[0] + (flaw == "window too wide")
-        blocks = (torch.ones(b - a, b - a).tril(window_size[1]).triu(-left) for a, b in itertools.pairwise(bounds))
-        mask, states = torch.block_diag(*blocks).bool(), (state.transpose(0, 1) for state in (q, k, v))
-        attend = torch.nn.functional.scaled_dot_product_attention
-        return attend(*states, mask, scale=scale, enable_gqa=enable_gqa).transpose(0, 1)
-
-    monkeypatch.setattr(pytest.importorskip("torch.nn.attention.varlen"), "varlen_attn", as_documented)
-    monkeypatch.setattr(varlen, "_verified", set())
-    varlen.verify(SimpleNamespace(head_dim=64), torch.device("cpu"))
-    assert varlen.is_verified(64) == (flaw is None)

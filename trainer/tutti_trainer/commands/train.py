@@ -3,6 +3,7 @@
 import os
 import signal
 import tempfile
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -17,9 +18,12 @@ from tutti_trainer.distributed.parallel import local
 from tutti_trainer.evaluation import generate
 from tutti_trainer.model import hub, stops
 from tutti_trainer.model import learner as learners
+from tutti_trainer.objectives.objective import Objective
+from tutti_trainer.objectives.sft import Sft
 from tutti_trainer.protocol import config, events
 from tutti_trainer.training import checkpoint, finished, loop, optimizer, result, tensors
 from tutti_trainer.training.engine import Engine
+from tutti_trainer.training.micro_batches import MicroBatches
 from tutti_trainer.training.saver import Saver
 
 _SAMPLE_TOKENS = 64
@@ -32,11 +36,11 @@ def main(request: dict[str, Any]) -> None:
     heartbeat.start(int(os.environ.get("RANK", "0")))
     recipe = config.parse(request)
     world = worlds.join(recipe.train)
-    train(recipe, world)
+    train(recipe, world, Sft())
     worlds.leave()
 
 
-def train(recipe: config.Recipe, world: worlds.World) -> None:
+def train(recipe: config.Recipe, world: worlds.World, objective: Objective) -> None:
     transformers.logging.set_verbosity(transformers.logging.log_levels[recipe.output.log_level])
     view = RankView()
     restarted = world.gather(bool(view.recall(BEGUN)))[0]
@@ -46,13 +50,14 @@ def train(recipe: config.Recipe, world: worlds.World) -> None:
     tokenizer = hub.load_tokenizer(recipe.model)
     data = dataset.prepare(recipe, tokenizer, model_config, world)
     tokenizer.chat_template = data.chat_template
-    plan = Plan(recipe, data.train.examples, data.train.store.lengths, data.max_length, world.size)
+    groups = objective.groups(data.train.examples)
+    plan = Plan(recipe, data.train.examples, groups, data.train.store.lengths, data.max_length, world.size)
     checkpoints = checkpoint.Checkpoints(
         recipe, world, checkpoint.settings(recipe, data.fingerprint, plan.global_batch)
     )
     resumed = checkpoints.find(restarted=restarted)
 
-    learner = learners.build(recipe, model_config, world)
+    learner = learners.build(recipe, model_config, world, objective)
     generation = stops.generation_config(recipe.model, learner.model, tokenizer, data.terminators)
     stops.warn_if_untrained(learner, tokenizer, data.terminators, world)
     parameters = learner.trainable()
@@ -83,13 +88,15 @@ def train(recipe: config.Recipe, world: worlds.World) -> None:
             progress.summary["prompt"] = recipe.output.sample_prompt
             progress.summary[name] = _sample(learner, tokenizer, recipe.output.sample_prompt, generation.eos_token_id)
 
+    sizes = {"max_length": data.max_length, "longest": plan.longest, "step_tokens": plan.tokens_per_rank}
+    micro_batches = MicroBatches(recipe, learner, updater, world, **sizes)
     with loop.stop_requests() as stop_requests:
-        engine = Engine(recipe, learner, updater, world, data.max_length, stop_requests)
-        _announce(learner, plan, world, progress.step)
+        engine = Engine(recipe, learner, objective, updater, micro_batches, world, stop_requests)
+        _announce(learner, plan, micro_batches, engine, world, progress.step)
         if not resumed:
             events.phase("Measuring the base model")
             if data.eval and recipe.output.eval_on_start:
-                progress.summary["eval_loss_before"] = engine.evaluate(data.eval)
+                progress.summary["eval_loss_before"] = engine.evaluate(data.eval)["eval_loss"]
             heartbeat.beat(steady=False)
             sample("answer_before")
         events.phase("Training")
@@ -104,12 +111,19 @@ def train(recipe: config.Recipe, world: worlds.World) -> None:
         world.barrier()
 
 
-def _announce(learner: learners.Learner, plan: Plan, world: worlds.World, step: int) -> None:
+def _announce(
+    learner: learners.Learner, plan: Plan, micro_batches: MicroBatches, engine: Engine, world: worlds.World, step: int
+) -> None:
     everything = list(learner.model.parameters())
     setup = {
         "ranks": world.size,
         "strategy": learner.strategy.name,
         "device": world.device.type,
+        "device_name": world.device_name(),
+        **engine.utilisation.capacity(),
+        "kernels": learner.scorer.choice.names,
+        "micro_batch_tokens": micro_batches.budget.tokens,
+        "recompute": micro_batches.recomputes,
         "threads": torch.get_num_threads(),
         "global_batch": plan.global_batch,
         "parameters": sum(parameter.numel() for parameter in everything),
@@ -122,9 +136,10 @@ def _announce(learner: learners.Learner, plan: Plan, world: worlds.World, step: 
 def _sample(learner: learners.Learner, tokenizer: Any, prompt: str, stop_tokens: list[int]) -> str:
     model = learner.model.eval()
     attention = model.config._attn_implementation
-    if learner.objective.flat:
+    if learner.scorer.choice.flat:
         model.set_attn_implementation("sdpa")
     messages = [{"role": "user", "content": prompt}]
-    text, ended = generate.answer(model, tokenizer, messages, stop_tokens, max_tokens=_SAMPLE_TOKENS)
+    with learner.scorer.autocast() if learner.scorer.choice.on_gpu else nullcontext():
+        text, ended = generate.answer(model, tokenizer, messages, stop_tokens, max_tokens=_SAMPLE_TOKENS)
     model.set_attn_implementation(attention)
     return text.strip() + ("" if ended else " ...")

@@ -125,3 +125,7 @@ class RankView:
     def remember(self, prefix: str, number: int) -> None:
         if self._store:
             self._store.write(f"{prefix}{number}", {})
+
+    def forget(self, prefix: str, number: int) -> None:
+        if self._store:
+            self._store.remove(f"{prefix}{number}")

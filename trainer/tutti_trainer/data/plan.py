@@ -6,6 +6,7 @@ resumed run needs only its step number.
 
 import bisect
 import heapq
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -16,6 +17,22 @@ from tutti_trainer.protocol.config import Cadence, Recipe
 from tutti_trainer.protocol.errors import InputError
 
 Indexes = NDArray[np.int64]
+# Examples that an objective must see together, such as two answers to one prompt.
+Group = tuple[int, ...]
+# A padded micro-batch that is already this large takes no row that would be over a third padding.
+_PADDED_TOKENS, _PADDED_SHARE = 2048, 2 / 3
+
+
+def grouped(examples: Indexes, numbers: Indexes) -> list[Group]:
+    """`numbers` has each example's group."""
+    order = np.argsort(numbers, kind="stable")
+    bounds = [0, *(np.flatnonzero(np.diff(numbers[order])) + 1).tolist(), len(examples)]
+    ordered = examples[order].tolist()
+    return [tuple(ordered[start:end]) for start, end in itertools.pairwise(bounds) if end > start]
+
+
+def members(groups: list[Group]) -> list[int]:
+    return [example for group in groups for example in group]
 
 
 def pack(lengths: Indexes, size: int) -> Indexes:
@@ -43,12 +60,19 @@ def pack(lengths: Indexes, size: int) -> Indexes:
 
 
 class Plan:
-    """A step takes a global batch of rows, or of packs when packing is on."""
+    """A step takes a global batch of groups, or of packs of them when packing is on.
 
-    def __init__(self, recipe: Recipe, examples: Indexes, lengths: Indexes, max_length: int, ranks: int) -> None:
+    `groups` numbers each example's group, from 0 and without gaps.
+    """
+
+    def __init__(
+        self, recipe: Recipe, examples: Indexes, groups: Indexes, lengths: Indexes, max_length: int, ranks: int
+    ) -> None:
         self._data = recipe.data
-        units = pack(lengths[examples], max_length) if recipe.data.packing else np.arange(len(examples))
-        self._examples = examples[np.argsort(units, kind="stable")]
+        sizes = np.bincount(groups, weights=lengths[examples]).astype(np.int64)
+        units = pack(sizes, max_length)[groups] if recipe.data.packing else groups
+        order = np.argsort(units, kind="stable")
+        self._examples, self._groups = examples[order], groups[order]
         self._bounds = np.concatenate(([0], np.cumsum(np.bincount(units))))
         self._units = len(self._bounds) - 1
         self.global_batch = recipe.train.batch_size * recipe.train.accumulation * ranks
@@ -58,17 +82,20 @@ class Plan:
             hint = "Turn dataloader_drop_last off, or use a smaller batch."
             raise InputError(f"{self._units} rows do not fill one batch of {self.global_batch}", hint)
         self.total_steps = recipe.train.max_steps or math.ceil(recipe.train.epochs * self.steps_per_epoch)
+        self.longest = int(sizes.max())
+        self.tokens_per_rank = math.ceil(sizes.sum() / max(1, whole) / ranks)
         self._order: tuple[int, Indexes] | None = None
 
-    def examples(self, step: int) -> list[int]:
-        """The examples of `step`, which counts from 1."""
+    def groups(self, step: int) -> list[Group]:
+        """The groups of `step`, which counts from 1."""
         epoch, position = divmod(step - 1, self.steps_per_epoch)
         if self._order is None or self._order[0] != epoch:
             # RandomState, unlike Generator, promises the same stream in every NumPy release.
             shuffled = np.random.RandomState([self._data.seed, epoch]).permutation(self._units)
             self._order = (epoch, shuffled if self._data.shuffle else np.arange(self._units))
         units = self._order[1][position * self.global_batch : (position + 1) * self.global_batch]
-        return [int(e) for unit in units for e in self._examples[self._bounds[unit] : self._bounds[unit + 1]]]
+        parts = (slice(self._bounds[unit], self._bounds[unit + 1]) for unit in units)
+        return [group for part in parts for group in grouped(self._examples[part], self._groups[part])]
 
     def steps(self, amount: float) -> int:
         """A number of steps, or below 1 a share of the run."""
@@ -83,33 +110,57 @@ class Plan:
 
 @dataclass(frozen=True)
 class Limits:
-    """The most that one micro-batch holds. A single example always fits."""
+    """The most that one micro-batch holds. A single group always fits.
 
-    rows: int
+    `even` asks for micro-batches of one size, or of little padding, rather than for full ones.
+    """
+
+    groups: int
     tokens: int
     padded: bool
+    even: bool = False
 
 
-def deal(examples: list[int], lengths: Indexes, ranks: int, limits: Limits) -> list[list[list[int]]]:
+def deal(groups: list[Group], lengths: Indexes, ranks: int, limits: Limits) -> list[list[list[Group]]]:
     """Each rank's micro-batches, with nearly equal tokens per rank."""
-    shares: list[list[int]] = [[] for _ in range(ranks)]
-    loads = [(0, rank) for rank in range(ranks)]
-    for example in sorted(examples, key=lambda e: -lengths[e]):
-        load, rank = loads[0]
-        shares[rank].append(example)
-        heapq.heapreplace(loads, (load + int(lengths[example]), rank))
-    return [_micro_batches(share, lengths, limits) for share in shares]
+    sizes = {group: int(lengths[list(group)].sum()) for group in groups}
+    cut = _cut_evenly if limits.even and not limits.padded else _fill_in_turn
+    return [cut(share, lengths, limits) for share in _balance(groups, sizes, ranks)]
 
 
-def _micro_batches(longest_first: list[int], lengths: Indexes, limits: Limits) -> list[list[int]]:
-    batches: list[list[int]] = []
-    used = 0
-    for example in longest_first:
-        size = int(lengths[batches[-1][0] if batches and limits.padded else example])
-        if batches and len(batches[-1]) < limits.rows and used + size <= limits.tokens:
-            batches[-1].append(example)
-            used += size
-        else:
-            batches.append([example])
-            used = int(lengths[example])
+def _balance(groups: list[Group], sizes: dict[Group, int], count: int) -> list[list[Group]]:
+    """`count` shares, each with its largest group first."""
+    shares: list[list[Group]] = [[] for _ in range(count)]
+    loads = [(0, number) for number in range(count)]
+    for group in sorted(groups, key=lambda group: -sizes[group]):
+        load, number = loads[0]
+        shares[number].append(group)
+        heapq.heapreplace(loads, (load + sizes[group], number))
+    return shares
+
+
+def _cut_evenly(groups: list[Group], lengths: Indexes, limits: Limits) -> list[list[Group]]:
+    """A small last micro-batch would leave a GPU idle, and the full ones before it take more memory."""
+    sizes = {group: int(lengths[list(group)].sum()) for group in groups}
+    alone = [[group] for group in groups if sizes[group] > limits.tokens]
+    rest = [group for group in groups if sizes[group] <= limits.tokens]
+    for count in range(math.ceil(sum(sizes[group] for group in rest) / limits.tokens), len(rest) + 1):
+        batches = _balance(rest, sizes, count)
+        if all(len(b) <= limits.groups and sum(sizes[group] for group in b) <= limits.tokens for b in batches):
+            break
+    return alone + batches
+
+
+def _fill_in_turn(largest_first: list[Group], lengths: Indexes, limits: Limits) -> list[list[Group]]:
+    batches: list[list[Group]] = []
+    rows = widest = used = 0
+    for group in largest_first:
+        own = lengths[list(group)]
+        joined = (rows + len(own)) * max(widest, own.max()) if limits.padded else used + own.sum()
+        wasteful = limits.even and rows * widest >= _PADDED_TOKENS and own.max() < _PADDED_SHARE * widest
+        if not batches or len(batches[-1]) >= limits.groups or joined > limits.tokens or wasteful:
+            batches.append([])
+            rows = widest = used = 0
+        batches[-1].append(group)
+        rows, widest, used = rows + len(own), max(widest, int(own.max())), used + int(own.sum())
     return batches

@@ -1,7 +1,7 @@
 """Three ways to spread a model over the ranks, behind one interface."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -10,8 +10,6 @@ import torch.distributed as dist
 from torch import nn
 
 from tutti_trainer.distributed.world import World
-from tutti_trainer.model.objective import Objective
-from tutti_trainer.model.precision import Precision
 from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Fsdp
 from tutti_trainer.protocol.errors import InputError
@@ -44,8 +42,8 @@ class Single:
     # Whether every rank must run the same number of micro-batches.
     lockstep = False
 
-    def __init__(self, objective: Objective) -> None:
-        self.for_training: nn.Module = objective
+    def __init__(self, criterion: nn.Module) -> None:
+        self.for_training: nn.Module = criterion
 
     @contextmanager
     def micro_batch(self, *, last: bool) -> Iterator[None]:
@@ -58,16 +56,20 @@ class Single:
     def rest(self) -> None:
         """Releases what a forward pass without a backward pass left gathered."""
 
+    def passing_bytes(self) -> int:
+        """What the strategy holds on the device during a step, and not between steps."""
+        return 0
+
 
 class Replicated(Single):
     name = "DDP"
 
-    def __init__(self, objective: Objective) -> None:
+    def __init__(self, criterion: nn.Module) -> None:
         warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
         # Ranks load the same weights and seed, so nothing needs broadcasting. Looking for unused parameters
         # allows for idle experts, and keeps the buckets, hence the order of sums, the same after a resume.
         self.for_training = self._ddp = nn.parallel.DistributedDataParallel(
-            objective,
+            criterion,
             init_sync=False,
             broadcast_buffers=False,
             find_unused_parameters=True,
@@ -84,7 +86,10 @@ class Sharded(Single):
     name = "FSDP"
     lockstep = True
 
-    def __init__(self, objective: Objective, spec: Fsdp, precision: Precision, world: World, *, adapter: bool) -> None:
+    def __init__(
+        self, criterion: nn.Module, model: Any, spec: Fsdp, dtype: torch.dtype | None, world: World, *, adapter: bool
+    ) -> None:
+        """`criterion` holds `model`. Weights are gathered as `dtype`, or without one as they are."""
         from torch.distributed import fsdp
         from torch.distributed.device_mesh import init_device_mesh
 
@@ -98,16 +103,18 @@ class Sharded(Single):
             events.notice("FSDP offload gains nothing without a GPU: the weights are in host memory anyway")
         mesh = init_device_mesh(world.device.type, shape, mesh_dim_names=("replicate", "shard")[-len(shape) :])
         options: dict[str, Any] = {"mesh": mesh}
-        if precision.autocast or precision.weights == torch.bfloat16:
-            options["mp_policy"] = fsdp.MixedPrecisionPolicy(torch.bfloat16, torch.float32)
+        if dtype:
+            options["mp_policy"] = fsdp.MixedPrecisionPolicy(dtype, torch.float32)
         if spec.offload:
             options["offload_policy"] = fsdp.CPUOffloadPolicy(pin_memory=on_gpu)
-        for block in _blocks(objective.model):
+        blocks = _blocks(model)
+        self._passing = _passing_bytes(model, blocks, dtype, reshard=spec.reshard, whole_gradients=adapter)
+        for block in blocks:
             fsdp.fully_shard(block, reshard_after_forward=spec.reshard, **options)
         # The root holds the embeddings and the head, which the backward pass needs first.
-        fsdp.fully_shard(objective, reshard_after_forward=False, **options)
-        self.for_training = objective
-        self._root: Any = objective
+        fsdp.fully_shard(criterion, reshard_after_forward=False, **options)
+        self.for_training = criterion
+        self._root: Any = criterion
         self._group, self._device = mesh.get_group("shard"), world.device
         # Reducing once per step means keeping whole gradients, which only an adapter's size allows.
         self._reduce_once = adapter
@@ -120,12 +127,32 @@ class Sharded(Single):
     def norm(self, local_norm: torch.Tensor) -> torch.Tensor:
         squared = local_norm.to(self._device).square()
         dist.all_reduce(squared, group=self._group)
-        return squared.sqrt().to(local_norm.device)
+        return squared.sqrt()
 
     def rest(self) -> None:
         for module in self._root.modules():
             if hasattr(module, "reshard"):
                 module.reshard()
+
+    def passing_bytes(self) -> int:
+        return self._passing
+
+
+def _passing_bytes(
+    model: Any, blocks: list[nn.Module], dtype: torch.dtype | None, *, reshard: bool, whole_gradients: bool
+) -> int:
+    def size(parameters: Iterable[nn.Parameter]) -> int:
+        """Gathered, and if trained with a gradient in that format and in float32."""
+        return sum(
+            p.numel() * ((dtype or p.dtype).itemsize * (1 + p.requires_grad) + 4 * p.requires_grad) for p in parameters
+        )
+
+    inner = {parameter for block in blocks for parameter in block.parameters()}
+    block = max((size(block.parameters()) for block in blocks), default=0)
+    # A block is gathered while the one before it works, and each arrives in a buffer of its own size.
+    gathered = 4 * block if reshard else 2 * block + sum(p.numel() * (dtype or p.dtype).itemsize for p in inner)
+    kept = 4 * sum(p.numel() for p in inner if p.requires_grad) if whole_gradients else 0
+    return size(set(model.parameters()) - inner) + gathered + kept
 
 
 def _blocks(model: Any) -> list[nn.Module]:

@@ -8,6 +8,7 @@ from safetensors import safe_open
 
 from tutti_trainer.distributed.parallel import first_row, local
 from tutti_trainer.model import hub
+from tutti_trainer.model.four_bit import ShardableLinear
 from tutti_trainer.protocol.config import Model
 
 # What peft adds to the names of the weights that it wraps or copies.
@@ -40,6 +41,13 @@ def locate(spec: Model, model: Any) -> dict[str, Location] | None:
 @torch.no_grad()
 def fill(model: Any, locations: dict[str, Location]) -> None:
     filled = set()
+    for name, layer in model.named_modules():
+        if isinstance(layer, ShardableLinear):
+            # Scales belong to blocks of the whole matrix, so each rank reads all of one matrix at a time.
+            matrix = torch.empty(layer.stored_shape)
+            _read(locations[_WRAPPING.sub("", f"{name}.weight")], matrix, 0)
+            layer.pack(matrix)
+            filled.add(id(layer.weight))
     for name, tensor in model.state_dict(keep_vars=True).items():
         location = locations.get(_WRAPPING.sub("", name))
         if location is None or id(tensor) in filled:

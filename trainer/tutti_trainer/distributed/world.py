@@ -40,6 +40,9 @@ class World:
         dist.all_reduce(total)
         return total.tolist()
 
+    def device_name(self) -> str:
+        return torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "CPU"
+
     def peak_memory(self) -> int:
         """The most bytes that this rank has held on its device."""
         if self.device.type == "cuda":

@@ -1,1 +1,1 @@
-"""Loading, adapting, spreading and running the model."""
+"""Loading the model, adapting it, and assembling what trains."""

@@ -1,6 +1,7 @@
 """Loads the base model and adds its adapter."""
 
 import copy
+import dataclasses
 import re
 from typing import Any
 
@@ -41,6 +42,21 @@ def skeleton(spec: Model, config: Any, dtype: torch.dtype) -> Any:
         )
     model.tie_weights()
     return model
+
+
+def is_quantised(config: Any) -> bool:
+    """Whether the checkpoint itself is."""
+    return getattr(config, "quantization_config", None) is not None
+
+
+def unquantised(spec: Model) -> Model:
+    return dataclasses.replace(spec, bits=0)
+
+
+def retype(weights: list[torch.nn.Parameter], dtype: torch.dtype, device: torch.device | None, *, loaded: bool) -> None:
+    """One weight at a time, so that the device never holds them all in their old format."""
+    for weight in weights:
+        weight.data = weight.data.to(device, dtype) if loaded else torch.empty_like(weight, dtype=dtype, device=device)
 
 
 def _quantization(spec: Model, compute: torch.dtype) -> Any:
@@ -109,9 +125,15 @@ def _check_names(model: Any, key: str, wanted: list[str]) -> None:
         events.notice(f"{message}; it has {', '.join(sorted(layers))}")
 
 
-def enable_recompute(model: Any) -> None:
+def recomputable_layers(model: Any) -> list[Any]:
+    """The modules that recompute their activations while their `gradient_checkpointing` is set, which it is not yet."""
     if not model.supports_gradient_checkpointing:
-        events.notice(f"{type(model).__name__} does not support gradient checkpointing, so it is off")
-        return
+        return []
     enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
     enable({"use_reentrant": False})
+    # Only the re-entrant kind needs the embeddings to have a gradient, which would cost the first layer a product.
+    model.disable_input_require_grads()
+    layers = [module for module in model.modules() if getattr(module, "gradient_checkpointing", False)]
+    for layer in layers:
+        layer.gradient_checkpointing = False
+    return layers

@@ -1,4 +1,4 @@
-"""Assembles the model, its adapter and its parallelism for this rank."""
+"""Assembles the model, its adapter, its kernels and its parallelism for this rank."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,10 +7,12 @@ import torch
 
 from tutti_trainer.distributed import parallel, weights
 from tutti_trainer.distributed.world import World
-from tutti_trainer.model import attention, base, heap, precision, varlen
-from tutti_trainer.model.objective import Objective
+from tutti_trainer.kernels import choice, graphs, simulation
+from tutti_trainer.kernels.scorer import Scorer
+from tutti_trainer.model import base, four_bit, heap, precision
+from tutti_trainer.objectives.objective import Criterion, Objective
 from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Recipe
+from tutti_trainer.protocol.config import Fsdp, Recipe
 
 
 @dataclass(frozen=True)
@@ -19,65 +21,94 @@ class Learner:
 
     model: Any
     adapter: Any
-    objective: Objective
+    scorer: Scorer
+    criterion: Criterion
     strategy: parallel.Single
-    dtype: torch.dtype
+    formats: precision.Precision
 
     def trainable(self) -> dict[str, torch.nn.Parameter]:
         return {name: parameter for name, parameter in self.model.named_parameters() if parameter.requires_grad}
 
 
-def build(recipe: Recipe, config: Any, world: World) -> Learner:
+def build(recipe: Recipe, config: Any, world: World, objective: Objective) -> Learner:
     events.phase(f"Loading {recipe.model.name}")
-    on_cpu = world.device.type == "cpu"
-    formats = precision.choose(recipe, config, world.device)
-    fsdp = recipe.fsdp
-    if fsdp and world.size == 1 and (on_cpu or not fsdp.offload):
-        events.notice("FSDP has nothing to shard over with one rank, so it is off")
-        fsdp = None
-
-    if on_cpu:
+    formats, fsdp = precision.choose(recipe, config, world.device), _sharding(recipe, config, world)
+    if world.device.type == "cpu":
         (heap.give_back if fsdp or recipe.train.recompute else heap.keep)()
-    if fsdp:
-        # Shards that train are float32, or small updates would round away.
-        model, locations = _unloaded(recipe, config, formats.weights if recipe.lora else torch.float32)
-    else:
-        compute = torch.bfloat16 if formats.autocast else formats.weights
-        model, locations = base.load(recipe.model, config, formats.weights, world.device, compute), None
+    # Shards that train are float32, or small updates would round away.
+    dtype = torch.float32 if fsdp and not recipe.lora else formats.weights
+    # DoRA takes norms of the base weights, which autocast does not round.
+    plain_lora = recipe.lora is not None and not recipe.lora.dora
+    narrow = simulation.is_gpu(world.device) and plain_lora and formats.autocast and dtype == torch.float32
 
-    flat = attention.is_exact_for(model.config) and recipe.model.attention != "eager"
-    if flat:
-        model.set_attn_implementation(attention.NAME)
-        if not on_cpu and (formats.autocast or formats.weights == torch.bfloat16):
-            varlen.verify(model.config, world.device)
+    if fsdp or (narrow and not recipe.model.bits and not base.is_quantised(config)):
+        model, locations = _unloaded(recipe, config, dtype, sharded=fsdp is not None)
     else:
-        events.notice(f"{config.model_type} trains through transformers' own attention and head, with padding")
+        model, locations = base.load(recipe.model, config, dtype, world.device, formats.compute), None
     adapter = base.add_adapter(model, recipe, recipe.lora) if recipe.lora else None
-    if adapter and on_cpu:
-        from tutti_trainer.model import fused_lora
+    packed = fsdp is not None and recipe.model.bits == 4
+    if packed:
+        four_bit.make_shardable(model, recipe.model, world.device, loaded=locations is None)
+    if narrow:
+        # FSDP rounds all that it gathers, unless that would spoil packed bytes.
+        rounded = precision.rounded_anyway(model, everything=fsdp is not None and not packed)
+        base.retype(rounded, torch.bfloat16, None if fsdp else world.device, loaded=locations is None)
+        if not fsdp and not recipe.model.bits:
+            model.to(world.device)
 
-        fused_lora.install(model)
-    # Micro-batches on a CPU are small enough without it.
-    if not on_cpu if recipe.train.recompute is None else recipe.train.recompute:
-        base.enable_recompute(model)
-
-    objective = Objective(model, flat=flat, neftune_alpha=recipe.train.neftune_alpha, autocast=formats.autocast)
+    chosen = choice.install(model, recipe, formats, world, summed=objective.summed)
+    scorer = Scorer(model, chosen, world.device, autocast=formats.autocast, noise=recipe.train.neftune_alpha)
+    criterion = Criterion(scorer, objective)
     strategy: parallel.Single
     if fsdp:
-        strategy = parallel.Sharded(objective, fsdp, formats, world, adapter=adapter is not None)
-        if locations:
-            weights.fill(model, locations)
+        gathered = None if packed or formats.compute != torch.bfloat16 else torch.bfloat16
+        strategy = parallel.Sharded(criterion, model, fsdp, gathered, world, adapter=adapter is not None)
     else:
-        strategy = parallel.Replicated(objective) if world.size > 1 else parallel.Single(objective)
-    return Learner(model, adapter, objective, strategy, formats.weights)
+        strategy = parallel.Replicated(criterion) if world.size > 1 else parallel.Single(criterion)
+    if locations:
+        weights.fill(model, locations)
+    if recipe.kernels.cuda_graphs:
+        _add_graphs(scorer, recipe, sharded=fsdp is not None)
+    return Learner(model, adapter, scorer, criterion, strategy, formats)
 
 
-def _unloaded(recipe: Recipe, config: Any, dtype: torch.dtype) -> tuple[Any, dict[str, weights.Location] | None]:
-    """A model to shard, and where to read its weights afterwards."""
-    # DoRA starts from the norms of the base weights.
-    if not (recipe.lora and recipe.lora.dora):
+def _sharding(recipe: Recipe, config: Any, world: World) -> Fsdp | None:
+    if recipe.fsdp and world.size == 1 and (world.device.type == "cpu" or not recipe.fsdp.offload):
+        events.notice("FSDP has nothing to shard over with one rank, so it is off")
+        return None
+    dora = recipe.lora is not None and recipe.lora.dora
+    if recipe.fsdp and recipe.model.bits and (dora or base.is_quantised(config)):
+        kind = "under DoRA" if dora else "that is stored quantised"
+        events.notice(f"fsdp: a 4-bit base {kind} is not sharded; each rank holds a copy, as in DDP")
+        return None
+    return recipe.fsdp
+
+
+def _unloaded(
+    recipe: Recipe, config: Any, dtype: torch.dtype, *, sharded: bool
+) -> tuple[Any, dict[str, weights.Location] | None]:
+    """A model in host memory that is yet to be sharded or narrowed, and where to read its weights afterwards."""
+    # DoRA starts from the norms of the base weights, and quantised ones mean nothing without their scales.
+    if not (recipe.lora and recipe.lora.dora) and not base.is_quantised(config):
         model = base.skeleton(recipe.model, config, dtype)
         if locations := weights.locate(recipe.model, model):
             return model, locations
-    events.notice("these weights cannot be read shard by shard, so each rank first loads all of them into host memory")
-    return base.load(recipe.model, config, dtype, torch.device("cpu"), dtype), None
+    if sharded:
+        events.notice("these weights cannot be read shard by shard, so each rank first loads all into host memory")
+    return base.load(base.unquantised(recipe.model), config, dtype, torch.device("cpu"), dtype), None
+
+
+def _add_graphs(scorer: Scorer, recipe: Recipe, *, sharded: bool) -> None:
+    trained = {name: p for name, p in scorer.model.base_model.named_parameters() if p.requires_grad}
+    obstacles = {
+        "they need a GPU": not scorer.choice.on_gpu,
+        "they need FlashAttention": scorer.choice.names["attention"] != "flash",
+        "FSDP moves the weights that they read": sharded,
+        "NEFTune's noise is drawn for each example": recipe.train.neftune_alpha > 0,
+        "nothing trains below the head": not trained,
+    }
+    if obstacle := next((reason for reason, applies in obstacles.items() if applies), ""):
+        events.notice(f"CUDA graphs are off: {obstacle}")
+        return
+    scorer.graphs = graphs.Graphs(scorer.states, trained, graphs.Recorder())
+    scorer.choice.names["graphs"] = "cuda"

@@ -14,11 +14,26 @@ class Precision:
     weights: torch.dtype
     autocast: bool
 
+    @property
+    def compute(self) -> torch.dtype:
+        return torch.bfloat16 if self.autocast else self.weights
+
 
 def compute_dtype(weight: torch.Tensor) -> torch.dtype:
     """The format in which a product with `weight` runs here."""
     kind = weight.device.type
     return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype
+
+
+def rounded_anyway(model: Any, *, everything: bool) -> list[torch.nn.Parameter]:
+    """The frozen weights that are only ever used in bf16: under autocast the linear layers', or `everything`."""
+    linear, other = set(), set()
+    for name, module in model.named_modules():
+        # Routers may choose their experts in float32.
+        is_linear = type(module).__name__ in ("Linear", "Conv1D") and not {"router", "gate"} & set(name.split("."))
+        (linear if is_linear or everything else other).update(module.parameters(recurse=False))
+    # A head that is tied to the embeddings is in both.
+    return [weight for weight in linear - other if not weight.requires_grad and weight.dtype == torch.float32]
 
 
 def has_bf16(device: torch.device) -> bool:

@@ -19,7 +19,7 @@ def in_folder(original: Model, folder: str) -> Model:
 def load(original: Model, folder: str | None, dtype: torch.dtype, device: torch.device) -> Any:
     """The model in `folder` with any adapter merged in, or with no folder the base model."""
     has_adapter = folder is not None and Path(folder, "adapter_config.json").exists()
-    spec = dataclasses.replace(original if folder is None or has_adapter else in_folder(original, folder), bits=0)
+    spec = base.unquantised(original if folder is None or has_adapter else in_folder(original, folder))
     model = base.load(spec, hub.load_config(spec), dtype, device, dtype)
     return _merged(model, folder) if folder and has_adapter else model
 

@@ -1,6 +1,7 @@
 """The progress channel: one JSON object per line on stdout, copied to the output folder."""
 
 import json
+import math
 import os
 import sys
 import time
@@ -25,6 +26,8 @@ def _rank() -> int:
 
 
 def encode(event: str, **fields: Any) -> str:
+    # JSON has no NaN, and a reader would drop the whole event.
+    fields = {name: None if isinstance(v, float) and not math.isfinite(v) else v for name, v in fields.items()}
     return json.dumps({"tutti": FORMAT, "event": event, "time": round(time.time(), 3), **fields})
 
 

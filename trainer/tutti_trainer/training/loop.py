@@ -17,6 +17,7 @@ from tutti_trainer.protocol.errors import ExplainedError, StoppedError
 from tutti_trainer.training.engine import Engine, StepResult
 from tutti_trainer.training.optimizer import Schedule
 from tutti_trainer.training.saver import Saver
+from tutti_trainer.training.utilisation import Utilisation
 
 _PROGRESS_EVERY_SECONDS = 0.2
 
@@ -27,6 +28,8 @@ class Progress:
 
     step: int = 0
     unlogged_losses: list[float] = field(default_factory=list)
+    # The objective's other metrics, for the same steps.
+    unlogged_metrics: dict[str, list[float]] = field(default_factory=dict)
     summary: dict[str, Any] = field(default_factory=dict)
     # The step's figures, until it has been evaluated and logged.
     unreported: dict[str, float] | None = None
@@ -55,7 +58,7 @@ class Loop:
 
     def run(self, stop_requests: list[int]) -> None:
         progress, plan = self.progress, self.plan
-        self._meter = _Meter(plan, progress.step)
+        self._meter = _Meter(plan, progress.step, self.engine.utilisation)
         try:
             while progress.unreported or progress.step < plan.total_steps:
                 if not progress.unreported:
@@ -82,13 +85,17 @@ class Loop:
 
     def _take_step(self, step: int) -> None:
         started, rate = time.perf_counter(), self.schedule.rate
-        result = self.engine.step(step, self.data.train.store, self.plan.examples(step))
-        if not (math.isfinite(result.loss) and math.isfinite(result.grad_norm)):
-            message = f"at step {step} the loss is {result.loss} and the gradient's norm is {result.grad_norm}"
+        result = self.engine.step(step, self.data.train.store, self.plan.groups(step))
+        metrics = dict(result.metrics)
+        loss = metrics.pop("loss")
+        if not (math.isfinite(loss) and math.isfinite(result.grad_norm)):
+            message = f"at step {step} the loss is {loss} and the gradient's norm is {result.grad_norm}"
             raise ExplainedError("NotFinite", message, "Lower learning_rate, or add warmup_steps.")
         self.schedule.after_step()
         self.progress.step = step
-        self.progress.unlogged_losses.append(result.loss)
+        self.progress.unlogged_losses.append(loss)
+        for name, value in metrics.items():
+            self.progress.unlogged_metrics.setdefault(name, []).append(value)
         self._meter.add(step, result, time.perf_counter() - started)
         self.progress.unreported = {"learning_rate": rate, "grad_norm": result.grad_norm, **self._meter.throughput()}
 
@@ -97,11 +104,14 @@ class Loop:
         measured = {}
         if self.data.eval and (plan.due(recipe.eval, step) or step == plan.total_steps):
             events.phase("Evaluating")
-            measured["eval_loss"] = progress.summary["eval_loss_after"] = self.engine.evaluate(self.data.eval)
+            measured = self.engine.evaluate(self.data.eval)
+            progress.summary["eval_loss_after"] = measured["eval_loss"]
             self.schedule.after_eval(measured["eval_loss"])
         if measured or plan.due(recipe.log, step) or (step == 1 and recipe.output.log_first_step):
-            losses, progress.unlogged_losses = progress.unlogged_losses, []
-            figures = {"epoch": round(step / plan.steps_per_epoch, 4), "loss": sum(losses) / len(losses)}
+            unlogged = {"loss": progress.unlogged_losses, **progress.unlogged_metrics}
+            progress.unlogged_losses, progress.unlogged_metrics = [], {}
+            figures = {"epoch": round(step / plan.steps_per_epoch, 4)}
+            figures |= {name: sum(values) / len(values) for name, values in unlogged.items()}
             events.emit("metrics", keep=True, step=step, **figures, **(progress.unreported or {}), **measured)
             self._meter.reset()
         progress.unreported = None
@@ -110,24 +120,30 @@ class Loop:
 class _Meter:
     """Throughput counts training time only; the time left allows for evaluating and saving too."""
 
-    def __init__(self, plan: Plan, first_step: int) -> None:
-        self._total, self._first = plan.total_steps, first_step
+    def __init__(self, plan: Plan, first_step: int, utilisation: Utilisation) -> None:
+        self._total, self._first, self._utilisation = plan.total_steps, first_step, utilisation
         self._started, self._shown = time.perf_counter(), -math.inf
-        self._tokens, self._seconds = 0, 0.0
+        self.reset()
 
     def add(self, step: int, result: StepResult, seconds: float) -> None:
         self._tokens += result.tokens
+        self._operations += result.operations
         self._seconds += seconds
         now = time.perf_counter()
         if now - self._shown >= _PROGRESS_EVERY_SECONDS or step == self._total:
             self._shown = now
-            left = (now - self._started) / (step - self._first) * (self._total - step)
-            speed = result.tokens / seconds
-            events.emit("progress", keep=False, step=step, loss=result.loss, tokens_per_second=speed, seconds_left=left)
+            figures = {
+                "loss": result.metrics["loss"],
+                "tokens_per_second": result.tokens / seconds,
+                "seconds_left": (now - self._started) / (step - self._first) * (self._total - step),
+            }
+            gpu = self._utilisation.figures(result.operations, seconds) | self._utilisation.capacity()
+            events.emit("progress", keep=False, step=step, **figures, **gpu)
 
     def throughput(self) -> dict[str, float]:
         """Since the last reset."""
-        return {"tokens": self._tokens, "tokens_per_second": self._tokens / self._seconds}
+        gpu = self._utilisation.figures(self._operations, self._seconds)
+        return {"tokens": self._tokens, "tokens_per_second": self._tokens / self._seconds, **gpu}
 
     def reset(self) -> None:
-        self._tokens, self._seconds = 0, 0.0
+        self._tokens, self._operations, self._seconds = 0, 0.0, 0.0

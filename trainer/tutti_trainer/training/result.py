@@ -36,7 +36,7 @@ def save(recipe: Recipe, learner: Learner, tokenizer: Any, generation: Any, worl
             finished.verify_adapter(draft, [list(parameter.shape) for parameter in learner.trainable().values()])
         else:
             learner.model.save_pretrained(draft, state_dict=tensors)
-            learner.model.config.dtype = learner.dtype
+            learner.model.config.dtype = learner.formats.weights
             learner.model.config.save_pretrained(draft)
         tokenizer.save_pretrained(draft)
         generation.save_pretrained(draft)
@@ -66,7 +66,7 @@ def _gather(learner: Learner, world: World) -> dict[str, torch.Tensor]:
             raise FloatingPointError(f"{name} is not finite")
         if world.rank == 0:
             tensors[name] = value.to(
-                "cpu", learner.dtype if tensor.requires_grad and not learner.adapter else value.dtype
+                "cpu", learner.formats.weights if tensor.requires_grad and not learner.adapter else value.dtype
             )
     return tensors
 

@@ -9,23 +9,21 @@ from peft.tuners import lora
 from torch import nn
 from torch.nn import functional
 
+from tutti_trainer.kernels import gating
 from tutti_trainer.model.precision import compute_dtype
 
-# Each computes down_proj(act_fn(gate_proj(x)) * up_proj(x)).
-_GATED = ("GraniteMLP", "LlamaMLP", "MistralMLP", "Olmo2MLP", "Qwen2MLP", "Qwen3MLP", "SmolLM3MLP")
 
+def install(model: Any) -> bool:
+    """Replaces the forward pass of plain LoRA layers, and of MLPs that end in one, and reports whether there were any.
 
-def install(model: Any) -> None:
-    """Replaces the forward pass of plain LoRA layers, and of MLPs that end in one. Parameters stay peft's."""
+    Parameters stay peft's.
+    """
     for module in model.modules():
         if _is_plain(module):
             module.forward = partial(_forward, module)
-        elif _is_silu_gated(module) and _is_plain(module.down_proj):
+        elif gating.activation_of(module) == "silu" and _is_plain(module.down_proj):
             module.forward = partial(_mlp_forward, module)
-
-
-def _is_silu_gated(module: Any) -> bool:
-    return type(module).__name__ in _GATED and type(module.act_fn).__name__ in ("SiLU", "SiLUActivation")
+    return any(map(_is_plain, model.modules()))
 
 
 def _is_plain(layer: Any) -> bool:

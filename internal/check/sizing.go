@@ -1,0 +1,120 @@
+package check
+
+import (
+	"cmp"
+	"math"
+
+	"tutti.dev/tutti/internal/recipe"
+)
+
+// These mirror trainer/tutti_trainer/training: budget.py and memory.py.
+const (
+	cpuMicroBatchTokens = 1280
+	mostTokens          = 16384
+	fewestTokens        = 1024
+	fewestShardedTokens = 8192
+	frugalTokens        = 2560
+	frugalBytes         = 4 << 30
+	usableShare         = 0.9
+	workingTensors      = 4
+)
+
+// unlimitedRow stands in where neither the recipe, the data nor the model limits a row.
+const unlimitedRow = 4096
+
+// sizing is a Setting with the trainer's own choices made.
+type sizing struct {
+	Setting
+	lora    *recipe.Lora
+	fsdp    *recipe.FSDP
+	kernels recipe.Kernels
+	// Bytes of a number as it is held, as it passes from layer to layer, and in a product.
+	held, passed, computed float64
+	shards                 float64
+	flat, recompute        bool
+	// narrow says that the frozen linear layers are held in bf16, and the rest in float32.
+	narrow bool
+	// row is the longest; tokens are those of the largest micro-batch, and several says that a step has more than one.
+	row, tokens float64
+	several     bool
+}
+
+func (s Setting) ranks() int { return s.Nodes * s.Procs }
+
+func (s Setting) size() sizing {
+	r, gpu := s.Recipe, s.Device.GPU
+	z := sizing{Setting: s, lora: r.Lora, fsdp: r.FSDP, shards: 1, flat: s.Shape.flat && r.Model.Attention != "eager"}
+	z.kernels = *cmp.Or(r.Kernels, &recipe.Kernels{Fused: true})
+	z.held = cmp.Or(map[string]float64{"float32": 4, "bfloat16": 2, "float16": 2}[r.Model.Dtype], s.Shape.storedBytes)
+	if z.computed = z.held; *cmp.Or(r.Train.BF16, &gpu) {
+		z.computed = 2
+	}
+	if !s.Device.BF16 {
+		z.held, z.computed = 4, 4
+	}
+	if z.passed = z.held; z.fsdp != nil && s.ranks() == 1 && (!gpu || !z.fsdp.Offload) {
+		z.fsdp = nil
+	}
+	if z.fsdp != nil {
+		z.shards = float64(s.ranks())
+		if z.fsdp.Hybrid {
+			z.shards = float64(s.Procs)
+		}
+		if r.Model.Bits == 0 {
+			z.passed = z.computed
+		}
+		if z.lora == nil {
+			z.held = 4
+		}
+	}
+	z.narrow = gpu && z.lora != nil && !z.lora.Dora && z.held > z.computed
+
+	limit := cmp.Or(r.Data.MaxLength, s.Longest, unlimitedRow)
+	limit = min(limit, cmp.Or(s.Shape.positions, limit))
+	row := min(limit, cmp.Or(s.Longest, limit))
+	batch, mean := r.Train.BatchSize*row, min(row, cmp.Or(s.Mean, row))
+	if r.Data.Packing {
+		batch, mean = r.Train.BatchSize*limit, limit
+	}
+	z.row = float64(row)
+	if gpu {
+		z.cutForGPU(float64(batch * r.Train.Accumulation))
+		return z
+	}
+	batch = min(batch, max(row, cmp.Or(z.kernels.MicroBatchTokens, cpuMicroBatchTokens)))
+	z.tokens = float64(batch)
+	z.several = r.Train.Accumulation > 1 || r.Train.BatchSize*mean > batch
+	z.recompute = *cmp.Or(r.Train.Recompute, new(false))
+	return z
+}
+
+// cutForGPU sizes the micro-batches by the memory that is left, as the trainer will. step is a rank's tokens in a step.
+func (z *sizing) cutForGPU(step float64) {
+	room := math.Inf(1)
+	if z.Device.Memory > 0 {
+		weights, gradients, optimizer := z.state()
+		room = usableShare*(float64(z.Device.Memory-gpuRuntime)-weights) - gradients - optimizer - z.buffers()
+		room -= 6*gpuChunkLogits + 2*z.Shape.table()
+	}
+	working := workingTensors * z.widest()
+	perToken := z.Shape.layers*z.layer() + working
+	kept := max(1, room/perToken)
+	asked := z.Recipe.Train.Recompute
+	if asked != nil && *asked {
+		kept = min(kept, max(frugalTokens, frugalBytes/perToken))
+	}
+	fewest := float64(fewestTokens)
+	if z.fsdp != nil {
+		fewest = fewestShardedTokens
+	}
+	limit := min(kept, mostTokens)
+	if kept < min(step, fewest) && (asked == nil || *asked) {
+		recomputed := z.Shape.layers*z.passed*z.Shape.hidden + 2*z.layer() + working
+		limit = max(kept, min(room/recomputed, fewestShardedTokens))
+	}
+	limit = cmp.Or(float64(z.kernels.MicroBatchTokens), limit)
+	// The micro-batches are of one size, and hold whole rows.
+	z.tokens = max(z.row, min(limit, z.row*math.Ceil(step/z.row/math.Ceil(step/limit))))
+	z.recompute = z.tokens > kept
+	z.several = step > z.tokens
+}

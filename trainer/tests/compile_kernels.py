@@ -1,0 +1,55 @@
+"""Compiles each kernel for cards that are absent, with the arguments that tutti gives it for an 8B model."""
+
+import json
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import make_backend
+from triton.runtime.jit import JITFunction, create_function_from_signature
+
+from tutti_trainer.kernels import dropout, head_triton, liger
+from tutti_trainer.kernels.dropout_triton import TritonProducts
+
+TARGETS = [
+    GPUTarget("cuda", 80, 32),
+    GPUTarget("cuda", 89, 32),
+    GPUTarget("cuda", 90, 32),
+    GPUTarget("hip", "gfx942", 64),
+]
+TOKENS = 48
+
+
+def compile_instead(kernel, *args, grid, warmup, **options):
+    """What a launch does up to the compiler, with a named target in place of the driver's."""
+    for target in TARGETS:
+        backend = make_backend(target)
+        bound, specialisation, rest = create_function_from_signature(kernel.signature, kernel.params, backend)(
+            *args, **options
+        )
+        parsed, signature, constants, attributes = kernel._pack_args(
+            backend, dict(options), bound, specialisation, rest
+        )
+        source = triton.compiler.ASTSource(kernel, signature, constants, attributes)
+        shared = triton.compile(source, target=target, options=parsed.__dict__).metadata.shared
+        print(json.dumps({"kernel": kernel.__name__, "target": str(target.arch), "shared_bytes": shared}))
+
+
+def random(*shape, dtype=torch.bfloat16):
+    return torch.randn(shape, dtype=dtype, requires_grad=True)
+
+
+JITFunction.run = compile_instead
+mask = dropout.Mask(torch.ones(TOKENS, dtype=torch.int32), torch.ones(4096, dtype=torch.int32), dropout.threshold(0.05))
+# The largest rank of each tiling.
+for rank, dtype in [(16, torch.bfloat16), (64, torch.bfloat16), (256, torch.bfloat16), (256, torch.float32)]:
+    inputs, down = random(TOKENS, 4096, dtype=dtype), random(rank, 4096, dtype=torch.float32)
+    TritonProducts().project(inputs, down, 2.0, mask)
+    TritonProducts().gradients(inputs, down, 2.0, mask, random(TOKENS, rank, dtype=dtype), True)
+for cap in (0.0, 30.0):
+    head_triton.cross_entropy(random(2, 128256), torch.zeros(2, dtype=torch.long), cap, True)
+liger.norm(random(1, TOKENS, 4096), random(4096), 1e-5, 0.0).sum().backward()
+liger.rotate(*(random(1, TOKENS, heads, 128).transpose(1, 2) for heads in (32, 8)), *[random(1, TOKENS, 128)] * 2)
+for activation in ("silu", "gelu"):
+    liger.gating(activation).forward(*[random(TOKENS, 14336)] * 2)
+    liger.gating(activation).backward(*[random(TOKENS, 14336)] * 3)

@@ -1,0 +1,141 @@
+"""A micro-batch as tensors. Whatever depends on its tokens is worked out on the host, so the device is never asked."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from tutti_trainer.data.encode import Tokens
+from tutti_trainer.data.plan import Indexes
+from tutti_trainer.kernels import dropout, prefixes
+
+# Stands in where a rank has no example but must still take part in a collective.
+_FILLER = Tokens(np.zeros(2, dtype=np.int32), np.zeros(2, dtype=np.bool_))
+
+
+@dataclass(frozen=True)
+class Spans:
+    """Where the examples lie in a row without padding, in the two forms that attention kernels take.
+
+    With a shared prefix, `kept` and `source` are those of `prefixes.Shared`. An example then has queries only for the
+    tokens that it adds, and keys for all, which `key_source` finds.
+    """
+
+    lengths: list[int]
+    longest: int
+    query_starts: torch.Tensor
+    key_starts: torch.Tensor
+    key_source: torch.Tensor | None = None
+    kept: torch.Tensor | None = None
+    source: torch.Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Examples end to end in one row with `spans`, or padded on the right in a row each with `mask`.
+
+    `trained` indexes the flattened positions whose next token is in `targets`. They follow each other example by
+    example, `trained_counts` for each, and the examples group by group, `group_sizes` for each.
+    """
+
+    ids: torch.Tensor
+    positions: torch.Tensor
+    spans: Spans | None
+    mask: torch.Tensor | None
+    dropout_keys: torch.Tensor
+    trained: torch.Tensor
+    targets: torch.Tensor
+    lengths: list[int]
+    trained_counts: list[int]
+    group_sizes: list[int]
+    # For each example, a seed that does not depend on its neighbours.
+    seeds: list[int]
+
+
+def collate(
+    groups: list[list[Tokens]], device: torch.device, *, padded: bool, share: bool = False, seed: int = 0
+) -> Batch:
+    """`share` computes common prefixes once, and `seed` is the step's."""
+    examples = [example for group in groups for example in group] or [_FILLER]
+    lengths = [len(example) for example in examples]
+    widths = [max(lengths)] * len(lengths) if padded else lengths
+
+    def joined(parts: list[NDArray[Any]]) -> NDArray[Any]:
+        return np.concatenate([np.pad(part, (0, width - len(part))) for part, width in zip(parts, widths, strict=True)])
+
+    ids = joined([example.ids for example in examples]).astype(np.int64)
+    positions = np.concatenate([np.arange(width) for width in widths])
+    own_keys = [dropout.token_keys(example.ids, seed) for example in examples]
+    keys = joined(own_keys)
+    # An example's first token never trains, so no label crosses into a neighbour.
+    predicted = np.flatnonzero(joined([example.trained for example in examples]))
+    trained, targets = predicted - 1, ids[predicted]
+    shared = prefixes.find(ids, lengths) if share and not padded else None
+    if shared:
+        ids, positions, keys = ids[shared.kept], positions[shared.kept], keys[shared.kept]
+        trained = shared.source[trained]
+    rows = len(examples) if padded else 1
+    mask = positions.reshape(rows, -1) < np.array(lengths)[:, None] if padded else None
+    return Batch(
+        ids=send(ids.reshape(rows, -1), device),
+        positions=send(positions.reshape(rows, -1), device),
+        spans=None if padded else _spans(lengths, shared, device),
+        mask=None if mask is None else send(mask.astype(np.int64), device),
+        dropout_keys=send(keys, device),
+        trained=send(trained, device),
+        targets=send(targets, device),
+        lengths=lengths,
+        trained_counts=[int(example.trained.sum()) for example in examples],
+        group_sizes=[len(group) for group in groups],
+        seeds=[int(own[-1]) % (1 << 32) for own in own_keys],
+    )
+
+
+def _spans(lengths: list[int], shared: prefixes.Shared | None, device: torch.device) -> Spans:
+    def starts(counts: Indexes) -> torch.Tensor:
+        return send(np.concatenate(([0], np.cumsum(counts))).astype(np.int32), device)
+
+    keys = np.array(lengths)
+    if not shared:
+        bounds = starts(keys)
+        return Spans(lengths, max(lengths), bounds, bounds)
+    queries = np.diff(np.searchsorted(shared.kept, np.cumsum(keys)), prepend=0)
+    # An example that is all prefix is left out, because kernels differ in what they make of keys without queries.
+    asking = queries > 0
+    return Spans(
+        lengths=lengths,
+        longest=max(lengths),
+        query_starts=starts(queries[asking]),
+        key_starts=starts(keys[asking]),
+        key_source=send(shared.source[np.repeat(asking, keys)], device),
+        kept=send(shared.kept, device),
+        source=send(shared.source, device),
+    )
+
+
+def send(array: NDArray[Any], device: torch.device) -> torch.Tensor:
+    """Only a copy from pinned memory lets the host go on."""
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
+def take(states: torch.Tensor, dim: int, index: torch.Tensor) -> torch.Tensor:
+    """index_select for an index that repeats. A GPU would sum the copies' gradients in bf16, and lose the small."""
+    if states.is_cpu or states.dtype == torch.float32:
+        return states.index_select(dim, index)
+    taken: torch.Tensor = SelectWithFloatSums.apply(states, dim, index)
+    return taken
+
+
+class SelectWithFloatSums(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, states: torch.Tensor, dim: int, index: torch.Tensor) -> torch.Tensor:
+        ctx.shape, ctx.dim, ctx.index = states.shape, dim, index
+        return states.index_select(dim, index)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        sums = grads[0].new_zeros(ctx.shape, dtype=torch.float32)
+        return sums.index_add_(ctx.dim, ctx.index, grads[0].float()).to(grads[0].dtype), None, None

@@ -1,0 +1,163 @@
+"""Holds each fused kernel against plain PyTorch in float32, on the device and in the widths that it will be used for.
+
+Each check raises MismatchError, or whatever the kernel raises.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from tutti_trainer.data.encode import Tokens
+from tutti_trainer.kernels import dropout, gating, head, layers, lora
+from tutti_trainer.kernels.batch import collate, send
+
+
+class MismatchError(Exception):
+    pass
+
+
+class Checks:
+    """`dtype` is the format of the model's products."""
+
+    def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
+        self._device, self._dtype = device, dtype
+        self._generator = torch.Generator(device).manual_seed(0)
+        # No tile divides these. The larger spans several programs of every kernel, and would take the interpreter long.
+        self._tokens = 301 if device.type == "cuda" else 19
+        exact = dtype == torch.float32 and torch.get_float32_matmul_precision() == "highest"
+        self._tolerance = 1e-4 if exact else 2e-2
+
+    def _random(self, *shape: int, spread: float = 1.0, dtype: torch.dtype | None = None) -> torch.Tensor:
+        return (spread * torch.randn(shape, generator=self._generator, device=self._device)).to(dtype or self._dtype)
+
+    def _agree(self, what: str, ours: torch.Tensor, plain: torch.Tensor) -> None:
+        """The norm finds what is slightly wrong everywhere, and the largest error what is very wrong in one place."""
+        if ours.shape != plain.shape:
+            raise MismatchError(f"{what} has the shape {list(ours.shape)}, not {list(plain.shape)}")
+        errors = (ours.detach().float() - plain.detach()).abs()
+        error = float(
+            torch.maximum(errors.norm() / plain.detach().norm(), errors.max() / plain.detach().abs().max() / 3)
+        )
+        if not error <= self._tolerance:
+            raise MismatchError(f"{what} differs from plain PyTorch's by {error:.2%}")
+
+    def _compare(self, ours: Callable[..., Any], plain: Callable[..., Any], inputs: Sequence[torch.Tensor]) -> None:
+        """Both take `inputs` and give a tensor or a tuple. They get copies, as some overwrite their inputs."""
+        results, weights = [], []
+        for function, dtype in ((plain, torch.float32), (ours, None)):
+            leaves = [tensor.detach().to(dtype or tensor.dtype).requires_grad_() for tensor in inputs]
+            with torch.enable_grad():
+                given = function(*(leaf.clone() for leaf in leaves))
+            outputs = given if isinstance(given, tuple) else (given,)
+            weights = weights or [self._random(*output.shape) for output in outputs]
+            incoming = [weight.to(output.dtype, copy=True) for weight, output in zip(weights, outputs, strict=True)]
+            results.append((outputs, torch.autograd.grad(outputs, leaves, incoming)))
+        for what, expected, found in zip(("an output", "a gradient"), *results, strict=True):
+            for pair in zip(found, expected, strict=True):
+                self._agree(what, *pair)
+
+    def attention(self, attend: Callable[..., Any], heads: tuple[int, int], width: int, *, share: bool) -> None:
+        """`heads` are those of queries and of keys."""
+        long = np.arange(self._tokens, dtype=np.int32)
+        # One example forks from another, one is a prefix of it, and one is a copy.
+        rows = [long, np.concatenate((long[:5], long[9:])), long[:7], long[3:5], long]
+        batch = collate([[Tokens(row, row < 0)] for row in rows], self._device, padded=False, share=share)
+        spans = batch.spans
+        assert spans is not None
+        everything = torch.arange(sum(spans.lengths), device=self._device)
+        source, kept = (everything if index is None else index for index in (spans.source, spans.kept))
+        states = [self._random(1, len(kept), count, width) for count in (*heads, heads[1])]
+        for window in (None, 6):
+
+            def ours(*qkv: torch.Tensor, window: int | None = window) -> Any:
+                by_head = (part.transpose(1, 2) for part in qkv)
+                return attend(None, *by_head, None, spans=spans, scaling=0.9 * width**-0.5, sliding_window=window)[0]
+
+            def plain(*qkv: torch.Tensor, window: int | None = window) -> torch.Tensor:
+                q, k, v = (part[0, source].repeat_interleave(heads[0] // part.shape[2], dim=1) for part in qkv)
+                blocks = (torch.ones(n, n).tril().triu(1 - (window or n)) for n in spans.lengths)
+                hidden = (torch.block_diag(*blocks) == 0).to(self._device)
+                scores = torch.einsum("qhd,khd->hqk", q, k) * 0.9 * width**-0.5
+                return torch.einsum("hqk,khd->qhd", scores.masked_fill(hidden, -torch.inf).softmax(-1), v)[None, kept]
+
+            self._compare(ours, plain, states)
+
+    def lora(self, products: dropout.Products, widths: tuple[int, int], rank: int, rate: float) -> None:
+        """`widths` are the layer's inputs and outputs."""
+        rows = send(dropout.token_keys(np.arange(self._tokens, dtype=np.int32), 1), self._device)
+        mask = dropout.Mask(rows, send(dropout.column_keys(widths[0], 0), self._device), dropout.threshold(rate))
+        # A small frozen matrix lets the adapter's part show.
+        weight = self._random(*widths[::-1], spread=0.1 * widths[0] ** -0.5)
+        call = lora.Call(nn.Linear(1, 1), 2.0, mask, products)
+        x = self._random(self._tokens, widths[0])
+        down = self._random(rank, widths[0], spread=widths[0] ** -0.5, dtype=torch.float32)
+        up = self._random(widths[1], rank, spread=rank**-0.5, dtype=torch.float32)
+
+        def ours(x: torch.Tensor, down: torch.Tensor, up: torch.Tensor) -> Any:
+            return lora.Adapted.apply(x, None, weight, None, down, up, call)
+
+        def plain(x: torch.Tensor, down: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
+            return x @ weight.float().T + 2.0 * (x * mask.kept()) @ down.T @ up.T
+
+        self._compare(ours, plain, (x, down, up))
+        # Other kernels are compiled for a first layer, whose input needs no gradient, and for FSDP's rounded adapters.
+        for pair in {down.dtype: (down, up), self._dtype: (down.to(self._dtype), up.to(self._dtype))}.values():
+            self._compare(lambda *a: ours(x, *a), lambda *a: plain(x.float(), *a), pair)
+        if self._dtype != down.dtype:
+            self._compare(ours, plain, (x, down.to(self._dtype), up.to(self._dtype)))
+
+    def head(self, cross_entropy: head.CrossEntropy, vocabulary: int, cap: float) -> None:
+        logits = self._random(7, vocabulary, spread=5.0)
+        targets = torch.linspace(0, vocabulary - 1, len(logits), device=self._device).long()
+        wide = logits.to(torch.float32, copy=True).requires_grad_()
+        with torch.enable_grad():
+            plain = head.of_logits(cap * (wide / cap).tanh() if cap else wide, targets)
+        (grad,) = torch.autograd.grad(plain.total, wide)
+        for gradient in (False, True):
+            chunk = cross_entropy(logits.clone(), targets, cap, gradient)
+            # These are float32 in any format, so the tolerance is on the probabilities.
+            self._agree("a probability", ((chunk.picked - chunk.log_sums)[:, 0] - plain.each).exp(), wide.new_ones(7))
+        assert chunk.grad is not None
+        self._agree("a gradient", chunk.grad, -grad)
+
+    def norm(self, norm: layers.Norm, module: Any) -> None:
+        (width,), (epsilon, offset) = module.weight.shape, layers.norm_settings(module)
+        # Liger has another kernel for very many narrow rows, as when each head is normed.
+        counts = (self._tokens, 40001) if width <= 256 and self._device.type == "cuda" else (self._tokens,)
+        formats = {self._dtype, module.weight.dtype}
+
+        def plain(x: torch.Tensor, weight: torch.Tensor) -> Any:
+            return torch.func.functional_call(module, {"weight": weight}, (x,))
+
+        for rows, inputs_dtype, weight_dtype in itertools.product(counts, formats, formats):
+            x, weight = self._random(1, rows, width, dtype=inputs_dtype), self._random(width, dtype=weight_dtype)
+            self._compare(lambda x, weight: norm(x, weight, epsilon, offset), plain, (x, weight))
+            self._compare(
+                lambda x, weight=weight: norm(x, weight, epsilon, offset),
+                lambda x, weight=weight: plain(x, weight.float()),
+                (x,),
+            )
+
+    def rotary(
+        self, rotate: layers.Rotate, own: layers.Rotate, heads: tuple[int, int], width: int, rotated: int
+    ) -> None:
+        """`rotated` is how much of a head's `width` turns."""
+        angles = self._random(1, self._tokens, rotated // 2, spread=3.0, dtype=torch.float32).repeat(1, 1, 2)
+        states = [self._random(1, self._tokens, count, width).transpose(1, 2) for count in heads]
+        for dtype in {self._dtype, torch.float32}:
+            cos, sin = angles.cos().to(dtype), angles.sin().to(dtype)
+            self._compare(
+                lambda q, k, cos=cos, sin=sin: rotate(q, k, cos, sin),
+                lambda q, k, cos=cos, sin=sin: own(q, k, cos.float(), sin.float()),
+                states,
+            )
+
+    def gating(self, chosen: gating.Gating, activation: nn.Module, width: int) -> None:
+        inputs = [self._random(self._tokens, width, spread=2.0) for _ in range(2)]
+        self._compare(
+            lambda gate, up: gating.Gated.apply(gate, up, chosen), lambda gate, up: activation(gate) * up, inputs
+        )

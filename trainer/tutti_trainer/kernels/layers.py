@@ -1,0 +1,88 @@
+"""Finds a model's norms, rotary embeddings and gated MLPs, and gives them other forward passes.
+
+Only the modules of this model change, and their parameters stay where they are.
+"""
+
+import inspect
+import types
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from tutti_trainer.kernels import gating, lora
+
+Norm = Callable[[torch.Tensor, torch.Tensor, float, float], torch.Tensor]
+Rotate = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor], tuple[torch.Tensor, torch.Tensor]]
+
+# What each RMS norm adds to its weight.
+_NORM_OFFSETS = {
+    **dict.fromkeys(("Granite", "Llama", "Mistral", "Olmo2", "Phi3", "Qwen2", "Qwen3", "SmolLM3"), 0.0),
+    **dict.fromkeys(("Gemma", "Gemma3"), 1.0),
+}
+_ROTATE = "apply_rotary_pos_emb"
+
+
+def norms(model: Any) -> list[Any]:
+    return [module for module in model.modules() if type(module).__name__.removesuffix("RMSNorm") in _NORM_OFFSETS]
+
+
+def norm_settings(module: Any) -> tuple[float, float]:
+    """Epsilon and the offset."""
+    epsilon = module.variance_epsilon if hasattr(module, "variance_epsilon") else module.eps
+    return epsilon, _NORM_OFFSETS[type(module).__name__.removesuffix("RMSNorm")]
+
+
+def replace_norms(model: Any, norm: Norm) -> None:
+    for module in norms(model):
+        module.forward = partial(_norm_forward, module, norm, *norm_settings(module))
+
+
+def _norm_forward(module: Any, norm: Norm, epsilon: float, offset: float, inputs: torch.Tensor) -> torch.Tensor:
+    return norm(inputs, module.weight, epsilon, offset)
+
+
+def _own_forward(module: Any) -> Any:
+    return inspect.unwrap(type(module).forward)
+
+
+def rotating(model: Any) -> list[Any]:
+    """The attention modules that apply rotary embeddings."""
+    return [module for module in model.modules() if _ROTATE in _own_forward(module).__code__.co_names]
+
+
+def own_rotation(module: Any) -> Rotate:
+    rotate: Rotate = _own_forward(module).__globals__[_ROTATE]
+    return rotate
+
+
+def replace_rotation(model: Any, rotate: Rotate) -> None:
+    """transformers calls a global function. A copy of the caller, with globals of its own, spares other models."""
+    for module in rotating(model):
+        own = _own_forward(module)
+        copy = types.FunctionType(own.__code__, {**own.__globals__, _ROTATE: rotate}, None, own.__defaults__)
+        copy.__kwdefaults__ = own.__kwdefaults__
+        module.forward = types.MethodType(copy, module)
+
+
+def gated_mlps(model: Any) -> list[Any]:
+    return [module for module in model.modules() if gating.activation_of(module)]
+
+
+def replace_gating(model: Any, gatings: Callable[[str], gating.Gating]) -> None:
+    for module in gated_mlps(model):
+        module.forward = partial(_mlp_forward, module, gatings(gating.activation_of(module) or ""))
+
+
+def _mlp_forward(mlp: Any, chosen: gating.Gating, inputs: torch.Tensor) -> torch.Tensor:
+    gate, up = mlp.gate_proj(inputs), mlp.up_proj(inputs)
+    # A quantised layer answers in its input's format, which may be wider than its neighbour's.
+    if gate.dtype != up.dtype:
+        gate, up = gate.float(), up.float()
+    outputs: torch.Tensor
+    if isinstance(mlp.down_proj.forward, lora.Forward):
+        outputs = mlp.down_proj(up, gate, chosen)
+    else:
+        outputs = mlp.down_proj(gating.Gated.apply(gate, up, chosen))
+    return outputs

@@ -1,0 +1,127 @@
+"""A LoRA layer for the GPU. peft's copies each input to float32, keeps that and a mask, and casts the result back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from peft.tuners import lora
+from torch import nn
+
+from tutti_trainer.kernels import dropout
+from tutti_trainer.kernels.batch import send
+from tutti_trainer.kernels.gating import Gating
+from tutti_trainer.model import four_bit
+from tutti_trainer.model.precision import compute_dtype
+
+
+def is_plain(layer: Any) -> bool:
+    """Whether a module is a frozen matrix with an ordinary adapter."""
+    if (
+        not isinstance(layer, lora.LoraLayer)
+        or layer.lora_variant
+        or type(layer).__name__ not in ("Linear", "Linear4bit")
+    ):
+        return False
+    base = layer.base_layer
+    known = type(base) is nn.Linear or type(base).__name__ == "Conv1D" or four_bit.is_packed(base)
+    return known and not base.weight.requires_grad
+
+
+def rate_of(layer: Any) -> float:
+    return float(getattr(layer.lora_dropout[layer.active_adapters[0]], "p", 0.0))
+
+
+def _dense(base: Any, weight: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """The frozen matrix as (outputs, inputs). A 4-bit one is expanded for each product, and never kept."""
+    if four_bit.is_packed(base):
+        return four_bit.expand(base, weight, dtype)
+    return (weight if type(base) is nn.Linear else weight.T).to(dtype)
+
+
+@dataclass(frozen=True)
+class Call:
+    """What `Adapted` needs besides tensors that have gradients or that FSDP moves."""
+
+    base: Any
+    scale: float
+    mask: dropout.Mask | None
+    products: dropout.Products
+    gating: Gating | None = None
+
+
+class Forward:
+    """Stands in for one layer's forward pass. Its parameters stay peft's."""
+
+    def __init__(
+        self, layer: Any, number: int, products: dropout.Products, keys: dropout.CurrentKeys, device: torch.device
+    ) -> None:
+        self._layer, self._products, self._keys = layer, products, keys
+        self._columns = send(dropout.column_keys(layer.in_features, number), device)
+
+    def __call__(
+        self, inputs: torch.Tensor, gate: torch.Tensor | None = None, gating: Gating | None = None
+    ) -> torch.Tensor:
+        layer, base = self._layer, self._layer.base_layer
+        name = layer.active_adapters[0]
+        rows = _rows(inputs)
+        rate = rate_of(layer) if layer.training else 0.0
+        mask = dropout.Mask(self._keys.of(rows), self._columns, dropout.threshold(rate)) if rate else None
+        call = Call(base, layer.scaling[name] / (1 - rate), mask, self._products, gating)
+        down, up = layer.lora_A[name].weight, layer.lora_B[name].weight
+        gate = None if gate is None else _rows(gate)
+        outputs: torch.Tensor = Adapted.apply(rows, gate, base.weight, base.bias, down, up, call)
+        return outputs.view(*inputs.shape[:-1], layer.out_features)
+
+
+def _rows(inputs: torch.Tensor) -> torch.Tensor:
+    """A matrix in the products' format. Layers with one input, such as q, k and v, share one rounded copy of it."""
+    dtype = compute_dtype(inputs)
+    if dtype != inputs.dtype:
+        notes = vars(inputs)
+        if notes.get("rounded_version") != inputs._version:
+            notes.update(rounded=inputs.to(dtype), rounded_version=inputs._version)
+        inputs = notes["rounded"]
+    return inputs.reshape(-1, inputs.shape[-1]).contiguous()
+
+
+class Adapted(torch.autograd.Function):
+    """x W' + bias + scale * dropout(x) A' B'.
+
+    The adapter's result is written first and the large product adds to it, which costs that product nothing. With a
+    gate, x is the gating of `gate` and `inputs`, and is computed again in the backward pass rather than kept.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        inputs: torch.Tensor,
+        gate: torch.Tensor | None,
+        weight: torch.Tensor,
+        bias: torch.Tensor | None,
+        down: torch.Tensor,
+        up: torch.Tensor,
+        call: Call,
+    ) -> torch.Tensor:
+        x = call.gating.forward(gate, inputs) if call.gating and gate is not None else inputs
+        up = up.to(x.dtype)
+        low = call.products.project(x, down, call.scale, call.mask)
+        outputs = low @ up.T if bias is None else torch.addmm(bias.to(x.dtype), low, up.T)
+        ctx.save_for_backward(inputs, gate, weight, down, up, low)
+        ctx.call = call
+        return outputs.addmm_(x, _dense(call.base, weight, x.dtype).T)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        inputs, gate, weight, down, up, low = ctx.saved_tensors
+        call, grad = ctx.call, grads[0].contiguous()
+        x = inputs if gate is None else call.gating.forward(gate, inputs)
+        passes_back = any(ctx.needs_input_grad[:2])
+        grad_down, grad_inputs = call.products.gradients(x, down, call.scale, call.mask, grad @ up, passes_back)
+        del x
+        grad_gate = None
+        if passes_back:
+            grad_inputs.addmm_(grad, _dense(call.base, weight, grad.dtype))
+            if gate is not None:
+                grad_gate, grad_inputs = call.gating.backward(gate, inputs, grad_inputs)
+        grad_bias = grad.sum(0, dtype=torch.float32) if ctx.needs_input_grad[3] else None
+        return grad_inputs, grad_gate, None, grad_bias, grad_down, grad.T @ low, None

@@ -1,0 +1,102 @@
+"""4-bit base weights: expanding them, and a layer for them that FSDP can shard."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+from tutti_trainer.distributed.parallel import first_row, local
+from tutti_trainer.model.precision import compute_dtype
+from tutti_trainer.protocol.config import Model
+
+# bitsandbytes' block, which has one scale.
+_BLOCK = 64
+_ALIGNMENT = 16
+
+
+def is_packed(layer: Any) -> bool:
+    return isinstance(layer, ShardableLinear) or type(layer).__name__ == "Linear4bit"
+
+
+def expand(layer: Any, weight: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """The matrix, as (outputs, inputs). `weight` is the layer's, as it was in the forward pass."""
+    from bitsandbytes.functional import dequantize_4bit
+
+    if isinstance(layer, ShardableLinear):
+        codes, state = layer.unpack(weight)
+    else:
+        codes, state = weight.data, copy.copy(layer.weight.quant_state)
+    state.dtype = dtype
+    expanded: torch.Tensor = dequantize_4bit(codes, state)
+    return expanded
+
+
+class ShardableLinear(nn.Module):
+    """bitsandbytes' layer keeps its scales beside its parameter, where FSDP would not shard them, or would lose them.
+
+    Here one parameter holds the bytes of the codes and of the scales. It poses as float32, because PyTorch 2.8 shards
+    no integers, and a copy of bf16 may change the bits of what looks like a NaN.
+    """
+
+    def __init__(self, dense: Any, spec: Model, device: torch.device) -> None:
+        super().__init__()
+        self.stored_shape, self._dtype = tuple(dense.weight.shape), dense.weight.dtype
+        self._transposed, self._spec, self._device = type(dense) is not nn.Linear, spec, device
+        self.out_features, self.in_features = self.stored_shape[:: -1 if self._transposed else 1]
+        count = dense.weight.numel()
+        self._code_bytes = (count + 1) // 2
+        first_scale = -(-self._code_bytes // _ALIGNMENT) * _ALIGNMENT
+        self._scales = slice(first_scale, first_scale + -(-count // _BLOCK) * (1 if spec.double_quant else 4))
+        self.weight = nn.Parameter(torch.empty(-(-self._scales.stop // 4), dtype=torch.float32), requires_grad=False)
+        self.bias = dense.bias
+        self._state: Any = None
+
+    @torch.no_grad()
+    def pack(self, matrix: torch.Tensor) -> None:
+        """Quantises the whole matrix as transformers would, and keeps this rank's part."""
+        from bitsandbytes.functional import quantize_4bit
+
+        matrix = (matrix.T if self._transposed else matrix).to(self._device, self._dtype).contiguous()
+        options = {"compress_statistics": self._spec.double_quant, "quant_type": self._spec.quant_type}
+        codes, self._state = quantize_4bit(matrix, blocksize=_BLOCK, **options)
+        whole = codes.new_zeros(4 * self.weight.numel())
+        whole[: self._code_bytes] = codes.flatten()
+        whole[self._scales] = self._state.absmax.view(torch.uint8)
+        self._state.absmax = None
+        part, first = local(self.weight), first_row(self.weight)
+        part.copy_(whole.view(torch.float32)[first : first + len(part)])
+
+    def unpack(self, weight: torch.Tensor) -> tuple[torch.Tensor, Any]:
+        whole, state = weight.detach().view(torch.uint8), copy.copy(self._state)
+        state.absmax = whole[self._scales].view(torch.uint8 if self._spec.double_quant else torch.float32)
+        return whole[: self._code_bytes, None], state
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        outputs: torch.Tensor = _Product.apply(inputs.to(compute_dtype(inputs)), self.weight, self)
+        return outputs if self.bias is None else outputs + self.bias.to(outputs.dtype)
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: torch.Tensor, weight: torch.Tensor, layer: ShardableLinear) -> torch.Tensor:
+        ctx.save_for_backward(weight)
+        ctx.layer = layer
+        return functional.linear(inputs, expand(layer, weight, inputs.dtype))
+
+    @staticmethod
+    def backward(ctx: Any, *grads: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        return grads[0] @ expand(ctx.layer, ctx.saved_tensors[0], grads[0].dtype), None, None
+
+
+def make_shardable(model: Any, spec: Model, device: torch.device, *, loaded: bool) -> None:
+    """Replaces the frozen linear layers but the head. Unless they are `loaded`, each is yet to be packed."""
+    head = set(model.get_output_embeddings().modules())
+    for name, module in list(model.named_modules()):
+        linear = type(module) is nn.Linear or type(module).__name__ == "Conv1D"
+        if linear and module not in head and not module.weight.requires_grad:
+            layer = ShardableLinear(module, spec, device)
+            if loaded:
+                layer.pack(module.weight)
+            model.set_submodule(name, layer)

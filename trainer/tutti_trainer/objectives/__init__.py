@@ -1,0 +1,1 @@
+"""What is learned: each objective turns log-probabilities into a loss and metrics."""

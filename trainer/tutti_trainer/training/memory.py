@@ -1,0 +1,82 @@
+"""What a token costs in GPU memory, learned from the model itself, and how much memory there is for tokens."""
+
+import os
+from typing import Any
+
+import numpy as np
+import torch
+
+from tutti_trainer.data.encode import Tokens
+from tutti_trainer.distributed.parallel import local
+from tutti_trainer.distributed.world import World
+from tutti_trainer.model.learner import Learner
+from tutti_trainer.training.budget import Costs
+
+# Attention kernels round some sizes up to 32, and the interpreter is slow.
+_PROBE_TOKENS = {"cuda": 32, "cpu": 4}
+# The rest is for the allocator's scraps, and for the libraries' workspaces.
+_USABLE = 0.9
+# The backward pass works on this many tensors as wide as the widest that is kept.
+_WORKING_TENSORS = 4
+_SIMULATED_BYTES = 80 << 30
+
+
+def free_bytes(world: World) -> int:
+    if world.device.type != "cuda":
+        return _SIMULATED_BYTES
+    torch.cuda.empty_cache()
+    world.barrier()
+    sharing = -(-world.local_size // torch.cuda.device_count()) if os.environ.get("TUTTI_SHARED_GPUS") else 1
+    return int(torch.cuda.mem_get_info(world.device)[0]) // sharing
+
+
+def _saved_sizes(learner: Learner, length: int) -> list[int]:
+    """The bytes of each tensor that a forward pass over one row keeps for the backward pass, parameters aside."""
+    saved: dict[int, Any] = {}
+
+    def note(tensor: torch.Tensor) -> None:
+        if not isinstance(tensor if tensor._base is None else tensor._base, torch.nn.Parameter):
+            # Holding the storage keeps its identity from being used again.
+            storage = tensor.untyped_storage()
+            saved[id(storage)] = (storage, storage.nbytes())
+
+    row = Tokens(np.arange(length, dtype=np.int32), np.arange(length) > 0)
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda _: torch.empty(0)):
+        learner.criterion(learner.scorer.collate([[row]]))
+    learner.strategy.rest()
+    return [size for _, size in saved.values()]
+
+
+def measure(learner: Learner, optimizer: torch.optim.Optimizer, world: World, longest: int) -> tuple[Costs, float]:
+    """A token's costs in a row of `longest`, and the room for tokens. Every rank must call this."""
+    graphs, learner.scorer.graphs = learner.scorer.graphs, None
+    learner.criterion.train()
+    unit = _PROBE_TOKENS[world.device.type]
+    probes = [_saved_sizes(learner, number * unit) for number in (1, 2, 3)]
+    learner.scorer.graphs = graphs
+    # Three sizes give a constant, such as rounded weights, a part for each token, and attention's for each pair.
+    one, two, three = map(sum, probes)
+    per_pair = max(0.0, (one - 2 * two + three) / (2 * unit**2))
+    per_token = (two - one) / unit - 3 * unit * per_pair
+    constant = one - per_token * unit - per_pair * unit**2
+    kept = max(1.0, per_token + per_pair * longest)
+    # What has one size in both probes does not grow with the tokens.
+    widest = max(set(probes[2]) - set(probes[1]), default=0) / (3 * unit)
+
+    config = learner.model.config.get_text_config()
+    layers, working = config.num_hidden_layers, _WORKING_TENSORS * widest
+    recomputed = min(kept, layers * config.hidden_size * learner.formats.weights.itemsize + 2 * kept / layers)
+    room = _USABLE * free_bytes(world) - constant - _yet_to_come(learner, optimizer, world)
+    return Costs(kept + working, recomputed + working), min(world.gather(room))
+
+
+def _yet_to_come(learner: Learner, optimizer: torch.optim.Optimizer, world: World) -> int:
+    """The bytes that a step needs whatever its tokens, and that are not yet taken."""
+    on_device = [p for p in learner.trainable().values() if local(p).device == world.device]
+    moments = 0 if isinstance(optimizer, torch.optim.SGD) else 2
+    state = sum(local(p).nbytes * (1 if optimizer.state.get(p) else 1 + moments) for p in on_device)
+    head = learner.scorer.choice.head
+    # A chunk of logits with a float32 copy, and the head's matrix or its gradient in both formats.
+    logits = 6 * head.rows_at_once(world.device) * head.vocabulary if learner.scorer.choice.flat else 0
+    matrix = learner.model.get_output_embeddings().weight
+    return int(state + logits + 2 * matrix.numel() + learner.strategy.passing_bytes())

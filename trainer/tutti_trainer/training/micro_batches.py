@@ -1,0 +1,103 @@
+"""Cuts this rank's share of a step into micro-batches, and cuts them smaller after memory has run out."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from tutti_trainer.coordination.store import RankView
+from tutti_trainer.data.plan import Group, Limits, deal, members
+from tutti_trainer.data.store import Store
+from tutti_trainer.distributed.world import World
+from tutti_trainer.model import base
+from tutti_trainer.model.learner import Learner
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.config import Recipe
+from tutti_trainer.protocol.errors import ExplainedError
+from tutti_trainer.training import budget, memory
+from tutti_trainer.training.budget import UNLIMITED, Budget
+
+# Notes for the restart: the most tokens in a micro-batch, and the most without recomputation.
+_TOKEN_LIMIT, _KEPT_LIMIT = "token-limit-", "kept-limit-"
+
+
+class MicroBatches:
+    """`longest` is the tokens of the longest row, and `step_tokens` those of a rank in a usual step."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        learner: Learner,
+        optimizer: torch.optim.Optimizer,
+        world: World,
+        *,
+        max_length: int,
+        longest: int,
+        step_tokens: int,
+    ) -> None:
+        self._recipe, self._learner, self._world, self._max_length = recipe, learner, world, max_length
+        self._on_gpu, self._view, asked = learner.scorer.choice.on_gpu, RankView(), recipe.train.recompute
+        if self._on_gpu:
+            events.phase("Sizing micro-batches")
+            costs, room = memory.measure(learner, optimizer, world, longest)
+            chosen = budget.choose(costs, room, step_tokens, checkpointing=asked, sharded=learner.strategy.lockstep)
+        else:
+            chosen = Budget(budget.CPU_TOKENS, 0 if asked else UNLIMITED)
+        tokens, kept = (
+            min(world.gather(self._view.recall(note))[0], default=UNLIMITED) for note in (_TOKEN_LIMIT, _KEPT_LIMIT)
+        )
+        if tokens < UNLIMITED:
+            events.notice(f"after running out of memory, micro-batches hold up to {tokens} tokens")
+        self.budget = Budget(min(tokens, recipe.kernels.micro_batch_tokens or chosen.tokens), min(kept, chosen.kept))
+        self.recomputes = max(longest, min(step_tokens, self.budget.tokens)) > self.budget.kept
+        self._layers = base.recomputable_layers(learner.model)
+        if self.recomputes and not self._layers:
+            events.notice(f"{type(learner.model).__name__} does not support gradient checkpointing, so it is off")
+            self.recomputes = False
+        elif self._on_gpu:
+            self._explain(asked)
+
+    def _explain(self, asked: bool | None) -> None:
+        if asked and self.budget.tokens <= self.budget.kept:
+            longer = "; only longer rows are recomputed" if self.recomputes else ""
+            events.notice(
+                f"gradient_checkpointing: micro-batches of up to {self.budget.tokens} tokens save the memory, "
+                f"which is faster than recomputing{longer}"
+            )
+        elif self.recomputes and not asked:
+            events.notice(f"activations are recomputed past {self.budget.kept} tokens, as they would not fit in memory")
+
+    def cut(self, store: Store, groups: list[Group], batch_size: int) -> list[list[Group]]:
+        padded = not self._learner.scorer.choice.flat
+        if self._on_gpu:
+            limits = Limits(UNLIMITED, self.budget.tokens, padded, even=True)
+        else:
+            # With packing, the batch size counts packs, so it limits tokens and not examples.
+            rows = UNLIMITED if self._recipe.data.packing else batch_size
+            limits = Limits(rows, min(batch_size * self._max_length, self.budget.tokens), padded)
+        ranks = deal(groups, store.lengths, self._world.size, limits)
+        mine = ranks[self._world.rank]
+        # A rank that skipped a collective would deadlock the others.
+        needed = max(map(len, ranks)) if self._learner.strategy.lockstep else 1
+        return mine + [[] for _ in range(needed - len(mine))]
+
+    @contextmanager
+    def fitting(self, store: Store, groups: list[Group]) -> Iterator[None]:
+        """For one micro-batch's passes. Carrying on after a failure would leave the other ranks in a collective."""
+        lengths = store.lengths[members(groups)]
+        tokens = int(lengths.sum() if self._learner.scorer.choice.flat else len(lengths) * lengths.max(initial=0))
+        recomputing = tokens > self.budget.kept
+        for layer in self._layers:
+            layer.gradient_checkpointing = recomputing
+        try:
+            yield
+        except (RuntimeError, MemoryError) as error:
+            if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "can't allocate" not in str(error):
+                raise
+            can_recompute = self._on_gpu and bool(self._layers) and self._learner.criterion.training and not recomputing
+            retry = self._recipe.train.shrink_on_oom and (len(groups) > 1 or can_recompute)
+            if retry:
+                self._view.remember(_TOKEN_LIMIT if len(groups) > 1 else _KEPT_LIMIT, tokens // 2)
+            kind = "GPU" if isinstance(error, torch.OutOfMemoryError) else "host"
+            message = f"out of {kind} memory in a micro-batch of {len(lengths)} rows and {tokens} tokens"
+            raise ExplainedError("OutOfMemory", message, permanent=not retry) from error

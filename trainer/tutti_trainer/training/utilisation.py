@@ -1,0 +1,75 @@
+"""How much of a GPU's memory and of its peak rate a run uses."""
+
+import re
+
+import torch
+
+from tutti_trainer.distributed.world import World
+from tutti_trainer.kernels.batch import Batch
+from tutti_trainer.model import four_bit
+from tutti_trainer.model.learner import Learner
+
+# The makers' figures for dense bf16, in TFLOP/s. The first that matches a card's name holds.
+_PEAKS = {
+    "H100 NVL|H200 NVL": 835,
+    "H100 PCIe": 756,
+    "H100|H200|H800|GH200": 989,
+    "A100|A800": 312,
+    "B200": 2250,
+    "L40S": 362,
+    "L40": 181,
+    "L4": 121,
+    "A10": 125,
+    "MI300X|MI325X": 1307,
+}
+
+
+def peak_rate(card: str) -> float | None:
+    """A MIG slice has a part of its card, and so no figure."""
+    rates = (rate for names, rate in _PEAKS.items() if re.search(rf"\b({names})\b", card) and "MIG" not in card)
+    return next((rate * 1e12 for rate in rates), None)
+
+
+class Utilisation:
+    """Counts the products that the model needs, as is usual for MFU: not recomputation, padding or a shared prefix."""
+
+    def __init__(self, learner: Learner, world: World) -> None:
+        self._world, config = world, learner.model.config.get_text_config()
+        self._peak = peak_rate(world.device_name()) if learner.formats.compute == torch.bfloat16 else None
+        head = set(learner.model.get_output_embeddings().modules())
+        experts = getattr(config, "num_local_experts", 0) or getattr(config, "num_experts", 0)
+        active = getattr(config, "num_experts_per_tok", 0) / experts if experts else 0
+        self._per_token = self._per_trained_token = 0.0
+        for module in learner.model.modules():
+            for parameter in () if isinstance(module, torch.nn.Embedding) else module.parameters(recurse=False):
+                count = float(parameter.numel() if parameter.ndim > 1 else 0)
+                if four_bit.is_packed(module) and parameter is module.weight:
+                    count = module.in_features * module.out_features
+                elif parameter.ndim == 3 and len(parameter) == experts:
+                    count *= active
+                # A frozen matrix takes a product in each pass, and a trained one a third for its gradient.
+                operations = 2 * count * (3 if parameter.requires_grad else 2)
+                if module in head:
+                    self._per_trained_token += operations
+                else:
+                    self._per_token += operations
+        heads = getattr(config, "num_attention_heads", 0)
+        queries = heads and heads * (getattr(config, "head_dim", None) or config.hidden_size // heads)
+        kinds = getattr(config, "layer_types", None) or ["full_attention"] * config.num_hidden_layers
+        # Six products, of which the causal mask leaves half. Windows are too narrow to matter.
+        self._per_pair = 6.0 * queries * sum(kind in ("full_attention", "attention") for kind in kinds)
+
+    def operations(self, batch: Batch) -> float:
+        tokens, pairs = min(batch.ids.numel(), sum(batch.lengths)), sum(length**2 for length in batch.lengths)
+        return self._per_token * tokens + self._per_trained_token * len(batch.targets) + self._per_pair * pairs
+
+    def capacity(self) -> dict[str, int]:
+        if self._world.device.type != "cuda":
+            return {}
+        return {"gpu_memory_total_bytes": torch.cuda.get_device_properties(self._world.device).total_memory}
+
+    def figures(self, operations: float, seconds: float) -> dict[str, float]:
+        if self._world.device.type != "cuda":
+            return {}
+        memory: dict[str, float] = {"gpu_memory_bytes": self._world.peak_memory()}
+        return {**memory, "mfu": operations / seconds / self._peak} if self._peak else memory

@@ -29,6 +29,8 @@ from tutti_trainer.protocol.errors import ExplainedError, InputError
 def kept(shop, monkeypatch):
     """The cache's folder."""
     shop.env[cache.FOLDER_VARIABLE] = str(shop.folder / "tokens")
+    shop.env.pop(cache.LIMIT_VARIABLE, None)
+    monkeypatch.delenv(cache.LIMIT_VARIABLE, raising=False)
     monkeypatch.setenv(cache.FOLDER_VARIABLE, shop.env[cache.FOLDER_VARIABLE])
     return shop.folder / "tokens"
 

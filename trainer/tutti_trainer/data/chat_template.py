@@ -39,11 +39,11 @@ class ChatTemplate:
     """`template` stands in for the tokenizer's own. Either may be several by name."""
 
     def __init__(self, tokenizer: Any, template: Any = None) -> None:
-        from transformers.utils.chat_template_utils import render_jinja_template
+        from transformers.utils import chat_template_utils
 
-        # apply_chat_template would look up the special tokens, and copy the messages once more, on every call.
-        self._render_jinja = render_jinja_template
-        self._variables: Variables = dict(tokenizer.special_tokens_map)
+        # These are apply_chat_template's own sandbox and variables. It would copy the messages twice on each call.
+        self._library = chat_template_utils
+        self._variables: Variables = {"tools": None, "documents": None, **tokenizer.special_tokens_map}
         template = template or tokenizer.chat_template
         by_name: dict[str, str] = template if isinstance(template, dict) else {"default": template}
         if "default" not in by_name:
@@ -81,18 +81,15 @@ class ChatTemplate:
     def mentions(self, name: str) -> bool:
         return name in self._words
 
-    def _run(self, messages: list[Message], variables: Variables, **options: bool) -> tuple[str, list[list[Span]]]:
-        template = self._with_tools if variables.get("tools") else self._plain
-        try:
-            texts, spans = self._render_jinja(
-                [messages], chat_template=template, **options, **{**self._variables, **variables}
-            )
-        except (jinja2.TemplateError, TypeError, ValueError, LookupError) as error:
-            raise InputError(f"the chat template fails: {error}") from None
-        return texts[0], spans
+    def _source(self, variables: Variables) -> str:
+        return self._with_tools if variables.get("tools") else self._plain
 
     def render(self, messages: list[Message], variables: Variables, *, prompt: bool = False) -> str:
-        return self._run(messages, variables, add_generation_prompt=prompt)[0]
+        try:
+            template = self._library._compile_jinja_template(self._source(variables))
+            return str(template.render(self._variables | variables, messages=messages, add_generation_prompt=prompt))
+        except (jinja2.TemplateError, TypeError, ValueError, LookupError, ArithmeticError) as error:
+            raise InputError(f"the chat template fails: {error}") from None
 
     def attempt(self, messages: list[Message], variables: Variables | None = None, *, prompt: bool = False) -> str:
         """Renders messages that the template is free to refuse, which gives no text."""
@@ -103,10 +100,10 @@ class ChatTemplate:
 
     def tagged(self, messages: list[Message], variables: Variables) -> list[Span]:
         """The spans that the template marks itself."""
-        template = self._with_tools if variables.get("tools") else self._plain
-        if not self.has_tags or not _GENERATION_TAG.search(template):
+        if not _GENERATION_TAG.search(source := self._source(variables)):
             return []
-        return self._run(messages, variables, return_assistant_tokens_mask=True)[1][0]
+        options = {**self._variables, **variables, "chat_template": source, "return_assistant_tokens_mask": True}
+        return list(self._library.render_jinja_template([messages], **options)[1][0])
 
     def _needs_thought_lifted(self, answer: Message) -> bool:
         """Whether the template has a place for reasoning, but does not find it between <think> tags."""

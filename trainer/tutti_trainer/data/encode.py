@@ -1,6 +1,7 @@
 """Turns rendered rows into token ids and labels."""
 
 import bisect
+from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -48,16 +49,17 @@ class Encoder:
 
     def encode(self, text: str, spans: list[Span] | None) -> Tokens:
         """A token trains if any of it lies in one of `spans`. With None, all do."""
-        ids, masks = [], []
+        ids, trained = array("i"), bytearray()
         for offset, window, kept in self._windows(text):
-            trained = np.full(len(window), spans is None)
+            mask = bytearray([spans is None]) * len(window)
             for start, end in spans or ():
-                trained[_overlapping(window, start - offset, end - offset)] = True
-            ids.append(np.array(window.ids, dtype=np.int32)[kept])
-            masks.append(trained[kept])
-        tokens = Tokens(np.concatenate(ids), np.concatenate(masks))
-        tokens.trained[:1] = False
-        return tokens
+                first, last = _overlapping(window, start - offset, end - offset)
+                mask[first:last] = b"\1" * (last - first)
+            ids.fromlist(window.ids[kept])
+            trained += mask[kept]
+        if trained:
+            trained[0] = False
+        return Tokens(np.frombuffer(ids, np.int32), np.frombuffer(trained, np.bool_))
 
     def _windows(self, text: str) -> Iterator[tuple[int, Any, slice]]:
         """Yields where each window starts, its tokens, and those of them that the whole text would have there."""
@@ -76,12 +78,17 @@ class Encoder:
         yield offset, window, slice(first, None)
 
 
-def _overlapping(window: Any, start: int, end: int) -> slice:
+def _overlapping(window: Any, start: int, end: int) -> tuple[int, int]:
     """Searching spares making a Python tuple of every token's offsets."""
     tokens, chars = range(len(window)), window.token_to_chars
+    if start >= 0 and end >= start:
+        # Most spans begin inside a token, and end where another begins.
+        first, after = window.char_to_token(start), window.char_to_token(end)
+        if first is not None and after is not None and chars(after)[0] == end:
+            return first, after
     first = bisect.bisect_right(tokens, start, key=lambda token: chars(token)[1])
     # Some tokenizers report a lone space as empty, at its end.
-    return slice(first, bisect.bisect_left(tokens, end, first, key=lambda t: min((at := chars(t))[0], at[1] - 1)))
+    return first, bisect.bisect_left(tokens, end, first, key=lambda token: min(chars(token)[0], chars(token)[1] - 1))
 
 
 def _seam(window: Any, following: Any, shift: int) -> tuple[int, int] | None:

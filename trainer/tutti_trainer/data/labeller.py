@@ -57,30 +57,42 @@ class Labeller:
     def label(self, batch: Batch) -> Labelled:
         result = Labelled()
         examples: list[Tokens] = []
-        for row in batch.rows:
-            notes: set[Note] = set()
+        # Rendering every row before tokenising any keeps each stage's tables in the processor's cache.
+        rendered = [self._try_render(row, batch.schema, result) for row in batch.rows]
+        for row, (texts, notes) in zip(batch.rows, rendered, strict=True):
             try:
-                groups = self._fit(self._render(row, batch.schema, notes, result), notes, result.tally)
-            except SkippedRowError as skipped:
-                result.tally.empty_rows += skipped.note == EMPTY
-                result.tally.excluded_rows += skipped.note != EMPTY
-                result.notes.append((row.where, {skipped.note}))
+                if isinstance(texts, InputError):
+                    raise texts
+                groups = self._fit(texts, notes, result.tally) if texts else []
             except InputError as error:
                 is_marker = isinstance(error, MarkerMissingError)
                 result.problems.append(Problem(row.where, error.message, error.hint, is_marker))
-            except RecursionError:
-                result.problems.append(Problem(row.where, "nested too deeply"))
-            else:
-                result.tally.rows += bool(groups)
-                result.groups += [[len(example) for example in group] for group in groups]
-                examples += [example for group in groups for example in group]
-                if notes:
-                    result.notes.append((row.where, notes))
+                continue
+            result.tally.rows += bool(groups)
+            for group in groups:
+                result.groups.append([len(example) for example in group])
+                examples += group
+            if notes:
+                result.notes.append((row.where, notes))
         if examples:
             ids, trained = np.concatenate([e.ids for e in examples]), np.concatenate([e.trained for e in examples])
             result.tokens = Tokens(ids, trained)
             result.tally.tokens, result.tally.trained_tokens = len(ids), int(trained.sum())
         return result
+
+    def _try_render(self, row: Row, schema: Schema, result: Labelled) -> tuple[list[Rendered] | InputError, set[Note]]:
+        """A row that is skipped has no texts."""
+        notes: set[Note] = set()
+        try:
+            return self._render(row, schema, notes, result), notes
+        except SkippedRowError as skipped:
+            result.tally.empty_rows += skipped.note == EMPTY
+            result.tally.excluded_rows += skipped.note != EMPTY
+            return [], {skipped.note}
+        except InputError as error:
+            return error, notes
+        except RecursionError:
+            return InputError("nested too deeply"), notes
 
     def _render(self, row: Row, schema: Schema, notes: set[Note], result: Labelled) -> list[Rendered]:
         if row.problem:

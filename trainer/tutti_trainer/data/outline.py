@@ -9,10 +9,9 @@ import bisect
 import itertools
 import json
 import re
-from dataclasses import replace
 from typing import Any, NamedTuple
 
-from tutti_trainer.data.chat_template import ChatTemplate, Span, Variables
+from tutti_trainer.data.chat_template import ChatTemplate, Variables
 from tutti_trainer.data.messages import REASONING, REASONING_KEYS, Message
 from tutti_trainer.data.notes import Note
 from tutti_trainer.data.turns import Piece, Turns
@@ -83,7 +82,7 @@ class Outline:
         shown = {marker for piece in self._pieces for marker in _MARKER.findall(piece.text)}
         # Whether the chat rendered in one go has all that its pieces have.
         self.whole_is_complete = shown <= set(_MARKER.findall(template.attempt(marked, variables)))
-        self._cut = [_MARKER.split(piece.text) for piece in self._pieces]
+        self._forms = [_Form(piece, self._parts) for piece in self._pieces]
         only_words = all(self._parts[marker].key in ("content", REASONING) for marker in shown)
         self._fillable = only_words and not tools and not any(p.joined or p.unprompted for p in self._pieces)
 
@@ -144,34 +143,43 @@ class Outline:
         if not self._fillable:
             return None
         pieces = []
-        for piece, cut in zip(self._pieces, self._cut, strict=True):
-            text = self._template.render(messages[: piece.messages], variables) + self._template.closing
-            words = [messages[self._parts[marker].message][self._parts[marker].key] for marker in cut[1::2]]
-            real = list(cut)
-            real[1::2] = words
-            if "".join(real) != text:
-                real[1::2] = [part.strip() for part in words]
-                if "".join(real) != text:
-                    return None
+        for form in self._forms:
+            text = self._template.render(messages[: form.piece.messages], variables) + self._template.closing
+            words = [messages[number][key] for number, key in form.slots]
             # Templates look for a thought in the words, and treat it differently in a last turn.
-            if any("</think>" in part for part in words):
+            if "</think>" in "".join(words):
                 return None
-            turns = _moved(piece.turns, cut, real)
-            masks = turns if piece.masks == piece.turns else _moved(piece.masks, cut, real)
-            pieces.append(replace(piece, text=text, turns=turns, masks=masks))
+            piece = form.fill(words, text) or form.fill([part.strip() for part in words], text)
+            if piece is None:
+                return None
+            pieces.append(piece)
         return pieces
 
 
-def _moved(spans: dict[int, Span], cut: list[str], real: list[str]) -> dict[int, Span]:
-    """Carries spans, whose ends lie in the template's own text, from the outline over to the real chat."""
-    starts = list(itertools.accumulate(map(len, cut), initial=0))[::2]
-    real_starts = list(itertools.accumulate(map(len, real), initial=0))[::2]
+class _Form:
+    """A piece of an outline as the template's own text, with slots between its stretches."""
 
-    def move(place: int) -> int:
-        stretch = bisect.bisect_right(starts, place) - 1
-        return real_starts[stretch] + place - starts[stretch]
+    def __init__(self, piece: Piece, parts: dict[str, _Part]) -> None:
+        self.piece, self._cut = piece, _MARKER.split(piece.text)
+        self.slots = [parts[marker] for marker in self._cut[1::2]]
+        starts = list(itertools.accumulate(map(len, self._cut), initial=0))
+        # A span's ends lie in the template's own text: each is a stretch, and a distance into it.
+        self._anchors = {}
+        for place in itertools.chain(*piece.turns.values(), *piece.masks.values()):
+            stretch = 2 * (bisect.bisect_right(starts[::2], place) - 1)
+            self._anchors[place] = (stretch, place - starts[stretch])
 
-    return {number: (move(start), move(end)) for number, (start, end) in spans.items()}
+    def fill(self, words: list[str], text: str) -> Piece | None:
+        """Returns None unless the words in the slots make `text`."""
+        real = list(self._cut)
+        real[1::2] = words
+        if "".join(real) != text:
+            return None
+        starts = list(itertools.accumulate(map(len, real), initial=0))
+        moved = {place: starts[stretch] + distance for place, (stretch, distance) in self._anchors.items()}
+        turns = {number: (moved[start], moved[end]) for number, (start, end) in self.piece.turns.items()}
+        masks = {number: (moved[start], moved[end]) for number, (start, end) in self.piece.masks.items()}
+        return Piece(text, self.piece.messages, turns=turns, masks=masks)
 
 
 def _dropped(message: Message, number: int, key: str, *, writes_calls: bool) -> InputError:

@@ -150,7 +150,7 @@ class _Fields:
         return [name for name, value in self.values.items() if name not in self._used and _holds_something(value)]
 
     def skip_if_rejected(self) -> None:
-        for name in ("label", "kto_tag"):
+        for name in self.values.keys() & ("label", "kto_tag"):
             if messages.is_false(self.values.get(name)):
                 raise SkippedRowError(REJECTED)
             if str(self.values.get(name)).lower() == "true":
@@ -205,6 +205,8 @@ class _Fields:
         return messages.read(self._list(name), name, name in self._padded, self._notes)
 
     def _template_args(self) -> dict[str, Any]:
+        if self.values.keys().isdisjoint(("chat_template_kwargs", "tools", "functions")):
+            return {}
         name = "chat_template_kwargs"
         args = tools.decoded(self._take(name) or {}, f"the field {name!r}")
         if not isinstance(args, dict) or args.keys() & _RENDERING_OPTIONS:

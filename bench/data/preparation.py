@@ -58,7 +58,8 @@ class Cases:
 
     def _resolve(self, data: str) -> str:
         trl = importlib.util.find_spec("trl")
-        assert trl and trl.origin, "TRL is missing; run make dev-tools"
+        if not trl or not trl.origin:
+            sys.exit("TRL is missing; run make dev-tools")
         recipe = {
             "model_name_or_path": self._model,
             "dataset_name": str(self._folder / f"{data}.jsonl"),

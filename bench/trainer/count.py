@@ -20,6 +20,7 @@ import workload
 from counter import imagined_gpu
 from figures import Figure, report
 from tutti_trainer.data.encode import Tokens
+from tutti_trainer.data.plan import grouped
 from tutti_trainer.distributed.world import World
 from tutti_trainer.kernels import choice
 from tutti_trainer.model import base, four_bit
@@ -105,7 +106,8 @@ def count(shape: dict[str, Any], keys: dict[str, Any], *, memory: int = 80 * GIB
     model_config, world = transformers.AutoConfig.for_model(**shape), World(0, 1, 0, 1, _DEVICE)
     length = recipe.data.max_length
     rows: Any = _Rows(recipe.train.batch_size * recipe.train.accumulation, length, common)
-    tokens, groups = int(rows.lengths.sum()), [(row,) for row in range(len(rows.lengths))]
+    tokens, numbers = int(rows.lengths.sum()), np.arange(len(rows.lengths))
+    groups = grouped(numbers, numbers)
     with ExitStack() as stack:
         stack.enter_context(redirect_stdout(sys.stderr))
         stack.enter_context(patch.object(choice, "Checks"))
@@ -134,6 +136,7 @@ def figures(
     yield Figure("ms in all else", [1000 * (sum(counted.seconds.values()) - large)])
     yield Figure("waits for the device", [counted.waits], at_most=1)
     yield Figure("live GiB", [counted.live_bytes / GIB], at_most=gib)
+    yield Figure("tutti check's GiB", [counted.estimated_bytes / GIB])
     yield Figure(
         "error of tutti check's estimate", [abs(counted.estimated_bytes / counted.live_bytes - 1)], at_most=0.15
     )

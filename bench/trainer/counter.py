@@ -116,7 +116,7 @@ def imagined_gpu(memory: int) -> Iterator[Counter]:
     def send(array: Any, _: torch.device) -> torch.Tensor:
         return torch.empty(array.shape, dtype=getattr(torch, array.dtype.name))
 
-    patches = [
+    patches: list[Any] = [
         patch.dict(os.environ, {simulation.ENV: "1"}),
         patch.multiple(simulation, complete_interpreter=DEFAULT, supply_flash_attention=DEFAULT),
         patch.dict(head.CHUNK_LOGITS, cpu=head.CHUNK_LOGITS["cuda"]),

@@ -191,6 +191,7 @@ def test_the_check_finds_a_flaw_in_lora(flaw):
 
 
 def test_every_kernel_compiles_for_real_cards_within_their_shared_memory(tmp_path):
+    pytest.importorskip("triton", minversion="3.5", reason="before 3.5, Triton binds arguments only within a launch")
     env = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT / "trainer"), *sys.path]), "TRITON_INTERPRET": "0"}
     command = [sys.executable, Path(__file__).with_name("compile_kernels.py")]
     done = subprocess.run(command, env=env | {"TRITON_CACHE_DIR": str(tmp_path)}, capture_output=True, text=True)

@@ -18,7 +18,19 @@ from tutti_trainer.protocol.errors import (
     StoppedError,
 )
 
-COMMANDS = ("train", "preview", "chat", "merge", "track", "serve", "agent", "prepare", "llamafactory", "ray")
+COMMANDS = (
+    "train",
+    "preview",
+    "chat",
+    "merge",
+    "track",
+    "serve",
+    "agent",
+    "prepare",
+    "llamafactory",
+    "ray",
+    "selftest",
+)
 # Hub kernels are remote code, which runs only on request.
 QUIET_ENV = {"USE_HUB_KERNELS": "0", "HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
 # Triton warns unless it is told whether to join a product and a sum.

@@ -5,6 +5,7 @@ Each check raises MismatchError, or whatever the kernel raises.
 
 import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,10 @@ class MismatchError(Exception):
 
 
 class Checks:
-    """`dtype` is the format of the model's products."""
+    """`dtype` is the format of the model's products. `sharded` says that FSDP hands the layers all weights in it."""
 
-    def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
-        self._device, self._dtype = device, dtype
+    def __init__(self, device: torch.device, dtype: torch.dtype, *, sharded: bool = False) -> None:
+        self._device, self._dtype, self._sharded = device, dtype, sharded
         self._generator = torch.Generator(device).manual_seed(0)
         # No tile divides these. The larger spans several programs of every kernel, and would take the interpreter long.
         self._tokens = 301 if device.type == "cuda" else 19
@@ -47,7 +48,8 @@ class Checks:
 
     def _compare(self, ours: Callable[..., Any], plain: Callable[..., Any], inputs: Sequence[torch.Tensor]) -> None:
         """Both take `inputs` and give a tensor or a tuple. They get copies, as some overwrite their inputs."""
-        results, weights = [], []
+        results = []
+        weights: list[torch.Tensor] = []
         for function, dtype in ((plain, torch.float32), (ours, None)):
             leaves = [tensor.detach().to(dtype or tensor.dtype).requires_grad_() for tensor in inputs]
             with torch.enable_grad():
@@ -93,9 +95,10 @@ class Checks:
         # A small frozen matrix lets the adapter's part show.
         weight = self._random(*widths[::-1], spread=0.1 * widths[0] ** -0.5)
         call = lora.Call(nn.Linear(1, 1), 2.0, mask, products)
+        adapters = self._dtype if self._sharded else torch.float32
         x = self._random(self._tokens, widths[0])
-        down = self._random(rank, widths[0], spread=widths[0] ** -0.5, dtype=torch.float32)
-        up = self._random(widths[1], rank, spread=rank**-0.5, dtype=torch.float32)
+        down = self._random(rank, widths[0], spread=widths[0] ** -0.5, dtype=adapters)
+        up = self._random(widths[1], rank, spread=rank**-0.5, dtype=adapters)
 
         def ours(x: torch.Tensor, down: torch.Tensor, up: torch.Tensor) -> Any:
             return lora.Adapted.apply(x, None, weight, None, down, up, call)
@@ -104,11 +107,8 @@ class Checks:
             return x @ weight.float().T + 2.0 * (x * mask.kept()) @ down.T @ up.T
 
         self._compare(ours, plain, (x, down, up))
-        # Other kernels are compiled for a first layer, whose input needs no gradient, and for FSDP's rounded adapters.
-        for pair in {down.dtype: (down, up), self._dtype: (down.to(self._dtype), up.to(self._dtype))}.values():
-            self._compare(lambda *a: ours(x, *a), lambda *a: plain(x.float(), *a), pair)
-        if self._dtype != down.dtype:
-            self._compare(ours, plain, (x, down.to(self._dtype), up.to(self._dtype)))
+        # A first layer's input needs no gradient, and another kernel is compiled for that.
+        self._compare(partial(ours, x), partial(plain, x.float()), (down, up))
 
     def head(self, cross_entropy: head.CrossEntropy, vocabulary: int, cap: float) -> None:
         logits = self._random(7, vocabulary, spread=5.0)
@@ -128,19 +128,18 @@ class Checks:
         (width,), (epsilon, offset) = module.weight.shape, layers.norm_settings(module)
         # Liger has another kernel for very many narrow rows, as when each head is normed.
         counts = (self._tokens, 40001) if width <= 256 and self._device.type == "cuda" else (self._tokens,)
-        formats = {self._dtype, module.weight.dtype}
+        weight = self._random(width, dtype=self._dtype if self._sharded else module.weight.dtype)
 
-        def plain(x: torch.Tensor, weight: torch.Tensor) -> Any:
-            return torch.func.functional_call(module, {"weight": weight}, (x,))
+        def ours(x: torch.Tensor, weight: torch.Tensor = weight) -> torch.Tensor:
+            return norm(x, weight, epsilon, offset)
 
-        for rows, inputs_dtype, weight_dtype in itertools.product(counts, formats, formats):
-            x, weight = self._random(1, rows, width, dtype=inputs_dtype), self._random(width, dtype=weight_dtype)
-            self._compare(lambda x, weight: norm(x, weight, epsilon, offset), plain, (x, weight))
-            self._compare(
-                lambda x, weight=weight: norm(x, weight, epsilon, offset),
-                lambda x, weight=weight: plain(x, weight.float()),
-                (x,),
-            )
+        def plain(x: torch.Tensor, weight: torch.Tensor = weight) -> Any:
+            return torch.func.functional_call(module, {"weight": weight.float()}, (x,))
+
+        # A norm follows either a product or the sum of the layers so far, which is in the weights' format.
+        for rows, dtype in itertools.product(counts, {self._dtype, weight.dtype}):
+            x = self._random(1, rows, width, dtype=dtype)
+            self._compare(ours, plain, (x, weight) if module.weight.requires_grad else (x,))
 
     def rotary(
         self, rotate: layers.Rotate, own: layers.Rotate, heads: tuple[int, int], width: int, rotated: int

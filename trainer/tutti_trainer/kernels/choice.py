@@ -24,8 +24,11 @@ AttentionInterface.register(_PER_EXAMPLE, attention.per_example)
 AttentionInterface.register(_ALL_EXAMPLES, flash.all_examples)
 
 
-def install(model: Any, recipe: Recipe, formats: Precision, world: World, *, summed: bool) -> Choice:
-    """Changes the forward passes of `model`, which has its adapter and is not yet sharded."""
+def install(model: Any, recipe: Recipe, formats: Precision, world: World, *, summed: bool, sharded: bool) -> Choice:
+    """Changes the forward passes of `model`, which has its adapter and is not yet sharded.
+
+    `summed` is the objective's, and `sharded` says that FSDP will round all weights as it gathers them.
+    """
     config = model.config
     flat = architectures.is_exact(config) and recipe.model.attention != "eager"
     choice = Choice(
@@ -40,13 +43,14 @@ def install(model: Any, recipe: Recipe, formats: Precision, world: World, *, sum
     else:
         events.notice(f"{config.model_type} trains through transformers' own attention and head, with padding")
     if choice.on_gpu:
-        _GpuChooser(model, choice, recipe, formats, world).choose()
+        _GpuChooser(model, choice, recipe, formats, world, sharded=sharded).choose()
     elif recipe.lora:
         choice.names["lora"] = PLAIN if lora_cpu.install(model) else "peft"
     return choice
 
 
-def _obstacle(device: torch.device) -> str:
+def obstacle(device: torch.device) -> str:
+    """Why no fused kernel can run on the device, if none can."""
     if device.type == "cuda" and not torch.version.hip and torch.cuda.get_device_capability(device) < (8, 0):
         return f"{torch.cuda.get_device_name(device)} is older than Ampere"
     return ""
@@ -55,10 +59,13 @@ def _obstacle(device: torch.device) -> str:
 class _GpuChooser:
     """Triton and Liger are imported inside the checks, where their absence is one more cause of failure."""
 
-    def __init__(self, model: Any, choice: Choice, recipe: Recipe, formats: Precision, world: World) -> None:
+    def __init__(
+        self, model: Any, choice: Choice, recipe: Recipe, formats: Precision, world: World, *, sharded: bool
+    ) -> None:
         self._model, self._choice, self._fused, self._device = model, choice, recipe.kernels.fused, world.device
         self._config, self._dtype = model.config.get_text_config(), formats.compute
-        self._checks, self._trials = Checks(world.device, formats.compute), Trials(world, _obstacle(world.device))
+        self._checks = Checks(world.device, formats.compute, sharded=sharded)
+        self._trials = Trials(world, obstacle(world.device))
 
     def choose(self) -> None:
         events.phase("Checking the GPU's kernels")

@@ -49,19 +49,19 @@ def build(recipe: Recipe, config: Any, world: World, objective: Objective) -> Le
     packed = fsdp is not None and recipe.model.bits == 4
     if packed:
         four_bit.make_shardable(model, recipe.model, world.device, loaded=locations is None)
+    # FSDP rounds all that it gathers, unless that would spoil packed bytes.
+    gathered = torch.bfloat16 if fsdp and not packed and formats.compute == torch.bfloat16 else None
     if narrow:
-        # FSDP rounds all that it gathers, unless that would spoil packed bytes.
-        rounded = precision.rounded_anyway(model, everything=fsdp is not None and not packed)
+        rounded = precision.rounded_anyway(model, everything=gathered is not None)
         base.retype(rounded, torch.bfloat16, None if fsdp else world.device, loaded=locations is None)
         if not fsdp and not recipe.model.bits:
             model.to(world.device)
 
-    chosen = choice.install(model, recipe, formats, world, summed=objective.summed)
+    chosen = choice.install(model, recipe, formats, world, summed=objective.summed, sharded=gathered is not None)
     scorer = Scorer(model, chosen, world.device, autocast=formats.autocast, noise=recipe.train.neftune_alpha)
     criterion = Criterion(scorer, objective)
     strategy: parallel.Single
     if fsdp:
-        gathered = None if packed or formats.compute != torch.bfloat16 else torch.bfloat16
         strategy = parallel.Sharded(criterion, model, fsdp, gathered, world, adapter=adapter is not None)
     else:
         strategy = parallel.Replicated(criterion) if world.size > 1 else parallel.Single(criterion)

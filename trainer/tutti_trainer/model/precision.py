@@ -27,7 +27,8 @@ def compute_dtype(weight: torch.Tensor) -> torch.dtype:
 
 def rounded_anyway(model: Any, *, everything: bool) -> list[torch.nn.Parameter]:
     """The frozen weights that are only ever used in bf16: under autocast the linear layers', or `everything`."""
-    linear, other = set(), set()
+    linear: set[torch.nn.Parameter] = set()
+    other: set[torch.nn.Parameter] = set()
     for name, module in model.named_modules():
         # Routers may choose their experts in float32.
         is_linear = type(module).__name__ in ("Linear", "Conv1D") and not {"router", "gate"} & set(name.split("."))

@@ -1,0 +1,74 @@
+"""`tutti selftest` passes on a sound machine, and fails on a trainer that is wrong."""
+
+import json
+import signal
+import sys
+
+import pytest
+
+from harness import DEVICE
+from tutti_trainer.kernels import simulation
+from tutti_trainer.objectives.objective import Sums
+from tutti_trainer.objectives.sft import Sft
+from tutti_trainer.selftest import workload
+from tutti_trainer.selftest.machine import Machine
+from tutti_trainer.selftest.processes import CheckFailedError, Processes
+from tutti_trainer.selftest.runs import Runs
+
+forks = pytest.mark.skipif(DEVICE.type != "cpu" or sys.platform != "linux", reason="forks the test's own process")
+
+
+@pytest.mark.usefixtures("triton")
+def test_all_that_can_be_tried_passes_and_a_missing_gpu_fails(shop):
+    report = json.loads(shop.tutti("selftest", "--gpus", 64, "-o", "json", code=1).stdout)
+    states = {check["name"]: check["state"] for check in report["checks"]}
+    assert [name for name, state in states.items() if state == "failed"] == ["gpus"], report
+    for name in (
+        "kernel: lora",
+        "kernel: norm",
+        "run: qlora",
+        "run: full",
+        "run: kill and resume",
+        "run: out of memory",
+    ):
+        assert states[name] == "passed"
+    assert (states["kernel: attention"] == "skipped") == (report["device"] == "CPU")
+
+
+@pytest.fixture
+def checks(tmp_path):
+    workload.write(tmp_path)
+    return lambda machine: Runs(machine, Processes("fork", tmp_path), tmp_path).checks
+
+
+@forks
+def test_a_wrong_gradient_fails_although_the_loss_is_right(checks, monkeypatch):
+    monkeypatch.setattr(
+        Sft, "sums", lambda _, log_probs, __: Sums(0.1 * log_probs.total.detach() - 1.1 * log_probs.total, {})
+    )
+    with pytest.raises(CheckFailedError, match="at step 1 the gradient's norm is"):
+        checks(Machine(0, "CPU", False))["full"]()
+
+
+@forks
+def test_the_tolerances_allow_for_bf16(checks, monkeypatch):
+    monkeypatch.setenv(simulation.ENV, "1")
+    monkeypatch.setattr("tutti_trainer.model.precision.has_bf16", lambda _: True)
+    monkeypatch.setattr("tutti_trainer.kernels.choice.obstacle", lambda _: "the interpreter has no bf16")
+    recipe = workload.recipe
+
+    def in_bf16(*args, **options):
+        made = recipe(*args, **options)
+        return made | {"train": made["train"] | {"bf16": True}}
+
+    monkeypatch.setattr(workload, "recipe", in_bf16)
+    on_gpu = checks(Machine(1, "imagined", True))
+    for name in ("lora", "qlora", "full", "lora with dropout"):
+        print(detail := on_gpu[name]())
+        assert "within 0.00%" not in detail
+
+
+@forks
+def test_a_crash_is_a_failure_with_its_signal(tmp_path):
+    with pytest.raises(CheckFailedError, match="ended with SIGKILL"):
+        Processes("fork", tmp_path).call(lambda: signal.raise_signal(signal.SIGKILL))

@@ -1,0 +1,1 @@
+"""`tutti selftest`: proves each kernel and each way of training on this machine, with no network."""

@@ -1,0 +1,94 @@
+"""The start-up checks of every kernel, on a GPU in the widths of an 8B model."""
+
+import importlib.util
+import os
+import shutil
+from collections.abc import Callable
+
+import torch
+from transformers.activations import get_activation
+from transformers.models.llama import modeling_llama
+
+from tutti_trainer.kernels import choice, flash, simulation
+from tutti_trainer.kernels.checks import Checks
+from tutti_trainer.selftest.machine import Machine
+from tutti_trainer.selftest.processes import CheckSkippedError
+
+
+def _checks(machine: Machine, package: str = "") -> Checks:
+    """`package` is what the kernel needs besides PyTorch."""
+    if obstacle := choice.obstacle(machine.device):
+        raise CheckSkippedError(obstacle)
+    for needed in ("triton", package) if package else ():
+        if not importlib.util.find_spec(needed):
+            raise CheckSkippedError(f"{needed} is not installed")
+    if package and machine.gpus and not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
+        raise CheckSkippedError("Triton needs a C compiler, so training uses plain PyTorch here")
+    if package == "liger_kernel" and not machine.gpus:
+        simulation.complete_interpreter()
+    return Checks(machine.device, torch.bfloat16 if machine.bf16 else torch.float32)
+
+
+def _width(machine: Machine, width: int) -> int:
+    """The interpreter is slow."""
+    return width if machine.gpus else width // 32
+
+
+def _attention(machine: Machine, *, share: bool) -> None:
+    if not machine.gpus:
+        raise CheckSkippedError("FlashAttention needs a GPU")
+    _checks(machine).attention(flash.all_examples, (32, 8), 128, share=share)
+
+
+def _lora(machine: Machine) -> None:
+    checks = _checks(machine, "triton")
+    from tutti_trainer.kernels.dropout_triton import TritonProducts
+
+    checks.lora(TritonProducts(), (_width(machine, 14336), _width(machine, 4096)), 16, 0.05)
+    checks.lora(TritonProducts(), (_width(machine, 4096), _width(machine, 1024)), 256, 0.1)
+
+
+def _head(machine: Machine) -> None:
+    checks = _checks(machine, "triton")
+    from tutti_trainer.kernels import head_triton
+
+    for cap in (0.0, 30.0):
+        checks.head(head_triton.cross_entropy, 128256, cap)
+
+
+def _norm(machine: Machine) -> None:
+    checks = _checks(machine, "liger_kernel")
+    from tutti_trainer.kernels import liger
+
+    checks.norm(liger.norm, modeling_llama.LlamaRMSNorm(4096).to(machine.device))
+
+
+def _rotary(machine: Machine) -> None:
+    checks = _checks(machine, "liger_kernel")
+    from tutti_trainer.kernels import liger
+
+    checks.rotary(liger.rotate, modeling_llama.apply_rotary_pos_emb, (32, 8), 128, 128)
+
+
+def _mlp(machine: Machine) -> None:
+    checks = _checks(machine, "liger_kernel")
+    from tutti_trainer.kernels import liger
+
+    checks.gating(liger.gating("silu"), get_activation("silu"), 14336)
+    checks.gating(liger.gating("gelu"), get_activation("gelu_pytorch_tanh"), 14336)
+
+
+CHECKS: dict[str, Callable[[Machine], None]] = {
+    "attention": lambda machine: _attention(machine, share=False),
+    "shared prefixes": lambda machine: _attention(machine, share=True),
+    "lora": _lora,
+    "head": _head,
+    "norm": _norm,
+    "rotary": _rotary,
+    "mlp": _mlp,
+}
+
+
+def check(name: str, machine: Machine) -> str:
+    CHECKS[name](machine)
+    return "outputs and gradients agree with plain PyTorch" + ("" if machine.gpus else ", in Triton's interpreter")

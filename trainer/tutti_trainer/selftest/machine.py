@@ -1,0 +1,25 @@
+"""What there is to test."""
+
+from dataclasses import dataclass
+
+import torch
+
+from tutti_trainer.model import precision
+
+
+@dataclass(frozen=True)
+class Machine:
+    gpus: int
+    name: str
+    # Whether training uses bf16 by default.
+    bf16: bool
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device("cuda", 0) if self.gpus else torch.device("cpu")
+
+
+def look() -> Machine:
+    if not torch.cuda.is_available():
+        return Machine(0, "CPU", False)
+    return Machine(torch.cuda.device_count(), torch.cuda.get_device_name(0), precision.has_bf16(torch.device("cuda")))

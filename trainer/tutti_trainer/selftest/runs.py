@@ -1,0 +1,175 @@
+"""Short real runs, each held against a float32 reference."""
+
+import functools
+import importlib.util
+import json
+import os
+import signal
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from tutti_trainer.commands import train
+from tutti_trainer.coordination import heartbeat, store
+from tutti_trainer.objectives.objective import Criterion
+from tutti_trainer.selftest import workload
+from tutti_trainer.selftest.machine import Machine
+from tutti_trainer.selftest.processes import CheckFailedError, CheckSkippedError, Processes
+
+Recipe = dict[str, Any]
+Fault = Callable[[Recipe, int], None]
+# For the loss and the gradient's norm, by whether the run is in bf16.
+_TOLERANCES = {True: (0.02, 0.08), False: (0.002, 0.01)}
+_FSDP = {"hybrid": False, "reshard": True, "offload": False}
+_CHECKPOINT_STEP = 2
+
+
+class Runs:
+    def __init__(self, machine: Machine, processes: Processes, folder: Path) -> None:
+        self._machine, self._processes, self._folder = machine, processes, folder
+        self._reference = functools.cache(lambda **kind: processes.call(partial(workload.reference, folder, **kind)))
+        self.checks: dict[str, Callable[[], str]] = {
+            "lora": lambda: self._compare(self._recipe("lora")),
+            "lora with dropout": self._dropout,
+            "qlora": lambda: self._compare(self._recipe("qlora", four_bit=True)),
+            "full": lambda: self._compare(self._recipe("full", lora=False)),
+            "offload": self._offload,
+            "cuda graphs": self._graphs,
+            "kill and resume": self._kill,
+            "out of memory": self._out_of_memory,
+            "ddp": lambda: self._on_two_ranks(self._recipe("ddp")),
+            "fsdp": lambda: self._on_two_ranks(self._recipe("fsdp", lora=False) | {"fsdp": _FSDP}),
+            "fsdp with qlora": lambda: self._on_two_ranks(self._recipe("fsdp-qlora", four_bit=True) | {"fsdp": _FSDP}),
+        }
+
+    def _recipe(self, name: str, *, lora: bool = True, four_bit: bool = False) -> Recipe:
+        if four_bit and not importlib.util.find_spec("bitsandbytes"):
+            raise CheckSkippedError("bitsandbytes is not installed")
+        recipe = workload.recipe(self._folder, name, lora=lora)
+        recipe["model"]["bits"] = 4 if four_bit else 0
+        return recipe
+
+    def _need_gpu(self) -> None:
+        if not self._machine.gpus:
+            raise CheckSkippedError("needs a GPU")
+
+    def _train(self, recipe: Recipe, *, ranks: int = 1, generation: int = 0, fault: Fault | None = None) -> None:
+        backend = "cpu:gloo,cuda:nccl" if self._machine.gpus else "gloo"
+        works = [partial(_rank, recipe, rank, ranks, backend, generation, fault) for rank in range(ranks)]
+        self._processes.call_together(works)
+
+    def _compare(self, recipe: Recipe, expected: workload.Curve | None = None, **options: Any) -> str:
+        self._train(recipe, **options)
+        expected = expected or self._reference(lora=bool(recipe["lora"]), four_bit=bool(recipe["model"]["bits"]))
+        errors = []
+        columns = zip(zip(*_curve(recipe), strict=True), zip(*expected, strict=True), strict=True)
+        limits = _TOLERANCES[self._machine.bf16]
+        for name, limit, (found, wanted) in zip(("loss", "gradient's norm"), limits, columns, strict=True):
+            for step, (ours, theirs) in enumerate(zip(found, wanted, strict=True), 1):
+                if not abs(ours / theirs - 1) <= limit:
+                    raise CheckFailedError(f"at step {step} the {name} is {ours:.4f}, and should be {theirs:.4f}")
+            errors.append(max(abs(ours / theirs - 1) for ours, theirs in zip(found, wanted, strict=True)))
+        kernels = _events(recipe, "start")[-1]["setup"]["kernels"]
+        fused = ", ".join(part for part, name in kernels.items() if name != "pytorch") or "none"
+        fall = f"the loss fell from {expected[0][0]:.2f} to {_curve(recipe)[-1][0]:.2f}"
+        return f"{fall}, within {errors[0]:.2%} of float32" + (f"; fused: {fused}" if self._machine.gpus else "")
+
+    def _dropout(self) -> str:
+        """peft draws other masks, so the reference is the trainer's own plain path, cut into other micro-batches."""
+        self._need_gpu()
+        plain, fused = self._recipe("plain-dropout"), self._recipe("dropout")
+        plain["lora"]["dropout"] = fused["lora"]["dropout"] = 0.2
+        plain["train"]["bf16"] = False
+        plain["kernels"] = {"fused": False, "shared_prefixes": False, "micro_batch_tokens": 200}
+        fused["model"]["dtype"] = "bfloat16"
+        self._train(plain)
+        return self._compare(fused, _curve(plain))
+
+    def _offload(self) -> str:
+        self._need_gpu()
+        return self._compare(self._recipe("offload") | {"fsdp": _FSDP | {"offload": True}})
+
+    def _graphs(self) -> str:
+        self._need_gpu()
+        recipe = self._recipe("graphs") | {"kernels": {"cuda_graphs": True, "micro_batch_tokens": 200}}
+        detail = self._compare(recipe)
+        for notice in _events(recipe, "notice"):
+            if "CUDA graphs are off" in notice["message"]:
+                tried = "graphs" in _events(recipe, "start")[-1]["setup"]["kernels"]
+                raise (CheckFailedError if tried else CheckSkippedError)(notice["message"])
+        return detail
+
+    def _restarted(self, recipe: Recipe, fault: Fault, reason: str) -> str:
+        try:
+            self._train(recipe, fault=fault)
+        except CheckFailedError as failure:
+            if failure.reason != reason:
+                raise
+        else:
+            raise CheckFailedError("the planted fault did not stop the run")
+        return self._compare(recipe, generation=1, fault=fault)
+
+    def _kill(self) -> str:
+        recipe = self._recipe("kill") | {"save": {"strategy": "steps", "steps": _CHECKPOINT_STEP}}
+        detail = self._restarted(recipe, _die_after_a_checkpoint, "SIGKILL")
+        if (step := _events(recipe, "start")[-1]["step"]) != _CHECKPOINT_STEP:
+            raise CheckFailedError(f"the run went on from step {step}, and not from its checkpoint")
+        return f"resumed at step {step}; {detail}"
+
+    def _out_of_memory(self) -> str:
+        recipe = self._recipe("memory")
+        detail = self._restarted(recipe, _refuse_whole_steps, "OutOfMemory")
+        return f"went on with {_events(recipe, 'start')[-1]['setup']['micro_batch_tokens']} tokens at a time; {detail}"
+
+    def _on_two_ranks(self, recipe: Recipe) -> str:
+        if self._machine.gpus == 1:
+            raise CheckSkippedError("NCCL needs two GPUs")
+        recipe["train"]["batch_size"] = workload.ROWS // 2
+        detail = self._compare(recipe, ranks=2)
+        return f"{'NCCL' if self._machine.gpus else 'gloo, not NCCL,'} on two ranks; {detail}"
+
+
+def _events(recipe: Recipe, kind: str) -> list[dict[str, Any]]:
+    lines = Path(recipe["output"]["dir"], "events.jsonl").read_text().splitlines()
+    return [event for event in map(json.loads, lines) if event["event"] == kind]
+
+
+def _curve(recipe: Recipe) -> workload.Curve:
+    return list({m["step"]: (m["loss"], m["grad_norm"]) for m in _events(recipe, "metrics")}.values())
+
+
+def _rank(recipe: Recipe, rank: int, ranks: int, backend: str, generation: int, fault: Fault | None) -> None:
+    """Stands in for the agent and torchrun. The ranks meet in a file, so nothing listens beyond loopback."""
+    state = recipe["output"]["dir"] + "-state"
+    place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks}
+    place |= {store.ENV_GENERATION: generation}
+    os.environ.update({name: str(value) for name, value in place.items()}, **{store.ENV_STATE: state})
+    torch.set_num_threads(1)
+    if ranks > 1 or recipe["fsdp"]:
+        dist.init_process_group(backend, store=dist.FileStore(f"{state}.ranks", ranks), rank=rank, world_size=ranks)
+
+    def before_pass(module: torch.nn.Module, inputs: tuple[Any, ...]) -> None:
+        if fault and isinstance(module, Criterion) and heartbeat.step():
+            fault(recipe, len(inputs[0].lengths))
+
+    if fault:
+        torch.nn.modules.module.register_module_forward_pre_hook(before_pass)
+    train.main(recipe)
+
+
+def _die_after_a_checkpoint(recipe: Recipe, _: int) -> None:
+    if os.environ[store.ENV_GENERATION] == "0" and heartbeat.step() == _CHECKPOINT_STEP + 2:
+        while not Path(recipe["output"]["dir"], f"checkpoint-{_CHECKPOINT_STEP}").exists():
+            time.sleep(0.01)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _refuse_whole_steps(_: Recipe, rows: int) -> None:
+    """A real failure of the device's allocator."""
+    if rows == workload.ROWS:
+        torch.empty(1 << 50, dtype=torch.uint8, device="cuda" if torch.cuda.is_available() else "cpu")

@@ -157,6 +157,8 @@ BROKEN_CALL = said(None, tool_calls=[call(arguments='{"place": ')])
         ("qwen3", rows(user("?"), said("a", thinking="b", reasoning="c")), "different reasoning under two keys"),
         ("qwen3", rows(user("?"), said("a</think>b</think>c")), "removes the reasoning of message 2"),
         ("qwen3", rows(user("?"), BROKEN_CALL), "'arguments' of .* is text, but not valid JSON"),
+        ("qwen3", rows(user("?"), said("", tool_calls=[{"name": "a", "args": [1]}])), "but the unknown key 'args'"),
+        ("chatml", [{"question": "a", "Question": "b", "answer": "c"}], "'question' appears twice"),
         ("gptoss", rows(user("?"), TWO_CALLS), "cannot write all 2 tool calls of message 2"),
         ("gptoss", rows(user("?"), {"role": "system", "content": "b"}, said("a")), "leaves out message 2"),
         ("llama3_1", rows(user("?"), said("Wait.", tool_calls=[call()])), "the words beside the tool call"),
@@ -200,6 +202,15 @@ def test_a_system_prompt_that_only_the_prompt_has_reaches_the_tokens(shop, llama
     chat = rows({"role": "system", "content": "bird"}, user("red"), said("cat"))
     marked = shop.marked(llama, chat, chat_template=template, assistant_only_loss=True)
     assert marked == [f"[INST] bird|red[/INST][ cat{END}]"]
+
+
+def test_an_answer_follows_an_empty_thought_that_only_the_prompt_has(shop, llama):
+    prompted = "assistant\n<|channel>thought\n<channel|>"
+    template = tiny.CHATML.replace("assistant\\n", prompted.replace("\n", "\\n"))
+    chat = rows(user("red"), said("cat"), user("the"), said("sea"))
+    first, second = shop.marked(llama, chat, chat_template=template, assistant_only_loss=True)
+    assert first.endswith(f"{prompted}[cat{END}]\n")
+    assert second.endswith(f"assistant\ncat{END}\n<|im_start|>user\nthe{END}\n<|im_start|>{prompted}[sea{END}]\n")
 
 
 def random_chat(rng, *, tools, reasoning):

@@ -16,7 +16,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 import tiny
-from harness import ALONE, ROOT
+from harness import ROOT
 from tutti_trainer.coordination import heartbeat
 from tutti_trainer.data import cache, dataset, encode, pipeline, tokenised, workers
 from tutti_trainer.data.labeller import Labeller
@@ -41,7 +41,7 @@ def prepare(shop, llama, capsys):
 
     def run(rows, model=llama, **keys):
         recipe = config.parse(shop.resolve(model, rows, **keys))
-        data = dataset.prepare(recipe, hub.load_tokenizer(recipe.model), hub.load_config(recipe.model), ALONE)
+        data = dataset.prepare(recipe, hub.load_tokenizer(recipe.model), hub.load_config(recipe.model), shop.alone)
         said = filter(None, map(events.decode, capsys.readouterr().out.splitlines()))
         return data, [event.get("message") or event["data"] for event in said]
 

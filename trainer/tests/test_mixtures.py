@@ -9,7 +9,6 @@ from trl.scripts.utils import DatasetConfig
 
 import families
 import tiny
-from harness import ALONE
 from tutti_trainer.data import dataset, mixture
 from tutti_trainer.model import hub
 from tutti_trainer.protocol import config
@@ -21,7 +20,7 @@ def texts(word, count):
 
 def prepared(shop, model, rows, **keys):
     recipe = config.parse(shop.resolve(model, rows, **keys))
-    return dataset.prepare(recipe, hub.load_tokenizer(recipe.model), hub.load_config(recipe.model), ALONE)
+    return dataset.prepare(recipe, hub.load_tokenizer(recipe.model), hub.load_config(recipe.model), shop.alone)
 
 
 def test_fractions_take_the_rows_that_trl_takes(shop, llama, tmp_path, monkeypatch):

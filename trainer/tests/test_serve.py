@@ -242,3 +242,21 @@ def test_a_stream_is_cut_where_the_whole_text_is():
         holdback = stop_text.Holdback([stop])
         pieces = [holdback.feed(text[a:b]) for a, b in itertools.pairwise(cuts)]
         assert "".join(pieces) + holdback.rest() == text.partition(stop)[0]
+
+
+def test_the_recipes_system_prompt_and_variables_reach_the_server_and_chat(openai, shop):
+    template = "{{ greeting }}" + tiny.CHATML
+    keys = {"system_prompt": "the bird sings", "chat_template_kwargs": {"greeting": "sea"}, "max_steps": 1, **LORA}
+    base = tiny.model(shop.path("base"), words=tiny.tokenizer(template=template))
+    shop.tutti("run", shop.recipe_file(base, [{"question": "red", "answer": "cat"}], **keys), "--name", "told")
+    question = [{"role": "user", "content": "red"}]
+    spelt_out = [{"role": "system", "content": "the bird sings"}, *question]
+    prompt = tiny.tokenizer(template=template).apply_chat_template(
+        spelt_out, greeting="sea", add_generation_prompt=True
+    )
+    with serving(openai, shop, "told") as (_, client):
+        for model in ("told", "told-base"):
+            reply = client.chat.completions.create(model=model, messages=question, max_tokens=8, temperature=0)
+            assert reply.usage.prompt_tokens == len(prompt["input_ids"])
+    asked = shop.json("chat", "told", "red", "--base", "--max-tokens", "8")
+    assert asked["answer"] == reply.choices[0].message.content.strip()

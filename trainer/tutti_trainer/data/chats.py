@@ -68,7 +68,9 @@ class Chats:
             if piece.unprompted:
                 notes.add(self._unprompted(messages[: piece.unprompted[0] + 1], variables))
 
-        if len(pieces) == 1 and pieces[0].messages == len(messages) and not pieces[0].joined:
+        if any(piece.joined for piece in pieces):
+            notes.add(_JOINED)
+        if len(pieces) == 1 and pieces[0].messages == len(messages):
             return Layout(pieces, "" if marked_off else pieces[0].text)
         if all_tokens and not marked_off and outline.whole_is_complete:
             whole = self.template.render(messages, variables) + self.template.closing

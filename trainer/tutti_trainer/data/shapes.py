@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -141,8 +142,7 @@ class _Fields:
 
     def __init__(self, row: Row, numeric: frozenset[str], notes: set[Note]) -> None:
         self.values = {column_key(name): value for name, value in row.fields.items()}
-        if len(self.values) < len(row.fields):
-            raise InputError("two fields have the same name but for case or spacing", "Rename or remove one.")
+        self._twice = _repeated(row.fields) if len(self.values) < len(row.fields) else set()
         self._padded, self._numeric, self._notes = row.padded, numeric, notes
         self._used: set[str] = set()
 
@@ -157,6 +157,8 @@ class _Fields:
                 self._used.add(name)
 
     def _take(self, name: str) -> Any:
+        if name in self._twice:
+            raise InputError(f"the field {name!r} appears twice, but for case or spacing", "Rename or remove one.")
         self._used.add(name)
         return self.values.get(name)
 
@@ -271,6 +273,10 @@ class _Fields:
             self._notes.add(_FROM_TEXT)
         prompt = self._messages("prompt")
         return self._chat(prompt + self._messages("completion"), len(prompt))
+
+
+def _repeated(names: Iterable[str]) -> set[str]:
+    return {key for key, count in Counter(map(column_key, names)).items() if count > 1}
 
 
 def _holds_something(value: Any) -> bool:

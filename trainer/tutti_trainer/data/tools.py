@@ -15,6 +15,7 @@ _PADDED = Note(
     "a null counts as absent; store them as JSON text to keep them exactly",
     change="the nulls with which Arrow pads tools and arguments are now left out",
 )
+_UNKNOWN_KEY = Note("rows whose tool calls have keys besides a name and arguments")
 _TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
 
 
@@ -84,9 +85,12 @@ def _call(item: Any, name: str, padded: bool, notes: set[Note]) -> dict[str, Any
     arguments = function.pop("arguments", None) or function.pop("parameters", None) or {}
     if isinstance(arguments, str):
         notes.add(_PARSED)
-    if unknown := sorted(function.keys() - {"name", "id", "type", "index", "content_type", "parameters"}):
-        hint = "Put the function's arguments under 'arguments'."
-        raise InputError(f"{name} has the unknown key {unknown[0]!r}", hint)
+    for key in sorted(function.keys() - {"name", "id", "type", "index", "content_type"}):
+        if function[key] and not arguments:
+            hint = "Put the function's arguments under 'arguments'."
+            raise InputError(f"{name} has no arguments, but the unknown key {key!r}", hint)
+        if function[key]:
+            notes.add(_UNKNOWN_KEY._replace(name=key))
     function["arguments"] = _object(arguments, f"'arguments' of {name}", padded, notes)
     if "function" in call:
         return {**call, "type": "function", "function": function}

@@ -11,12 +11,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tutti_trainer.data.chat_template import PLACEHOLDER, ChatTemplate, Span, Variables
-from tutti_trainer.data.messages import Message
+from tutti_trainer.data.messages import REASONING, Message
 from tutti_trainer.protocol.errors import InputError
 
 # How far the end of a prompt may lie before the words of its answer.
 _HEADER_CHARS = 64
-_EMPTY_THOUGHT = re.compile(r"<think>\s*</think>\n*")
+_EMPTY_THOUGHT = re.compile(r"<think>\s*</think>\n*|<\|channel>thought\s*<channel\|>")
 
 
 def agreeing(part: str, text: str) -> int:
@@ -101,11 +101,13 @@ class Turns:
         start = self._locate(self._messages[: number + 1], number, text)[0]
         if not prompt:
             return _Turn(text, (start, end))
-        history = agreeing(template.attempt(before, self._variables), prompt)
-        if agreeing(prompt, text) >= history:
+        history, shared = agreeing(template.attempt(before, self._variables), prompt), agreeing(prompt, text)
+        if shared < history:
+            # The answer changes what is before it: gpt-oss then drops a call's thinking, and Mistral the system prompt.
+            start = _end_of_prompt(prompt, text, start)
+        elif shared < start or not _EMPTY_THOUGHT.fullmatch(prompt, start) or _thinks(self._messages[number]):
             return _Turn(text, (max(start, history), end), prompted=False)
-        # The answer changes the messages before it: gpt-oss then drops a call's thinking, Mistral the system prompt.
-        start = _end_of_prompt(prompt, text, start)
+        # The answer follows the real prompt, also where that only adds an empty thought to switch thinking off.
         return _Turn(prompt + text[start:], (len(prompt), len(prompt) + end - start), joined=True)
 
     def _locate(self, messages: list[Message], number: int, text: str) -> Span:
@@ -152,6 +154,10 @@ class Turns:
             if start < own_end and text[own_end:end].strip() in ("", self._template.trailer.strip()):
                 has_stop = self._template.terminator in text[start:end]
                 piece.masks[number] = (start, end if has_stop else max(end, own_end))
+
+
+def _thinks(message: Message) -> bool:
+    return REASONING in message or "</think>" in message["content"]
 
 
 def _end_of_prompt(prompt: str, text: str, words: int) -> int:

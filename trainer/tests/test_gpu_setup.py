@@ -10,7 +10,8 @@ import pytest
 
 import tiny
 from harness import ROOT
-from tutti_trainer.agent import gpus
+from tutti_trainer.agent import gpus, output, spec
+from tutti_trainer.commands import prepare
 
 TOO_OLD = "The NVIDIA driver on your system is too old (found version 12020)."
 
@@ -41,6 +42,17 @@ def test_a_recipe_that_sees_no_gpu_fails_for_good_and_trains_nothing(shop, llama
     assert (status["restarts"], status["step"]) == (0, 0)
     assert "--gpus 0" in done.stderr
     assert "runs on the CPU" not in done.stderr
+
+
+def test_the_pod_without_gpus_leaves_the_tokens_for_those_with(shop, llama, monkeypatch, capfd):
+    rows = shop.rows(tiny.pairs(4))
+    (shop.folder / "recipe.json").write_text(json.dumps(shop.resolve(llama, rows)))
+    monkeypatch.setenv("TUTTI_DATA_CACHE", str(shop.folder / "tokens"))
+    monkeypatch.setattr(sys, "argv", ["trainer.pyz", "prepare", str(shop.folder / "agent.json")])
+    prepare._check_recipe(spec.Spec(), output.Output(spec.Spec(), spec.Place()))
+    assert "in the cache" not in capfd.readouterr().out
+    shop.train(llama, rows, max_steps=1)
+    assert "its tokens are in the cache" in capfd.readouterr().out
 
 
 def wheel(folder):
@@ -74,12 +86,13 @@ sys.exit(agent.in_pod(json.loads(sys.argv[1]), work))
 def test_optional_packages_come_without_dependencies_or_not_at_all(tmp_path):
     # An image's Python has pip, and the trainer's own has not.
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "image"], check=True)
-    spec = {"format": 1, "root": str(tmp_path), "needs_gpu": True, "requirements": ["pip"]}
+    request = {"format": 1, "root": str(tmp_path), "needs_gpu": True, "requirements": ["pip"]}
+    request["optional_requirements"] = ["fast==1"]
     env = {name: value for name, value in os.environ.items() if not name.startswith("TRITON_")}
     env |= {"PYTHONPATH": str(ROOT / "trainer"), "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tmp_path)}
 
     def pod(**variables):
-        command = [tmp_path / "image/bin/python", "-c", RANK, json.dumps(spec | {"optional_requirements": ["fast==1"]})]
+        command = [tmp_path / "image/bin/python", "-c", RANK, json.dumps(request)]
         *said, found = subprocess.check_output(command, env=env | variables, cwd=tmp_path, text=True).splitlines()
         return "\n".join(said), json.loads(found)
 

@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import ExitStack
 from typing import Any
 
 from tutti_trainer.agent import report, setup
@@ -35,16 +36,15 @@ def _prepare(spec: specs.Spec, _: specs.Place, output: Output) -> int:
 
 
 def _check_recipe(spec: specs.Spec, output: Output) -> None:
-    """Reading every row and finding the weights also fills the Hub's cache."""
-    from tutti_trainer.data.pipeline import Pipeline, Tally
+    """Reading every row and finding the weights also fills the caches of tokens and of the Hub, for the GPU pods."""
+    from tutti_trainer.data import tokenised
     from tutti_trainer.model import hub
     from tutti_trainer.protocol import config
 
     output.phase("Checking the data")
     recipe = config.parse(json.loads(specs.recipe_path().read_text(encoding="utf-8")))
     if not spec.factory:
-        pipeline = Pipeline(recipe, hub.load_tokenizer(recipe.model), hub.load_config(recipe.model))
-        for _ in pipeline.examples(recipe.data.train, recipe.data.max_train_rows, Tally()):
-            pass
+        with ExitStack() as hold:
+            tokenised.obtain(recipe, hub.load_tokenizer(recipe.model), hub.load_config(recipe.model), hold)
     output.phase(f"Fetching {recipe.model.name}")
     hub.weight_files(recipe.model)

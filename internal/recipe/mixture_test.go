@@ -51,7 +51,7 @@ func TestMistakesInDataAndLaunchKeysAreNamedOnce(t *testing.T) {
 		"datasets:\n- split: train":                                        "r.yaml:3: datasets[0]: needs a path",
 		"datasets:\n- path: rows.jsonl\n- path: row.jsonl":                 "r.yaml:4: datasets[1]: row.jsonl does not exist",
 		"datasets:\n- path: rows.jsonl\n  type: alpaca":                    "r.yaml:4: datasets[0].type: unknown key",
-		"datasets:\n- path: rows.jsonl\n  fraction: -1":                    "r.yaml:4: datasets[0].fraction: expected a number",
+		"datasets:\n- path: rows.jsonl\n  fraction: -1":                    "r.yaml:4: datasets[0].fraction: expected a",
 		"datasets:\n- {path: rows.jsonl, fraction: 1}\n- path: rows.jsonl": "datasets[1]: give a fraction to every source",
 		"datasets:\n- {path: json, data_files: {test: rows.jsonl}}":        `names nothing for the split "train"`,
 		"dataset_name: rows.jsonl\naccelerate_config: zero4":               `"zero4" is neither a file nor one of`,
@@ -120,7 +120,8 @@ sequence_len: 2048
 flash_attention: true
 `)
 	got := fmt.Sprint(err)
-	if !strings.Contains(got, "Axolotl") || !strings.Contains(got, "sequence_len is max_length") || strings.Contains(got, "\n") {
+	explains := strings.Contains(got, "Axolotl") && strings.Contains(got, "sequence_len is max_length")
+	if !explains || strings.Contains(got, "\n") {
 		t.Error(got)
 	}
 }

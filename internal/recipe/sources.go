@@ -150,7 +150,8 @@ func namedAsSplit(file string) bool {
 }
 
 // notData also has Excel's lock files, and what the datasets library caches beside a saved table.
-var notData = regexp.MustCompile(`(?i)^(\.|~\$|readme|licen[cs]e|dataset_info|dataset_dict|state\.json|cache-.*\.arrow$)`)
+var notData = regexp.MustCompile(
+	`(?i)^(\.|~\$|readme|licen[cs]e|dataset_info|dataset_dict|state\.json|cache-.*\.arrow$)`)
 
 // savedShards returns the files of a folder from save_to_disk, where those of an earlier save may still lie.
 func savedShards(folder string) (files []string) {

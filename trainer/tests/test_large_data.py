@@ -8,6 +8,7 @@ import random
 import shutil
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +17,9 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 import tiny
-from harness import ROOT
+from harness import ROOT, until
 from tutti_trainer.coordination import heartbeat
-from tutti_trainer.data import cache, dataset, encode, pipeline, tokenised, workers
+from tutti_trainer.data import cache, dataset, encode, pipeline, sources, tokenised, workers
 from tutti_trainer.data.labeller import Labeller
 from tutti_trainer.model import hub
 from tutti_trainer.protocol import config, events
@@ -95,6 +96,20 @@ def test_each_batch_is_progress(prepare, monkeypatch):
     _, said = prepare(tiny.pairs(9))
     assert len(set(beats)) == 9
     assert any(str(message).startswith("Preparing the data: 4 rows, ") for message in said)
+
+
+def test_a_growing_download_is_progress(tmp_path, monkeypatch):
+    def load_slowly(*_, **__):
+        for part in range(3):
+            before = heartbeat.beats()
+            (tmp_path / f"part-{part}").write_text("rows")
+            until(lambda before=before: heartbeat.beats() > before)
+        return types.SimpleNamespace(cache_files=[{"filename": "table"}])
+
+    monkeypatch.setattr(sources, "WATCH_SECONDS", 0.01)
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path)
+    monkeypatch.setattr("datasets.load_dataset", load_slowly)
+    assert sources.Reader(any, print).files(config.Source(hub="acme/rows", split="train")) == ["table"]
 
 
 def test_a_later_run_takes_the_tokens_and_notices_from_the_cache(shop, prepare, monkeypatch):

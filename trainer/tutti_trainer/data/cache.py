@@ -56,7 +56,7 @@ def chunks(path: Path | str) -> Iterator[bytes]:
             yield chunk
 
 
-def _size(entry: Path) -> int:
+def size_of(entry: Path) -> int:
     size = 0
     for parent, _, names in os.walk(entry):
         for name in names:
@@ -106,7 +106,7 @@ class Entry:
                 events.phase("Preparing the data: waiting for another process that has the same data")
             known = 0
             while not _try_lock(file):
-                size = _size(self._folder)
+                size = size_of(self._folder)
                 if size != known:
                     heartbeat.beat(steady=False)
                 known = size
@@ -146,7 +146,7 @@ def trim(root: Path, most_bytes: int) -> None:
     for entry in root.glob("*"):
         with contextlib.suppress(OSError):
             if _KEY.fullmatch(entry.name):
-                size = _size(entry)
+                size = size_of(entry)
                 worth_keeping = (entry / _MANIFEST).exists() and size <= most_bytes
                 entries.append((worth_keeping, (entry / _USED).stat().st_mtime, size, entry))
     total = sum(size for _, _, size, _ in entries)

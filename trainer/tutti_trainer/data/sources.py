@@ -1,16 +1,21 @@
 """Streams the rows of a data source, whatever its format."""
 
+import contextlib
+import threading
 import zlib
 from collections.abc import Iterator
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
-from tutti_trainer.data import read_csv, read_json
+from tutti_trainer.coordination import heartbeat
+from tutti_trainer.data import cache, read_csv, read_json
 from tutti_trainer.data.row import Notice, Recognises, Row, column_key
 from tutti_trainer.data.textfile import lines, open_text
 from tutti_trainer.model import hub
 from tutti_trainer.protocol.config import Source
 from tutti_trainer.protocol.errors import InputError
+
+WATCH_SECONDS = 2.0
 
 
 def name_of(source: Source) -> str:
@@ -84,13 +89,37 @@ def unreadable(path: str, error: Exception) -> InputError:
     return InputError(f"{path}: cannot be read: {error}", "Check that the file is whole and UTF-8.")
 
 
+@contextlib.contextmanager
+def _growth_as_progress(*folders: Path) -> Iterator[None]:
+    """Downloading and converting a large data set is one call, which may outlast the hang timeout."""
+    done = threading.Event()
+
+    def watch() -> None:
+        known = None
+        while not done.wait(WATCH_SECONDS):
+            sizes = [cache.size_of(folder) for folder in folders]
+            if sizes != known:
+                heartbeat.beat(steady=False)
+            known = sizes
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        done.set()
+        watcher.join()
+
+
 def _load(source: Source) -> Any:
     import datasets
+    from huggingface_hub import constants
 
     datasets.disable_progress_bars()
     # Files that are named stand for the split, whatever it is called and however it is sliced.
     files = {source.split.partition("[")[0]: source.hub_files} if source.hub_files else None
-    with hub.explained("data set", source.hub):
+    downloads = Path(constants.HF_HUB_CACHE, "datasets--" + source.hub.replace("/", "--"))
+    with hub.explained("data set", source.hub), _growth_as_progress(downloads, Path(datasets.config.HF_DATASETS_CACHE)):
         try:
             return datasets.load_dataset(
                 source.hub,

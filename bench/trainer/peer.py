@@ -1,5 +1,6 @@
 """`peer.py PEER RECIPE` has a peer train a recipe in TRL's keys, and reports in the events that the benchmarks read."""
 
+import functools
 import json
 import os
 import sys
@@ -11,30 +12,42 @@ import transformers
 from torch.utils.data import SequentialSampler
 
 Keys = dict[str, Any]
+RANK = int(os.environ.get("RANK", "0"))
 
 
 def rows_of(path: str) -> list[Keys]:
     return [json.loads(line) for line in Path(path).read_text().splitlines()]
 
 
-def train_with_trl(keys: Keys) -> None:
+def trl_trainer(keys: Keys) -> Any:
     import datasets
     import peft
     import trl
 
     lora = {name: keys.pop(name) for name in ("lora_alpha", "lora_dropout")}
     held_out = keys.pop("tutti", {}).get("eval_data")
-    model, data, dtype, _ = map(keys.pop, ("model_name_or_path", "dataset_name", "dtype", "use_peft"))
-    trainer = trl.SFTTrainer(
+    model, data, _ = map(keys.pop, ("model_name_or_path", "dataset_name", "use_peft"))
+    loading: Keys = {name: keys.pop(name) for name in ("dtype", "attn_implementation") if name in keys}
+    if keys.pop("load_in_4bit", False):
+        loading["quantization_config"] = transformers.BitsAndBytesConfig(
+            load_in_4bit=True,
+            bnb_4bit_quant_type="nf4",
+            bnb_4bit_use_double_quant=keys.pop("use_bnb_nested_quant"),
+            bnb_4bit_compute_dtype=loading["dtype"],
+        )
+    return trl.SFTTrainer(
         model=model,
         peft_config=peft.LoraConfig(
             task_type="CAUSAL_LM", r=keys.pop("lora_r"), target_modules=keys.pop("lora_target_modules"), **lora
         ),
-        args=trl.SFTConfig(model_init_kwargs={"dtype": dtype}, report_to=[], **keys),
+        args=trl.SFTConfig(model_init_kwargs=loading, report_to=[], **keys),
         train_dataset=datasets.Dataset.from_list(rows_of(data)),
         eval_dataset=held_out and datasets.Dataset.from_list(rows_of(held_out)),
     )
-    trainer.train(resume_from_checkpoint=any(Path(keys["output_dir"]).glob("checkpoint-*")) or None)
+
+
+def train_with_trl(keys: Keys) -> None:
+    trl_trainer(keys).train(resume_from_checkpoint=any(Path(keys["output_dir"]).glob("checkpoint-*")) or None)
 
 
 def train_with_fms(keys: Keys) -> None:
@@ -102,44 +115,56 @@ def train_with_factory(keys: Keys) -> None:
     run_exp(keys)
 
 
-def watch(output: Path, *, in_order: bool) -> None:
-    """Every peer trains through transformers' Trainer, so all are counted and timed in one place."""
-    rank, counts = int(os.environ.get("RANK", "0")), {"tokens": 0, "trained_tokens": 0}
-    output.mkdir(exist_ok=True)
-    (output / f"pid-{rank}").write_text(str(os.getpid()))
+def report(output: Path, kind: str, **fields: Any) -> None:
+    if RANK == 0:
+        output.mkdir(exist_ok=True)
+        with (output / "events.jsonl").open("a") as events:
+            events.write(json.dumps({"event": kind, "time": time.time(), **fields}) + "\n")
 
-    def report(kind: str, **fields: Any) -> None:
-        if rank == 0:
-            with (output / "events.jsonl").open("a") as events:
-                events.write(json.dumps({"event": kind, "time": time.time(), **fields}) + "\n")
+
+def record(trainer: Any, output: Path) -> None:
+    """Every peer trains through transformers' Trainer, so all are counted and timed in one place."""
+    # Tensors until a log line, so that counting never makes a step wait for a GPU.
+    counts: Keys = {"tokens": 0, "trained_tokens": 0}
+    step = trainer.training_step
 
     class Recorder(transformers.TrainerCallback):
         def on_train_begin(self, _: Any, state: Any, *__: Any, **___: Any) -> None:
-            report("start", step=state.global_step)
+            report(output, "start", step=state.global_step)
 
         def on_log(self, _: Any, state: Any, *__: Any, logs: Keys, **___: Any) -> None:
             if "loss" in logs:
-                report("metrics", step=state.global_step, loss=logs["loss"], **counts)
+                totals = {name: int(count) for name, count in counts.items()}
+                report(output, "metrics", step=state.global_step, loss=logs["loss"], **totals)
                 counts.update(tokens=0, trained_tokens=0)
             if "eval_loss" in logs:
-                report("done", summary={"eval_loss_after": logs["eval_loss"]})
+                report(output, "done", summary={"eval_loss_after": logs["eval_loss"]})
 
-    trainer = transformers.Trainer
-    train, step = trainer.train, trainer.training_step
-
-    def recorded_train(self: Any, *args: Any, **options: Any) -> Any:
-        self.add_callback(Recorder())
-        return train(self, *args, **options)
-
-    def counted_step(self: Any, model: Any, inputs: Keys, *args: Any, **options: Any) -> Any:
+    @functools.wraps(step)
+    def counted_step(model: Any, inputs: Keys, *args: Any, **options: Any) -> Any:
         mask = inputs.get("attention_mask")
         if mask is not None and mask.dim() == 4:
             mask = mask.diagonal(dim1=2, dim2=3) == 0
-        counts["tokens"] += inputs["input_ids"].numel() if mask is None else int(mask.count_nonzero())
-        counts["trained_tokens"] += int((inputs["labels"][:, 1:] != -100).sum())
-        return step(self, model, inputs, *args, **options)
+        counts["tokens"] += inputs["input_ids"].numel() if mask is None else mask.count_nonzero()
+        counts["trained_tokens"] += (inputs["labels"][:, 1:] != -100).sum()
+        return step(model, inputs, *args, **options)
 
-    trainer.train, trainer.training_step = recorded_train, counted_step
+    trainer.add_callback(Recorder())
+    trainer.training_step = counted_step
+
+
+def watch(output: Path, *, in_order: bool) -> None:
+    """Records whichever trainer a peer builds."""
+    output.mkdir(exist_ok=True)
+    (output / f"pid-{RANK}").write_text(str(os.getpid()))
+    trainer = transformers.Trainer
+    train = trainer.train
+
+    def recorded_train(self: Any, *args: Any, **options: Any) -> Any:
+        record(self, output)
+        return train(self, *args, **options)
+
+    trainer.train = recorded_train
     if in_order:
         trainer._get_train_sampler = lambda self, *_: SequentialSampler(self.train_dataset)
 

@@ -1,0 +1,165 @@
+"""Who trains what, and in which order. When time runs out, it is the last turns that are lost."""
+
+from dataclasses import dataclass, field, replace
+from importlib.metadata import distributions
+from typing import Any
+
+from packaging.version import Version
+
+Keys = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Shape:
+    name: str
+    config: Keys
+    # Whether launching kernels takes longer than running them, which CUDA graphs are for.
+    small: bool
+    rows_per_step: int = 32
+    # Every pass goes through the same batches. The first is the warm-up, so no new size compiles in a timed one.
+    batches: int = 3
+    timed_passes: int = 2
+
+    @property
+    def steps(self) -> int:
+        return self.batches * (1 + self.timed_passes)
+
+
+LLAMA = Shape(
+    "Llama 3.1 8B",
+    {
+        "model_type": "llama",
+        "vocab_size": 128256,
+        "hidden_size": 4096,
+        "intermediate_size": 14336,
+        "num_hidden_layers": 32,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 8,
+        "head_dim": 128,
+        "rms_norm_eps": 1e-5,
+        "max_position_embeddings": 131072,
+        "rope_parameters": {
+            "rope_type": "llama3",
+            "rope_theta": 500000.0,
+            "factor": 8.0,
+            "low_freq_factor": 1.0,
+            "high_freq_factor": 4.0,
+            "original_max_position_embeddings": 8192,
+        },
+    },
+    small=False,
+)
+QWEN = Shape(
+    "Qwen3 0.6B",
+    {
+        "model_type": "qwen3",
+        "vocab_size": 151936,
+        "hidden_size": 1024,
+        "intermediate_size": 3072,
+        "num_hidden_layers": 28,
+        "num_attention_heads": 16,
+        "num_key_value_heads": 8,
+        "head_dim": 128,
+        "max_position_embeddings": 40960,
+        "rope_parameters": {"rope_type": "default", "rope_theta": 1000000.0},
+        "tie_word_embeddings": True,
+    },
+    small=True,
+    timed_passes=3,
+)
+
+
+def stub(shape: Shape) -> Shape:
+    """Compiles what the whole model needs, in so little memory that many can run at once."""
+    config = shape.config | {"num_hidden_layers": 1}
+    rows = min(shape.rows_per_step, 4)
+    return replace(shape, name=f"one layer of {shape.name}", config=config, rows_per_step=rows, timed_passes=1)
+
+
+def tiny(shape: Shape) -> Shape:
+    sizes = {"vocab_size": 512, "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 1}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16}
+    # Large weights make a wrong attention show in the first loss.
+    config = shape.config | sizes | heads | {"initializer_range": 0.2}
+    name = f"tiny {shape.name.split()[0]}"
+    return replace(shape, name=name, config=config, rows_per_step=2, batches=1, timed_passes=1)
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    program: str
+    # What it changes in the recipe.
+    keys: Keys = field(default_factory=dict)
+    # Without recomputation, TRL's activations for 32 rows would all but fill 80 GB beside the large model.
+    splits_large_steps: bool = False
+
+
+_AS_NEEDED = {"gradient_checkpointing": None}
+_LEAN = {"gradient_checkpointing": False, "lora_dropout": 0.0}
+_TRL_TUNING = {"padding_free": True, "max_length": None, "use_liger_kernel": True, "attn_implementation": "varlen"}
+
+TUTTI = Side("tutti", "tutti", _AS_NEEDED)
+TUTTI_NO_PREFIXES = Side("tutti, shared prefixes off", "tutti", _AS_NEEDED | {"tutti": {"shared_prefixes": False}})
+TUTTI_GRAPHS = Side("tutti, CUDA graphs", "tutti", _AS_NEEDED | {"tutti": {"cuda_graphs": True}})
+TUTTI_CONFIGURED = Side("tutti as configured", "tutti")
+TRL_CONFIGURED = Side("TRL as configured", "TRL")
+TRL_BEST = Side("TRL at its best", "TRL", _LEAN | _TRL_TUNING, splits_large_steps=True)
+UNSLOTH_CONFIGURED = Side("Unsloth as configured", "Unsloth")
+UNSLOTH_BEST = Side("Unsloth at its best", "Unsloth", _LEAN)
+
+
+def _interpreted_liger() -> Keys:
+    """Triton's interpreter is slow and lacks the norm's rsqrt. Older ones also fail on the pinned NumPy."""
+    loss = any(Version(triton.version) >= Version("3.9") for triton in distributions(name="triton"))
+    return {"rms_norm": False, "rope": False, "swiglu": False, "fused_linear_cross_entropy": loss}
+
+
+@dataclass(frozen=True)
+class Entry:
+    shape: Shape
+    method: str
+    side: Side
+
+    @property
+    def workload(self) -> str:
+        return f"{self.shape.name}, {self.method}"
+
+    @property
+    def name(self) -> str:
+        return f"{self.workload}: {self.side.name}"
+
+    def keys(self, *, gpu: bool) -> Keys:
+        """What this turn changes in the recipe of the CPU benchmarks. Unsloth's own defaults differ, so all is said."""
+        micro_batches = 2 if self.side.splits_large_steps and not self.shape.small else 1
+        keys: Keys = {
+            "use_cpu": not gpu,
+            "bf16": gpu,
+            "dtype": "bfloat16" if gpu else "float32",
+            "gradient_checkpointing": True,
+            "per_device_train_batch_size": self.shape.rows_per_step // micro_batches,
+            "gradient_accumulation_steps": micro_batches,
+            "optim": "adamw_torch_fused",
+            "warmup_steps": 0,
+            "weight_decay": 0.0,
+        }
+        # Unsloth always quantises the scales too.
+        quantised = {"load_in_4bit": True, "use_bnb_nested_quant": True} if self.method == "QLoRA" else {}
+        if self.side is TRL_BEST and not gpu:
+            keys["liger_kernel_config"] = _interpreted_liger()
+        return keys | quantised | self.side.keys
+
+
+def entries(large: Shape, small: Shape) -> list[Entry]:
+    """The aims on the large model, then on the small one, then what only adds detail."""
+    aims = [TUTTI, UNSLOTH_BEST, TUTTI_CONFIGURED, TRL_CONFIGURED, TRL_BEST]
+    rounds = [
+        (large, "LoRA", [*aims, TUTTI_NO_PREFIXES]),
+        (large, "QLoRA", aims),
+        (small, "LoRA", [*aims, TUTTI_GRAPHS, TUTTI_NO_PREFIXES]),
+        (small, "QLoRA", aims),
+        (large, "QLoRA", [TUTTI_NO_PREFIXES]),
+        (small, "QLoRA", [TUTTI_GRAPHS, TUTTI_NO_PREFIXES]),
+        *((shape, method, [UNSLOTH_CONFIGURED]) for shape in (large, small) for method in ("LoRA", "QLoRA")),
+    ]
+    return [Entry(shape, method, side) for shape, method, sides in rounds for side in sides]

@@ -24,7 +24,7 @@ from tutti_trainer.selftest.processes import CheckFailedError, CheckSkippedError
 Recipe = dict[str, Any]
 Fault = Callable[[Recipe, int], None]
 # For the loss and the gradient's norm, by whether the run is in bf16.
-_TOLERANCES = {True: (0.02, 0.08), False: (0.002, 0.01)}
+_TOLERANCES = {True: (0.01, 0.05), False: (0.002, 0.01)}
 _FSDP = {"hybrid": False, "reshard": True, "offload": False}
 _CHECKPOINT_STEP = 2
 

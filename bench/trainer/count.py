@@ -23,7 +23,7 @@ from tutti_trainer.data.encode import Tokens
 from tutti_trainer.data.plan import grouped
 from tutti_trainer.distributed.world import World
 from tutti_trainer.kernels import choice
-from tutti_trainer.model import base, four_bit
+from tutti_trainer.model import adapter, base, four_bit
 from tutti_trainer.model import learner as learners
 from tutti_trainer.objectives.sft import Sft
 from tutti_trainer.protocol import config
@@ -92,12 +92,12 @@ def _load(spec: config.Model, shape: Any, dtype: torch.dtype, *_: Any) -> Any:
     return base.skeleton(spec, shape, dtype)
 
 
-def _add_adapter_and_pack(model: Any, recipe: config.Recipe, lora: config.Lora, add: Any = base.add_adapter) -> Any:
+def _add_adapter_and_pack(model: Any, recipe: config.Recipe, lora: config.Lora, add: Any = adapter.add) -> Any:
     """The layer that FSDP shards has the bytes and the kernels of bitsandbytes' own, and needs no files."""
-    adapter = add(model, recipe, lora)
+    adapted = add(model, recipe, lora)
     if recipe.model.bits:
         four_bit.make_shardable(model, recipe.model, _DEVICE, loaded=True)
-    return adapter
+    return adapted
 
 
 def count(shape: dict[str, Any], keys: dict[str, Any], *, memory: int = 80 * GIB, common: int = 0) -> Count:
@@ -111,7 +111,8 @@ def count(shape: dict[str, Any], keys: dict[str, Any], *, memory: int = 80 * GIB
     with ExitStack() as stack:
         stack.enter_context(redirect_stdout(sys.stderr))
         stack.enter_context(patch.object(choice, "Checks"))
-        stack.enter_context(patch.multiple(base, load=_load, add_adapter=_add_adapter_and_pack))
+        stack.enter_context(patch.object(base, "load", _load))
+        stack.enter_context(patch.object(adapter, "add", _add_adapter_and_pack))
         stack.enter_context(patch("tutti_trainer.distributed.weights.locate", lambda *_: None))
         counter = stack.enter_context(imagined_gpu(memory))
         learner = learners.build(recipe, model_config, world, Sft())

@@ -26,8 +26,11 @@ type Shape struct {
 }
 
 var (
-	flatKinds    = []string{"gemma", "gemma3_text", "gpt2", "granite", "llama", "mistral", "olmo2", "phi3", "qwen2", "qwen3", "smollm3"}
-	inexact      = []string{"attn_logit_softcapping", "final_logit_softcapping", "use_bidirectional_attention", "reorder_and_upcast_attn", "add_cross_attention"}
+	flatKinds = []string{
+		"gemma", "gemma3_text", "gemma4_text", "gpt2", "gpt_oss", "granite", "granitemoehybrid", "lfm2", "llama", "ministral3",
+		"mistral", "nemotron_h", "olmo2", "phi3", "qwen2", "qwen3", "qwen3_5_moe_text", "qwen3_5_text", "qwen3_moe", "smollm3",
+	}
+	inexact      = []string{"attn_logit_softcapping", "use_bidirectional_attention", "reorder_and_upcast_attn", "add_cross_attention"}
 	ungatedKinds = []string{"gpt2", "gpt_neox", "gpt_bigcode", "gptj", "opt", "bloom", "falcon", "phi", "starcoder2", "nemotron"}
 	tiedKinds    = []string{"gpt2", "gpt_bigcode", "gemma", "gemma2", "gemma3_text", "smollm3", "opt", "bloom", "falcon", "starcoder2", "cohere"}
 )

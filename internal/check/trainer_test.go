@@ -23,7 +23,7 @@ func TestTheEstimateAssumesWhatTheTrainerDoes(t *testing.T) {
 		return string(found[1])
 	}
 	names := func(tuple string) []string {
-		return regexp.MustCompile(`\w+`).FindAllString(strings.ToLower(strings.ReplaceAll(tuple, "MLP", "")), -1)
+		return regexp.MustCompile(`\w+`).FindAllString(strings.ToLower(strings.NewReplacer("TextMLP", "", "MLP", "").Replace(tuple)), -1)
 	}
 	chunks := fmt.Sprintf(`{"cpu": 1 << %d, "cuda": 1 << %d}`, bits.Len(cpuChunkLogits)-1, bits.Len(gpuChunkLogits)-1)
 	limits := []string{
@@ -32,7 +32,7 @@ func TestTheEstimateAssumesWhatTheTrainerDoes(t *testing.T) {
 	}
 	here := slices.Concat(flatKinds, inexact, gatedMLPs, limits)
 	there := slices.Concat(
-		names(value("model/architectures.py", "EXACT")),
+		names(value("model/architectures.py", "UNPADDED")),
 		names(value("model/architectures.py", "_INEXACT_OPTIONS")),
 		names(value("kernels/gating.py", "_MLPS")),
 		[]string{

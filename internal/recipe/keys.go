@@ -74,6 +74,8 @@ func (d *draft) loraKeys() []key {
 		named("lora_alpha", number(&l.Alpha, positive)),
 		named("lora_dropout", number(&l.Dropout, share)),
 		named("lora_target_modules target_modules", words(&l.Targets)),
+		named("lora_target_parameters target_parameters", words(&l.Parameters)),
+		named("tutti.adapter", word(&d.Model.Adapter)),
 		named("lora_modules_to_save modules_to_save", words(&l.ModulesToSave)),
 		named("bias", oneOf(&l.Bias, "none", "all", "lora_only")),
 		named("init_lora_weights", oneOf(&l.Init, "true", "false", "gaussian", "yes=true", "no=false")),
@@ -128,6 +130,7 @@ func (d *draft) trainKeys() []key {
 		named("tf32", choice(&t.TF32)),
 		named("gradient_checkpointing activation_checkpointing", choice(&t.Recompute)),
 		named("neftune_noise_alpha", number(&t.NeftuneAlpha, notNegative)),
+		named("router_aux_loss_coef", present(&t.RouterLoss, func(into *float64) parser { return number(into, notNegative) })),
 		named("seed", whole(&t.Seed, 0, math.MaxUint32)),
 		named("use_cpu no_cuda", flag(&t.UseCPU)),
 		named("optim", oneOf(&d.optim, "adamw_torch", "adamw_torch_fused", "sgd", "adamw_hf=adamw_torch",
@@ -216,7 +219,7 @@ func refusedKeys() []key {
 		refused("push_to_hub hub_model_id", "upload the folder that `tutti export` writes"),
 		refused("deepspeed accelerate_launch_args.use_deepspeed", "use `fsdp: full_shard` to shard"),
 		refused("load_best_model_at_end metric_for_best_model", "the model is that of the last step; remove the key"),
-		refused("label_smoothing_factor optim_args optim_target_modules lora_target_parameters router_aux_loss_coef eval_delay "+
+		refused("label_smoothing_factor optim_args optim_target_modules eval_delay "+
 			"add_special_tokens ignore_data_skip do_predict dataset_kwargs.skip_prepare_dataset data_config_path", "remove the key"),
 		refused("loss_type", "the loss is cross-entropy", "nll", "chunked_nll"),
 		refused("truncation_mode", "rows are cut at their end; see tutti.long_rows", "keep_start"),

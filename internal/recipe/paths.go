@@ -99,6 +99,9 @@ func (d *draft) locateModel() {
 	if d.Model.Tokenizer != "" {
 		d.Model.Tokenizer = d.modelAt("tokenizer_name_or_path", d.Model.Tokenizer, "tokenizer_config.json")
 	}
+	if d.Model.Adapter != "" {
+		d.Model.Adapter = d.modelAt("tutti.adapter", d.Model.Adapter, adapterConfig)
+	}
 	if d.chatTemplatePath == "" {
 		return
 	}
@@ -130,8 +133,12 @@ func (d *draft) modelAt(key, name, needs string) string {
 		return id
 	case path == "":
 		d.failMissing(key, name)
-	case exists(filepath.Join(path, "adapter_config.json")) && needs == "config.json":
-		d.fail(key, "%s is an adapter; make a model of it with `tutti export --merge`", name)
+	case exists(filepath.Join(path, adapterConfig)) && needs == "config.json":
+		remedy := "name its base with this key, and the adapter with tutti.adapter"
+		if d.Factory != nil {
+			remedy = "name its base with this key, and the adapter with adapter_name_or_path"
+		}
+		d.fail(key, "%s is an adapter; %s", name, remedy)
 	case !exists(filepath.Join(path, needs)):
 		d.fail(key, "%s has no %s, so it is not a transformers folder", name, needs)
 	}

@@ -51,6 +51,8 @@ type Model struct {
 	Bits            int    `json:"bits"`
 	QuantType       string `json:"quant_type"`
 	DoubleQuant     bool   `json:"double_quant"`
+	// Adapter is one that exists for this base, and goes on training.
+	Adapter string `json:"adapter,omitempty"`
 	// Origin is what the user called a model that was copied to Name.
 	Origin string `json:"origin,omitempty"`
 	// SystemPrompt and ChatTemplateKwargs are defaults that the trainer builds into the chat template.
@@ -69,6 +71,8 @@ type Lora struct {
 	Init          string   `json:"init"`
 	RSLora        bool     `json:"rslora"`
 	Dora          bool     `json:"dora"`
+	// Parameters names weights that belong to no linear layer, such as those of experts.
+	Parameters []string `json:"parameters,omitempty"`
 }
 
 // Source is local files, one split of a Hub data set, or a mixture of such sources.
@@ -140,6 +144,8 @@ type Train struct {
 	Backend        string  `json:"backend"`
 	TimeoutSeconds int     `json:"timeout_seconds"`
 	ShrinkOnOOM    bool    `json:"shrink_on_oom"`
+	// RouterLoss weighs the auxiliary loss of a mixture of experts.
+	RouterLoss *float64 `json:"router_loss,omitempty"`
 }
 
 // Kernels says how a step is computed, which never changes what is learned. MicroBatchTokens of 0 goes by free memory.
@@ -193,7 +199,7 @@ type Output struct {
 
 // EachInput calls see with each path or Hub id that the trainer reads, and lets it change them.
 func (r *Recipe) EachInput(see func(path *string)) {
-	paths := []*string{&r.Model.Name, &r.Model.Tokenizer}
+	paths := []*string{&r.Model.Name, &r.Model.Tokenizer, &r.Model.Adapter}
 	if r.Output.Resume != ResumeAuto && r.Output.Resume != ResumeLatest {
 		paths = append(paths, &r.Output.Resume)
 	}

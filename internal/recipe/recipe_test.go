@@ -150,7 +150,7 @@ func TestRefusals(t *testing.T) {
 		}
 	}
 	for set, want := range map[string]string{
-		"model_name_or_path=done":   "is an adapter",
+		"model_name_or_path=done":   "does not describe a LoRA adapter",
 		"model_name_or_path=half":   "has no config.json",
 		"model_name_or_path=half/x": "for a Hub id, write hf://half/x",
 		"model_name_or_path=":       "is required",

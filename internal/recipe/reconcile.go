@@ -20,6 +20,7 @@ const (
 // reconcile settles the keys that depend on each other.
 func (d *draft) reconcile() {
 	d.settleAccelerate()
+	d.settleEarlierAdapter()
 	d.settleAdapter()
 	d.settleKernels()
 	d.settlePrecision()
@@ -35,7 +36,7 @@ func (d *draft) contradict(key, other, remedy string) {
 }
 
 func (d *draft) settleAdapter() {
-	if d.has("use_peft") && d.has("peft_method") {
+	if d.has("use_peft") && d.has("peft_method") && d.Model.Adapter == "" {
 		// An override may switch the adapter with the other dialect's key.
 		switch use, method := d.given["use_peft"], d.given["peft_method"]; {
 		case use.overridden() && !method.overridden():
@@ -46,8 +47,7 @@ func (d *draft) settleAdapter() {
 			d.contradict("peft_method", "use_peft", "keep one")
 		}
 	}
-	settings := []string{"lora_r", "lora_alpha", "lora_dropout", "lora_target_modules", "lora_modules_to_save", "bias",
-		"init_lora_weights", "use_rslora", "use_dora", "lora_post_process_for_vllm"}
+	settings := append([]string{"lora_dropout", "lora_post_process_for_vllm"}, loraSettings...)
 	if d.usePeft || d.peftMethod == "lora" {
 		d.Lora = &d.lora
 	} else {

@@ -13,6 +13,7 @@ const (
 	DataFolder
 	// WholeFolder is used as it is, so its files need not be listed.
 	WholeFolder
+	AdapterFolder
 )
 
 // IsURI tells a place that tutti copies from or to from a path and a Hub id.
@@ -28,6 +29,7 @@ func (d *draft) standInForRemoteInputs() {
 		kind InputKind
 	}{
 		{"model_name_or_path", &d.Model.Name, ModelFolder}, {"tokenizer_name_or_path", &d.Model.Tokenizer, ModelFolder},
+		{"tutti.adapter", &d.Model.Adapter, AdapterFolder},
 		{"dataset_name", &d.dataset, DataFolder}, {"tutti.eval_data", &d.evalData, DataFolder},
 		{"resume_from_checkpoint", &d.resume, CheckpointFolder},
 	} {

@@ -74,6 +74,9 @@ func (p *Places) StandIn(ctx context.Context, trust Trust, volumes bool) func(*r
 }
 
 func assumed(kind recipe.InputKind) stage.Listing {
+	if kind == recipe.AdapterFolder {
+		return stage.Listing{Files: []stage.File{{Name: "adapter_config.json"}}}
+	}
 	return stage.Listing{Single: kind == recipe.DataFile, Files: []stage.File{{Name: "config.json"}, {Name: "tokenizer_config.json"}}}
 }
 

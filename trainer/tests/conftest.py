@@ -8,13 +8,14 @@ import pytest
 from tutti_trainer.main import QUIET_ENV
 
 # The libraries read these as they are imported.
-os.environ.update(QUIET_ENV, PYTORCH_NVML_BASED_CUDA_CHECK="1")
+os.environ.update(QUIET_ENV, PYTORCH_NVML_BASED_CUDA_CHECK="1", TUTTI_DATA_CACHE_GIB="0")
 
 import torch
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
+import families
 import tiny
 from harness import DEVICE, ROOT, Workshop, missing
 from tutti_trainer.kernels import simulation
@@ -56,7 +57,10 @@ def gpu(shop, triton, monkeypatch):
 
 @pytest.fixture(scope="session")
 def models(tmp_path_factory):
-    return functools.cache(lambda architecture: tiny.model(tmp_path_factory.mktemp(architecture), architecture))
+    def make(name):
+        return (families.model if name in families.SETTINGS else tiny.model)(tmp_path_factory.mktemp(name), name)
+
+    return functools.cache(make)
 
 
 @pytest.fixture

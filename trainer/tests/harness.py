@@ -146,7 +146,7 @@ class Workshop:
     def train(self, model, data, *, objective=None, **keys):
         recipe = config.parse(self.resolve(model, data, **keys))
         try:
-            train.train(recipe, self.alone, objective or Sft())
+            train.train(recipe, self.alone, objective)
         finally:
             events.keep_in(None)
         return Run(recipe.output.dir)

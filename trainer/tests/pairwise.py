@@ -9,7 +9,7 @@ from tutti_trainer.objectives.objective import Sums
 class Pairs:
     """Prefers each even row to the one after it."""
 
-    summed = False
+    summed = routers = False
     metrics = ("rewards/margins", "rewards/accuracies")
 
     def groups(self, examples):

@@ -8,7 +8,6 @@ from pathlib import Path
 from pairwise import Pairs
 from tutti_trainer.commands import train
 from tutti_trainer.distributed import world
-from tutti_trainer.objectives.sft import Sft
 from tutti_trainer.protocol import config
 
 per_node = int(sys.argv[2])
@@ -18,6 +17,6 @@ for raw in json.loads(Path(sys.argv[1]).read_text()):
     train.train(
         recipe,
         dataclasses.replace(joined, local_rank=joined.rank % per_node, local_size=per_node),
-        Pairs() if raw.get("pairs") else Sft(),
+        Pairs() if raw.get("pairs") else None,
     )
 world.leave()

@@ -19,18 +19,26 @@ def padded(tokenizer, rows):
     }
 
 
+def declared(folder, **options):
+    """The model in the class that its checkpoint names, with the plainest kernels."""
+    (name,) = transformers.AutoConfig.from_pretrained(folder).architectures
+    plain = {"attn_implementation": "eager", "experts_implementation": "eager", "dtype": torch.float32}
+    return getattr(transformers, name).from_pretrained(folder, **plain, **options)
+
+
 def loss_of(model, folder, rows):
     with torch.no_grad():
         return model.eval()(**padded(transformers.AutoTokenizer.from_pretrained(folder), rows)).loss.item()
 
 
 def train(folder, rows, *, steps, lora, rate, batch=8, decay=0.0, warmup=0):
-    """Returns each step's loss and gradient norm."""
+    """Returns each step's loss and gradient norm. `lora` may be peft's settings for the targets."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
+    model = declared(folder)
     if lora:
         torch.manual_seed(42)
-        model = peft.get_peft_model(model, peft.LoraConfig(r=4, lora_alpha=8, target_modules="all-linear"))
+        targets = {"target_modules": "all-linear"} if lora is True else lora
+        model = peft.get_peft_model(model, peft.LoraConfig(r=4, lora_alpha=8, **targets))
     model.train()
     trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
     exempt = {name for name in trained if any(part in name for part in ("bias", "norm", "ln_"))}

@@ -8,7 +8,6 @@ import reference
 import tiny
 from harness import LORA
 from tutti_trainer.kernels.batch import collate
-from tutti_trainer.model import architectures
 from tutti_trainer.protocol.errors import ExplainedError
 
 ROWS = tiny.pairs(43)
@@ -31,11 +30,11 @@ def test_twenty_steps_match_a_plain_loop(shop, models, architecture, lora):
     assert losses[-2] < 0.97 * losses[0], "nothing was learned, so any loop would match"
 
 
-@pytest.mark.parametrize("architecture", [*architectures.EXACT, "gemma2", "gpt_neox", "mixtral", "mamba"])
+@pytest.mark.parametrize("architecture", [*tiny.DENSE, "gemma2", "gpt_neox", "mixtral", "mamba"])
 def test_any_architecture_trains_and_the_listed_ones_take_the_fast_path(shop, models, architecture):
     run = shop.train(models(architecture), ROWS, max_steps=3, **PLAIN)
     assert run.losses == close(reference.train(models(architecture), ROWS, steps=3, lora=False, rate=5e-3)[0])
-    assert ("with padding" in run.notices) == (architecture not in architectures.EXACT)
+    assert ("with padding" in run.notices) == (architecture not in tiny.DENSE)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,6 @@ from harness import DEVICE, LORA
 from recorder import Recorder
 from tutti_trainer.coordination import store
 from tutti_trainer.kernels import flash, graphs, simulation
-from tutti_trainer.model import architectures
 from tutti_trainer.protocol.errors import ExplainedError
 from tutti_trainer.training import memory
 
@@ -38,7 +37,7 @@ def assert_same(run, other, rel=2e-4):
 
 @pytest.mark.parametrize(
     ("architecture", "lora"),
-    [*((a, False) for a in architectures.EXACT), ("llama", True), ("gemma", True), ("gpt2", True)],
+    [*((a, False) for a in tiny.DENSE), ("llama", True), ("gemma", True), ("gpt2", True)],
 )
 def test_losses_and_gradients_are_a_plain_loops(gpu, models, architecture, lora):
     run = gpu.train(models(architecture), ROWS, max_steps=2, learning_rate=5e-3, **(LORA if lora else {}))
@@ -210,6 +209,7 @@ def test_a_check_that_kills_its_process_is_not_tried_again(gpu, llama, monkeypat
 def graphed(gpu, monkeypatch):
     """Keys for a run with graphs. Rows of several lengths reuse one graph, and need another."""
     if DEVICE.type == "cpu":
+        pytest.importorskip("triton", minversion="3.5", reason="the recorder needs a later interpreter")
         monkeypatch.setattr(graphs, "Recorder", Recorder)
         monkeypatch.setattr(graphs, "TOKENS", 8)
         monkeypatch.setattr(graphs, "KEYS", 32)

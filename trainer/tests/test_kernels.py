@@ -9,7 +9,7 @@ import transformers
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import tiny
-from tutti_trainer.kernels import gating, head, lora_cpu
+from tutti_trainer.kernels import head, lora_cpu
 
 
 def head_of(kind, width, vocabulary):
@@ -29,13 +29,13 @@ def test_chunked_log_probs_equal_cross_entropy(monkeypatch, kind, rows, cap, sum
     ours = head.Head(50, cap, summed).log_probs(layer, hidden, targets)
     logits = cap * (layer(hidden) / cap).tanh() if cap else layer(hidden)
     each = -torch.nn.functional.cross_entropy(logits, targets, reduction="none")
-    torch.testing.assert_close(tuple(ours), (each, each.sum()))
+    torch.testing.assert_close(ours[:2], (each, each.sum()))
 
     def gradients(each, total):
         parts = {"total": 0.3 * total, "each": each @ weights, "both": 0.3 * total + each @ weights}
         return torch.autograd.grad(parts[uses], [hidden, *(p for p in layer.parameters() if p.requires_grad)])
 
-    torch.testing.assert_close(gradients(*ours), gradients(each, each.sum()), atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(gradients(*ours[:2]), gradients(each, each.sum()), atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["frozen", "trained", "recomputed"])
@@ -90,7 +90,7 @@ def test_fused_lora_equals_pefts_under_the_same_mask(monkeypatch, rate):
     assert_fused_equals_plain(monkeypatch, plain, torch.randn(2, 5, 7, requires_grad=True), rate, {"0"})
 
 
-@pytest.mark.parametrize("kind", [name.removesuffix("MLP").lower() for name in gating._MLPS if "Gemma" not in name])
+@pytest.mark.parametrize("kind", ["granite", "llama", "ministral3", "mistral", "olmo2", "qwen2", "qwen3", "smollm3"])
 @pytest.mark.parametrize(
     ("activation", "targets", "rate", "whole"),
     [

@@ -9,7 +9,6 @@ import reference
 import tiny
 from harness import LORA
 from tutti_trainer.kernels import prefixes
-from tutti_trainer.model import architectures
 
 PAIRS = tiny.pairs(7)
 PREFIXES = ["the red cat sleeps under the hill ", "the red cat sings near the sea "]
@@ -30,7 +29,7 @@ def test_two_tokens_have_one_stand_in_exactly_if_all_before_them_are_equal(seed)
         assert [histories[position] for position in shared.kept[shared.source]] == histories
 
 
-@pytest.mark.parametrize("architecture", architectures.EXACT)
+@pytest.mark.parametrize("architecture", tiny.DENSE)
 @pytest.mark.parametrize("keys", [{}, LORA | {"gradient_checkpointing": True}], ids=["full", "lora"])
 def test_losses_and_gradients_are_a_plain_loops(shop, models, architecture, keys):
     run = shop.train(models(architecture), ROWS, max_steps=3, learning_rate=5e-3, **keys)

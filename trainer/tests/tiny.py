@@ -14,6 +14,7 @@ WORDS = ["red", "green", "blue", "cat", "dog", "bird", "runs", "sleeps", "sings"
 SPECIALS = ["<|eos|>", "<|bos|>", "<|im_start|>", "<|im_end|>", *(f"<|unused{i}|>" for i in range(10))]
 VOCABULARY = 384
 
+DENSE = ("gemma", "gemma3_text", "gpt2", "granite", "llama", "mistral", "olmo2", "phi3", "qwen2", "qwen3", "smollm3")
 SIZES = {
     "hidden_size": 32,
     "intermediate_size": 64,

@@ -1,5 +1,6 @@
 """`tutti export --merge`: one model folder with the adapter folded in."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,3 +20,4 @@ def main(request: dict[str, Any]) -> None:
     model.generation_config = stops.generation_config(spec, model, tokenizer, [])
     model.to(precision.stored_dtype(hub.load_config(base))).save_pretrained(request["to"])
     tokenizer.save_pretrained(request["to"])
+    hub.copy_processor(base, model.config, Path(request["to"]))

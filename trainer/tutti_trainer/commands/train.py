@@ -16,10 +16,10 @@ from tutti_trainer.data.plan import Plan
 from tutti_trainer.distributed import world as worlds
 from tutti_trainer.distributed.parallel import local
 from tutti_trainer.evaluation import generate
-from tutti_trainer.model import hub, stops
+from tutti_trainer.model import architectures, hub, stops
 from tutti_trainer.model import learner as learners
+from tutti_trainer.objectives import sft
 from tutti_trainer.objectives.objective import Objective
-from tutti_trainer.objectives.sft import Sft
 from tutti_trainer.protocol import config, events
 from tutti_trainer.training import checkpoint, finished, loop, optimizer, result, tensors
 from tutti_trainer.training.engine import Engine
@@ -36,11 +36,11 @@ def main(request: dict[str, Any]) -> None:
     heartbeat.start(int(os.environ.get("RANK", "0")))
     recipe = config.parse(request)
     world = worlds.join(recipe.train)
-    train(recipe, world, Sft())
+    train(recipe, world)
     worlds.leave()
 
 
-def train(recipe: config.Recipe, world: worlds.World, objective: Objective) -> None:
+def train(recipe: config.Recipe, world: worlds.World, objective: Objective | None = None) -> None:
     transformers.logging.set_verbosity(transformers.logging.log_levels[recipe.output.log_level])
     view = RankView()
     restarted = world.gather(bool(view.recall(BEGUN)))[0]
@@ -50,6 +50,7 @@ def train(recipe: config.Recipe, world: worlds.World, objective: Objective) -> N
     tokenizer = hub.load_tokenizer(recipe.model)
     data = dataset.prepare(recipe, tokenizer, model_config, world)
     tokenizer.chat_template = data.chat_template
+    objective = objective or sft.for_model(recipe, model_config)
     groups = objective.groups(data.train.examples)
     plan = Plan(recipe, data.train.examples, groups, data.train.store.lengths, data.max_length, world.size)
     checkpoints = checkpoint.Checkpoints(
@@ -135,11 +136,13 @@ def _announce(
 
 def _sample(learner: learners.Learner, tokenizer: Any, prompt: str, stop_tokens: list[int]) -> str:
     model = learner.model.eval()
-    attention = model.config._attn_implementation
+    text_model = architectures.text_model(model)
+    attention = text_model.config._attn_implementation
     if learner.scorer.choice.flat:
-        model.set_attn_implementation("sdpa")
+        text_model.set_attn_implementation("sdpa" if text_model._supports_sdpa else "eager")
     messages = [{"role": "user", "content": prompt}]
     with learner.scorer.autocast() if learner.scorer.choice.on_gpu else nullcontext():
         text, ended = generate.answer(model, tokenizer, messages, stop_tokens, max_tokens=_SAMPLE_TOKENS)
-    model.set_attn_implementation(attention)
+    if learner.scorer.choice.flat:
+        text_model.set_attn_implementation(attention)
     return text.strip() + ("" if ended else " ...")

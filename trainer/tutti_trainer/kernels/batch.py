@@ -13,6 +13,18 @@ from tutti_trainer.kernels import dropout, prefixes
 
 # Stands in where a rank has no example but must still take part in a collective.
 _FILLER = Tokens(np.zeros(2, dtype=np.int32), np.zeros(2, dtype=np.bool_))
+_ALIKE_SHARE = 0.8
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The examples in a row each, for recurrent layers. Those of like length share a matrix, to spare padding.
+
+    `indexes` say which token each place takes, and `places` where each token is among all of them, end to end.
+    """
+
+    indexes: list[torch.Tensor]
+    places: torch.Tensor
 
 
 @dataclass(frozen=True)
@@ -30,6 +42,7 @@ class Spans:
     key_source: torch.Tensor | None = None
     kept: torch.Tensor | None = None
     source: torch.Tensor | None = None
+    rows: Rows | None = None
 
 
 @dataclass(frozen=True)
@@ -55,9 +68,15 @@ class Batch:
 
 
 def collate(
-    groups: list[list[Tokens]], device: torch.device, *, padded: bool, share: bool = False, seed: int = 0
+    groups: list[list[Tokens]],
+    device: torch.device,
+    *,
+    padded: bool,
+    share: bool = False,
+    recurrent: bool = False,
+    seed: int = 0,
 ) -> Batch:
-    """`share` computes common prefixes once, and `seed` is the step's."""
+    """`share` computes common prefixes once, `recurrent` asks for `Rows`, and `seed` is the step's."""
     examples = [example for group in groups for example in group] or [_FILLER]
     lengths = [len(example) for example in examples]
     widths = [max(lengths)] * len(lengths) if padded else lengths
@@ -81,7 +100,9 @@ def collate(
     return Batch(
         ids=send(ids.reshape(rows, -1), device),
         positions=send(positions.reshape(rows, -1), device),
-        spans=None if padded else _spans(lengths, shared, device),
+        spans=None
+        if padded
+        else _spans(lengths, shared, _rows(lengths, shared, device) if recurrent else None, device),
         mask=None if mask is None else send(mask.astype(np.int64), device),
         dropout_keys=send(keys, device),
         trained=send(trained, device),
@@ -93,14 +114,14 @@ def collate(
     )
 
 
-def _spans(lengths: list[int], shared: prefixes.Shared | None, device: torch.device) -> Spans:
+def _spans(lengths: list[int], shared: prefixes.Shared | None, rows: Rows | None, device: torch.device) -> Spans:
     def starts(counts: Indexes) -> torch.Tensor:
         return send(np.concatenate(([0], np.cumsum(counts))).astype(np.int32), device)
 
     keys = np.array(lengths)
     if not shared:
         bounds = starts(keys)
-        return Spans(lengths, max(lengths), bounds, bounds)
+        return Spans(lengths, max(lengths), bounds, bounds, rows=rows)
     queries = np.diff(np.searchsorted(shared.kept, np.cumsum(keys)), prepend=0)
     # An example that is all prefix is left out, because kernels differ in what they make of keys without queries.
     asking = queries > 0
@@ -112,7 +133,26 @@ def _spans(lengths: list[int], shared: prefixes.Shared | None, device: torch.dev
         key_source=send(shared.source[np.repeat(asking, keys)], device),
         kept=send(shared.kept, device),
         source=send(shared.source, device),
+        rows=rows,
     )
+
+
+def _rows(lengths: list[int], shared: prefixes.Shared | None, device: torch.device) -> Rows:
+    alike: list[list[int]] = []
+    for example in sorted(range(len(lengths)), key=lambda example: -lengths[example]):
+        if not alike or lengths[example] < _ALIKE_SHARE * lengths[alike[-1][0]]:
+            alike.append([])
+        alike[-1].append(example)
+    ends = np.cumsum(lengths)
+    # Padding repeats an example's last token.
+    indexes = [
+        np.stack([np.minimum(ends[e] - lengths[e] + np.arange(lengths[examples[0]]), ends[e] - 1) for e in examples])
+        for examples in alike
+    ]
+    _, places = np.unique(np.concatenate([index.ravel() for index in indexes]), return_index=True)
+    if shared:
+        indexes, places = [shared.source[index] for index in indexes], places[shared.kept]
+    return Rows([send(index, device) for index in indexes], send(places, device))
 
 
 def send(array: NDArray[Any], device: torch.device) -> torch.Tensor:

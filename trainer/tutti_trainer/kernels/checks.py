@@ -160,3 +160,14 @@ class Checks:
         self._compare(
             lambda gate, up: gating.Gated.apply(gate, up, chosen), lambda gate, up: activation(gate) * up, inputs
         )
+
+    def delta_rule(self, fused: Callable[..., Any], plain: Callable[..., Any], layer: Any) -> None:
+        rows, heads = (2, self._tokens), layer.num_v_heads
+        keys = [self._random(*rows, layer.num_k_heads, layer.head_k_dim) for _ in range(2)]
+        values, strengths = self._random(*rows, heads, layer.head_v_dim), self._random(*rows, heads).sigmoid()
+        decays = -self._random(*rows, heads, spread=0.3, dtype=torch.float32).abs()
+
+        def call(function: Callable[..., Any], q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *gates: Any) -> Any:
+            return function(q, k, v, g=gates[0], beta=gates[1], use_qk_l2norm_in_kernel=True)[0]
+
+        self._compare(partial(call, fused), partial(call, plain), (*keys, values, decays, strengths))

@@ -1,6 +1,6 @@
 """The one place where kernels are chosen. On a GPU, a fused one runs only once it has agreed with plain PyTorch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -8,7 +8,20 @@ import torch
 from transformers import AttentionInterface
 
 from tutti_trainer.distributed.world import World
-from tutti_trainer.kernels import attention, dropout, flash, gating, head, layers, lora, lora_cpu, simulation
+from tutti_trainer.kernels import (
+    attention,
+    delta_rule,
+    dropout,
+    experts,
+    flash,
+    gating,
+    head,
+    layers,
+    lora,
+    lora_cpu,
+    recurrent,
+    simulation,
+)
 from tutti_trainer.kernels.checks import Checks
 from tutti_trainer.kernels.scorer import Choice
 from tutti_trainer.kernels.trials import Trials
@@ -30,18 +43,25 @@ def install(model: Any, recipe: Recipe, formats: Precision, world: World, *, sum
     `summed` is the objective's, and `sharded` says that FSDP will round all weights as it gathers them.
     """
     config = model.config
-    flat = architectures.is_exact(config) and recipe.model.attention != "eager"
+    known = architectures.is_known(config) and recipe.model.attention != "eager"
+    flat = known and architectures.is_unpadded(config)
+    own_head = head.Head(config.get_text_config().vocab_size, architectures.cap(config), summed) if known else None
     choice = Choice(
         on_gpu=simulation.is_gpu(world.device),
         flat=flat,
         share=flat and recipe.kernels.shared_prefixes,
-        head=head.Head(config.get_text_config().vocab_size, summed=summed),
-        names={"attention": PLAIN if flat else "transformers", "head": PLAIN if flat else "transformers"},
+        recurrent=flat and recurrent.install(model),
+        head=own_head,
+        names={"attention": PLAIN if flat else "transformers", "head": PLAIN if known else "transformers"},
     )
     if flat:
-        model.set_attn_implementation(_PER_EXAMPLE)
+        architectures.text_model(model).set_attn_implementation(_PER_EXAMPLE)
     else:
-        events.notice(f"{config.model_type} trains through transformers' own attention and head, with padding")
+        parts = "attention" if known else "attention and head"
+        events.notice(f"{config.model_type} trains through transformers' own {parts}, with padding")
+        recurrent.keep_adapters_in_use(model)
+    if known:
+        experts.install(model)
     if choice.on_gpu:
         _GpuChooser(model, choice, recipe, formats, world, sharded=sharded).choose()
     elif recipe.lora:
@@ -63,6 +83,7 @@ class _GpuChooser:
         self, model: Any, choice: Choice, recipe: Recipe, formats: Precision, world: World, *, sharded: bool
     ) -> None:
         self._model, self._choice, self._fused, self._device = model, choice, recipe.kernels.fused, world.device
+        self._text = architectures.text_model(model)
         self._config, self._dtype = model.config.get_text_config(), formats.compute
         self._checks = Checks(world.device, formats.compute, sharded=sharded)
         self._trials = Trials(world, obstacle(world.device))
@@ -72,11 +93,13 @@ class _GpuChooser:
         self._lora()
         if self._choice.flat:
             self._attention()
-            self._head()
-        if architectures.is_exact(self._model.config):
+        if self._choice.head:
+            self._head(self._choice.head)
+        if architectures.is_known(self._model.config):
             self._norms()
             self._rotary()
             self._gating()
+        self._linear_attention()
         self._trials.report()
 
     def _passes(self, part: str, name: str, check: Callable[[], object]) -> bool:
@@ -91,12 +114,11 @@ class _GpuChooser:
             simulation.complete_interpreter()
         return liger
 
-    def _heads(self) -> tuple[tuple[int, int], int]:
-        """The numbers of query and key heads, and their width."""
-        config = self._config
-        queries = config.num_attention_heads
-        keys = getattr(config, "num_key_value_heads", None) or queries
-        return (queries, keys), getattr(config, "head_dim", None) or config.hidden_size // queries
+    def _heads(self, modules: Iterable[Any]) -> list[tuple[tuple[int, int], int]]:
+        """Each kind of attention among `modules`: the numbers of query and key heads, and their width."""
+        queries = self._config.num_attention_heads
+        attending = (module for module in modules if type(module).__name__.endswith("Attention"))
+        return sorted({((queries, queries // getattr(m, "num_key_value_groups", 1)), m.head_dim) for m in attending})
 
     def _attention(self) -> None:
         def check(*, share: bool) -> None:
@@ -106,21 +128,25 @@ class _GpuChooser:
                 raise ValueError("FlashAttention needs bf16")
             if getattr(self._config, "attention_dropout", 0) or getattr(self._config, "attn_pdrop", 0):
                 raise ValueError("the model drops attention weights at random, which cannot be checked")
-            self._checks.attention(flash.all_examples, *self._heads(), share=share)
+            if any(hasattr(module, "sinks") for module in self._text.modules()):
+                raise ValueError("FlashAttention has no attention sinks")
+            for heads, width in self._heads(self._text.modules()):
+                if width <= flash.WIDEST_HEAD:
+                    self._checks.attention(flash.all_examples, heads, width, share=share)
 
         if self._passes("attention", "flash", partial(check, share=False)):
-            self._model.set_attn_implementation(_ALL_EXAMPLES)
+            self._text.set_attn_implementation(_ALL_EXAMPLES)
             # Some builds align the causal mask at an example's start.
             choice = self._choice
             choice.share = choice.share and self._trials.passes("shared prefixes", partial(check, share=True))
 
-    def _head(self) -> None:
+    def _head(self, plain: head.Head) -> None:
         def kernel() -> head.CrossEntropy:
             from tutti_trainer.kernels import head_triton
 
             return head_triton.cross_entropy
 
-        plain, layer = self._choice.head, self._model.get_output_embeddings()
+        layer = self._model.get_output_embeddings()
         if head.is_matrix(layer) and self._passes(
             "head", "triton", lambda: self._checks.head(kernel(), plain.vocabulary, plain.cap)
         ):
@@ -149,28 +175,29 @@ class _GpuChooser:
             layer.forward = lora.Forward(layer, number, products, self._choice.keys, self._device)
 
     def _norms(self) -> None:
-        kinds = {(type(m), m.weight.shape, m.weight.dtype): m for m in layers.norms(self._model)}
+        kinds = {(type(m), m.weight.shape, m.weight.dtype): m for m in layers.norms(self._text)}
 
         def check() -> None:
             for module in kinds.values():
                 self._checks.norm(self._liger().norm, module)
 
         if kinds and self._passes("norm", "liger", check):
-            layers.replace_norms(self._model, self._liger().norm)
+            layers.replace_norms(self._text, self._liger().norm)
 
     def _rotary(self) -> None:
-        rotating = layers.rotating(self._model)
+        rotating = layers.rotating(self._text)
 
         def check() -> None:
-            heads, width = self._heads()
-            rotated = int(width * self._config.rope_parameters.get("partial_rotary_factor", 1.0))
-            self._checks.rotary(self._liger().rotate, layers.own_rotation(rotating[0]), heads, width, rotated)
+            share = (self._config.rope_parameters or {}).get("partial_rotary_factor", 1.0)
+            own = layers.own_rotation(rotating[0])
+            for heads, width in self._heads(rotating):
+                self._checks.rotary(self._liger().rotate, own, heads, width, int(width * share))
 
         if rotating and self._passes("rotary", "liger", check):
-            layers.replace_rotation(self._model, self._liger().rotate)
+            layers.replace_rotation(self._text, self._liger().rotate)
 
     def _gating(self) -> None:
-        kinds = {(gating.activation_of(m), m.intermediate_size): m for m in layers.gated_mlps(self._model)}
+        kinds = {(gating.activation_of(m), m.intermediate_size): m for m in layers.gated_mlps(self._text)}
 
         def check() -> None:
             for (activation, width), module in kinds.items():
@@ -178,4 +205,12 @@ class _GpuChooser:
 
         if kinds:
             fused = self._passes("mlp", "liger", check)
-            layers.replace_gating(self._model, self._liger().gating if fused else gating.plain)
+            layers.replace_gating(self._text, self._liger().gating if fused else gating.plain)
+
+    def _linear_attention(self) -> None:
+        def check(layer: Any) -> None:
+            self._checks.delta_rule(delta_rule.fused(layer), delta_rule.plain(layer), layer)
+
+        for layer in delta_rule.layers(self._text)[:1]:
+            if not self._passes("linear attention", "fla", partial(check, layer)):
+                delta_rule.use_plain(layer)

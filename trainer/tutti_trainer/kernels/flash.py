@@ -7,8 +7,12 @@ from typing import Any
 
 import torch
 
+from tutti_trainer.kernels.attention import per_example
 from tutti_trainer.kernels.batch import Spans, take
 from tutti_trainer.model.precision import compute_dtype
+
+# Gemma 4's global layers have wider ones.
+WIDEST_HEAD = 256
 
 
 def all_examples(
@@ -25,6 +29,9 @@ def all_examples(
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
     """The kernel aligns its causal mask at an example's end, so a shared prefix needs keys and no queries."""
+    if query.shape[-1] > WIDEST_HEAD:
+        options: dict[str, Any] = {"dropout": dropout, "scaling": scaling, "sliding_window": sliding_window}
+        return per_example(module, query, key, value, None, spans=spans, **options)
     dtype = compute_dtype(value)
     # Indexing, in place of squeezing, would copy each gradient into a tensor of zeros.
     q, k, v = (states.transpose(1, 2).squeeze(0).to(dtype) for states in (query, key, value))

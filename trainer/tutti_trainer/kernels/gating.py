@@ -9,13 +9,16 @@ from torch.nn import functional
 # Each computes down_proj(act_fn(gate_proj(x)) * up_proj(x)).
 _MLPS = (
     "Gemma3MLP",
+    "Gemma4TextMLP",
     "GemmaMLP",
     "GraniteMLP",
     "LlamaMLP",
+    "Ministral3MLP",
     "MistralMLP",
     "Olmo2MLP",
     "Qwen2MLP",
     "Qwen3MLP",
+    "Qwen3_5MLP",
     "SmolLM3MLP",
 )
 _ACTIVATIONS = {"SiLU": "silu", "SiLUActivation": "silu", "GELUTanh": "gelu"}

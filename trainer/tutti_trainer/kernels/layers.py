@@ -18,14 +18,18 @@ Rotate = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor], tupl
 
 # What each RMS norm adds to its weight.
 _NORM_OFFSETS = {
-    **dict.fromkeys(("Granite", "Llama", "Mistral", "Olmo2", "Phi3", "Qwen2", "Qwen3", "SmolLM3"), 0.0),
-    **dict.fromkeys(("Gemma", "Gemma3"), 1.0),
+    **dict.fromkeys(("Gemma4", "GptOss", "Granite", "GraniteMoeHybrid", "Lfm2", "Llama", "Ministral3", "Mistral"), 0.0),
+    **dict.fromkeys(("NemotronH", "Olmo2", "Phi3", "Qwen2", "Qwen3", "Qwen3Moe", "SmolLM3"), 0.0),
+    **dict.fromkeys(("Gemma", "Gemma3", "Qwen3_5", "Qwen3_5Moe"), 1.0),
 }
+# These turn their heads with functions of another form.
+_OTHER_ROTATIONS = ("Gemma4", "GptOss", "Qwen4")
 _ROTATE = "apply_rotary_pos_emb"
 
 
 def norms(model: Any) -> list[Any]:
-    return [module for module in model.modules() if type(module).__name__.removesuffix("RMSNorm") in _NORM_OFFSETS]
+    weighted = (module for module in model.modules() if hasattr(module, "weight"))
+    return [module for module in weighted if type(module).__name__.removesuffix("RMSNorm") in _NORM_OFFSETS]
 
 
 def norm_settings(module: Any) -> tuple[float, float]:
@@ -49,7 +53,8 @@ def _own_forward(module: Any) -> Any:
 
 def rotating(model: Any) -> list[Any]:
     """The attention modules that apply rotary embeddings."""
-    return [module for module in model.modules() if _ROTATE in _own_forward(module).__code__.co_names]
+    modules = (module for module in model.modules() if not type(module).__name__.startswith(_OTHER_ROTATIONS))
+    return [module for module in modules if _ROTATE in _own_forward(module).__code__.co_names]
 
 
 def own_rotation(module: Any) -> Rotate:
@@ -57,13 +62,17 @@ def own_rotation(module: Any) -> Rotate:
     return rotate
 
 
+def with_global(function: Any, name: str, value: Any) -> Any:
+    """A copy of `function` for which a global has another value. Changing the global would change all models."""
+    own = inspect.unwrap(function)
+    copy = types.FunctionType(own.__code__, {**own.__globals__, name: value}, None, own.__defaults__)
+    copy.__kwdefaults__ = own.__kwdefaults__
+    return copy
+
+
 def replace_rotation(model: Any, rotate: Rotate) -> None:
-    """transformers calls a global function. A copy of the caller, with globals of its own, spares other models."""
     for module in rotating(model):
-        own = _own_forward(module)
-        copy = types.FunctionType(own.__code__, {**own.__globals__, _ROTATE: rotate}, None, own.__defaults__)
-        copy.__kwdefaults__ = own.__kwdefaults__
-        module.forward = types.MethodType(copy, module)
+        module.forward = partial(with_global(type(module).forward, _ROTATE, rotate), module)
 
 
 def gated_mlps(model: Any) -> list[Any]:

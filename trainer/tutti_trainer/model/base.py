@@ -1,27 +1,42 @@
-"""Loads the base model and adds its adapter."""
+"""Loads the base model, in the class that its checkpoint declares."""
 
 import copy
 import dataclasses
-import re
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
-from tutti_trainer.model import hub
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Lora, Model, Recipe
+from tutti_trainer.model import architectures, hub
+from tutti_trainer.protocol.config import Model
 from tutti_trainer.protocol.errors import InputError
+
+# Formats whose kernels have no backward pass. transformers can expand them as it loads.
+_FOR_INFERENCE = ("fp8", "mxfp4")
+
+
+def _loader(config: Any) -> Any:
+    """For some multimodal checkpoints AutoModelForCausalLM gives a text model, with other names and no vision tower."""
+    whole = architectures.is_multimodal(config) and type(config) in AutoModelForImageTextToText._model_mapping
+    text_only = any(name.endswith("ForCausalLM") for name in config.architectures or ())
+    return AutoModelForImageTextToText if whole and not text_only else AutoModelForCausalLM
 
 
 def load(spec: Model, config: Any, dtype: torch.dtype, device: torch.device, compute: torch.dtype) -> Any:
+    stored = getattr(config, "quantization_config", None)
+    if isinstance(stored, dict) and (method := stored.get("quant_method")) in _FOR_INFERENCE:
+        if spec.bits:
+            message = f"model {spec.name} is stored in {method}, and cannot be quantised again as it loads"
+            raise InputError(message, "Remove load_in_4bit and load_in_8bit, or name a copy in bfloat16.")
+        config = copy.deepcopy(config)
+        config.quantization_config["dequantize"] = True
     options = hub.options(spec)
     if spec.attention == "eager":
         options["attn_implementation"] = "eager"
     if spec.bits:
         options["quantization_config"] = _quantization(spec, compute)
     with hub.explained("model", spec.name):
-        model, report = AutoModelForCausalLM.from_pretrained(
+        model, report = _loader(config).from_pretrained(
             spec.name, config=config, dtype=dtype, device_map={"": device}, output_loading_info=True, **options
         )
     # transformers only warns, and trains on random numbers.
@@ -37,11 +52,19 @@ def skeleton(spec: Model, config: Any, dtype: torch.dtype) -> Any:
 
     options = {"attn_implementation": "eager"} if spec.attention == "eager" else {}
     with no_init_weights():
-        model = AutoModelForCausalLM.from_config(
+        model = _loader(config).from_config(
             copy.deepcopy(config), dtype=dtype, trust_remote_code=spec.trust_remote_code, **options
         )
     model.tie_weights()
     return model
+
+
+def freeze_towers(model: Any) -> None:
+    """Text never reaches the parts that read images and sound."""
+    if architectures.is_multimodal(model.config):
+        reached = {*architectures.text_model(model).parameters(), *model.get_output_embeddings().parameters()}
+        for parameter in set(model.parameters()) - reached:
+            parameter.requires_grad_(False)
 
 
 def is_quantised(config: Any) -> bool:
@@ -70,59 +93,6 @@ def _quantization(spec: Model, compute: torch.dtype) -> Any:
         bnb_4bit_use_double_quant=spec.double_quant,
         bnb_4bit_compute_dtype=compute,
     )
-
-
-def add_adapter(model: Any, recipe: Recipe, lora: Lora) -> Any:
-    """Changes `model` in place, and returns peft's wrapper, which saves the adapter."""
-    import peft
-
-    _check_names(model, "lora_modules_to_save", lora.modules_to_save or [])
-    config = peft.LoraConfig(
-        task_type="CAUSAL_LM",
-        revision=None if recipe.model.revision == "main" else recipe.model.revision,
-        r=lora.r,
-        lora_alpha=int(lora.alpha) if lora.alpha == int(lora.alpha) else lora.alpha,
-        lora_dropout=lora.dropout,
-        target_modules=_targets(model, lora.targets),
-        modules_to_save=lora.modules_to_save or None,
-        bias=lora.bias,
-        init_lora_weights={"true": True, "false": False}.get(lora.init, lora.init),
-        use_rslora=lora.rslora,
-        use_dora=lora.dora,
-    )
-    # The same seed on every rank, so that all start from one adapter.
-    torch.manual_seed(recipe.train.seed)
-    try:
-        adapted = peft.get_peft_model(model, config)
-    except ValueError as error:
-        raise InputError(f"LoRA cannot be applied: {error}", "Check lora_target_modules.") from None
-    adapted.peft_config["default"].base_model_name_or_path = recipe.model.origin or recipe.model.name
-    return adapted
-
-
-def _targets(model: Any, targets: list[str] | None) -> list[str] | str | None:
-    from peft.utils import TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING as DEFAULTS
-
-    if not targets:
-        if model.config.model_type in DEFAULTS:
-            return None
-        events.notice(f"peft has no default LoRA targets for {model.config.model_type}, so all linear layers get one")
-        return "all-linear"
-    if len(targets) == 1 and (targets[0] == "all-linear" or not re.fullmatch(r"[\w.]+", targets[0])):
-        return targets[0]
-    _check_names(model, "lora_target_modules", targets)
-    return targets
-
-
-def _check_names(model: Any, key: str, wanted: list[str]) -> None:
-    """peft skips a misspelt name as long as another one matches."""
-    names = [name for name, _ in model.named_modules()]
-    if unknown := [w for w in wanted if not any(name == w or name.endswith("." + w) for name in names)]:
-        layers = {n.rpartition(".")[2] for n, m in model.named_modules() if getattr(m, "weight", None) is not None}
-        message = f"{key}: this model has no {', '.join(unknown)}"
-        if len(unknown) == len(wanted):
-            raise InputError(message, f"Use all-linear, or choose from {', '.join(sorted(layers))}.")
-        events.notice(f"{message}; it has {', '.join(sorted(layers))}")
 
 
 def recomputable_layers(model: Any) -> list[Any]:

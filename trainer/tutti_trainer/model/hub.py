@@ -7,8 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from tutti_trainer.model import architectures
 from tutti_trainer.protocol.config import Model
 from tutti_trainer.protocol.errors import InputError
+
+_PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json")
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -59,11 +62,15 @@ def options(model: Model) -> dict[str, Any]:
 def load_config(model: Model) -> Any:
     from transformers import AutoConfig
 
+    if Path(model.name, "adapter_config.json").exists() and not Path(model.name, "config.json").exists():
+        hint = "Name its base with model_name_or_path, and the adapter with tutti.adapter."
+        raise InputError(f"{model.origin or model.name} is an adapter", hint)
     with explained("model", model.name):
         config = AutoConfig.from_pretrained(model.name, **options(model))
     from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES as CAUSAL
 
-    if config.model_type not in CAUSAL and "AutoModelForCausalLM" not in getattr(config, "auto_map", {}):
+    causal = config.model_type in CAUSAL or "AutoModelForCausalLM" in getattr(config, "auto_map", {})
+    if not causal and not architectures.is_known(config):
         raise InputError(f"model {model.name} is a {config.model_type}, not a causal language model", "Choose another.")
     return config
 
@@ -90,16 +97,32 @@ def load_tokenizer(model: Model) -> Any:
     return tokenizer
 
 
-def weight_files(model: Model) -> list[str]:
-    """The model's safetensors files, downloaded if need be."""
+def fetch(model: Model, name: str) -> str | None:
+    """The path of one of the model's files, downloaded if need be, or None if it has no such file."""
     from transformers.utils import cached_file
 
-    def fetch(name: str) -> Any:
-        return cached_file(model.name, name, revision=model.revision, _raise_exceptions_for_missing_entries=False)
-
     with explained("model", model.name):
-        if single := fetch("model.safetensors"):
-            return [single]
-        index = fetch("model.safetensors.index.json")
+        path: str | None = cached_file(
+            model.name, name, revision=model.revision, _raise_exceptions_for_missing_entries=False
+        )
+    return path
+
+
+def weight_files(model: Model) -> list[str]:
+    """The model's safetensors files."""
+    if single := fetch(model, "model.safetensors"):
+        return [single]
+    with explained("model", model.name):
+        index = fetch(model, "model.safetensors.index.json")
         names = sorted(set(json.loads(Path(index).read_text())["weight_map"].values())) if index else []
-        return [path for name in names if (path := fetch(name))]
+    return [path for name in names if (path := fetch(model, name))]
+
+
+def copy_processor(model: Model, config: Any, folder: Path) -> None:
+    """Without these files, servers refuse a multimodal model. Loading them would take the libraries for images."""
+    for name in _PROCESSOR_FILES if architectures.is_multimodal(config) else ():
+        if path := fetch(model, name):
+            settings = json.loads(Path(path).read_text(encoding="utf-8"))
+            # It would stand in for the template of the training rows.
+            settings.pop("chat_template", None)
+            (folder / name).write_text(json.dumps(settings, indent=2))

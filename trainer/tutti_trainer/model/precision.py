@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from tutti_trainer.model import architectures
 from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Recipe
 
@@ -32,7 +33,9 @@ def rounded_anyway(model: Any, *, everything: bool) -> list[torch.nn.Parameter]:
     for name, module in model.named_modules():
         # Routers may choose their experts in float32.
         is_linear = type(module).__name__ in ("Linear", "Conv1D") and not {"router", "gate"} & set(name.split("."))
-        (linear if is_linear or everything else other).update(module.parameters(recurse=False))
+        (linear if is_linear or architectures.is_experts(module) or everything else other).update(
+            module.parameters(recurse=False)
+        )
     # A head that is tied to the embeddings is in both.
     return [weight for weight in linear - other if not weight.requires_grad and weight.dtype == torch.float32]
 

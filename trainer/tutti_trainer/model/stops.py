@@ -1,5 +1,8 @@
 """Makes sure that the model can stop, and that whoever serves it knows on which tokens."""
 
+import json
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -7,6 +10,7 @@ from transformers import GenerationConfig
 
 from tutti_trainer.distributed.parallel import whole
 from tutti_trainer.distributed.world import World
+from tutti_trainer.model import hub
 from tutti_trainer.model.learner import Learner
 from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Model
@@ -15,13 +19,27 @@ _ALIKE_ROWS = 3
 _ROWS_AT_ONCE = 4096
 
 
+def base_generation_config(spec: Model, model_config: Any) -> Any:
+    """The model's own settings. If transformers would refuse to save them, its stop tokens alone are kept."""
+    config = GenerationConfig.from_model_config(model_config)
+    path = hub.fetch(spec, "generation_config.json")
+    if path is None:
+        return config
+    with hub.explained("model", spec.name):
+        settings = json.loads(Path(path).read_text(encoding="utf-8-sig"))
+    stops = settings.get("eos_token_id")
+    stops = config.eos_token_id if stops is None else stops
+    with suppress(TypeError, ValueError):
+        own = GenerationConfig.from_dict(settings)
+        own.validate(strict=True)
+        config = own
+    config.eos_token_id = stops
+    return config
+
+
 def generation_config(spec: Model, model: Any, tokenizer: Any, terminators: list[str]) -> Any:
     """The base model's sampling defaults, with the tokens that ended answers in training as stop tokens."""
-    try:
-        config = GenerationConfig.from_pretrained(spec.name, revision=spec.revision)
-        config.validate(strict=True)
-    except (OSError, ValueError):
-        config = GenerationConfig.from_model_config(model.config)
+    config = base_generation_config(spec, model.config)
     own = config.eos_token_id if isinstance(config.eos_token_id, list) else [config.eos_token_id]
     stops = [*tokenizer.convert_tokens_to_ids(terminators), tokenizer.eos_token_id, *own]
     config.eos_token_id = [token for token in dict.fromkeys(stops) if token is not None]

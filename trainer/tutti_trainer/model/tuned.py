@@ -5,11 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import safe_open
 
-from tutti_trainer.model import base, hub
+from tutti_trainer.model import adapter, base, hub
 from tutti_trainer.protocol.config import Model
-from tutti_trainer.protocol.errors import InputError
 
 
 def in_folder(original: Model, folder: str) -> Model:
@@ -25,14 +23,7 @@ def load(original: Model, folder: str | None, dtype: torch.dtype, device: torch.
 
 
 def _merged(model: Any, folder: str) -> Any:
-    import peft
-
-    adapted = peft.PeftModel.from_pretrained(model, folder)
-    # peft only warns when names do not match, and then answers as the base model.
-    with safe_open(Path(folder, "adapter_model.safetensors"), "pt") as file:
-        saved = set(file.keys())
-    if odd := saved ^ set(peft.get_peft_model_state_dict(adapted, save_embedding_layers=False)):
-        raise InputError(f"the adapter in {folder} does not fit its base model: {min(odd)} has no counterpart")
+    adapted = adapter.load(model, folder, trainable=False)
     config, head = adapted.peft_config["default"], model.get_output_embeddings()
     changed = {*(config.modules_to_save or ()), *adapted.base_model.targeted_module_names}
     ends = [name for name, module in model.named_modules() if module in (head, model.get_input_embeddings())]

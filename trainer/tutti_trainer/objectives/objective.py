@@ -22,6 +22,8 @@ class Sums(NamedTuple):
 class Objective(Protocol):
     # Whether the loss needs only the total of the log-probabilities.
     summed: bool
+    # Whether it needs the imbalances of a mixture's routers.
+    routers: bool
     # The names of its metrics, which a rank without examples must know too.
     metrics: tuple[str, ...]
 

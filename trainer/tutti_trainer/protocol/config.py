@@ -24,6 +24,8 @@ class Model:
     double_quant: bool
     # What the user called a model that was copied to `name`.
     origin: str = ""
+    # One that exists for this base, and goes on training.
+    adapter: str = ""
     # Defaults that are built into the chat template.
     system_prompt: str = ""
     chat_template_kwargs: dict[str, Any] | None = None
@@ -40,6 +42,7 @@ class Lora:
     init: str
     rslora: bool
     dora: bool
+    parameters: list[str] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,6 +114,7 @@ class Train:
     backend: str
     timeout_seconds: int
     shrink_on_oom: bool
+    router_loss: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,6 +12,7 @@ from transformers.cli.serving.model_manager import ModelLoader
 from tutti_trainer.data import templates
 from tutti_trainer.data.chat_template import ChatTemplate
 from tutti_trainer.model import hub, precision, tuned
+from tutti_trainer.model.stops import base_generation_config
 from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Model
 from tutti_trainer.protocol.errors import InputError
@@ -38,12 +39,8 @@ class Loader(ModelLoader):
     def _generation_config(self) -> Any:
         """The sampling defaults without penalties, which would bend a taught answer, and every known stop token."""
         tokenizer = self.load_processor("")
-        saved = GenerationConfig.from_model_config(self._config)
-        for spec in [self._base, self._own] if self.is_adapter else [self._own]:
-            try:
-                saved = GenerationConfig.from_pretrained(spec.name, revision=spec.revision)
-            except (OSError, ValueError):
-                continue
+        has_own = not self.is_adapter or Path(self._own.name, "generation_config.json").exists()
+        saved = base_generation_config(self._own if has_own else self._base, self._config)
         own = saved.eos_token_id if isinstance(saved.eos_token_id, list) else [saved.eos_token_id]
         stops = [*own, tokenizer.eos_token_id, _end_of_turn(tokenizer)]
         stops = [token for token in dict.fromkeys(stops) if token is not None]

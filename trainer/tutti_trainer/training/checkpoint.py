@@ -12,7 +12,7 @@ import torch
 from tutti_trainer.coordination.store import RankView
 from tutti_trainer.distributed.world import World
 from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Recipe
+from tutti_trainer.protocol.config import Lora, Recipe
 from tutti_trainer.protocol.errors import InputError
 from tutti_trainer.training import commit, tensors
 from tutti_trainer.transfer.mirror import Mirror
@@ -32,7 +32,8 @@ def settings(recipe: Recipe, fingerprint: str, global_batch: int) -> dict[str, A
         "model_name_or_path": recipe.model.origin or recipe.model.name,
         "model_revision": recipe.model.revision,
         "quantisation": recipe.model.bits,
-        "LoRA settings": asdict(recipe.lora) if recipe.lora else None,
+        "LoRA settings": _lora_settings(recipe.lora) if recipe.lora else None,
+        "router_aux_loss_coef": recipe.train.router_loss,
         "training data": fingerprint,
         "held-out rows": recipe.data.holdout,
         "packing": recipe.data.packing and recipe.data.max_length,
@@ -49,6 +50,11 @@ def settings(recipe: Recipe, fingerprint: str, global_batch: int) -> dict[str, A
         "neftune_noise_alpha": recipe.train.neftune_alpha,
         "the order of rows": [recipe.data.shuffle, recipe.data.drop_last],
     }
+
+
+def _lora_settings(lora: Lora) -> dict[str, Any]:
+    """Checkpoints from before lora_target_parameters lack it."""
+    return {name: value for name, value in asdict(lora).items() if value or name != "parameters"}
 
 
 class Checkpoints:

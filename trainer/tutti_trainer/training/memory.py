@@ -77,6 +77,6 @@ def _yet_to_come(learner: Learner, optimizer: torch.optim.Optimizer, world: Worl
     state = sum(local(p).nbytes * (1 if optimizer.state.get(p) else 1 + moments) for p in on_device)
     head = learner.scorer.choice.head
     # A chunk of logits with a float32 copy, and the head's matrix or its gradient in both formats.
-    logits = 6 * head.rows_at_once(world.device) * head.vocabulary if learner.scorer.choice.flat else 0
+    logits = 6 * head.rows_at_once(world.device) * head.vocabulary if head else 0
     matrix = learner.model.get_output_embeddings().weight
     return int(state + logits + 2 * matrix.numel() + learner.strategy.passing_bytes())

@@ -9,6 +9,7 @@ import torch
 from tutti_trainer.coordination.store import RankView
 from tutti_trainer.distributed.parallel import local, whole
 from tutti_trainer.distributed.world import World
+from tutti_trainer.model import hub
 from tutti_trainer.model.learner import Learner
 from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Recipe
@@ -40,6 +41,7 @@ def save(recipe: Recipe, learner: Learner, tokenizer: Any, generation: Any, worl
             learner.model.config.save_pretrained(draft)
         tokenizer.save_pretrained(draft)
         generation.save_pretrained(draft)
+        hub.copy_processor(recipe.model, learner.model.config, draft)
         files = sorted(str(file.relative_to(draft)) for file in draft.rglob("*") if file.is_file())
         view.check()
         _publish(draft, folder)
@@ -66,7 +68,10 @@ def _gather(learner: Learner, world: World) -> dict[str, torch.Tensor]:
             raise FloatingPointError(f"{name} is not finite")
         if world.rank == 0:
             tensors[name] = value.to(
-                "cpu", learner.formats.weights if tensor.requires_grad and not learner.adapter else value.dtype
+                "cpu",
+                learner.formats.weights
+                if isinstance(tensor, torch.nn.Parameter) and not learner.adapter
+                else value.dtype,
             )
     return tensors
 

@@ -10,6 +10,8 @@ import torch
 import torch.distributed as dist
 
 from tutti_trainer.distributed.parallel import first_row, local
+from tutti_trainer.model import architectures
+from tutti_trainer.protocol.errors import InputError
 from tutti_trainer.training import commit
 
 warnings.filterwarnings("ignore", "torch.distributed is (disabled|unavailable)|TypedStorage is deprecated")
@@ -72,15 +74,36 @@ def load(path: Path, parameters: dict[str, torch.nn.Parameter], optimizer: torch
     from torch.distributed import checkpoint as dcp
 
     whole = safetensors.torch.load_file(path / _ONE_FILE) if (path / _ONE_FILE).exists() else {}
-    for key in whole or dcp.FileSystemReader(path).read_metadata().state_dict_metadata:
+    stored = _stored_keys(
+        path, list(whole or dcp.FileSystemReader(path).read_metadata().state_dict_metadata), parameters
+    )
+    for key in stored:
         slot, _, name = key.partition("/")
         if slot != "weights":
             parameter = parameters[name]
             blank = torch.zeros((), device=parameter.device) if slot == "step" else torch.zeros_like(parameter)
             optimizer.state[parameter][slot] = blank
+    wanted = {stored[key]: tensor for key, tensor in of(parameters, optimizer).items()}
     if not whole:
-        dcp.load(of(parameters, optimizer), checkpoint_id=path)
+        dcp.load(wanted, checkpoint_id=path)
         return
-    for key, tensor in of(parameters, optimizer).items():
+    for key, tensor in wanted.items():
         part, first = local(tensor), first_row(tensor)
         part.copy_(whole[key][first : first + len(part)] if part.ndim else whole[key])
+
+
+def _stored_keys(path: Path, keys: list[str], parameters: dict[str, torch.nn.Parameter]) -> dict[str, str]:
+    """From the keys of `of` to the checkpoint's. They differ if it trained a text model loaded by itself."""
+    stored, odd = {}, []
+    for key in keys:
+        slot, _, name = key.partition("/")
+        name = name if name in parameters else architectures.name_in_whole_model(name)
+        if name in parameters:
+            stored[f"{slot}/{name}"] = key
+        elif slot != "weights":
+            # Without optimizer state it never had a gradient, like an adapter on a vision tower, and can go.
+            odd.append(name)
+    if odd := odd + [name for name in parameters if f"weights/{name}" not in stored]:
+        hint = "Name the layers that it trained with lora_target_modules and lora_target_parameters, or start afresh."
+        raise InputError(f"cannot resume from {path}, as only one of it and this run trains {min(odd)}", hint)
+    return stored

@@ -6,7 +6,7 @@ import torch
 
 from tutti_trainer.distributed.world import World
 from tutti_trainer.kernels.batch import Batch
-from tutti_trainer.model import four_bit
+from tutti_trainer.model import architectures, four_bit
 from tutti_trainer.model.learner import Learner
 
 # The makers' figures for dense bf16, in TFLOP/s. The first that matches a card's name holds.
@@ -37,27 +37,32 @@ class Utilisation:
         self._world, config = world, learner.model.config.get_text_config()
         self._peak = peak_rate(world.device_name()) if learner.formats.compute == torch.bfloat16 else None
         head = set(learner.model.get_output_embeddings().modules())
-        experts = getattr(config, "num_local_experts", 0) or getattr(config, "num_experts", 0)
-        active = getattr(config, "num_experts_per_tok", 0) / experts if experts else 0
+        text_model = architectures.text_model(learner.model)
+        active = getattr(config, "num_experts_per_tok", 0) or getattr(config, "top_k_experts", 0) or 0
+        # An expert's adapter is as idle as the expert.
+        shares = {m: active / m.down_proj.shape[0] for m in text_model.modules() if architectures.is_experts(m)}
+        for wrapper in text_model.modules():
+            if hasattr(wrapper, "parameter_name") and wrapper.get_base_layer() in shares:
+                shares |= dict.fromkeys(
+                    [*wrapper.lora_A.values(), *wrapper.lora_B.values()], active / wrapper.num_experts
+                )
         self._per_token = self._per_trained_token = 0.0
-        for module in learner.model.modules():
+        for module in {*text_model.modules(), *head}:
             for parameter in () if isinstance(module, torch.nn.Embedding) else module.parameters(recurse=False):
                 count = float(parameter.numel() if parameter.ndim > 1 else 0)
                 if four_bit.is_packed(module) and parameter is module.weight:
                     count = module.in_features * module.out_features
-                elif parameter.ndim == 3 and len(parameter) == experts:
-                    count *= active
+                count *= shares.get(module, 1)
                 # A frozen matrix takes a product in each pass, and a trained one a third for its gradient.
                 operations = 2 * count * (3 if parameter.requires_grad else 2)
                 if module in head:
                     self._per_trained_token += operations
                 else:
                     self._per_token += operations
-        heads = getattr(config, "num_attention_heads", 0)
-        queries = heads and heads * (getattr(config, "head_dim", None) or config.hidden_size // heads)
-        kinds = getattr(config, "layer_types", None) or ["full_attention"] * config.num_hidden_layers
         # Six products, of which the causal mask leaves half. Windows are too narrow to matter.
-        self._per_pair = 6.0 * queries * sum(kind in ("full_attention", "attention") for kind in kinds)
+        attending = (m for m in text_model.modules() if type(m).__name__.endswith("Attention"))
+        widths = sum(getattr(m, "head_dim", 0) for m in attending if not getattr(m, "sliding_window", None))
+        self._per_pair = 6.0 * widths * getattr(config, "num_attention_heads", 0)
 
     def operations(self, batch: Batch) -> float:
         tokens, pairs = min(batch.ids.numel(), sum(batch.lengths)), sum(length**2 for length in batch.lengths)

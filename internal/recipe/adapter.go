@@ -1,0 +1,100 @@
+package recipe
+
+import (
+	"cmp"
+	"encoding/json"
+	"path/filepath"
+
+	"tutti.dev/tutti/internal/document"
+)
+
+const adapterConfig = "adapter_config.json"
+
+// loraSettings shape a new adapter. One that exists has its own.
+var loraSettings = []string{
+	"lora_r", "lora_alpha", "lora_target_modules", "lora_target_parameters", "lora_modules_to_save", "bias",
+	"init_lora_weights", "use_rslora", "use_dora",
+}
+
+// savedAdapter is what the launcher needs of peft's adapter_config.json. Targets is a list or one expression.
+type savedAdapter struct {
+	Type          string   `json:"peft_type"`
+	Base          string   `json:"base_model_name_or_path"`
+	Revision      string   `json:"revision"`
+	R             int      `json:"r"`
+	Alpha         float64  `json:"lora_alpha"`
+	Dropout       float64  `json:"lora_dropout"`
+	Targets       any      `json:"target_modules"`
+	ModulesToSave []string `json:"modules_to_save"`
+	Dora          bool     `json:"use_dora"`
+}
+
+// settleEarlierAdapter lets a run go on training an adapter. If that is named as the model, its base takes its place.
+func (d *draft) settleEarlierAdapter() {
+	key, m := "tutti.adapter", &d.Model
+	folder := d.find(cmp.Or(m.Adapter, m.Name))
+	asModel := m.Adapter == "" && m.Name != "" && folder != "" && exists(filepath.Join(folder, adapterConfig))
+	if asModel {
+		key, m.Adapter = "model_name_or_path", m.Name
+	}
+	if m.Adapter == "" {
+		return
+	}
+	if d.has("use_peft") && !d.usePeft || d.peftMethod == "none" {
+		d.fail(key, "%s is an adapter; to train all weights, make a model of it with `tutti export --merge`", m.Adapter)
+	}
+	d.usePeft = true
+	d.ignore("the adapter that goes on training has its own settings", loraSettings...)
+	if folder == "" || !exists(filepath.Join(folder, adapterConfig)) {
+		// It is elsewhere, or missing, which is reported with the other paths.
+		return
+	}
+	var saved savedAdapter
+	text, err := document.ReadText(filepath.Join(folder, adapterConfig))
+	if err = cmp.Or(err, json.Unmarshal([]byte(text), &saved)); err != nil || saved.Type != "LORA" {
+		d.fail(key, "%s does not describe a LoRA adapter", filepath.Join(m.Adapter, adapterConfig))
+		m.Name = ""
+		return
+	}
+	d.takeSettings(saved)
+	if m.Tokenizer == "" && exists(filepath.Join(folder, "tokenizer_config.json")) {
+		m.Tokenizer = folder
+	}
+	if asModel {
+		d.takeBase(saved)
+	}
+}
+
+func (d *draft) takeSettings(saved savedAdapter) {
+	l := &d.lora
+	l.R, l.Alpha, l.ModulesToSave, l.Dora = saved.R, saved.Alpha, saved.ModulesToSave, saved.Dora
+	l.Targets, l.Parameters = nil, nil
+	targets, isList := saved.Targets.([]any)
+	if !isList {
+		targets = []any{saved.Targets}
+	}
+	for _, target := range targets {
+		if name, isText := target.(string); isText {
+			l.Targets = append(l.Targets, name)
+		}
+	}
+	if !d.has("lora_dropout") {
+		l.Dropout = saved.Dropout
+	}
+}
+
+func (d *draft) takeBase(saved savedAdapter) {
+	m := &d.Model
+	_, isID := d.onHub(saved.Base)
+	if saved.Base == "" || !isID && !IsURI(saved.Base) && d.find(saved.Base) == "" {
+		d.fail("model_name_or_path", "the base of the adapter %s, %q, is not here; name the base with this key, and the "+
+			"adapter with tutti.adapter", m.Adapter, saved.Base)
+		m.Name = ""
+		return
+	}
+	m.Name = saved.Base
+	if !d.has("model_revision") {
+		m.Revision = cmp.Or(saved.Revision, m.Revision)
+	}
+	d.notice("%s is an adapter, which goes on training on its base, %s", m.Adapter, m.Name)
+}

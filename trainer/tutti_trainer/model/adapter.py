@@ -1,0 +1,167 @@
+"""Adds a LoRA adapter to a model, and says which layers it reaches."""
+
+import collections
+import re
+from typing import Any
+
+import peft
+import torch
+from peft.tuners import lora as layers
+
+from tutti_trainer.model import architectures, hub
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.config import Lora, Recipe
+from tutti_trainer.protocol.errors import InputError
+
+
+def add(model: Any, recipe: Recipe, lora: Lora) -> Any:
+    """Changes `model` in place, and returns peft's wrapper, which saves the adapter."""
+    earlier = recipe.model.adapter
+    adapted = load(model, earlier, trainable=True) if earlier else _new(model, recipe, lora)
+    _set_dropout(adapted, lora.dropout)
+    config = adapted.peft_config["default"]
+    config.base_model_name_or_path = recipe.model.origin or recipe.model.name
+    config.revision = None if recipe.model.revision == "main" else recipe.model.revision
+    return adapted
+
+
+def ignores_base(recipe: Recipe) -> bool:
+    """Whether the adapter can be added before the base's weights are read, and whatever their format."""
+    if not recipe.model.adapter:
+        # DoRA starts from the norms of the base weights.
+        return recipe.lora is not None and not recipe.lora.dora
+    config, saved = _read(recipe.model.adapter)
+    # Other initialisations, such as PiSSA, change the base each time that the adapter is loaded.
+    return config.init_lora_weights in (True, False, "gaussian") and all(re.search(r"\.lora_[AB]\.", n) for n in saved)
+
+
+def _read(folder: str) -> tuple[Any, dict[str, torch.Tensor]]:
+    with hub.explained("adapter", folder):
+        config = peft.PeftConfig.from_pretrained(folder)
+        if not isinstance(config, peft.LoraConfig):
+            raise InputError(f"the adapter in {folder} is not a LoRA adapter")
+        return config, peft.load_peft_weights(folder, device="cpu")
+
+
+def _new(model: Any, recipe: Recipe, lora: Lora) -> Any:
+    _check_names(model, "lora_modules_to_save", lora.modules_to_save or [])
+    _check_parameters(model, lora.parameters or [])
+    config = peft.LoraConfig(
+        task_type="CAUSAL_LM",
+        r=lora.r,
+        lora_alpha=int(lora.alpha) if lora.alpha == int(lora.alpha) else lora.alpha,
+        target_modules=_targets(model, lora),
+        target_parameters=lora.parameters or None,
+        exclude_modules=_excluded(model),
+        modules_to_save=lora.modules_to_save or None,
+        bias=lora.bias,
+        init_lora_weights={"true": True, "false": False}.get(lora.init, lora.init),
+        use_rslora=lora.rslora,
+        use_dora=lora.dora,
+    )
+    # The same seed on every rank, so that all start from one adapter.
+    torch.manual_seed(recipe.train.seed)
+    try:
+        return peft.get_peft_model(model, config)
+    except ValueError as error:
+        raise InputError(f"LoRA cannot be applied: {error}", "Check lora_target_modules.") from None
+
+
+def load(model: Any, folder: str, *, trainable: bool) -> Any:
+    """Like `add`, for an adapter that exists."""
+    config, saved = _read(folder)
+    if architectures.is_multimodal(model.config) and not any(".language_model." in name for name in saved):
+        # It was trained on the text model alone, whose layers lie one level higher.
+        saved = {architectures.name_in_whole_model(name): tensor for name, tensor in saved.items()}
+        if not isinstance(config.target_modules, str):
+            config.target_modules = {architectures.name_in_whole_model(name) for name in config.target_modules}
+        config.exclude_modules = config.exclude_modules or _excluded(model)
+    config.inference_mode = not trainable
+    try:
+        adapted = peft.get_peft_model(model, config)
+        result = peft.set_peft_model_state_dict(adapted, saved)
+    except (RuntimeError, ValueError) as error:
+        raise InputError(f"the adapter in {folder} does not fit its base model: {error}") from None
+    # peft would only warn, and then answer as the base model.
+    own = ("lora_", "modules_to_save")
+    if odd := [*result.unexpected_keys, *(name for name in result.missing_keys if any(part in name for part in own))]:
+        raise InputError(f"the adapter in {folder} does not fit its base model: {min(odd)} has no counterpart")
+    return adapted
+
+
+def _targets(model: Any, lora: Lora) -> list[str] | str | None:
+    targets = lora.targets
+    if not targets:
+        if model.config.model_type in peft.utils.TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING:
+            return None
+        if lora.parameters:
+            return []
+        events.notice(f"peft has no default LoRA targets for {model.config.model_type}, so all linear layers get one")
+        return "all-linear"
+    if len(targets) == 1 and (targets[0] == "all-linear" or not re.fullmatch(r"[\w.]+", targets[0])):
+        return targets[0]
+    _check_names(model, "lora_target_modules", targets)
+    return targets
+
+
+def _excluded(model: Any) -> str | None:
+    """An expression for the modules that no adapter could act in, or that peft refuses."""
+    if architectures.is_multimodal(model.config):
+        reached = (architectures.text_model(model), model.get_output_embeddings())
+        names = "|".join(re.escape(name) for name, module in model.named_modules() if module in reached)
+        return rf"(?!({names})(\.|$)).*"
+    return r".*\.out_proj" if model.config.model_type == "nemotron_h" else None
+
+
+def _check_names(model: Any, key: str, wanted: list[str]) -> None:
+    """peft skips a misspelt name as long as another one matches."""
+    excluded = _excluded(model) or ""
+    modules = {name: module for name, module in model.named_modules() if not re.fullmatch(excluded, name)}
+    if unknown := [w for w in wanted if not any(name == w or name.endswith("." + w) for name in modules)]:
+        known = {name.rpartition(".")[2] for name, m in modules.items() if getattr(m, "weight", None) is not None}
+        message = f"{key}: this model has no {', '.join(unknown)}"
+        if len(unknown) == len(wanted):
+            raise InputError(message, f"Use all-linear, or choose from {', '.join(sorted(known))}.")
+        events.notice(f"{message}; it has {', '.join(sorted(known))}")
+
+
+def _check_parameters(model: Any, wanted: list[str]) -> None:
+    names = [name for name, weight in model.named_parameters() if weight.ndim in (2, 3)]
+    if unknown := [w for w in wanted if not any(name == w or name.endswith("." + w) for name in names)]:
+        known = ", ".join(_expert_weights(model))
+        hint = f"Its experts have {known}." if known else "It has no experts; use lora_target_modules."
+        raise InputError(f"lora_target_parameters: this model has no {', '.join(unknown)}", hint)
+
+
+def _expert_weights(model: Any) -> list[str]:
+    experts = filter(architectures.is_experts, model.modules())
+    return sorted({f"experts.{name}" for module in experts for name, w in module.named_parameters() if w.ndim == 3})
+
+
+def _set_dropout(adapted: Any, rate: float) -> None:
+    """Afterwards, because peft makes and loads no adapter that has both dropout and experts."""
+    everything = [module for module in adapted.modules() if isinstance(module, layers.LoraLayer)]
+    ordinary = [layer for layer in everything if not isinstance(layer, layers.ParamWrapper)]
+    for layer in ordinary:
+        layer.lora_dropout["default"] = torch.nn.Dropout(rate) if rate else torch.nn.Identity()
+    if len(ordinary) == len(everything):
+        adapted.peft_config["default"].lora_dropout = rate
+    elif rate:
+        events.notice("lora_dropout applies to the linear layers, and not to experts or routers")
+
+
+def describe(model: Any) -> dict[str, int]:
+    """How many adapters each kind of layer has."""
+    counts: dict[str, int] = collections.Counter()
+    for name, module in model.named_modules():
+        if isinstance(module, layers.LoraLayer):
+            kind = name.replace(".base_layer", "").rpartition(".")[2]
+            counts[f"{kind}.{module.parameter_name}" if isinstance(module, layers.ParamWrapper) else kind] += 1
+    return dict(counts)
+
+
+def report(model: Any) -> None:
+    counts = describe(model)
+    events.notice("LoRA adapts " + ", ".join(f"{count} {kind}" for kind, count in counts.items()))
+    if (names := ", ".join(_expert_weights(model))) and not any(kind.startswith("experts.") for kind in counts):
+        events.notice(f"the experts have no adapter; to give them one, set lora_target_parameters: [{names}]")

@@ -15,6 +15,12 @@ var (
 	LostPeer = pattern("lost_peer")
 	// SecretName matches the names of variables that hold credentials.
 	SecretName = pattern("secret_name")
+	// MaybeSecretName matches more names, whose values are worth hiding though not worth refusing.
+	MaybeSecretName = pattern("maybe_secret_name")
+	// URLPassword captures the password in a URL.
+	URLPassword = pattern("url_password")
+	// InnerPassword captures a credential in a connection string or a query.
+	InnerPassword = pattern("inner_password")
 )
 
 func pattern(name string) *regexp.Regexp {

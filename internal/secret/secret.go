@@ -2,7 +2,9 @@
 package secret
 
 import (
+	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 
 	"tutti.dev/tutti/trainer"
@@ -14,16 +16,49 @@ const shortest = 8
 // Named reports whether a variable's name says that it holds a credential.
 func Named(name string) bool { return trainer.SecretName.MatchString(name) }
 
-// Redactor blanks out the values of the credentials in environ, and of the variables named in also.
-func Redactor(environ []string, also map[string]bool) *strings.Replacer {
-	var pairs []string
+// Suspected reports whether a variable may hold a credential, and so is not to be shown.
+func Suspected(name, value string) bool {
+	return Named(name) || trainer.MaybeSecretName.MatchString(name) || InURL(value) || len(passwordsIn(value)) > 0
+}
+
+// Filter blanks out credentials.
+type Filter struct{ values *strings.Replacer }
+
+// Redactor finds the credentials in environ, and takes the variables named in also for such.
+func Redactor(environ []string, also map[string]bool) Filter {
+	var values []string
 	for _, entry := range environ {
 		name, value, _ := strings.Cut(entry, "=")
-		if len(value) >= shortest && (Named(name) || also[name]) {
+		if Named(name) || trainer.MaybeSecretName.MatchString(name) || also[name] {
+			values = append(values, value)
+		}
+		values = append(values, passwordsIn(value)...)
+	}
+	// One secret may begin with another.
+	slices.SortFunc(values, func(a, b string) int { return len(b) - len(a) })
+	var pairs []string
+	for _, value := range values {
+		if len(value) >= shortest {
 			pairs = append(pairs, value, "[redacted]")
 		}
 	}
-	return strings.NewReplacer(pairs...)
+	return Filter{strings.NewReplacer(pairs...)}
+}
+
+// Replace also blanks out the password of any URL.
+func (f Filter) Replace(text string) string {
+	return trainer.URLPassword.ReplaceAllLiteralString(f.values.Replace(text), "://[redacted]@")
+}
+
+// passwordsIn returns those of URLs and connection strings, as written and decoded.
+func passwordsIn(value string) (passwords []string) {
+	for _, pattern := range []*regexp.Regexp{trainer.URLPassword, trainer.InnerPassword} {
+		for _, match := range pattern.FindAllStringSubmatch(value, -1) {
+			decoded, _ := url.PathUnescape(match[1])
+			passwords = append(passwords, match[1], decoded)
+		}
+	}
+	return passwords
 }
 
 var urlCredentials = regexp.MustCompile(`(?i)://[^/@\s]+@|[?&][\w-]*(signature|sig|token|key|credential)=`)

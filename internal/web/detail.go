@@ -72,7 +72,7 @@ func (s *server) config(r *http.Request) (any, error) {
 			}
 			settings[prefix+"command"] = strings.Join(append(append([]string{}, c.Command...), c.Args...), " ")
 			for _, variable := range c.Env {
-				if variable.Value != "" && !secret.Named(variable.Name) && !secret.InURL(variable.Value) {
+				if variable.Value != "" && !secret.Suspected(variable.Name, variable.Value) {
 					settings[prefix+"env."+variable.Name] = variable.Value
 				}
 			}

@@ -117,7 +117,7 @@ func (f *follower) relayLogs(ctx context.Context) error {
 	}
 	return f.run.Logs(ctx, true, func(line run.Line) {
 		if _, _, isEvent := run.ParseEvent(line.Text); !isEvent {
-			fmt.Fprintln(output, line)
+			fmt.Fprintln(output, display.LogLine(line))
 		}
 	})
 }

@@ -11,7 +11,7 @@ import (
 	"strings"
 )
 
-// LogDir holds a file per rank, one per replica for its launcher, and one with all lines in order.
+// LogDir holds the log, in parts.
 func (r Run) LogDir() string { return filepath.Join(r.Dir, "logs") }
 
 // AllLogs is the stream whose lines each say where they came from.
@@ -29,9 +29,10 @@ func IsRankStream(stream string) bool {
 // LogPath is the file of one stream.
 func (r Run) LogPath(stream string) string { return filepath.Join(r.LogDir(), stream+".log") }
 
-// Tail reads a growing file by whole lines.
+// Tail reads a growing file by whole lines, and goes on to the further parts that a Log makes.
 type Tail struct {
 	path   string
+	part   int
 	offset int64
 }
 
@@ -40,7 +41,8 @@ func NewTail(path string) *Tail { return &Tail{path: path} }
 
 // SkipToEnd passes over what has been written so far.
 func (t *Tail) SkipToEnd() *Tail {
-	if info, err := os.Stat(t.path); err == nil {
+	t.part, t.offset = lastPart(t.path), 0
+	if info, err := os.Stat(partPath(t.path, t.part)); err == nil {
 		t.offset = info.Size()
 	}
 	return t
@@ -48,7 +50,24 @@ func (t *Tail) SkipToEnd() *Tail {
 
 // Read calls see with each line that is new. A file that does not exist yet has none.
 func (t *Tail) Read(see func(line string)) error {
-	file, err := os.Open(t.path)
+	// A part is whole once a later one exists, so the list is taken first.
+	for _, part := range laterParts(t.path) {
+		if part <= t.part {
+			continue
+		}
+		if err := t.readPart(see); err != nil {
+			return err
+		}
+		if part > t.part+1 {
+			see("the log is too long, so its middle is left out")
+		}
+		t.part, t.offset = part, 0
+	}
+	return t.readPart(see)
+}
+
+func (t *Tail) readPart(see func(line string)) error {
+	file, err := os.Open(partPath(t.path, t.part))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {

@@ -1,6 +1,8 @@
 package run
 
 import (
+	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -108,6 +110,32 @@ func (r Run) SetStatus(status Status) error {
 	return writeJSON(r.statusPath(), status)
 }
 
+// reserveBytes has room for the last status, and for events that a full disk has held up.
+const reserveBytes = 256 << 10
+
+func (r Run) reservePath() string { return filepath.Join(r.Dir, "reserve") }
+
+// Reserve takes the room that SetLastStatus needs, while there is some.
+func (r Run) Reserve() error { return os.WriteFile(r.reservePath(), make([]byte, reserveBytes), 0o600) }
+
+// SetLastStatus writes over the reserve, so that a run's outcome is kept even on a disk that has filled up.
+func (r Run) SetLastStatus(status Status) error {
+	status.Format = Format
+	text, err := json.MarshalIndent(status, "", " ")
+	if err != nil {
+		return err
+	}
+	file, err := os.OpenFile(r.reservePath(), os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	written, err := file.Write(append(text, '\n'))
+	if err := errors.Join(err, file.Truncate(int64(written)), file.Close()); err != nil {
+		return err
+	}
+	return os.Rename(r.reservePath(), r.statusPath())
+}
+
 // Status returns how the run stands, even if its supervisor died before it could say.
 func (r Run) Status() (Status, error) {
 	var status Status
@@ -125,7 +153,7 @@ func (r Run) Status() (Status, error) {
 	}
 	status.Failure = &Failure{
 		Reason:  "SupervisorLost",
-		Message: "the process that watched this run was killed, the disk filled up, or the machine restarted",
+		Message: "the process that watched this run was killed, the machine restarted, or there was no room in " + r.Dir,
 		Hint:    "Continue with `tutti resume " + r.Name + "`.",
 	}
 	return status, nil

@@ -2,12 +2,13 @@
 
 import json
 import random
+from pathlib import Path
 
 import pytest
 import torch
 
 import tiny
-from tutti_trainer.agent import node, output, spec, verdict, watchdog
+from tutti_trainer.agent import kept_log, node, output, redaction, spec, verdict, watchdog
 from tutti_trainer.coordination.store import OUTCOME, SharedStore
 from tutti_trainer.protocol import config, events
 from tutti_trainer.protocol.errors import EXIT_REPLACE_ME
@@ -101,3 +102,23 @@ def test_the_first_outcome_stands(tmp_path):
     notes = SharedStore(tmp_path).generation(0)
     assert [notes.claim(OUTCOME, {"kind": kind}) for kind in ("failed", "success")] == [True, False]
     assert json.loads((notes.folder / OUTCOME).read_text()) == {"format": 1, "kind": "failed"}
+
+
+def test_credentials_are_blanked_out_as_in_go():
+    cases = json.loads(Path(__file__).with_name("redaction.json").read_text())
+    redact = redaction.Redactor(cases["environ"])
+    assert {line: redact(line) for line in cases["lines"]} == cases["lines"]
+
+
+def test_a_kept_log_drops_its_middle_and_no_event(tmp_path, monkeypatch):
+    monkeypatch.setattr(kept_log, "PART_BYTES", 1000)
+    for first in (0, 500):
+        log = kept_log.KeptLog(tmp_path / "replica.uid")
+        for number in range(first, first + 500):
+            log.write(f"{number}\n", lasting=number % 100 == 0)
+    parts = list(tmp_path.iterdir())
+    kept = {line.partition(" ")[2] for part in parts for line in part.read_text().splitlines()}
+    assert len(parts) == 3
+    assert kept >= {"1", "999", *map(str, range(0, 1000, 100))}
+    assert "501" not in kept
+    assert "the log is too long, so its middle is left out" in kept

@@ -133,7 +133,7 @@ func (v *view) stateURI() string {
 	return ""
 }
 
-// kept reads the agents' own copies, whose files are named REPLICA.UID.
+// kept reads the agents' own copies, whose files are named REPLICA.UID, and from the second part on REPLICA.UID.PART.
 func (h *handle) kept(ctx context.Context, v *view, wanted func(replica string) bool) (lines []stamped, err error) {
 	session, state, err := h.reach(ctx, v, v.stateURI())
 	if err != nil {
@@ -145,12 +145,16 @@ func (h *handle) kept(ctx context.Context, v *view, wanted func(replica string) 
 		return nil, nil
 	}
 	for _, file := range files {
-		replica, uid, _ := strings.Cut(file.Name, ".")
+		replica, uidAndPart, _ := strings.Cut(file.Name, ".")
+		uid, _, _ := strings.Cut(uidAndPart, ".")
 		if !wanted(replica) {
 			continue
 		}
 		text, err := session.ReadFile(ctx, path.Join(state, "logs", file.Name))
-		if err != nil {
+		if errors.Is(err, stage.ErrNotFound) {
+			// The agent has dropped this part since the listing.
+			continue
+		} else if err != nil {
 			return nil, err
 		}
 		for line := range strings.Lines(string(text)) {

@@ -113,7 +113,7 @@ func lockOutput(status run.Status) (locks []*os.File, err error) {
 		if folder == "" {
 			continue
 		}
-		if err := os.MkdirAll(folder, 0o755); err != nil {
+		if err := os.MkdirAll(folder, 0o777); err != nil {
 			return locks, err
 		}
 		lock, err := filelock.Try(filepath.Join(folder, outputLock))

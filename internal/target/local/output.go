@@ -60,31 +60,40 @@ func splitRanks(output io.Reader, see func(rank int, line string)) {
 	}
 }
 
-// journal appends to a run's logs and events. A full disk must not stop the supervisor, so it drops what it
-// cannot write.
+// journal appends to a run's log and events. A full disk must not stop the supervisor, so it drops the lines that
+// it cannot write, and holds the events back until there is room.
 type journal struct {
-	run   run.Run
-	files map[string]*os.File
+	run       run.Run
+	lines     *run.Log
+	unwritten []byte
 }
 
-func (j *journal) append(path, line string) {
-	if j.files[path] == nil {
-		file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-		if err != nil {
-			return
-		}
-		j.files[path] = file
-	}
-	_, _ = j.files[path].WriteString(line + "\n")
+func newJournal(r run.Run) *journal {
+	return &journal{run: r, lines: run.NewLog(r.LogPath(run.AllLogs), run.LogPartBytes)}
 }
 
-func (j *journal) log(replica string, rank int, line string) {
-	stream := replica
+func (j *journal) log(replica string, rank int, text string) {
+	line := run.Line{Stream: replica, Text: text}
 	if rank != diagnose.Launcher {
-		stream = run.RankStream(rank)
+		line.Stream = run.RankStream(rank)
 	}
-	j.append(j.run.LogPath(stream), line)
-	j.append(j.run.LogPath(run.AllLogs), "["+stream+"] "+line)
+	_ = j.lines.Append(line.String())
 }
 
-func (j *journal) event(line string) { j.append(j.run.EventsPath(), line) }
+func (j *journal) event(line string) {
+	j.unwritten = append(j.unwritten, line+"\n"...)
+	j.flush()
+}
+
+func (j *journal) flush() {
+	if len(j.unwritten) == 0 {
+		return
+	}
+	file, err := os.OpenFile(j.run.EventsPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return
+	}
+	defer file.Close()
+	written, _ := file.Write(j.unwritten)
+	j.unwritten = j.unwritten[written:]
+}

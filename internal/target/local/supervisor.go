@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	v1 "tutti.dev/tutti/api/v1"
@@ -26,8 +25,8 @@ const blameDelay = 5 * time.Second
 type supervisor struct {
 	run      run.Run
 	plan     *plan
-	journal  journal
-	redactor *strings.Replacer
+	journal  *journal
+	redactor secret.Filter
 	reports  chan report
 
 	state    v1.GangStatus
@@ -49,12 +48,14 @@ func supervise(store run.Store, r run.Run, python string, interrupted <-chan str
 	}
 	s := &supervisor{
 		run: r, plan: newPlan(store, record, python, filepath.Join(r.Dir, "scratch")),
-		journal: journal{r, map[string]*os.File{}}, redactor: secret.Redactor(os.Environ(), secretNames(record.Job)),
+		journal: newJournal(r), redactor: secret.Redactor(os.Environ(), secretNames(record.Job)),
 		reports: make(chan report, 256), replicas: map[string]*replica{},
 	}
 	if s.status, err = r.Status(); err != nil {
 		return err
 	}
+	// Without the reserve the run can still succeed, if room is made in time.
+	_ = r.Reserve()
 	s.state, s.plan.launch = v1.GangStatus{Attempt: int32(s.status.Attempt)}, s.status.Attempt
 	if err := cmp.Or(proctree.Adopt(), s.plan.prepare()); err != nil {
 		return err
@@ -260,6 +261,10 @@ func (s *supervisor) publish(final bool) {
 			}
 		}
 		status.Replicas = append(status.Replicas, shown)
+	}
+	if final && s.run.SetLastStatus(*status) == nil {
+		s.journal.flush()
+		return
 	}
 	if encoded, _ := json.Marshal(status); !slices.Equal(encoded, s.written) && s.run.SetStatus(*status) == nil {
 		s.written = encoded

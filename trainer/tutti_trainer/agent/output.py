@@ -6,10 +6,10 @@ import select
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
-from tutti_trainer.agent.patterns import SECRET_NAME
+from tutti_trainer.agent.kept_log import KeptLog
+from tutti_trainer.agent.redaction import Redactor
 from tutti_trainer.agent.report import Reporter
 from tutti_trainer.agent.spec import Place, Spec, state_folder
 from tutti_trainer.protocol import events
@@ -23,7 +23,6 @@ _MARK = re.compile(rb"\x1e(\d+)\x1f")
 _LONGEST_LINE = 1 << 20
 # A pod's log that lacks this has been rotated (internal/target/kube/logs.go).
 _FIRST_LINE = "tutti's agent has started"
-_URL_CREDENTIALS = re.compile(r"(?<=://)[^/@\s:]+:[^/@\s]+@")
 
 Listener = Callable[[int | None, str], None]
 
@@ -66,35 +65,27 @@ class _Pipe:
 class Output:
     def __init__(self, spec: Spec, place: Place) -> None:
         self._prefix = os.environ.get(ENV_PREFIX, "[rank-${rank}] ")
-        self._secrets = [value for name, value in os.environ.items() if SECRET_NAME.search(name) and len(value) >= 8]
+        self.redact = Redactor(os.environ)
         self._pipes: dict[int, _Pipe] = {}
-        self._log, self._reporter = -1, None
+        self._log: KeptLog | None = None
+        self._reporter: Reporter | None = None
         if spec.report_to and ENV_RELAYED not in os.environ:
-            logs = state_folder() / "logs"
-            logs.mkdir(parents=True, exist_ok=True)
-            self._log = os.open(logs / f"{place.replica}.{place.pod}", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o660)
+            self._log = KeptLog(state_folder() / "logs" / f"{place.replica}.{place.pod}")
             if place.node == 0:
                 self._reporter = Reporter(spec.report_to, state_folder(), "" if sys.argv[1] == "prepare" else place.pod)
-            if not os.fstat(self._log).st_size:
+            if self._log.is_new:
                 self.line(None, _FIRST_LINE)
-
-    def redact(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, "[redacted]")
-        return _URL_CREDENTIALS.sub("[redacted]@", text)
 
     def line(self, rank: int | None, text: str) -> None:
         text = self.redact(text)
         event = events.decode(text)
         if event and self._reporter:
             self._reporter.add(event)
-        if event and self._log >= 0 and event["event"] in ("progress", "phase"):
+        if event and self._log and event["event"] in ("progress", "phase"):
             return
         marked = ("" if rank is None else self._prefix.replace("${rank}", str(rank))) + text + "\n"
-        if self._log >= 0:
-            # A full disk must not hide the message that says so.
-            with suppress(OSError):
-                os.write(self._log, f"{time.time():.6f} {marked}".encode(errors="replace"))
+        if self._log:
+            self._log.write(marked, lasting=bool(event))
         sys.stdout.buffer.write(marked.encode(errors="replace"))
         sys.stdout.buffer.flush()
 

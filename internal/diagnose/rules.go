@@ -13,16 +13,25 @@ type rule struct {
 
 func when(pattern, reason, hint string) rule { return rule{regexp.MustCompile(pattern), reason, hint} }
 
-const smaller = "Lower per_device_train_batch_size or max_length, or turn on gradient_checkpointing or fsdp; `tutti check` estimates what fits."
+// On a GPU, tutti's micro-batches follow the free memory and not the batch size, and recomputation comes by itself.
+const (
+	smallerOnGPU = "Lower max_length or tutti.micro_batch_tokens " +
+		"(for LLaMA-Factory, cutoff_len or per_device_train_batch_size), " +
+		"or use LoRA, a 4-bit base or more GPUs with sharding; `tutti check` estimates what fits."
+	smallerOnHost = "When training on CPUs, also lower per_device_train_batch_size or the rows' length, " +
+		"or set gradient_checkpointing: true."
+)
 
 // rules pair what a failure's reason and message may hold with its cause and remedy. The first that matches counts.
 var rules = []rule{
-	when(`(CUDA|HIP) (error: )?out of memory|torch\.(cuda\.)?OutOfMemoryError|out of GPU memory`, "OutOfMemory", "The GPU's memory is full. "+smaller),
+	when(`(CUDA|HIP) (error: )?out of memory|torch\.(cuda\.)?OutOfMemoryError|out of GPU memory`, "OutOfMemory",
+		"The GPU's memory is full. "+smallerOnGPU),
 	when(`OOMKilled|out of (host )?memory|\bMemoryError|can't allocate memory|std::bad_alloc`, "OutOfMemory",
-		"The host's memory is full. Raise tutti.memory, or use fewer ranks on a node. "+smaller),
+		"The host's memory is full. Raise tutti.memory, or use fewer ranks on a node. "+smallerOnHost),
 	when(`(?i)shared memory|/dev/shm|bus error|SIGBUS|unable to write to file </torch_`, "SharedMemory",
 		"/dev/shm is too small. Mount a memory emptyDir there, or raise the memory limit, which counts it."),
-	when(`No space left on device|Disk quota exceeded|ephemeral.storage`, "DiskFull", "Free some space, or set save_total_limit; then `tutti resume`."),
+	when(`No space left on device|Disk quota exceeded|ephemeral.storage`, "DiskFull",
+		"Free some space there, then `tutti resume`."),
 	when(`GatedRepoError|gated repo|is gated`, "GatedModel", "Accept the model's terms on its Hub page, and export HF_TOKEN."),
 	when(`No module named`, "MissingModule",
 		"Locally, install it into the interpreter that `tutti env` prints; on a cluster, add it to tutti.packages."),
@@ -43,7 +52,8 @@ var rules = []rule{
 	when(`exceeded quota|must specify (limits|requests)`, "Quota", "Set or lower tutti.cpu, tutti.memory and tutti.gpus, or have the namespace's quota raised."),
 	when(`^Hang: `, "Hang", "Every rank's stack is in `tutti logs`. If the rank was only slow, raise tutti.hang_timeout."),
 	when(`^Stalled: `, "Stalled", "If the script was only quiet, raise tutti.silence_timeout."),
-	when(`SIGKILL`, "Killed", "If nobody killed it, memory ran out: use fewer ranks or a smaller batch, or raise tutti.memory."),
+	when(`SIGKILL`, "Killed",
+		"If nobody killed it, memory ran out: use fewer ranks on a node, or raise tutti.memory. "+smallerOnHost),
 }
 
 // Classify adds the cause and the remedy to a failure that has no hint of its own.

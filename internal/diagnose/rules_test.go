@@ -13,7 +13,7 @@ func TestEachRuleKnowsItsFailure(t *testing.T) {
 		{"Exception", "RuntimeError: DefaultCPUAllocator: can't allocate memory: you tried to allocate 8 bytes", "OutOfMemory", "host's memory"},
 		{"OOMKilled", "a-worker-0 went over its memory limit", "OutOfMemory", "tutti.memory"},
 		{"Exception", "RuntimeError: unable to allocate shared memory(shm) for file </torch_1>: No space left on device (28)", "SharedMemory", "/dev/shm"},
-		{"Exception", "OSError: [Errno 28] No space left on device", "DiskFull", "save_total_limit"},
+		{"Exception", "OSError: [Errno 28] No space left on device", "DiskFull", "Free some space"},
 		{"Exception", "OSError: You are trying to access a gated repo.", "GatedModel", "HF_TOKEN"},
 		{"Exception", "ModuleNotFoundError: No module named 'einops'", "MissingModule", "tutti.packages"},
 		{"Exception", "DistBackendError: NCCL error: Error: network IB not found.", "NoRDMA", "doctor"},

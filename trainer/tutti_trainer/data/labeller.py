@@ -44,7 +44,9 @@ class Labelled:
 
 
 class Labeller:
-    def __init__(self, recipe: Recipe, tokenizer: Any, vocabulary: int, max_length: int) -> None:
+    def __init__(self, recipe: Recipe, tokenizer: Any, vocabulary: int, max_length: int, positions: int) -> None:
+        """`positions` is the most tokens that the model reads, or 0 if it does not say."""
+        self._positions = positions
         self._data, self._tokenizer = recipe.data, tokenizer
         self._vocabulary, self._limit = vocabulary, max_length
         self.shapes = Shapes(recipe.data, tokenizer.eos_token)
@@ -53,6 +55,12 @@ class Labeller:
         why = "are longer than" if recipe.data.long_rows == "drop" else "have nothing to train on within"
         self.dropped = Note(f"rows dropped because they {why} max_length {max_length}")
         self.cut = Note(f"rows cut at max_length {max_length}, which lose their stop token")
+
+    def remedy(self, longest: int) -> str:
+        """How to keep a row of that length whole."""
+        if 0 < self._positions < longest:
+            return f"choose a model that reads more than this one's {self._positions} tokens"
+        return f"raise max_length to {longest}"
 
     def label(self, batch: Batch) -> Labelled:
         result = Labelled()
@@ -125,7 +133,7 @@ class Labeller:
                 tally.split_rows += 1
                 return [[piece] for piece in examples[0].pieces(limit)]
             if self._data.long_rows == "fail":
-                hint = "Raise max_length, or set tutti.long_rows to truncate or drop."
+                hint = f"Set tutti.long_rows to truncate or drop, or {self.remedy(longest)}."
                 raise InputError(f"{longest} tokens is more than max_length {limit}", hint)
             kept = [] if self._data.long_rows == "drop" else [example.cut(0, limit) for example in examples]
         kept = [example for example in kept if example.trained.any()]

@@ -38,7 +38,7 @@ class Pipeline:
         if 0 < positions < self.max_length:
             events.notice(f"max_length is lowered to {positions}, the most that this model reads")
             self.max_length = positions
-        self._labeller = Labeller(recipe, tokenizer, self.vocabulary, self.max_length)
+        self._labeller = Labeller(recipe, tokenizer, self.vocabulary, self.max_length, positions)
         self.reader = sources.Reader(self._labeller.shapes.recognises, self._notice)
         self._shown_at = time.monotonic()
 
@@ -67,7 +67,7 @@ class Pipeline:
         self._check_something_trains(source, tally, notes)
         self._check_chat_settings()
         self.changes |= notes.changes
-        remedy = f"raise it to {tally.longest}, or set tutti.long_rows to drop or fail"
+        remedy = f"{self._labeller.remedy(tally.longest)}, or set tutti.long_rows to drop or fail"
         for message in notes.notices({self._labeller.cut.what: remedy}):
             self._notice(message)
         for part_tally in tally.sources:
@@ -138,7 +138,7 @@ class Pipeline:
         if tally.dropped_rows and tally.longest > self.max_length:
             raise InputError(
                 f"{name}: nothing is left to train on: no row has an answer within max_length {self.max_length}",
-                f"Raise max_length; the longest row has {tally.longest} tokens.",
+                f"The longest row has {tally.longest} tokens: {self._labeller.remedy(tally.longest)}.",
             )
         if where := notes.first(REJECTED):
             message = f"{where}: nothing to train on: the label is false, which in KTO data marks a bad answer"

@@ -2,7 +2,6 @@
 package export
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -29,17 +28,22 @@ func Into(dir string, fill func(draft string) error) error {
 	if isNew {
 		parent = filepath.Dir(dir)
 	}
-	if err := os.MkdirAll(parent, 0o755); err != nil {
+	if err := os.MkdirAll(parent, 0o777); err != nil {
 		return err
 	}
-	draft, err := os.MkdirTemp(parent, ".export-")
+	private, err := os.MkdirTemp(parent, ".export-")
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(draft)
-	if err := cmp.Or(fill(draft), os.Chmod(draft, 0o755)); err != nil {
+	defer os.RemoveAll(private)
+	draft := filepath.Join(private, "model")
+	if err := os.Mkdir(draft, 0o777); err != nil {
 		return err
 	}
+	if err := fill(draft); err != nil {
+		return err
+	}
+	applyUmask(draft)
 	if isNew {
 		return os.Rename(draft, dir)
 	}
@@ -48,6 +52,21 @@ func Into(dir string, fill func(draft string) error) error {
 		err = errors.Join(err, os.Rename(filepath.Join(draft, entry.Name()), filepath.Join(dir, entry.Name())))
 	}
 	return err
+}
+
+// applyUmask gives files the mode that the umask left to their new folder. safetensors writes through a temporary
+// file that only its owner may read. Some shares have no modes, so a failure is no fault.
+func applyUmask(folder string) {
+	info, err := os.Stat(folder)
+	if err != nil {
+		return
+	}
+	_ = filepath.WalkDir(folder, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type().IsRegular() {
+			_ = os.Chmod(path, info.Mode().Perm()&0o666)
+		}
+		return nil
+	})
 }
 
 // Files returns the names that a model's marker lists. Checkpoints and the user's own files may lie beside them.
@@ -88,7 +107,7 @@ func copyFile(from, to string) error {
 		return err
 	}
 	defer source.Close()
-	if err := os.MkdirAll(filepath.Dir(to), 0o755); err != nil {
+	if err := os.MkdirAll(filepath.Dir(to), 0o777); err != nil {
 		return err
 	}
 	target, err := os.Create(to)

@@ -1,6 +1,7 @@
 package recipe
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"os"
@@ -16,15 +17,30 @@ import (
 // (trainer/tutti_trainer/training/finished.py).
 const CompleteMarker = ".complete"
 
-// modelMarkers are the files that make a folder a model or an adapter.
-var modelMarkers = []string{CompleteMarker, "adapter_config.json", "config.json", "model.safetensors"}
+// modelMarkers are the files whose names make a folder a model or an adapter. A recipe may be named config.json, so
+// that name is not among them.
+var modelMarkers = []string{
+	CompleteMarker, "adapter_config.json", "model.safetensors", "model.safetensors.index.json",
+	"pytorch_model.bin", "pytorch_model.bin.index.json",
+}
 
 // MarksModel reports whether a file of that name makes its folder a model or an adapter.
 func MarksModel(name string) bool { return slices.Contains(modelMarkers, name) }
 
 // HoldsModel reports whether a folder has a model or an adapter in it.
 func HoldsModel(folder string) bool {
-	return slices.ContainsFunc(modelMarkers, func(name string) bool { return exists(filepath.Join(folder, name)) })
+	return hasModelConfig(folder) ||
+		slices.ContainsFunc(modelMarkers, func(name string) bool { return exists(filepath.Join(folder, name)) })
+}
+
+func hasModelConfig(folder string) bool {
+	// Some configs hold Infinity, which is not JSON.
+	text, _ := os.ReadFile(filepath.Join(folder, "config.json"))
+	return bytes.Contains(text, []byte(`"model_type"`))
+}
+
+func holdsOtherConfig(folder string) bool {
+	return exists(filepath.Join(folder, "config.json")) && !HoldsModel(folder)
 }
 
 // FinishedAt returns when a run finished a model in the folder, or the zero time.
@@ -113,6 +129,9 @@ func (d *draft) guardOutput() {
 			d.fail(key, "is the base model's folder; choose another")
 		case !writable(folder):
 			d.fail(key, "%s is not a folder that you can write to", folder)
+		case folder == o.ModelDir && d.Lora == nil && holdsOtherConfig(folder):
+			d.fail(key, "the model would replace %s, which is not a model's; rename that file, or choose another folder",
+				filepath.Join(folder, "config.json"))
 		case o.Overwrite || continues:
 		case HoldsModel(folder):
 			d.fail(key, "%s already holds a finished model; %s", folder, remedy)

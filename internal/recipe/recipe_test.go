@@ -164,7 +164,7 @@ func TestRefusals(t *testing.T) {
 }
 
 func TestExistingOutputIsUsedOnlyWhenAsked(t *testing.T) {
-	inFolder(t, "done/config.json", "done/checkpoint-3/x", "half/checkpoint-3/x")
+	inFolder(t, "done/model.safetensors", "done/checkpoint-3/x", "half/checkpoint-3/x")
 	mustLoad(t, minimal, "output_dir=done", "overwrite_output_dir=true")
 	mustLoad(t, minimal, "output_dir=done", "resume_from_checkpoint=true")
 	const fms = "model_name_or_path: a/b\ntraining_data_path: rows.jsonl\n"

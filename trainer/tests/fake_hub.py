@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlparse
 
-COMMIT = "1" * 40
+COMMIT, LATER_COMMIT = "1" * 40, "2" * 40
 ROUTE = re.compile(
     r"/(?P<api>api/)?(?:models/|datasets/)?(?P<repo>[^/]+/[^/]+)(?:/(?P<verb>[^/]+))?(?:/[^/]+)?/?(?P<path>.*)"
 )
@@ -25,7 +25,7 @@ class Handler(BaseHTTPRequestHandler):
     def reply(self, status, body, **headers):
         body = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)
-        headers.update(Content_Length=len(body), X_Repo_Commit=COMMIT, ETag=f'"{hashlib.sha1(body).hexdigest()}"')
+        headers.update(Content_Length=len(body), X_Repo_Commit=self.commit, ETag=f'"{hashlib.sha1(body).hexdigest()}"')
         for name, value in headers.items():
             self.send_header(name.replace("_", "-"), value)
         self.end_headers()
@@ -36,7 +36,9 @@ class Handler(BaseHTTPRequestHandler):
         posted = unquote(self.rfile.read(int(self.headers.get("Content-Length", 0))).decode())
         route = ROUTE.fullmatch(unquote(urlparse(self.path).path))
         repo, verb, path = route.group("repo", "verb", "path") if route else ("", "", "")
-        files = self.server.repos.get(repo)
+        files, self.commit = self.server.repos.get(repo), COMMIT
+        if earlier := self.server.repos.get(f"{repo}@{COMMIT}"):
+            files, self.commit = (earlier, COMMIT) if COMMIT in self.path else (files, LATER_COMMIT)
         if files is None:
             self.reply(404, {}, X_Error_Code="RepoNotFound")
         elif repo.endswith("gated") and self.headers.get("Authorization") != f"Bearer {self.server.token}":
@@ -48,7 +50,7 @@ class Handler(BaseHTTPRequestHandler):
         elif verb == "paths-info":
             self.reply(200, [entry(name, content) for name, content in files.items() if name in posted])
         elif route["api"] and verb in (None, "revision"):
-            self.reply(200, {"id": repo, "sha": COMMIT, "siblings": [{"rfilename": name} for name in files]})
+            self.reply(200, {"id": repo, "sha": self.commit, "siblings": [{"rfilename": name} for name in files]})
         else:
             self.reply(404, {}, X_Error_Code="EntryNotFound")
 
@@ -57,7 +59,7 @@ class Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def serve(repos, token):
-    """`repos` maps ids to {file name: bytes}. Those whose id ends in "gated" need the token."""
+    """`repos` maps ids to {file name: bytes}. Those whose id ends in "gated" need the token. ID@COMMIT is a past."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.repos, server.token = repos, token
         threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import transformers
 import factory
 import tiny
 from harness import ROOT, Run, shared
+from test_lose_nothing import retune
 
 pytestmark = pytest.mark.slow
 
@@ -101,3 +103,20 @@ def test_what_llamafactory_refuses_is_said_once_and_not_tried_again(shop, llama)
     done = shop.tutti("run", factory.recipe(shop, llama, template="nonesuch"), "--name=a", code=1)
     assert "LLaMA-Factory: Template nonesuch does not exist" in done.stderr
     assert shop.json("status", "a")["restarts"] == 0
+
+
+def test_the_users_files_stay_and_a_changed_base_is_refused(shop, llama):
+    base, out = shutil.copytree(llama, shop.path("base")), shop.path("out")
+    out.mkdir()
+    for name in ("config.json", "README.md"):
+        (out / name).write_text("mine")
+    recipe = factory.recipe(shop, base, output_dir=out, save_steps=3)
+    for name in "ab":
+        shop.tutti("run", recipe, "--name", name, "--set=overwrite_output_dir=true")
+    (kept,) = out.glob("replaced-*/*")
+    assert (kept.name, kept.read_text(), (out / "config.json").read_text()) == ("README.md", "mine", "mine")
+    assert {file.stat().st_mode for file in out.rglob("*.safetensors")} == {kept.stat().st_mode}
+    assert len(Run(out).of("start")) == 1
+    retune(base)
+    refusal = shop.tutti("run", recipe, "--set=resume_from_checkpoint=auto", "--set=max_steps=9", code=1).stderr
+    assert f"the weights of {base} changed" in refusal

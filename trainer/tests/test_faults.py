@@ -32,7 +32,7 @@ def plant(shop, **fault):
     (shop.folder / "tmp").mkdir(exist_ok=True)
     shop.env.update(
         TEST_FAULT=json.dumps(fault),
-        PYTHONPATH=str(Path(__file__).with_name("faults")),
+        PYTHONPATH=os.pathsep.join(filter(None, [str(Path(__file__).with_name("faults")), os.getenv("PYTHONPATH")])),
         TMPDIR=str(shop.folder / "tmp"),
     )
 

@@ -1,6 +1,5 @@
 """Entry point: `python trainer.pyz COMMAND REQUEST.json`."""
 
-import errno
 import importlib
 import json
 import os
@@ -8,7 +7,7 @@ import sys
 import traceback
 from pathlib import Path
 
-from tutti_trainer.protocol import events
+from tutti_trainer.protocol import disks, events, hub_kernels
 from tutti_trainer.protocol.errors import (
     EXIT_BAD_INPUT,
     EXIT_FAILED,
@@ -44,6 +43,7 @@ def main(argv: list[str]) -> int:
         return EXIT_BAD_INPUT
     for name, value in QUIET_ENV.items():
         os.environ.setdefault(name, value)
+    hub_kernels.keep_off()
     try:
         request = json.loads(Path(argv[1]).read_text(encoding="utf-8"))
         return importlib.import_module(f"tutti_trainer.commands.{argv[0]}").main(request) or 0
@@ -55,6 +55,19 @@ def main(argv: list[str]) -> int:
     except Exception as error:
         traceback.print_exc()
         lines = "".join(traceback.format_tb(error.__traceback__, -_FRAMES_SHOWN)).splitlines()
-        full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-        events.failure("Exception", f"{type(error).__name__}: {error}", "", permanent=full, lines=lines)
+        if known := _explain(error):
+            events.failure(known.reason, known.message, known.hint, permanent=True)
+        else:
+            events.failure("Exception", f"{type(error).__name__}: {error}", "", permanent=False, lines=lines)
         return EXIT_FAILED
+
+
+def _explain(error: Exception) -> ExplainedError | None:
+    """Faults of the storage, which may strike any line that writes."""
+    journal = events.journal()
+    if disks.is_full(error):
+        return disks.explain(error, [journal.parent] if journal else [])
+    if isinstance(error, FileNotFoundError) and journal and not journal.parent.exists():
+        hint = "Put it back, then `tutti resume`; without it, that starts from step 0."
+        return ExplainedError("OutputLost", f"the output folder {journal.parent} was deleted or moved", hint)
+    return None

@@ -4,17 +4,20 @@ import signal
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from tutti_trainer.agent import output as outputs
 from tutti_trainer.agent import torchrun, verdict, watchdog
 from tutti_trainer.agent.spec import Place, Spec
 from tutti_trainer.coordination import heartbeat
-from tutti_trainer.coordination.store import ENV_GENERATION, OUTCOME, Note, SharedStore
+from tutti_trainer.coordination.store import ENV_GENERATION, OUTCOME, RELAYED, Note, SharedStore
+from tutti_trainer.protocol import disks
 
 POLL_SECONDS = 0.1
 # How long to wait for the node that has the true cause, or for the others' stacks.
 _PEERS_SECONDS = 3.0
+_RELAYED_EVERY_SECONDS = 2.0
 _LAST_WORDS_SECONDS = {verdict.SUCCESS: 60.0, verdict.STOPPED: 3.0, verdict.FAILED: 0.0}
 
 
@@ -27,25 +30,52 @@ class Generation:
         self._first_dead: list[int] = []
         self._heard: tuple[object, float] = (None, 0.0)
         self._told_heard_at, self._told_lines = 0.0, 0
+        self._relayed: tuple[float, int | None] = (0.0, None)
 
     def run(self, start: Callable[[dict[str, str]], torchrun.Torchrun], asked_to_stop: list[int], spare: int) -> Note:
-        with tempfile.TemporaryDirectory(prefix="tutti-node-", ignore_cleanup_errors=True) as scratch:
-            self._watchdog = watchdog.Watchdog(self._spec, Path(scratch))
+        with tempfile.TemporaryDirectory(prefix=disks.SCRATCH_PREFIX, ignore_cleanup_errors=True) as scratch:
+            self._scratch = Path(scratch)
+            self._watchdog = watchdog.Watchdog(self._spec, self._scratch)
             # The ranks' own scratch files go with this folder, however they end.
             env = {heartbeat.ENV: scratch, "TMPDIR": scratch, "PET_LOG_DIR": f"{scratch}/torchrun", "PET_TEE": "3"}
             self._child = start({**env, ENV_GENERATION: str(self._number), outputs.ENV_PREFIX: outputs.PREFIX})
             self._output.read(self._child.output, self._witness.hear)
             try:
-                while not (outcome := self._notes.read(OUTCOME)):
-                    self._output.pump(POLL_SECONDS)
-                    if asked_to_stop and f"stop-{self._place.node}" not in self._notes.names():
-                        self._notes.write(f"stop-{self._place.node}", {})
-                    self._look()
+                outcome = self._await_outcome(asked_to_stop)
                 self._wait(lambda: self._child.poll() is not None, _LAST_WORDS_SECONDS[outcome["kind"]])
             finally:
                 self._child.kill(list(self._watchdog.pids.values()), spare)
                 self._output.drain(self._child.output, 1)
+        self._note_relayed(self._witness.relayed_step)
         return outcome
+
+    def _await_outcome(self, asked_to_stop: list[int]) -> Note:
+        try:
+            while not (outcome := self._notes.read(OUTCOME)):
+                self._output.pump(POLL_SECONDS)
+                if asked_to_stop and f"stop-{self._place.node}" not in self._notes.names():
+                    self._notes.write(f"stop-{self._place.node}", {})
+                self._look()
+                self._keep_noting_relayed()
+        except OSError as error:
+            # Work that is done has succeeded, even with no room to write that down.
+            if disks.is_full(error) and (self._witness.done or (self._child.poll() == 0 and not self._stopping_since)):
+                return {"kind": verdict.SUCCESS, "launch": self._place.launch}
+            raise
+        return outcome
+
+    def _keep_noting_relayed(self) -> None:
+        """The note lags by one round, since the latest lines may still be on their way when this process is killed."""
+        (noted_at, earlier), step = self._relayed, self._witness.relayed_step
+        if step is not None and time.monotonic() - noted_at >= _RELAYED_EVERY_SECONDS:
+            self._relayed = time.monotonic(), step
+            self._note_relayed(self._witness.first_step if earlier is None else earlier)
+
+    def _note_relayed(self, step: int | None) -> None:
+        """After a restart, the trainer prints the metrics of later steps again (training/finished.py)."""
+        if step is not None and self._spec.trainer:
+            with suppress(OSError):
+                self._store.write(RELAYED, {"step": step})
 
     def _wait(self, condition: Callable[[], object], seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -110,6 +140,10 @@ class Generation:
         else:
             outcomes = self._store.outcomes()
             earlier = [o["failure"] for o in outcomes if "failure" in o and o["launch"] == self._place.launch]
+            # The ranks print to files in this folder, so they cannot say that it is full.
+            if not failure.get("permanent") and not disks.has_room(self._scratch):
+                full = disks.full_temporary()
+                failure = {"reason": full.reason, "message": full.message, "hint": full.hint, "permanent": True}
             failure = {"step": self._watchdog.step, **failure}
             self._settle(verdict.FAILED, failure=verdict.judge(failure, earlier, self._spec.max_restarts))
 

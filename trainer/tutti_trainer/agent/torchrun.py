@@ -1,5 +1,6 @@
 """Starts and ends one torchrun with its ranks."""
 
+import atexit
 import ctypes
 import gc
 import importlib
@@ -47,6 +48,8 @@ def preload() -> bool:
     finally:
         gc.freeze()
         gc.enable()
+        # Triton's bindings would report each frozen object as a leak.
+        atexit.register(gc.unfreeze)
     import torch
 
     return not torch.cuda.is_available() or os.waitpid(_fork(torch.cuda.init), 0)[1] == 0

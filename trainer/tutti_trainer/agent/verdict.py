@@ -31,6 +31,9 @@ class Witness:
     def __init__(self, first_rank: int) -> None:
         self.done = False
         self.lines_heard = 0
+        # The step at which training began, and the one up to which its metrics have been passed on.
+        self.first_step: int | None = None
+        self.relayed_step: int | None = None
         self.reported: list[Note] = []
         self._first_rank = first_rank
         self._last: dict[int | None, deque[str]] = defaultdict(lambda: deque(maxlen=_LINES_KEPT))
@@ -42,6 +45,10 @@ class Witness:
         self.lines_heard += 1
         if event := events.decode(line):
             self.done |= event["event"] == "done"
+            if event["event"] == "start":
+                self.first_step = event.get("step")
+            if event["event"] in ("start", "metrics"):
+                self.relayed_step = event.get("step")
             if event["event"] == "failure":
                 self.reported.append({k: v for k, v in event.items() if k not in ("tutti", "event", "time")})
             return

@@ -11,6 +11,7 @@ from typing import Any
 from tutti_trainer.agent import gpus, node, setup, torchrun
 from tutti_trainer.agent import spec as specs
 from tutti_trainer.agent.output import Output
+from tutti_trainer.protocol import disks
 from tutti_trainer.protocol.errors import EXIT_STOPPED, ExplainedError
 
 _TRACKER_SECONDS = 20
@@ -36,11 +37,17 @@ def in_pod(request: dict[str, Any], work: Callable[[specs.Spec, specs.Place, Out
         setup.install_optional(spec, place, output)
         return work(spec, place, output)
     except ExplainedError as error:
-        return node.announce_verdict({"reason": error.reason, "message": error.message, "hint": error.hint}, output)
+        return _announce(error, output)
     except OSError as error:
+        if disks.is_full(error):
+            return _announce(disks.explain(error, []), output)
         return node.announce_verdict({"reason": "Exception", "message": f"{type(error).__name__}: {error}"}, output)
     finally:
         output.flush()
+
+
+def _announce(error: ExplainedError, output: Output) -> int:
+    return node.announce_verdict({"reason": error.reason, "message": error.message, "hint": error.hint}, output)
 
 
 def _run(spec: specs.Spec, place: specs.Place, output: Output) -> int:

@@ -28,13 +28,13 @@ def main(request: dict[str, Any]) -> None:
     # The process group is LLaMA-Factory's to make and to end, so before and after it ranks agree in torchrun's store.
     patience = timedelta(seconds=recipe.train.timeout_seconds)
     store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), timeout=patience)
-    checkpoints = Checkpoints(recipe.output)
+    checkpoints = Checkpoints(recipe)
     if rank == 0:
         store.set(_RESUME, _open_output(recipe.output, checkpoints))
     with tempfile.TemporaryDirectory() as scratch:
         given = arguments.build(recipe, request["factory"], Path(scratch), store.get(_RESUME).decode())
         reporting = callbacks.Reporting()
-        _train(recipe, given, reporting, callbacks.Saving(recipe.output, checkpoints))
+        _train(recipe, given, reporting, callbacks.Saving(recipe.output, checkpoints, given))
     if rank == 0:
         result.finish(recipe, given, reporting.model, reporting.tokenizer)
         events.emit("done", step=reporting.step, summary=reporting.summary, path=checkpoints.finish())

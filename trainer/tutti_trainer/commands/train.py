@@ -53,12 +53,12 @@ def train(recipe: config.Recipe, world: worlds.World, objective: Objective | Non
     objective = objective or sft.for_model(recipe, model_config)
     groups = objective.groups(data.train.examples)
     plan = Plan(recipe, data.train.examples, groups, data.train.store.lengths, data.max_length, world.size)
-    checkpoints = checkpoint.Checkpoints(
-        recipe, world, checkpoint.settings(recipe, data.fingerprint, plan.global_batch)
-    )
+    fixed = checkpoint.settings(recipe, data.fingerprint, plan.global_batch)
+    checkpoints = checkpoint.Checkpoints(recipe, world, fixed, data.changes)
     resumed = checkpoints.find(restarted=restarted)
 
     learner = learners.build(recipe, model_config, world, objective)
+    checkpoints.pin_base(resumed)
     generation = stops.generation_config(recipe.model, learner.model, tokenizer, data.terminators)
     stops.warn_if_untrained(learner, tokenizer, data.terminators, world)
     parameters = learner.trainable()
@@ -71,10 +71,6 @@ def train(recipe: config.Recipe, world: worlds.World, objective: Objective | Non
         progress = loop.Progress(**manifest["progress"]["loop"])
         schedule.restore(progress.step, manifest["progress"]["schedule"])
         events.notice(f"resuming from {path}")
-    else:
-        checkpoints.start_afresh()
-    if world.rank == 0:
-        view.remember(BEGUN, 0)
     saver = Saver(
         checkpoints,
         lambda: tensors.of(parameters, updater),
@@ -93,6 +89,11 @@ def train(recipe: config.Recipe, world: worlds.World, objective: Objective | Non
     micro_batches = MicroBatches(recipe, learner, updater, world, **sizes)
     with loop.stop_requests() as stop_requests:
         engine = Engine(recipe, learner, objective, updater, micro_batches, world, stop_requests)
+        # Nothing of an earlier run goes before this one can start.
+        if not resumed:
+            checkpoints.start_afresh()
+        if world.rank == 0:
+            view.remember(BEGUN, 0)
         _announce(learner, plan, micro_batches, engine, world, progress.step)
         if not resumed:
             events.phase("Measuring the base model")

@@ -18,6 +18,8 @@ ENV_GENERATION = "TUTTI_GENERATION"
 OUTCOME = "outcome"
 # Once a run has begun, what lies in its output folder is its own.
 BEGUN = "begun-"
+# The step up to which the metrics have left the agent.
+RELAYED = "relayed"
 
 Note = dict[str, Any]
 
@@ -121,6 +123,10 @@ class RankView:
 
     def recall(self, prefix: str) -> list[int]:
         return sorted(self._store.numbered(prefix)) if self._store else []
+
+    def relayed_step(self) -> int:
+        note = self._store.read(RELAYED) if self._store else None
+        return int(note["step"]) if note else 0
 
     def remember(self, prefix: str, number: int) -> None:
         if self._store:

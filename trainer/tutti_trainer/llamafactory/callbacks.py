@@ -138,13 +138,14 @@ class Reporting(TrainerCallback):
 
 
 class Saving(TrainerCallback):
-    def __init__(self, output: Output, checkpoints: Checkpoints) -> None:
-        self._output, self._checkpoints = output, checkpoints
+    def __init__(self, output: Output, checkpoints: Checkpoints, arguments: dict[str, Any]) -> None:
+        self._output, self._checkpoints, self._arguments = output, checkpoints, arguments
         self._interval = output.save_every if output.save_every > 0 else pace.cheap_interval(0, 0)
         self._asked_to_stop = self._stopping = self._interim = False
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if state.is_world_process_zero:
+            self._checkpoints.pin_base(self._arguments)
             if not state.global_step:
                 self._checkpoints.start_afresh()
             RankView().remember(BEGUN, 0)
@@ -187,8 +188,18 @@ class Saving(TrainerCallback):
         if self._stopping:
             raise StoppedError
 
-    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_train_end(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
         events.phase("Saving the model")
         if state.is_world_process_zero:
             RankView().check()
-            finished.clear(Path(self._output.model_dir))
+            folder = Path(self._output.model_dir)
+            finished.clear(folder, _about_to_write(folder, adapter=hasattr(parts["model"], "peft_config")))
+
+
+def _about_to_write(folder: Path, *, adapter: bool) -> list[str]:
+    """LLaMA-Factory saves in place, and also writes a model card over any README.md."""
+    names = [pattern for pattern in finished.LOADED if pattern.startswith("adapter") == adapter]
+    card = folder / "README.md"
+    if card.is_file() and b"\n- llama-factory\n" not in card.read_bytes():
+        names.append(card.name)
+    return [*names, "chat_template.jinja", "generation_config.json", "tokenizer.json", "tokenizer_config.json"]

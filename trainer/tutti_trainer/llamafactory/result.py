@@ -28,7 +28,8 @@ def finish(recipe: Recipe, arguments: dict[str, Any], model: Any, tokenizer: Any
     terminators = _settle_template(arguments, tokenizer) if arguments.get("stage") != "pt" else []
     names = {Path(file).name for file in tokenizer.save_pretrained(folder) if Path(file).exists()}
     stops.generation_config(recipe.model, model, tokenizer, terminators).save_pretrained(folder)
-    for pattern in (*finished.LOADED, *_PROCESSORS, "generation_config.json"):
+    names |= {file.name for file in finished.loaded_in(folder)}
+    for pattern in (*_PROCESSORS, "generation_config.json"):
         names |= {file.name for file in folder.glob(pattern)}
     finished.mark(recipe.output, sorted(names))
 

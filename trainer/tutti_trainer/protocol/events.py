@@ -11,14 +11,29 @@ from typing import Any
 from tutti_trainer.coordination import heartbeat
 
 FORMAT = 1
+START = '{"tutti":'
 
 _journal: Path | None = None
+# Events that wait for the journal, while it is still an earlier run's.
+_held: list[str] | None = None
 
 
-def keep_in(path: Path | None) -> None:
-    """Also append later events to `path`."""
-    global _journal
-    _journal = path
+def keep_in(path: Path | None, *, hold: bool = False) -> None:
+    """Also append later events to `path`; with `hold`, not before `release`."""
+    global _journal, _held
+    _journal, _held = path, [] if hold else None
+
+
+def journal() -> Path | None:
+    return _journal
+
+
+def release() -> None:
+    """Replaces the earlier run's journal, if events were held back for its sake."""
+    global _held
+    if _journal is not None and _held is not None:
+        _journal.write_text("".join(_held), encoding="utf-8")
+    _held = None
 
 
 def _rank() -> int:
@@ -34,7 +49,7 @@ def encode(event: str, **fields: Any) -> str:
 def decode(line: str) -> dict[str, Any] | None:
     """Finds an event in a line of output."""
     try:
-        return dict(json.loads(line[line.index('{"tutti":') :]))
+        return dict(json.loads(line[line.index(START) :]))
     except ValueError:
         return None
 
@@ -51,9 +66,11 @@ def emit(event: str, *, keep: bool = True, **fields: Any) -> None:
     if _rank() != 0:
         return
     line = _print(event, fields)
-    if keep and _journal is not None:
-        with _journal.open("a", encoding="utf-8") as journal:
-            journal.write(line)
+    if keep and _held is not None:
+        _held.append(line)
+    elif keep and _journal is not None:
+        with _journal.open("a", encoding="utf-8") as file:
+            file.write(line)
 
 
 def notice(message: str) -> None:

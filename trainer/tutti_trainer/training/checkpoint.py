@@ -11,18 +11,18 @@ import torch
 
 from tutti_trainer.coordination.store import RankView
 from tutti_trainer.distributed.world import World
-from tutti_trainer.protocol import events
+from tutti_trainer.model import identity
+from tutti_trainer.protocol import disks, events
 from tutti_trainer.protocol.config import Lora, Recipe
 from tutti_trainer.protocol.errors import InputError
-from tutti_trainer.training import commit, tensors
+from tutti_trainer.training import belongings, commit, tensors
 from tutti_trainer.transfer.mirror import Mirror
 
 FORMAT = 1
 # An interim checkpoint goes once this many newer ones exist.
 _INTERIM_KEPT = 2
-_START_AFRESH = (
-    "To start afresh, use another output_dir, or set overwrite_output_dir and resume_from_checkpoint: false."
-)
+# Where a checkpoint has the base model's identity, that counts and its name does not.
+_NAMES_OF_THE_BASE = ("model_name_or_path", "model_revision")
 
 
 def settings(recipe: Recipe, fingerprint: str, global_batch: int) -> dict[str, Any]:
@@ -58,7 +58,10 @@ def _lora_settings(lora: Lora) -> dict[str, Any]:
 
 
 class Checkpoints:
-    def __init__(self, recipe: Recipe, world: World, fixed: dict[str, Any]) -> None:
+    def __init__(self, recipe: Recipe, world: World, fixed: dict[str, Any], changes: tuple[str, ...] = ()) -> None:
+        """`changes` says why the same data may give other tokens than in an earlier release."""
+        self._model, self._changes = recipe.model, changes
+        self._pin: identity.Pin = {}
         self._output, self._world, self._fixed = recipe.output, world, fixed
         self._folder, self._view = Path(recipe.output.dir), RankView()
         self._mirror = Mirror(recipe.output.mirror) if recipe.output.mirror else None
@@ -82,11 +85,17 @@ class Checkpoints:
             manifest, problem = self._verify(path)
             if not problem:
                 self._check_settings(path, manifest)
+                self._protect_others()
                 return path, manifest
             events.notice(f"{path} is skipped: {problem}")
         if own or named or (resume == "latest" and not restarted):
-            raise InputError(f"{named[0] if named else self._folder} holds no whole checkpoint", _START_AFRESH)
+            raise InputError(f"{named[0] if named else self._folder} holds no whole checkpoint", commit.START_AFRESH)
         return None
+
+    def _protect_others(self) -> None:
+        """Saving and pruning would remove the checkpoints that transformers' own Trainer has left here."""
+        if self._world.rank == 0:
+            belongings.set_aside([path for path in self._existing() if (path / "trainer_state.json").exists()])
 
     def _verify(self, path: Path) -> tuple[dict[str, Any], str]:
         manifest: dict[str, Any] = {}
@@ -101,21 +110,42 @@ class Checkpoints:
         return manifest, next(filter(None, self._world.gather(problem)), "")
 
     def _check_settings(self, path: Path, manifest: dict[str, Any]) -> None:
-        if changed := [
+        pin = manifest.get("base")
+        skipped = _NAMES_OF_THE_BASE if pin and pin["weights"] else ()
+        changed = [
             name if name == "training data" else f"{name} (was {json.dumps(old)}, is {json.dumps(self._fixed[name])})"
             for name, old in manifest["settings"].items()
-            if old != self._fixed[name]
-        ]:
-            raise InputError(f"cannot resume from {path}, because of changed {', '.join(changed)}", _START_AFRESH)
+            if old != self._fixed[name] and name not in skipped
+        ]
+        if not changed:
+            return
+        message, hint = f"cannot resume from {path}, because of changed {', '.join(changed)}", commit.START_AFRESH
+        if "training data" in changed and self._changes:
+            message += f". The same files may now give other tokens: {'; '.join(self._changes)}"
+        # A new commit may bring another tokenizer or template.
+        if "training data" in changed and pin:
+            hint = f"{identity.way_back(pin, self._model, path)} {hint}".strip()
+        raise InputError(message, hint)
+
+    def pin_base(self, resumed: tuple[Path, dict[str, Any]] | None) -> None:
+        """Every rank calls this once the model is loaded. Checkpoints of earlier releases have no pin to check."""
+        mine = identity.of(self._model, [self._model.adapter]) if self._world.local_rank == 0 else None
+        self._pin, *others = filter(None, self._world.gather(mine))
+        if len({pin["weights"] for pin in (self._pin, *others)} - {""}) > 1:
+            raise InputError(f"the nodes have different weights for {self._model.name}", "Give them the same files.")
+        if resumed and (then := resumed[1].get("base")):
+            identity.check(resumed[0], then, self._pin, self._model)
 
     def start_afresh(self) -> None:
         """Deals with an earlier run's checkpoints, which would pass for this run's after a restart."""
         if self._world.rank != 0:
             return
         if not self._output.overwrite and self._existing():
-            raise InputError(f"{self._folder} holds checkpoints", "Set resume_from_checkpoint: true. " + _START_AFRESH)
-        for path in self._existing():
-            commit.discard(path)
+            raise InputError(
+                f"{self._folder} holds checkpoints", "Set resume_from_checkpoint: auto. " + commit.START_AFRESH
+            )
+        belongings.remove_checkpoints(self._folder)
+        events.release()
 
     def write(
         self,
@@ -131,12 +161,15 @@ class Checkpoints:
             checksums = tensors.write(state, draft, group)
             if self._world.rank == 0:
                 self._view.check()
-                commit.seal(draft, final, {"format": FORMAT, "settings": self._fixed, **manifest}, checksums)
+                header = {"format": FORMAT, "settings": self._fixed, "base": self._pin}
+                commit.seal(draft, final, header | manifest, checksums)
                 if self._mirror:
                     self._mirror.put(final)
                 self._prune(final)
-        except Exception:
+        except Exception as error:
             shutil.rmtree(draft, ignore_errors=True)
+            if disks.is_full(error):
+                raise disks.full_output(self._folder) from error
             raise
         events.emit("checkpoint", keep=True, step=manifest["step"], path=str(final), **measure())
 

@@ -5,16 +5,36 @@ import os
 import re
 import shutil
 import zlib
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 MANIFEST = "checkpoint.json"
+START_AFRESH = (
+    "To start afresh, use another output_dir, or set overwrite_output_dir: true and resume_from_checkpoint: false."
+)
 
 
 def checkpoints_in(folder: Path) -> list[Path]:
     """Newest first."""
     found = [(int(m[1]), p) for p in folder.glob("checkpoint-*") if (m := re.fullmatch(r"checkpoint-(\d+)", p.name))]
     return [path for _, path in sorted(found, reverse=True)]
+
+
+def unfinished(checkpoint: Path) -> Path:
+    """The mark beside a checkpoint that LLaMA-Factory is writing in place."""
+    return checkpoint.with_name(f".{checkpoint.name}.unfinished")
+
+
+def apply_umask(paths: Iterable[Path]) -> None:
+    """Gives files the mode of any new one. safetensors writes through a temporary file that only its owner may read."""
+    umask = os.umask(0o077)
+    os.umask(umask)
+    for path in paths:
+        # Some shares and buckets have no modes.
+        with suppress(OSError):
+            path.chmod(path.stat().st_mode & 0o7000 | (0o777 if path.is_dir() else 0o666) & ~umask)
 
 
 def sync(path: Path) -> None:

@@ -78,11 +78,9 @@ def _gather(learner: Learner, world: World) -> dict[str, torch.Tensor]:
 
 def _publish(draft: Path, folder: Path) -> None:
     """Moves the files up. The config goes last, because loaders take it as the sign of a model."""
-    finished.clear(folder)
+    finished.clear(folder, [file.name for file in draft.iterdir()])
     for file in sorted(draft.iterdir(), key=lambda file: file.name in finished.LOADED):
         commit.sync(file)
-        if file.is_dir():
-            shutil.rmtree(folder / file.name, ignore_errors=True)
         file.replace(folder / file.name)
     draft.rmdir()
     commit.sync(folder)

@@ -106,6 +106,7 @@ def test_a_step_longer_than_the_grace_period_is_abandoned_and_the_one_before_sav
     resumed = shop.json("resume", "x")
     assert ([e["step"] for e in Run(resumed["output_dir"]).of("start")], resumed["restarts"]) == ([0, 2], 0)
     assert not list(Path(resumed["output_dir"]).glob("checkpoint-*"))
+    del shop.env["TEST_FAULT"]
     assert_same_bits(resumed, shop.train_on_ranks(2, {"": shop.resolve(llama, ROWS, **keys)})[""].weights)
 
 

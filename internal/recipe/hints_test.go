@@ -1,0 +1,65 @@
+package recipe
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+)
+
+var (
+	quoted = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+	// A hint writes a setting as `key: value` or `--set key=value`.
+	suggestion = regexp.MustCompile(
+		"(?:--set '?([a-z_.0-9]+)=|(?:[Ss]et|and|with|use) `?([a-z_.0-9]+): )(\\[\\w+\\]|\\w[\\w-]*)")
+)
+
+// eachMessage calls see with each string in the product's Go and Python, outside comments.
+func eachMessage(t *testing.T, see func(file, text string)) {
+	t.Helper()
+	visit := func(path string, _ fs.DirEntry, err error) error {
+		if kind := filepath.Ext(path); err != nil || kind != ".go" && kind != ".py" || strings.HasSuffix(path, "_test.go") {
+			return err
+		}
+		source, err := os.ReadFile(path)
+		for line := range strings.Lines(string(source)) {
+			line = strings.TrimSpace(line)
+			if strings.HasPrefix(line, "//") || strings.HasPrefix(line, "#") || strings.HasPrefix(line, `"""`) {
+				continue
+			}
+			for _, text := range quoted.FindAllString(line, -1) {
+				see(path, text)
+			}
+		}
+		return err
+	}
+	for _, root := range []string{"..", "../../cmd", "../../trainer/tutti_trainer"} {
+		if err := filepath.WalkDir(root, visit); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func TestEverySettingThatAHintSuggestsIsAccepted(t *testing.T) {
+	known, suggested := names((&draft{}).trainerKeys()), map[string]string{}
+	eachMessage(t, func(file, text string) {
+		for _, match := range suggestion.FindAllStringSubmatch(text, -1) {
+			if key := match[1] + match[2]; slices.Contains(known, key) {
+				suggested[key+"="+match[3]] = file
+			}
+		}
+	})
+	if len(suggested) < 10 {
+		t.Fatalf("found only %v", suggested)
+	}
+	inFolder(t, "half/checkpoint-3/x")
+	for setting, file := range suggested {
+		_, err := load("r.yaml", minimal, "use_peft=true", "output_dir=half", "overwrite_output_dir=true", setting)
+		if err != nil {
+			t.Errorf("%s suggests %s: %v", file, setting, err)
+		}
+	}
+}

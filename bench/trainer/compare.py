@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import limit
+import small_models
 import workload
 from figures import Figure, report
 from sides import TUNINGS, Measurement, measure
@@ -38,16 +39,31 @@ def levels(runs: Runs) -> Iterator[Figure]:
         yield Figure(f"{side}: peak MiB", [run.peak_mib for run in measured])
 
 
+def require_same_work(ours: Measurement, theirs: Measurement) -> None:
+    if ours.step_tokens != theirs.step_tokens or abs(ours.first_loss / theirs.first_loss - 1) > 1e-3:
+        sys.exit(f"tutti and its peer did not do the same work:\n{ours}\n{theirs}")
+
+
 def same_config(args: Namespace) -> Iterator[Figure]:
     run = partial(measure, data=args.data, steps=args.steps, threads=args.threads)
     runs = in_turns(args.repeats, {side: partial(run, side) for side in ["tutti", *args.peers]})
     yield from levels(runs)
     for peer in args.peers:
-        ours, theirs = runs["tutti"][0], runs[peer][0]
-        if ours.step_tokens != theirs.step_tokens or abs(ours.first_loss / theirs.first_loss - 1) > 1e-3:
-            sys.exit(f"tutti and {peer} did not do the same work:\n{ours}\n{theirs}")
+        require_same_work(runs["tutti"][0], runs[peer][0])
         yield Figure(f"speed / {peer}'s", ratios(runs, "tutti", peer), at_least=2)
         yield Figure(f"memory / {peer}'s", ratios(runs, "tutti", peer, "peak_mib"), at_most=1)
+
+
+def families(args: Namespace) -> Iterator[Figure]:
+    for name, (settings, keys) in small_models.FAMILIES.items():
+        with tempfile.TemporaryDirectory() as folder:
+            small_models.write(Path(folder), settings)
+            run = partial(measure, data=args.data, steps=args.steps, threads=args.threads, model_name_or_path=folder)
+            runs = in_turns(args.repeats, {f"{name}, {side}": partial(run, side, **keys) for side in ("tutti", "TRL")})
+        ours, theirs = runs
+        require_same_work(runs[ours][0], runs[theirs][0])
+        yield from levels(runs)
+        yield Figure(f"{name}: speed / TRL's", ratios(runs, ours, theirs), at_least=1.5)
 
 
 def tuned(args: Namespace) -> Iterator[Figure]:
@@ -108,7 +124,7 @@ def learning(args: Namespace) -> Iterator[Figure]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (same_config, tuned, scaling, start, learning)}
+    parts = {part.__name__: part for part in (same_config, families, tuned, scaling, start, learning)}
     parser = workload.parser(__doc__)
     parser.add_argument("--steps", type=int, default=4)
     parser.add_argument("--threads", type=int, default=2)

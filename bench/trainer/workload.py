@@ -80,6 +80,8 @@ def environment(folder: Path, threads: int) -> dict[str, str]:
         "TUTTI_HOME": str(folder),
         "TMPDIR": str(folder),
         "GLOO_SOCKET_IFNAME": "lo",
+        # Or repeats would start from cached tokens.
+        "TUTTI_DATA_CACHE_GIB": "0",
     }
     return {**os.environ, **own, "HF_HUB_DISABLE_TELEMETRY": "1"}
 
@@ -100,4 +102,6 @@ def processes(folder: Path) -> Iterator[Path]:
 
 
 def spread(values: list[float], digits: int) -> str:
+    if len(values) == 1:
+        return f"{values[0]:.{digits}f}"
     return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f}-{max(values):.{digits}f})"

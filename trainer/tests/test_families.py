@@ -43,11 +43,25 @@ def test_every_listed_architecture_is_tested():
 
 
 @each_family
-@pytest.mark.parametrize("lora", [True, False], ids=["lora", "full"])
-def test_losses_and_gradients_are_transformers_own(shop, models, family, lora):
-    # Recomputation is tried with the adapter, and kept activations without.
-    run = shop.train(models(family), ROWS, **KEYS, **(LORA | {"gradient_checkpointing": True} if lora else {}))
-    losses, norms = reference.train(models(family), ROWS, steps=3, lora=lora and text_targets(family), rate=1e-3)
+def test_every_gradient_is_transformers_own(shop, models, family):
+    built, plain = shop.learner(models(family), ROWS), reference.declared(models(family)).train()
+    batch = built.scorer.train().collate([shop.examples(models(family), ROWS)[1]])
+    loss = built.criterion(batch)[0] / len(batch.targets)
+    expected = plain(**reference.padded(transformers.AutoTokenizer.from_pretrained(models(family)), ROWS)).loss
+    torch.autograd.backward([loss, expected])
+    assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
+    ours, theirs = (
+        {n: p.grad.cpu() for n, p in m.named_parameters() if p.grad is not None} for m in (built.model, plain)
+    )
+    assert ours.keys() == theirs.keys()
+    for name, grad in theirs.items():
+        assert (ours[name] - grad).norm() < 1e-3 * grad.norm() + 1e-6, name
+
+
+@each_family
+def test_an_adapter_learns_what_pefts_does_with_recomputation_too(shop, models, family):
+    run = shop.train(models(family), ROWS, **KEYS, **LORA, gradient_checkpointing=True)
+    losses, norms = reference.train(models(family), ROWS, steps=3, lora=text_targets(family), rate=1e-3)
     assert run.losses == pytest.approx(losses, rel=2e-4)
     assert run.series("grad_norm") == pytest.approx(norms, rel=2e-3)
     assert ("with padding" in run.notices) == family.startswith("qwen4")

@@ -113,6 +113,11 @@ class Sharded(Single):
             fsdp.fully_shard(block, reshard_after_forward=spec.reshard, **options)
         # The root holds the embeddings and the head, which the backward pass needs first.
         fsdp.fully_shard(criterion, reshard_after_forward=False, **options)
+        if not on_gpu or shape[-1] == 1:
+            # With PyTorch 2.8, gloo takes an average for a sum, and NCCL's average over one rank may be wrong.
+            modules: list[Any] = [*blocks, criterion]
+            for module in modules:
+                module.set_force_sum_reduction_for_comms(True)
         self.for_training = criterion
         self._root: Any = criterion
         self._group, self._device = mesh.get_group("shard"), world.device

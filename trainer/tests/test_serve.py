@@ -20,6 +20,8 @@ import pytest
 import torch
 import transformers
 
+import families
+import reference
 import tiny
 from harness import LORA, ROOT, Workshop, missing
 from tutti_trainer.serving import stop_text
@@ -260,3 +262,21 @@ def test_the_recipes_system_prompt_and_variables_reach_the_server_and_chat(opena
             assert reply.usage.prompt_tokens == len(prompt["input_ids"])
     asked = shop.json("chat", "told", "red", "--base", "--max-tokens", "8")
     assert asked["answer"] == reply.choices[0].message.content.strip()
+
+
+@pytest.mark.parametrize(
+    "family",
+    [pytest.param(name, marks=() if name == "qwen3_5_moe" else pytest.mark.slow) for name in families.SETTINGS],
+)
+def test_every_family_is_served_with_its_adapter(openai, shop, models, family):
+    run = shop.train(
+        models(family), [{"question": "red", "answer": "cat dog"}], **LORA, max_steps=40, learning_rate=2e-2
+    )
+    adapted = peft.PeftModel.from_pretrained(reference.declared(models(family)), run.folder).eval()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(run.folder)
+    messages = [{"role": "user", "content": "red"}]
+    prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")["input_ids"]
+    assert tokenizer.decode(adapted.generate(input_ids=prompt, max_new_tokens=2)[0, -2:]) == "cat dog"
+    with serving(openai, shop, run.folder) as (_, client):
+        tuned, base = (ask(client, "red", model.id, max_tokens=2) for model in client.models.list())
+    assert tuned.choices[0].message.content == "cat dog" != base.choices[0].message.content

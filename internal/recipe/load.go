@@ -185,11 +185,11 @@ func (d *draft) read(entries []entry, keys []key) {
 	for _, e := range entries {
 		k, known := byName[e.name]
 		if !known {
-			listing := "; docs/recipes.md lists them all"
+			listing := "; check its spelling, or remove it"
 			if d.Factory != nil {
 				listing = " in LLaMA-Factory's pinned release"
 			}
-			d.failAt(e, "unknown key"+cmp.Or(suggestKey(e.name, keys), listing))
+			d.failAt(e, "unknown key"+cmp.Or(d.withCaveat(suggestKey(e.name, keys)), listing))
 			continue
 		}
 		earlier, repeated := chosen[k.names[0]]
@@ -210,6 +210,15 @@ func (d *draft) read(entries []entry, keys []key) {
 			d.failAt(e, err.Error())
 		}
 	}
+}
+
+// withCaveat keeps a suggestion from leading straight to a refusal.
+func (d *draft) withCaveat(suggestion string) string {
+	suggests := func(name string) bool { return strings.HasSuffix(suggestion, " "+name+"?") }
+	if d.Factory == nil && slices.ContainsFunc(names(refusedKeys()), suggests) {
+		return suggestion + " That is not supported, so remove it"
+	}
+	return suggestion
 }
 
 func (e entry) place() string {

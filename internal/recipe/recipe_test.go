@@ -274,3 +274,10 @@ func TestASlipInAnyKeyGetsASuggestion(t *testing.T) {
 		}
 	}
 }
+
+func TestARefusedKeyIsSuggestedOnlyAsOne(t *testing.T) {
+	_, err := load("r.yaml", minimal+"push_to_hu: true\nlearning_rte: 1\n")
+	if said := fmt.Sprint(err); !strings.Contains(said, "push_to_hub? That is not supported") || !strings.HasSuffix(said, "learning_rate?") {
+		t.Error(said)
+	}
+}

@@ -266,7 +266,7 @@ def test_the_recipes_system_prompt_and_variables_reach_the_server_and_chat(opena
 
 @pytest.mark.parametrize(
     "family",
-    [pytest.param(name, marks=() if name == "qwen3_5_moe" else pytest.mark.slow) for name in families.SETTINGS],
+    [pytest.param(name, marks=() if name == "gemma4" else pytest.mark.slow) for name in families.SETTINGS],
 )
 def test_every_family_is_served_with_its_adapter(openai, shop, models, family):
     run = shop.train(

@@ -1,13 +1,16 @@
 """Gives transformers' server a model as tutti loads it: adapter merged, with the template and stops of training."""
 
+import copy
 import dataclasses
 import json
 from pathlib import Path
 from typing import Any
 
+import jinja2
 import transformers
 from transformers import GenerationConfig
 from transformers.cli.serving.model_manager import ModelLoader
+from transformers.cli.serving.utils import get_response_template
 
 from tutti_trainer.data import templates
 from tutti_trainer.data.chat_template import ChatTemplate
@@ -34,6 +37,7 @@ class Loader(ModelLoader):
         template = hub.load_tokenizer(self._words).chat_template
         # A result's template has the recipe's system prompt and variables already. The base gets them for comparison.
         self.template = (template if folder else templates.with_defaults(template, base)) or spare_template
+        self._parser_fits = not self.template or _parser_fits(self._tokenizer(), self._config)
         self._generation = self._generation_config()
 
     def _generation_config(self) -> Any:
@@ -48,11 +52,21 @@ class Loader(ModelLoader):
         return GenerationConfig(eos_token_id=stops, pad_token_id=stops[0], use_cache=True, **sampling)
 
     def load_config(self, model_id: str) -> tuple[Any, Any]:
-        return self._config, self._generation
+        config = copy.copy(self._config)
+        if not self._parser_fits:
+            # Where the tokenizer has no parser, the server picks one by this.
+            config.model_type = ""
+        return config, self._generation
 
-    def load_processor(self, model_id: str) -> Any:
+    def _tokenizer(self) -> Any:
         tokenizer = hub.load_tokenizer(self._words)
         tokenizer.chat_template = self.template
+        return tokenizer
+
+    def load_processor(self, model_id: str) -> Any:
+        tokenizer = self._tokenizer()
+        if not self._parser_fits:
+            tokenizer.response_template = None
         # These would be given to the model, and GPT-2 adds them to its input.
         tokenizer.model_input_names = ["input_ids", "attention_mask"]
         return tokenizer
@@ -62,6 +76,19 @@ class Loader(ModelLoader):
         model = tuned.load(self._base, self._folder, *precision.for_answering()).eval()
         model.generation_config = self._generation
         return model, self.load_processor(model_id)
+
+
+def _parser_fits(tokenizer: Any, config: Any) -> bool:
+    """The parser of a family's answers looks for that family's marks, and without them answers with the prompt too."""
+    parser, question = get_response_template(tokenizer, config), "a probing question"
+    if parser is None:
+        return True
+    try:
+        messages = [{"role": "user", "content": question}]
+        prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+        return question not in str(tokenizer.parse_response("an answer", parser, prefix=prompt))
+    except (jinja2.TemplateError, ValueError):
+        return True
 
 
 def _end_of_turn(tokenizer: Any) -> int | None:

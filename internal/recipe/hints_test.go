@@ -15,6 +15,7 @@ var (
 	// A hint writes a setting as `key: value` or `--set key=value`.
 	suggestion = regexp.MustCompile(
 		"(?:--set '?([a-z_.0-9]+)=|(?:[Ss]et|and|with|use) `?([a-z_.0-9]+): )(\\[\\w+\\]|\\w[\\w-]*)")
+	docsPath = regexp.MustCompile(`(^|[^/\w])docs/|\b[a-z-]+\.md\b`)
 )
 
 // eachMessage calls see with each string in the product's Go and Python, outside comments.
@@ -41,6 +42,14 @@ func eachMessage(t *testing.T, see func(file, text string)) {
 			t.Fatal(err)
 		}
 	}
+}
+
+func TestNoMessageCitesTheDocsWhichTheBinaryLacks(t *testing.T) {
+	eachMessage(t, func(file, text string) {
+		if docsPath.MatchString(text) {
+			t.Errorf("%s: %s", file, text)
+		}
+	})
 }
 
 func TestEverySettingThatAHintSuggestsIsAccepted(t *testing.T) {

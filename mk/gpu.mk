@@ -30,8 +30,7 @@ gpu-bundle: build ## Pack bench-gpu and selftest for a machine that has only PyT
 	"$$($(TUTTI) env)" bench/gpu/bundle.py "$(GPU_BUNDLE)" --uv "$$($(TUTTI) env --uv)" --limit-mb $(GPU_LIMIT_MB) \
 		--python $(GPU_PYTHON) --cuda $(GPU_CUDA) --platform $(GPU_PLATFORM) --installed $(GPU_INSTALLED)
 
-# With Python 3.11, which the trainer may have, a bundle for a bare machine just misses the limit.
 e2e-gpu-bundle: build ## Make a bundle, and run it on the CPU with no network and only PyTorch
-	$(MAKE) gpu-bundle GPU_BUNDLE=dist/tutti-gpu-rehearsal.tar.xz GPU_LIMIT_MB=52 \
+	$(MAKE) gpu-bundle GPU_BUNDLE=dist/tutti-gpu-rehearsal.tar.xz \
 		GPU_PYTHON="$$("$(REHEARSAL_PYTHON)" -c 'import sys; print(*sys.version_info[:2], sep=".")')"
 	bench/gpu/rehearse dist/tutti-gpu-rehearsal.tar.xz "$(REHEARSAL_PYTHON)" $(REHEARSAL_TORCH)

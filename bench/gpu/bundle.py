@@ -42,7 +42,8 @@ def library_pins(uv: str, target: list[str]) -> list[str]:
 
 
 def assemble(folder: Path, args: argparse.Namespace) -> None:
-    build = ["go", "build", "-ldflags=-s -w", "-o", str(folder / "bin/tutti"), "./cmd/tutti"]
+    # Without inlining the binary is a tenth smaller, and it only launches.
+    build = ["go", "build", "-gcflags=all=-l", "-ldflags=-s -w", "-o", str(folder / "bin/tutti"), "./cmd/tutti"]
     subprocess.run(build, cwd=ROOT, env=os.environ | {"GOOS": "linux", "GOARCH": "amd64"}, check=True)
 
     target = [f"--python={sys.executable}", f"--python-version={args.python}", f"--python-platform={args.platform}"]

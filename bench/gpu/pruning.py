@@ -32,7 +32,7 @@ UNUSED_FILES = [
 # These lose their comments and docstrings. The trainers' code stays as it is, because Unsloth reads and rewrites it.
 UNDOCUMENTED = [
     "chardet",
-    *("anyio", "click", "datasets", "dateutil", "dill", "filelock", "fla", "fsspec", "httpx", "httpx2", "typer"),
+    *("anyio", "click", "datasets", "dateutil", "dill", "filelock", "fsspec", "httpx", "httpx2", "typer"),
     *("huggingface_hub", "liger_kernel", "packaging", "pandas", "psutil", "pyarrow", "requests", "urllib3"),
     # The rest of NumPy checks its own docstrings.
     *("numpy/f2py", "numpy/fft", "numpy/lib", "numpy/linalg", "numpy/polynomial"),

@@ -15,8 +15,8 @@ import torch
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
-import families
 import tiny
+import tiny_families
 from harness import DEVICE, ROOT, Workshop, missing
 from tutti_trainer.kernels import simulation
 
@@ -58,7 +58,9 @@ def gpu(shop, triton, monkeypatch):
 @pytest.fixture(scope="session")
 def models(tmp_path_factory):
     def make(name):
-        return (families.model if name in families.SETTINGS else tiny.model)(tmp_path_factory.mktemp(name), name)
+        return (tiny_families.model if name in tiny_families.SETTINGS else tiny.model)(
+            tmp_path_factory.mktemp(name), name
+        )
 
     return functools.cache(make)
 

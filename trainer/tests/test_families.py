@@ -10,9 +10,9 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
-import families
 import reference
 import tiny
+import tiny_families
 from harness import LORA, Workshop
 from tutti_trainer.commands import merge
 from tutti_trainer.evaluation import generate
@@ -23,7 +23,7 @@ from tutti_trainer.protocol import config
 PAIRS = tiny.pairs(7)
 ROWS = [row | {"prompt": "the red cat sleeps " * (n % 2) + row["prompt"]} for n, row in enumerate([*PAIRS, PAIRS[1]])]
 KEYS = {"max_steps": 3, "learning_rate": 1e-3}
-each_family = pytest.mark.parametrize("family", families.SETTINGS)
+each_family = pytest.mark.parametrize("family", tiny_families.SETTINGS)
 
 
 def text_targets(family):
@@ -37,7 +37,7 @@ def stored_shapes(folder):
 
 
 def test_every_listed_architecture_is_tested():
-    made = (transformers.AutoConfig.for_model(name, **settings) for name, settings in families.SETTINGS.items())
+    made = (transformers.AutoConfig.for_model(name, **settings) for name, settings in tiny_families.SETTINGS.items())
     tested = {*tiny.DENSE, *(config.get_text_config().model_type for config in made)}
     assert tested == {*architectures.UNPADDED, *architectures.PADDED}
 
@@ -92,7 +92,7 @@ def test_the_default_adapter_acts_in_the_declared_class_and_merges_into_a_whole_
     merged, resolved = shop.path("merged"), shop.resolve(base, ROWS)
     merge.main({"recipe": resolved, "model_dir": str(run.folder), "to": str(merged)})
     assert stored_shapes(merged) == stored_shapes(base)
-    assert (merged / "preprocessor_config.json").exists() == (family in families.MULTIMODAL)
+    assert (merged / "preprocessor_config.json").exists() == (family in tiny_families.MULTIMODAL)
     assert reference.loss_of(reference.declared(merged), base, ROWS) == pytest.approx(
         summary["eval_loss_after"], rel=1e-4
     )
@@ -117,7 +117,7 @@ def two_ranks(binary, models, tmp_path_factory):
     shop = Workshop(binary, tmp_path_factory.mktemp("ranks"))
     keys = {**KEYS, "per_device_train_batch_size": 2, "gradient_accumulation_steps": 2}
     keys |= {"save_strategy": "steps", "save_steps": 2}
-    cases = [(family, case) for family in families.SETTINGS for case in CASES]
+    cases = [(family, case) for family in tiny_families.SETTINGS for case in CASES]
     return shop.train_on_ranks(2, {(f, c): shop.resolve(models(f), ROWS, **keys, **CASES[c]) for f, c in cases})
 
 
@@ -141,7 +141,7 @@ def test_ranks_change_nothing_and_a_checkpoint_resumes(shop, models, two_ranks, 
     assert resumed.losses == pytest.approx(alone.losses[2:], rel=2e-3)
 
 
-@pytest.mark.parametrize("family", [name for name in families.SETTINGS if name not in ("qwen4", "qwen4_exp")])
+@pytest.mark.parametrize("family", [name for name in tiny_families.SETTINGS if name not in ("qwen4", "qwen4_exp")])
 def test_the_gpus_path_learns_the_same(gpu, models, family):
     rows = [row | {"prompt": "the red " + row["prompt"]} for row in tiny.pairs(2, most=4)]
     run = gpu.train(models(family), rows, max_steps=1)

@@ -20,9 +20,9 @@ import pytest
 import torch
 import transformers
 
-import families
 import reference
 import tiny
+import tiny_families
 from harness import LORA, ROOT, Workshop, missing
 from tutti_trainer.serving import stop_text
 
@@ -266,7 +266,7 @@ def test_the_recipes_system_prompt_and_variables_reach_the_server_and_chat(opena
 
 @pytest.mark.parametrize(
     "family",
-    [pytest.param(name, marks=() if name == "gemma4" else pytest.mark.slow) for name in families.SETTINGS],
+    [pytest.param(name, marks=() if name == "gemma4" else pytest.mark.slow) for name in tiny_families.SETTINGS],
 )
 def test_every_family_is_served_with_its_adapter(openai, shop, models, family):
     run = shop.train(

@@ -144,11 +144,13 @@ def _cut_evenly(groups: list[Group], lengths: Indexes, limits: Limits) -> list[l
     sizes = {group: int(lengths[list(group)].sum()) for group in groups}
     alone = [[group] for group in groups if sizes[group] > limits.tokens]
     rest = [group for group in groups if sizes[group] <= limits.tokens]
-    for count in range(math.ceil(sum(sizes[group] for group in rest) / limits.tokens), len(rest) + 1):
+    count = math.ceil(sum(sizes[group] for group in rest) / limits.tokens)
+    while True:
         batches = _balance(rest, sizes, count)
         if all(len(b) <= limits.groups and sum(sizes[group] for group in b) <= limits.tokens for b in batches):
-            break
-    return alone + batches
+            return alone + batches
+        # One more at a time would take long on a large set of held-out rows.
+        count = min(len(rest), count + 1 + count // 32)
 
 
 def _fill_in_turn(largest_first: list[Group], lengths: Indexes, limits: Limits) -> list[list[Group]]:

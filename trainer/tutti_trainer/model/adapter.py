@@ -83,7 +83,7 @@ def load(model: Any, folder: str, *, trainable: bool) -> Any:
     except (RuntimeError, ValueError) as error:
         raise InputError(f"the adapter in {folder} does not fit its base model: {error}") from None
     # peft would only warn, and then answer as the base model.
-    own = ("lora_", "modules_to_save")
+    own = (".lora_", ".modules_to_save.")
     if odd := [*result.unexpected_keys, *(name for name in result.missing_keys if any(part in name for part in own))]:
         raise InputError(f"the adapter in {folder} does not fit its base model: {min(odd)} has no counterpart")
     return adapted

@@ -1,0 +1,90 @@
+"""Loads a model with its adapter, in the formats and the place that training needs, without holding more on the way."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from tutti_trainer.distributed import weights
+from tutti_trainer.distributed.world import World
+from tutti_trainer.kernels import simulation
+from tutti_trainer.model import adapter as adapters
+from tutti_trainer.model import architectures, base, four_bit, heap, precision
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.config import Fsdp, Recipe
+
+
+@dataclass(frozen=True)
+class Loaded:
+    model: Any
+    adapter: Any
+    # How the model is to be sharded, and the format into which FSDP rounds all that it gathers.
+    fsdp: Fsdp | None
+    gathered: torch.dtype | None
+    # Where the weights are, if they are yet to be read.
+    locations: dict[str, weights.Location] | None
+
+
+def load(recipe: Recipe, config: Any, formats: precision.Precision, world: World) -> Loaded:
+    plain_lora = adapters.ignores_base(recipe)
+    fsdp = _sharding(recipe, config, world, plain_lora=plain_lora)
+    if world.device.type == "cpu":
+        (heap.give_back if fsdp or recipe.train.recompute else heap.keep)()
+    # Shards that train are float32, or small updates would round away.
+    dtype = torch.float32 if fsdp and not recipe.lora else formats.weights
+    narrow = simulation.is_gpu(world.device) and plain_lora and formats.autocast and dtype == torch.float32
+    on_host = fsdp is not None or (narrow and not recipe.model.bits and not base.is_quantised(config))
+    if on_host:
+        # Where memory does not demand it, only a tested architecture goes without transformers' own loader.
+        read_later = (plain_lora or not recipe.lora) and (fsdp is not None or architectures.is_known(config))
+        model, locations = _on_host(recipe, config, dtype, read_later=read_later)
+    else:
+        model, locations = base.load(recipe.model, config, dtype, world.device, formats.compute), None
+    if fsdp and not locations:
+        events.notice("these weights cannot be read shard by shard, so each rank first loads all into host memory")
+
+    adapter = _adapt(model, recipe)
+    packed = fsdp is not None and recipe.model.bits == 4
+    if packed:
+        four_bit.make_shardable(model, recipe.model, world.device, loaded=locations is None)
+    # Rounding would spoil packed bytes.
+    gathered = torch.bfloat16 if fsdp and not packed and formats.compute == torch.bfloat16 else None
+    if narrow:
+        rounded = precision.rounded_anyway(model, everything=gathered is not None)
+        base.retype(rounded, torch.bfloat16, None if fsdp else world.device, loaded=locations is None)
+    if on_host and not fsdp:
+        model.to(world.device)
+    return Loaded(model, adapter, fsdp, gathered, locations)
+
+
+def _sharding(recipe: Recipe, config: Any, world: World, *, plain_lora: bool) -> Fsdp | None:
+    if recipe.fsdp and world.size == 1 and (world.device.type == "cpu" or not recipe.fsdp.offload):
+        events.notice("FSDP has nothing to shard over with one rank, so it is off")
+        return None
+    if recipe.fsdp and recipe.model.bits and (not plain_lora or base.is_quantised(config)):
+        kind = "that is stored quantised" if plain_lora else "under DoRA, or under an adapter that holds other weights,"
+        events.notice(f"fsdp: a 4-bit base {kind} is not sharded; each rank holds a copy, as in DDP")
+        return None
+    return recipe.fsdp
+
+
+def _on_host(
+    recipe: Recipe, config: Any, dtype: torch.dtype, *, read_later: bool
+) -> tuple[Any, dict[str, weights.Location] | None]:
+    # Quantised weights mean nothing without their scales.
+    if read_later and not base.is_quantised(config):
+        model = base.skeleton(recipe.model, config, dtype)
+        if locations := weights.locate(recipe.model, model):
+            return model, locations
+    return base.load(base.unquantised(recipe.model), config, dtype, torch.device("cpu"), dtype), None
+
+
+def _adapt(model: Any, recipe: Recipe) -> Any:
+    if not recipe.lora:
+        base.freeze_towers(model)
+        return None
+    adapter = adapters.add(model, recipe, recipe.lora)
+    adapters.report(model)
+    if recipe.model.bits and any(map(architectures.is_experts, model.modules())):
+        events.notice("bitsandbytes quantises linear layers only, so the experts keep their full size")
+    return adapter

@@ -2,15 +2,9 @@
 package trainer
 
 import (
-	"archive/zip"
-	"bytes"
 	"embed"
-	"fmt"
 	"strings"
 )
-
-// ArchiveName is the usual file name of Archive.
-const ArchiveName = "trainer.pyz"
 
 // Patterns, and not the whole folder, because that would take in __pycache__. A test finds any file that they miss.
 //
@@ -50,16 +44,4 @@ func (e Environment) Packages() (packages []string) {
 		}
 	}
 	return packages
-}
-
-// Archive returns the source as a zip that Python runs as it is. One file suits a ConfigMap, which has no folders,
-// and keeps files in the working directory from standing in for modules.
-func Archive() ([]byte, error) {
-	var archive bytes.Buffer
-	writer := zip.NewWriter(&archive)
-	if err := writer.AddFS(source); err != nil {
-		return nil, fmt.Errorf("packing the trainer: %w", err)
-	}
-	err := writer.Close()
-	return archive.Bytes(), err
 }

@@ -161,7 +161,7 @@ func (b *builder) mount(volume string, files corev1.ConfigMap) string {
 // underAgent finishes a job whose replicas regroup by themselves. An operator restarts only what was killed or
 // evicted, because the agent exits below 128 when trying again is useless.
 func (b *builder) underAgent(agent Agent, files map[string]string, args ...string) (*Bundle, error) {
-	archive, err := trainer.Archive()
+	parts, err := trainer.Parts()
 	if err == nil {
 		files[agentFile], err = asJSON(agent)
 	}
@@ -169,7 +169,9 @@ func (b *builder) underAgent(agent Agent, files map[string]string, args ...strin
 		return nil, err
 	}
 	b.mount(recipeVolume, corev1.ConfigMap{Data: files})
-	b.mount("trainer", corev1.ConfigMap{BinaryData: map[string][]byte{trainer.ArchiveName: archive}})
+	for _, part := range parts {
+		b.mount(part.Folder, corev1.ConfigMap{BinaryData: map[string][]byte{trainer.ArchiveName: part.Archive}})
+	}
 	policy := v1.RestartExitCode
 	if agent.MaxRestarts == 0 {
 		policy = v1.RestartNever

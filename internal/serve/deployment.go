@@ -45,7 +45,7 @@ func (o *Order) deploymentObjects() ([]client.Object, error) {
 	if o.Engine != VLLM {
 		agent["constraints"] = trainer.Own.Constraints + trainer.ServeConstraints
 	}
-	archive, err := trainer.Archive()
+	archive, err := trainer.ServingArchive()
 	if err != nil {
 		return nil, err
 	}

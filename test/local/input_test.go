@@ -74,8 +74,10 @@ func TestADryRunPrintsAValidJobThatReadsBackTheSame(t *testing.T) {
 		t.Errorf("wrong size:\n%s", documents[len(documents)-1])
 	}
 	// kubectl apply keeps a copy of each object in an annotation of at most this size.
-	if len(printed) > 256<<10 {
-		t.Errorf("%d bytes", len(printed))
+	for _, document := range documents {
+		if len(document) > 256<<10 {
+			t.Errorf("%d bytes", len(document))
+		}
 	}
 	again, _ := u.tutti(0, "run", u.write("printed.yaml", printed), "--dry-run")
 	if diff := cmp.Diff(printed, again); diff != "" {

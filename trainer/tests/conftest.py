@@ -58,9 +58,8 @@ def gpu(shop, triton, monkeypatch):
 @pytest.fixture(scope="session")
 def models(tmp_path_factory):
     def make(name):
-        return (tiny_families.model if name in tiny_families.SETTINGS else tiny.model)(
-            tmp_path_factory.mktemp(name), name
-        )
+        write = tiny_families.model if name in tiny_families.SETTINGS else tiny.model
+        return write(tmp_path_factory.mktemp(name), name)
 
     return functools.cache(make)
 

@@ -60,7 +60,7 @@ def train(recipe: config.Recipe, world: worlds.World, objective: Objective | Non
     learner = learners.build(recipe, model_config, world, objective)
     checkpoints.pin_base(resumed)
     generation = stops.generation_config(recipe.model, learner.model, tokenizer, data.terminators)
-    stops.warn_if_untrained(learner, tokenizer, data.terminators, world)
+    stops.warn_if_untrained(learner.model, tokenizer, data.terminators, world)
     parameters = learner.trainable()
     updater = optimizer.create(recipe.optimizer, parameters)
     schedule = optimizer.Schedule(recipe.optimizer, updater, plan.steps(recipe.optimizer.warmup), plan.total_steps)

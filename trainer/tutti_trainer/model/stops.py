@@ -11,7 +11,6 @@ from transformers import GenerationConfig
 from tutti_trainer.distributed.parallel import whole
 from tutti_trainer.distributed.world import World
 from tutti_trainer.model import hub
-from tutti_trainer.model.learner import Learner
 from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Model
 
@@ -49,9 +48,9 @@ def generation_config(spec: Model, model: Any, tokenizer: Any, terminators: list
     return config
 
 
-def warn_if_untrained(learner: Learner, tokenizer: Any, terminators: list[str], world: World) -> None:
+def warn_if_untrained(model: Any, tokenizer: Any, terminators: list[str], world: World) -> None:
     """Base models often give all their unused chat tokens one head row, which a frozen head cannot tell apart."""
-    head = learner.model.get_output_embeddings()
+    head = model.get_output_embeddings()
     if type(head) is not torch.nn.Linear or head.weight.requires_grad:
         return
     weight = whole(head.weight, world.device)

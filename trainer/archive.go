@@ -1,0 +1,136 @@
+package trainer
+
+import (
+	"archive/zip"
+	"bytes"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+)
+
+// ArchiveName is the usual file name of Archive.
+const ArchiveName = "trainer.pyz"
+
+const (
+	root = "tutti_trainer"
+	// partsFile lists the further parts, for tutti_trainer/__init__.py.
+	partsFile = root + "/parts.txt"
+	// `kubectl apply` copies an object, in base64, into an annotation of at most 256 KiB.
+	partBytes = 180 << 10
+)
+
+// servingPackages are those that a server and its agent import.
+var servingPackages = []string{
+	"agent", "commands", "coordination", "data", "distributed", "model", "protocol", "serving", "transfer",
+}
+
+// Archive returns the source as a zip that Python runs as it is. One file suits a ConfigMap, which has no folders,
+// and keeps files in the working directory from standing in for modules.
+func Archive() ([]byte, error) {
+	return pack(func(string) bool { return true }, "")
+}
+
+// ServingArchive is Archive without what only training needs, and fits one ConfigMap.
+func ServingArchive() ([]byte, error) {
+	return pack(func(name string) bool { return name == "" || slices.Contains(servingPackages, name) }, "")
+}
+
+// Part is an archive that goes, as ArchiveName, into a folder beside those of the other parts.
+type Part struct {
+	Folder  string
+	Archive []byte
+}
+
+// Parts returns Archive in pieces that each fit a ConfigMap. Python runs the first, which finds the others.
+func Parts() ([]Part, error) {
+	shares, err := sharePackages()
+	if err != nil {
+		return nil, err
+	}
+	parts := []Part{{Folder: "trainer"}}
+	others := ""
+	for number := 2; number <= len(shares); number++ {
+		folder := fmt.Sprint("trainer-", number)
+		parts = append(parts, Part{Folder: folder})
+		others += path.Join(folder, ArchiveName) + "\n"
+	}
+	for i, share := range shares {
+		parts[i].Archive, err = pack(func(name string) bool { return slices.Contains(share, name) }, others)
+		if err != nil {
+			return nil, err
+		}
+		others = ""
+	}
+	return parts, nil
+}
+
+// sharePackages fills one part after another with whole packages. The files above them, "", go into the first.
+func sharePackages() ([][]string, error) {
+	entries, err := source.ReadDir(root)
+	if err != nil {
+		return nil, err
+	}
+	names := []string{""}
+	for _, entry := range entries {
+		if entry.IsDir() {
+			names = append(names, entry.Name())
+		}
+	}
+	var shares [][]string
+	room := 0
+	for _, name := range names {
+		alone, err := pack(func(other string) bool { return other == name }, "")
+		if err != nil {
+			return nil, err
+		}
+		if len(alone) > room {
+			shares = append(shares, nil)
+			room = partBytes
+		}
+		shares[len(shares)-1] = append(shares[len(shares)-1], name)
+		room -= len(alone)
+	}
+	return shares, nil
+}
+
+// packageOf returns "" for a file that is in none of the trainer's packages.
+func packageOf(file string) string {
+	if names := strings.Split(file, "/"); len(names) > 2 {
+		return names[1]
+	}
+	return ""
+}
+
+func pack(wanted func(packageName string) bool, otherParts string) ([]byte, error) {
+	var archive bytes.Buffer
+	writer := zip.NewWriter(&archive)
+	add := func(name string, contents []byte) error {
+		file, err := writer.Create(name)
+		if err == nil {
+			_, err = file.Write(contents)
+		}
+		return err
+	}
+	err := fs.WalkDir(source, ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() || !wanted(packageOf(name)) {
+			return err
+		}
+		contents, err := source.ReadFile(name)
+		if err != nil {
+			return err
+		}
+		return add(name, contents)
+	})
+	if err == nil && otherParts != "" {
+		err = add(partsFile, []byte(otherParts))
+	}
+	if err == nil {
+		err = writer.Close()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("packing the trainer: %w", err)
+	}
+	return archive.Bytes(), nil
+}

@@ -45,7 +45,7 @@ func newChat() *cobra.Command {
 		if maxTokens < 1 || !(temperature >= 0 && temperature <= 100) {
 			return badUsage(errors.New("--max-tokens must be at least 1, and --temperature from 0 to 100"))
 		}
-		r, err := where.model(cmd, args[0], !base)
+		r, err := where.model(args[0], !base)
 		if err != nil {
 			return err
 		}

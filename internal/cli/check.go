@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
 	"strings"
 	"time"
 
@@ -13,16 +12,16 @@ import (
 	"tutti.dev/tutti/internal/check"
 	"tutti.dev/tutti/internal/check/lint"
 	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/launch"
+	"tutti.dev/tutti/internal/locate"
 	"tutti.dev/tutti/internal/pycmd"
-	"tutti.dev/tutti/internal/remote"
 	"tutti.dev/tutti/internal/run"
-	"tutti.dev/tutti/internal/submit"
+	"tutti.dev/tutti/internal/spec"
 )
 
 // checking is one `tutti check`.
 type checking struct {
-	request    submit.Request
+	request    spec.Request
 	connection *connection
 	memory     int64
 	noData     bool
@@ -84,19 +83,20 @@ Exit codes: 0 no error, 1 bad data, too little memory or a known mistake, 2 a co
 }
 
 func (c *checking) recipe(cmd *cobra.Command) error {
-	store, err := openStore()
-	if err != nil {
+	// Having no folder for runs is not the recipe's fault.
+	if _, err := locate.Store(); err != nil {
 		return err
 	}
-	prepared, onClaims, err := c.prepare(cmd, store)
+	inspected, err := c.inspect(cmd)
 	if err != nil {
 		c.report.Refuse(err)
 		return nil
 	}
-	notify(cmd, prepared.Notices)
-	if agent, _ := prepared.Record.Agent(); agent.Factory {
+	notify(cmd, inspected.Notices)
+	agent, _ := inspected.Bundle.Agent()
+	if agent.Factory {
 		c.report.Add("data", lint.Note, "the rows are not read, because LLaMA-Factory reads them itself")
-	} else if onClaims && !c.noData {
+	} else if inspected.InPods && !c.noData {
 		c.report.Add("data", lint.Note, "the data is not read here, because the recipe's paths are those of a pod")
 	} else if !c.noData {
 		if err := c.readData(cmd); err != nil {
@@ -105,34 +105,13 @@ func (c *checking) recipe(cmd *cobra.Command) error {
 	}
 	ctx, cancel := context.WithTimeout(cmd.Context(), 20*time.Second)
 	defer cancel()
-	return c.report.Estimate(ctx, &prepared.Record.Bundle, check.TargetFor(prepared.Placement, c.memory))
+	return c.report.Estimate(ctx, inspected.Bundle, check.TargetFor(inspected.Placement, c.memory))
 }
 
-// prepare reads the recipe as a run here would, or failing that as one whose paths are under tutti.volumes.
-func (c *checking) prepare(cmd *cobra.Command, store run.Store) (_ *submit.Prepared, onClaims bool, _ error) {
+func (c *checking) inspect(cmd *cobra.Command) (launch.Inspection, error) {
 	ctx, stop := interruptible(cmd)
 	defer stop()
-	places := c.connection.places(stderr(cmd))
-	defer places.Close()
-	prepared, err := submit.Prepare(ctx, store, places, c.request)
-	if err == nil {
-		return prepared, false, nil
-	}
-	order, clusterErr := submit.ForCluster(ctx, places, c.request, false)
-	if clusterErr != nil && len(c.request.Volumes) > 0 {
-		return nil, false, clusterErr
-	} else if clusterErr != nil || order.Recipe == nil {
-		return nil, false, err
-	}
-	places.Restore(order.Recipe, func(in remote.Input, inside string) string {
-		return strings.TrimSuffix(in.URI+path.Join("/", inside), "/")
-	})
-	order.Recipe.Placement = order.Placement
-	bundle, err := job.FromRecipe(order.Stem, order.Recipe)
-	if err != nil {
-		return nil, false, err
-	}
-	return &submit.Prepared{Record: run.Record{Bundle: *bundle}, Notices: order.Notices, Placement: order.Placement}, true, nil
+	return launch.Inspect(ctx, c.connection.locator(), c.request)
 }
 
 // readData makes a finding of what cannot be fetched, or the trainer refuses.

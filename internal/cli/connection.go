@@ -1,19 +1,17 @@
 package cli
 
 import (
-	"cmp"
-	"os"
-	"sync"
-
 	"github.com/spf13/cobra"
 
 	"tutti.dev/tutti/internal/cluster"
-	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/remote"
+	"tutti.dev/tutti/internal/locate"
 )
 
 // connection holds the flags that choose a cluster and a namespace.
-type connection struct{ address cluster.Address }
+type connection struct {
+	cmd     *cobra.Command
+	address cluster.Address
+}
 
 func addConnection(cmd *cobra.Command) *connection {
 	c := addServer(cmd)
@@ -23,7 +21,7 @@ func addConnection(cmd *cobra.Command) *connection {
 
 // addServer is for commands whose -n has a meaning of its own.
 func addServer(cmd *cobra.Command) *connection {
-	c, flags := new(connection), cmd.Flags()
+	c, flags := &connection{cmd: cmd}, cmd.Flags()
 	flags.StringVar(&c.address.Kubeconfig, "kubeconfig", "", "kubeconfig `file` (default: $KUBECONFIG, then ~/.kube/config)")
 	flags.StringVar(&c.address.Context, "context", "", "kubeconfig context (default: the current one)")
 	flags.StringVar(&c.address.Server, "server", "", "the API server's `URL`")
@@ -32,14 +30,9 @@ func addServer(cmd *cobra.Command) *connection {
 	return c
 }
 
-func (c *connection) connect() (*cluster.Cluster, error) { return c.connectTo(c.address) }
-
-func (c *connection) connectTo(address cluster.Address) (*cluster.Cluster, error) {
-	address.Token = cmp.Or(c.address.Token, os.Getenv(cluster.EnvToken))
-	connected, err := cluster.Connect(address)
-	return connected, badUsage(err)
+// locator is for after the flags have been parsed.
+func (c *connection) locator() locate.Locator {
+	return locate.Locator{Cluster: c.address, Screen: stderr(c.cmd)}
 }
 
-func (c *connection) places(screen display.Screen) *remote.Places {
-	return &remote.Places{Connect: sync.OnceValues(c.connect), Screen: screen}
-}
+func (c *connection) connect() (*cluster.Cluster, error) { return c.locator().Connect() }

@@ -34,16 +34,9 @@ func newDelete() *cobra.Command {
 func deleteRun(cmd *cobra.Command, where *where, name string, purge bool) error {
 	ctx, stop := interruptible(cmd)
 	defer stop()
-	r, err := where.openToChange(ctx, name)
+	kept, err := where.locator().Delete(ctx, name, purge)
 	if err != nil {
 		return err
-	}
-	kept, err := r.Delete(ctx, purge)
-	if err != nil {
-		return err
-	}
-	if store, err := openStore(); err == nil && where.pointed {
-		_ = store.Forget(name)
 	}
 	if kept != "" {
 		kept = "; its output stays in " + kept

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"tutti.dev/tutti/internal/display"
+	"tutti.dev/tutti/internal/pyenv"
 )
 
 func newEnv() *cobra.Command {
@@ -22,19 +23,16 @@ func newEnv() *cobra.Command {
 	cmd.Flags().BoolVar(&factory, "llamafactory", false, "build and print LLaMA-Factory's environment instead")
 	cmd.MarkFlagsMutuallyExclusive("uv", "llamafactory")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		key, find := "python", trainingPython
+		ctx, stop := interruptible(cmd)
+		defer stop()
+		interpreters := pyenv.Interpreters{Log: cmd.ErrOrStderr()}
+		key, find := "python", interpreters.Training
 		if factory {
-			find = factoryPython
+			find = interpreters.LLaMAFactory
 		} else if uv {
-			key, find = "uv", func(cmd *cobra.Command) (string, error) {
-				builder, err := envBuilder(cmd)
-				if err != nil {
-					return "", err
-				}
-				return builder.UV(cmd.Context())
-			}
+			key, find = "uv", interpreters.UV
 		}
-		path, err := find(cmd)
+		path, err := find(ctx)
 		if err != nil {
 			return err
 		}

@@ -3,22 +3,18 @@ package cli
 import (
 	"errors"
 
+	"tutti.dev/tutti/internal/pyenv"
 	"tutti.dev/tutti/internal/target"
 )
 
 // badUsage makes err exit with 2 rather than 1.
-func badUsage(err error) error {
-	if err == nil {
-		return nil
-	}
-	return target.Mistake{Err: err}
-}
+func badUsage(err error) error { return target.AsMistake(err) }
 
 func exitCode(err error) int {
 	switch {
 	case err == nil:
 		return 0
-	case errors.As(err, &target.Mistake{}):
+	case errors.As(err, &target.Mistake{}), errors.Is(err, pyenv.ErrNoProgram):
 		return 2
 	default:
 		return 1

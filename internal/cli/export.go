@@ -23,7 +23,7 @@ func newExport() *cobra.Command {
 	out, where := addFormat(cmd), addWhere(cmd)
 	cmd.Flags().BoolVar(&merge, "merge", false, "fold the adapter into the base model's weights")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		r, err := where.model(cmd, args[0], true)
+		r, err := where.model(args[0], true)
 		if err != nil {
 			return err
 		}

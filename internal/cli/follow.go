@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime"
 	"strings"
 	"time"
 
@@ -18,7 +17,6 @@ import (
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/run"
 	"tutti.dev/tutti/internal/target"
-	"tutti.dev/tutti/internal/target/local"
 )
 
 // follower shows a recipe's progress, or the output of anything else.
@@ -68,8 +66,6 @@ func (f *follower) show(ctx context.Context, status run.Status) error {
 
 // follow stays with a run that has just been started, unless it is detached.
 func (f *follower) follow(detach bool) error {
-	// An attached local run is suspended once its handle is collected.
-	defer runtime.KeepAlive(f.run)
 	cmd := f.cmd
 	status, err := f.run.Status(cmd.Context())
 	if err != nil {
@@ -122,10 +118,10 @@ func (f *follower) relayLogs(ctx context.Context) error {
 	})
 }
 
-// interrupt stops a local run. One on a cluster does not belong to this terminal, and goes on.
+// interrupt stops an attached run. One on a cluster does not belong to this terminal, and goes on.
 func (f *follower) interrupt(ctx context.Context, status run.Status, request run.Request) error {
 	f.progress.Clear()
-	if status.Target != local.Name {
+	if !f.run.Attached() {
 		return fmt.Errorf("no longer following %s, which goes on; see `%s wait %[1]s`, or stop it with `%[2]s suspend %[1]s`", status.Name, program())
 	}
 	if request == run.Suspend {

@@ -7,6 +7,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"tutti.dev/tutti/internal/display"
+	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/target"
 )
 
 // format is the value of -o.
@@ -46,6 +48,14 @@ func (f *format) print(cmd *cobra.Command, value any, asText func(display.Screen
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(value)
+}
+
+func (f *format) printDryRun(cmd *cobra.Command, printout target.Printout) error {
+	text, err := job.YAML(printout.Documents)
+	if err != nil {
+		return err
+	}
+	return f.print(cmd, printout.JSON, func(s display.Screen) { _, _ = s.Write(text) })
 }
 
 func stdout(cmd *cobra.Command) display.Screen { return display.NewScreen(cmd.OutOrStdout()) }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"errors"
 	"net"
 
 	"github.com/spf13/cobra"
@@ -24,9 +23,6 @@ func addListen(cmd *cobra.Command, port int) *listenFlags {
 
 // listen also puts the port that it got in place of 0.
 func (l *listenFlags) listen() (net.Listener, error) {
-	if l.host == "" || l.port < 0 || l.port > 65535 {
-		return nil, badUsage(errors.New("--host needs an address, and --port a number from 0 to 65535"))
-	}
 	listener, err := serve.Listen(l.host, l.port)
 	if err == nil {
 		l.port = listener.Addr().(*net.TCPAddr).Port

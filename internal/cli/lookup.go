@@ -7,13 +7,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"tutti.dev/tutti/internal/locate"
 	"tutti.dev/tutti/internal/target"
 )
 
 // completeRun completes a run's name as the first argument, and then does what rest says.
 func completeRun(rest cobra.ShellCompDirective) cobra.CompletionFunc {
 	return func(_ *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
-		store, err := openStore()
+		store, err := locate.Store()
 		if len(args) > 0 || err != nil {
 			return nil, rest
 		}

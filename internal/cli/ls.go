@@ -19,7 +19,7 @@ func newList() *cobra.Command {
 	}
 	out, where := addFormat(cmd), addWhere(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		runs, unreadable := where.list(cmd.Context())
+		runs, unreadable := where.locator().List(cmd.Context())
 		if runs == nil {
 			return unreadable
 		} else if unreadable != nil {

@@ -11,7 +11,7 @@ import (
 	"tutti.dev/tutti/internal/pycmd"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/run"
-	"tutti.dev/tutti/internal/submit"
+	"tutti.dev/tutti/internal/spec"
 )
 
 // previewRow is an entry of `tutti preview -o json`, so its fields are a contract.
@@ -88,7 +88,7 @@ func previewRows(examples []run.Event) []previewRow {
 func readRecipe(cmd *cobra.Command, c *connection, file string, set []string) (*recipe.Recipe, error) {
 	ctx, stop := interruptible(cmd)
 	defer stop()
-	places := c.places(stderr(cmd))
+	places := c.locator().Places()
 	defer places.Close()
-	return submit.Recipe(ctx, places, file, set)
+	return spec.ReadRecipe(ctx, places, file, set)
 }

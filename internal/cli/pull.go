@@ -9,6 +9,7 @@ import (
 
 	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/export"
+	"tutti.dev/tutti/internal/locate"
 )
 
 func newPull() *cobra.Command {
@@ -28,7 +29,7 @@ func newPull() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if _, _, err := finished(ctx, args[0], r, true); err != nil {
+		if _, _, err := locate.Finished(ctx, args[0], r); err != nil {
 			return err
 		}
 		return exportInto(cmd, out, args[1], func(draft string) error { return r.Pull(ctx, draft) })

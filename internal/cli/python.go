@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"tutti.dev/tutti/internal/pycmd"
+	"tutti.dev/tutti/internal/pyenv"
 )
 
 var interrupts = []os.Signal{os.Interrupt, syscall.SIGTERM, syscall.SIGHUP}
@@ -21,12 +22,12 @@ func interruptible(cmd *cobra.Command) (context.Context, context.CancelFunc) {
 
 // withTrainer runs one of the trainer's commands for as long as use takes.
 func withTrainer(cmd *cobra.Command, command string, request map[string]any, use func(context.Context, *pycmd.Process) error) error {
-	interpreter, err := python(cmd)
+	ctx, stop := interruptible(cmd)
+	defer stop()
+	interpreter, err := pyenv.Interpreters{Log: cmd.ErrOrStderr()}.Trainer(ctx)
 	if err != nil {
 		return err
 	}
-	ctx, stop := interruptible(cmd)
-	defer stop()
 	process, err := pycmd.Start(ctx, interpreter, command, request, stderr(cmd).Notice)
 	if err != nil {
 		return err

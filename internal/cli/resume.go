@@ -43,7 +43,10 @@ func newResume() *cobra.Command {
 		if _, err := f.unseen(cmd.Context()); err != nil {
 			return err
 		}
-		if err := r.Resume(cmd.Context(), nodes, procs); err != nil {
+		ctx, stop := interruptible(cmd)
+		err = r.Resume(ctx, nodes, procs)
+		stop()
+		if err != nil {
 			return err
 		}
 		return f.follow(detach)

@@ -5,15 +5,16 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"tutti.dev/tutti/internal/launch"
+	"tutti.dev/tutti/internal/locate"
 	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/submit"
+	"tutti.dev/tutti/internal/spec"
 	"tutti.dev/tutti/internal/target"
-	"tutti.dev/tutti/internal/target/local"
 )
 
 func newRun() *cobra.Command {
 	var (
-		request        submit.Request
+		request        spec.Request
 		gpus           int
 		detach, dryRun bool
 	)
@@ -43,16 +44,20 @@ PyTorchJob with its ConfigMaps, or with the script that its ConfigMap holds.`,
 	flags.IntVar(&gpus, "gpus", 0, "GPUs per node (default: here, this machine's, divided among the nodes; on a cluster, none)")
 	addSet(cmd, &request.Set)
 	flags.StringArrayVar(&request.Volumes, "volume", nil, "on a cluster, a claim's mount path, and here a manifest's folder for it, as `NAME=DIR`")
-	placement := addPlacement(cmd)
+	placement, workload := addPlacement(cmd), addWorkload(cmd)
 	flags.BoolVarP(&detach, "detach", "d", false, "start the run, print its name and return")
 	flags.BoolVar(&dryRun, "dry-run", false, "print the job and what goes with it, and start nothing")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		on, err := where.named()
-		if err != nil {
+		if where.on == "" && flags.Changed("workload") {
+			where.on = locate.Kubernetes
+		}
+		where.attached = !detach
+		if err := where.locator().Check(); err != nil {
 			return err
 		}
 		request.Files = args
-		if dash := cmd.ArgsLenAtDash(); dash >= 0 {
+		dash := cmd.ArgsLenAtDash()
+		if dash >= 0 {
 			request.Files, request.ScriptArgs = args[:dash], args[dash:]
 		}
 		if flags.Changed("gpus") {
@@ -61,9 +66,12 @@ PyTorchJob with its ConfigMaps, or with the script that its ConfigMap holds.`,
 		if err := checkWidth(cmd); err != nil {
 			return err
 		}
-		request.DryRun, request.Flags, where.attached = dryRun, placement(), !detach
-		r, err := start(where, on, out, request)
-		if err != nil || dryRun {
+		request.Flags = append(placement(), workload()...)
+		if dryRun {
+			return printRun(where, out, request)
+		}
+		r, err := startRun(where, request)
+		if err != nil {
 			return err
 		}
 		return newFollower(cmd, out, r).follow(detach)
@@ -71,15 +79,20 @@ PyTorchJob with its ConfigMaps, or with the script that its ConfigMap holds.`,
 	return cmd
 }
 
-func start(w *where, on string, out *format, request submit.Request) (target.Run, error) {
-	if on == "" || on == local.Name {
-		return startHere(w, out, request)
-	}
-	place, err := w.flagged(on)
+func startRun(w *where, request spec.Request) (target.Run, error) {
+	ctx, stop := interruptible(w.cmd)
+	defer stop()
+	return launch.Start(ctx, w.locator(), request)
+}
+
+func printRun(w *where, out *format, request spec.Request) error {
+	ctx, stop := interruptible(w.cmd)
+	defer stop()
+	printout, err := launch.DryRun(ctx, w.locator(), request)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return startOnCluster(w, out, request, place)
+	return out.printDryRun(w.cmd, printout)
 }
 
 func addSet(cmd *cobra.Command, into *[]string) {
@@ -109,12 +122,31 @@ func checkWidth(cmd *cobra.Command) error {
 	return nil
 }
 
-// addPlacement adds the flags that stand for keys of the tutti block, and returns a way to get those that were given.
+// keyFlag is a flag that stands for a key of the tutti block.
+type keyFlag struct {
+	recipe.Flag
+	usage string
+}
+
+// addWorkload adds the flags that choose the kind of job on Kubernetes.
+func addWorkload(cmd *cobra.Command) func() []recipe.Flag {
+	given := addKeyFlags(cmd, []keyFlag{
+		{
+			recipe.Flag{Name: "workload", Key: "tutti.workload"},
+			"the `kind` of job on Kubernetes: pytorchjob, trainjob or jobset (default: what the cluster has)",
+		},
+		{
+			recipe.Flag{Name: "runtime", Key: "tutti.runtime"},
+			"the Kubeflow Trainer `runtime` for a TrainJob (default: one of the run's own)",
+		},
+	})
+	completeWith(cmd, "workload", "pytorchjob", "trainjob", "jobset")
+	return given
+}
+
+// addPlacement adds the flags that describe pods.
 func addPlacement(cmd *cobra.Command) func() []recipe.Flag {
-	all := []struct {
-		recipe.Flag
-		usage string
-	}{
+	return addKeyFlags(cmd, []keyFlag{
 		{recipe.Flag{Name: "image", Key: "tutti.image"}, "the pods' `image`"},
 		{recipe.Flag{Name: "cpu", Key: "tutti.cpu"}, "`CPUs` per node, such as 8"},
 		{recipe.Flag{Name: "memory", Key: "tutti.memory"}, "`memory` per node, such as 64Gi"},
@@ -130,7 +162,11 @@ func addPlacement(cmd *cobra.Command) func() []recipe.Flag {
 		{recipe.Flag{Name: "node-selector", Key: "tutti.node_selector", Pairs: true}, "a label that nodes must have, as `NAME=VALUE`"},
 		{recipe.Flag{Name: "toleration", Key: "tutti.tolerations", List: true}, "a taint to tolerate, as `KEY[=VALUE][:EFFECT]`"},
 		{recipe.Flag{Name: "package", Key: "tutti.packages", List: true}, "a pip `requirement` to install in the pods"},
-	}
+	})
+}
+
+// addKeyFlags returns a way to get the flags that were given.
+func addKeyFlags(cmd *cobra.Command, all []keyFlag) func() []recipe.Flag {
 	for i := range all {
 		cmd.Flags().StringArrayVar(&all[i].Values, all[i].Name, nil, all[i].usage)
 	}

@@ -9,11 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/machine"
+	"tutti.dev/tutti/internal/locate"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/selftest"
-	"tutti.dev/tutti/internal/target"
-	"tutti.dev/tutti/internal/target/kube"
 )
 
 func newSelftest() *cobra.Command {
@@ -42,17 +40,17 @@ With --on k8s it runs in one pod, which gets the image and the packages that a r
 	flags.DurationVar(&timeout, "timeout", 30*time.Minute, "fail after this long, waiting for a pod included")
 	addSet(cmd, &options.Set)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		on, err := where.named()
-		if err = errors.Join(err, checkWidth(cmd)); err != nil {
+		if err := errors.Join(where.locator().Check(), checkWidth(cmd)); err != nil {
 			return err
 		}
-		if on == target.Ray {
-			return badUsage(errors.New("selftest runs here or with --on k8s; for Ray, run it on one of the nodes"))
+		site, err := where.locator().SelftestSite()
+		if err != nil {
+			return err
 		}
 		if timeout <= 0 {
 			return badUsage(errors.New("--timeout must be more than 0"))
 		}
-		options.Flags, options.OnCluster = placementFlags(), on == kube.Name
+		options.Flags, options.OnCluster = placementFlags(), site.OnCluster
 		placement, notices, err := recipe.LoadPlacement(options)
 		if err != nil {
 			return badUsage(err)
@@ -61,7 +59,7 @@ With --on k8s it runs in one pod, which gets the image and the packages that a r
 		if flags.Changed("gpus") {
 			placement.GPUs = &gpus
 		}
-		test, err := prepareSelftest(where, options.OnCluster, placement, timeout)
+		test, err := prepareSelftest(where, placement, timeout)
 		if err != nil {
 			return err
 		}
@@ -70,20 +68,13 @@ With --on k8s it runs in one pod, which gets the image and the packages that a r
 	return cmd
 }
 
-type selftestFunc func(context.Context, selftest.Observer) (selftest.Report, error)
-
-func prepareSelftest(w *where, onCluster bool, p recipe.Placement, timeout time.Duration) (selftestFunc, error) {
-	if !onCluster {
-		interpreter, err := trainingPython(w.cmd)
-		return selftest.Here(interpreter, p, machine.Detect()).Run, err
-	}
-	connected, err := w.connectTo(w.address)
-	return func(ctx context.Context, observer selftest.Observer) (selftest.Report, error) {
-		return w.kube(kube.Name, connected).Selftest(ctx, p, timeout, observer)
-	}, err
+func prepareSelftest(w *where, p recipe.Placement, timeout time.Duration) (locate.Selftest, error) {
+	ctx, stop := interruptible(w.cmd)
+	defer stop()
+	return w.locator().Selftest(ctx, p, timeout)
 }
 
-func runSelftest(cmd *cobra.Command, out *format, timeout time.Duration, test selftestFunc) error {
+func runSelftest(cmd *cobra.Command, out *format, timeout time.Duration, test locate.Selftest) error {
 	ctx, stop := interruptible(cmd)
 	defer stop()
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("it did not end in %s; see --timeout", timeout))

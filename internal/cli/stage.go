@@ -68,7 +68,7 @@ where it stopped.
 }
 
 func (s staging) copy(ctx context.Context, screen display.Screen, from, to string) (done stage.Progress, err error) {
-	places := s.connection.places(screen)
+	places := s.connection.locator().Places()
 	defer places.Close()
 	helper := &recipe.Placement{Image: s.image, Cluster: recipe.Cluster{S3Secret: s.secret, PullSecrets: s.pullSecrets}}
 	src, err := places.Open(ctx, helper, from)

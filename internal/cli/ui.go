@@ -14,10 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/run"
 	"tutti.dev/tutti/internal/serve"
-	"tutti.dev/tutti/internal/target"
-	"tutti.dev/tutti/internal/target/kube"
 	"tutti.dev/tutti/internal/web"
 )
 
@@ -32,7 +29,7 @@ With a --host beyond this machine, the printed address carries a token without w
 	}
 	out, where, address := addFormat(cmd), addWhere(cmd), addListen(cmd, 7878)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if _, err := where.named(); err != nil {
+		if err := where.locator().Check(); err != nil {
 			return err
 		}
 		listener, err := address.listen()
@@ -47,7 +44,7 @@ With a --host beyond this machine, the printed address carries a token without w
 			token = rand.Text()
 			url += "?token=" + token
 		}
-		server := &http.Server{Handler: web.Handler(pageSource{where}, token), ReadHeaderTimeout: time.Minute}
+		server := &http.Server{Handler: web.Handler(web.Runs{Where: where.locator()}, token), ReadHeaderTimeout: time.Minute}
 		ctx, stop := interruptible(cmd)
 		defer stop()
 		context.AfterFunc(ctx, func() { server.Close() })
@@ -61,37 +58,4 @@ With a --host beyond this machine, the printed address carries a token without w
 		return nil
 	}
 	return cmd
-}
-
-// pageSource gives the page the runs that the flags name.
-type pageSource struct{ where *where }
-
-func (p pageSource) List(ctx context.Context) ([]run.Status, error) { return p.where.list(ctx) }
-
-// on is for a name that two targets have.
-func (p pageSource) on(target string) *where {
-	w := *p.where
-	w.on = target
-	return &w
-}
-
-func (p pageSource) Open(ctx context.Context, target, name string) (target.Run, error) {
-	return p.on(target).open(ctx, name)
-}
-
-// Endpoint prefers a server on this machine, which can serve a run of any target.
-func (p pageSource) Endpoint(ctx context.Context, target, name string) (serve.Endpoint, error) {
-	store, err := openStore()
-	if err != nil {
-		return serve.Endpoint{}, err
-	}
-	endpoint, err := serve.BoardIn(store.Home).Find(name)
-	if err == nil || target != kube.Name {
-		return endpoint, err
-	}
-	there, err := p.where.clusterOf(name)
-	if err != nil {
-		return endpoint, err
-	}
-	return serve.Find(ctx, there, name)
 }

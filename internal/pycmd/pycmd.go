@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"tutti.dev/tutti/internal/run"
@@ -34,7 +35,10 @@ type Process struct {
 }
 
 // Start runs one of the trainer's commands on request. Notices are passed on as they come.
-func Start(ctx context.Context, python, command string, request any, notice func(string)) (p *Process, err error) {
+// env is added to this process's environment.
+func Start(
+	ctx context.Context, python, command string, request any, notice func(string), env ...string,
+) (p *Process, err error) {
 	p = &Process{notice: notice}
 	if p.scratch, err = os.MkdirTemp("", "tutti-"); err != nil {
 		return nil, err
@@ -49,7 +53,7 @@ func Start(ctx context.Context, python, command string, request any, notice func
 	}
 	p.cmd = exec.CommandContext(ctx, python, filepath.Join(p.scratch, trainer.ArchiveName), command, filepath.Join(p.scratch, requestFile))
 	// Only rank 0 reports, and the caller may itself be in a pod of a job.
-	p.cmd.Env = append(os.Environ(), "RANK=0")
+	p.cmd.Env = slices.Concat(os.Environ(), env, []string{"RANK=0"})
 	p.cmd.Stderr = &p.stderr
 	if p.Input, err = p.cmd.StdinPipe(); err != nil {
 		return nil, err

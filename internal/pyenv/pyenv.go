@@ -29,6 +29,9 @@ const (
 	optionalTimeout = time.Minute
 )
 
+// ErrNoProgram is a mistake in EnvPython.
+var ErrNoProgram = errors.New("is not a program")
+
 // Spec describes an environment.
 type Spec struct {
 	Requirements, Constraints string
@@ -54,7 +57,7 @@ func Chosen() (string, error) {
 	}
 	path, err := exec.LookPath(name)
 	if err != nil {
-		return "", fmt.Errorf("%s=%s is not a program; point it to a Python interpreter, or unset it", EnvPython, name)
+		return "", fmt.Errorf("%s=%s %w; point it to a Python interpreter, or unset it", EnvPython, name, ErrNoProgram)
 	}
 	// Not resolving links keeps a virtual environment's packages.
 	return filepath.Abs(path)

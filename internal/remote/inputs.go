@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"tutti.dev/tutti/internal/filelock"
+	"tutti.dev/tutti/internal/machine"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/secret"
 	"tutti.dev/tutti/internal/stage"
@@ -141,12 +142,12 @@ func (p *Places) Restore(r *recipe.Recipe, place func(in Input, inside string) s
 		if uses[s] <= maxSingles && inside != "" {
 			s.uri, inside = s.uri+"/"+inside, ""
 		}
-		*at = place(InputAt(s.uri), inside)
+		*at = place(inputAt(s.uri), inside)
 	})
 }
 
-// InputAt names the copy of a URI.
-func InputAt(uri string) Input {
+// inputAt names the copy of a URI.
+func inputAt(uri string) Input {
 	digest := sha256.Sum256([]byte(uri))
 	return Input{uri, fmt.Sprintf("staged/%x/%s", digest[:6], baseName(uri))}
 }
@@ -160,8 +161,13 @@ func (p *Places) standInOf(name string) (standIn, string) {
 	return standIn{}, ""
 }
 
-// Fetch brings an input's copy under cache up to date, and returns its path.
-func (p *Places) Fetch(ctx context.Context, placement *recipe.Placement, cache string, in Input) (string, error) {
+// Fetch brings the copy of a URI in this machine's cache up to date, and returns its path.
+func (p *Places) Fetch(ctx context.Context, placement *recipe.Placement, uri string) (string, error) {
+	cache, err := machine.Cache()
+	if err != nil {
+		return "", err
+	}
+	in := inputAt(uri)
 	to := filepath.Join(cache, in.Folder)
 	from, err := p.Open(ctx, placement, in.URI)
 	if err == nil {

@@ -37,8 +37,8 @@ func secretOf(ctx context.Context, c *cluster.Cluster, name string) (map[string]
 	return stored.Data, client.IgnoreNotFound(err)
 }
 
-// TakeSecrets adds the run's credentials to those that the order has. For a bucket it finds the ones that the run had.
-func (o *Order) TakeSecrets(ctx context.Context, c *cluster.Cluster, h Heritage, bucket bool) (err error) {
+// TakeSecrets adds the run's credentials to those that the server has. For a bucket it finds the ones that the run had.
+func (s *Server) TakeSecrets(ctx context.Context, c *cluster.Cluster, h Inherited, bucket bool) (err error) {
 	for _, name := range slices.DeleteFunc(append([]string{h.OwnSecret}, h.Secrets...), func(name string) bool { return name == "" }) {
 		data, err := secretOf(ctx, c, name)
 		if err != nil {
@@ -46,7 +46,7 @@ func (o *Order) TakeSecrets(ctx context.Context, c *cluster.Cluster, h Heritage,
 		}
 		for _, key := range []string{"HF_TOKEN", "PIP_INDEX_URL"} {
 			if name == h.OwnSecret && data[key] != nil {
-				o.Secrets[key] = cmp.Or(o.Secrets[key], string(data[key]))
+				s.Secrets[key] = cmp.Or(s.Secrets[key], string(data[key]))
 			}
 		}
 		if bucket && (data["AWS_ACCESS_KEY_ID"] != nil || data["AWS_ENDPOINT_URL"] != nil) {
@@ -54,53 +54,53 @@ func (o *Order) TakeSecrets(ctx context.Context, c *cluster.Cluster, h Heritage,
 		}
 	}
 	if bucket && h.S3Secret != "" {
-		o.S3, err = stage.LoadCredentials(ctx, c, h.S3Secret)
+		s.S3, err = stage.LoadCredentials(ctx, c, h.S3Secret)
 	}
 	return err
 }
 
-// Apply makes the server, or changes the one of that name, and keeps its key unless the order has another.
-func (o *Order) Apply(ctx context.Context, c *cluster.Cluster) error {
-	stored, err := secretOf(ctx, c, objectName(o.Model.Name))
+// Apply makes the server, or changes the one of that name, and keeps its key unless the server has another.
+func (s *Server) Apply(ctx context.Context, c *cluster.Cluster) error {
+	stored, err := secretOf(ctx, c, objectName(s.Model.Name))
 	if err != nil {
 		return err
 	}
-	o.Secrets = maps.Clone(o.Secrets)
-	o.Secrets[KeyVariable] = cmp.Or(o.Secrets[KeyVariable], string(stored[KeyVariable]), rand.Text())
-	objects, err := o.Objects()
+	s.Secrets = maps.Clone(s.Secrets)
+	s.Secrets[KeyVariable] = cmp.Or(s.Secrets[KeyVariable], string(stored[KeyVariable]), rand.Text())
+	objects, err := s.Objects()
 	if err != nil {
 		return target.Mistake{Err: err}
 	}
-	for _, object := range append(objects, o.secret()) {
-		if err := o.checkFree(ctx, c, object); err != nil {
+	for _, object := range append(objects, s.secret()) {
+		if err := s.checkFree(ctx, c, object); err != nil {
 			return err
 		} else if _, err := apply(ctx, c, object, client.DryRunAll); err != nil {
 			return err
 		}
 	}
-	if o.secretVersion, err = apply(ctx, c, o.secret()); err != nil {
+	if s.secretVersion, err = apply(ctx, c, s.secret()); err != nil {
 		return err
 	}
-	objects, _ = o.Objects()
-	wanted := map[schema.GroupVersionKind]bool{o.secret().GroupVersionKind(): true}
+	objects, _ = s.Objects()
+	wanted := map[schema.GroupVersionKind]bool{s.secret().GroupVersionKind(): true}
 	for _, object := range objects {
 		wanted[object.GetObjectKind().GroupVersionKind()] = true
 		if _, err := apply(ctx, c, object); err != nil {
 			return err
 		}
 	}
-	_, err = remove(ctx, c, o.Model.Name, wanted)
+	_, err = remove(ctx, c, s.Model.Name, wanted)
 	return err
 }
 
-func (o *Order) checkFree(ctx context.Context, c *cluster.Cluster, object client.Object) error {
+func (s *Server) checkFree(ctx context.Context, c *cluster.Cluster, object client.Object) error {
 	kind, found := object.GetObjectKind().GroupVersionKind(), new(metav1.PartialObjectMetadata)
 	found.SetGroupVersionKind(kind)
 	err := c.Get(ctx, c.Key(object.GetName()), found)
 	if meta.IsNoMatchError(err) {
 		return target.Mistakef("the cluster has no KServe; leave out --kserve to get a Deployment")
-	} else if err == nil && found.Labels[labelServe] != o.Model.Name {
-		return target.Mistakef("the namespace %s has a %s named %s that tutti did not make; choose another --name", o.Namespace, kind.Kind, object.GetName())
+	} else if err == nil && found.Labels[labelServe] != s.Model.Name {
+		return target.Mistakef("the namespace %s has a %s named %s that tutti did not make; choose another --name", s.Namespace, kind.Kind, object.GetName())
 	}
 	return client.IgnoreNotFound(err)
 }

@@ -35,14 +35,14 @@ type look struct {
 }
 
 // Await returns once the pod that Apply asked for answers. It reports each new reason for waiting.
-func (o *Order) Await(ctx context.Context, c *cluster.Cluster, report func(string)) (e Endpoint, steps []string, err error) {
+func (s *Server) Await(ctx context.Context, c *cluster.Cluster, report func(string)) (e Endpoint, steps []string, err error) {
 	for last := ""; ; {
-		l, err := o.look(ctx, c)
+		l, err := s.look(ctx, c)
 		switch {
 		case l.failure != nil:
 			return e, nil, l.failure
 		case l.url != "":
-			e, steps = o.endpoint(l)
+			e, steps = s.endpoint(l)
 			return e, steps, nil
 		case ctx.Err() != nil:
 			return e, nil, fmt.Errorf("the server is not ready yet: %s", cmp.Or(last, ctx.Err().Error()))
@@ -61,16 +61,16 @@ func (o *Order) Await(ctx context.Context, c *cluster.Cluster, report func(strin
 }
 
 // endpoint also returns the commands that come before curl.
-func (o *Order) endpoint(l look) (Endpoint, []string) {
-	e := Endpoint{URL: l.url + "/v1", Models: []string{o.Model.Name}, NeedsKey: true}
-	if o.needsBase() {
-		e.Models = append(e.Models, BaseName(o.Model.Name))
+func (s *Server) endpoint(l look) (Endpoint, []string) {
+	e := Endpoint{URL: l.url + "/v1", Models: []string{s.Model.Name}, NeedsKey: true}
+	if s.needsBase() {
+		e.Models = append(e.Models, BaseName(s.Model.Name))
 	}
-	steps := []string{fmt.Sprintf("export %s=$(kubectl -n %s get secret %s -o 'jsonpath={.data.%[1]s}' | base64 -d)", KeyVariable, o.Namespace, objectName(o.Model.Name))}
+	steps := []string{fmt.Sprintf("export %s=$(kubectl -n %s get secret %s -o 'jsonpath={.data.%[1]s}' | base64 -d)", KeyVariable, s.Namespace, objectName(s.Model.Name))}
 	near := e
-	if !o.Expose {
+	if !s.Expose {
 		near.URL = Origin("127.0.0.1", forwardedPort) + "/v1"
-		steps = append(steps, fmt.Sprintf("kubectl -n %s port-forward pod/%s %d:%d &", o.Namespace, l.pod, forwardedPort, podPort))
+		steps = append(steps, fmt.Sprintf("kubectl -n %s port-forward pod/%s %d:%d &", s.Namespace, l.pod, forwardedPort, podPort))
 	}
 	return e, append(steps, near.Curl())
 }
@@ -85,16 +85,16 @@ func isReady(pod corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue })
 }
 
-func (o *Order) look(ctx context.Context, c *cluster.Cluster) (look, error) {
-	owner := o.deploymentState
-	if o.Mode != "" {
-		owner = o.kserveState
+func (s *Server) look(ctx context.Context, c *cluster.Cluster) (look, error) {
+	owner := s.deploymentState
+	if s.Mode != "" {
+		owner = s.kserveState
 	}
 	l, version, err := owner(ctx, c)
 	if err != nil || l.failure != nil {
 		return l, err
 	}
-	pods, err := podsOf(ctx, c, o.Model.Name)
+	pods, err := podsOf(ctx, c, s.Model.Name)
 	at := slices.IndexFunc(pods, func(p corev1.Pod) bool { return p.Annotations[annotationVersion] == version })
 	switch {
 	case at < 0:
@@ -106,9 +106,9 @@ func (o *Order) look(ctx context.Context, c *cluster.Cluster) (look, error) {
 	return l, nil
 }
 
-func (o *Order) deploymentState(ctx context.Context, c *cluster.Cluster) (l look, version string, err error) {
+func (s *Server) deploymentState(ctx context.Context, c *cluster.Cluster) (l look, version string, err error) {
 	var d appsv1.Deployment
-	err = c.Get(ctx, c.Key(objectName(o.Model.Name)), &d)
+	err = c.Get(ctx, c.Key(objectName(s.Model.Name)), &d)
 	for _, condition := range d.Status.Conditions {
 		if condition.Type == appsv1.DeploymentReplicaFailure {
 			l.waiting = condition.Message
@@ -118,7 +118,7 @@ func (o *Order) deploymentState(ctx context.Context, c *cluster.Cluster) (l look
 	return l, d.Spec.Template.Annotations[annotationVersion], err
 }
 
-func (o *Order) kserveState(ctx context.Context, c *cluster.Cluster) (l look, version string, err error) {
+func (s *Server) kserveState(ctx context.Context, c *cluster.Cluster) (l look, version string, err error) {
 	var service struct {
 		Spec struct {
 			Predictor struct{ Annotations map[string]string }
@@ -135,7 +135,7 @@ func (o *Order) kserveState(ctx context.Context, c *cluster.Cluster) (l look, ve
 	}
 	stored := new(unstructured.Unstructured)
 	stored.SetGroupVersionKind(inferenceService)
-	if err := c.Get(ctx, c.Key(o.Model.Name), stored); err != nil {
+	if err := c.Get(ctx, c.Key(s.Model.Name), stored); err != nil {
 		return l, "", err
 	}
 	text, _ := stored.MarshalJSON()
@@ -144,7 +144,7 @@ func (o *Order) kserveState(ctx context.Context, c *cluster.Cluster) (l look, ve
 	l.waiting = "KServe has not made it ready"
 	for _, condition := range status.Conditions {
 		if condition.Type == "Ready" && condition.Status == "True" {
-			if l.url = status.URL; !o.Expose {
+			if l.url = status.URL; !s.Expose {
 				l.url = cmp.Or(status.Address.URL, status.URL)
 			}
 		} else if condition.Status != "True" && condition.Message != "" {

@@ -73,8 +73,8 @@ func (s space) expect(text string, parts ...string) {
 	}
 }
 
-// order is for a finished LoRA run, as the Kubernetes target lays one out.
-func (s space) order(mode, folder string) *Order {
+// server is for a finished LoRA run, as the Kubernetes target lays one out.
+func (s space) server(mode, folder string) *Server {
 	r := &recipe.Recipe{Model: recipe.Model{Name: "acme/base"}, Lora: &recipe.Lora{R: 48}, Placement: recipe.Placement{GPUs: new(2)}}
 	bundle, err := job.FromRecipe("gsm", r)
 	must(s.T, err)
@@ -91,9 +91,9 @@ func (s space) order(mode, folder string) *Order {
 	}})
 	h, err := Inherit(bundle, r)
 	must(s.T, err)
-	o := &Order{
+	o := &Server{
 		Model: OfRecipe("gsm", r), Options: Options{Engine: VLLM, GPUs: h.GPUs}, Namespace: s.Address.Namespace, Mode: mode,
-		Surroundings: h.Surroundings, Secrets: map[string]string{},
+		PodSettings: h.PodSettings, Secrets: map[string]string{},
 	}
 	o.Model.Folder = folder
 	must(s.T, o.TakeSecrets(s.Context(), s.Cluster, h, strings.HasPrefix(folder, "s3://")))
@@ -109,7 +109,7 @@ func (s space) secret() map[string][]byte {
 func TestKServeObjectsFitTheRealSchemas(t *testing.T) {
 	for name, c := range map[string]struct {
 		mode, folder string
-		change       func(*Order)
+		change       func(*Server)
 		want         []string
 	}{
 		"an adapter beside the cache": {"Standard", "pvc://tutti/outputs/gsm", nil, []string{
@@ -122,10 +122,10 @@ func TestKServeObjectsFitTheRealSchemas(t *testing.T) {
 		"an adapter on another claim": {"Knative", "pvc://models/gsm", nil, []string{
 			"storageUri: pvc://models/gsm\n", "!readonly", "claimName: tutti", "--lora-modules=gsm=/mnt/models\n", "networking.knative.dev/visibility", "!Recreate",
 		}},
-		"a base model on the claim": {"Standard", "pvc://tutti/a/out", func(o *Order) { o.Model.Base.Name = "pvc://tutti/a/base" }, []string{
+		"a base model on the claim": {"Standard", "pvc://tutti/a/out", func(s *Server) { o.Model.Base.Name = "pvc://tutti/a/base" }, []string{
 			"storageUri: pvc://tutti/a\n", "- /mnt/models/base", "!readonly", "!claimName",
 		}},
-		"a full model in a bucket, exposed": {"RawDeployment", "s3://bucket/gsm", func(o *Order) {
+		"a full model in a bucket, exposed": {"RawDeployment", "s3://bucket/gsm", func(s *Server) {
 			o.Model.Adapter, o.Expose = nil, true
 			o.Reserve(corev1.ResourceMemory, resource.MustParse("20Gi"))
 		}, []string{
@@ -135,7 +135,7 @@ func TestKServeObjectsFitTheRealSchemas(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newSpace(t)
-			o := s.order(c.mode, c.folder)
+			o := s.server(c.mode, c.folder)
 			if c.change != nil {
 				c.change(o)
 			}
@@ -153,7 +153,7 @@ func TestKServeObjectsFitTheRealSchemas(t *testing.T) {
 
 func TestAwaitFollowsTheServiceAndItsOwnPod(t *testing.T) {
 	s := newSpace(t)
-	o := s.order("Standard", "pvc://models/gsm")
+	o := s.server("Standard", "pvc://models/gsm")
 	o.Expose = true
 	must(t, o.Apply(t.Context(), s.Cluster))
 	// The pod is what KServe would make, so that Pod Security judges it too.
@@ -199,9 +199,9 @@ func TestChangingFormKeepsTheKeyAndLeavesNothing(t *testing.T) {
 	made := func() string {
 		return s.kubectl("get", "inferenceservices,servingruntimes,deployments,services,serviceaccounts,configmaps,secrets", "-l", labelServe, "-o", "name")
 	}
-	must(t, s.order("Standard", "s3://bucket/gsm").Apply(t.Context(), s.Cluster))
+	must(t, s.server("Standard", "s3://bucket/gsm").Apply(t.Context(), s.Cluster))
 	key := s.secret()[KeyVariable]
-	o := s.order("", "s3://bucket/gsm")
+	o := s.server("", "s3://bucket/gsm")
 	o.Engine, o.GPUs = Transformers, 0
 	must(t, o.Apply(t.Context(), s.Cluster))
 	s.expect(made(), "deployment", "service/", "!kserve", "!serviceaccount")

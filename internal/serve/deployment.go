@@ -20,60 +20,60 @@ import (
 
 var portNumber = intstr.FromInt32(podPort)
 
-func (o *Order) inPod() Options {
-	options := o.Options
+func (s *Server) inPod() Options {
+	options := s.Options
 	options.Host, options.Port = "0.0.0.0", podPort
 	return options
 }
 
 // deploymentObjects run the process that `tutti serve` runs here, under the agent that installs what the image lacks.
-func (o *Order) deploymentObjects() ([]client.Object, error) {
+func (s *Server) deploymentObjects() ([]client.Object, error) {
 	given, fetch := map[string]string{}, map[string]string{}
-	for name, uri := range map[string]string{"model": o.Model.Folder, "base": o.Model.Base.Name} {
-		if job.IsBucket(uri) && (name == "model" || o.needsBase()) {
+	for name, uri := range map[string]string{"model": s.Model.Folder, "base": s.Model.Base.Name} {
+		if job.IsBucket(uri) && (name == "model" || s.needsBase()) {
 			given[uri] = path.Join(podspec.Home, name)
 			fetch[given[uri]] = uri
 		}
 	}
-	b, m := o.pod(given)
-	request := NewRequest(m, o.inPod())
+	b, m := s.pod(given)
+	request := NewRequest(m, s.inPod())
 	request.Fetch = fetch
 	agent := map[string]any{
-		"format": 1, "root": b.locate(cmp.Or(o.Root, podspec.Home)), "requirements": o.requirements(len(fetch) > 0),
+		"format": 1, "root": b.locate(cmp.Or(s.Root, podspec.Home)), "requirements": s.requirements(len(fetch) > 0),
 		"exec": []string{"serve", filesFolder + "/request.json"},
 	}
-	if o.Engine != VLLM {
+	if s.Engine != VLLM {
 		agent["constraints"] = trainer.Own.Constraints + trainer.ServeConstraints
 	}
 	archive, err := trainer.ServingArchive()
 	if err != nil {
 		return nil, err
 	}
-	files := o.files(map[string]string{"request.json": indented(request), "agent.json": indented(agent)}, map[string][]byte{trainer.ArchiveName: archive})
-	if err := o.addS3Authority(b, files); err != nil {
+	files := s.files(map[string]string{"request.json": indented(request), "agent.json": indented(agent)}, map[string][]byte{trainer.ArchiveName: archive})
+	if err := s.addS3Authority(b, files); err != nil {
 		return nil, err
 	}
 	c := b.container()
 	c.Name, c.Command = "server", []string{"python3", filesFolder + "/" + trainer.ArchiveName, "agent", filesFolder + "/agent.json"}
-	o.reserveGPUs(c)
+	s.reserveGPUs(c)
 	b.AutomountServiceAccountToken = new(false)
-	labels := o.meta().Labels
+	labels := s.meta().Labels
 	return []client.Object{
 		files,
-		&appsv1.Deployment{TypeMeta: metav1.TypeMeta{APIVersion: "apps/v1", Kind: "Deployment"}, ObjectMeta: o.meta(), Spec: appsv1.DeploymentSpec{
+		&appsv1.Deployment{TypeMeta: metav1.TypeMeta{APIVersion: "apps/v1", Kind: "Deployment"}, ObjectMeta: s.meta(), Spec: appsv1.DeploymentSpec{
 			Selector: &metav1.LabelSelector{MatchLabels: labels},
 			// The old pod may hold the only GPU.
 			Strategy: appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType},
-			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels, Annotations: o.podNotes(files, b.PodSpec)}, Spec: b.PodSpec},
+			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels, Annotations: s.podNotes(files, b.PodSpec)}, Spec: b.PodSpec},
 		}},
-		&corev1.Service{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Service"}, ObjectMeta: o.meta(), Spec: corev1.ServiceSpec{
+		&corev1.Service{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Service"}, ObjectMeta: s.meta(), Spec: corev1.ServiceSpec{
 			Selector: labels, Ports: []corev1.ServicePort{{Name: "http", Port: 80, TargetPort: portNumber, Protocol: corev1.ProtocolTCP}},
 		}},
 	}, nil
 }
 
-func (o *Order) addS3Authority(b *podBuilder, files *corev1.ConfigMap) error {
-	pem, err := o.S3.CA()
+func (s *Server) addS3Authority(b *podBuilder, files *corev1.ConfigMap) error {
+	pem, err := s.S3.CA()
 	if pem != nil {
 		files.Data["s3-ca.pem"] = string(pem)
 		podspec.Offer(b.container(), "AWS_CA_BUNDLE", filesFolder+"/s3-ca.pem")
@@ -82,9 +82,9 @@ func (o *Order) addS3Authority(b *podBuilder, files *corev1.ConfigMap) error {
 }
 
 // requirements leaves out what only training imports. An image for vLLM must bring it.
-func (o *Order) requirements(s3 bool) []string {
+func (s *Server) requirements(s3 bool) []string {
 	needs := []string{}
-	if o.Engine != VLLM {
+	if s.Engine != VLLM {
 		needs = slices.DeleteFunc(trainer.Own.Packages(), func(p string) bool {
 			forTraining := []string{"datasets", "pyarrow", "chardet", "openpyxl", "bitsandbytes"}
 			return slices.Contains(forTraining, strings.Split(p, ">")[0])

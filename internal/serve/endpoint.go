@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,6 +13,8 @@ import (
 	"syscall"
 
 	"tutti.dev/tutti/internal/filelock"
+	"tutti.dev/tutti/internal/locate"
+	"tutti.dev/tutti/internal/target"
 )
 
 // ErrNotServed means that no server has the run's model.
@@ -44,6 +47,9 @@ func IsLoopback(host string) bool { return host == "localhost" || net.ParseIP(ho
 
 // Listen explains why an address cannot be had.
 func Listen(host string, port int) (net.Listener, error) {
+	if host == "" || port < 0 || port > 65535 {
+		return nil, target.Mistakef("--host needs an address, and --port a number from 0 to 65535")
+	}
 	address := net.JoinHostPort(host, strconv.Itoa(port))
 	listener, err := net.Listen("tcp", address)
 	if errors.Is(err, syscall.EADDRINUSE) {
@@ -62,29 +68,48 @@ func Origin(host string, port int) string {
 	return "http://" + net.JoinHostPort(host, strconv.Itoa(port))
 }
 
-// Board is the folder in which local servers tell `tutti ui` where they are.
-type Board string
+// EndpointOf finds the server of a run. It prefers one on this machine, which can serve a run of any target.
+func EndpointOf(ctx context.Context, where locate.Locator, name string) (Endpoint, error) {
+	store, err := locate.Store()
+	if err != nil {
+		return Endpoint{}, err
+	}
+	endpoint, err := RegistryIn(store.Home).Find(name)
+	if err == nil || !where.OnKubernetes() {
+		return endpoint, err
+	}
+	c, err := where.ClusterOf(name)
+	if err != nil {
+		return endpoint, err
+	}
+	return Find(ctx, c, name)
+}
 
-// BoardIn returns the board under TUTTI_HOME.
-func BoardIn(home string) Board { return Board(filepath.Join(home, "serving")) }
+// Registry is the folder in which local servers tell `tutti ui` where they are.
+type Registry string
 
-func (b Board) path(run string) string { return filepath.Join(string(b), filepath.Base(run)+".json") }
+// RegistryIn returns the registry under TUTTI_HOME.
+func RegistryIn(home string) Registry { return Registry(filepath.Join(home, "serving")) }
+
+func (r Registry) path(run string) string {
+	return filepath.Join(string(r), filepath.Base(run)+".json")
+}
 
 // Post announces a server for as long as this process lives, or until remove. The first server of a run keeps its place.
-func (b Board) Post(run string, e Endpoint) (remove func(), err error) {
-	if err := os.MkdirAll(string(b), 0o755); err != nil {
+func (r Registry) Post(run string, e Endpoint) (remove func(), err error) {
+	if err := os.MkdirAll(string(r), 0o755); err != nil {
 		return nil, err
 	}
-	lock, err := filelock.Try(b.path(run) + ".lock")
+	lock, err := filelock.Try(r.path(run) + ".lock")
 	if err != nil {
 		return nil, err
 	}
 	remove = func() {
-		os.Remove(b.path(run))
+		os.Remove(r.path(run))
 		lock.Close()
 	}
 	text, _ := json.Marshal(e)
-	if err := os.WriteFile(b.path(run), text, 0o600); err != nil {
+	if err := os.WriteFile(r.path(run), text, 0o600); err != nil {
 		remove()
 		return nil, err
 	}
@@ -92,10 +117,10 @@ func (b Board) Post(run string, e Endpoint) (remove func(), err error) {
 }
 
 // Find returns the server of a run, with the key that this process has.
-func (b Board) Find(run string) (Endpoint, error) {
+func (r Registry) Find(run string) (Endpoint, error) {
 	e := Endpoint{Key: os.Getenv(KeyVariable), Client: http.DefaultClient}
-	text, err := os.ReadFile(b.path(run))
-	if err != nil || json.Unmarshal(text, &e) != nil || len(e.Models) == 0 || !filelock.Held(b.path(run)+".lock") {
+	text, err := os.ReadFile(r.path(run))
+	if err != nil || json.Unmarshal(text, &e) != nil || len(e.Models) == 0 || !filelock.Held(r.path(run)+".lock") {
 		return e, fmt.Errorf("%s %w", run, ErrNotServed)
 	}
 	return e, nil

@@ -16,14 +16,14 @@ import (
 
 const nvidiaGPU = "nvidia.com/gpu"
 
-// Fresh are the surroundings of a model that no run of this cluster made.
-func Fresh(security *corev1.PodSecurityContext) Surroundings {
-	return Surroundings{Pod: corev1.PodSpec{SecurityContext: security, Containers: []corev1.Container{{Image: job.DefaultImage}}}, GPUResource: nvidiaGPU}
+// DefaultPod is for a model that no run of this cluster made.
+func DefaultPod(security *corev1.PodSecurityContext) PodSettings {
+	return PodSettings{Pod: corev1.PodSpec{SecurityContext: security, Containers: []corev1.Container{{Image: job.DefaultImage}}}, GPUResource: nvidiaGPU}
 }
 
-// Heritage is what a finished run leaves to its server.
-type Heritage struct {
-	Surroundings
+// Inherited is what a finished run leaves to its server.
+type Inherited struct {
+	PodSettings
 	// Base has a Hub id or a URI as its name.
 	Base recipe.Model
 	GPUs int
@@ -34,10 +34,10 @@ type Heritage struct {
 }
 
 // Inherit reads a run's Master. The server refers to nothing that is deleted with the run.
-func Inherit(bundle *job.Bundle, r *recipe.Recipe) (Heritage, error) {
+func Inherit(bundle *job.Bundle, r *recipe.Recipe) (Inherited, error) {
 	name, pod := bundle.Job.Name, bundle.Job.Spec.PyTorchReplicaSpecs[v1.Master].Template.Spec
 	c, uri := podspec.Main(&pod), recipe.Cluster{Volumes: podspec.Claims(&pod)}.URIOf
-	h := Heritage{Surroundings: Fresh(pod.SecurityContext), Base: r.Model, GPUs: job.GPUs(c)}
+	h := Inherited{PodSettings: DefaultPod(pod.SecurityContext), Base: r.Model, GPUs: job.GPUs(c)}
 	h.Pod.NodeSelector, h.Pod.Tolerations, h.Pod.ImagePullSecrets = pod.NodeSelector, pod.Tolerations, pod.ImagePullSecrets
 	if pod.ServiceAccountName != name+"-agent" {
 		h.Pod.ServiceAccountName = pod.ServiceAccountName
@@ -56,7 +56,7 @@ func Inherit(bundle *job.Bundle, r *recipe.Recipe) (Heritage, error) {
 	return h, err
 }
 
-func (h *Heritage) takeContainer(run string, c *corev1.Container, uri func(string) string) {
+func (h *Inherited) takeContainer(run string, c *corev1.Container, uri func(string) string) {
 	own := &h.Pod.Containers[0]
 	own.Image, own.ImagePullPolicy = c.Image, c.ImagePullPolicy
 	for _, v := range c.Env {
@@ -88,7 +88,7 @@ func (h *Heritage) takeContainer(run string, c *corev1.Container, uri func(strin
 }
 
 // Reserve sets a request and a limit.
-func (s *Surroundings) Reserve(name corev1.ResourceName, amount resource.Quantity) {
+func (s *PodSettings) Reserve(name corev1.ResourceName, amount resource.Quantity) {
 	reserve(&s.Pod.Containers[0], name, amount, amount)
 }
 
@@ -99,9 +99,9 @@ func reserve(c *corev1.Container, name corev1.ResourceName, request, limit resou
 	c.Resources.Requests[name], c.Resources.Limits[name] = request, limit
 }
 
-func (o *Order) reserveGPUs(c *corev1.Container) {
-	if count := *resource.NewQuantity(int64(o.GPUs), resource.DecimalSI); o.GPUs > 0 {
-		reserve(c, o.GPUResource, count, count)
+func (s *Server) reserveGPUs(c *corev1.Container) {
+	if count := *resource.NewQuantity(int64(s.GPUs), resource.DecimalSI); s.GPUs > 0 {
+		reserve(c, s.GPUResource, count, count)
 	}
 }
 

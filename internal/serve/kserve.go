@@ -44,11 +44,11 @@ func HasKServe(c client.Client) (bool, error) {
 
 // storageURI is the model's folder, widened to what else the server needs of the same claim. Some storage drivers
 // hang on a pod that has one claim as two volumes.
-func (o *Order) storageURI() string {
-	parts := strings.Split(o.Model.Folder, "/")
-	others := []string{o.cache()}
-	if o.needsBase() {
-		others = append(others, o.Model.Base.Name)
+func (s *Server) storageURI() string {
+	parts := strings.Split(s.Model.Folder, "/")
+	others := []string{s.cache()}
+	if s.needsBase() {
+		others = append(others, s.Model.Base.Name)
 	}
 	for _, other := range others {
 		shared := 0
@@ -65,40 +65,40 @@ func (o *Order) storageURI() string {
 	return strings.Join(parts, "/")
 }
 
-func (o *Order) kserveObjects() ([]client.Object, error) {
-	if o.needsBase() && job.IsBucket(o.Model.Base.Name) {
+func (s *Server) kserveObjects() ([]client.Object, error) {
+	if s.needsBase() && job.IsBucket(s.Model.Base.Name) {
 		return nil, errors.New("KServe fetches one folder, the adapter's; give --base as a Hub id or pvc://, or add --kserve off")
 	}
-	uri := o.storageURI()
-	b, m := o.pod(map[string]string{uri: modelsFolder})
-	files := o.files(map[string]string{gateModule + ".py": trainer.Gate}, nil)
+	uri := s.storageURI()
+	b, m := s.pod(map[string]string{uri: modelsFolder})
+	files := s.files(map[string]string{gateModule + ".py": trainer.Gate}, nil)
 	c := b.container()
 	c.Name, c.Command = "kserve-container", []string{"vllm", "serve"}
-	for _, argument := range vllmArguments(m, o.inPod(), gateModule) {
+	for _, argument := range vllmArguments(m, s.inPod(), gateModule) {
 		c.Args = append(c.Args, job.Literal(argument))
 	}
 	podspec.Offer(c, "PYTHONPATH", filesFolder)
 	podspec.Offer(c, "TUTTI_MODELS", strings.Join(vllmModels(m), ","))
 	podspec.Offer(c, "VLLM_NO_USAGE_STATS", "1")
-	c.Env = append(c.Env, o.fromSecret("VLLM_API_KEY"))
+	c.Env = append(c.Env, s.fromSecret("VLLM_API_KEY"))
 	// KServe would otherwise limit the pod to one CPU and 2 GiB.
 	for name, amounts := range map[corev1.ResourceName][2]string{corev1.ResourceCPU: {"2", "8"}, corev1.ResourceMemory: {"8Gi", "48Gi"}} {
 		if _, set := c.Resources.Limits[name]; !set {
 			reserve(c, name, resource.MustParse(amounts[0]), resource.MustParse(amounts[1]))
 		}
 	}
-	o.reserveGPUs(c)
+	s.reserveGPUs(c)
 
 	objects := []client.Object{files}
-	if job.IsBucket(uri) && (b.ServiceAccountName == "" || o.S3.AccessKeyID != "") {
+	if job.IsBucket(uri) && (b.ServiceAccountName == "" || s.S3.AccessKeyID != "") {
 		// KServe takes a bucket's credentials from the Secrets of the pod's account.
 		b.ServiceAccountName = objectName(m.Name)
 		objects = append(objects, &corev1.ServiceAccount{
-			TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ServiceAccount"}, ObjectMeta: o.meta(), Secrets: []corev1.ObjectReference{{Name: objectName(m.Name)}},
+			TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ServiceAccount"}, ObjectMeta: s.meta(), Secrets: []corev1.ObjectReference{{Name: objectName(m.Name)}},
 		})
 	}
 	format := map[string]any{"name": "vLLM"}
-	runtime, err := custom(servingRuntime, o.meta(), map[string]any{
+	runtime, err := custom(servingRuntime, s.meta(), map[string]any{
 		"supportedModelFormats": []any{format}, "multiModel": false, "containers": b.Containers, "volumes": b.Volumes,
 	})
 	if err != nil {
@@ -106,50 +106,50 @@ func (o *Order) kserveObjects() ([]client.Object, error) {
 	}
 	predictor := map[string]any{
 		"model":       map[string]any{"modelFormat": format, "runtime": runtime.GetName(), "storageUri": uri, "resources": c.Resources},
-		"minReplicas": 1, "maxReplicas": 1, "timeout": 600, "labels": o.meta().Labels, "annotations": o.podNotes(files, b.PodSpec, uri),
+		"minReplicas": 1, "maxReplicas": 1, "timeout": 600, "labels": s.meta().Labels, "annotations": s.podNotes(files, b.PodSpec, uri),
 		"securityContext": b.SecurityContext, "serviceAccountName": b.ServiceAccountName, "imagePullSecrets": b.ImagePullSecrets,
 		"nodeSelector": b.NodeSelector, "tolerations": b.Tolerations, "enableServiceLinks": false,
 	}
-	if !o.onKnative() {
+	if !s.onKnative() {
 		predictor["deploymentStrategy"] = map[string]string{"type": "Recreate"}
 	}
-	service, err := custom(inferenceService, o.serviceMeta(uri), map[string]any{"predictor": predictor})
+	service, err := custom(inferenceService, s.serviceMeta(uri), map[string]any{"predictor": predictor})
 	return append(objects, runtime, service), err
 }
 
-func (o *Order) onKnative() bool { return o.Mode == "Knative" || o.Mode == "Serverless" }
+func (s *Server) onKnative() bool { return s.Mode == "Knative" || s.Mode == "Serverless" }
 
 // serviceMeta names the InferenceService as the model is named, since KServe builds longer names on it.
-func (o *Order) serviceMeta(uri string) metav1.ObjectMeta {
-	m := o.meta()
-	m.Name, m.Annotations = o.Model.Name, map[string]string{"serving.kserve.io/deploymentMode": o.Mode}
-	if strings.HasPrefix(o.cache()+"/", uri+"/") {
+func (s *Server) serviceMeta(uri string) metav1.ObjectMeta {
+	m := s.meta()
+	m.Name, m.Annotations = s.Model.Name, map[string]string{"serving.kserve.io/deploymentMode": s.Mode}
+	if strings.HasPrefix(s.cache()+"/", uri+"/") {
 		m.Annotations["storage.kserve.io/readonly"] = "false"
 	}
 	visibility := "cluster-local"
-	if o.Expose {
+	if s.Expose {
 		visibility = "exposed"
 	}
 	m.Labels["networking.kserve.io/visibility"] = visibility
-	if o.onKnative() && !o.Expose {
+	if s.onKnative() && !s.Expose {
 		m.Labels["networking.knative.dev/visibility"] = "cluster-local"
 	}
 	return m
 }
 
 // s3Annotations tell KServe where the bucket is.
-func (o *Order) s3Annotations() map[string]string {
-	if o.Mode == "" || !job.IsBucket(o.Model.Folder) {
+func (s *Server) s3Annotations() map[string]string {
+	if s.Mode == "" || !job.IsBucket(s.Model.Folder) {
 		return nil
 	}
 	const prefix = "serving.kserve.io/s3-"
 	bit := map[bool]string{true: "1", false: "0"}
-	notes := map[string]string{prefix + "verifyssl": bit[!o.S3.SkipVerify]}
-	if endpoint, err := url.Parse(o.S3.Endpoint); err == nil && endpoint.Host != "" {
+	notes := map[string]string{prefix + "verifyssl": bit[!s.S3.SkipVerify]}
+	if endpoint, err := url.Parse(s.S3.Endpoint); err == nil && endpoint.Host != "" {
 		notes[prefix+"endpoint"], notes[prefix+"usehttps"] = endpoint.Host, bit[endpoint.Scheme == "https"]
 	}
-	if o.S3.Region != "" {
-		notes[prefix+"region"] = o.S3.Region
+	if s.S3.Region != "" {
+		notes[prefix+"region"] = s.S3.Region
 	}
 	return notes
 }

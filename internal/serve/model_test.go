@@ -119,17 +119,17 @@ func TestVLLMCommandLine(t *testing.T) {
 	}
 }
 
-func TestBoardForgetsAServerThatDied(t *testing.T) {
-	board := BoardIn(t.TempDir())
-	remove, err := board.Post("a", Endpoint{URL: "u", Models: []string{"a"}, Key: "sesame"})
+func TestRegistryForgetsAServerThatDied(t *testing.T) {
+	registry := RegistryIn(t.TempDir())
+	remove, err := registry.Post("a", Endpoint{URL: "u", Models: []string{"a"}, Key: "sesame"})
 	must(t, err)
-	text, _ := os.ReadFile(board.path("a"))
-	if e, err := board.Find("a"); err != nil || e.URL != "u" || strings.Contains(string(text), "sesame") {
+	text, _ := os.ReadFile(registry.path("a"))
+	if e, err := registry.Find("a"); err != nil || e.URL != "u" || strings.Contains(string(text), "sesame") {
 		t.Errorf("got %v, %v from %s", e, err, text)
 	}
 	remove()
-	must(t, os.WriteFile(board.path("a"), text, 0o600))
-	if _, err := board.Find("a"); !errors.Is(err, ErrNotServed) {
+	must(t, os.WriteFile(registry.path("a"), text, 0o600))
+	if _, err := registry.Find("a"); !errors.Is(err, ErrNotServed) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -7,14 +7,19 @@ import (
 	"time"
 
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/remote"
 	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/spec"
 )
 
 // Ray is the name, in flags and statuses, of both ways to run on Ray.
 const Ray = "ray"
 
-// Target holds runs.
+// Target starts runs and holds them.
 type Target interface {
+	// Plan works out a run and checks it against the target. It makes nothing.
+	// places must be the one with which the spec was read, and stay open until the plan has been submitted.
+	Plan(ctx context.Context, places *remote.Places, what spec.Spec) (*Plan, error)
 	// List returns the runs that it can read, oldest first, even with an error about others.
 	List(ctx context.Context) ([]run.Status, error)
 	// Open's error wraps run.ErrNotFound for an unknown name.
@@ -43,6 +48,8 @@ type Run interface {
 	// Delete removes the run, and with purge an output that tutti chose. It returns where output stays.
 	Delete(ctx context.Context, purge bool) (kept string, err error)
 
+	// Attached reports whether the run belongs to this process, and is suspended when that ends.
+	Attached() bool
 	// Pace is how long to wait between two looks at Status.
 	Pace() time.Duration
 }
@@ -55,6 +62,14 @@ func (m Mistake) Unwrap() error { return m.Err }
 
 // Mistakef makes a Mistake.
 func Mistakef(format string, args ...any) error { return Mistake{fmt.Errorf(format, args...)} }
+
+// AsMistake marks err, unless it is nil.
+func AsMistake(err error) error {
+	if err == nil {
+		return nil
+	}
+	return Mistake{err}
+}
 
 // Watch calls see with each look at the status, until the run is at rest.
 func Watch(ctx context.Context, r Run, see func(run.Status) error) (run.Status, error) {

@@ -209,7 +209,7 @@ func TestTextStaysTextAndAnswersStandSideBySide(t *testing.T) {
 		fmt.Fprint(w, "data: [DONE]\n\n")
 	}))
 	defer model.Close()
-	remove, err := s.board.Post("tuned", serve.Endpoint{URL: model.URL + "/v1", Models: []string{"tuned", "tuned-base"}, NeedsKey: true})
+	remove, err := s.registry.Post("tuned", serve.Endpoint{URL: model.URL + "/v1", Models: []string{"tuned", "tuned-base"}, NeedsKey: true})
 	must(t, err)
 	defer remove()
 	p.do(chromedp.WaitVisible(chromedp.CSS("textarea")), chromedp.SendKeys(chromedp.CSS("textarea"), "Who are you?"+kb.Enter))

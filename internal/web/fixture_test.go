@@ -24,16 +24,16 @@ import (
 
 // site is the page over a real store of runs, whose files the test writes as a supervisor would.
 type site struct {
-	*local.Launcher
+	*local.Target
 	*httptest.Server
-	t     testing.TB
-	board serve.Board
-	clock time.Time
+	t        testing.TB
+	registry serve.Registry
+	clock    time.Time
 }
 
 func newSite(t testing.TB, token string) *site {
 	home := t.TempDir()
-	s := &site{Launcher: &local.Launcher{Store: run.Store{Home: home}}, t: t, board: serve.BoardIn(home), clock: time.Now().Add(-time.Hour)}
+	s := &site{Target: &local.Target{Store: run.Store{Home: home}}, t: t, registry: serve.RegistryIn(home), clock: time.Now().Add(-time.Hour)}
 	s.Server = httptest.NewServer(Handler(s, token))
 	t.Cleanup(s.stop)
 	return s
@@ -45,11 +45,11 @@ func (s *site) stop() {
 }
 
 func (s *site) Open(ctx context.Context, _, name string) (target.Run, error) {
-	return s.Launcher.Open(ctx, name)
+	return s.Target.Open(ctx, name)
 }
 
 func (s *site) Endpoint(_ context.Context, _, name string) (serve.Endpoint, error) {
-	return s.board.Find(name)
+	return s.registry.Find(name)
 }
 
 func must(t testing.TB, err error) {

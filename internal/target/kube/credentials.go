@@ -22,7 +22,7 @@ func (s *Submission) secretName() string { return s.name + "-environment" }
 // takeCredentials picks from this environment what the run will need, and nothing else.
 func (s *Submission) takeCredentials(ctx context.Context) error {
 	names := []string{"HF_TOKEN"}
-	if r := s.order.Recipe; r != nil && r.Tracking != nil {
+	if r := s.spec.Recipe; r != nil && r.Tracking != nil {
 		names = append(names, "MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD")
 	}
 	for _, name := range names {
@@ -64,7 +64,7 @@ func fromSecret(name string, optional bool) corev1.EnvFromSource {
 func (s *Submission) offerCredentials(c *corev1.Container) {
 	if len(s.secrets) > 0 {
 		// A dry run does not print the Secret, and its job should start without it.
-		c.EnvFrom = append(c.EnvFrom, fromSecret(s.secretName(), s.order.DryRun))
+		c.EnvFrom = append(c.EnvFrom, fromSecret(s.secretName(), s.spec.DryRun))
 	}
 	if index := s.placement.PackageIndex; index != "" && !secret.InURL(index) {
 		podspec.Offer(c, "PIP_INDEX_URL", index)

@@ -42,6 +42,8 @@ type handle struct {
 	finalVersion    string
 }
 
+func (h *handle) Attached() bool { return false }
+
 func (h *handle) Pace() time.Duration { return pace }
 
 func (h *handle) lookOnce(ctx context.Context) (*view, error) {

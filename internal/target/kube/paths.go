@@ -19,9 +19,8 @@ import (
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/podspec"
 	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/remote"
+	"tutti.dev/tutti/internal/spec"
 	"tutti.dev/tutti/internal/stage"
-	"tutti.dev/tutti/internal/target"
 )
 
 // upload is a file or folder of this machine, and its path in the pods.
@@ -29,29 +28,13 @@ type upload struct{ from, to string }
 
 // placeRecipe gives every path of the recipe its place in the pods.
 func (s *Submission) placeRecipe(ctx context.Context, r *recipe.Recipe) error {
-	placed := map[string]bool{}
-	s.places.Restore(r, func(in remote.Input, inside string) string {
-		at := s.onClaim(in.URI)
-		if at == "" {
-			at = path.Join(s.storage.root, in.Folder)
-			if transfer := (job.Transfer{URI: in.URI, To: at}); !slices.Contains(s.fetch, transfer) {
-				s.fetch = append(s.fetch, transfer)
-			}
-		}
-		placed[path.Join(at, inside)] = true
-		return path.Join(at, inside)
+	fetch, err := spec.PlaceInputs(ctx, s.places, r, spec.Layout{
+		Mounted: func(uri string) (string, error) { return s.onClaim(uri), nil },
+		Cache:   s.storage.root,
+		Upload:  s.planUpload,
 	})
-	if filepath.IsAbs(r.Model.Name) && !placed[r.Model.Name] {
-		r.Model.Origin = r.Model.Name
-	}
-	var errs []error
-	r.EachInput(func(at *string) {
-		if filepath.IsAbs(*at) && !placed[*at] {
-			uploaded, err := s.planUpload(ctx, *at)
-			*at, errs = uploaded, append(errs, err)
-		}
-	})
-	return errors.Join(append(errs, s.placeOutput(ctx, r))...)
+	s.fetch = fetch
+	return errors.Join(err, s.placeOutput(ctx, r))
 }
 
 // onClaim mounts the claim of a pvc:// URI, and returns the path in the pods. For other URIs it returns "".
@@ -69,11 +52,11 @@ func (s *Submission) planUpload(ctx context.Context, from string) (string, error
 	listing, err := stage.Local(from).List(ctx)
 	digest := sha256.New()
 	for _, f := range listing.Files {
-		if name := filepath.Join(from, f.Name); listing.Single {
+		if listing.Single {
 			err = cmp.Or(err, hashFile(digest, from))
-		} else if target.Travels(f.Name) {
+		} else if spec.IsUploaded(f.Name) {
 			fmt.Fprintln(digest, f.Name, f.Size)
-			err = cmp.Or(err, hashFile(digest, name), ctx.Err())
+			err = cmp.Or(err, hashFile(digest, filepath.Join(from, f.Name)), ctx.Err())
 		}
 	}
 	u := upload{from, fmt.Sprintf("%s/uploads/%x/%s", s.storage.root, digest.Sum(nil)[:10], filepath.Base(from))}
@@ -95,8 +78,8 @@ func hashFile(into io.Writer, name string) error {
 
 // placeArguments uploads the files and model folders that a script's arguments name.
 func (s *Submission) placeArguments(ctx context.Context) ([]string, error) {
-	return s.order.PlaceArguments(func(given, absolute string) (string, error) {
-		if claim, _ := s.placement.ClaimOf(given); claim != "" {
+	return s.spec.PlaceArguments(func(given, absolute string) (string, error) {
+		if s.placement.URIOf(given) != "" {
 			return given, nil
 		}
 		s.notice(given + " is uploaded, and the script is given its path in the pods")
@@ -109,14 +92,12 @@ func (s *Submission) placeOutput(ctx context.Context, r *recipe.Recipe) error {
 	o, own := &r.Output, s.ownOutput()
 	if job.IsBucket(o.ModelDir) {
 		s.upload = &job.Transfer{URI: o.ModelDir}
-		if !s.order.DryRun {
-			if err := s.places.CheckOutput(ctx, s.placement, o.ModelDir, o.Overwrite); err != nil && !errors.Is(err, stage.ErrUnreachable) {
-				return err
-			}
+		if err := s.spec.CheckBucket(ctx, s.places, *o); err != nil {
+			return err
 		}
 	}
 	place := func(name, otherwise string) string {
-		if claim, _ := s.placement.ClaimOf(name); claim != "" {
+		if s.placement.URIOf(name) != "" {
 			return path.Clean(name)
 		}
 		return cmp.Or(s.onClaim(name), otherwise)
@@ -130,7 +111,8 @@ func (s *Submission) placeOutput(ctx context.Context, r *recipe.Recipe) error {
 			_, _, err := stage.ParseClaim(name)
 			return err
 		} else if name != "" && !recipe.IsURI(name) && place(name, "") == "" {
-			s.notice(fmt.Sprintf("%s is on none of tutti.volumes, so the output goes to %s; `tutti pull` fetches it", name, s.notes[annotationOutput]))
+			s.notice(fmt.Sprintf("%s is on none of tutti.volumes, so the output goes to %s; `tutti pull` fetches it",
+				name, s.notes[annotationOutput]))
 		}
 	}
 	if s.upload != nil {

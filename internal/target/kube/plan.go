@@ -17,6 +17,7 @@ import (
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/remote"
 	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/spec"
 	"tutti.dev/tutti/internal/target"
 )
 
@@ -30,7 +31,7 @@ type Submission struct {
 
 	target    *Target
 	places    *remote.Places
-	order     target.Order
+	spec      spec.Spec
 	placement *recipe.Placement
 	name      string
 	// online is false for a dry run without a cluster.
@@ -49,19 +50,19 @@ type Submission struct {
 	notes   map[string]string
 }
 
-// Plan works out a run's objects, and checks them against the cluster. It makes nothing.
-func (t *Target) Plan(ctx context.Context, places *remote.Places, order target.Order) (*Submission, error) {
-	if t.ray && order.Manifests != nil {
+// Plan implements target.Target.
+func (t *Target) Plan(ctx context.Context, places *remote.Places, what spec.Spec) (*target.Plan, error) {
+	if t.ray && what.Manifests != nil {
 		return nil, target.Mistake{Err: job.ErrManifestOnRay}
 	} else if t.ray {
-		order.Placement.Image = job.RayImage(order.Placement)
+		what.Placement.Image = job.RayImage(what.Placement)
 	}
 	s := &Submission{
-		Notices: order.Notices, target: t, places: places, order: order, placement: &order.Placement, online: t.Cluster != nil,
+		Notices: what.Notices, target: t, places: places, spec: what, placement: &what.Placement, online: t.Cluster != nil,
 		mounts: map[string]string{}, secrets: map[string]string{}, notes: map[string]string{annotationFormat: format},
 	}
 	steps := []func(context.Context) error{s.chooseName, s.chooseStorage, s.buildJob, s.equipAgent}
-	if order.Manifests != nil {
+	if what.Manifests != nil {
 		steps = []func(context.Context) error{s.chooseName, s.takeManifests}
 	}
 	for _, step := range append(steps, s.place, s.attachNetworks, s.checkReferences, s.addPrepareJob, s.finish) {
@@ -69,7 +70,17 @@ func (t *Target) Plan(ctx context.Context, places *remote.Places, order target.O
 			return nil, err
 		}
 	}
-	return s, nil
+	return &target.Plan{
+		Name:      s.name,
+		Bundle:    &s.Bundle,
+		Placement: *s.placement,
+		Notices:   s.Notices,
+		Print: func() (target.Printout, error) {
+			objects, err := s.Printable()
+			return target.Manifests(objects), err
+		},
+		Submit: s.Submit,
+	}, nil
 }
 
 func (s *Submission) notice(message string) { s.Notices = append(s.Notices, message) }
@@ -78,12 +89,12 @@ func (s *Submission) chooseName(ctx context.Context) error {
 	var names []string
 	if s.online {
 		look, cancel := ctx, func() {}
-		if s.order.DryRun {
+		if s.spec.DryRun {
 			look, cancel = context.WithTimeout(ctx, dryRunPatience)
 		}
 		defer cancel()
 		var err error
-		if names, err = s.target.jobNames(look); err != nil && !s.order.DryRun {
+		if names, err = s.target.jobNames(look); err != nil && !s.spec.DryRun {
 			return err
 		} else if s.online = err == nil; !s.online {
 			s.notice("the manifests are made without a look at the cluster: " + err.Error())
@@ -97,9 +108,9 @@ func (s *Submission) chooseName(ctx context.Context) error {
 		left, _ := s.target.parts(ctx, name)
 		return len(left) > 0
 	}
-	if s.name = s.order.Name; s.name == "" {
-		s.name = run.Unused(s.order.Stem, func(name string) bool { return s.order.Taken(name) || taken(name) })
-	} else if !s.order.DryRun && taken(s.name) {
+	if s.name = s.spec.Name; s.name == "" {
+		s.name = run.Unused(s.spec.Stem, func(name string) bool { return s.spec.Taken(name) || taken(name) })
+	} else if !s.spec.DryRun && taken(s.name) {
 		return s.nameInUse()
 	}
 	if s.target.ray && len(s.name) > maxRayName {
@@ -114,7 +125,7 @@ func (s *Submission) nameInUse() error {
 }
 
 func (s *Submission) takeManifests(context.Context) error {
-	m := s.order.Manifests
+	m := s.spec.Manifests
 	if own := m.Job.Namespace; s.online && own != "" && own != s.target.namespace() {
 		return target.Mistakef("the job names the namespace %s, and you are in %s; add -n %[1]s", own, s.target.namespace())
 	}
@@ -128,10 +139,10 @@ func (s *Submission) takeManifests(context.Context) error {
 
 func (s *Submission) buildJob(ctx context.Context) (err error) {
 	var bundle *job.Bundle
-	if r := s.order.Recipe; r == nil {
+	if r := s.spec.Recipe; r == nil {
 		var args []string
 		if args, err = s.placeArguments(ctx); err == nil {
-			bundle, err = job.FromCode(s.name, s.order.Script, args, *s.placement)
+			bundle, err = job.FromCode(s.name, s.spec.Script, args, *s.placement)
 		}
 	} else if err = s.placeRecipe(ctx, r); err == nil {
 		r.Placement = *s.placement
@@ -160,7 +171,7 @@ func (s *Submission) equipAgent(ctx context.Context) error {
 	}
 	return s.EditAgent(func(a *job.Agent) {
 		a.Root = s.storage.root
-		a.Equip(s.order.Recipe, *s.placement, job.UsesS3(s.fetch, s.upload))
+		a.Equip(s.spec.Recipe, *s.placement, job.UsesS3(s.fetch, s.upload))
 		a.Fetch, a.Upload, a.ReportTo = s.fetch, s.upload, digest.Name
 	})
 }
@@ -201,7 +212,7 @@ func (s *Submission) finish(context.Context) error {
 			object.SetNamespace(cmp.Or(object.GetNamespace(), s.target.namespace()))
 		}
 	}
-	if s.order.DryRun {
+	if s.spec.DryRun {
 		s.noticeWhatIsNotPrinted()
 	}
 	return nil

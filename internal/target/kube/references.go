@@ -61,7 +61,7 @@ func references(pod *corev1.PodSpec) (all []reference) {
 
 // checkReferences refuses a run that would wait for ever for something misspelt.
 func (s *Submission) checkReferences(ctx context.Context) error {
-	if !s.online || s.order.DryRun {
+	if !s.online || s.spec.DryRun {
 		return nil
 	}
 	seen := map[reference]bool{}

@@ -99,7 +99,7 @@ func (s *Submission) planClaim(ctx context.Context, name string) error {
 		if class == "" && s.placement.Nodes <= 1 && slices.ContainsFunc(classes.Items, isDefault) {
 			claim.Spec.AccessModes[0] = corev1.ReadWriteOnce
 			s.notice("no storage class is known to offer ReadWriteMany, so the claim " + name + " serves one node at a time")
-		} else if class == "" && !s.order.DryRun {
+		} else if class == "" && !s.spec.DryRun {
 			return target.Mistakef("a run needs a ReadWriteMany claim for its cache, checkpoints and output, and no storage class is known to "+
 				"offer one (the cluster has: %s). Name a class that does with tutti.storage_class, or a claim with tutti.storage_claim; "+
 				"NFS and CephFS are the usual ones", cmp.Or(strings.Join(names, ", "), "none"))

@@ -22,6 +22,7 @@ import (
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/remote"
+	"tutti.dev/tutti/internal/spec"
 	"tutti.dev/tutti/internal/stage"
 	"tutti.dev/tutti/internal/target"
 )
@@ -148,7 +149,7 @@ func (s *Submission) uploadAll(ctx context.Context) error {
 		claim, inside, _ := stage.ParseClaim(claimURI(s.mounts, u.to))
 		session, err := s.places.Claim(ctx, s.placement, claim)
 		if err == nil {
-			err = remote.Copy(ctx, s.target.Screen, "Uploading "+u.from, stage.Local(u.from), session.At(inside), target.Travels)
+			err = remote.Copy(ctx, s.target.Screen, "Uploading "+u.from, stage.Local(u.from), session.At(inside), spec.IsUploaded)
 		}
 		if err != nil {
 			return fmt.Errorf("cannot upload %s: %w", u.from, err)

@@ -13,8 +13,8 @@ import (
 	"tutti.dev/tutti/internal/recipe"
 )
 
-// Place gives a run that does not say otherwise this machine's GPUs, one rank each.
-func Place(placement *recipe.Placement, hardware machine.Hardware) {
+// shareGPUs gives a run that does not say otherwise this machine's GPUs, one rank each.
+func shareGPUs(placement *recipe.Placement, hardware machine.Hardware) {
 	if placement.GPUs == nil && len(hardware.GPUs) > 0 {
 		placement.GPUs = new(cmp.Or(placement.Procs, max(1, len(hardware.GPUs)/max(1, placement.Nodes))))
 	}

@@ -61,7 +61,8 @@ var subscript = regexp.MustCompile(`^metadata\.(labels|annotations)\['(.*)'\]$`)
 func (p *plan) valueFrom(r gang.Replica, v corev1.EnvVar, at string) (value string, ok bool) {
 	switch from := v.ValueFrom; {
 	case from.SecretKeyRef != nil:
-		if value, ok = os.LookupEnv(v.Name); !ok && !ptr.Deref(from.SecretKeyRef.Optional, false) {
+		value, ok = p.env.lookup(v.Name)
+		if !ok && !ptr.Deref(from.SecretKeyRef.Optional, false) {
 			p.fault(at, "%s comes from the Secret %s, and there is no cluster here; export %[1]s", v.Name, from.SecretKeyRef.Name)
 		}
 		return value, ok
@@ -139,7 +140,7 @@ func (p *plan) environ(r gang.Replica, variables map[string]string, rewrite func
 	if runtime.GOOS == "darwin" {
 		device = "lo0"
 	}
-	path := []string{filepath.Join(p.scratch, shimFolder), filepath.Dir(p.python), cmp.Or(variables["PATH"], os.Getenv("PATH"))}
+	path := []string{filepath.Join(p.scratch, shimFolder), filepath.Dir(p.env.python), cmp.Or(variables["PATH"], os.Getenv("PATH"))}
 	return slices.Concat(env, p.deviceEnv(r), []string{
 		"PATH=" + strings.Join(path, ":"),
 		"GLOO_SOCKET_IFNAME=" + device, "NCCL_SOCKET_IFNAME=" + device,

@@ -16,21 +16,21 @@ import (
 )
 
 // List implements target.Target.
-func (l *Launcher) List(context.Context) ([]run.Status, error) { return l.Store.List() }
+func (t *Target) List(context.Context) ([]run.Status, error) { return t.Store.List() }
 
 // Open implements target.Target.
-func (l *Launcher) Open(_ context.Context, name string) (target.Run, error) {
-	r, err := l.Store.Open(name)
+func (t *Target) Open(_ context.Context, name string) (target.Run, error) {
+	r, err := t.Store.Open(name)
 	if err != nil {
 		return nil, target.Mistake{Err: err}
 	}
-	return l.handle(r), nil
+	return t.handle(r), nil
 }
 
 // handle is a run of this machine, as commands see it.
 type handle struct {
-	launcher *Launcher
-	run      run.Run
+	target *Target
+	run    run.Run
 	// logs is where Logs begins.
 	logs run.Tail
 
@@ -39,9 +39,11 @@ type handle struct {
 	events, news []run.Event
 }
 
-func (l *Launcher) handle(r run.Run) *handle {
-	return &handle{launcher: l, run: r, logs: *run.NewTail(r.LogPath(run.AllLogs)), unread: run.NewTail(r.EventsPath())}
+func (t *Target) handle(r run.Run) *handle {
+	return &handle{target: t, run: r, logs: *run.NewTail(r.LogPath(run.AllLogs)), unread: run.NewTail(r.EventsPath())}
 }
+
+func (h *handle) Attached() bool { return h.target.Attached }
 
 func (h *handle) Pace() time.Duration { return run.PollInterval }
 
@@ -111,14 +113,16 @@ func (h *handle) Resume(ctx context.Context, nodes, procs int) error {
 	if err := record.ResizeForResume(nodes, procs); err != nil {
 		return target.Mistake{Err: err}
 	}
-	if err := h.launcher.SetUp(&record.Bundle); err != nil {
+	env, err := h.target.setUp(ctx, &record.Bundle)
+	if err != nil {
 		return err
 	}
-	if _, faults := Check(h.launcher.Store, record, h.launcher.Python); len(faults) > 0 {
-		return target.Mistakef("%s", faults[0].Message)
+	_, faults := checkRecord(h.target.Store, record, env)
+	if len(faults) > 0 {
+		return target.Mistakef("%s", faults[0].message)
 	}
 	h.logs.SkipToEnd()
-	return h.launcher.resume(ctx, h.run, record)
+	return h.target.resume(ctx, h.run, record, env)
 }
 
 func (h *handle) Pull(_ context.Context, dir string) error {

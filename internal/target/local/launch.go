@@ -17,9 +17,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/filelock"
 	"tutti.dev/tutti/internal/gang"
-	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/machine"
 	"tutti.dev/tutti/internal/mountns"
 	"tutti.dev/tutti/internal/run"
@@ -37,21 +37,17 @@ const (
 	inheritedLocks = 3
 )
 
-// Launcher starts supervisors.
-type Launcher struct {
-	Store  run.Store
-	Python string
-	// SetUp is called before a launch. It sets Python, and exports what else the job needs.
-	SetUp func(*job.Bundle) error
+// Target is this machine. It keeps nothing of one run for the next.
+type Target struct {
+	Store run.Store
+	// Screen shows how Python is set up.
+	Screen display.Screen
 	// Attached runs are suspended when the launching process ends, as a terminal's foreground job would be.
 	Attached bool
-
-	// lifeline is kept here because its end is what tells an attached supervisor.
-	lifeline io.Closer
 }
 
-// Start records a new run and starts it.
-func (l *Launcher) Start(name string, record run.Record) (target.Run, error) {
+// start records a new run and starts it.
+func (t *Target) start(name string, record run.Record, env environment) (target.Run, error) {
 	record.UID = strings.ToLower(rand.Text())
 	status := run.Status{Name: name, Target: Name, Kind: record.Kind, Created: time.Now().Truncate(time.Millisecond)}
 	if r, err := record.Recipe(); err != nil {
@@ -65,16 +61,16 @@ func (l *Launcher) Start(name string, record run.Record) (target.Run, error) {
 	if err != nil {
 		return nil, err
 	}
-	r, lock, err := l.Store.Create(record, status)
+	r, lock, err := t.Store.Create(record, status)
 	if err != nil {
 		return nil, err
 	}
 	defer lock.Close()
-	return l.handle(r), l.spawn(r, append(locks, lock))
+	return t.handle(r), t.spawn(r, append(locks, lock), env)
 }
 
 // resume starts a run that is at rest again, as record now describes it.
-func (l *Launcher) resume(ctx context.Context, r run.Run, record run.Record) error {
+func (t *Target) resume(ctx context.Context, r run.Run, record run.Record, env environment) error {
 	status, err := r.Status()
 	if err != nil {
 		return err
@@ -95,7 +91,7 @@ func (l *Launcher) resume(ctx context.Context, r run.Run, record run.Record) err
 	if err := errors.Join(r.SetRecord(record), r.SetStatus(status)); err != nil {
 		return err
 	}
-	return l.spawn(r, append(locks, lock))
+	return t.spawn(r, append(locks, lock), env)
 }
 
 func reset(status *run.Status, record run.Record) {
@@ -105,8 +101,8 @@ func reset(status *run.Status, record run.Record) {
 	}
 }
 
-// ErrOutputInUse means that another run is writing to the same folder.
-var ErrOutputInUse = errors.New("another run is writing to")
+// errOutputInUse means that another run is writing to the same folder.
+var errOutputInUse = errors.New("another run is writing to")
 
 func lockOutput(status run.Status) (locks []*os.File, err error) {
 	for _, folder := range slices.Compact([]string{status.OutputDir, status.ModelDir}) {
@@ -118,7 +114,7 @@ func lockOutput(status run.Status) (locks []*os.File, err error) {
 		}
 		lock, err := filelock.Try(filepath.Join(folder, outputLock))
 		if errors.Is(err, filelock.ErrHeld) {
-			return locks, fmt.Errorf("%w %s; wait for it, or choose another output_dir", ErrOutputInUse, folder)
+			return locks, fmt.Errorf("%w %s; wait for it, or choose another output_dir", errOutputInUse, folder)
 		} else if err != nil {
 			return locks, err
 		}
@@ -134,7 +130,7 @@ func closeAll(files []*os.File) {
 }
 
 // spawn hands the locks to a supervisor in a session of its own, which the terminal's signals do not reach.
-func (l *Launcher) spawn(r run.Run, locks []*os.File) error {
+func (t *Target) spawn(r run.Run, locks []*os.File, env environment) error {
 	self, err := machine.Self()
 	if err != nil {
 		return err
@@ -144,13 +140,15 @@ func (l *Launcher) spawn(r run.Run, locks []*os.File) error {
 		return err
 	}
 	defer log.Close()
-	cmd := exec.Command(self, superviseVerb, l.Store.Home, r.Name, l.Python)
+	cmd := exec.Command(self, superviseVerb, t.Store.Home, r.Name, env.python)
 	cmd.Args[0], cmd.Stderr = "tutti", log
+	cmd.Env = env.environ()
 	cmd.ExtraFiles = slices.Concat(locks, slices.Repeat(locks[:1], inheritedLocks-len(locks)))
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	if l.Attached {
+	if t.Attached {
 		cmd.Args = append(cmd.Args, attachedArg)
-		if l.lifeline, err = cmd.StdinPipe(); err != nil {
+		// The end of this pipe tells the supervisor that this process has gone. cmd holds it open until Wait returns.
+		if _, err := cmd.StdinPipe(); err != nil {
 			return err
 		}
 	}

@@ -73,7 +73,7 @@ func TestThreadsAndGPUsAreDivided(t *testing.T) {
 		"none asked for": {"0 1", recipe.Placement{Nodes: 1, GPUs: new(0)}, []string{"16 threads x1 on "}},
 	} {
 		hardware := machine.Hardware{CPUs: 16, GPUs: strings.Fields(c.gpus)}
-		Place(&c.placement, hardware)
+		shareGPUs(&c.placement, hardware)
 		bundle, err := job.FromRecipe("x", &recipe.Recipe{Placement: c.placement})
 		if err != nil {
 			t.Fatal(err)

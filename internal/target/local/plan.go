@@ -30,8 +30,8 @@ const (
 	maxRanks            = 256
 )
 
-// Fault is something in the job that cannot work here. Path is its field.
-type Fault struct{ Path, Message string }
+// fault is something in the job that cannot work here. path is its field.
+type fault struct{ path, message string }
 
 // plan works out how a job's containers become processes. It touches no file, so that it can also check a job.
 type plan struct {
@@ -41,14 +41,17 @@ type plan struct {
 	hardware machine.Hardware
 	// namespaces says that volumes are mounted; otherwise their paths are rewritten.
 	namespaces bool
-	python     string
+	env        environment
 	scratch    string
 	launch     int
-	faults     []Fault
+	faults     []fault
 }
 
-func newPlan(store run.Store, record run.Record, python, scratch string) *plan {
-	p := &plan{record: record, store: store, job: record.Job.DeepCopy(), hardware: machine.Detect(), python: python, scratch: scratch}
+func newPlan(store run.Store, record run.Record, env environment, scratch string) *plan {
+	p := &plan{
+		record: record, store: store, job: record.Job.DeepCopy(),
+		hardware: machine.Detect(), env: env, scratch: scratch,
+	}
 	// The jobs that tutti makes use their mount paths only in the command, where rewriting is exact.
 	p.namespaces = record.Kind == job.KindManifest && os.Getenv(EnvMounts) != "rewrite" && mountns.Available()
 	policy := &p.job.Spec.RunPolicy
@@ -59,11 +62,11 @@ func newPlan(store run.Store, record run.Record, python, scratch string) *plan {
 	return p
 }
 
-// Check returns what will differ from a cluster, and what cannot work. python may be "" if it is not known yet.
-func Check(store run.Store, record run.Record, python string) (notices []string, faults []Fault) {
-	p := newPlan(store, record, python, "")
+// checkRecord returns what will differ from a cluster, and what cannot work.
+func checkRecord(store run.Store, record run.Record, env environment) (notices []string, faults []fault) {
+	p := newPlan(store, record, env, "")
 	if ranks := p.ranks(); ranks > maxRanks {
-		return nil, []Fault{{"spec.pytorchReplicaSpecs", fmt.Sprintf("%d ranks are more than the %d that one machine may run; lower --nodes or --procs", ranks, maxRanks)}}
+		return nil, []fault{{"spec.pytorchReplicaSpecs", fmt.Sprintf("%d ranks are more than the %d that one machine may run; lower --nodes or --procs", ranks, maxRanks)}}
 	}
 	for _, r := range gang.Replicas(p.job) {
 		if r.Index == 0 {
@@ -74,7 +77,7 @@ func Check(store run.Store, record run.Record, python string) (notices []string,
 }
 
 func (p *plan) fault(path, format string, args ...any) {
-	p.faults = append(p.faults, Fault{path, fmt.Sprintf(format, args...)})
+	p.faults = append(p.faults, fault{path, fmt.Sprintf(format, args...)})
 }
 
 func (p *plan) notices() []string {
@@ -167,7 +170,7 @@ func (p *plan) process(r gang.Replica, c corev1.Container, at string, injected [
 		process.Dir = "/"
 	}
 	if p.namespaces {
-		for _, needed := range []string{p.python, p.scratch, p.store.Home} {
+		for _, needed := range []string{p.env.python, p.scratch, p.store.Home} {
 			if needed != "" && covered(needed, mounts) {
 				p.fault(at+".volumeMounts", "a volume would hide %s, which the run needs; move it with TUTTI_HOME or TUTTI_CACHE, or set %s=rewrite", needed, EnvMounts)
 			}

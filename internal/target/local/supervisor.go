@@ -47,7 +47,7 @@ func supervise(store run.Store, r run.Run, python string, interrupted <-chan str
 		return err
 	}
 	s := &supervisor{
-		run: r, plan: newPlan(store, record, python, filepath.Join(r.Dir, "scratch")),
+		run: r, plan: newPlan(store, record, environment{python: python}, filepath.Join(r.Dir, "scratch")),
 		journal: newJournal(r), redactor: secret.Redactor(os.Environ(), secretNames(record.Job)),
 		reports: make(chan report, 256), replicas: map[string]*replica{},
 	}

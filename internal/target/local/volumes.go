@@ -137,7 +137,7 @@ func (p *plan) prepare() error {
 		errs = append(errs, os.MkdirAll(filepath.Join(p.scratch, folder), 0o755))
 	}
 	// Any interpreter then has the commands that manifests call, even if no script was installed beside it.
-	python := "exec '" + strings.ReplaceAll(p.python, "'", `'\''`) + "'"
+	python := "exec '" + strings.ReplaceAll(p.env.python, "'", `'\''`) + "'"
 	for name, command := range map[string]string{"python": python, "python3": python, "torchrun": python + " -P -m torch.distributed.run"} {
 		errs = append(errs, os.WriteFile(filepath.Join(p.scratch, shimFolder, name), []byte("#!/bin/sh\n"+command+" \"$@\"\n"), 0o755))
 	}

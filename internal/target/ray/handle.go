@@ -35,6 +35,8 @@ type handle struct {
 }
 
 // Pace slows as the log grows, because Ray only ever sends all of it.
+func (h *handle) Attached() bool { return false }
+
 func (h *handle) Pace() time.Duration {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
@@ -167,7 +169,7 @@ func (h *handle) Resume(ctx context.Context, nodes, procs int) error {
 		}
 	}
 	next.Plan.Launch, next.Plan.Host, next.Plan.Begun = len(v), v.latest(eventPlaced).Message, v.latest(run.EventStart).Kind != ""
-	files, err := h.keptParcel(next)
+	files, err := h.keptWorkingDir(next)
 	if err != nil {
 		return err
 	}
@@ -190,7 +192,7 @@ func (h *handle) Delete(ctx context.Context, purge bool) (kept string, err error
 	if len(v) == 0 {
 		return "", nil
 	}
-	_ = os.Remove(h.parcelPath(v.last().Plan.UID))
+	_ = os.Remove(h.workingDirPath(v.last().Plan.UID))
 	kept = v.status().OutputDir
 	if placed := v.latest(eventPlaced); purge && kept != "" && v.last().OutputDir == "" {
 		if _, err := h.errand(ctx, placed.Message, purgeScript, placed.Path); err == nil {

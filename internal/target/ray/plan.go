@@ -9,7 +9,6 @@ import (
 	"maps"
 	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -23,7 +22,7 @@ import (
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/remote"
 	"tutti.dev/tutti/internal/run"
-	"tutti.dev/tutti/internal/stage"
+	"tutti.dev/tutti/internal/spec"
 	"tutti.dev/tutti/internal/target"
 )
 
@@ -34,30 +33,29 @@ const (
 	share        = "set output_dir to a folder that all nodes mount"
 )
 
-// Submission is a run that is ready to be sent.
-type Submission struct {
+// submission is a run that is ready to be sent.
+type submission struct {
 	record
-	Notices []string
 
-	target *Target
-	places *remote.Places
-	order  target.Order
-	parcel parcel
-	fetch  []job.Transfer
-	upload *job.Transfer
+	target     *Target
+	places     *remote.Places
+	spec       spec.Spec
+	workingDir workingDir
+	fetch      []job.Transfer
+	upload     *job.Transfer
 }
 
-// Plan works out a run. It sends nothing.
-func (t *Target) Plan(ctx context.Context, places *remote.Places, order target.Order) (*Submission, error) {
-	if order.Manifests != nil {
+// Plan implements target.Target.
+func (t *Target) Plan(ctx context.Context, places *remote.Places, what spec.Spec) (*target.Plan, error) {
+	if what.Manifests != nil {
 		return nil, target.Mistake{Err: job.ErrManifestOnRay}
 	}
-	p := order.Placement
-	s := &Submission{Notices: order.Notices, target: t, places: places, order: order, parcel: parcel{inputs: map[string]string{}, placed: map[string]string{}}}
-	s.Created = time.Now().UTC()
-	s.Plan = job.RayPlan{UID: strings.ToLower(rand.Text()[:12]), Python: p.Python, StartSeconds: cmp.Or(p.StartTimeout, startTimeout).Seconds(), Env: map[string]string{}}
-	if maps.Copy(s.Plan.Env, p.Env); p.PackageIndex != "" {
-		s.Plan.Env["PIP_INDEX_URL"] = p.PackageIndex
+	s := &submission{
+		record:     record{Created: time.Now().UTC(), Plan: newRayPlan(what.Placement)},
+		target:     t,
+		places:     places,
+		spec:       what,
+		workingDir: workingDir{inputs: map[string]string{}, placed: map[string]string{}},
 	}
 	name, err := s.chooseName(ctx)
 	if err != nil {
@@ -66,24 +64,56 @@ func (t *Target) Plan(ctx context.Context, places *remote.Places, order target.O
 	if err := s.build(ctx, name); err != nil {
 		return nil, target.Mistake{Err: err}
 	}
-	needs := &gang.Container(s.Bundle.Job, v1.Master).Resources
-	needs.Requests = corev1.ResourceList{
-		corev1.ResourceCPU: resource.MustParse(cmp.Or(p.CPU, "0")), corev1.ResourceMemory: resource.MustParse(cmp.Or(p.Memory, "0")),
+	if err := s.equip(); err != nil {
+		return nil, err
+	}
+	return &target.Plan{
+		Name:      name,
+		Bundle:    &s.Bundle,
+		Placement: what.Placement,
+		Notices:   s.spec.Notices,
+		Print:     s.print,
+		Submit:    s.submit,
+	}, nil
+}
+
+func newRayPlan(p recipe.Placement) job.RayPlan {
+	env := map[string]string{}
+	maps.Copy(env, p.Env)
+	if p.PackageIndex != "" {
+		env["PIP_INDEX_URL"] = p.PackageIndex
+	}
+	return job.RayPlan{
+		UID:          strings.ToLower(rand.Text()[:12]),
+		Python:       p.Python,
+		StartSeconds: cmp.Or(p.StartTimeout, startTimeout).Seconds(),
+		Env:          env,
+	}
+}
+
+func (s *submission) notice(message string) { s.spec.Notices = append(s.spec.Notices, message) }
+
+// equip tells the driver what a node needs, and the agent what to install, fetch and upload.
+func (s *submission) equip() error {
+	p := s.spec.Placement
+	gang.Container(s.Bundle.Job, v1.Master).Resources.Requests = corev1.ResourceList{
+		corev1.ResourceCPU:    resource.MustParse(cmp.Or(p.CPU, "0")),
+		corev1.ResourceMemory: resource.MustParse(cmp.Or(p.Memory, "0")),
 	}
 	s.shape()
 	usesS3 := job.UsesS3(s.fetch, s.upload)
 	if usesS3 {
-		s.Notices = append(s.Notices, "the nodes reach S3 with credentials of their own, since Ray would show yours to all its users")
+		s.notice("the nodes reach S3 with credentials of their own, since Ray would show yours to all its users")
 	}
-	return s, s.Bundle.EditAgent(func(a *job.Agent) {
-		a.Equip(order.Recipe, p, usesS3)
+	return s.Bundle.EditAgent(func(a *job.Agent) {
+		a.Equip(s.spec.Recipe, p, usesS3)
 		a.Fetch, a.Upload, a.Code = s.fetch, s.upload, job.Relocate(a.Code)
 	})
 }
 
-func (s *Submission) chooseName(ctx context.Context) (name string, err error) {
+func (s *submission) chooseName(ctx context.Context) (name string, err error) {
 	taken := func(name string) bool {
-		if s.order.DryRun || err != nil {
+		if s.spec.DryRun || err != nil {
 			return false
 		}
 		_, unknown := s.target.client.job(ctx, name)
@@ -92,8 +122,9 @@ func (s *Submission) chooseName(ctx context.Context) (name string, err error) {
 		}
 		return unknown == nil
 	}
-	if name = s.order.Name; name == "" {
-		name = run.Unused(s.order.Stem, func(name string) bool { return s.order.Taken(name) || taken(name) })
+	name = s.spec.Name
+	if name == "" {
+		name = run.Unused(s.spec.Stem, func(name string) bool { return s.spec.Taken(name) || taken(name) })
 	} else if taken(name) {
 		err = s.target.nameInUse(name)
 	}
@@ -104,54 +135,55 @@ func (t *Target) nameInUse(name string) error {
 	return target.Mistakef("%w %s on the Ray cluster; choose another name, or remove it with `tutti delete %[2]s --on ray`", run.ErrExists, name)
 }
 
-func (s *Submission) build(ctx context.Context, name string) error {
-	var bundle *job.Bundle
-	args, err := s.order.PlaceArguments(func(given, absolute string) (string, error) {
-		if !s.order.Placement.IsShared(absolute) {
-			s.Notices = append(s.Notices, given+" travels with the job, and the script is given its path there")
-		}
-		return s.place(ctx, absolute)
-	})
-	if r := s.order.Recipe; err == nil && r == nil {
-		bundle, err = job.FromCode(name, s.order.Script, args, s.order.Placement)
-	} else if err == nil {
-		if err = errors.Join(s.placeInputs(ctx, r), s.placeOutput(ctx, r)); err == nil {
-			r.Placement = s.order.Placement
-			bundle, err = job.FromRecipe(name, r)
-		}
+func (s *submission) build(ctx context.Context, name string) error {
+	build := s.buildRecipe
+	if s.spec.Recipe == nil {
+		build = s.buildScript
 	}
+	bundle, err := build(ctx, name)
 	if err == nil {
 		s.Bundle = *bundle
 	}
 	return err
 }
 
-func (s *Submission) place(ctx context.Context, name string) (string, error) {
-	if s.order.Placement.IsShared(name) {
-		return name, nil
+func (s *submission) buildScript(ctx context.Context, name string) (*job.Bundle, error) {
+	args, err := s.spec.PlaceArguments(func(given, absolute string) (string, error) {
+		if !s.spec.Placement.IsShared(absolute) {
+			s.notice(given + " is uploaded with the job, and the script is given its path there")
+		}
+		return s.planUpload(ctx, absolute)
+	})
+	if err != nil {
+		return nil, err
 	}
-	return s.parcel.add(ctx, name)
+	return job.FromCode(name, s.spec.Script, args, s.spec.Placement)
 }
 
-func (s *Submission) placeInputs(ctx context.Context, r *recipe.Recipe) (err error) {
-	s.places.Restore(r, func(in remote.Input, inside string) string {
-		if !recipe.IsURI(in.URI) {
-			return path.Join(in.URI, inside)
-		}
-		if transfer := (job.Transfer{URI: in.URI, To: in.Folder}); !slices.Contains(s.fetch, transfer) {
-			s.fetch, err = append(s.fetch, transfer), cmp.Or(err, refuseClaim(in.URI))
-		}
-		return path.Join(in.Folder, inside)
-	})
-	if filepath.IsAbs(r.Model.Name) {
-		r.Model.Origin = r.Model.Name
+func (s *submission) buildRecipe(ctx context.Context, name string) (*job.Bundle, error) {
+	r := s.spec.Recipe
+	fetch, err := spec.PlaceInputs(ctx, s.places, r, spec.Layout{Mounted: onSharedFolder, Upload: s.planUpload})
+	s.fetch = fetch
+	if err := errors.Join(err, s.placeOutput(ctx, r)); err != nil {
+		return nil, err
 	}
-	r.EachInput(func(at *string) {
-		if filepath.IsAbs(*at) && err == nil {
-			*at, err = s.place(ctx, *at)
-		}
-	})
-	return err
+	r.Placement = s.spec.Placement
+	return job.FromRecipe(name, r)
+}
+
+func (s *submission) planUpload(ctx context.Context, name string) (string, error) {
+	if s.spec.Placement.IsShared(name) {
+		return name, nil
+	}
+	return s.workingDir.add(ctx, name)
+}
+
+// onSharedFolder knows that a remote input which is no URI lies in one of tutti.shared.
+func onSharedFolder(name string) (string, error) {
+	if recipe.IsURI(name) {
+		return "", refuseClaim(name)
+	}
+	return name, nil
 }
 
 func refuseClaim(uri string) error {
@@ -162,20 +194,22 @@ func refuseClaim(uri string) error {
 }
 
 // placeOutput takes an absolute path for one on the nodes. Without one, the output is on the first node's own disk.
-func (s *Submission) placeOutput(ctx context.Context, r *recipe.Recipe) error {
+func (s *submission) placeOutput(ctx context.Context, r *recipe.Recipe) error {
 	o, asked := &r.Output, r.Output
 	if err := cmp.Or(refuseClaim(asked.Dir), refuseClaim(asked.ModelDir)); err != nil {
 		return err
 	}
 	for _, name := range slices.Compact([]string{asked.Dir, asked.ModelDir}) {
-		if name != "" && !recipe.IsURI(name) && !path.IsAbs(name) && s.order.Placement.Nodes == 1 {
-			s.Notices = append(s.Notices, name+" is no absolute path, so tutti chooses a folder on the node; `tutti pull` fetches the model")
+		if name != "" && !recipe.IsURI(name) && !path.IsAbs(name) && s.spec.Placement.Nodes == 1 {
+			s.notice(name + " is no absolute path, so tutti chooses a folder on the node; `tutti pull` fetches the model")
 		}
 	}
-	if o.Dir = ownOutput; path.IsAbs(asked.Dir) {
+	o.Dir = ownOutput
+	if path.IsAbs(asked.Dir) {
 		o.Dir, s.OutputDir = path.Clean(asked.Dir), path.Clean(asked.Dir)
 	}
-	if o.ModelDir, s.ModelDir = o.Dir, s.OutputDir; path.IsAbs(asked.ModelDir) {
+	o.ModelDir, s.ModelDir = o.Dir, s.OutputDir
+	if path.IsAbs(asked.ModelDir) {
 		o.ModelDir, s.ModelDir = path.Clean(asked.ModelDir), path.Clean(asked.ModelDir)
 	}
 	if job.IsBucket(asked.ModelDir) {
@@ -184,13 +218,11 @@ func (s *Submission) placeOutput(ctx context.Context, r *recipe.Recipe) error {
 			s.OutputDir = strings.TrimSuffix(asked.ModelDir, "/")
 			o.Mirror = s.OutputDir + "/.checkpoints-" + s.Plan.UID
 		}
-		if !s.order.DryRun {
-			if err := s.places.CheckOutput(ctx, &s.order.Placement, asked.ModelDir, o.Overwrite); err != nil && !errors.Is(err, stage.ErrUnreachable) {
-				return err
-			}
+		if err := s.spec.CheckBucket(ctx, s.places, asked); err != nil {
+			return err
 		}
 	}
-	return s.guardOutput(r, s.order.Placement.Nodes)
+	return s.guardOutput(r, s.spec.Placement.Nodes)
 }
 
 // guardOutput refuses a number of nodes on which the output would be lost, and tells the driver what to check.
@@ -209,13 +241,15 @@ func (r *record) guardOutput(trained *recipe.Recipe, nodes int) error {
 	return nil
 }
 
-// Printable is the request that Submit would make.
-func (s *Submission) Printable() (any, error) { return s.request("") }
+// print gives the request that submit would make.
+func (s *submission) print() (target.Printout, error) {
+	request, err := s.request("")
+	return target.Printout{Documents: []any{request}, JSON: request}, err
+}
 
-// Submit starts the run.
-func (s *Submission) Submit(ctx context.Context) (_ target.Run, err error) {
+func (s *submission) submit(ctx context.Context) (_ target.Run, err error) {
 	files := map[string][]byte{}
-	for name, from := range s.parcel.inputs {
+	for name, from := range s.workingDir.inputs {
 		if files[name], err = os.ReadFile(from); err != nil {
 			return nil, err
 		}

@@ -25,7 +25,7 @@ import (
 
 const (
 	errandPatience = time.Minute
-	parcelMark     = "tutti-parcel:"
+	archiveMark    = "tutti-archive:"
 
 	// A job's log is the only way back through the Jobs API.
 	sendScript = `import base64, io, json, os, sys, tarfile
@@ -38,7 +38,7 @@ if sum(map(os.path.getsize, names)) > 256 << 20:
 packed = io.BytesIO()
 with tarfile.open(fileobj=packed, mode="w", dereference=True) as archive:
     for name in names: archive.add(name)
-print("tutti-" + "parcel:" + base64.b64encode(packed.getvalue()).decode())`
+print("tutti-" + "archive:" + base64.b64encode(packed.getvalue()).decode())`
 	purgeScript = `import shutil, sys; shutil.rmtree(bytes.fromhex(sys.argv[1]).decode())`
 )
 
@@ -97,7 +97,7 @@ func (h *handle) Pull(ctx context.Context, dir string) error {
 	}
 	log, err := h.errand(ctx, host, sendScript, cmp.Or(l.ModelDir, path.Join(placed.Path, ownOutput)))
 	if err == nil {
-		_, sent, _ := strings.Cut(log, parcelMark)
+		_, sent, _ := strings.Cut(log, archiveMark)
 		sent, _, _ = strings.Cut(sent, "\n")
 		err = unpack(base64.NewDecoder(base64.StdEncoding, strings.NewReader(sent)), dir)
 	}

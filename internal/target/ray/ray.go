@@ -20,7 +20,7 @@ import (
 // Target is one Ray cluster.
 type Target struct {
 	Address run.RayAddress
-	// Store keeps what travelled with each run, because Ray drops that once a job has ended.
+	// Store keeps what was uploaded with each run, because Ray drops that once a job has ended.
 	Store  run.Store
 	Screen display.Screen
 

@@ -16,45 +16,48 @@ import (
 	"slices"
 	"strings"
 
+	"tutti.dev/tutti/internal/spec"
 	"tutti.dev/tutti/internal/stage"
 	"tutti.dev/tutti/internal/target"
 )
 
-// maxParcel is what Ray's dashboard takes in one request, less room for the trainer.
-const maxParcel = 95 << 20
+// maxWorkingDir is what Ray's dashboard takes in one request, less room for the trainer.
+const maxWorkingDir = 95 << 20
 
-// parcel is the working folder that travels with a job: the job's own files under job/, and this machine's under inputs/.
-type parcel struct {
-	// inputs maps names in the parcel to files here.
+// workingDir is the folder that is uploaded with a job: the job's files under job/, and this machine's under inputs/.
+type workingDir struct {
+	// inputs maps names in the folder to files here.
 	inputs map[string]string
 	placed map[string]string
 	size   int64
 }
 
 // add returns where the ranks find a file or a folder of this machine.
-func (p *parcel) add(ctx context.Context, from string) (string, error) {
-	if at := p.placed[from]; at != "" {
-		return at, nil
+func (w *workingDir) add(ctx context.Context, from string) (string, error) {
+	if w.placed[from] != "" {
+		return w.placed[from], nil
 	}
-	at := fmt.Sprintf("inputs/%d/%s", len(p.placed), filepath.Base(from))
+	at := fmt.Sprintf("inputs/%d/%s", len(w.placed), filepath.Base(from))
 	listing, err := stage.Local(from).List(ctx)
 	for _, file := range listing.Files {
 		if listing.Single {
 			file.Name = ""
 		}
-		if target.Travels(file.Name) {
-			p.inputs[path.Join(at, file.Name)] = filepath.Join(from, file.Name)
-			p.size += file.Size
+		if spec.IsUploaded(file.Name) {
+			w.inputs[path.Join(at, file.Name)] = filepath.Join(from, file.Name)
+			w.size += file.Size
 		}
 	}
-	if p.placed[from] = at; p.size > maxParcel {
-		err = fmt.Errorf("with %s, the inputs are more than the %d MiB that travel with a Ray job; put it in S3 with `tutti stage`, "+
-			"or in a folder that all nodes see, and list that in tutti.shared", from, maxParcel>>20)
+	w.placed[from] = at
+	if w.size > maxWorkingDir {
+		err = fmt.Errorf("with %s, the inputs are more than the %d MiB that can be uploaded with a Ray job; "+
+			"put it in S3 with `tutti stage`, or in a folder that all nodes see, and list that in tutti.shared",
+			from, maxWorkingDir>>20)
 	}
 	return at, err
 }
 
-// pack is the same for the same content, so that a cluster is sent each parcel once.
+// pack is the same for the same content, so that a cluster is sent each archive once.
 func pack(files map[string][]byte) ([]byte, error) {
 	var packed bytes.Buffer
 	archive := zip.NewWriter(&packed)
@@ -73,15 +76,17 @@ func pack(files map[string][]byte) ([]byte, error) {
 	return packed.Bytes(), err
 }
 
-func (t *Target) parcelPath(uid string) string {
+func (t *Target) workingDirPath(uid string) string {
 	return filepath.Join(t.Store.Home, "ray", filepath.Base(uid)+".zip")
 }
 
-// keptParcel returns the files that travelled with a run.
-func (t *Target) keptParcel(r record) (map[string][]byte, error) {
-	archive, err := zip.OpenReader(t.parcelPath(r.Plan.UID))
+// keptWorkingDir returns the files that were uploaded with a run.
+func (t *Target) keptWorkingDir(r record) (map[string][]byte, error) {
+	archive, err := zip.OpenReader(t.workingDirPath(r.Plan.UID))
 	if err != nil {
-		return nil, target.Mistakef("Ray does not keep the code and data that came with %s; resume it on the machine that started it", r.Bundle.Job.Name)
+		return nil, target.Mistakef(
+			"Ray does not keep the code and data that came with %s; resume it on the machine that started it",
+			r.Bundle.Job.Name)
 	}
 	defer archive.Close()
 	files := map[string][]byte{}
@@ -118,10 +123,15 @@ func (t *Target) launch(ctx context.Context, r record, files map[string][]byte) 
 	if err != nil && strings.Contains(err.Error(), "already exists") {
 		return t.nameInUse(r.Bundle.Job.Name)
 	}
-	if kept := t.parcelPath(r.Plan.UID); err == nil && r.Plan.Launch == 0 {
-		if unkept := errors.Join(os.MkdirAll(filepath.Dir(kept), 0o700), os.WriteFile(kept, packed, 0o600)); unkept != nil {
-			t.Screen.Notice(fmt.Sprintf("`tutti resume` will not work for this run: %v", unkept))
-		}
+	if err == nil && r.Plan.Launch == 0 {
+		t.keepWorkingDir(r, packed)
 	}
 	return err
+}
+
+func (t *Target) keepWorkingDir(r record, packed []byte) {
+	kept := t.workingDirPath(r.Plan.UID)
+	if err := errors.Join(os.MkdirAll(filepath.Dir(kept), 0o700), os.WriteFile(kept, packed, 0o600)); err != nil {
+		t.Screen.Notice(fmt.Sprintf("`tutti resume` will not work for this run: %v", err))
+	}
 }

@@ -29,15 +29,15 @@ const (
 	filesFolder = "/opt/tutti-serve"
 )
 
-// Order describes a server on a cluster. Its Model's Folder, and its Base if that is no Hub id, are URIs.
-type Order struct {
+// Server describes a server on a cluster. Its Model's Folder, and its Base if that is no Hub id, are URIs.
+type Server struct {
 	Model Model
 	Options
 	Namespace string
 	// Mode is KServe's deployment mode, or empty for a Deployment.
 	Mode   string
 	Expose bool
-	Surroundings
+	PodSettings
 	// Secrets become variables. The key is among them.
 	Secrets map[string]string
 	// S3 is for a model in a bucket.
@@ -46,8 +46,8 @@ type Order struct {
 	secretVersion string
 }
 
-// Surroundings are what a server takes over from the pods that trained its model.
-type Surroundings struct {
+// PodSettings are what a server takes over from the pods that trained its model.
+type PodSettings struct {
 	// Pod has one container, and no volume. Paths are in the fields below.
 	Pod corev1.PodSpec
 	// Cache is HF_HOME and Root the folder for packages, as pvc:// URIs or empty.
@@ -58,67 +58,71 @@ type Surroundings struct {
 
 func objectName(model string) string { return model + "-serve" }
 
-func (o *Order) meta() metav1.ObjectMeta {
-	return metav1.ObjectMeta{Name: objectName(o.Model.Name), Namespace: o.Namespace, Labels: map[string]string{labelServe: o.Model.Name}}
+func (s *Server) meta() metav1.ObjectMeta {
+	return metav1.ObjectMeta{Name: objectName(s.Model.Name), Namespace: s.Namespace, Labels: map[string]string{labelServe: s.Model.Name}}
 }
 
 // Objects returns all but the Secret, in the order in which to apply them.
-func (o *Order) Objects() ([]client.Object, error) {
-	if o.Mode != "" {
-		return o.kserveObjects()
+func (s *Server) Objects() ([]client.Object, error) {
+	if s.Mode != "" {
+		return s.kserveObjects()
 	}
-	return o.deploymentObjects()
+	return s.deploymentObjects()
 }
 
-func (o *Order) secret() *corev1.Secret {
-	s := &corev1.Secret{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"}, ObjectMeta: o.meta(), Data: map[string][]byte{}}
-	for name, value := range o.secretValues() {
-		s.Data[name] = []byte(value)
+func (s *Server) secret() *corev1.Secret {
+	secret := &corev1.Secret{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
+		ObjectMeta: s.meta(),
+		Data:       map[string][]byte{},
 	}
-	s.Annotations = o.s3Annotations()
-	return s
+	for name, value := range s.secretValues() {
+		secret.Data[name] = []byte(value)
+	}
+	secret.Annotations = s.s3Annotations()
+	return secret
 }
 
-func (o *Order) secretValues() map[string]string {
-	values := o.S3.Env()
-	maps.Copy(values, o.Secrets)
+func (s *Server) secretValues() map[string]string {
+	values := s.S3.Env()
+	maps.Copy(values, s.Secrets)
 	return values
 }
 
 // SecretNotice says what a dry run leaves out.
-func (o *Order) SecretNotice() string {
-	keys := slices.Sorted(maps.Keys(o.secretValues()))
+func (s *Server) SecretNotice() string {
+	keys := slices.Sorted(maps.Keys(s.secretValues()))
 	if !slices.Contains(keys, KeyVariable) {
 		keys = append(keys, KeyVariable)
 	}
-	return fmt.Sprintf("credentials are not printed: create the Secret %s with the keys %s", objectName(o.Model.Name), strings.Join(keys, ", "))
+	return fmt.Sprintf("credentials are not printed: create the Secret %s with the keys %s", objectName(s.Model.Name), strings.Join(keys, ", "))
 }
 
-func (o *Order) fromSecret(variable string) corev1.EnvVar {
+func (s *Server) fromSecret(variable string) corev1.EnvVar {
 	return corev1.EnvVar{Name: variable, ValueFrom: &corev1.EnvVarSource{SecretKeyRef: &corev1.SecretKeySelector{
-		LocalObjectReference: corev1.LocalObjectReference{Name: objectName(o.Model.Name)}, Key: KeyVariable,
+		LocalObjectReference: corev1.LocalObjectReference{Name: objectName(s.Model.Name)}, Key: KeyVariable,
 	}}}
 }
 
-func (o *Order) files(text map[string]string, binary map[string][]byte) *corev1.ConfigMap {
-	return &corev1.ConfigMap{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"}, ObjectMeta: o.meta(), Data: text, BinaryData: binary}
+func (s *Server) files(text map[string]string, binary map[string][]byte) *corev1.ConfigMap {
+	return &corev1.ConfigMap{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"}, ObjectMeta: s.meta(), Data: text, BinaryData: binary}
 }
 
 // podNotes are the pod's annotations.
-func (o *Order) podNotes(parts ...any) map[string]string {
-	text, _ := json.Marshal(append(parts, o.secretVersion))
+func (s *Server) podNotes(parts ...any) map[string]string {
+	text, _ := json.Marshal(append(parts, s.secretVersion))
 	return map[string]string{annotationVersion: fmt.Sprintf("%.8x", sha256.Sum256(text))}
 }
 
 // needsBase reports whether the server reads the base model. vLLM serves a full model without it.
-func (o *Order) needsBase() bool {
-	return o.Model.Base.Name != "" && (o.Model.Adapter != nil || o.Engine != VLLM)
+func (s *Server) needsBase() bool {
+	return s.Model.Base.Name != "" && (s.Model.Adapter != nil || s.Engine != VLLM)
 }
 
 // cache is the Hub's cache on a claim, if the server has a use for it.
-func (o *Order) cache() string {
-	if o.needsBase() && !recipe.IsURI(o.Model.Base.Name) {
-		return o.Cache
+func (s *Server) cache() string {
+	if s.needsBase() && !recipe.IsURI(s.Model.Base.Name) {
+		return s.Cache
 	}
 	return ""
 }
@@ -150,9 +154,9 @@ func (b *podBuilder) locate(uri string) string {
 }
 
 // pod meets the restricted level under any user. It also returns the model with the pod's paths.
-func (o *Order) pod(given map[string]string) (*podBuilder, Model) {
-	b, m := &podBuilder{PodSpec: *o.Pod.DeepCopy(), given: given}, o.Model
-	podspec.Furnish(&b.PodSpec, o.CAConfigMap)
+func (s *Server) pod(given map[string]string) (*podBuilder, Model) {
+	b, m := &podBuilder{PodSpec: *s.Pod.DeepCopy(), given: given}, s.Model
+	podspec.Furnish(&b.PodSpec, s.CAConfigMap)
 	c := b.container()
 	c.Ports = []corev1.ContainerPort{{ContainerPort: podPort, Protocol: corev1.ProtocolTCP}}
 	c.ReadinessProbe = &corev1.Probe{
@@ -160,12 +164,12 @@ func (o *Order) pod(given map[string]string) (*podBuilder, Model) {
 		PeriodSeconds: 3, TimeoutSeconds: 10, FailureThreshold: 10,
 	}
 	podspec.Mount(&b.PodSpec, "files", filesFolder, podspec.ConfigMap(objectName(m.Name)))
-	podspec.Offer(c, "HF_HOME", b.locate(cmp.Or(o.cache(), podspec.Home+"/huggingface")))
+	podspec.Offer(c, "HF_HOME", b.locate(cmp.Or(s.cache(), podspec.Home+"/huggingface")))
 	podspec.Offer(c, "HF_HUB_DISABLE_TELEMETRY", "1")
 	// Naming the key keeps the pod from starting without one.
-	c.Env = append(c.Env, o.fromSecret(KeyVariable))
+	c.Env = append(c.Env, s.fromSecret(KeyVariable))
 	c.EnvFrom = append(c.EnvFrom, corev1.EnvFromSource{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: objectName(m.Name)}}})
-	if m.Folder = b.locate(m.Folder); o.needsBase() {
+	if m.Folder = b.locate(m.Folder); s.needsBase() {
 		m.Base.Name = b.locate(m.Base.Name)
 	}
 	return b, m

@@ -1,0 +1,108 @@
+package locate
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path/filepath"
+
+	"tutti.dev/tutti/internal/cluster"
+	"tutti.dev/tutti/internal/export"
+	"tutti.dev/tutti/internal/machine"
+	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/target"
+)
+
+// Finished returns the recipe and the status of a run that has made its model.
+func Finished(ctx context.Context, name string, r target.Run) (*recipe.Recipe, run.Status, error) {
+	trained, status, err := recipeOf(ctx, name, r)
+	switch {
+	case err != nil:
+	case !status.State.AtRest():
+		err = fmt.Errorf("%s has no model yet; wait for it with `tutti wait %[1]s`", name)
+	case status.State != run.Succeeded:
+		err = fmt.Errorf("%s has no model, because its state is %s; see `tutti status %[1]s`", name, status.State)
+	case status.Target == Local && !recipe.HoldsModel(trained.Output.ModelDir):
+		err = fmt.Errorf("the model of %s is no longer in %s; move it back", name, trained.Output.ModelDir)
+	}
+	return trained, status, err
+}
+
+func recipeOf(ctx context.Context, name string, r target.Run) (*recipe.Recipe, run.Status, error) {
+	status, err := r.Status(ctx)
+	if err != nil {
+		return nil, status, err
+	}
+	bundle, err := r.Bundle(ctx)
+	if err != nil {
+		return nil, status, err
+	}
+	trained, err := bundle.Recipe()
+	if err == nil && trained == nil {
+		err = target.Mistakef("%s ran no recipe, so tutti knows of no model; `tutti stage` copies any files", name)
+	}
+	return trained, status, err
+}
+
+// Model returns a run's recipe with the paths of this machine, and first fetches what lies elsewhere.
+// Without needsResult the run need not have succeeded, and then only its base model is there.
+func (l Locator) Model(ctx context.Context, name string, needsResult bool) (*recipe.Recipe, error) {
+	r, err := l.Open(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	read := recipeOf
+	if needsResult {
+		read = Finished
+	}
+	trained, status, err := read(ctx, name, r)
+	if err != nil || status.Target == Local {
+		return trained, err
+	}
+	trained.Model.Name, err = l.fetchBase(ctx, name, trained.Model)
+	if err != nil || status.State != run.Succeeded {
+		return trained, err
+	}
+	cache, err := machine.Cache()
+	if err != nil {
+		return nil, err
+	}
+	dir := filepath.Join(cache, "pulled", fmt.Sprintf("%s-%s-%d", status.Namespace, name, status.Created.Unix()))
+	trained.Output.ModelDir, trained.Model.Tokenizer = dir, dir
+	if recipe.HoldsModel(dir) {
+		return trained, nil
+	}
+	return trained, export.Into(dir, func(draft string) error { return r.Pull(ctx, draft) })
+}
+
+// fetchBase returns where on this machine the base model of a run on a cluster is.
+func (l Locator) fetchBase(ctx context.Context, name string, model recipe.Model) (string, error) {
+	if !recipe.IsURI(model.Origin) {
+		return cmp.Or(model.Origin, model.Name), nil
+	}
+	places := l.Places()
+	defer places.Close()
+	places.Connect = func() (*cluster.Cluster, error) { return l.ClusterOf(name) }
+	path, err := places.Fetch(ctx, new(recipe.Placement), model.Origin)
+	if err != nil {
+		return "", fmt.Errorf("cannot fetch the base model: %w", err)
+	}
+	return path, nil
+}
+
+// Elsewhere returns a locator for a run of that name outside Kubernetes, if this machine knows of one.
+func (l Locator) Elsewhere(name string) (Locator, bool) {
+	store, err := Store()
+	switch {
+	case err != nil:
+	case store.CheckFree(name) != nil:
+		return Locator{On: Local, Screen: l.Screen}, true
+	case store.Pointers()[name].Target == Ray:
+		return Locator{On: Ray, Screen: l.Screen}, true
+	}
+	return Locator{}, false
+}
+
+// OnKubernetes reports whether --on itself says k8s. Serving asks, because its other flags may be about the run.
+func (l Locator) OnKubernetes() bool { return l.On == Kubernetes }

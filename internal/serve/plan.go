@@ -1,0 +1,168 @@
+package serve
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"tutti.dev/tutti/internal/cluster"
+	"tutti.dev/tutti/internal/display"
+	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/stage"
+	"tutti.dev/tutti/internal/target"
+)
+
+// Plan is a server on Kubernetes that has been worked out, and not applied.
+type Plan struct {
+	Server *Server
+
+	config Config
+	// cluster is nil for a dry run without one.
+	cluster *cluster.Cluster
+	uploads []upload
+}
+
+// Plan works out a server on Kubernetes. It makes nothing.
+func (c Config) Plan(ctx context.Context) (*Plan, error) {
+	there, err := c.connect()
+	if err != nil {
+		return nil, err
+	}
+	mode := c.Cluster.KServe
+	if mode != "" && mode != noKServe && !slices.Contains(Modes, mode) {
+		return nil, target.Mistakef("--kserve %s: expected %s or %s", mode, strings.Join(Modes, ", "), noKServe)
+	}
+	model, inherited, err := c.clusterModel(ctx, there)
+	if err != nil {
+		return nil, err
+	}
+	uploads, err := planUploads(&model, c.Cluster.Claim)
+	if err != nil {
+		return nil, err
+	}
+	model.Folder = strings.TrimRight(model.Folder, "/")
+	model.Base.Name = strings.TrimRight(model.Base.Name, "/")
+	server := &Server{Model: model, PodSettings: inherited.PodSettings, Expose: c.Cluster.Expose}
+	if there != nil {
+		server.Namespace = there.Address.Namespace
+	}
+	p := &Plan{Server: server, config: c, cluster: there, uploads: uploads}
+	if err := p.chooseEngine(min(1, inherited.GPUs)); err != nil {
+		return nil, err
+	}
+	if err := p.describeContainer(); err != nil {
+		return nil, err
+	}
+	return p, p.takeCredentials(ctx, inherited)
+}
+
+// connect returns nil for a dry run without a cluster.
+func (c Config) connect() (*cluster.Cluster, error) {
+	there, err := c.Where.ClusterOf(c.Subject)
+	if !errors.Is(err, cluster.ErrNone) || !c.Cluster.DryRun {
+		return there, err
+	}
+	if c.Cluster.KServe == "" {
+		c.Where.Screen.Notice("no cluster is configured, so KServe is used only with --kserve")
+	}
+	return nil, nil
+}
+
+func (p *Plan) chooseEngine(gpus int) error {
+	c := p.config
+	mode, err := c.chooseMode(p.cluster)
+	if err != nil {
+		return err
+	}
+	if mode != "" {
+		// KServe always has vLLM.
+		c.Engine = VLLM
+	}
+	// A pod's address is not the user's to choose.
+	c.Host, c.Port = "", 0
+	p.Server.Mode = mode
+	p.Server.Options, err = c.chooseEngine(p.Server.Model, gpus, true)
+	return err
+}
+
+func (p *Plan) describeContainer() error {
+	flags, container := p.config.Cluster, &p.Server.Pod.Containers[0]
+	if p.Server.Engine == VLLM {
+		container.Image = VLLMImage(p.Server.GPUResource)
+	}
+	container.Image = cmp.Or(flags.Image, container.Image)
+	if flags.Memory == "" {
+		return nil
+	}
+	amount, err := resource.ParseQuantity(flags.Memory)
+	if err != nil || amount.Sign() <= 0 {
+		return target.Mistakef("--memory %s: expected an amount such as 32Gi", flags.Memory)
+	}
+	p.Server.Reserve(corev1.ResourceMemory, amount)
+	return nil
+}
+
+func (p *Plan) takeCredentials(ctx context.Context, inherited Inherited) (err error) {
+	s := p.Server
+	s.Secrets = map[string]string{}
+	for _, name := range []string{KeyVariable, "HF_TOKEN"} {
+		if os.Getenv(name) != "" {
+			s.Secrets[name] = os.Getenv(name)
+		}
+	}
+	bucket := job.IsBucket(s.Model.Folder) || job.IsBucket(s.Model.Base.Name)
+	if bucket {
+		s.S3, err = stage.CredentialsFromEnv()
+	}
+	if err != nil || p.cluster == nil {
+		return err
+	}
+	inherited.S3Secret = cmp.Or(p.config.Cluster.S3Secret, inherited.S3Secret)
+	return s.TakeSecrets(ctx, p.cluster, inherited, bucket)
+}
+
+// Print returns the manifests, and gives notice of what they lack.
+func (p *Plan) Print() (target.Printout, error) {
+	objects, err := p.Server.Objects()
+	if err != nil {
+		return target.Printout{}, target.Mistake{Err: err}
+	}
+	var printable []any
+	for _, object := range objects {
+		printable = append(printable, object)
+	}
+	screen := p.config.Where.Screen
+	screen.Notice(p.Server.SecretNotice())
+	for _, u := range p.uploads {
+		screen.Notice("nothing is uploaded; first run: tutti stage " + display.Quote(u.from) + " " + display.Quote(u.to))
+	}
+	return target.Manifests(printable), nil
+}
+
+// Submit uploads the model if need be, and applies the server.
+func (p *Plan) Submit(ctx context.Context) error {
+	if err := p.config.uploadAll(ctx, p.uploads); err != nil {
+		return err
+	}
+	return p.Server.Apply(ctx, p.cluster)
+}
+
+// Await is Server.Await in the plan's cluster.
+func (p *Plan) Await(ctx context.Context, waiting func(why string)) (Endpoint, []string, error) {
+	return p.Server.Await(ctx, p.cluster, waiting)
+}
+
+// TakeDown removes the server from its cluster.
+func (c Config) TakeDown(ctx context.Context) error {
+	there, err := c.Where.ClusterOf(c.Subject)
+	if err != nil {
+		return err
+	}
+	return Remove(ctx, there, c.ModelName())
+}

@@ -1,0 +1,117 @@
+package serve
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"strings"
+
+	"tutti.dev/tutti/internal/cluster"
+	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/locate"
+	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/remote"
+	"tutti.dev/tutti/internal/stage"
+	"tutti.dev/tutti/internal/target"
+)
+
+// localModel looks at the model's files, and first fetches those of a run that is elsewhere.
+func (c Config) localModel(ctx context.Context, source locate.Locator) (Model, error) {
+	folder, base := c.Subject, recipe.Model{}
+	if strings.Contains(folder, "://") {
+		return Model{}, target.Mistakef("serve %s with --on k8s, or first copy it here with `tutti stage`", folder)
+	}
+	if !c.isFolder() {
+		r, err := source.Model(ctx, c.Subject, true)
+		if err != nil {
+			return Model{}, err
+		}
+		folder, base = r.Output.ModelDir, r.Model
+	}
+	m, err := OfFolder(c.ModelName(), folder, c.withFlags(base))
+	return m, target.AsMistake(err)
+}
+
+// clusterModel finds the model at a URI, with a run of the cluster, or on this machine.
+func (c Config) clusterModel(ctx context.Context, there *cluster.Cluster) (m Model, h Inherited, err error) {
+	h.PodSettings = DefaultPod(remote.Security(c.helper(), there != nil && cluster.IsOpenShift(there)))
+	switch {
+	case recipe.IsURI(c.Subject):
+		m, err = c.modelAtURI(ctx, there != nil)
+	case c.isFolder():
+		m, err = c.localModel(ctx, c.Where)
+	default:
+		m, err = c.modelOfRun(ctx, &h)
+	}
+	return m, h, err
+}
+
+// helper describes the short-lived pod that reaches a claim.
+func (c Config) helper() *recipe.Placement {
+	return &recipe.Placement{Image: c.Cluster.Image, Cluster: recipe.Cluster{S3Secret: c.Cluster.S3Secret}}
+}
+
+// modelOfRun prefers the cluster's run to another of the same name.
+func (c Config) modelOfRun(ctx context.Context, h *Inherited) (Model, error) {
+	r, err := c.Where.Open(ctx, c.Subject)
+	if err != nil {
+		elsewhere, known := c.Where.Elsewhere(c.Subject)
+		if !known {
+			return Model{}, err
+		}
+		return c.localModel(ctx, elsewhere)
+	}
+	trained, status, err := locate.Finished(ctx, c.Subject, r)
+	if err != nil {
+		return Model{}, err
+	}
+	bundle, err := r.Bundle(ctx)
+	if err == nil {
+		*h, err = Inherit(bundle, trained)
+	}
+	m := OfRecipe(c.ModelName(), trained)
+	m.Folder, m.Base = status.ModelDir, c.withFlags(h.Base)
+	return m, err
+}
+
+// modelAtURI lists the folder, and reads an adapter's config.
+func (c Config) modelAtURI(ctx context.Context, online bool) (Model, error) {
+	if !strings.HasPrefix(c.Subject, "pvc://") && !job.IsBucket(c.Subject) {
+		return Model{}, target.Mistakef("a model's URI starts with pvc:// or s3://; `tutti stage` copies one there")
+	}
+	configs, err := os.MkdirTemp("", "tutti-")
+	if err != nil {
+		return Model{}, err
+	}
+	defer os.RemoveAll(configs)
+	files, err := c.listModel(ctx, configs)
+	switch {
+	case c.Cluster.DryRun && (!online && errors.Is(err, cluster.ErrNone) || errors.Is(err, stage.ErrUnreachable)):
+		c.Where.Screen.Notice("the folder is taken for a full model, since it cannot be read: " + err.Error())
+		files = []string{"config.json"}
+	case stage.IsMistake(err):
+		return Model{}, target.Mistake{Err: err}
+	case err != nil:
+		return Model{}, err
+	}
+	m, err := OfListing(c.ModelName(), c.Subject, configs, files, c.withFlags(recipe.Model{}))
+	return m, target.AsMistake(err)
+}
+
+func (c Config) listModel(ctx context.Context, configs string) (files []string, err error) {
+	places := c.Where.Places()
+	defer places.Close()
+	store, err := places.Open(ctx, c.helper(), c.Subject)
+	if err != nil {
+		return nil, err
+	}
+	listing, err := store.List(ctx)
+	for _, file := range listing.Files {
+		files = append(files, file.Name)
+	}
+	if err == nil && slices.ContainsFunc(files, IsConfig) {
+		_, err = stage.Copy(ctx, store, stage.Local(configs), stage.Options{Filter: IsConfig})
+	}
+	return files, err
+}

@@ -1,0 +1,75 @@
+package serve
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/remote"
+	"tutti.dev/tutti/internal/stage"
+	"tutti.dev/tutti/internal/target"
+)
+
+// upload is a folder of this machine, and the URI of its copy.
+type upload struct{ from, to string }
+
+// planUploads puts URIs in place of this machine's folders. A full model does without a base that is not there yet.
+func planUploads(m *Model, claim string) ([]upload, error) {
+	if err := m.CheckBase(); err != nil {
+		return nil, target.Mistake{Err: err}
+	}
+	m.Base.Tokenizer = ""
+	if m.Adapter == nil && filepath.IsAbs(m.Base.Name) {
+		m.Base.Name = ""
+	}
+	var uploads []upload
+	for _, folder := range []*string{&m.Folder, &m.Base.Name} {
+		if !filepath.IsAbs(*folder) {
+			continue
+		}
+		// Copying never removes a file, so a changed model gets a folder of its own.
+		digest, err := fingerprint(*folder)
+		if err != nil {
+			return nil, err
+		}
+		uri := fmt.Sprintf("pvc://%s/served/%s-%x", claim, job.NameFrom(filepath.Base(*folder)), digest[:5])
+		uploads = append(uploads, upload{from: *folder, to: uri})
+		*folder = uri
+	}
+	return uploads, nil
+}
+
+// fingerprint hashes the names, sizes and times of a folder's own files, and reads none of them.
+func fingerprint(folder string) ([]byte, error) {
+	entries, err := os.ReadDir(folder)
+	digest := sha256.New()
+	for _, entry := range entries {
+		info, err := os.Stat(filepath.Join(folder, entry.Name()))
+		if err == nil && !info.IsDir() {
+			fmt.Fprintln(digest, entry.Name(), info.Size(), info.ModTime().UnixNano())
+		}
+	}
+	return digest.Sum(nil), err
+}
+
+// uploadAll leaves out subfolders, which hold checkpoints and logs.
+func (c Config) uploadAll(ctx context.Context, uploads []upload) error {
+	places := c.Where.Places()
+	defer places.Close()
+	atTop := func(name string) bool { return !strings.Contains(name, "/") }
+	for _, u := range uploads {
+		to, err := places.Open(ctx, c.helper(), u.to)
+		if err == nil {
+			err = remote.Copy(ctx, c.Where.Screen, "Uploading "+u.from, stage.Local(u.from), to, atTop)
+		}
+		if err != nil {
+			return fmt.Errorf("cannot copy %s to the claim %s (--claim names another): %w",
+				u.from, c.Cluster.Claim, err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,1 @@
+jobset.yaml

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from tutti_trainer.agent import progress
 from tutti_trainer.agent.kept_log import KeptLog
 from tutti_trainer.agent.redaction import Redactor
 from tutti_trainer.agent.report import Reporter
@@ -69,6 +70,7 @@ class Output:
         self._pipes: dict[int, _Pipe] = {}
         self._log: KeptLog | None = None
         self._reporter: Reporter | None = None
+        self._publisher = progress.Publisher() if place.node == 0 and progress.is_wanted() else None
         if spec.report_to and ENV_RELAYED not in os.environ:
             self._log = KeptLog(state_folder() / "logs" / f"{place.replica}.{place.pod}")
             if place.node == 0:
@@ -81,6 +83,8 @@ class Output:
         event = events.decode(text)
         if event and self._reporter:
             self._reporter.add(event)
+        if event and self._publisher:
+            self._publisher.add(event)
         if event and self._log and event["event"] in ("progress", "phase"):
             return
         marked = ("" if rank is None else self._prefix.replace("${rank}", str(rank))) + text + "\n"
@@ -127,3 +131,5 @@ class Output:
     def flush(self) -> None:
         if self._reporter:
             self._reporter.flush()
+        if self._publisher:
+            self._publisher.flush()

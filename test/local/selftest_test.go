@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"tutti.dev/tutti/internal/selftest"
+	"tutti.dev/tutti/trainer"
 )
 
 // withTrainer puts a shell script in the trainer's place. Its $3 is the request.
@@ -94,8 +95,12 @@ func TestSelftestOnAClusterIsOneRestrictedJobThatIsRemoved(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer func() { _ = cmd.Process.Kill() }()
+	parts, err := trainer.Parts()
+	if err != nil {
+		t.Fatal(err)
+	}
 	u.until("its files belong to its Job", func() bool {
-		return kubectl("get", "configmaps", "-o", "jsonpath={..ownerReferences[*].kind}") == "Job Job"
+		return kubectl("get", "configmaps", "-o", "jsonpath={..ownerReferences[*].kind}") == strings.TrimSpace(strings.Repeat("Job ", 1+len(parts)))
 	})
 	u.contains(kubectl("get", "jobs", "-o", "yaml"), "image: mine:1", `nvidia.com/gpu: "2"`)
 	u.contains(kubectl("get", "configmaps", "-o", "jsonpath={..data}"), `\"gpus\": 2`, "liger-kernel==", "bitsandbytes")

@@ -26,7 +26,7 @@ from tutti_trainer.kernels import choice
 from tutti_trainer.model import adapter, base, four_bit
 from tutti_trainer.model import learner as learners
 from tutti_trainer.objectives.sft import Sft
-from tutti_trainer.protocol import config
+from tutti_trainer.protocol import config, hub_kernels
 from tutti_trainer.training import optimizer
 from tutti_trainer.training.engine import Engine
 from tutti_trainer.training.micro_batches import MicroBatches
@@ -144,6 +144,7 @@ def figures(
 
 
 def main() -> None:
+    hub_kernels.keep_off()
     cases = {
         "8B LoRA": lambda: figures(count(LLAMA_8B, LORA), speed=19000, kernels=4500),
         "8B LoRA, a tenth in a shared prefix": lambda: figures(count(LLAMA_8B, LORA, common=22)),

@@ -11,6 +11,7 @@ import (
 	"tutti.dev/tutti/internal/check/lint"
 	"tutti.dev/tutti/internal/document"
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/manifest"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/run"
 )
@@ -104,8 +105,13 @@ func (r *Report) Files(names, set []string) (isRecipe bool, _ error) {
 	case !slices.ContainsFunc(documents, func(d job.Document) bool { return job.IsManifest(d.Node) }):
 		return true, nil
 	case slices.ContainsFunc(documents, func(d job.Document) bool { return holdsJob(d.Node) }):
-		if _, err := job.FromManifests(documents, set); err != nil {
+		manifests, err := manifest.Read(documents, set)
+		if err != nil {
 			r.Refuse(err)
+			break
+		}
+		for _, assumption := range manifests.Assumptions() {
+			r.Add("assumed-runtime", lint.Note, assumption)
 		}
 	}
 	return false, nil
@@ -117,5 +123,5 @@ func holdsJob(node *yaml.Node) bool {
 		return slices.ContainsFunc(items.Content, func(item *yaml.Node) bool { return item.Kind == yaml.MappingNode && holdsJob(item) })
 	}
 	_, kind := document.Find(node, "kind")
-	return kind == nil || strings.EqualFold(kind.Value, v1.Kind)
+	return kind == nil || strings.EqualFold(kind.Value, v1.Kind) || manifest.IsJob(kind.Value)
 }

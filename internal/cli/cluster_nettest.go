@@ -29,7 +29,7 @@ func newClusterNettest() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "nettest",
 		Short: "Measure the network with a real all-reduce, and name slow or unreachable nodes",
-		Long: "Run a PyTorchJob with one pod on each node. It tests the nodes in pairs, then all together over a range of sizes:\n" +
+		Long: "Run a job with one pod on each node. It tests the nodes in pairs, then all together over a range of sizes:\n" +
 			"with NCCL where there are GPUs, and with gloo otherwise. It removes the job, and exits with 1 on a fault.",
 		Example: "  tutti cluster nettest --network rail-1,rail-2\n  tutti cluster nettest --node gpu-3,gpu-4,gpu-5 --min-bandwidth 20 -o json",
 		Args:    flagsOnly,
@@ -44,6 +44,7 @@ func newClusterNettest() *cobra.Command {
 	flags.StringVar(&f.Interface, "interface", "", "the pods' interface to use (default: those of the networks)")
 	flags.StringVar(&f.Image, "image", job.DefaultImage, "an image with python and PyTorch")
 	flags.StringSliceVar(&f.PullSecrets, "pull-secret", nil, "Secrets for pulling the image, by `name`")
+	flags.StringVar(&f.Workload, "workload", "", "the `kind` of job: pytorchjob, trainjob or jobset (default: what the cluster has)")
 	flags.StringVar(&f.Queue, "queue", "", "the Kueue queue in which to wait")
 	flags.StringArrayVar(&f.env, "env", nil, "a variable for the pods, as `NAME=VALUE`")
 	flags.StringVar(&f.maxSize, "max-size", "", "the largest message's `size` (default 1Gi on GPUs, else 64Mi)")

@@ -49,6 +49,7 @@ func (s Screen) Status(r run.Status, now time.Time) {
 	row("Name", r.Name)
 	row("Target", r.Target)
 	row("Namespace", r.Namespace)
+	row("Workload", r.Workload)
 	row("State", string(r.State))
 	row("Phase", r.Phase)
 	row("Step", steps(r))

@@ -22,6 +22,9 @@ const (
 	KindManifest = "manifest"
 )
 
+// LabelRank holds a replica's node rank. Only the pods of a local run have it.
+const LabelRank = "tutti.dev/rank"
+
 // Bundle is all that a target needs to run a job.
 type Bundle struct {
 	Kind       string             `json:"kind"`

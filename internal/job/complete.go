@@ -45,7 +45,7 @@ func checkKeys(d Document, config *corev1.ConfigMap) document.Problems {
 	var problems document.Problems
 	for _, key := range slices.Concat(slices.Collect(maps.Keys(config.Data)), slices.Collect(maps.Keys(config.BinaryData))) {
 		if len(validation.IsConfigMapKey(key)) > 0 {
-			problems = append(problems, d.problem("data", fmt.Sprintf("the key %q may have only letters, digits, '-', '_' and '.'", key)))
+			problems = append(problems, d.Problem("data", fmt.Sprintf("the key %q may have only letters, digits, '-', '_' and '.'", key)))
 		}
 	}
 	return problems

@@ -31,14 +31,16 @@ func IsManifest(node *yaml.Node) bool {
 	return kind != nil || version != nil
 }
 
-func (d Document) field(name string) string {
+// Field returns a top-level text, such as the kind.
+func (d Document) Field(name string) string {
 	if _, value := document.Find(d.Node, name); value != nil {
 		return value.Value
 	}
 	return ""
 }
 
-func (d Document) problem(path, message string) document.Problem {
+// Problem places a mistake at the line of a field.
+func (d Document) Problem(path, message string) document.Problem {
 	return document.Problem{File: d.File, Line: document.LineOf(d.Node, path), Message: message}
 }
 
@@ -49,31 +51,39 @@ type Manifests struct {
 	job     Document
 }
 
-// Problem places a mistake at the line of a field of the PyTorchJob.
+// Problem places a mistake at the line of a field of the job.
 func (m *Manifests) Problem(path, message string) document.Problem {
-	return m.job.problem(path, message)
+	return m.job.Problem(path, message)
 }
 
 // FromManifests reads one PyTorchJob and its ConfigMaps. Overrides apply to the job.
 func FromManifests(documents []Document, overrides []string) (*Manifests, error) {
-	m := &Manifests{Bundle: Bundle{Kind: KindManifest}}
+	return readManifests(&Manifests{Bundle: Bundle{Kind: KindManifest}}, documents, overrides)
+}
+
+// FromSpec is FromManifests for a job of another kind, which has been read from a document that is not among the rest.
+func FromSpec(spec *v1.PyTorchJob, from Document, rest []Document) (*Manifests, error) {
+	return readManifests(&Manifests{Bundle: Bundle{Kind: KindManifest, Job: spec}, job: from}, rest, nil)
+}
+
+func readManifests(m *Manifests, documents []Document, overrides []string) (*Manifests, error) {
 	var problems document.Problems
-	for _, d := range flatten(documents) {
-		switch kind := d.field("kind"); {
+	for _, d := range Flatten(documents) {
+		switch kind := d.Field("kind"); {
 		case kind == v1.Kind && m.Job != nil:
-			problems = append(problems, d.problem("kind", "a second PyTorchJob; run one at a time"))
+			problems = append(problems, d.Problem("kind", "a second job; run one at a time"))
 		case kind == v1.Kind:
 			problems = append(problems, m.readJob(d, overrides)...)
 		case kind == "ConfigMap":
 			var config corev1.ConfigMap
-			problems = append(problems, decode(d, &config)...)
+			problems = append(problems, Decode(d, &config)...)
 			if m.ConfigMap(config.Name) != nil {
-				problems = append(problems, d.problem("metadata.name", "a second ConfigMap named "+config.Name))
+				problems = append(problems, d.Problem("metadata.name", "a second ConfigMap named "+config.Name))
 			}
 			problems = append(problems, checkKeys(d, &config)...)
 			m.ConfigMaps = append(m.ConfigMaps, config)
 		case kind == "" || strings.EqualFold(kind, v1.Kind) || strings.EqualFold(kind, "ConfigMap"):
-			problems = append(problems, d.problem("kind", "expected kind: PyTorchJob or kind: ConfigMap"))
+			problems = append(problems, d.Problem("kind", "expected kind: PyTorchJob, TrainJob, JobSet or ConfigMap"))
 		case kind == "Secret":
 			m.Notices = append(m.Notices, d.File+": the Secret is not read; a local run takes its variables from your environment, and a cluster must have it")
 		default:
@@ -81,16 +91,16 @@ func FromManifests(documents []Document, overrides []string) (*Manifests, error)
 		}
 	}
 	if m.Job == nil {
-		problems = append(problems, documents[0].problem("kind", "there is no PyTorchJob in these manifests"))
+		problems = append(problems, documents[0].Problem("kind", "there is no PyTorchJob, TrainJob or JobSet in these manifests"))
 	}
 	return m, problems.Err()
 }
 
-// flatten opens the Lists that kubectl prints.
-func flatten(documents []Document) []Document {
+// Flatten opens the Lists that kubectl prints.
+func Flatten(documents []Document) []Document {
 	var all []Document
 	for _, d := range documents {
-		if _, items := document.Find(d.Node, "items"); items != nil && strings.HasSuffix(d.field("kind"), "List") {
+		if _, items := document.Find(d.Node, "items"); items != nil && strings.HasSuffix(d.Field("kind"), "List") {
 			for _, item := range items.Content {
 				all = append(all, Document{d.File, item})
 			}
@@ -104,10 +114,10 @@ func flatten(documents []Document) []Document {
 func (m *Manifests) readJob(d Document, overrides []string) document.Problems {
 	problems := document.Override(d.Node, overrides)
 	m.job, m.Job = d, new(v1.PyTorchJob)
-	if version := d.field("apiVersion"); version != v1.GroupVersion.String() {
-		problems = append(problems, d.problem("apiVersion", fmt.Sprintf("apiVersion is %q; expected %s", version, v1.GroupVersion)))
+	if version := d.Field("apiVersion"); version != v1.GroupVersion.String() {
+		problems = append(problems, d.Problem("apiVersion", fmt.Sprintf("apiVersion is %q; expected %s", version, v1.GroupVersion)))
 	}
-	problems = append(problems, decode(d, m.Job)...)
+	problems = append(problems, Decode(d, m.Job)...)
 	m.Job.Status = v1.JobStatus{}
 	// kubectl's copy of the whole object could hold secrets that are lifted out of the rest.
 	delete(m.Job.Annotations, corev1.LastAppliedConfigAnnotation)
@@ -115,28 +125,29 @@ func (m *Manifests) readJob(d Document, overrides []string) document.Problems {
 		m.Job.Name = NameFrom(m.Job.GenerateName)
 	}
 	for _, err := range gang.Validate(m.Job) {
-		problems = append(problems, d.problem(err.Field, err.Error()))
+		problems = append(problems, d.Problem(err.Field, err.Error()))
 	}
 	return problems
 }
 
 var wrongType = regexp.MustCompile(`cannot unmarshal (\w+).* field \w*\.(\S+) of type (\S+)`)
 
-func decode(d Document, into any) document.Problems {
+// Decode reads a document strictly, and names the line of each mistake.
+func Decode(d Document, into any) document.Problems {
 	var value any
 	if err := d.Node.Decode(&value); err != nil {
-		return document.Problems{d.problem("", strings.Join(strings.Fields(err.Error()), " "))}
+		return document.Problems{d.Problem("", strings.Join(strings.Fields(err.Error()), " "))}
 	}
 	encoded, err := json.Marshal(value)
 	if err != nil {
-		return document.Problems{d.problem("", "every key must be text; is there a {{placeholder}} left to fill in?")}
+		return document.Problems{d.Problem("", "every key must be text; is there a {{placeholder}} left to fill in?")}
 	}
 	unknown, err := strictjson.UnmarshalStrict(encoded, into, strictjson.DisallowUnknownFields)
 	var problems document.Problems
 	if err != nil {
-		problem := d.problem("", err.Error())
+		problem := d.Problem("", err.Error())
 		if match := wrongType.FindStringSubmatch(err.Error()); match != nil {
-			problem = d.problem(pathTo(d.Node, match[2], match[1]), fmt.Sprintf("%s: expected %s, found %s", match[2], match[3], match[1]))
+			problem = d.Problem(pathTo(d.Node, match[2], match[1]), fmt.Sprintf("%s: expected %s, found %s", match[2], match[3], match[1]))
 			if match[3] == "string" {
 				problem.Message += "; put the value in quotes"
 			}
@@ -148,7 +159,7 @@ func decode(d Document, into any) document.Problems {
 		if errors.As(err, &field) {
 			path := field.FieldPath()
 			hint := document.Suggest(path[strings.LastIndex(path, ".")+1:], fieldNames(reflect.TypeOf(into), map[reflect.Type]bool{}))
-			problems = append(problems, d.problem(path, path+": unknown field"+hint))
+			problems = append(problems, d.Problem(path, path+": unknown field"+hint))
 		}
 	}
 	return problems

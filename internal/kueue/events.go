@@ -11,18 +11,18 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/cluster"
 )
 
 // fromEvents is for users who may not read Workloads, as Kueue's own roles leave a namespace's admin. Kueue repeats
 // its reasons in events, which last for an hour.
-func fromEvents(ctx context.Context, c *cluster.Cluster, job *v1.PyTorchJob) []string {
+func fromEvents(ctx context.Context, c *cluster.Cluster, job client.Object) []string {
 	var events corev1.EventList
-	_ = c.List(ctx, &events, client.InNamespace(job.Namespace), client.MatchingFields{"involvedObject.kind": "Workload"})
-	own := regexp.MustCompile("^(pytorch|ray)job-" + regexp.QuoteMeta(job.Name) + "-[0-9a-f]{5}$")
+	_ = c.List(ctx, &events, client.InNamespace(job.GetNamespace()), client.MatchingFields{"involvedObject.kind": "Workload"})
+	// A Workload is named after its job's kind and name.
+	own := regexp.MustCompile("^[a-z]+-" + regexp.QuoteMeta(job.GetName()) + "-[0-9a-f]{5}$")
 	events.Items = slices.DeleteFunc(events.Items, func(e corev1.Event) bool {
-		return !own.MatchString(e.InvolvedObject.Name) || lastSeen(e).Before(job.CreationTimestamp.Time)
+		return !own.MatchString(e.InvolvedObject.Name) || lastSeen(e).Before(job.GetCreationTimestamp().Time)
 	})
 	if len(events.Items) == 0 {
 		return []string{"you may not read its Workload, which says why"}
@@ -35,7 +35,7 @@ func fromEvents(ctx context.Context, c *cluster.Cluster, job *v1.PyTorchJob) []s
 	if latest.Reason == "Preempted" || latest.Reason == "EvictedDueToPreempted" {
 		reason = "preempted by another job"
 	}
-	return []string{visiblePosition(ctx, c, job.Namespace, job.Labels[LabelQueue], latest.InvolvedObject.Name), reason}
+	return []string{visiblePosition(ctx, c, job.GetNamespace(), job.GetLabels()[LabelQueue], latest.InvolvedObject.Name), reason}
 }
 
 func lastSeen(e corev1.Event) time.Time {

@@ -16,7 +16,6 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/cluster"
 )
 
@@ -46,14 +45,14 @@ func (w workload) condition(name string) metav1.Condition {
 	return ptr.Deref(meta.FindStatusCondition(w.Status.Conditions, name), metav1.Condition{})
 }
 
-// Explain says in one line why a stored job waits in its queue. It returns "" for a job that is admitted or in no
+// Explain says in one line why a suspended job waits in its queue. It returns "" for a job that is admitted or in no
 // queue, and needs only the rights of a namespace's admin.
-func Explain(ctx context.Context, c *cluster.Cluster, job *v1.PyTorchJob) string {
-	queue := job.Labels[LabelQueue]
-	if queue == "" || !ptr.Deref(job.Spec.RunPolicy.Suspend, false) || job.Status.Finished() {
+func Explain(ctx context.Context, c *cluster.Cluster, job client.Object) string {
+	queue := job.GetLabels()[LabelQueue]
+	if queue == "" {
 		return ""
 	}
-	own, err := list[workload](ctx, c, "Workload", client.InNamespace(job.Namespace), client.MatchingLabels{labelJobUID: string(job.UID)})
+	own, err := list[workload](ctx, c, "Workload", client.InNamespace(job.GetNamespace()), client.MatchingLabels{labelJobUID: string(job.GetUID())})
 	var reasons []string
 	switch {
 	case meta.IsNoMatchError(err):
@@ -62,10 +61,10 @@ func Explain(ctx context.Context, c *cluster.Cluster, job *v1.PyTorchJob) string
 		reasons = fromEvents(ctx, c, job)
 	case err != nil:
 		reasons = []string{"its Workload cannot be read: " + err.Error()}
-	case len(own) == 0 && time.Since(job.CreationTimestamp.Time) < 30*time.Second:
+	case len(own) == 0 && time.Since(job.GetCreationTimestamp().Time) < 30*time.Second:
 		reasons = []string{"Kueue has yet to take it up"}
 	case len(own) == 0:
-		reasons = []string{"Kueue has made no Workload for it; `tutti cluster doctor` checks that Kueue queues PyTorchJobs"}
+		reasons = []string{"Kueue has made no Workload for it; `tutti cluster doctor` checks that Kueue queues such jobs"}
 	case own[0].is("Admitted") && !own[0].is("Evicted"):
 		return ""
 	default:

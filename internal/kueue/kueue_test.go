@@ -60,11 +60,15 @@ func TestCheck(t *testing.T) {
 	s.Add(teamQueue + object("WorkloadPriorityClass", "name: high", "value: 1"))
 	s.Has(check(admin, "gpu", ""), `no queue "gpu", only gpus; did you mean gpus?`)
 	s.Has(check(view{}, "gpus", "hihg"), "did you mean high?")
-	s.Has(check(admin, "gpus", ""), "integration of Kueue is off", "oc label namespace team kueue.openshift.io/managed=true")
-	s.Has(check(fabrictest.Plain, "gpus", ""), "integration of Kueue is off", "kueue-manager-config")
-	s.Integrate("team")
 	s.Has(check(admin, "gpus", "unreadable"), "<nil>")
 	s.Has(check(view{User: "nobody"}, "unreadable", ""), "<nil>")
+}
+
+func TestTheRemedyForAnIntegrationThatIsOff(t *testing.T) {
+	s := fabrictest.WithKueue(t)
+	jobSets := kueue.Integration{Kind: "JobSet", Framework: "jobset.x-k8s.io/jobset"}
+	s.Has(jobSets.Remedy(s.Connect(s.Admin("team"), "team"), "team"), "Add JobSet to", "oc label namespace team kueue.openshift.io/managed=true")
+	s.Has(jobSets.Remedy(s.Connect(fabrictest.Plain, "team"), "team"), "Add jobset.x-k8s.io/jobset to", "kueue-manager-config")
 }
 
 func conditions(triples ...string) string {

@@ -53,9 +53,9 @@ func (l Locator) findToChange(ctx context.Context, name string) (found, error) {
 		return f, err
 	}
 	status, err := f.run.Status(ctx)
-	if err != nil || status.Kind == kube.KindForeign {
+	if err != nil || kube.IsForeign(status.Kind) {
 		return found{}, target.Mistakef(
-			"%s is a PyTorchJob that tutti did not start; add --on k8s if you mean it", name)
+			"%s is a job that tutti did not start; add --on k8s if you mean it", name)
 	}
 	return f, nil
 }

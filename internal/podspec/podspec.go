@@ -20,9 +20,14 @@ const (
 // ClaimFolder is where a claim is mounted unless the user says.
 func ClaimFolder(claim string) string { return "/mnt/claims/" + claim }
 
-// Main is the pytorch container, or else the first.
+// Main is the container that trains: the one with a PyTorchJob's name for it, or a TrainJob's, or else the first.
 func Main(pod *corev1.PodSpec) *corev1.Container {
-	return &pod.Containers[max(0, slices.IndexFunc(pod.Containers, func(c corev1.Container) bool { return c.Name == v1.ContainerName }))]
+	for _, name := range []string{v1.ContainerName, "node"} {
+		if at := slices.IndexFunc(pod.Containers, func(c corev1.Container) bool { return c.Name == name }); at >= 0 {
+			return &pod.Containers[at]
+		}
+	}
+	return &pod.Containers[0]
 }
 
 // Variable returns a container's variable, or nil.

@@ -50,6 +50,8 @@ func (r Ray) IsShared(name string) bool {
 
 // Cluster holds the settings that mean something only on Kubernetes.
 type Cluster struct {
+	// Workload names the kind of job, and Runtime what a TrainJob builds on.
+	Workload, Runtime                 string
 	CPU, Memory, GPUResource          string
 	Queue, Priority                   string
 	Networks                          []string
@@ -113,6 +115,8 @@ func (d *draft) clusterKeys() []key {
 	c := &d.Placement.Cluster
 	isName, isLabel := validation.IsDNS1123Subdomain, validation.IsValidLabelValue
 	return []key{
+		named("tutti.workload", word(&c.Workload)),
+		named("tutti.runtime", checked(&c.Runtime, isName)),
 		named("tutti.cpu", quantity(&c.CPU, "4 or 500m", 0)),
 		named("tutti.memory", quantity(&c.Memory, "64Gi", 1<<20)),
 		named("tutti.gpu_resource", gpuResource(&c.GPUResource)),

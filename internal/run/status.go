@@ -60,6 +60,8 @@ type Status struct {
 	// Transport is how NCCL connects the nodes, where its log says.
 	Transport string `json:"transport,omitempty"`
 	Namespace string `json:"namespace,omitempty"`
+	// Workload is the kind of job on Kubernetes, as in --workload.
+	Workload string `json:"workload,omitempty"`
 	// Uploaded is the URI to which the model was copied.
 	Uploaded string `json:"uploaded,omitempty"`
 	// Regrouping lasts from a restart within the replicas until training goes on.

@@ -8,6 +8,7 @@ import (
 
 	"tutti.dev/tutti/internal/document"
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/manifest"
 	"tutti.dev/tutti/internal/recipe"
 )
 
@@ -58,8 +59,8 @@ func readFiles(files []string) (in input, err error) {
 	return in, nil
 }
 
-func (in input) manifests(request Request) (*job.Manifests, error) {
-	m, err := job.FromManifests(in.documents, request.Set)
+func (in input) manifests(request Request) (*manifest.Manifests, error) {
+	m, err := manifest.Read(in.documents, request.Set)
 	if err == nil && len(in.scripts) > 0 {
 		err = m.AddScripts(in.scripts)
 	}

@@ -116,6 +116,9 @@ func (s *Spec) takePlacement(p recipe.Placement, file string) {
 
 func (s *Spec) readManifests(in input, options recipe.Options) error {
 	m, err := in.manifests(s.request)
+	if err == nil && !s.site.OnCluster {
+		err = m.MakeStandalone()
+	}
 	if err != nil {
 		return err
 	}

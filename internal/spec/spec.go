@@ -2,7 +2,7 @@
 package spec
 
 import (
-	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/manifest"
 	"tutti.dev/tutti/internal/recipe"
 )
 
@@ -36,7 +36,7 @@ type Spec struct {
 	Recipe    *recipe.Recipe
 	Script    string
 	Args      []string
-	Manifests *job.Manifests
+	Manifests *manifest.Manifests
 
 	Placement recipe.Placement
 	// Folders stand in for the volumes of manifests that run on this machine, as NAME=DIR.

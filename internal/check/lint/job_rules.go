@@ -36,13 +36,13 @@ var jobRules = []rule{
 	{"no-launcher", Warning, "plain Python starts one process and sets no LOCAL_RANK, and the pod has room for %d: start it with torchrun",
 		eachReplica(func(_ *subject, r replica, hit hit) {
 			if words := r.command(); r.procs() > 1 && slices.ContainsFunc(words, interpreter.MatchString) && !slices.ContainsFunc(words, launcher.MatchString) {
-				hit(r.container.get("command"), r.procs())
+				hit(r.containerField("command"), r.procs())
 			}
 		})},
 	{"script-path", Error, "%s is not among the files of ConfigMap %s, which is mounted at %s", eachReplica(missingScript)},
 	{"auto-procs", Note, `Kubeflow's operator counts auto as 1 in WORLD_SIZE: set nprocPerNode: "%d"`, eachReplica(func(_ *subject, r replica, hit hit) {
 		asked := r.job.get("spec.nprocPerNode")
-		if _, err := strconv.Atoi(asked.text()); err != nil && r.gpus() > 1 && !r.job.get("spec.elasticPolicy.nProcPerNode").present() {
+		if _, err := strconv.Atoi(asked.text()); err != nil && r.role.present() && r.gpus() > 1 && !r.job.get("spec.elasticPolicy.nProcPerNode").present() {
 			hit(asked, r.gpus())
 		}
 	})},
@@ -54,9 +54,9 @@ var jobRules = []rule{
 		})},
 	{"no-shared-memory", Warning, "/dev/shm has only 64 MiB, too little for NCCL and data loaders: mount an emptyDir with medium: Memory there",
 		eachReplica(func(_ *subject, r replica, hit hit) {
-			if r.gpus() > 0 && !r.pod.get("hostIPC").isTrue() && !slices.ContainsFunc(r.container.get("volumeMounts").items(),
+			if r.gpus() > 0 && !r.incomplete && !r.podField("hostIPC").isTrue() && !slices.ContainsFunc(r.mounts(),
 				func(mount node) bool { return path.Clean(mount.get("mountPath").text()) == "/dev/shm" }) {
-				hit(r.container)
+				hit(r.container())
 			}
 		})},
 	{"wrong-gpu-image", Error, "the image is built for %s, and the container asks for %s", eachContainer(func(c node, hit hit) {
@@ -86,7 +86,8 @@ var jobRules = []rule{
 	{"fixed-gid-index", Note, "the right index differs between nodes and pods: remove NCCL_IB_GID_INDEX, and NCCL finds it",
 		variable("NCCL_IB_GID_INDEX", func(value string) bool { return value != "" && value != "-1" })},
 	{"absent-interface", Error, "%s exists only in pods with the annotation k8s.v1.cni.cncf.io/networks", eachReplica(func(_ *subject, r replica, hit hit) {
-		if entry := named(r.container.get("env"), "NCCL_SOCKET_IFNAME"); entry.get("value").text() == "net1" && !r.networks().present() && !r.pod.get("hostNetwork").isTrue() {
+		entry := r.variable("NCCL_SOCKET_IFNAME")
+		if entry.get("value").text() == "net1" && !r.incomplete && !r.networks().present() && !r.podField("hostNetwork").isTrue() {
 			hit(entry, "net1")
 		}
 	})},
@@ -94,7 +95,7 @@ var jobRules = []rule{
 }
 
 func missingScript(s *subject, r replica, hit hit) {
-	mounts := r.container.get("volumeMounts").items()
+	mounts := r.mounts()
 	for _, word := range r.command() {
 		var deepest node
 		for _, mount := range mounts {
@@ -102,7 +103,7 @@ func missingScript(s *subject, r replica, hit hit) {
 				deepest = mount
 			}
 		}
-		source := named(r.pod.get("volumes"), deepest.get("name").text()).get("configMap")
+		source := r.volume(deepest.get("name").text()).get("configMap")
 		if !strings.HasSuffix(word, ".py") || !source.present() || deepest.get("subPath").present() {
 			continue
 		}
@@ -119,7 +120,7 @@ func missingScript(s *subject, r replica, hit hit) {
 			found = slices.ContainsFunc(items, func(item node) bool { return item.get("path").text() == file })
 		}
 		if !found {
-			hit(r.container.get("command"), word, source.get("name").text(), at)
+			hit(r.containerField("command"), word, source.get("name").text(), at)
 		}
 	}
 }

@@ -1,10 +1,7 @@
 package lint
 
 import (
-	"cmp"
 	"slices"
-	"strconv"
-	"strings"
 )
 
 // podSpecs finds pod specs wherever a kind keeps them.
@@ -20,6 +17,9 @@ func podSpecs(object node) (specs []node) {
 func containersOf(object node) (containers []node) {
 	for _, spec := range podSpecs(object) {
 		containers = slices.Concat(containers, spec.get("initContainers").items(), spec.get("containers").items())
+	}
+	if trainer := object.get("spec.trainer"); trainer.present() && object.get("kind").text() == "TrainJob" {
+		containers = append(containers, trainer)
 	}
 	return containers
 }
@@ -70,7 +70,7 @@ func named(list node, name string) node {
 // resources maps the names of what a container asks for to where it does.
 func resources(c node) map[string]node {
 	asked := map[string]node{}
-	for _, list := range []string{"resources.requests", "resources.limits"} {
+	for _, list := range []string{"resources.requests", "resources.limits", "resourcesPerNode.requests", "resourcesPerNode.limits"} {
 		for name, amount := range c.get(list).entries() {
 			if amount.text() != "0" {
 				asked[name] = amount
@@ -78,59 +78,4 @@ func resources(c node) map[string]node {
 		}
 	}
 	return asked
-}
-
-// replica is a role of a PyTorchJob.
-type replica struct {
-	job, role, pod, container node
-}
-
-func (s *subject) replicas() (all []replica) {
-	for _, job := range s.kind("PyTorchJob") {
-		for _, role := range job.get("spec.pytorchReplicaSpecs").entries() {
-			pod := role.get("template.spec")
-			if c := named(pod.get("containers"), "pytorch"); c.present() {
-				all = append(all, replica{job, role, pod, c})
-			}
-		}
-	}
-	return all
-}
-
-func eachReplica(look func(s *subject, r replica, hit hit)) func(*subject, hit) {
-	return func(s *subject, hit hit) {
-		for _, r := range s.replicas() {
-			look(s, r, hit)
-		}
-	}
-}
-
-func (r replica) gpus() (count int) {
-	for name, amount := range resources(r.container) {
-		if n, _ := strconv.Atoi(amount.text()); strings.HasSuffix(name, "/gpu") {
-			count += n
-		}
-	}
-	return count
-}
-
-func (r replica) procs() int {
-	n, _ := strconv.Atoi(r.job.get("spec.nprocPerNode").text())
-	return cmp.Or(n, r.gpus(), 1)
-}
-
-func (r replica) command() []string {
-	return strings.Fields(strings.Join(slices.Concat(r.container.get("command").texts(), r.container.get("args").texts()), " "))
-}
-
-func (r replica) networks() node {
-	return r.role.get("template.metadata.annotations").key("k8s.v1.cni.cncf.io/networks")
-}
-
-func nodesOf(job node) (count int) {
-	for _, role := range job.get("spec.pytorchReplicaSpecs").entries() {
-		n, _ := strconv.Atoi(cmp.Or(role.get("replicas").text(), "1"))
-		count += n
-	}
-	return count
 }

@@ -42,15 +42,15 @@ var queueRules = []rule{
 		}
 	})},
 	{"queue-elsewhere", Error, "LocalQueue %s is in namespace %s, and a job can use only those of its own", func(s *subject, hit hit) {
-		for _, job := range s.kind("PyTorchJob", "RayJob") {
+		for _, job := range s.kind(append(jobKinds, "RayJob")...) {
 			if queue, reachable := s.localQueue(job); queue.present() && !reachable {
 				hit(queueLabel(job), queue.name(), queue.namespace())
 			}
 		}
 	}},
 	{"uncovered-request", Error, "ClusterQueue %s does not cover %s, so the job is never admitted", uncovered},
-	{"kueue-integration", Warning, "Kueue leaves PyTorchJobs alone unless PyTorchJob is among these frameworks", each("Kueue", func(kueue node, hit hit) {
-		if frameworks := kueue.get("spec.config.integrations.frameworks"); !slices.Contains(frameworks.texts(), "PyTorchJob") {
+	{"kueue-integration", Warning, "Kueue leaves training jobs alone unless PyTorchJob, TrainJob or JobSet is among these frameworks", each("Kueue", func(kueue node, hit hit) {
+		if frameworks := kueue.get("spec.config.integrations.frameworks"); !slices.ContainsFunc(frameworks.texts(), isJobKind) {
 			hit(frameworks)
 		}
 	})},
@@ -115,7 +115,7 @@ func (s *subject) localQueue(job node) (found node, reachable bool) {
 }
 
 func uncovered(s *subject, hit hit) {
-	for _, job := range s.kind("PyTorchJob", "RayJob") {
+	for _, job := range s.kind(append(jobKinds, "RayJob")...) {
 		local, _ := s.localQueue(job)
 		for _, queue := range s.kind("ClusterQueue") {
 			if !local.present() || queue.name() != local.get("spec.clusterQueue").text() {

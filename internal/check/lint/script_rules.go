@@ -20,7 +20,7 @@ var scriptRules = []rule{
 		})},
 	{"one-gpu-for-all", Warning, `with several GPUs in a pod, every rank would take the first: use f"cuda:{os.environ['LOCAL_RANK']}"`,
 		pattern(python, `torch\.device\(["']cuda["']`, func(s *subject, m match) ([]any, bool) {
-			single := len(s.kind("PyTorchJob")) > 0 && !slices.ContainsFunc(s.replicas(), func(r replica) bool { return r.gpus() > 1 })
+			single := len(s.kind(jobKinds...)) > 0 && !slices.ContainsFunc(s.replicas(), func(r replica) bool { return r.gpus() > 1 })
 			return nil, !single && strings.Contains(m.text, "init_process_group") && !strings.Contains(m.text, "set_device")
 		})},
 	{"torchvision-version", Warning, "torchvision 0.%d would replace torch 2.%d: use 0.%d", pattern(python|shell, `torchvision==0\.(\d+)`, mismatchedTorch)},

@@ -43,6 +43,8 @@ type Options struct {
 	// Interface overrides the interface on which the ranks meet.
 	Interface string
 
+	// Workload names the kind of job. Without it, the cluster decides, as for a run.
+	Workload     string
 	Image, Queue string
 	PullSecrets  []string
 	Env          map[string]string

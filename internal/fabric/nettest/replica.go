@@ -49,7 +49,7 @@ func (r *replica) event(kind string) *event {
 	return nil
 }
 
-func (r *replica) lastWords() string {
+func (r *replica) lastLine() string {
 	lines := strings.Split(strings.TrimSpace(r.log), "\n")
 	return strings.TrimSpace(lines[len(lines)-1])
 }

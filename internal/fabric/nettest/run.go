@@ -8,19 +8,22 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/cluster"
 	"tutti.dev/tutti/internal/fabric"
+	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/kueue"
+	"tutti.dev/tutti/internal/target/kube/workload"
+	"tutti.dev/tutti/internal/target/kube/workload/kinds"
 )
 
 type tester struct {
 	Options
 	cluster *cluster.Cluster
+	kind    workload.Kind
 	say     func(string)
 }
 
@@ -28,7 +31,7 @@ type tester struct {
 func Run(ctx context.Context, c *cluster.Cluster, o Options, progress func(string)) (*Result, error) {
 	said := ""
 	t := &tester{Options: o, cluster: c, say: func(text string) {
-		if text != said {
+		if text != said && text != "" {
 			said = text
 			progress(text)
 		}
@@ -70,42 +73,78 @@ func Run(ctx context.Context, c *cluster.Cluster, o Options, progress func(strin
 
 // attempt runs one job until every replica has reported, or some nodes are found to be absent.
 func (t *tester) attempt(ctx context.Context) (replicas []*replica, absent []Fault, err error) {
-	job, files := newJob(t.Options, t.cluster.Address.Namespace, cluster.IsOpenShift(t.cluster))
-	if err := errors.Join(fabric.Attach(ctx, t.cluster, job.Namespace, t.Networks, job), kueue.Check(ctx, t.cluster, job)); err != nil {
+	spec, files := newJob(t.Options, t.cluster.Address.Namespace, cluster.IsOpenShift(t.cluster))
+	built, err := t.build(ctx, spec)
+	if err != nil {
 		return nil, nil, err
 	}
 	// The script comes first, since the kubelet is slow to try again for a ConfigMap that was missing.
-	if err := t.cluster.Create(ctx, files); err != nil {
-		return nil, nil, fmt.Errorf("making the test's ConfigMap: %w", err)
+	var made []client.Object
+	defer func() { t.remove(spec.Name, made) }()
+	for _, part := range append([]client.Object{files}, built.Needs...) {
+		part.SetNamespace(spec.Namespace)
+		if err := t.cluster.Create(ctx, part); err != nil {
+			return nil, nil, fmt.Errorf("making what the test's job needs: %w", err)
+		}
+		made = append(made, part)
 	}
-	defer t.remove(job, files)
-	if err := t.cluster.Create(ctx, job); meta.IsNoMatchError(err) {
-		return nil, nil, errors.New("the cluster has no PyTorchJob kind: run `tutti install`")
-	} else if err != nil {
-		return nil, nil, fmt.Errorf("making the test's PyTorchJob: %w", err)
+	if err := built.Create(ctx, t.cluster, built.Job); err != nil {
+		return nil, nil, fmt.Errorf("making the test's %s: %w", t.kind.Info().Kind, err)
 	}
-	owned := files.DeepCopy()
-	owned.OwnerReferences = []metav1.OwnerReference{{APIVersion: v1.GroupVersion.String(), Kind: v1.Kind, Name: job.Name, UID: job.UID}}
-	// The owner matters only if this process is killed.
-	_ = t.cluster.Patch(ctx, owned, client.MergeFrom(files))
-	t.say(fmt.Sprintf("Starting %s on %d nodes", job.Name, t.Count))
-	w := newWatch(t, job)
+	for _, part := range made {
+		before := part.DeepCopyObject().(client.Object)
+		part.SetOwnerReferences([]metav1.OwnerReference{workload.OwnerReference(t.kind, built.Job)})
+		// The owner matters only if this process is killed.
+		_ = t.cluster.Patch(ctx, part, client.MergeFrom(before))
+	}
+	made = append(made, built.Job)
+	t.say(fmt.Sprintf("Starting %s on %d nodes", spec.Name, t.Count))
+	w := &watch{tester: t, name: spec.Name}
 	absent, err = w.follow(ctx)
 	return w.replicas, absent, err
 }
 
+// build makes a job of the kind that a run would have.
+func (t *tester) build(ctx context.Context, spec *v1.PyTorchJob) (*workload.Built, error) {
+	err := errors.Join(fabric.Attach(ctx, t.cluster, spec.Namespace, t.Networks, spec), kueue.Check(ctx, t.cluster, spec))
+	if err != nil {
+		return nil, err
+	}
+	if t.kind == nil {
+		var why string
+		if t.kind, why, err = kinds.ChooseNamed(ctx, t.cluster, t.Workload); err != nil {
+			return nil, err
+		}
+		t.say(why)
+	}
+	request := workload.Request{Cluster: t.cluster, Bundle: job.Bundle{Kind: job.KindScript, Job: spec}}
+	built, err := t.kind.Build(ctx, request)
+	if err != nil || t.Queue == "" {
+		return built, err
+	}
+	trial, err := built.Try(ctx, t.cluster)
+	if err != nil {
+		// Any refusal will meet the real job too, whose error is the one to report.
+		return built, nil
+	}
+	return built, workload.CheckQueued(t.cluster, t.kind, trial)
+}
+
 // remove also runs after an interrupt. It gives the pods no time to stop: they hold no work, and one on a node that
 // is cut off would otherwise stay.
-func (t *tester) remove(job *v1.PyTorchJob, files *corev1.ConfigMap) {
+func (t *tester) remove(name string, made []client.Object) {
 	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Second)
 	defer cancel()
-	err := t.cluster.Delete(ctx, job, client.PropagationPolicy(metav1.DeletePropagationBackground))
-	if meta.IsNoMatchError(err) || job.UID == "" {
-		err = nil
+	namespace := t.cluster.Address.Namespace
+	var err error
+	for _, object := range slices.Backward(made) {
+		deleted := t.cluster.Delete(ctx, object, client.PropagationPolicy(metav1.DeletePropagationBackground))
+		err = errors.Join(err, client.IgnoreNotFound(deleted))
 	}
-	if err = errors.Join(client.IgnoreNotFound(err), client.IgnoreNotFound(t.cluster.Delete(ctx, files))); err != nil {
-		t.say(fmt.Sprintf("Could not clean up (%v). Run: kubectl -n %s delete pytorchjob,configmap %s", err, job.Namespace, job.Name))
+	if err != nil {
+		t.say(fmt.Sprintf("Could not clean up (%v). Run: kubectl -n %s delete %s,configmap %s", err, namespace, t.kind.Info().Name, name))
 	}
 	// The garbage collector takes whatever this leaves.
-	_ = t.cluster.DeleteAllOf(ctx, &corev1.Pod{}, client.InNamespace(job.Namespace), client.MatchingLabels{labelTest: job.Name}, client.GracePeriodSeconds(0))
+	own := client.MatchingLabels{labelTest: name}
+	_ = t.cluster.DeleteAllOf(ctx, &corev1.Pod{}, client.InNamespace(namespace), own, client.GracePeriodSeconds(0))
 }

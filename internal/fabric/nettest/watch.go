@@ -14,26 +14,21 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/fabric"
 	"tutti.dev/tutti/internal/fabric/health"
-	"tutti.dev/tutti/internal/gang"
 	"tutti.dev/tutti/internal/kueue"
+	"tutti.dev/tutti/internal/podspec"
+	"tutti.dev/tutti/internal/target/kube/workload"
 )
 
 // watch follows one job. Its replicas are in the order of their node ranks.
 type watch struct {
 	*tester
-	job      *v1.PyTorchJob
+	name string
+	// job and state are from the last look. job is nil before the first.
+	job      *workload.Job
+	state    workload.State
 	replicas []*replica
-}
-
-func newWatch(t *tester, job *v1.PyTorchJob) *watch {
-	w := &watch{tester: t, job: job, replicas: []*replica{{name: gang.ReplicaName(job.Name, v1.Master, 0)}}}
-	for i := range t.Count - 1 {
-		w.replicas = append(w.replicas, &replica{name: gang.ReplicaName(job.Name, v1.Worker, i)})
-	}
-	return w
 }
 
 func (w *watch) where(holds func(*replica) bool) []*replica {
@@ -54,6 +49,8 @@ func (w *watch) follow(ctx context.Context) ([]Fault, error) {
 			return nil, errors.New("interrupted")
 		} else if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
 			return nil, fmt.Errorf("following the test: %w", err)
+		} else if w.job == nil {
+			return nil, fmt.Errorf("reading the test's job: %w", err)
 		}
 		if len(w.without("done")) == 0 {
 			return nil, nil
@@ -91,19 +88,26 @@ func (w *watch) follow(ctx context.Context) ([]Fault, error) {
 // refresh reads whole logs anew, since a stream from a node that is cut off would hang without a word.
 func (w *watch) refresh(ctx context.Context) error {
 	var pods corev1.PodList
-	job := new(v1.PyTorchJob)
+	object := w.kind.Info().Object()
 	if err := cmp.Or(
-		w.cluster.Get(ctx, client.ObjectKeyFromObject(w.job), job),
-		w.cluster.List(ctx, &pods, client.InNamespace(w.job.Namespace), client.MatchingLabels{labelTest: w.job.Name}),
+		w.cluster.Get(ctx, w.cluster.Key(w.name), object),
+		w.cluster.List(ctx, &pods, client.InNamespace(w.cluster.Address.Namespace), client.MatchingLabels{labelTest: w.name}),
 	); err != nil {
 		return err
 	}
-	w.job = job
+	stored, err := w.kind.Read(object, workload.FindOn(ctx, w.cluster))
+	if err != nil {
+		return err
+	}
+	w.job, w.state = stored, w.kind.Observe(stored, pods.Items)
+	for _, name := range stored.Replicas[len(w.replicas):] {
+		w.replicas = append(w.replicas, &replica{name: name})
+	}
 	var group errgroup.Group
 	group.SetLimit(32)
-	for _, r := range w.replicas {
-		if at := slices.IndexFunc(pods.Items, func(p corev1.Pod) bool { return p.Name == r.name }); at >= 0 {
-			r.pod, r.node = &pods.Items[at], pods.Items[at].Spec.NodeName
+	for rank, r := range w.replicas {
+		if pod := w.state.Replicas[rank]; pod != nil {
+			r.pod, r.name, r.node = pod, pod.Name, pod.Spec.NodeName
 		}
 		if !r.begun() || r.event("done") != nil {
 			continue
@@ -111,7 +115,8 @@ func (w *watch) refresh(ctx context.Context) error {
 		group.Go(func() error {
 			limited, cancel := context.WithTimeout(ctx, 10*time.Second)
 			defer cancel()
-			log, err := w.cluster.Core.CoreV1().Pods(job.Namespace).GetLogs(r.name, &corev1.PodLogOptions{Container: v1.ContainerName}).DoRaw(limited)
+			options := &corev1.PodLogOptions{Container: podspec.Main(&r.pod.Spec).Name}
+			log, err := w.cluster.Core.CoreV1().Pods(r.pod.Namespace).GetLogs(r.name, options).DoRaw(limited)
 			if r.logErr = err; err == nil {
 				r.read(string(log))
 			} else if apierrors.IsForbidden(err) {
@@ -142,31 +147,33 @@ func (w *watch) dropouts(ctx context.Context) (faults []Fault, err error) {
 	if len(faults) > 0 {
 		return faults, nil
 	}
-	ended := w.where(func(r *replica) bool { return r.pod != nil && r.pod.Status.Phase == corev1.PodFailed })
-	// Its peers are stopped after the first failure, and exit with 143.
-	for _, r := range ended {
-		for _, s := range r.pod.Status.ContainerStatuses {
-			if end := s.State.Terminated; end != nil && end.ExitCode != 143 {
-				return nil, fmt.Errorf("the test ended on %s with exit code %d: %s. The image needs `python` with PyTorch",
-					r.node, end.ExitCode, cmp.Or(r.lastWords(), end.Message, end.Reason))
-			}
+	for _, r := range w.where(func(r *replica) bool { return r.pod != nil }) {
+		// A stock runtime starts a container that has failed again.
+		status := workload.MainStatus(r.pod)
+		end := cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated)
+		// Its peers are stopped after the first failure, and exit with 143.
+		if end != nil && end.ExitCode != 0 && end.ExitCode != 143 {
+			return nil, fmt.Errorf("the test ended on %s with exit code %d: %s. The image needs `python` with PyTorch",
+				r.node, end.ExitCode, cmp.Or(r.lastLine(), end.Message, end.Reason))
 		}
 	}
-	if w.job.Status.Is(v1.JobFailed) {
-		return nil, fmt.Errorf("the test's job failed: %s", w.job.Status.Condition(v1.JobFailed).Message)
+	if w.state.Phase == workload.Failed {
+		return nil, fmt.Errorf("the test's job failed: %s", w.state.Failure.Message)
 	}
 	return nil, nil
 }
 
 // obstacle says what the late replicas are waiting for.
 func (w *watch) obstacle(ctx context.Context, late []*replica) string {
-	if queued := kueue.Explain(ctx, w.cluster, w.job); queued != "" {
-		return queued
+	if w.kind.Info().IsSuspended(w.job.Object) {
+		if queued := kueue.Explain(ctx, w.cluster, w.job.Object); queued != "" {
+			return queued
+		}
 	}
 	var nodes []string
 	for _, r := range late {
-		if r.pod == nil && w.job.Status.Is(v1.JobBlocked) {
-			return "Waiting for the pods: " + w.job.Status.Condition(v1.JobBlocked).Message
+		if r.pod == nil && w.state.Blocked != nil {
+			return "Waiting for the pods: " + w.state.Blocked.Message
 		} else if r.pod == nil {
 			return "Waiting for the operator to make the pods"
 		}
@@ -211,7 +218,7 @@ func (w *watch) notStarted(ctx context.Context, late []*replica) (faults []Fault
 // lastEvent returns the pod's latest warning, such as a network that could not be attached, or else its latest event.
 func (w *watch) lastEvent(ctx context.Context, r *replica) corev1.Event {
 	var events corev1.EventList
-	_ = w.cluster.List(ctx, &events, client.InNamespace(w.job.Namespace), client.MatchingFields{"involvedObject.name": r.name})
+	_ = w.cluster.List(ctx, &events, client.InNamespace(w.cluster.Address.Namespace), client.MatchingFields{"involvedObject.name": r.name})
 	if len(events.Items) == 0 {
 		return corev1.Event{}
 	}
@@ -243,7 +250,7 @@ func (w *watch) silent() (faults []Fault, err error) {
 		return faults, nil
 	}
 	for _, r := range w.without("done") {
-		faults = append(faults, Fault{Nodes: []string{r.node}, Kind: Stuck, Message: "it stopped reporting after: " + r.lastWords()})
+		faults = append(faults, Fault{Nodes: []string{r.node}, Kind: Stuck, Message: "it stopped reporting after: " + r.lastLine()})
 	}
 	return faults, nil
 }

@@ -10,29 +10,33 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/diagnose"
 	"tutti.dev/tutti/internal/fabric"
 	"tutti.dev/tutti/internal/gang"
 	"tutti.dev/tutti/internal/kueue"
 	"tutti.dev/tutti/internal/podspec"
 	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/target/kube/workload"
 )
 
 // firstToFail passes over the pods that were disrupted, and puts last those that only lost a peer.
-func firstToFail(pods []corev1.Pod) *corev1.Pod {
-	var first *corev1.Pod
-	order := func(pod *corev1.Pod) time.Time {
-		exit := lastExit(pod)
+func firstToFail(pods []workload.Pod) *workload.Pod {
+	var first *workload.Pod
+	order := func(pod *workload.Pod) time.Time {
+		exit := lastExit(&pod.Pod)
 		if gang.Echo(exit.Message) {
 			return exit.FinishedAt.Add(time.Hour)
 		}
 		return exit.FinishedAt.Time
 	}
+	isDisruption := func(c corev1.PodCondition) bool { return c.Type == corev1.DisruptionTarget }
 	for i := range pods {
 		pod := &pods[i]
-		disrupted := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.DisruptionTarget })
-		if exit := lastExit(pod); exit != nil && exit.ExitCode != 0 && !disrupted && (first == nil || order(pod).Before(order(first))) {
+		exit := lastExit(&pod.Pod)
+		if exit == nil || exit.ExitCode == 0 || slices.ContainsFunc(pod.Status.Conditions, isDisruption) {
+			continue
+		}
+		if first == nil || order(pod).Before(order(first)) {
 			first = pod
 		}
 	}
@@ -40,19 +44,21 @@ func firstToFail(pods []corev1.Pod) *corev1.Pod {
 }
 
 func lastExit(pod *corev1.Pod) *corev1.ContainerStateTerminated {
-	status := mainStatus(pod)
+	status := workload.MainStatus(pod)
 	return cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated)
 }
 
 // culprit is the pod whose log explains a failure, or nil.
-func (v *view) culprit() *corev1.Pod {
-	if state := v.job.Status.Gang; state != nil && state.Stage == v1.StageFailed {
-		if state.Failure == nil || state.Failure.Disrupted || state.Reason == gang.ReasonDeadlineExceeded || state.Reason == gang.ReasonStartTimeout {
-			return nil
-		}
-		return v.pod(state.Failure.Replica)
+func (v *view) culprit() *workload.Pod {
+	if v.state.Culprit == nil {
+		return cmp.Or(firstToFail(v.state.Pods), firstToFail(v.preparing))
 	}
-	return cmp.Or(firstToFail(v.pods), firstToFail(v.preparing))
+	for i := range v.state.Pods {
+		if pod := &v.state.Pods[i]; pod.Name == *v.state.Culprit && lastExit(&pod.Pod) != nil {
+			return pod
+		}
+	}
+	return nil
 }
 
 func (v *view) verdict() *run.Failure {
@@ -62,35 +68,29 @@ func (v *view) verdict() *run.Failure {
 	return nil
 }
 
-func (v *view) rankOf(pod *corev1.Pod) int {
-	return max(0, slices.IndexFunc(gang.Replicas(v.job), func(r gang.Replica) bool { return r.Name == pod.Name }))
-}
-
 // failure is what can be told without reading a log.
 func (v *view) failure() *run.Failure {
 	if verdict := v.verdict(); verdict != nil {
 		return verdict
 	}
-	if pod := v.culprit(); pod != nil && lastExit(pod) != nil {
-		return v.failureOf(pod, lastExit(pod).Message)
+	if pod := v.culprit(); pod != nil {
+		return v.failureOf(pod, lastExit(&pod.Pod).Message)
 	}
-	f := run.Failure{Reason: "Failed", Message: "the job has failed"}
-	if c := v.job.Status.Condition(v1.JobFailed); c != nil {
-		f.Reason, f.Message = c.Reason, c.Message
-	}
+	f := v.state.Failure
+	f.Reason, f.Message = cmp.Or(f.Reason, "Failed"), cmp.Or(f.Message, "the job has failed")
 	return new(diagnose.Classify(f))
 }
 
-func (v *view) failureOf(pod *corev1.Pod, log string) *run.Failure {
-	exit := lastExit(pod)
-	f := diagnose.FromLog(log, int(exit.ExitCode), v.rankOf(pod))
+func (v *view) failureOf(pod *workload.Pod, log string) *run.Failure {
+	exit := lastExit(&pod.Pod)
+	f := diagnose.FromLog(log, int(exit.ExitCode), max(0, slices.Index(v.stored.Replicas, pod.Replica)))
 	switch exit.Reason {
 	case "OOMKilled":
 		f = diagnose.Classify(run.Failure{Rank: f.Rank, Reason: exit.Reason, Message: pod.Name + " went over its memory limit"})
 	case "StartError":
 		f = run.Failure{Reason: exit.Reason, Message: pod.Name + ": " + exit.Message, Hint: "Check the command, and that the image has python3."}
 	}
-	f.Hint = cmp.Or(f.Hint, fmt.Sprintf("Read on with `tutti logs %s`.", v.job.Name))
+	f.Hint = cmp.Or(f.Hint, fmt.Sprintf("Read on with `tutti logs %s`.", v.spec.Name))
 	return &f
 }
 
@@ -98,14 +98,15 @@ func (v *view) failureOf(pod *corev1.Pod, log string) *run.Failure {
 func (h *handle) deepen(ctx context.Context, v *view, s *run.Status) {
 	switch s.State {
 	case run.Failed:
-		if pod := v.culprit(); pod != nil && lastExit(pod) != nil && v.verdict() == nil {
-			options := &corev1.PodLogOptions{TailLines: new(int64(400)), Previous: mainStatus(pod).State.Terminated == nil}
-			if log := h.podLog(ctx, pod, options); log != "" {
+		if pod := v.culprit(); pod != nil && v.verdict() == nil {
+			restarted := workload.MainStatus(&pod.Pod).State.Terminated == nil
+			options := &corev1.PodLogOptions{TailLines: new(int64(400)), Previous: restarted}
+			if log := h.podLog(ctx, &pod.Pod, options); log != "" {
 				s.Failure = v.failureOf(pod, withoutStreams(log, v.hasAgent()))
 			}
 		}
 	case run.Queued:
-		s.Waiting.Message = cmp.Or(kueue.Explain(ctx, h.Cluster, v.job), s.Waiting.Message)
+		s.Waiting.Message = cmp.Or(kueue.Explain(ctx, h.Cluster, v.stored.Object), s.Waiting.Message)
 	case run.Starting, run.Restarting:
 		h.explainWait(ctx, v, s)
 	}
@@ -116,23 +117,24 @@ func (h *handle) explainWait(ctx context.Context, v *view, s *run.Status) {
 	var about []string
 	switch {
 	case s.Waiting != nil && s.Waiting.Reason == "UnboundClaim":
-		for claim := range mountsOf(v.job) {
+		for claim := range mountsOf(v.spec) {
 			if event := h.lastEvent(ctx, claim); event != nil && h.isUnbound(ctx, claim) {
 				s.Waiting.Message = fmt.Sprintf("the claim %s is not bound: %s", claim, event.Message)
 			}
 		}
 		return
-	case s.Waiting != nil || time.Since(v.job.CreationTimestamp.Time) < 3*time.Second:
+	case s.Waiting != nil || time.Since(v.spec.CreationTimestamp.Time) < 3*time.Second:
 		return
-	case v.job.Annotations[annotationHold] == holdPreparing && len(v.preparing) == 0:
+	case v.spec.Annotations[annotationHold] == holdPreparing && len(v.preparing) == 0:
 		about = []string{h.name + "-" + partPrepare}
-	case len(v.pods)+len(v.preparing) == 0 && len(v.job.Status.Conditions) == 0 && time.Since(v.job.CreationTimestamp.Time) > 15*time.Second:
+	case len(v.state.Pods)+len(v.preparing) == 0 && v.state.Phase == workload.Unseen && time.Since(v.spec.CreationTimestamp.Time) > 15*time.Second:
+		// A controller that cannot make the job's children may say so in an event alone.
 		s.Waiting = &run.Failure{Reason: "NoOperator", Message: "no operator has taken up the job", Hint: "Run `tutti cluster doctor`."}
-		return
-	case len(v.pods)+len(v.nodes) == 0:
 		about = []string{h.name}
+	case len(v.running()) == 0:
+		about = append([]string{h.name}, v.state.Children...)
 	}
-	for _, pod := range slices.Concat(v.nodes, v.pods, v.preparing) {
+	for _, pod := range slices.Concat(v.running(), plain(v.preparing)) {
 		if pod.Status.Phase == corev1.PodPending && len(about) < 2 {
 			about = append(about, pod.Name)
 		}
@@ -164,7 +166,7 @@ func (h *handle) lastEvent(ctx context.Context, name string) *corev1.Event {
 func (h *handle) transport(ctx context.Context, v *view) string {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
-	leader := v.pod(gang.Replicas(v.job)[0].Name)
+	leader := v.leader()
 	if leader != nil && podspec.Variable(podspec.Main(&leader.Spec), "NCCL_DEBUG") != nil && time.Since(h.transportReadAt) > time.Minute {
 		log := h.podLog(ctx, leader, &corev1.PodLogOptions{LimitBytes: new(int64(2 << 20))})
 		h.knownTransport, h.transportReadAt = string(fabric.TransportOf(log)), time.Now()

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
@@ -22,14 +23,17 @@ import (
 	"tutti.dev/tutti/internal/run"
 	"tutti.dev/tutti/internal/stage"
 	"tutti.dev/tutti/internal/target"
+	"tutti.dev/tutti/internal/target/kube/workload"
 )
 
 const removalPatience = 3 * time.Minute
 
-func (h *handle) change(ctx context.Context, j *v1.PyTorchJob, edit func(*v1.PyTorchJob)) error {
-	before := j.DeepCopy()
-	edit(j)
-	return h.Cluster.Patch(ctx, j, client.MergeFrom(before))
+// change carries over edits to a job's labels, annotations and suspension, which are all that can change in place.
+func (h *handle) change(ctx context.Context, v *view, edit func(*v1.PyTorchJob)) error {
+	edited := v.spec.DeepCopy()
+	edit(edited)
+	patch, _ := json.Marshal(holdPatch(h.kind, v.spec, edited))
+	return h.explain(h.Cluster.Patch(ctx, v.stored.Object.DeepCopy(), client.RawPatch(types.MergePatchType, patch)))
 }
 
 func (h *handle) dropPrepareJob(ctx context.Context) error {
@@ -43,66 +47,68 @@ func (h *handle) Stop(ctx context.Context, _ run.Request) error {
 	if err != nil || v.status().State.AtRest() {
 		return err
 	}
-	if v.job.Annotations[annotationHold] == holdPreparing {
+	if v.spec.Annotations[annotationHold] == holdPreparing {
 		if err := h.dropPrepareJob(ctx); err != nil {
 			return h.explain(err)
 		}
 	}
-	j, queued := v.job.DeepCopy(), v.job.Labels[kueue.LabelQueue] != ""
-	if queued {
-		if err := kueue.SetActive(ctx, h.Cluster, j, false); err == nil {
-			return h.explain(h.change(ctx, j, func(j *v1.PyTorchJob) { metav1.SetMetaDataAnnotation(&j.ObjectMeta, annotationHold, holdSuspended) }))
-		}
+	queued := v.spec.Labels[kueue.LabelQueue] != ""
+	if queued && kueue.SetActive(ctx, h.Cluster, v.spec, false) == nil {
+		return h.change(ctx, v, func(spec *v1.PyTorchJob) {
+			metav1.SetMetaDataAnnotation(&spec.ObjectMeta, annotationHold, holdSuspended)
+		})
 	}
-	if err := h.change(ctx, j, func(j *v1.PyTorchJob) { hold(j, holdSuspended) }); err != nil || !queued {
-		return h.explain(err)
+	if err := h.change(ctx, v, func(spec *v1.PyTorchJob) { hold(spec, holdSuspended) }); err != nil || !queued {
+		return err
 	}
 	// A namespace's admin may not touch the Workload. It holds the quota until the job itself has gone.
 	for {
-		if v, err = h.look(ctx); err != nil || v.job.Status.Finished() {
+		v, err := h.look(ctx)
+		if err != nil || v.state.Finished() {
 			return err
-		} else if !v.anyAlive() {
-			return h.remake(ctx, v.job, v.job.DeepCopy())
-		} else if target.Pause(ctx, pace) != nil {
-			return ctx.Err()
+		}
+		if !v.anyAlive() {
+			return h.remake(ctx, v, job.Bundle{Kind: v.kind(), Job: v.spec.DeepCopy()})
+		}
+		if err := target.Pause(ctx, pace); err != nil {
+			return err
 		}
 	}
 }
 
 func (h *handle) Resume(ctx context.Context, nodes, procs int) error {
-	bundle, err := h.Bundle(ctx)
+	v, err := h.recent(ctx)
 	if err != nil {
 		return err
 	}
-	old := bundle.Job.DeepCopy()
-	if bundle.Kind == KindForeign {
+	bundle, err := h.bundleOf(ctx, v)
+	if err != nil {
+		return err
+	}
+	if IsForeign(bundle.Kind) {
 		bundle.Kind = job.KindManifest
 	}
 	if err := bundle.ResizeForResume(nodes, procs); err != nil {
 		return target.Mistake{Err: err}
 	}
 	h.resumedAt = time.Now()
-	wasFailed := old.Status.Finished() || old.Annotations[annotationHold] == holdPreparing
-	if !wasFailed && nodes == 0 && procs == 0 {
-		if old.Labels[kueue.LabelQueue] != "" && old.Annotations[annotationHold] != "" {
-			if err := kueue.SetActive(ctx, h.Cluster, old, true); err != nil {
+	held := v.spec.Annotations[annotationHold]
+	if !v.state.Finished() && held != holdPreparing && nodes == 0 && procs == 0 {
+		if v.spec.Labels[kueue.LabelQueue] != "" && held != "" {
+			if err := kueue.SetActive(ctx, h.Cluster, v.spec, true); err != nil {
 				return h.explain(err)
 			}
 		}
-		return h.explain(h.change(ctx, old, release))
+		return h.change(ctx, v, release)
 	}
 	release(bundle.Job)
-	for _, template := range templates(bundle.Job) {
-		if launch := podspec.Variable(podspec.Main(&template.Spec), job.EnvLaunch); launch != nil {
-			number, _ := strconv.Atoi(launch.Value)
-			launch.Value = strconv.Itoa(number + 1)
-		}
-	}
 	// The new pods do their own preparing.
 	err = h.dropPrepareJob(ctx)
 	for i := range bundle.ConfigMaps {
-		if config := &bundle.ConfigMaps[i]; config.Labels[labelPart] == partStatus {
-			err = errors.Join(err, h.Cluster.Patch(ctx, config, client.RawPatch(types.MergePatchType, []byte(`{"data":{"events":""}}`))))
+		config := &bundle.ConfigMaps[i]
+		if config.Labels[labelPart] == partStatus {
+			emptied := client.RawPatch(types.MergePatchType, []byte(`{"data":{"events":""}}`))
+			err = errors.Join(err, h.Cluster.Patch(ctx, config, emptied))
 		} else if bundle.Kind == job.KindRecipe {
 			err = errors.Join(err, h.Cluster.Update(ctx, config))
 		}
@@ -110,46 +116,56 @@ func (h *handle) Resume(ctx context.Context, nodes, procs int) error {
 	if err != nil {
 		return h.explain(err)
 	}
-	return h.remake(ctx, old, bundle.Job)
+	return h.remake(ctx, v, *bundle)
 }
 
 // remake replaces a job, which is the only way on from Failed. Once begun, it is not to be interrupted.
-func (h *handle) remake(ctx context.Context, old, next *v1.PyTorchJob) error {
-	next.ObjectMeta = metav1.ObjectMeta{
-		Name: old.Name, Namespace: old.Namespace, Labels: next.Labels, Annotations: next.Annotations, OwnerReferences: old.OwnerReferences,
+func (h *handle) remake(ctx context.Context, old *view, next job.Bundle) error {
+	if next.Job.Annotations[annotationCreated] == "" {
+		created := old.spec.CreationTimestamp.UTC().Format(time.RFC3339)
+		metav1.SetMetaDataAnnotation(&next.Job.ObjectMeta, annotationCreated, created)
 	}
-	if next.Status = (v1.JobStatus{}); next.Annotations[annotationCreated] == "" {
-		metav1.SetMetaDataAnnotation(&next.ObjectMeta, annotationCreated, old.CreationTimestamp.UTC().Format(time.RFC3339))
-	}
-	for _, template := range templates(next) {
+	for _, template := range workload.Templates(next.Job) {
 		kueue.ForgetAdmission(template)
+		// A new job counts attempts from 0 again, so its agents would take themselves for stragglers.
+		if launch := podspec.Variable(podspec.Main(&template.Spec), job.EnvLaunch); launch != nil {
+			number, _ := strconv.Atoi(launch.Value)
+			launch.Value = strconv.Itoa(number + 1)
+		}
 	}
-	if err := h.Cluster.Create(ctx, next.DeepCopy(), client.DryRunAll); !apierrors.IsAlreadyExists(err) && err != nil {
+	built, err := h.kind.Build(ctx, workload.Request{Cluster: h.Cluster, Bundle: next, Base: old.stored})
+	if err != nil {
+		return target.Mistake{Err: err}
+	}
+	err = h.Cluster.Create(ctx, built.Job.DeepCopyObject().(client.Object), client.DryRunAll)
+	if client.IgnoreAlreadyExists(err) != nil {
 		return h.explain(err)
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*removalPatience)
 	defer cancel()
-	if err := h.entrust(ctx, h.name, nil); err != nil {
+	if err := h.setOwners(ctx, h.name); err != nil {
 		return err
 	}
 	if err := h.removeJob(ctx, old); err != nil {
 		return err
 	}
-	if err := h.Cluster.Create(ctx, next); err != nil {
-		manifest, _ := job.YAML([]any{next})
+	if err := h.Cluster.Create(ctx, built.Job); err != nil {
+		manifest, _ := job.YAML([]any{built.Job})
 		return fmt.Errorf("the job was removed and could not be made again: %w\nApply this with kubectl:\n%s", err, manifest)
 	}
-	return h.entrust(ctx, h.name, next)
+	return h.setOwners(ctx, h.name, workload.OwnerReference(h.kind, built.Job))
 }
 
 // removeJob returns when the job and its pods have gone. Nothing is left to save, so they get no grace.
-func (h *handle) removeJob(ctx context.Context, j *v1.PyTorchJob) error {
-	if err := h.Cluster.Delete(ctx, j, client.PropagationPolicy(metav1.DeletePropagationForeground)); client.IgnoreNotFound(err) != nil {
+func (h *handle) removeJob(ctx context.Context, v *view) error {
+	object := v.stored.Object.DeepCopy()
+	err := h.Cluster.Delete(ctx, object, client.PropagationPolicy(metav1.DeletePropagationForeground))
+	if client.IgnoreNotFound(err) != nil {
 		return h.explain(err)
 	}
 	for began := time.Now(); ; {
 		var pods corev1.PodList
-		_ = h.list(ctx, &pods, client.MatchingLabels{v1.LabelJobName: h.name})
+		_ = h.list(ctx, &pods, client.MatchingLabels{v.info.PodLabel: h.name})
 		for i := range pods.Items {
 			// A pod on a lost node goes only by force.
 			grace := int64(1)
@@ -158,11 +174,12 @@ func (h *handle) removeJob(ctx context.Context, j *v1.PyTorchJob) error {
 			}
 			_ = h.Cluster.Delete(ctx, &pods.Items[i], client.GracePeriodSeconds(grace))
 		}
-		if err := h.Cluster.Get(ctx, h.Cluster.Key(h.name), new(v1.PyTorchJob)); apierrors.IsNotFound(err) && len(pods.Items) == 0 {
+		err := h.Cluster.Get(ctx, h.Cluster.Key(h.name), v.info.Object())
+		if apierrors.IsNotFound(err) && len(pods.Items) == 0 {
 			return nil
 		}
 		if time.Since(began) > removalPatience || target.Pause(ctx, pace/4) != nil {
-			return fmt.Errorf("the job %s is being deleted, and has not gone yet; see `kubectl describe pytorchjob %[1]s`", h.name)
+			return fmt.Errorf("the job %s is being deleted, and has not gone yet; see `kubectl describe %s %[1]s`", h.name, v.info.Name)
 		}
 	}
 }
@@ -170,7 +187,7 @@ func (h *handle) removeJob(ctx context.Context, j *v1.PyTorchJob) error {
 func (h *handle) Delete(ctx context.Context, purge bool) (kept string, err error) {
 	v, err := h.lookOnce(ctx)
 	if err == nil {
-		err = h.removeJob(ctx, v.job)
+		err = h.removeJob(ctx, v)
 	}
 	if client.IgnoreNotFound(err) != nil {
 		return "", h.explain(err)
@@ -182,20 +199,26 @@ func (h *handle) Delete(ctx context.Context, purge bool) (kept string, err error
 	if err != nil || v == nil || !v.reported {
 		return "", h.explain(err)
 	}
+	return h.deleteFiles(ctx, v, purge)
+}
+
+func (h *handle) deleteFiles(ctx context.Context, v *view, purge bool) (kept string, err error) {
 	doomed := []string{v.stateURI()}
-	if kept = v.job.Annotations[annotationOutput]; purge && v.job.Annotations[annotationOwnsOutput] != "" {
+	kept = v.spec.Annotations[annotationOutput]
+	if purge && v.spec.Annotations[annotationOwnsOutput] != "" {
 		doomed, kept = append(doomed, kept), ""
 	}
-	v.pods = nil
+	v.state.Pods = nil
 	session, _, err := h.reach(ctx, v, doomed[0])
 	if err != nil {
 		h.Screen.Notice(fmt.Sprintf("%s could not be removed: %v", strings.Join(doomed, " and "), err))
-		return v.job.Annotations[annotationOutput], nil
+		return v.spec.Annotations[annotationOutput], nil
 	}
 	defer session.Close()
 	for _, uri := range doomed {
 		_, inside, invalid := stage.ParseClaim(uri)
-		if err = errors.Join(err, invalid); invalid == nil {
+		err = errors.Join(err, invalid)
+		if invalid == nil {
 			err = errors.Join(err, session.RemoveAll(ctx, inside))
 		}
 	}

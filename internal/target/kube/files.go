@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"time"
 
-	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/podspec"
 	"tutti.dev/tutti/internal/remote"
 	"tutti.dev/tutti/internal/stage"
+	"tutti.dev/tutti/internal/target/kube/workload"
 )
 
 const helperPatience = 10 * time.Minute
@@ -21,16 +21,17 @@ func (h *handle) reach(ctx context.Context, v *view, uri string) (*stage.Session
 	if err != nil {
 		return nil, "", err
 	}
-	for i := range v.pods {
-		if pod := &v.pods[i]; mainStatus(pod).State.Running != nil && pod.DeletionTimestamp == nil && !v.job.Status.Finished() {
-			mount := stage.Mount{Claim: claim, Pod: pod.Name, Container: v1.ContainerName, Path: mountsOf(v.job)[claim]}
+	for i := range v.state.Pods {
+		pod := &v.state.Pods[i].Pod
+		if workload.MainStatus(pod).State.Running != nil && pod.DeletionTimestamp == nil && !v.state.Finished() {
+			mount := stage.Mount{Claim: claim, Pod: pod.Name, Container: podspec.Main(&pod.Spec).Name, Path: mountsOf(v.spec)[claim]}
 			if session, err := stage.Attach(ctx, h.Cluster, mount); err == nil {
 				return session, inside, nil
 			}
 			break
 		}
 	}
-	pod := &templates(v.job)[0].Spec
+	pod := &workload.Templates(v.spec)[0].Spec
 	session, err := stage.OpenClaim(ctx, h.Cluster, claim, stage.Helper{
 		Image: podspec.Main(pod).Image, PullSecrets: pod.ImagePullSecrets, Tolerations: pod.Tolerations, NodeSelector: pod.NodeSelector,
 		Security: pod.SecurityContext, Patience: helperPatience,
@@ -55,7 +56,7 @@ func (h *handle) Pull(ctx context.Context, dir string) error {
 	if err != nil {
 		return err
 	}
-	uri := claimURI(mountsOf(v.job), r.Output.ModelDir)
+	uri := claimURI(mountsOf(v.spec), r.Output.ModelDir)
 	session, folder, err := h.reach(ctx, v, uri)
 	if err != nil {
 		return err

@@ -2,7 +2,6 @@ package kube
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -12,11 +11,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/diagnose"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/run"
 	"tutti.dev/tutti/internal/target"
+	"tutti.dev/tutti/internal/target/kube/workload"
 )
 
 const (
@@ -30,6 +29,7 @@ const (
 type handle struct {
 	*Target
 	name string
+	kind workload.Kind
 	// resumedAt is when this handle resumed the run.
 	resumedAt time.Time
 
@@ -47,18 +47,20 @@ func (h *handle) Attached() bool { return false }
 func (h *handle) Pace() time.Duration { return pace }
 
 func (h *handle) lookOnce(ctx context.Context) (*view, error) {
-	v := &view{job: new(v1.PyTorchJob), ray: h.ray}
-	if err := h.Cluster.Get(ctx, h.Cluster.Key(h.name), v.job); err != nil {
+	stored, err := h.getJob(ctx, h.kind, h.name)
+	if err != nil {
 		return nil, err
 	}
-	var pods, preparing corev1.PodList
-	var digests corev1.ConfigMapList
-	err := h.list(ctx, &pods, client.MatchingLabels{v1.LabelJobName: h.name})
-	if v.hasAgent() {
-		err = errors.Join(err, h.list(ctx, &preparing, client.MatchingLabels{labelRun: h.name, labelPart: partPrepare}),
-			h.list(ctx, &digests, client.MatchingLabels{labelRun: h.name, labelPart: partStatus}))
+	var pods corev1.PodList
+	if err := h.list(ctx, &pods, client.MatchingLabels{h.kind.Info().PodLabel: h.name}); err != nil {
+		return nil, err
 	}
-	v.take(pods.Items, preparing.Items, digests.Items)
+	v := newView(stored, pods.Items)
+	if !v.hasAgent() {
+		return v, nil
+	}
+	preparing, digests, err := h.listAgentParts(ctx, client.MatchingLabels{labelRun: h.name})
+	v.takeAgentParts(preparing, digests)
 	return v, err
 }
 
@@ -114,9 +116,13 @@ func (h *handle) Bundle(ctx context.Context) (*job.Bundle, error) {
 	if err != nil {
 		return nil, err
 	}
+	return h.bundleOf(ctx, v)
+}
+
+func (h *handle) bundleOf(ctx context.Context, v *view) (*job.Bundle, error) {
 	var configs corev1.ConfigMapList
-	err = h.list(ctx, &configs, client.MatchingLabels{labelRun: h.name})
-	return &job.Bundle{Kind: v.kind(), Job: v.job.DeepCopy(), ConfigMaps: configs.Items}, h.explain(err)
+	err := h.list(ctx, &configs, client.MatchingLabels{labelRun: h.name})
+	return &job.Bundle{Kind: v.kind(), Job: v.spec.DeepCopy(), ConfigMaps: configs.Items}, h.explain(err)
 }
 
 func (h *handle) News(ctx context.Context) ([]run.Event, error) {
@@ -124,11 +130,11 @@ func (h *handle) News(ctx context.Context) ([]run.Event, error) {
 	if err != nil {
 		return nil, err
 	}
-	return v.withOperatorRestart(slices.DeleteFunc(slices.Clone(v.events), func(e run.Event) bool { return !e.IsNews() })), nil
+	return v.withControllerRestart(slices.DeleteFunc(slices.Clone(v.events), func(e run.Event) bool { return !e.IsNews() })), nil
 }
 
-func (v *view) withOperatorRestart(events []run.Event) []run.Event {
-	restart := v.operatorRestart()
+func (v *view) withControllerRestart(events []run.Event) []run.Event {
+	restart := v.state.LastRestart
 	if restart == nil {
 		return events
 	}
@@ -145,7 +151,7 @@ func (h *handle) Events(ctx context.Context) (events []run.Event, err error) {
 		return nil, err
 	}
 	h.mutex.Lock()
-	events, unchanged := h.final, h.finalVersion == v.job.ResourceVersion
+	events, unchanged := h.final, h.finalVersion == v.spec.ResourceVersion
 	h.mutex.Unlock()
 	if unchanged {
 		return events, nil
@@ -157,9 +163,9 @@ func (h *handle) Events(ctx context.Context) (events []run.Event, err error) {
 			events = append(events, diagnose.Event(event))
 		}
 	}
-	if events = v.withOperatorRestart(events); err == nil && v.status().State.AtRest() {
+	if events = v.withControllerRestart(events); err == nil && v.status().State.AtRest() {
 		h.mutex.Lock()
-		h.final, h.finalVersion = events, v.job.ResourceVersion
+		h.final, h.finalVersion = events, v.spec.ResourceVersion
 		h.mutex.Unlock()
 	}
 	return events, err

@@ -1,36 +1,31 @@
-// Package kube runs jobs on Kubernetes, under tutti's operator or Kubeflow's, with the rights of a namespace's admin.
+// Package kube runs jobs on Kubernetes, with the rights of a namespace's admin. The package workload has their kinds.
 //
-// All that is known of a run is in the cluster: its PyTorchJob, a ConfigMap in which the Master's agent keeps a digest
+// All that is known of a run is in the cluster: its job, a ConfigMap in which the first replica's agent keeps a digest
 // of the events, and a folder on shared storage with its logs.
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"net/url"
-	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/cluster"
 	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/document"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/target"
+	"tutti.dev/tutti/internal/target/kube/workload"
+	"tutti.dev/tutti/internal/target/kube/workload/kinds"
 )
 
-const (
-	// Name is this target's name in flags and statuses.
-	Name = "k8s"
-	// KindForeign is the kind of a PyTorchJob that tutti did not create.
-	KindForeign = "pytorchjob"
-)
+// Name is this target's name in flags and statuses.
+const Name = "k8s"
 
 // Labels on what a run makes.
 const (
@@ -63,19 +58,28 @@ const (
 
 // Target is one namespace.
 type Target struct {
+	// Cluster may be nil for a dry run.
 	Cluster *cluster.Cluster
 	// Screen shows copies and waits.
 	Screen display.Screen
 
-	ray bool
+	// on is the target's name, if that is not Name.
+	on string
 }
 
-func nameOf(ray bool) string {
-	if ray {
-		return target.Ray
-	}
-	return Name
+// OnKubeRay is a namespace whose runs are RayJobs.
+func OnKubeRay(c *cluster.Cluster, screen display.Screen) *Target {
+	return &Target{Cluster: c, Screen: screen, on: target.Ray}
 }
+
+// IsForeign reports whether a status's kind is that of a job which tutti did not create. It then names the workload.
+func IsForeign(kind string) bool {
+	return kind != job.KindRecipe && kind != job.KindScript && kind != job.KindManifest
+}
+
+func (t *Target) name() string { return cmp.Or(t.on, Name) }
+
+func (t *Target) kinds() []workload.Kind { return kinds.Of(t.name()) }
 
 func (t *Target) namespace() string { return t.Cluster.Address.Namespace }
 
@@ -83,78 +87,15 @@ func (t *Target) list(ctx context.Context, into client.ObjectList, options ...cl
 	return t.Cluster.List(ctx, into, append(options, client.InNamespace(t.namespace()))...)
 }
 
-// List implements target.Target. It has every PyTorchJob of the namespace.
-func (t *Target) List(ctx context.Context) ([]run.Status, error) {
-	var jobs v1.PyTorchJobList
-	if err := t.list(ctx, &jobs); err != nil {
-		return nil, t.explain(err)
-	}
-	var pods, preparing corev1.PodList
-	var digests corev1.ConfigMapList
-	if err := errors.Join(
-		t.list(ctx, &pods, client.HasLabels{v1.LabelJobName}), t.list(ctx, &preparing, client.MatchingLabels{labelPart: partPrepare}),
-		t.list(ctx, &digests, client.MatchingLabels{labelPart: partStatus}),
-	); err != nil {
-		return nil, t.explain(err)
-	}
-	all := []run.Status{}
-	for i := range jobs.Items {
-		v := view{job: &jobs.Items[i], ray: t.ray}
-		v.take(pods.Items, preparing.Items, digests.Items)
-		all = append(all, v.status())
-	}
-	slices.SortStableFunc(all, func(a, b run.Status) int { return a.Created.Compare(b.Created) })
-	return all, nil
-}
-
-// Open implements target.Target.
-func (t *Target) Open(ctx context.Context, name string) (target.Run, error) {
-	var stored v1.PyTorchJob
-	err := t.Cluster.Get(ctx, t.Cluster.Key(name), &stored)
-	if apierrors.IsNotFound(err) {
-		// What a killed client left can only be deleted.
-		if left, _ := t.parts(ctx, name); slices.ContainsFunc(left, isOrphan) {
-			return &handle{Target: t, name: name}, nil
-		}
-		return nil, t.notFound(ctx, name)
-	} else if err != nil {
-		return nil, t.explain(err)
-	}
-	if version := stored.Annotations[annotationFormat]; version != "" && version != format {
-		return nil, fmt.Errorf("the run %s has format %s, and this tutti reads %s; upgrade tutti", name, version, format)
-	}
-	return &handle{Target: t, name: name}, nil
-}
-
-// isOrphan is false for the parts of a job of the other kind.
-func isOrphan(part client.Object) bool { return len(part.GetOwnerReferences()) == 0 }
-
-func (t *Target) jobNames(ctx context.Context) (names []string, err error) {
-	var jobs v1.PyTorchJobList
-	err = t.list(ctx, &jobs)
-	for _, j := range jobs.Items {
-		names = append(names, j.Name)
-	}
-	return names, t.explain(err)
-}
-
-func (t *Target) notFound(ctx context.Context, name string) error {
-	names, _ := t.jobNames(ctx)
-	return target.Mistakef("%w %q in the namespace %s%s", run.ErrNotFound, name, t.namespace(), document.Suggest(name, names))
-}
-
 // explain adds the remedy to the server's refusals.
 func (t *Target) explain(err error) error {
 	switch {
 	case err == nil || errors.Is(err, context.Canceled):
 		return err
-	case errors.Is(err, errForeignRayJob):
+	case errors.Is(err, workload.ErrNotARun):
 		return target.Mistake{Err: err}
-	case meta.IsNoMatchError(err) && t.ray:
-		return target.Mistakef("the cluster has no KubeRay. Give the address of a running Ray cluster with --address or RAY_ADDRESS, or use --on k8s")
 	case meta.IsNoMatchError(err):
-		return target.Mistakef("the cluster has no PyTorchJob kind. An administrator can add it with `tutti install`, " +
-			"or on OpenShift AI by setting trainingoperator to Managed in the DataScienceCluster")
+		return target.Mistake{Err: kinds.Missing(t.kinds())}
 	case apierrors.IsUnauthorized(err):
 		return target.Mistakef("%s does not accept your credentials; log in again, or check --token", t.Cluster.Config.Host)
 	case apierrors.IsForbidden(err):
@@ -168,6 +109,7 @@ func (t *Target) explain(err error) error {
 }
 
 func isTransient(err error) bool {
-	return errors.As(err, new(*url.Error)) || errors.As(err, new(net.Error)) || apierrors.IsServiceUnavailable(err) ||
-		apierrors.IsTimeout(err) || apierrors.IsServerTimeout(err) || apierrors.IsTooManyRequests(err) || apierrors.IsInternalError(err)
+	return errors.As(err, new(*url.Error)) || errors.As(err, new(net.Error)) ||
+		apierrors.IsServiceUnavailable(err) || apierrors.IsTimeout(err) || apierrors.IsServerTimeout(err) ||
+		apierrors.IsTooManyRequests(err) || apierrors.IsInternalError(err)
 }

@@ -17,13 +17,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/gang"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/podspec"
 	"tutti.dev/tutti/internal/run"
 	"tutti.dev/tutti/internal/stage"
 	"tutti.dev/tutti/internal/target"
+	"tutti.dev/tutti/internal/target/kube/workload"
 )
 
 // firstLine opens an agent's log (trainer/tutti_trainer/agent/output.py).
@@ -37,7 +36,7 @@ type stamped struct {
 }
 
 func (h *handle) podLog(ctx context.Context, pod *corev1.Pod, options *corev1.PodLogOptions) string {
-	options.Container = v1.ContainerName
+	options.Container = podspec.Main(&pod.Spec).Name
 	text, _ := h.Cluster.Core.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, options).Do(ctx).Raw()
 	if strings.HasPrefix(string(text), `{"kind":"Status"`) {
 		return ""
@@ -58,15 +57,15 @@ func withoutStreams(log string, hasAgent bool) string {
 }
 
 func (v *view) line(replica, text string) run.Line {
-	if line := run.ParseLine(text, replica); v.ray || v.hasAgent() && run.IsRankStream(line.Stream) {
+	if line := run.ParseLine(text, replica); v.info.Relayed || v.hasAgent() && run.IsRankStream(line.Stream) {
 		return line
 	}
 	return run.Line{Stream: replica, Text: text}
 }
 
 // stream passes on a pod's lines from after since.
-func (h *handle) stream(ctx context.Context, v *view, pod *corev1.Pod, since time.Time, follow bool, see func(stamped)) error {
-	options := &corev1.PodLogOptions{Container: v1.ContainerName, Timestamps: true, Follow: follow}
+func (h *handle) stream(ctx context.Context, v *view, pod *workload.Pod, since time.Time, follow bool, see func(stamped)) error {
+	options := &corev1.PodLogOptions{Container: podspec.Main(&pod.Spec).Name, Timestamps: true, Follow: follow}
 	if !since.IsZero() {
 		options.SinceTime = &metav1.Time{Time: since}
 	}
@@ -83,13 +82,13 @@ func (h *handle) stream(ctx context.Context, v *view, pod *corev1.Pod, since tim
 		}
 		stamp, text, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " ")
 		if at, err := time.Parse(time.RFC3339Nano, stamp); err == nil && at.After(since) {
-			see(stamped{v.line(pod.Name, text), at, pod.UID})
+			see(stamped{v.line(pod.Replica, text), at, pod.UID})
 		}
 	}
 }
 
 func hasLog(pod *corev1.Pod) bool {
-	return mainStatus(pod).State.Running != nil || lastExit(pod) != nil
+	return workload.MainStatus(pod).State.Running != nil || lastExit(pod) != nil
 }
 
 // podsTellAll reports whether no output has gone with a pod, or been rotated away.
@@ -97,26 +96,27 @@ func (h *handle) podsTellAll(ctx context.Context, v *view) bool {
 	if !v.hasAgent() || !v.reported || v.firstPod == "" && len(v.preparing) > 0 {
 		return true
 	}
-	if v.ray {
+	if v.info.Relayed {
 		// Ray's command line has its say first.
-		return len(v.pods) == 1 && string(v.pods[0].UID) == v.firstPod &&
-			strings.Contains(h.podLog(ctx, &v.pods[0], &corev1.PodLogOptions{LimitBytes: new(int64(16 << 10))}), firstLine)
+		pods := v.state.Pods
+		return len(pods) == 1 && string(pods[0].UID) == v.firstPod &&
+			strings.Contains(h.podLog(ctx, &pods[0].Pod, &corev1.PodLogOptions{LimitBytes: new(int64(16 << 10))}), firstLine)
 	}
-	master := v.pod(gang.ReplicaName(h.name, v1.Master, 0))
-	return master != nil && string(master.UID) == v.firstPod && len(v.pods) == gang.Size(v.job) && v.status().Restarts == 0 &&
+	master := v.leader()
+	return master != nil && string(master.UID) == v.firstPod && len(v.state.Pods) == len(v.stored.Replicas) &&
+		v.status().Restarts == 0 &&
 		strings.HasPrefix(h.podLog(ctx, master, &corev1.PodLogOptions{LimitBytes: new(int64(len(firstLine)))}), firstLine)
 }
 
 // written returns the output so far, in order.
 func (h *handle) written(ctx context.Context, v *view, leaderOnly bool) (lines []stamped, err error) {
-	leader := gang.Replicas(v.job)[0].Name
-	wanted := func(replica string) bool { return !leaderOnly || v.ray || replica == leader }
+	wanted := func(replica string) bool { return !leaderOnly || v.info.Relayed || replica == v.stored.Replicas[0] }
 	if !h.podsTellAll(ctx, v) {
 		lines, err = h.kept(ctx, v, wanted)
 	}
 	// A pod may have failed before its agent could keep anything.
-	for _, pod := range slices.Concat(v.preparing, v.pods) {
-		if wanted(pod.Name) && hasLog(&pod) && !slices.ContainsFunc(lines, func(l stamped) bool { return l.pod == pod.UID }) {
+	for _, pod := range slices.Concat(v.preparing, v.state.Pods) {
+		if wanted(pod.Replica) && hasLog(&pod.Pod) && !slices.ContainsFunc(lines, func(l stamped) bool { return l.pod == pod.UID }) {
 			if unread := h.stream(ctx, v, &pod, time.Time{}, false, func(l stamped) { lines = append(lines, l) }); unread != nil {
 				h.Screen.Notice(fmt.Sprintf("cannot read the log of %s: %v", pod.Name, unread))
 			}
@@ -127,8 +127,8 @@ func (h *handle) written(ctx context.Context, v *view, leaderOnly bool) (lines [
 }
 
 func (v *view) stateURI() string {
-	if state := podspec.Variable(podspec.Main(&templates(v.job)[0].Spec), job.EnvState); state != nil && v.hasAgent() {
-		return claimURI(mountsOf(v.job), job.Plain(state.Value))
+	if state := podspec.Variable(podspec.Main(&workload.Templates(v.spec)[0].Spec), job.EnvState); state != nil && v.hasAgent() {
+		return claimURI(mountsOf(v.spec), job.Plain(state.Value))
 	}
 	return ""
 }
@@ -204,8 +204,8 @@ func (h *handle) follow(ctx context.Context, last map[types.UID]stamped, see fun
 			return err
 		}
 		mutex.Lock()
-		for _, pod := range slices.Concat(v.preparing, v.pods) {
-			if open[pod.UID] || finished[pod.UID] || !hasLog(&pod) {
+		for _, pod := range slices.Concat(v.preparing, v.state.Pods) {
+			if open[pod.UID] || finished[pod.UID] || !hasLog(&pod.Pod) {
 				continue
 			}
 			open[pod.UID] = true
@@ -222,7 +222,7 @@ func (h *handle) follow(ctx context.Context, last map[types.UID]stamped, see fun
 				})
 				mutex.Lock()
 				defer mutex.Unlock()
-				finished[pod.UID] = hasEnded(pod)
+				finished[pod.UID] = hasEnded(pod.Pod)
 				delete(open, pod.UID)
 			})
 		}

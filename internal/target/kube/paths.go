@@ -21,6 +21,7 @@ import (
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/spec"
 	"tutti.dev/tutti/internal/stage"
+	"tutti.dev/tutti/internal/target/kube/workload"
 )
 
 // upload is a file or folder of this machine, and its path in the pods.
@@ -135,4 +136,6 @@ func claimURI(mounts map[string]string, name string) string {
 }
 
 // mountsOf returns where a job's Master has its claims.
-func mountsOf(j *v1.PyTorchJob) map[string]string { return podspec.Claims(&templates(j)[0].Spec) }
+func mountsOf(j *v1.PyTorchJob) map[string]string {
+	return podspec.Claims(&workload.Templates(j)[0].Spec)
+}

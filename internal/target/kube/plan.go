@@ -3,6 +3,7 @@ package kube
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 	"tutti.dev/tutti/internal/run"
 	"tutti.dev/tutti/internal/spec"
 	"tutti.dev/tutti/internal/target"
+	"tutti.dev/tutti/internal/target/kube/workload"
 )
 
 // dryRunPatience bounds a dry run's first look at the cluster.
@@ -34,6 +36,7 @@ type Submission struct {
 	spec      spec.Spec
 	placement *recipe.Placement
 	name      string
+	kind      workload.Kind
 	// online is false for a dry run without a cluster.
 	online, openShift bool
 
@@ -47,25 +50,22 @@ type Submission struct {
 	// parts are the run's objects other than its job and ConfigMaps. The prepare Job is not among them.
 	parts   []client.Object
 	prepare client.Object
+	built   *workload.Built
 	notes   map[string]string
 }
 
 // Plan implements target.Target.
 func (t *Target) Plan(ctx context.Context, places *remote.Places, what spec.Spec) (*target.Plan, error) {
-	if t.ray && what.Manifests != nil {
-		return nil, target.Mistake{Err: job.ErrManifestOnRay}
-	} else if t.ray {
-		what.Placement.Image = job.RayImage(what.Placement)
-	}
 	s := &Submission{
 		Notices: what.Notices, target: t, places: places, spec: what, placement: &what.Placement, online: t.Cluster != nil,
 		mounts: map[string]string{}, secrets: map[string]string{}, notes: map[string]string{annotationFormat: format},
 	}
-	steps := []func(context.Context) error{s.chooseName, s.chooseStorage, s.buildJob, s.equipAgent}
+	steps := []func(context.Context) error{s.chooseName, s.chooseKind, s.chooseStorage, s.buildJob, s.equipAgent}
 	if what.Manifests != nil {
-		steps = []func(context.Context) error{s.chooseName, s.takeManifests}
+		steps = []func(context.Context) error{s.chooseName, s.chooseKind, s.takeManifests}
 	}
-	for _, step := range append(steps, s.place, s.attachNetworks, s.checkReferences, s.addPrepareJob, s.finish) {
+	steps = append(steps, s.place, s.attachNetworks, s.checkReferences, s.checkQueue, s.addPrepareJob, s.finish)
+	for _, step := range steps {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}
@@ -75,15 +75,17 @@ func (t *Target) Plan(ctx context.Context, places *remote.Places, what spec.Spec
 		Bundle:    &s.Bundle,
 		Placement: *s.placement,
 		Notices:   s.Notices,
-		Print: func() (target.Printout, error) {
-			objects, err := s.Printable()
-			return target.Manifests(objects), err
-		},
-		Submit: s.Submit,
+		Print:     func() (target.Printout, error) { return target.Manifests(s.printable()), nil },
+		Submit:    s.Submit,
 	}, nil
 }
 
 func (s *Submission) notice(message string) { s.Notices = append(s.Notices, message) }
+
+func (s *Submission) goOffline(why error) {
+	s.online = false
+	s.notice("the manifests are made without a look at the cluster: " + why.Error())
+}
 
 func (s *Submission) chooseName(ctx context.Context) error {
 	var names []string
@@ -94,10 +96,12 @@ func (s *Submission) chooseName(ctx context.Context) error {
 		}
 		defer cancel()
 		var err error
-		if names, err = s.target.jobNames(look); err != nil && !s.spec.DryRun {
+		names, err = s.target.jobNames(look)
+		if err != nil && !s.spec.DryRun {
 			return err
-		} else if s.online = err == nil; !s.online {
-			s.notice("the manifests are made without a look at the cluster: " + err.Error())
+		}
+		if err != nil {
+			s.goOffline(err)
 		}
 	}
 	s.openShift = s.online && cluster.IsOpenShift(s.target.Cluster)
@@ -113,15 +117,12 @@ func (s *Submission) chooseName(ctx context.Context) error {
 	} else if !s.spec.DryRun && taken(s.name) {
 		return s.nameInUse()
 	}
-	if s.target.ray && len(s.name) > maxRayName {
-		return target.Mistakef("a RayJob's name has at most %d characters; choose a shorter one with --name", maxRayName)
-	}
 	return nil
 }
 
 func (s *Submission) nameInUse() error {
 	return target.Mistakef("%w %s in the namespace %s; choose another name, or remove it with `tutti delete %[2]s --on %[4]s`",
-		run.ErrExists, s.name, s.target.namespace(), nameOf(s.target.ray))
+		run.ErrExists, s.name, s.target.namespace(), s.target.name())
 }
 
 func (s *Submission) takeManifests(context.Context) error {
@@ -166,7 +167,7 @@ func (s *Submission) equipAgent(ctx context.Context) error {
 	digest.Labels[labelPart] = partStatus
 	s.parts = append(s.parts, digest)
 	account := s.addAccount(ctx, "agent", mayPatch("", "configmaps", digest.Name))
-	for _, template := range templates(s.Job) {
+	for _, template := range workload.Templates(s.Job) {
 		template.Spec.ServiceAccountName = account
 	}
 	return s.EditAgent(func(a *job.Agent) {
@@ -192,15 +193,35 @@ func (s *Submission) meta(suffix string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Name: s.name + "-" + suffix, Labels: map[string]string{labelRun: s.name}}
 }
 
-// finish marks the objects as this run's.
-func (s *Submission) finish(context.Context) error {
+func (s *Submission) mark(object client.Object) {
+	labels := map[string]string{}
+	maps.Copy(labels, object.GetLabels())
+	labels[labelRun] = s.name
+	object.SetLabels(labels)
+}
+
+// finish builds the job, and marks the objects as this run's.
+func (s *Submission) finish(ctx context.Context) error {
 	s.notes[annotationKind] = s.Kind
 	for name, value := range s.notes {
 		metav1.SetMetaDataAnnotation(&s.Job.ObjectMeta, name, value)
 	}
-	metav1.SetMetaDataLabel(&s.Job.ObjectMeta, labelRun, s.name)
+	s.mark(s.Job)
 	for i := range s.ConfigMaps {
-		metav1.SetMetaDataLabel(&s.ConfigMaps[i].ObjectMeta, labelRun, s.name)
+		s.mark(&s.ConfigMaps[i])
+	}
+	// A self-test has a plain Job instead.
+	if s.kind != nil {
+		built, err := s.build(ctx, s.Job)
+		if err != nil {
+			return err
+		}
+		for _, part := range slices.Concat(built.Needs, built.Parts) {
+			s.mark(part)
+			part.SetNamespace(cmp.Or(part.GetNamespace(), s.Job.Namespace))
+		}
+		s.built = built
+		s.Notices = append(s.Notices, built.Notices...)
 	}
 	for _, object := range s.objects() {
 		kind, err := kindOf(object)

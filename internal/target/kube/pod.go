@@ -11,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/strategicpatch"
 
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/gang"
@@ -20,17 +19,8 @@ import (
 	"tutti.dev/tutti/internal/podspec"
 	"tutti.dev/tutti/internal/remote"
 	"tutti.dev/tutti/internal/target"
+	"tutti.dev/tutti/internal/target/kube/workload"
 )
-
-// templates point into the job, the Master's first.
-func templates(j *v1.PyTorchJob) (all []*corev1.PodTemplateSpec) {
-	for _, role := range gang.Roles {
-		if spec := j.Spec.PyTorchReplicaSpecs[role]; spec != nil {
-			all = append(all, &spec.Template)
-		}
-	}
-	return all
-}
 
 // furnishPod makes an agent's pod meet the restricted level, and work under any user.
 func (s *Submission) furnishPod(template *corev1.PodTemplateSpec) {
@@ -50,7 +40,7 @@ func (s *Submission) furnishPod(template *corev1.PodTemplateSpec) {
 func (s *Submission) furnishPods(state string) {
 	// Otherwise Kubeflow's operator leaves the peers of a failed replica on their GPUs. Logs are on the claim.
 	s.Job.Spec.RunPolicy.CleanPodPolicy = new(v1.CleanRunning)
-	for _, template := range templates(s.Job) {
+	for _, template := range workload.Templates(s.Job) {
 		s.furnishPod(template)
 		c := podspec.Main(&template.Spec)
 		podspec.Offer(c, "HF_HOME", s.storage.root+"/huggingface")
@@ -82,7 +72,7 @@ func (s *Submission) place(context.Context) error {
 	if queued && p.Priority != "" {
 		metav1.SetMetaDataLabel(&s.Job.ObjectMeta, kueue.LabelPriority, p.Priority)
 	}
-	for _, template := range templates(s.Job) {
+	for _, template := range workload.Templates(s.Job) {
 		label(&template.ObjectMeta)
 		// With the label, Kueue would take each pod for a job of its own.
 		delete(template.Labels, kueue.LabelQueue)
@@ -141,14 +131,9 @@ func patchTemplate(template *corev1.PodTemplateSpec, patch map[string]any) error
 	if patch == nil {
 		return nil
 	}
-	original, _ := json.Marshal(template)
 	change, err := json.Marshal(patch)
-	if err == nil {
-		change, err = strategicpatch.StrategicMergePatch(original, change, template)
-	}
 	if err != nil {
 		return err
 	}
-	*template = corev1.PodTemplateSpec{}
-	return json.Unmarshal(change, template)
+	return workload.PatchTemplate(template, change)
 }

@@ -6,17 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
-	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/document"
 	"tutti.dev/tutti/internal/kueue"
 	"tutti.dev/tutti/internal/target"
+	"tutti.dev/tutti/internal/target/kube/workload"
 )
 
 type reference struct{ kind, name string }
@@ -70,21 +69,32 @@ func (s *Submission) checkReferences(ctx context.Context) error {
 		seen[reference{kind.Kind, object.GetName()}] = true
 	}
 	var missing []error
-	for _, template := range templates(s.Job) {
+	for _, template := range workload.Templates(s.Job) {
 		for _, ref := range references(&template.Spec) {
 			if !seen[ref] {
 				seen[ref], missing = true, append(missing, s.target.lacks(ctx, ref))
 			}
 		}
 	}
-	unqueued := kueue.Check(ctx, s.target.Cluster, s.Job)
-	if s.target.ray && errors.Is(unqueued, kueue.ErrIntegrationOff) {
-		unqueued = errors.New(strings.NewReplacer(v1.Kind, rayJobKind.Kind, "kubeflow.org/pytorchjob", "ray.io/rayjob").Replace(unqueued.Error()))
+	return target.AsMistake(errors.Join(missing...))
+}
+
+// checkQueue refuses a run whose queue would never admit it, or would be ignored.
+func (s *Submission) checkQueue(ctx context.Context) error {
+	if !s.online || s.spec.DryRun || s.Job.Labels[kueue.LabelQueue] == "" {
+		return nil
 	}
-	if err := errors.Join(append(missing, unqueued)...); err != nil {
+	if err := kueue.Check(ctx, s.target.Cluster, s.Job); err != nil {
 		return target.Mistake{Err: err}
 	}
-	return nil
+	unsuspended := s.Job.DeepCopy()
+	unsuspended.Spec.RunPolicy.Suspend = new(false)
+	trial, err := s.try(ctx, unsuspended)
+	if err != nil {
+		// Any refusal will meet the real job too, whose error is the one to report.
+		return nil
+	}
+	return target.AsMistake(workload.CheckQueued(s.target.Cluster, s.kind, trial))
 }
 
 func (t *Target) lacks(ctx context.Context, ref reference) error {

@@ -21,6 +21,7 @@ import (
 	"tutti.dev/tutti/internal/secret"
 	"tutti.dev/tutti/internal/selftest"
 	"tutti.dev/tutti/internal/target"
+	"tutti.dev/tutti/internal/target/kube/workload"
 )
 
 // selftestLinger is how long the finished Job of a client that was killed stays.
@@ -35,7 +36,7 @@ func (t *Target) Selftest(
 		target: t, placement: &placement, name: "tutti-selftest-" + rand.String(5), online: true,
 		openShift: cluster.IsOpenShift(t.Cluster), secrets: map[string]string{}, notes: map[string]string{},
 	}
-	steps := []func(context.Context) error{s.buildSelftest, s.place, s.attachNetworks, s.checkReferences, s.finish}
+	steps := []func(context.Context) error{s.buildSelftest, s.place, s.attachNetworks, s.checkReferences, s.checkSelftestQueue, s.finish}
 	for _, step := range steps {
 		if err := step(ctx); err != nil {
 			return selftest.Report{}, err
@@ -71,7 +72,7 @@ func (s *Submission) buildSelftest(context.Context) error {
 	if index := s.placement.PackageIndex; secret.InURL(index) {
 		s.secrets["PIP_INDEX_URL"] = index
 	}
-	template := templates(s.Job)[0]
+	template := workload.Templates(s.Job)[0]
 	s.furnishPod(template)
 	s.offerCredentials(podspec.Main(&template.Spec))
 	pod := &template.Spec
@@ -82,13 +83,18 @@ func (s *Submission) buildSelftest(context.Context) error {
 	return nil
 }
 
+// checkSelftestQueue has no integration to try, since Kueue always takes plain Jobs.
+func (s *Submission) checkSelftestQueue(ctx context.Context) error {
+	return target.AsMistake(kueue.Check(ctx, s.target.Cluster, s.Job))
+}
+
 func (s *Submission) selftestJob(limit time.Duration) *batchv1.Job {
 	return &batchv1.Job{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: s.name, Namespace: s.target.namespace(), Labels: s.Job.Labels, Annotations: s.Job.Annotations,
 		},
 		Spec: batchv1.JobSpec{
-			Template:                *templates(s.Job)[0],
+			Template:                *workload.Templates(s.Job)[0],
 			BackoffLimit:            new(int32(0)),
 			Suspend:                 new(s.Job.Labels[kueue.LabelQueue] != ""),
 			ActiveDeadlineSeconds:   new(int64(limit.Seconds()) + 1),
@@ -104,9 +110,6 @@ func (s *Submission) createSelftest(ctx context.Context, batch *batchv1.Job) err
 	}
 	owner := metav1.OwnerReference{APIVersion: "batch/v1", Kind: "Job", Name: batch.Name, UID: batch.UID}
 	for _, object := range s.objects() {
-		if object == client.Object(s.Job) {
-			continue
-		}
 		object.SetOwnerReferences([]metav1.OwnerReference{owner})
 		if err := s.create(ctx, object); err != nil {
 			return err
@@ -120,7 +123,7 @@ func (s *Submission) followSelftest(
 	ctx context.Context, batch *batchv1.Job, observer selftest.Observer,
 ) selftest.Report {
 	collector := selftest.Collector{Observer: observer}
-	h, v := &handle{Target: s.target, name: s.name}, &view{job: s.Job}
+	h, v := &handle{Target: s.target, name: s.name}, &view{spec: s.Job}
 	var (
 		followed *corev1.Pod
 		readTo   time.Time
@@ -147,8 +150,8 @@ func (s *Submission) followSelftest(
 			continue
 		}
 		followed, waiting = pod, ""
-		ended := mainStatus(pod).State.Terminated
-		err = h.stream(ctx, v, pod, readTo, ended == nil, read)
+		ended := workload.MainStatus(pod).State.Terminated
+		err = h.stream(ctx, v, &workload.Pod{Pod: *pod, Replica: pod.Name}, readTo, ended == nil, read)
 		switch {
 		case ended != nil && err == nil:
 			return collector.Exited(int(ended.ExitCode), fmt.Sprintf("%s, exit code %d", ended.Reason, ended.ExitCode))

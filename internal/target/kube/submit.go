@@ -2,8 +2,6 @@ package kube
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -14,17 +12,16 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
-	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/remote"
 	"tutti.dev/tutti/internal/spec"
 	"tutti.dev/tutti/internal/stage"
 	"tutti.dev/tutti/internal/target"
+	"tutti.dev/tutti/internal/target/kube/workload"
 )
 
 const cleanUpPatience = 30 * time.Second
@@ -32,8 +29,8 @@ const cleanUpPatience = 30 * time.Second
 var inBackground = client.PropagationPolicy(metav1.DeletePropagationBackground)
 
 func kindOf(object client.Object) (schema.GroupVersionKind, error) {
-	if _, isJob := object.(*v1.PyTorchJob); isJob {
-		return v1.GroupVersion.WithKind(v1.Kind), nil
+	if kind := object.GetObjectKind().GroupVersionKind(); !kind.Empty() {
+		return kind, nil
 	}
 	return apiutil.GVKForObject(object, scheme.Scheme)
 }
@@ -52,25 +49,25 @@ func (s *Submission) objects() (all []client.Object) {
 	for i := range s.ConfigMaps {
 		all = append(all, &s.ConfigMaps[i])
 	}
-	if all = append(append(all, s.parts...), s.Job); s.prepare != nil {
+	all = append(all, s.parts...)
+	if s.built != nil {
+		all = slices.Concat(all, s.built.Needs, s.built.Parts, []client.Object{s.built.Job})
+	}
+	if s.prepare != nil {
 		all = append(all, s.prepare)
 	}
 	return all
 }
 
-// Printable returns the objects for kubectl, which are all but the Secret.
-func (s *Submission) Printable() (all []any, err error) {
+// printable returns the objects for kubectl, which are all but the Secret.
+func (s *Submission) printable() []any {
+	var all []any
 	for _, object := range s.objects() {
-		if object == client.Object(s.Job) && s.target.ray {
-			if object, err = toRayJob(s.Job); err != nil {
-				return nil, err
-			}
-		}
 		if _, isSecret := object.(*corev1.Secret); !isSecret {
 			all = append(all, object)
 		}
 	}
-	return all, nil
+	return all
 }
 
 func (s *Submission) noticeWhatIsNotPrinted() {
@@ -87,7 +84,8 @@ func (s *Submission) noticeWhatIsNotPrinted() {
 func (s *Submission) Submit(ctx context.Context) (_ target.Run, err error) {
 	c := s.target.Cluster
 	for _, object := range s.objects() {
-		if err := s.create(ctx, object.DeepCopyObject().(client.Object), client.DryRunAll); err != nil && !isRoleNotThereYet(object, err) {
+		err := s.create(ctx, object.DeepCopyObject().(client.Object), client.DryRunAll)
+		if err != nil && !isRoleNotThereYet(object, err) && !s.built.LacksNeed(err) {
 			return nil, err
 		}
 	}
@@ -120,18 +118,25 @@ func (s *Submission) Submit(ctx context.Context) (_ target.Run, err error) {
 		}
 		made = append(made, object)
 	}
-	return &handle{Target: s.target, name: s.name}, s.target.entrust(ctx, s.name, s.Job)
+	h := &handle{Target: s.target, name: s.name, kind: s.kind}
+	return h, s.target.setOwners(ctx, s.name, workload.OwnerReference(s.kind, s.built.Job))
 }
 
-// isRoleNotThereYet spots the one refusal that comes of a dry run itself.
+// isRoleNotThereYet spots a refusal that comes of a dry run itself.
 func isRoleNotThereYet(object client.Object, err error) bool {
 	return object.GetObjectKind().GroupVersionKind().Kind == "RoleBinding" && apierrors.IsNotFound(err)
 }
 
 func (s *Submission) create(ctx context.Context, object client.Object, options ...client.CreateOption) error {
 	kind := object.GetObjectKind().GroupVersionKind().Kind
-	switch err := s.target.Cluster.Create(ctx, object, options...); {
-	case apierrors.IsAlreadyExists(err) && kind == v1.Kind:
+	var err error
+	if s.built != nil && object == s.built.Job {
+		err = s.built.Create(ctx, s.target.Cluster, object, options...)
+	} else {
+		err = s.target.Cluster.Create(ctx, object, options...)
+	}
+	switch {
+	case apierrors.IsAlreadyExists(err) && s.kind != nil && kind == s.kind.Info().Kind:
 		return s.nameInUse()
 	case apierrors.IsAlreadyExists(err) && kind == "PersistentVolumeClaim":
 		return nil
@@ -156,39 +161,4 @@ func (s *Submission) uploadAll(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-var partKinds = [][2]string{
-	{"batch/v1", "Job"}, {"v1", "ConfigMap"}, {"v1", "Secret"}, {"rbac.authorization.k8s.io/v1", "RoleBinding"},
-	{"rbac.authorization.k8s.io/v1", "Role"}, {"v1", "ServiceAccount"},
-}
-
-// parts finds a run's objects other than its job.
-func (t *Target) parts(ctx context.Context, name string) (all []client.Object, err error) {
-	for _, kind := range partKinds {
-		list := &metav1.PartialObjectMetadataList{TypeMeta: metav1.TypeMeta{APIVersion: kind[0], Kind: kind[1] + "List"}}
-		// What somebody may not list, they have not made.
-		if listErr := t.list(ctx, list, client.MatchingLabels{labelRun: name}); !apierrors.IsForbidden(listErr) {
-			err = errors.Join(err, listErr)
-		}
-		for i := range list.Items {
-			list.Items[i].TypeMeta = metav1.TypeMeta{APIVersion: kind[0], Kind: kind[1]}
-			all = append(all, &list.Items[i])
-		}
-	}
-	return all, err
-}
-
-// entrust makes a run's parts go when its job does, however that is deleted. With no job it frees them again.
-func (t *Target) entrust(ctx context.Context, name string, owner *v1.PyTorchJob) error {
-	var owners []metav1.OwnerReference
-	if owner != nil {
-		owners = []metav1.OwnerReference{t.ownerReference(owner)}
-	}
-	patch, _ := json.Marshal(map[string]any{"metadata": map[string]any{"ownerReferences": owners}})
-	parts, err := t.parts(ctx, name)
-	for _, part := range parts {
-		err = errors.Join(err, client.IgnoreNotFound(t.Cluster.Patch(ctx, part, client.RawPatch(types.MergePatchType, patch))))
-	}
-	return t.explain(err)
 }

@@ -8,52 +8,57 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/diagnose"
-	"tutti.dev/tutti/internal/gang"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/kueue"
 	"tutti.dev/tutti/internal/podspec"
 	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/target/kube/workload"
 )
 
 // view is one look at a run's objects. Its methods ask the cluster nothing.
 type view struct {
-	job             *v1.PyTorchJob
-	pods, preparing []corev1.Pod
-	// Of a RayJob, pods has only the submitter, and nodes the head and the workers.
-	ray   bool
-	nodes []corev1.Pod
-	// events is the agent's digest, and firstPod the UID of the first Master to have written one.
+	stored *workload.Job
+	// spec and info are stored's.
+	spec  *v1.PyTorchJob
+	info  workload.Info
+	state workload.State
+
+	preparing []workload.Pod
+	// events is the agent's digest, and firstPod the UID of the first pod to have written one.
 	events   []run.Event
 	firstPod string
 	reported bool
 }
 
-// take keeps, of the objects of a namespace, those of its job.
-func (v *view) take(pods, preparing []corev1.Pod, digests []corev1.ConfigMap) {
+// newView takes, of the pods of a namespace, those of the job.
+func newView(stored *workload.Job, pods []corev1.Pod) *view {
+	v := &view{stored: stored, spec: stored.Spec, info: stored.Kind.Info()}
+	var own []corev1.Pod
 	for _, pod := range pods {
-		switch {
-		case pod.Labels[v1.LabelJobName] != v.job.Name:
-		case v.ray:
-			v.takeRayPod(pod)
-		case metav1.IsControlledBy(&pod, v.job):
-			v.pods = append(v.pods, pod)
+		if pod.Labels[v.info.PodLabel] == v.spec.Name {
+			own = append(own, pod)
 		}
 	}
+	v.state = stored.Kind.Observe(stored, own)
+	return v
+}
+
+func (v *view) takeAgentParts(preparing []corev1.Pod, digests []corev1.ConfigMap) {
 	for _, pod := range preparing {
-		if pod.Labels[labelRun] == v.job.Name {
-			v.preparing = append(v.preparing, pod)
+		if pod.Labels[labelRun] == v.spec.Name {
+			v.preparing = append(v.preparing, workload.Pod{Pod: pod, Replica: pod.Name})
 		}
 	}
 	for _, digest := range digests {
-		if digest.Labels[labelRun] != v.job.Name {
+		if digest.Labels[labelRun] != v.spec.Name {
 			continue
 		}
-		v.firstPod, v.reported = digest.Data["first_pod"], len(digest.Data) > 0
+		v.firstPod = digest.Data["first_pod"]
+		v.reported = len(digest.Data) > 0
 		for line := range strings.Lines(digest.Data["events"]) {
 			if event, _, ok := run.ParseEvent(line); ok {
 				v.events = append(v.events, diagnose.Event(event))
@@ -62,24 +67,29 @@ func (v *view) take(pods, preparing []corev1.Pod, digests []corev1.ConfigMap) {
 	}
 }
 
-func (v *view) kind() string { return cmp.Or(v.job.Annotations[annotationKind], KindForeign) }
+func (v *view) kind() string { return cmp.Or(v.spec.Annotations[annotationKind], v.info.Name) }
 
 func (v *view) hasAgent() bool { return v.kind() == job.KindRecipe || v.kind() == job.KindScript }
 
-func (v *view) pod(name string) *corev1.Pod {
-	if at := slices.IndexFunc(v.pods, func(p corev1.Pod) bool { return p.Name == name }); at >= 0 {
-		return &v.pods[at]
+// leader is the first replica's pod, or nil if that has none with a log of its own.
+func (v *view) leader() *corev1.Pod {
+	if v.info.Relayed || len(v.state.Replicas) == 0 {
+		return nil
 	}
-	return nil
+	return v.state.Replicas[0]
 }
 
-func mainStatus(pod *corev1.Pod) corev1.ContainerStatus {
-	for _, s := range pod.Status.ContainerStatuses {
-		if s.Name == v1.ContainerName {
-			return s
-		}
+// running is every pod that the job needs.
+func (v *view) running() []corev1.Pod {
+	return append(slices.Clone(v.state.Nodes), plain(v.state.Pods)...)
+}
+
+func plain(pods []workload.Pod) []corev1.Pod {
+	var all []corev1.Pod
+	for _, pod := range pods {
+		all = append(all, pod.Pod)
 	}
-	return corev1.ContainerStatus{}
+	return all
 }
 
 func hasEnded(pod corev1.Pod) bool {
@@ -87,56 +97,42 @@ func hasEnded(pod corev1.Pod) bool {
 }
 
 func (v *view) anyAlive() bool {
-	return slices.ContainsFunc(slices.Concat(v.pods, v.nodes), func(p corev1.Pod) bool { return !hasEnded(p) })
-}
-
-// operatorRestart is the latest restart that tutti's operator made, or nil.
-func (v *view) operatorRestart() *run.Event {
-	state := v.job.Status.Gang
-	if state == nil || state.Restarts == 0 || state.Failure == nil || state.Failure.Attempt == state.Attempt && state.Stage == v1.StageFailed {
-		return nil
-	}
-	f := state.Failure
-	cause := run.Failure{Reason: f.Reason, Message: gang.Describe(f)}
-	return new(run.RestartEvent(diagnose.Classify(cause), 0, f.Time.Time))
+	return slices.ContainsFunc(v.running(), func(p corev1.Pod) bool { return !hasEnded(p) })
 }
 
 func (v *view) status() run.Status {
-	j := v.job
 	s := run.Status{
-		Format: run.Format, Name: j.Name, Target: nameOf(v.ray), Kind: v.kind(), Namespace: j.Namespace, Created: j.CreationTimestamp.Time,
-		OutputDir: j.Annotations[annotationOutput], ModelDir: j.Annotations[annotationModel],
+		Format: run.Format, Name: v.spec.Name, Namespace: v.spec.Namespace, Created: v.spec.CreationTimestamp.Time,
+		Target: v.info.Target, Workload: v.info.Name, Kind: v.kind(),
+		OutputDir: v.spec.Annotations[annotationOutput], ModelDir: v.spec.Annotations[annotationModel],
 	}
-	if created, err := time.Parse(time.RFC3339, j.Annotations[annotationCreated]); err == nil {
+	if created, err := time.Parse(time.RFC3339, v.spec.Annotations[annotationCreated]); err == nil {
 		s.Created = created
 	}
 	var restartedAt float64
 	for _, e := range v.events {
-		if s.Apply(e); e.Kind == run.EventRestart {
+		s.Apply(e)
+		if e.Kind == run.EventRestart {
 			s.Restarts, restartedAt = e.Restarts, e.Time
 		}
 	}
 	if s.Checkpoint != "" {
-		s.Checkpoint = claimURI(mountsOf(j), s.Checkpoint)
+		s.Checkpoint = claimURI(mountsOf(v.spec), s.Checkpoint)
 	}
-	if state := j.Status.Gang; state != nil {
-		s.Restarts, s.Attempt = s.Restarts+int(state.Restarts), int(state.Attempt)
-	} else {
-		for i := range v.pods {
-			s.Restarts += int(mainStatus(&v.pods[i]).RestartCount)
-		}
-	}
-	if e := v.operatorRestart(); e != nil && e.Time > restartedAt {
+	s.Restarts += v.state.Restarts
+	s.Attempt = v.state.Attempt
+	if e := v.state.LastRestart; e != nil && e.Time > restartedAt {
 		s.LastRestart = new(e.Failure())
 	}
-	if v.settle(&s); s.State.AtRest() {
+	v.settle(&s)
+	if s.State.AtRest() {
 		s.Phase, s.SecondsLeft = "", 0
-		if j.Status.CompletionTime != nil {
-			s.Finished = j.Status.CompletionTime.Time
+		if !v.state.Ended.IsZero() {
+			s.Finished = v.state.Ended
 		}
 	}
-	for i, r := range gang.Replicas(j) {
-		s.Replicas = append(s.Replicas, run.Replica{Name: r.Name, State: replicaState(v.replicaPod(i), s.State)})
+	for rank, name := range v.stored.Replicas {
+		s.Replicas = append(s.Replicas, run.Replica{Name: name, State: replicaState(v.state.Replicas[rank], s.State)})
 	}
 	return s
 }
@@ -148,7 +144,7 @@ func replicaState(pod *corev1.Pod, whole run.State) run.State {
 	case pod == nil:
 		return whole
 	}
-	switch state := mainStatus(pod).State; {
+	switch state := workload.MainStatus(pod).State; {
 	case state.Running != nil:
 		return run.Running
 	case pod.Status.Phase == corev1.PodSucceeded || state.Terminated != nil && state.Terminated.ExitCode == 0:
@@ -161,49 +157,37 @@ func replicaState(pod *corev1.Pod, whole run.State) run.State {
 
 // settle finds the state, and what the objects themselves say of a failure or a wait.
 func (v *view) settle(s *run.Status) {
-	j, held := v.job, v.job.Annotations[annotationHold]
-	suspended, queued := ptr.Deref(j.Spec.RunPolicy.Suspend, false), j.Labels[kueue.LabelQueue] != ""
-	switch {
-	case j.Status.Is(v1.JobSucceeded):
+	held, queue := v.spec.Annotations[annotationHold], v.spec.Labels[kueue.LabelQueue]
+	suspended := ptr.Deref(v.spec.Spec.RunPolicy.Suspend, false)
+	switch phase := v.state.Phase; {
+	case phase == workload.Succeeded:
 		s.State = run.Succeeded
-	case j.Status.Is(v1.JobFailed):
+	case phase == workload.Failed, suspended && held == holdPreparing && firstToFail(v.preparing) != nil:
 		s.State, s.Failure = run.Failed, v.failure()
 	case suspended && held == holdPreparing:
-		s.State, s.Waiting, s.Phase = run.Starting, obstacle(v.preparing), cmp.Or(s.Phase, "Preparing")
-		if pod := firstToFail(v.preparing); pod != nil {
-			s.State, s.Failure, s.Waiting = run.Failed, v.failure(), nil
-		}
+		s.State, s.Phase = run.Starting, cmp.Or(s.Phase, "Preparing")
+		s.Waiting = obstacle(plain(v.preparing))
 	case (suspended || held == holdSuspended) && v.anyAlive():
 		s.State, s.Phase = run.Running, "Stopping"
-	case suspended && queued && held == "":
-		s.State, s.Phase, s.Waiting = run.Queued, "", &run.Failure{Reason: "Queued", Message: "in the queue " + j.Labels[kueue.LabelQueue]}
+	case suspended && queue != "" && held == "":
+		s.State, s.Phase = run.Queued, ""
+		s.Waiting = &run.Failure{Reason: "Queued", Message: "in the queue " + queue}
 	case suspended:
 		s.State = run.Suspended
-	case v.allBegun() && s.Regrouping || !v.allBegun() && j.Status.Is(v1.JobRestarting):
+	case phase == workload.Restarting, phase == workload.Running && s.Regrouping:
 		s.State = run.Restarting
-	case v.allBegun():
+	case phase == workload.Running:
 		s.State = run.Running
 	default:
 		s.State = run.Starting
 	}
-	if (s.State == run.Starting || s.State == run.Restarting) && held == "" {
-		if s.Waiting = obstacle(slices.Concat(v.nodes, v.pods)); s.Waiting == nil && j.Status.Is(v1.JobBlocked) {
-			blocked := j.Status.Condition(v1.JobBlocked)
-			if !slices.Contains(ordinaryWaits, blocked.Reason) {
-				s.Waiting = new(diagnose.Classify(run.Failure{Reason: blocked.Reason, Message: blocked.Message}))
-			}
-		}
+	if s.State != run.Starting && s.State != run.Restarting || held != "" {
+		return
 	}
-}
-
-func (v *view) allBegun() bool {
-	begun := 0
-	for i := range v.pods {
-		if state := mainStatus(&v.pods[i]).State; v.pods[i].DeletionTimestamp == nil && (state.Running != nil || state.Terminated != nil) {
-			begun++
-		}
+	s.Waiting = obstacle(v.running())
+	if blocked := v.state.Blocked; s.Waiting == nil && blocked != nil && !slices.Contains(ordinaryWaits, blocked.Reason) {
+		s.Waiting = new(diagnose.Classify(*blocked))
 	}
-	return begun >= gang.Size(v.job) || v.ray && begun > 0 || v.job.Spec.ElasticPolicy != nil && v.job.Status.Is(v1.JobRunning)
 }
 
 var ordinaryWaits = []string{"", "ContainerCreating", "PodInitializing", "WaitingForMaster", "NotScheduled"}
@@ -216,7 +200,8 @@ func obstacle(pods []corev1.Pod) *run.Failure {
 		}
 		for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 			if w := c.State.Waiting; w != nil && !slices.Contains(ordinaryWaits, w.Reason) {
-				return new(diagnose.Classify(run.Failure{Reason: w.Reason, Message: fmt.Sprintf("%s: %s", pod.Name, cmp.Or(w.Message, w.Reason))}))
+				message := fmt.Sprintf("%s: %s", pod.Name, cmp.Or(w.Message, w.Reason))
+				return new(diagnose.Classify(run.Failure{Reason: w.Reason, Message: message}))
 			}
 		}
 	}

@@ -92,6 +92,7 @@ func (p *plan) podField(r gang.Replica, path string) (string, bool) {
 		return cmp.Or(map[string]string{
 			v1.LabelJobName:      p.job.Name,
 			v1.LabelReplicaType:  strings.ToLower(string(r.Role)),
+			job.LabelRank:        strconv.Itoa(r.Rank),
 			v1.LabelReplicaIndex: strconv.Itoa(r.Index),
 		}[match[2]], template.Labels[match[2]]), true
 	}

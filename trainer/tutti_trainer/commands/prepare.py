@@ -1,6 +1,7 @@
-"""Gets a cluster's run ready in a pod without GPUs, and then lets its PyTorchJob start."""
+"""Gets a cluster's run ready in a pod without GPUs, and then lets its job start."""
 
 import json
+import os
 import time
 from contextlib import ExitStack
 from typing import Any
@@ -11,6 +12,7 @@ from tutti_trainer.agent.output import Output
 from tutti_trainer.commands import agent
 
 _RELEASE_TRIES = 20
+_PYTORCH_JOBS = "/apis/kubeflow.org/v1/namespaces/{}/pytorchjobs"
 
 
 def main(request: dict[str, Any]) -> int:
@@ -23,10 +25,11 @@ def _prepare(spec: specs.Spec, _: specs.Place, output: Output) -> int:
         _check_recipe(spec, output)
     output.phase("")
     output.flush()
+    jobs = os.environ.get("TUTTI_JOBS_PATH", _PYTORCH_JOBS)
     # kubectl apply may create this pod a moment before the job, or before its right to change it.
     for tries_left in reversed(range(_RELEASE_TRIES)):
         try:
-            report.patch("/apis/kubeflow.org/v1/namespaces/{}/pytorchjobs/" + spec.name, spec.release or {})
+            report.patch(f"{jobs}/{spec.name}", spec.release or {})
             break
         except OSError:
             if not tries_left:

@@ -1,19 +1,18 @@
-package kube
+package rayjob
 
 import (
-	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"math"
 	"strconv"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
 
@@ -21,45 +20,38 @@ import (
 	"tutti.dev/tutti/internal/fabric"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/podspec"
+	"tutti.dev/tutti/internal/target/kube/workload"
 )
 
-var rayJobKind = schema.GroupVersionKind{Group: "ray.io", Version: "v1", Kind: "RayJob"}
-
 const (
-	// annotationJob has the spec of the PyTorchJob that a RayJob was made from.
-	annotationJob = "tutti.dev/job"
-
-	partHead      = "ray-head"
-	partWorker    = "ray-worker"
-	partSubmitter = "ray-submitter"
-
-	maxRayName = 47
-	pidFile    = podspec.Home + "/.tutti-pid"
+	maxName       = 47
+	startPatience = 10 * time.Minute
+	pidFile       = podspec.Home + "/.tutti-pid"
 	// Ray ends everything when its pod is told to go, so the driver and the agents are told first.
 	stopFirst = `p=$(cat ` + pidFile + `) && kill $p || exit 0; while [ -e ` + pidFile + ` ]; do sleep 1; done; sleep 2`
 )
 
-// rayJob is the part of KubeRay's kind that tutti writes and reads.
-type rayJob struct {
-	metav1.TypeMeta   `json:",inline"`
-	metav1.ObjectMeta `json:"metadata"`
-	Spec              struct {
-		Suspend bool `json:"suspend"`
-	} `json:"spec"`
-	Status struct {
-		State   string       `json:"jobDeploymentStatus"`
-		Job     string       `json:"jobStatus"`
-		Reason  string       `json:"reason"`
-		Message string       `json:"message"`
-		Ended   *metav1.Time `json:"endTime"`
-	} `json:"status"`
+// Build implements workload.Kind.
+func (Kind) Build(_ context.Context, request workload.Request) (*workload.Built, error) {
+	spec := request.Bundle.Job.DeepCopy()
+	if request.Bundle.Kind == job.KindManifest {
+		return nil, job.ErrManifestOnRay
+	}
+	if len(spec.Name) > maxName {
+		return nil, fmt.Errorf("a RayJob's name has at most %d characters; choose a shorter one with --name", maxName)
+	}
+	if request.Base != nil {
+		spec.ObjectMeta = workload.NewMeta(spec.ObjectMeta)
+	}
+	object, err := toRayJob(spec)
+	return &workload.Built{Job: object}, err
 }
 
 // toRayJob gives each replica a worker of a cluster that lasts as long as the job.
 func toRayJob(j *v1.PyTorchJob) (*unstructured.Unstructured, error) {
-	model := templates(j)[0]
+	model := workload.Templates(j)[0]
 	c := podspec.Main(&model.Spec)
-	plan := job.RayPlan{UID: j.Name, StartSeconds: helperPatience.Seconds()}
+	plan := job.RayPlan{UID: j.Name, StartSeconds: startPatience.Seconds()}
 	plan.Shape(j)
 	plan.Launch, _ = strconv.Atoi(ptr.Deref(podspec.Variable(c, job.EnvLaunch), corev1.EnvVar{}).Value)
 	if threads := podspec.Variable(c, "OMP_NUM_THREADS"); threads != nil {
@@ -78,9 +70,9 @@ func toRayJob(j *v1.PyTorchJob) (*unstructured.Unstructured, error) {
 	if err != nil {
 		return nil, err
 	}
-	metav1.SetMetaDataAnnotation(meta, annotationJob, string(original))
+	metav1.SetMetaDataAnnotation(meta, annotationSpec, string(original))
 	workers := len(plan.Replicas)
-	text, err := json.Marshal(map[string]any{
+	return workload.Unstructured(map[string]any{
 		"apiVersion": rayJobKind.GroupVersion().String(), "kind": rayJobKind.Kind, "metadata": meta,
 		"spec": map[string]any{
 			"entrypoint": job.DriverCommand(), "suspend": ptr.Deref(j.Spec.RunPolicy.Suspend, false),
@@ -96,17 +88,16 @@ func toRayJob(j *v1.PyTorchJob) (*unstructured.Unstructured, error) {
 			},
 		},
 	})
-	object := new(unstructured.Unstructured)
-	return object, cmp.Or(err, object.UnmarshalJSON(text))
 }
 
 // rayPod makes one of a RayJob's pods from a replica's. A node is ready once its port is open.
 func rayPod(j *v1.PyTorchJob, part string, port int32) *corev1.PodTemplateSpec {
-	template := templates(j)[0].DeepCopy()
+	template := workload.Templates(j)[0].DeepCopy()
 	metav1.SetMetaDataLabel(&template.ObjectMeta, v1.LabelJobName, j.Name)
 	template.Labels[labelPart] = part
 	c := podspec.Main(&template.Spec)
-	if c.Command = nil; part != partWorker {
+	c.Command = nil
+	if part != partWorker {
 		// A queue counts what every pod asks for, and these two do not train.
 		small := map[corev1.ResourceName]string{corev1.ResourceCPU: "500m", corev1.ResourceMemory: "4Gi"}
 		if part == partSubmitter {
@@ -136,30 +127,4 @@ func rayPod(j *v1.PyTorchJob, part string, port int32) *corev1.PodTemplateSpec {
 		c.LivenessProbe = &corev1.Probe{ProbeHandler: open, PeriodSeconds: 10, FailureThreshold: 60}
 	}
 	return template
-}
-
-// fromRayJob is the inverse of toRayJob, with KubeRay's word on how the job has ended.
-func fromRayJob(object *unstructured.Unstructured, into *v1.PyTorchJob) error {
-	var stored rayJob
-	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &stored); err != nil {
-		return err
-	}
-	*into = v1.PyTorchJob{ObjectMeta: stored.ObjectMeta}
-	if json.Unmarshal([]byte(into.Annotations[annotationJob]), &into.Spec) != nil || len(templates(into)) == 0 {
-		return errForeignRayJob
-	}
-	delete(into.Annotations, annotationJob)
-	into.Spec.RunPolicy.Suspend, into.Status.CompletionTime = &stored.Spec.Suspend, stored.Status.Ended
-	s := stored.Status
-	condition := v1.JobCondition{Type: v1.JobCreated, Status: corev1.ConditionTrue, Reason: cmp.Or(s.Reason, s.Job), Message: fmt.Sprintf("%.300s", s.Message)}
-	switch {
-	case s.State == "":
-		return nil
-	case s.State == "Complete" && s.Job == "SUCCEEDED":
-		condition.Type = v1.JobSucceeded
-	case s.State == "Complete" || s.State == "Failed" || s.State == "ValidationFailed":
-		condition.Type = v1.JobFailed
-	}
-	into.Status.Conditions = []v1.JobCondition{condition}
-	return nil
 }

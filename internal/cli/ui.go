@@ -44,7 +44,8 @@ With a --host beyond this machine, the printed address carries a token without w
 			token = rand.Text()
 			url += "?token=" + token
 		}
-		server := &http.Server{Handler: web.Handler(web.Runs{Where: where.locator()}, token), ReadHeaderTimeout: time.Minute}
+		page := web.Handler(web.Runs{Where: where.locator()}, token)
+		server := &http.Server{Handler: page, ReadHeaderTimeout: time.Minute}
 		ctx, stop := interruptible(cmd)
 		defer stop()
 		context.AfterFunc(ctx, func() { server.Close() })

@@ -61,7 +61,7 @@ func TestRunsOfOneProcessKeepTheirSecretsApart(t *testing.T) {
 	}
 }
 
-// emptyBucket answers as an S3 server whose buckets can be written, and hold nothing.
+// emptyBucket answers as an S3 server whose bucket models can be written, and holds nothing.
 func emptyBucket(w http.ResponseWriter, r *http.Request) {
 	switch r.Method {
 	case http.MethodPost:
@@ -70,8 +70,10 @@ func emptyBucket(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprint(w, "<ListBucketResult></ListBucketResult>")
 	case http.MethodDelete:
 		w.WriteHeader(http.StatusNoContent)
-	default:
-		w.WriteHeader(http.StatusNotFound)
+	case http.MethodHead:
+		if strings.Trim(r.URL.Path, "/") != "models" {
+			w.WriteHeader(http.StatusNotFound)
+		}
 	}
 }
 

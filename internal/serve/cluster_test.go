@@ -122,10 +122,10 @@ func TestKServeObjectsFitTheRealSchemas(t *testing.T) {
 		"an adapter on another claim": {"Knative", "pvc://models/gsm", nil, []string{
 			"storageUri: pvc://models/gsm\n", "!readonly", "claimName: tutti", "--lora-modules=gsm=/mnt/models\n", "networking.knative.dev/visibility", "!Recreate",
 		}},
-		"a base model on the claim": {"Standard", "pvc://tutti/a/out", func(s *Server) { o.Model.Base.Name = "pvc://tutti/a/base" }, []string{
+		"a base model on the claim": {"Standard", "pvc://tutti/a/out", func(o *Server) { o.Model.Base.Name = "pvc://tutti/a/base" }, []string{
 			"storageUri: pvc://tutti/a\n", "- /mnt/models/base", "!readonly", "!claimName",
 		}},
-		"a full model in a bucket, exposed": {"RawDeployment", "s3://bucket/gsm", func(s *Server) {
+		"a full model in a bucket, exposed": {"RawDeployment", "s3://bucket/gsm", func(o *Server) {
 			o.Model.Adapter, o.Expose = nil, true
 			o.Reserve(corev1.ResourceMemory, resource.MustParse("20Gi"))
 		}, []string{

@@ -18,7 +18,10 @@ const nvidiaGPU = "nvidia.com/gpu"
 
 // DefaultPod is for a model that no run of this cluster made.
 func DefaultPod(security *corev1.PodSecurityContext) PodSettings {
-	return PodSettings{Pod: corev1.PodSpec{SecurityContext: security, Containers: []corev1.Container{{Image: job.DefaultImage}}}, GPUResource: nvidiaGPU}
+	return PodSettings{
+		Pod:         corev1.PodSpec{SecurityContext: security, Containers: []corev1.Container{{Image: job.DefaultImage}}},
+		GPUResource: nvidiaGPU,
+	}
 }
 
 // Inherited is what a finished run leaves to its server.
@@ -74,7 +77,8 @@ func (h *Inherited) takeContainer(run string, c *corev1.Container, uri func(stri
 			h.OwnSecret = from.SecretRef.Name
 			continue
 		}
-		if own.EnvFrom = append(own.EnvFrom, from); from.SecretRef != nil {
+		own.EnvFrom = append(own.EnvFrom, from)
+		if from.SecretRef != nil {
 			h.Secrets = append(h.Secrets, from.SecretRef.Name)
 		}
 	}
@@ -100,7 +104,8 @@ func reserve(c *corev1.Container, name corev1.ResourceName, request, limit resou
 }
 
 func (s *Server) reserveGPUs(c *corev1.Container) {
-	if count := *resource.NewQuantity(int64(s.GPUs), resource.DecimalSI); s.GPUs > 0 {
+	if s.GPUs > 0 {
+		count := *resource.NewQuantity(int64(s.GPUs), resource.DecimalSI)
 		reserve(c, s.GPUResource, count, count)
 	}
 }

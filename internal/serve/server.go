@@ -59,7 +59,11 @@ type PodSettings struct {
 func objectName(model string) string { return model + "-serve" }
 
 func (s *Server) meta() metav1.ObjectMeta {
-	return metav1.ObjectMeta{Name: objectName(s.Model.Name), Namespace: s.Namespace, Labels: map[string]string{labelServe: s.Model.Name}}
+	return metav1.ObjectMeta{
+		Name:      objectName(s.Model.Name),
+		Namespace: s.Namespace,
+		Labels:    map[string]string{labelServe: s.Model.Name},
+	}
 }
 
 // Objects returns all but the Secret, in the order in which to apply them.
@@ -95,7 +99,8 @@ func (s *Server) SecretNotice() string {
 	if !slices.Contains(keys, KeyVariable) {
 		keys = append(keys, KeyVariable)
 	}
-	return fmt.Sprintf("credentials are not printed: create the Secret %s with the keys %s", objectName(s.Model.Name), strings.Join(keys, ", "))
+	return fmt.Sprintf("credentials are not printed: create the Secret %s with the keys %s",
+		objectName(s.Model.Name), strings.Join(keys, ", "))
 }
 
 func (s *Server) fromSecret(variable string) corev1.EnvVar {
@@ -105,7 +110,12 @@ func (s *Server) fromSecret(variable string) corev1.EnvVar {
 }
 
 func (s *Server) files(text map[string]string, binary map[string][]byte) *corev1.ConfigMap {
-	return &corev1.ConfigMap{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"}, ObjectMeta: s.meta(), Data: text, BinaryData: binary}
+	return &corev1.ConfigMap{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"},
+		ObjectMeta: s.meta(),
+		Data:       text,
+		BinaryData: binary,
+	}
 }
 
 // podNotes are the pod's annotations.
@@ -168,8 +178,10 @@ func (s *Server) pod(given map[string]string) (*podBuilder, Model) {
 	podspec.Offer(c, "HF_HUB_DISABLE_TELEMETRY", "1")
 	// Naming the key keeps the pod from starting without one.
 	c.Env = append(c.Env, s.fromSecret(KeyVariable))
-	c.EnvFrom = append(c.EnvFrom, corev1.EnvFromSource{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: objectName(m.Name)}}})
-	if m.Folder = b.locate(m.Folder); s.needsBase() {
+	secret := &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: objectName(m.Name)}}
+	c.EnvFrom = append(c.EnvFrom, corev1.EnvFromSource{SecretRef: secret})
+	m.Folder = b.locate(m.Folder)
+	if s.needsBase() {
 		m.Base.Name = b.locate(m.Base.Name)
 	}
 	return b, m

@@ -132,7 +132,9 @@ func (s *submission) chooseName(ctx context.Context) (name string, err error) {
 }
 
 func (t *Target) nameInUse(name string) error {
-	return target.Mistakef("%w %s on the Ray cluster; choose another name, or remove it with `tutti delete %[2]s --on ray`", run.ErrExists, name)
+	return target.Mistakef(
+		"%w %s on the Ray cluster; choose another name, or remove it with `tutti delete %[2]s --on ray`",
+		run.ErrExists, name)
 }
 
 func (s *submission) build(ctx context.Context, name string) error {
@@ -188,7 +190,8 @@ func onSharedFolder(name string) (string, error) {
 
 func refuseClaim(uri string) error {
 	if strings.HasPrefix(uri, "pvc://") {
-		return fmt.Errorf("%s: an existing Ray cluster cannot mount a claim; give the path at which its nodes have it, and list that in tutti.shared", uri)
+		return fmt.Errorf("%s: an existing Ray cluster cannot mount a claim; "+
+			"give the path at which its nodes have it, and list that in tutti.shared", uri)
 	}
 	return nil
 }
@@ -201,7 +204,8 @@ func (s *submission) placeOutput(ctx context.Context, r *recipe.Recipe) error {
 	}
 	for _, name := range slices.Compact([]string{asked.Dir, asked.ModelDir}) {
 		if name != "" && !recipe.IsURI(name) && !path.IsAbs(name) && s.spec.Placement.Nodes == 1 {
-			s.notice(name + " is no absolute path, so tutti chooses a folder on the node; `tutti pull` fetches the model")
+			s.notice(name + " is no absolute path, so tutti chooses a folder on the node; " +
+				"`tutti pull` fetches the model")
 		}
 	}
 	o.Dir = ownOutput
@@ -232,11 +236,14 @@ func (r *record) guardOutput(trained *recipe.Recipe, nodes int) error {
 	switch {
 	case nodes == 1:
 	case o.Mirror != "" && (trained.FSDP != nil || trained.Factory != nil):
-		return errors.New("each node writes its own part of these checkpoints, so S3 alone will not do; " + share + ", and save_model_dir to S3")
+		return errors.New("each node writes its own part of these checkpoints, so S3 alone will not do; " +
+			share + ", and save_model_dir to S3")
 	case o.Mirror == "" && o.Dir == ownOutput:
-		return fmt.Errorf("the output of %d nodes would be lost on their own disks; %s, as an absolute path, or to s3://BUCKET/PATH", nodes, share)
+		return fmt.Errorf("the output of %d nodes would be lost on their own disks; "+
+			"%s, as an absolute path, or to s3://BUCKET/PATH", nodes, share)
 	default:
-		r.Plan.Shared = slices.DeleteFunc(slices.Compact([]string{o.Dir, o.ModelDir}), func(name string) bool { return name == ownOutput })
+		folders := slices.Compact([]string{o.Dir, o.ModelDir})
+		r.Plan.Shared = slices.DeleteFunc(folders, func(name string) bool { return name == ownOutput })
 	}
 	return nil
 }

@@ -73,8 +73,8 @@ func (s space) expect(text string, parts ...string) {
 	}
 }
 
-// server is for a finished LoRA run, as the Kubernetes target lays one out.
-func (s space) server(mode, folder string) *Server {
+// planned is for a finished LoRA run, as the Kubernetes target lays one out.
+func (s space) planned(mode, folder string) *Server {
 	r := &recipe.Recipe{Model: recipe.Model{Name: "acme/base"}, Lora: &recipe.Lora{R: 48}, Placement: recipe.Placement{GPUs: new(2)}}
 	bundle, err := job.FromRecipe("gsm", r)
 	must(s.T, err)
@@ -135,7 +135,7 @@ func TestKServeObjectsFitTheRealSchemas(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newSpace(t)
-			o := s.server(c.mode, c.folder)
+			o := s.planned(c.mode, c.folder)
 			if c.change != nil {
 				c.change(o)
 			}
@@ -153,7 +153,7 @@ func TestKServeObjectsFitTheRealSchemas(t *testing.T) {
 
 func TestAwaitFollowsTheServiceAndItsOwnPod(t *testing.T) {
 	s := newSpace(t)
-	o := s.server("Standard", "pvc://models/gsm")
+	o := s.planned("Standard", "pvc://models/gsm")
 	o.Expose = true
 	must(t, o.Apply(t.Context(), s.Cluster))
 	// The pod is what KServe would make, so that Pod Security judges it too.
@@ -199,9 +199,9 @@ func TestChangingFormKeepsTheKeyAndLeavesNothing(t *testing.T) {
 	made := func() string {
 		return s.kubectl("get", "inferenceservices,servingruntimes,deployments,services,serviceaccounts,configmaps,secrets", "-l", labelServe, "-o", "name")
 	}
-	must(t, s.server("Standard", "s3://bucket/gsm").Apply(t.Context(), s.Cluster))
+	must(t, s.planned("Standard", "s3://bucket/gsm").Apply(t.Context(), s.Cluster))
 	key := s.secret()[KeyVariable]
-	o := s.server("", "s3://bucket/gsm")
+	o := s.planned("", "s3://bucket/gsm")
 	o.Engine, o.GPUs = Transformers, 0
 	must(t, o.Apply(t.Context(), s.Cluster))
 	s.expect(made(), "deployment", "service/", "!kserve", "!serviceaccount")

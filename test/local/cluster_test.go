@@ -187,6 +187,7 @@ func TestStorageIsChosenOrItsAbsenceExplained(t *testing.T) {
 		t.Errorf("the second run is %s", name)
 	}
 
+	t.Run("finding", func(t *testing.T) { checkFindingOnACluster(&user{t, u.dir, u.env}, server) })
 	t.Run("network", func(t *testing.T) {
 		u := &user{t, u.dir, u.env}
 		shared, _ := filepath.Abs("../../../shared")

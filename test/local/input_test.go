@@ -97,4 +97,6 @@ func TestHelpHasExamplesAndTheShellCompletes(t *testing.T) {
 	keys, _ := u.tutti(0, "__complete", "run", "--set", "lea")
 	script, _ := u.tutti(0, "completion", "bash")
 	u.contains(names+keys+script, "demo\n", "learning_rate=\n", "__start_tutti")
+	kinds, _ := u.tutti(0, "__complete", "run", "--workload", "")
+	u.contains(kinds, "pytorchjob\ntrainjob\njobset\n")
 }

@@ -100,3 +100,12 @@ func TestHelpHasExamplesAndTheShellCompletes(t *testing.T) {
 	kinds, _ := u.tutti(0, "__complete", "run", "--workload", "")
 	u.contains(kinds, "pytorchjob\ntrainjob\njobset\n")
 }
+
+func TestAWorkloadImpliesKubernetes(t *testing.T) {
+	u := newUser(t)
+	script := u.write("a.py", "")
+	p, _ := u.dryRun(script, "--workload", "jobset")
+	u.contains(strings.Join(p.kinds, " "), "JobSet")
+	_, notices := u.dryRun(script, "--workload", "jobset", "--on", "local")
+	u.contains(notices, "--workload", "not on Kubernetes")
+}

@@ -1,4 +1,4 @@
-# Kueue queues Jobs, PyTorchJobs and RayJobs only, and has no say in other tests' pods.
+# Kueue queues the kinds of job that tutti makes, and has no say in other tests' pods.
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: kueue-manager-config, namespace: kueue-system}
@@ -8,7 +8,13 @@ data:
     kind: Configuration
     health: {healthProbeBindAddress: ":8081"}
     leaderElection: {leaderElect: false}
-    integrations: {frameworks: [batch/job, kubeflow.org/pytorchjob, ray.io/rayjob]}
+    integrations:
+      frameworks:
+      - batch/job
+      - jobset.x-k8s.io/jobset
+      - kubeflow.org/pytorchjob
+      - ray.io/rayjob
+      - trainer.kubeflow.org/trainjob
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration

@@ -146,7 +146,7 @@ func TestApplyInstallsOurOperatorFrom36AndInfiniBandNetworks(t *testing.T) {
 	s := freshCluster(t)
 	o := &operators{stage: s, instead: map[string]func(){"has not made its attachment": func() { s.Add(attachment("default", "rail-2", "", "")) }}}
 	file := s.File(everyRail + "openshift_ai: 3.6\noperator_image: example.com/tutti:1")
-	const skip = " --skip nodes,operators,features,sriov,nics,gpus,ai-operator"
+	const skip = " --skip nodes,operators,features,sriov,nics,gpus,cert-manager,jobset-operator,jobset,ai-operator"
 	s.Sub("beside Kubeflow's", func(s stage) {
 		s.Add(deployment("training-operator"))
 		s.Has((&operators{stage: s}).apply(1, "", file+" --yes"+skip+",attachments,ai"), "scale deployment training-operator --replicas=0")
@@ -160,6 +160,29 @@ func TestApplyInstallsOurOperatorFrom36AndInfiniBandNetworks(t *testing.T) {
 	text, err := yaml.Marshal(job)
 	s.Must(err)
 	s.Has(string(text), `openshift.io/rail1: "1"`, `openshift.io/rail2: "1"`, `rdma/rail3: "1"`, `rdma/rail4: "1"`, "net1,net2,net3,net4", "NCCL_IB_TC")
+}
+
+func TestApplyWaitsForJobSetBeforeItTurnsTrainerOn(t *testing.T) {
+	s := freshCluster(t)
+	s.Sweep(fabric.JobSetOperator)
+	set := func(condition string) func() {
+		return func() { s.Set(fabric.JobSetOperator, "cluster", "status: {conditions: [{"+condition+"}]}") }
+	}
+	command := s.File(oneRail+"openshift_ai: 3.5") + " --yes --skip nodes,operators,features,sriov,attachments,nics,gpus"
+	const silent = "JobSetOperator cluster: its operator has reported nothing yet"
+	o := &operators{stage: s, instead: map[string]func(){
+		silent: set(`type: Available, status: "False", message: no pod yet`),
+		"no pod yet": func() {
+			s.Absent(fabric.DataScienceV2, "", "default-dsc")
+			set(`type: Available, status: "True"`)()
+		},
+	}}
+	s.Has(o.apply(0, "", command), "job-set.v2.25.1 is Installing", "no pod yet", "jobset: ready", "Every step is ready")
+	components := s.Get(fabric.DataScienceV2, "default-dsc").Object
+	s.Has(fabric.Text(components, "spec", "components", "trainer", "managementState"), "Managed")
+
+	set(`type: Degraded, status: "True", message: cert-manager is missing`)()
+	s.Has(examine(s, view{}, ""), "fault operators: JobSetOperator cluster: degraded: cert-manager is missing")
 }
 
 func TestDiscoverWritesAFileThatPlanAccepts(t *testing.T) {

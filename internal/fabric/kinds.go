@@ -23,6 +23,7 @@ var (
 	DataScienceV2     = Kind{"datasciencecluster.opendatahub.io", "v2", "DataScienceCluster"}
 	Deployment        = Kind{"apps", "v1", "Deployment"}
 	FeatureDiscovery  = Kind{"nfd.openshift.io", "v1", "NodeFeatureDiscovery"}
+	JobSetOperator    = Kind{"operator.openshift.io", "v1", "JobSetOperator"}
 	MachineConfig     = Kind{"machineconfiguration.openshift.io", "v1", "MachineConfig"}
 	MachineConfigPool = Kind{"machineconfiguration.openshift.io", "v1", "MachineConfigPool"}
 	Namespace         = Kind{"", "v1", "Namespace"}
@@ -37,6 +38,14 @@ var (
 	Subscription      = Kind{"operators.coreos.com", "v1alpha1", "Subscription"}
 	Tuned             = Kind{"tuned.openshift.io", "v1", "Tuned"}
 	InferenceService  = Kind{"serving.kserve.io", "v1beta1", "InferenceService"}
+)
+
+// The kinds of Kubeflow Trainer and JobSet.
+var (
+	ClusterTrainingRuntime = Kind{"trainer.kubeflow.org", "v1alpha1", "ClusterTrainingRuntime"}
+	JobSet                 = Kind{"jobset.x-k8s.io", "v1alpha2", "JobSet"}
+	TrainingRuntime        = Kind{"trainer.kubeflow.org", "v1alpha1", "TrainingRuntime"}
+	TrainJob               = Kind{"trainer.kubeflow.org", "v1alpha1", "TrainJob"}
 )
 
 // Names that the NVIDIA operators and Node Feature Discovery fix.

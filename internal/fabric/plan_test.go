@@ -3,6 +3,7 @@ package fabric_test
 import (
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -80,6 +81,23 @@ func TestEveryPlannedObjectPassesStrictValidation(t *testing.T) {
 	}
 	misspelt := s.Parse(strings.Replace(sharedCase(s, "fabric/gpu-cluster-policy.yaml"), "rdma:", "rmda:", 1))[0]
 	s.Has(fmt.Sprint(s.Client.Create(t.Context(), misspelt, client.DryRunAll, client.FieldValidation("Strict"))), "unknown field")
+}
+
+func TestTrainerAndJobSetComeWithTheReleasesThatHaveThem(t *testing.T) {
+	s := stage{T: t}
+	const trainer = "trainer:\n      managementState: Managed"
+	for _, release := range []string{"2.25", "3.0", "3.1"} {
+		s.Has(planOf(s, s.File(oneRail+"openshift_ai: "+release)), "!!"+trainer, "!!job-set", "!!cert-manager", "!!TrainJob")
+	}
+	for _, release := range []string{"3.2", "3.5", "3.6", "3.10"} {
+		text := planOf(s, s.File(oneRail+"channels: {job-set: next}\nopenshift_ai: "+release))
+		s.Has(text, trainer, "channel: next", "add TrainJob and JobSet", "training-admin")
+		var steps []string
+		for _, match := range regexp.MustCompile(`# Step \d+ of \d+, ([a-z-]+)`).FindAllStringSubmatch(text, -1) {
+			steps = append(steps, match[1])
+		}
+		s.Has(strings.Join(steps, " "), "gpus cert-manager jobset-operator jobset ai-operator ai")
+	}
 }
 
 func TestTheExampleIsTheGuidesClusterWithoutItsMistakes(t *testing.T) {

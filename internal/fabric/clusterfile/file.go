@@ -83,10 +83,24 @@ func (v Version) String() string { return fmt.Sprintf("%d.%d", v.Major, v.Minor)
 // HasTrainingOperator is false from 3.6, which refuses to enable it.
 func (v Version) HasTrainingOperator() bool { return v.Major == 2 || v.Major == 3 && v.Minor < 6 }
 
+// HasTrainer reports whether the release has Kubeflow Trainer, as those from 3.2 do.
+func (v Version) HasTrainer() bool { return v.Major > 3 || v.Major == 3 && v.Minor >= 2 }
+
+// InstalledVersion reads a name such as rhods-operator.3.5.1. It is zero for the releases of other operators.
+func InstalledVersion(csv string) Version {
+	var v Version
+	if number, found := strings.CutPrefix(csv, "rhods-operator."); found {
+		if _, err := fmt.Sscanf(strings.TrimPrefix(number, "v"), "%d.%d", &v.Major, &v.Minor); err == nil {
+			return v
+		}
+	}
+	return Version{}
+}
+
 // Packages lists the operators whose channel a file may set.
 var Packages = []string{
 	"nfd", "sriov-network-operator", "nvidia-network-operator", "gpu-operator-certified",
-	"servicemeshoperator", "serverless-operator", "rhods-operator",
+	"servicemeshoperator", "serverless-operator", "openshift-cert-manager-operator", "job-set", "rhods-operator",
 }
 
 // Load reads and checks a file. Its error lists every problem with its line.

@@ -98,13 +98,12 @@ func (s *survey) describeNodes() {
 	}
 }
 
-var aiRelease = regexp.MustCompile(`^rhods-operator\.v?(\d+\.\d+)`)
-
 func (s *survey) openShift() {
 	release := `# openshift_ai: "3.5"  # to install it too`
 	for _, subscription := range s.list(fabric.Subscription) {
-		if match := aiRelease.FindStringSubmatch(fabric.Text(subscription.Object, "status", "installedCSV")); match != nil {
-			release = fmt.Sprintf("openshift_ai: %q", match[1])
+		version := clusterfile.InstalledVersion(fabric.Text(subscription.Object, "status", "installedCSV"))
+		if version.Major != 0 {
+			release = fmt.Sprintf("openshift_ai: %q", version)
 		}
 	}
 	s.line("%s", release)

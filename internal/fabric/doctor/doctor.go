@@ -52,6 +52,8 @@ type visit struct {
 	Report
 	ctx   context.Context
 	check string
+	// optional means that jobs run without the part being checked, whose faults are then warnings.
+	optional bool
 	// wanted lists the networks that must work.
 	wanted []string
 
@@ -80,17 +82,22 @@ func Examine(ctx context.Context, c *cluster.Cluster, networks []string) (Report
 		name string
 		run  func()
 	}{
-		{"pytorchjobs", v.controller}, {"kueue", v.kueue}, {"storage", v.storage}, {"kserve", v.kserve},
+		{"pytorchjobs", v.pyTorchJobs}, {"trainjobs", v.trainJobs}, {"jobsets", v.jobSets},
+		{"kueue", v.kueue}, {"storage", v.storage}, {"kserve", v.kserve},
 		{"operators", v.operators}, {"nodes", v.nodeHealth}, {"gpus", v.gpus}, {"nics", v.nics},
 		{"virtual-functions", v.virtualFunctions}, {"attachments", v.attachments}, {"memlock", v.memlock}, {"rdma-quota", v.quota},
 	} {
 		v.check = check.name
+		v.optional = false
 		check.run()
 	}
 	return v.Report, ctx.Err()
 }
 
 func (v *visit) add(status Status, message, fix string) {
+	if status == Fault && v.optional {
+		status = Warning
+	}
 	finding := Finding{Check: v.check, Status: status, Message: message, Fix: fix}
 	if !slices.Contains(v.Findings, finding) {
 		v.Findings = append(v.Findings, finding)

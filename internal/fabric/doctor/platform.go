@@ -5,23 +5,17 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
-	authorizationv1 "k8s.io/api/authorization/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/ptr"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/cluster"
 	"tutti.dev/tutti/internal/fabric"
 	"tutti.dev/tutti/internal/fabric/clusterfile"
 	"tutti.dev/tutti/internal/kueue"
 )
-
-const installOperator = "run `tutti install`; on OpenShift AI before 3.6, set trainingoperator to Managed in the DataScienceCluster"
 
 func (v *visit) serves(kind schema.GroupKind) (served, known bool) {
 	_, err := v.RESTMapper().RESTMapping(kind)
@@ -52,49 +46,6 @@ func (v *visit) controllers(parts ...string) (found bool, running []string) {
 	}
 	return len(running)+len(down) > 0, running
 }
-
-func (v *visit) controller() {
-	if served, known := v.serves(schema.GroupKind{Group: v1.GroupVersion.Group, Kind: v1.Kind}); !served {
-		if known {
-			v.add(Fault, "the cluster has no PyTorchJob kind", installOperator)
-		}
-		return
-	}
-	review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{
-		ResourceAttributes: &authorizationv1.ResourceAttributes{Namespace: v.Namespace, Verb: "create", Group: v1.GroupVersion.Group, Resource: v1.Plural},
-	}}
-	if v.Create(v.ctx, review) == nil && !review.Status.Allowed {
-		v.add(Warning, "you may not create PyTorchJobs in "+v.Namespace, "ask for the role edit or admin there, or name another namespace with -n")
-	}
-	// With few rights, or with an operator outside the cluster, the namespace's jobs are the only witness.
-	var jobs v1.PyTorchJobList
-	_ = v.List(v.ctx, &jobs, client.InNamespace(v.Namespace))
-	var ignored []string
-	for _, job := range jobs.Items {
-		elsewhere := ptr.Deref(job.Spec.RunPolicy.ManagedBy, "") == v1.ManagedByMultiKueue
-		if len(job.Status.Conditions) == 0 && !elsewhere && time.Since(job.CreationTimestamp.Time) > ignoredAfter {
-			ignored = append(ignored, job.Name)
-		}
-	}
-	if len(ignored) > 0 {
-		v.add(Fault, "no controller has taken up these jobs: "+fabric.Some(ignored), "check that the operator runs and watches this namespace, or "+installOperator)
-	}
-	if !v.readable("the cluster's Deployments", v.deploymentsErr) {
-		return
-	}
-	switch found, running := v.controllers("tutti-operator", "training-operator"); {
-	case !found:
-		v.add(Fault, "the PyTorchJob kind is there, but no Deployment of a controller", installOperator)
-	case len(running) > 1:
-		v.add(Warning, "several controllers may be serving PyTorchJobs, and would undo each other's work: "+fabric.Some(running),
-			"scale all but one to 0, unless they serve other kinds or namespaces")
-	default:
-		v.pass("served by %s", strings.Join(running, ""))
-	}
-}
-
-// ignoredAfter is how long a job may have no status.
-const ignoredAfter = time.Minute
 
 func (v *visit) kueue() {
 	queues, err := kueue.LocalQueues(v.ctx, v, v.Namespace)
@@ -185,6 +136,10 @@ func (v *visit) operators() {
 	}
 	for _, c := range clusters {
 		v.healthy(&c, "see `oc describe datasciencecluster`")
+	}
+	jobSetOperators, _ := v.list(fabric.JobSetOperator, "")
+	for _, o := range jobSetOperators {
+		v.healthy(&o, "see `oc describe jobsetoperator cluster`")
 	}
 	discoveries, _ := v.list(fabric.FeatureDiscovery, "")
 	for _, d := range discoveries {

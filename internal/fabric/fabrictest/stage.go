@@ -64,6 +64,7 @@ func WithKueue(t *testing.T) Stage {
 	crds := []*extv1.CustomResourceDefinition{install.CRD(), standIn(fabric.DataScienceV2, extv1.ClusterScoped, "v1")}
 	for kind, scope := range map[fabric.Kind]extv1.ResourceScope{
 		fabric.ClusterVersion: extv1.ClusterScoped, fabric.MachineConfigPool: extv1.ClusterScoped,
+		fabric.JobSetOperator: extv1.ClusterScoped,
 		fabric.ServiceVersion: extv1.NamespaceScoped, fabric.PackageManifest: extv1.NamespaceScoped,
 	} {
 		crds = append(crds, standIn(kind, scope))
@@ -77,6 +78,18 @@ func WithAll(t *testing.T) Stage {
 	t.Helper()
 	s := WithKueue(t)
 	s.install(Shared(t, "data/crds"))
+	return s
+}
+
+// WithTrainer adds to WithKueue the real CRDs of Kubeflow Trainer, JobSet and Subscriptions. They stay for the
+// package's later tests.
+func WithTrainer(t *testing.T) Stage {
+	t.Helper()
+	s := WithKueue(t)
+	s.install(Shared(t, "data/crds/operators.coreos.com_subscriptions.yaml"))
+	for _, name := range []string{"trainer", "jobset"} {
+		s.install(existing(t, ".cache/workload-crds/"+name, ": run `make test-tools`"))
+	}
 	return s
 }
 

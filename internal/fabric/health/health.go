@@ -53,8 +53,8 @@ func Of(ctx context.Context, reader client.Reader, o *unstructured.Unstructured)
 			return waiting("the SR-IOV operator has not made its attachment"), nil
 		}
 		return State{}, err
-	case fabric.FeatureDiscovery:
-		return featureDiscovery(o), nil
+	case fabric.FeatureDiscovery, fabric.JobSetOperator:
+		return available(o), nil
 	case fabric.NicClusterPolicy:
 		return nicPolicy(o), nil
 	case fabric.ClusterPolicy:
@@ -115,7 +115,8 @@ func subscription(ctx context.Context, reader client.Reader, o *unstructured.Uns
 	}
 }
 
-func featureDiscovery(o *unstructured.Unstructured) State {
+// available reads the conditions that OpenShift's own operators share.
+func available(o *unstructured.Unstructured) State {
 	if message, is := condition(o, "Degraded", "True"); is {
 		return failed("degraded: %s", message)
 	}
@@ -123,7 +124,8 @@ func featureDiscovery(o *unstructured.Unstructured) State {
 		return State{}
 	}
 	message, _ := condition(o, "Progressing", "True")
-	return waiting("%s", cmp.Or(message, silent))
+	unavailable, _ := condition(o, "Available", "False")
+	return waiting("%s", cmp.Or(message, unavailable, silent))
 }
 
 func nicPolicy(o *unstructured.Unstructured) State {

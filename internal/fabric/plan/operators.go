@@ -34,6 +34,8 @@ var (
 	gpuOperator     = subscription{"gpu-operator-certified", "stable", certified, "nvidia-gpu-operator", false}
 	serviceMesh     = subscription{"servicemeshoperator", "stable", redHat, sharedNamespace, true}
 	serverless      = subscription{"serverless-operator", "stable", redHat, "openshift-serverless", true}
+	certManager     = subscription{"openshift-cert-manager-operator", "stable-v1", redHat, "cert-manager-operator", true}
+	jobSetOperator  = subscription{"job-set", "stable-v1.0", redHat, "openshift-jobset-operator", false}
 )
 
 func (p *planner) subscribe(name, title string, subscriptions ...subscription) {
@@ -90,12 +92,30 @@ func (p *planner) openShiftAI() {
 			components["trainingoperator"] = state("Removed")
 		}
 	}
+	if version.HasTrainer() {
+		components["trainer"] = state("Managed")
+		p.trainerPrerequisites()
+	}
 	// The channel of one minor version keeps an upgrade from taking the Training Operator away.
 	p.subscribe("ai-operator", "the operator of OpenShift AI "+version.String(),
 		subscription{"rhods-operator", "stable-" + version.String(), redHat, "redhat-ods-operator", true})
 	p.add(Step{Name: "ai", Title: "OpenShift AI's components", Objects: []*unstructured.Unstructured{
 		object(kind, "", "default-dsc", fields{"components": components}),
 	}})
+}
+
+// trainerPrerequisites comes before OpenShift AI, whose Trainer does not start without JobSet.
+func (p *planner) trainerPrerequisites() {
+	// A step of its own can be skipped where cert-manager came another way.
+	p.subscribe("cert-manager", "cert-manager, for JobSet's webhooks", certManager)
+	p.subscribe("jobset-operator", "the operator of JobSet", jobSetOperator)
+	p.add(Step{Name: "jobset", Title: "JobSet, on which TrainJobs run", Objects: []*unstructured.Unstructured{
+		object(fabric.JobSetOperator, "", "cluster", fields{"managementState": "Managed"}),
+	}})
+	p.note("Users may need the role for TrainJobs and their runtimes: " +
+		"`oc adm policy add-role-to-user training-admin USER -n NAMESPACE`. `tutti cluster doctor` tells them.")
+	p.note("To queue them with Red Hat's Kueue operator, 1.2 or later, add TrainJob and JobSet to " +
+		"spec.config.integrations.frameworks with `oc edit kueues.kueue.openshift.io cluster`.")
 }
 
 func (p *planner) jobOperator() error {
@@ -109,6 +129,7 @@ func (p *planner) jobOperator() error {
 		}
 		p.note("OpenShift AI %s has no Training Operator, so tutti's is installed. Its image %s must be on the nodes: "+
 			"otherwise push one with `tutti image --push`, and name it in operator_image.", p.OpenShiftAI, image.DefaultTag)
+		p.note("If TrainJobs are all that you need, leave it out with `tutti cluster apply --skip pytorchjobs`.")
 	}
 	step := Step{Name: "pytorchjobs", Title: "tutti's operator for PyTorchJobs", Operator: &install.Options{
 		Namespace: install.DefaultNamespace, Image: cmp.Or(p.OperatorImage, image.DefaultTag), LostNodeTimeout: operator.DefaultLostNodeTimeout,

@@ -11,8 +11,18 @@ var patterns []byte
 
 // The agent applies the same expressions.
 var (
-	// LostPeer matches what gloo, NCCL and torchrun print in the survivors when a peer has gone.
-	LostPeer = pattern("lost_peer")
+	// Consequence matches what gloo, NCCL and torchrun print when a peer has gone or they were told to stop.
+	Consequence = pattern("consequence")
+	// Exception matches the start of a Python traceback's last line.
+	Exception = pattern("exception")
+	// RankPrefix matches what PyTorch puts before each line of a traceback, and captures the rank.
+	RankPrefix = pattern("rank_prefix")
+	// TorchrunExit matches torchrun's report of a failed child, and captures the exit code and the local rank.
+	TorchrunExit = pattern("torchrun_exit")
+	// NCCLWatchdog matches the reason that NCCL's watchdog gives before it aborts the process.
+	NCCLWatchdog = pattern("nccl_watchdog")
+	// NoRDMA matches NCCL's complaint that it has no RDMA device, which no restart will mend.
+	NoRDMA = pattern("no_rdma")
 	// SecretName matches the names of variables that hold credentials.
 	SecretName = pattern("secret_name")
 	// MaybeSecretName matches more names, whose values are worth hiding though not worth refusing.

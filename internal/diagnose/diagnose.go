@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -14,27 +13,31 @@ import (
 
 	"tutti.dev/tutti/internal/gang"
 	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/trainer"
 )
 
 // Launcher stands for output that comes from no rank.
 const Launcher = -1
 
-const linesShown = 5
-
-var (
-	summaryField = regexp.MustCompile(`^\s+(rank|exitcode)\s+: (-?\d+)`)
-	rankPrefix   = regexp.MustCompile(`^\[rank\d+\]: ?`)
-	exception    = regexp.MustCompile(`^[\w.]+(Error|Exception|Interrupt|Exit)\b`)
+const (
+	linesShown = 5
+	// A shell reports a signal as 128 plus its number, of which Linux has 64.
+	signalBase = 128
+	lastSignal = 64
 )
 
-// Witness follows one replica's output.
+var summaryField = regexp.MustCompile(`^\s+(rank|exitcode)\s+: (-?\d+)`)
+
+// Witness follows one replica's output. The agent has one too (agent/verdict.py), and both pass the cases in
+// trainer/tests/rules/first_cause.json.
 type Witness struct {
-	lastWords map[int]string
-	// lastLines end with the last words.
-	lastLines, recent map[int][]string
-	reported          []run.Failure
-	watchdog          string
-	verdict           *run.Failure
+	// errorLine is each rank's last exception or, without one, its last line.
+	errorLine map[int]string
+	// context has the lines before errorLine, and logTail the latest ones.
+	context, logTail map[int][]string
+	reported         []run.Failure
+	watchdog         string
+	verdict          *run.Failure
 	// torchrun ends with a summary whose last section names the first rank to fail.
 	inRootCause bool
 	summary     map[string]int
@@ -42,35 +45,44 @@ type Witness struct {
 
 // NewWitness starts with nothing seen.
 func NewWitness() *Witness {
-	return &Witness{lastWords: map[int]string{}, lastLines: map[int][]string{}, recent: map[int][]string{}, summary: map[string]int{}}
+	return &Witness{
+		errorLine: map[int]string{},
+		context:   map[int][]string{},
+		logTail:   map[int][]string{},
+		summary:   map[string]int{},
+	}
 }
 
 // Hear takes a line from a rank or from the Launcher.
 func (w *Witness) Hear(rank int, line string) {
 	if rank == Launcher {
 		w.inRootCause = w.inRootCause || strings.HasPrefix(line, "Root Cause")
-		if match := summaryField.FindStringSubmatch(line); match != nil && w.inRootCause {
+		match := summaryField.FindStringSubmatch(line)
+		if match != nil && w.inRootCause {
 			w.summary[match[1]], _ = strconv.Atoi(match[2])
 		}
 	}
-	line = rankPrefix.ReplaceAllString(line, "")
+	line = trainer.RankPrefix.ReplaceAllString(line, "")
 	if strings.TrimSpace(line) == "" {
 		return
 	}
-	if _, rest, ok := strings.Cut(line, "Watchdog caught"); ok && w.watchdog == "" {
-		w.watchdog = fmt.Sprintf("Watchdog caught%.300s", rest)
+	if w.watchdog == "" {
+		w.watchdog = trainer.NCCLWatchdog.FindString(line)
 	}
-	recent := w.recent[rank]
-	w.recent[rank] = append(recent[max(0, len(recent)-linesShown):], fmt.Sprintf("%.300s", line))
+	before := w.logTail[rank]
+	before = before[max(0, len(before)-linesShown):]
+	w.logTail[rank] = append(before, fmt.Sprintf("%.300s", line))
 	// Warnings at exit follow a traceback, and must not replace its last line.
-	if exception.MatchString(line) || !exception.MatchString(w.lastWords[rank]) {
-		w.lastWords[rank], w.lastLines[rank] = fmt.Sprintf("%.500s", strings.TrimSpace(line)), w.recent[rank][:len(w.recent[rank])-1]
+	if trainer.Exception.MatchString(line) || !trainer.Exception.MatchString(w.errorLine[rank]) {
+		w.errorLine[rank] = fmt.Sprintf("%.500s", strings.TrimSpace(line))
+		w.context[rank] = before
 	}
 }
 
 // Report takes the trainer's own account of a failure, or the agent's, which overrules all others.
 func (w *Witness) Report(e run.Event) {
-	if w.reported = append(w.reported, e.Failure()); e.Kind == run.EventVerdict {
+	w.reported = append(w.reported, e.Failure())
+	if e.Kind == run.EventVerdict {
 		w.verdict = new(e.Failure())
 	}
 }
@@ -80,50 +92,61 @@ func (w *Witness) Explain(exitCode, nodeRank int) run.Failure {
 	if w.verdict != nil {
 		return Classify(*w.verdict)
 	}
-	failure := w.fromOutput(exitCode, nodeRank)
-	if first := slices.IndexFunc(w.reported, func(f run.Failure) bool { return !IsConsequence(f) }); first >= 0 {
-		failure = w.reported[first]
+	for _, failure := range w.reported {
+		if !IsConsequence(failure) {
+			return Classify(failure)
+		}
 	}
-	return Classify(failure)
+	return Classify(w.fromOutput(exitCode, nodeRank))
 }
 
 func (w *Witness) fromOutput(exitCode, nodeRank int) run.Failure {
-	rank, speaker := nodeRank, Launcher
+	rank, source := nodeRank, Launcher
 	if named, ok := w.summary["rank"]; ok {
-		rank, speaker, exitCode = named, named, cmp.Or(w.summary["exitcode"], exitCode)
+		rank, source = named, named
+		exitCode = cmp.Or(w.summary["exitcode"], exitCode)
 	}
-	words := w.lastWords[speaker]
-	if exitCode > 128 {
-		exitCode = 128 - exitCode
+	if exitCode > signalBase && exitCode <= signalBase+lastSignal {
+		exitCode = signalBase - exitCode
 	}
-	failure := run.Failure{Rank: &rank, Reason: "Error", Message: fmt.Sprintf("exited with code %d", exitCode), Lines: w.lastLines[speaker]}
-	switch name := unix.SignalName(syscall.Signal(-exitCode)); {
+	line := w.errorLine[source]
+	failure := run.Failure{Rank: &rank, Lines: w.context[source]}
+	switch {
 	case exitCode < 0:
-		failure.Reason, failure.Message = "Signal", "ended by "+cmp.Or(name, "signal "+strconv.Itoa(-exitCode))
-		// NCCL's watchdog says why, and then aborts.
-		if w.watchdog != "" {
-			failure.Message += " after: " + w.watchdog
-		}
-	case exception.MatchString(words):
-		failure.Reason, failure.Message = "Exception", words
-	case words != "":
-		failure.Message += " after: " + words
+		name := cmp.Or(unix.SignalName(syscall.Signal(-exitCode)), "signal "+strconv.Itoa(-exitCode))
+		failure.Reason = "Signal"
+		failure.Message = "ended by " + name + after(w.watchdog)
+	case trainer.Exception.MatchString(line):
+		failure.Reason = "Exception"
+		failure.Message = line
+	default:
+		failure.Reason = "Error"
+		failure.Message = fmt.Sprintf("exited with code %d%s", exitCode, after(line))
 	}
 	return failure
+}
+
+func after(line string) string {
+	if line == "" {
+		return ""
+	}
+	return " after: " + line
 }
 
 // FromLog explains the end of a container, in whose log nothing marks each rank's lines.
 func FromLog(log string, exitCode, nodeRank int) run.Failure {
 	w := NewWitness()
 	for line := range strings.Lines(log) {
-		if event, _, ok := run.ParseEvent(line); ok && event.Kind == run.EventVerdict {
+		event, _, isEvent := run.ParseEvent(line)
+		if isEvent && event.Kind == run.EventVerdict {
 			w.Report(event)
 		}
 		w.Hear(Launcher, strings.TrimRight(line, "\r\n"))
 	}
 	if rank, named := w.summary["rank"]; named {
-		for line := range strings.Lines(gang.LastWords(log)) {
-			if mark := rankPrefix.FindString(line); mark == "" || strings.HasPrefix(mark, fmt.Sprintf("[rank%d]", rank)) {
+		for line := range strings.Lines(gang.TrimTorchrunSummary(log)) {
+			prefix := trainer.RankPrefix.FindStringSubmatch(line)
+			if prefix == nil || prefix[1] == strconv.Itoa(rank) {
 				w.Hear(rank, strings.TrimRight(line, "\r\n"))
 			}
 		}
@@ -132,6 +155,4 @@ func FromLog(log string, exitCode, nodeRank int) run.Failure {
 }
 
 // IsConsequence reports whether a failure only says that a peer went away.
-func IsConsequence(f run.Failure) bool {
-	return gang.Echo(f.Message) || strings.Contains(f.Message, "SignalException")
-}
+func IsConsequence(f run.Failure) bool { return gang.Echo(f.Message) }

@@ -4,6 +4,7 @@ import (
 	"regexp"
 
 	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/trainer"
 )
 
 type rule struct {
@@ -35,7 +36,7 @@ var rules = []rule{
 	when(`GatedRepoError|gated repo|is gated`, "GatedModel", "Accept the model's terms on its Hub page, and export HF_TOKEN."),
 	when(`No module named`, "MissingModule",
 		"Locally, install it into the interpreter that `tutti env` prints; on a cluster, add it to tutti.packages."),
-	when(`(?i)network IB not found|NET/IB : No device found|Failed to initialize any NET plugin`, "NoRDMA",
+	when(trainer.NoRDMA.String(), "NoRDMA",
 		"The job asked for RDMA, and NCCL found no device for it. Run `tutti cluster doctor`."),
 	when(`Watchdog caught collective|NCCL.*(timeout|timed out)|NET/IB: Got completion`, "NCCLTimeout",
 		"A rank did not reach a collective, or the fabric dropped it. Compare the ranks' logs, and run `tutti cluster nettest`."),

@@ -32,7 +32,8 @@ func TestEachRuleKnowsItsFailure(t *testing.T) {
 	used := map[string]bool{}
 	for _, c := range cases {
 		got := Classify(run.Failure{Reason: c.reason, Message: c.message})
-		if used[got.Hint] = true; got.Reason != c.wantReason || !strings.Contains(got.Hint, c.wantHint) {
+		used[got.Hint] = true
+		if got.Reason != c.wantReason || !strings.Contains(got.Hint, c.wantHint) {
 			t.Errorf("%s: got %s, %q", c.message, got.Reason, got.Hint)
 		}
 	}

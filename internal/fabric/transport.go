@@ -3,6 +3,8 @@ package fabric
 import (
 	"regexp"
 	"strings"
+
+	"tutti.dev/tutti/trainer"
 )
 
 // Transport is how NCCL moves data between nodes. One that a plug-in provides has that plug-in's name.
@@ -19,6 +21,9 @@ var (
 	chosenNetwork = regexp.MustCompile(`NCCL INFO Using network (\S+)`)
 	usesGPUDirect = regexp.MustCompile(`via NET/\S+/GDRDMA|Connected all rings, use ring PXN \d+ GDR 1`)
 )
+
+// FoundNoRDMA reports whether NCCL says in a log that it has no RDMA device.
+func FoundNoRDMA(log string) bool { return trainer.NoRDMA.MatchString(log) }
 
 // TransportOf reads a log written under NCCL_DEBUG=INFO. It returns "" while NCCL has chosen nothing.
 func TransportOf(log string) Transport {

@@ -103,11 +103,13 @@ func (d *decider) advance() {
 	if d.State.Stage == "" || d.State.Stage == v1.StageSuspended {
 		d.begin()
 	}
-	if d.enforceDeadline(); d.Finished() {
+	d.enforceDeadline()
+	if d.Finished() {
 		return
 	}
 	d.followSize()
-	if d.handleFailures(); d.Finished() {
+	d.handleFailures()
+	if d.Finished() {
 		return
 	}
 	if d.State.Stage != v1.StageRunning && d.formed() {

@@ -11,34 +11,34 @@ import (
 	v1 "tutti.dev/tutti/api/v1"
 )
 
-// casualty is a replica that has failed and has not been counted yet.
-type casualty struct {
+// failedReplica is a replica that has failed and has not been counted yet.
+type failedReplica struct {
 	Observed
 	replica Replica
-	// gone replicas have no observation; revived ones were restarted in place. Neither needs removing.
-	gone, revived bool
+	// gone replicas have no observation; inPlace ones were restarted by their kubelet. Neither needs removing.
+	gone, inPlace bool
 }
 
-// casualties lists the new failures, the likeliest cause first.
-func (d *decider) casualties() []casualty {
-	var all []casualty
-	var revived *casualty
+// newFailures lists the new failures, the likeliest cause first.
+func (d *decider) newFailures() []failedReplica {
+	var all []failedReplica
+	var inPlace *failedReplica
 	for _, r := range d.replicas {
 		o, present := d.members[r.Name]
 		switch {
 		case present && o.lost():
-			all = append(all, casualty{Observed: o, replica: r})
-		case present && o.Restarts > 0 && (revived == nil || o.FinishedAt.After(revived.FinishedAt)):
-			revived = &casualty{Observed: o, replica: r, revived: true}
+			all = append(all, failedReplica{Observed: o, replica: r})
+		case present && o.Restarts > 0 && (inPlace == nil || o.FinishedAt.After(inPlace.FinishedAt)):
+			inPlace = &failedReplica{Observed: o, replica: r, inPlace: true}
 		case !present && d.State.Stage == v1.StageRunning && d.vital(r):
-			all = append(all, casualty{replica: r, gone: true, Observed: Observed{
+			all = append(all, failedReplica{replica: r, gone: true, Observed: Observed{
 				Name: r.Name, Disrupted: true, Reason: "Deleted",
 			}})
 		}
 	}
 	restarts := d.inPlaceRestarts()
-	if restarts > d.State.InPlace && revived != nil && (revived.ExitCode == nil || *revived.ExitCode != 0) {
-		all = append(all, *revived)
+	if restarts > d.State.InPlace && inPlace != nil && (inPlace.ExitCode == nil || *inPlace.ExitCode != 0) {
+		all = append(all, *inPlace)
 	}
 	d.State.InPlace = restarts
 	slices.SortStableFunc(all, d.byBlame)
@@ -53,8 +53,9 @@ func (d *decider) inPlaceRestarts() (sum int32) {
 }
 
 // byBlame puts causes before consequences. The peers of a lost rank exit with an ordinary error, often before it has
-// itself, so a disruption comes first and an echo last. As a kubelet's clock has whole seconds, a signal wins a tie.
-func (d *decider) byBlame(a, b casualty) int {
+// itself, so a disruption comes first and such an error last. As a kubelet's clock has whole seconds, a signal wins
+// a tie.
+func (d *decider) byBlame(a, b failedReplica) int {
 	first := func(a, b bool) int {
 		switch {
 		case a == b:
@@ -73,16 +74,16 @@ func (d *decider) byBlame(a, b casualty) int {
 	)
 }
 
-func (d *decider) endOf(c casualty) time.Time {
+func (d *decider) endOf(c failedReplica) time.Time {
 	if c.FinishedAt.IsZero() {
 		return d.now
 	}
 	return c.FinishedAt
 }
 
-func (c casualty) signalled() bool { return c.ExitCode != nil && *c.ExitCode >= 128 }
+func (c failedReplica) signalled() bool { return c.ExitCode != nil && *c.ExitCode >= 128 }
 
-func (d *decider) record(c casualty) {
+func (d *decider) record(c failedReplica) {
 	d.State.Failure = &v1.ReplicaFailure{
 		Replica: c.Name, Rank: int32(c.replica.Rank), Attempt: d.State.Attempt, Node: c.Node,
 		Reason: cmp.Or(c.Reason, "Error"), Message: c.Message, Disrupted: c.disrupted(),
@@ -93,7 +94,7 @@ func (d *decider) record(c casualty) {
 	}
 }
 
-// Describe puts a failure in one line, without the replica's last words.
+// Describe puts a failure in one line, without the tail of the replica's log.
 func Describe(f *v1.ReplicaFailure) string {
 	who := f.Replica
 	if f.Node != "" {

@@ -39,10 +39,11 @@ func Vital(job *v1.PyTorchJob, name string) bool {
 
 func (d *decider) vital(r Replica) bool { return Vital(d.job, r.Name) }
 
-// handleFailures treats all new failures as one incident.
+// handleFailures treats all new failures as one incident. The agent and the driver on Ray count as it does, and all
+// three pass the cases in trainer/tests/rules/restarts.json.
 func (d *decider) handleFailures() {
 	d.blameLostNode()
-	all, whole := d.casualties(), false
+	all, whole := d.newFailures(), false
 	if len(all) == 0 {
 		all, whole = d.stalled(), true
 	}
@@ -81,8 +82,8 @@ func (d *decider) handleFailures() {
 	d.restart(all, whole, ReasonReplicaFailed)
 }
 
-func (d *decider) needsWholeRestart(all []casualty) bool {
-	if slices.ContainsFunc(all, func(c casualty) bool { return d.vital(c.replica) }) {
+func (d *decider) needsWholeRestart(all []failedReplica) bool {
+	if slices.ContainsFunc(all, func(c failedReplica) bool { return d.vital(c.replica) }) {
 		return true
 	}
 	// An elastic job that has lost everyone has closed its rendezvous, and needs a new one.
@@ -90,7 +91,7 @@ func (d *decider) needsWholeRestart(all []casualty) bool {
 }
 
 // fatal says why c ends the job, or returns "". The exit code of a mere consequence says nothing.
-func (d *decider) fatal(c casualty, isCause bool) string {
+func (d *decider) fatal(c failedReplica, isCause bool) string {
 	switch policy := RestartPolicy(d.job, c.replica.Role); {
 	case policy == v1.RestartNever:
 		return fmt.Sprintf("the %s's restartPolicy is Never", c.replica.Role)
@@ -104,12 +105,12 @@ func (d *decider) fatal(c casualty, isCause bool) string {
 	return ""
 }
 
-func (d *decider) restart(all []casualty, whole bool, reason string) {
+func (d *decider) restart(all []failedReplica, whole bool, reason string) {
 	d.State.Restarts++
 	if whole {
 		d.newAttempt()
 	} else {
-		all = slices.DeleteFunc(all, func(c casualty) bool { return c.gone || c.revived })
+		all = slices.DeleteFunc(all, func(c failedReplica) bool { return c.gone || c.inPlace })
 		if len(all) == 0 {
 			return
 		}
@@ -153,7 +154,7 @@ func (d *decider) blameLostNode() {
 		if rank < 0 {
 			continue
 		}
-		d.record(casualty{Observed: o, replica: d.replicas[rank]})
+		d.record(failedReplica{Observed: o, replica: d.replicas[rank]})
 		d.State.Failure.Attempt = o.Attempt
 		d.State.Retries--
 		d.State.Reason, d.State.Message = ReasonDisrupted, Describe(d.State.Failure)

@@ -95,22 +95,13 @@ func TestAStragglerHoldsBackTheNextAttempt(t *testing.T) {
 	w.expect("Restarting 1/1/1")
 }
 
-func TestBackoffGrowsUntilTheLimit(t *testing.T) {
-	w := running(t, newJob(1, 1, backoffLimit(9)))
-	for _, want := range []time.Duration{0, 1, 2, 4, 8, 16, 32, 60, 0} {
-		if w.last.State.Retries == 8 {
-			w.pass(3 * time.Minute)
-		}
-		before := w.now
+func TestTheFailedReplicasStayAtTheLimit(t *testing.T) {
+	w := running(t, newJob(1, 1, backoffLimit(2)))
+	for range 3 {
 		w.exit(worker0, 1)
 		w.settle()
-		if got := w.now.Sub(before); got != want*time.Second {
-			t.Fatalf("restart %d came after %s, want %d s", w.last.State.Retries, got, want)
-		}
 	}
-	w.exit(worker0, 1)
-	w.settle()
-	w.expect("Failed 9/9/9")
+	w.expect("Failed 2/2/2")
 	if w.last.State.Reason != ReasonBackoffLimit || len(w.observed) != 2 {
 		t.Errorf("the reason is %s, and %d records remain", w.last.State.Reason, len(w.observed))
 	}

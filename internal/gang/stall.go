@@ -8,11 +8,11 @@ import (
 
 // stalled returns a failure when no replica has printed for the stall timeout. It blames the one that fell silent
 // first, since the others usually block on it.
-func (d *decider) stalled() []casualty {
+func (d *decider) stalled() []failedReplica {
 	if d.options.StallTimeout == 0 || d.State.Stage != v1.StageRunning {
 		return nil
 	}
-	var quietest *casualty
+	var quietest *failedReplica
 	heard := d.State.Since.Time
 	for _, r := range d.replicas {
 		o := d.members[r.Name]
@@ -24,7 +24,7 @@ func (d *decider) stalled() []casualty {
 		}
 		heard = latest(heard, o.LastOutput)
 		if quietest == nil || o.LastOutput.Before(quietest.LastOutput) {
-			quietest = &casualty{replica: r, Observed: o}
+			quietest = &failedReplica{replica: r, Observed: o}
 		}
 	}
 	if quietest == nil || !d.reached(heard.Add(d.options.StallTimeout)) {
@@ -32,5 +32,5 @@ func (d *decider) stalled() []casualty {
 	}
 	quietest.ExitCode, quietest.FinishedAt, quietest.Reason = nil, d.now, "Stalled"
 	quietest.Message = fmt.Sprintf("no replica printed anything for %s", d.options.StallTimeout)
-	return []casualty{*quietest}
+	return []failedReplica{*quietest}
 }

@@ -55,12 +55,17 @@ func (p *RayPlan) Shape(j *v1.PyTorchJob) {
 		p.Command = append(p.Command, Plain(word))
 	}
 	p.Procs, _ = strconv.Atoi(gang.ProcsPerNode(j, v1.Master))
-	p.CPUs, p.GPUs, p.Memory = float64(p.Procs), GPUs(c), c.Resources.Requests.Memory().Value()
-	if cpu := c.Resources.Requests.Cpu(); !cpu.IsZero() {
+	p.GPUs = GPUs(c)
+	p.Memory = c.Resources.Requests.Memory().Value()
+	cpu := c.Resources.Requests.Cpu()
+	switch {
+	case cpu.IsZero():
+		p.CPUs = float64(p.Procs)
+	case cpu.MilliValue() > 1000:
 		// Ray reserves fractions only of a single CPU.
-		if p.CPUs = cpu.AsApproximateFloat64(); p.CPUs > 1 {
-			p.CPUs = float64(cpu.MilliValue() / 1000)
-		}
+		p.CPUs = float64(cpu.MilliValue() / 1000)
+	default:
+		p.CPUs = cpu.AsApproximateFloat64()
 	}
 }
 

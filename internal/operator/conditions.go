@@ -65,7 +65,7 @@ func (c *conditions) follow(state *v1.GangStatus, blocked *blocker) {
 func restartText(state *v1.GangStatus) string {
 	text := "is restarting because " + state.Message
 	if state.Reason == gang.ReasonReplicaFailed {
-		text = fmt.Sprintf("is restarting (retry %d) because %s%s", state.Retries, state.Message, lastWords(state.Failure))
+		text = fmt.Sprintf("is restarting (retry %d) because %s%s", state.Retries, state.Message, failureTail(state.Failure))
 	}
 	return text
 }
@@ -74,15 +74,15 @@ func failureText(state *v1.GangStatus, blocked *v1.JobCondition) string {
 	text := "has failed because " + state.Message
 	switch {
 	case state.Reason == gang.ReasonReplicaFailed || state.Reason == gang.ReasonBackoffLimit:
-		text += lastWords(state.Failure)
+		text += failureTail(state.Failure)
 	case blocked != nil:
 		text += ": " + blocked.Message
 	}
 	return text
 }
 
-// lastWords returns the end of a failure's message, the whole of which is in status.gang.failure.
-func lastWords(failure *v1.ReplicaFailure) string {
+// failureTail returns the end of a failure's message, the whole of which is in status.gang.failure.
+func failureTail(failure *v1.ReplicaFailure) string {
 	if failure == nil || failure.Message == "" {
 		return ""
 	}

@@ -35,10 +35,10 @@ type memory struct {
 	// advised is the generation whose warnings have been given.
 	advised int64
 
-	// nodes, by name, and output and lastWords, by pod UID, hold what has been read from beyond the cache.
-	nodes     map[string]nodeCheck
-	output    map[string]time.Time
-	lastWords map[string]string
+	// nodes, by name, and output and logTails, by pod UID, hold what has been read from beyond the cache.
+	nodes    map[string]nodeCheck
+	output   map[string]time.Time
+	logTails map[string]string
 }
 
 type writtenPod struct {

@@ -15,8 +15,8 @@ import (
 	"tutti.dev/tutti/internal/operator/child"
 )
 
-// lastWordsLimit keeps a job's status small. It is also what a kubelet takes from a log.
-const lastWordsLimit = 2048
+// logTailLimit keeps a job's status small. It is also what a kubelet takes from a log.
+const logTailLimit = 2048
 
 // observe translates the job's pods for gang.Decide.
 func (p *pass) observe(ctx context.Context) []gang.Observed {
@@ -34,7 +34,7 @@ func (p *pass) observe(ctx context.Context) []gang.Observed {
 		}
 		observed = append(observed, o)
 	}
-	p.observeLastWords(ctx, observed)
+	p.observeLogTails(ctx, observed)
 	p.observeOutput(ctx, observed)
 	return append(observed, p.vanishedLeader()...)
 }
@@ -82,10 +82,10 @@ func observeExit(o *gang.Observed, pod *corev1.Pod, main corev1.ContainerStatus)
 	}
 	if exit != nil {
 		o.ExitCode, o.FinishedAt, o.Reason = &exit.ExitCode, exit.FinishedAt.Time, exit.Reason
-		o.Message = prefix + tail(exit.Message, lastWordsLimit)
+		o.Message = prefix + tail(exit.Message, logTailLimit)
 	}
 	if pod.Status.Reason != "" && pod.Status.Phase == corev1.PodFailed {
-		o.Reason, o.Message = pod.Status.Reason, tail(pod.Status.Message, lastWordsLimit)
+		o.Reason, o.Message = pod.Status.Reason, tail(pod.Status.Message, logTailLimit)
 		if exit != nil && exit.ExitCode == 0 {
 			o.ExitCode = nil
 		}

@@ -71,17 +71,17 @@ func (p *pass) lastPrinted(ctx context.Context, pod string) (time.Time, error) {
 	return time.Parse(time.RFC3339Nano, stamp)
 }
 
-// observeLastWords reads the logs of replicas whose termination message is only torchrun's summary.
-func (p *pass) observeLastWords(ctx context.Context, observed []gang.Observed) {
-	known := p.memory.lastWords
-	p.memory.lastWords = nil
+// observeLogTails reads the logs of replicas whose termination message is only torchrun's summary.
+func (p *pass) observeLogTails(ctx context.Context, observed []gang.Observed) {
+	known := p.memory.logTails
+	p.memory.logTails = nil
 	attempt := p.stored().Attempt
 	var failed, unread []*gang.Observed
 	for i := range observed {
 		if o := &observed[i]; o.Phase == gang.Failed && !o.Disrupted && o.Attempt == attempt && gang.IsTorchrunSummary(o.Message) {
 			failed = append(failed, o)
-			if words, ok := known[o.ID]; ok {
-				o.Message = words
+			if logTail, ok := known[o.ID]; ok {
+				o.Message = logTail
 			} else {
 				unread = append(unread, o)
 			}
@@ -97,13 +97,14 @@ func (p *pass) observeLastWords(ctx context.Context, observed []gang.Observed) {
 		text, err := p.core.Pods(p.job.Namespace).GetLogs(unread[i].Name, &corev1.PodLogOptions{
 			Container: v1.ContainerName, TailLines: new(int64(300)), LimitBytes: new(int64(1 << 20)),
 		}).DoRaw(ctx)
-		if words := gang.LastWords(string(text)); err == nil && words != "" {
-			unread[i].Message = tail(words, lastWordsLimit)
+		trimmed := gang.TrimTorchrunSummary(string(text))
+		if err == nil && trimmed != "" {
+			unread[i].Message = tail(trimmed, logTailLimit)
 		}
 		return nil
 	})
-	p.memory.lastWords = make(map[string]string, len(failed))
+	p.memory.logTails = make(map[string]string, len(failed))
 	for _, o := range failed {
-		p.memory.lastWords[o.ID] = o.Message
+		p.memory.logTails[o.ID] = o.Message
 	}
 }

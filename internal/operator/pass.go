@@ -19,10 +19,10 @@ const (
 	// settleTime is how long a failure waits for the other kubelets' reports, which come once a second. Without it,
 	// the order of arrival would decide who is blamed, and whether a Master that has just succeeded counts.
 	settleTime = time.Second
-	// echoTime replaces it while every failure so far only complains of a lost peer, which is then on its way out.
-	echoTime = 5 * time.Second
-	// lastEchoTime is for a failure that ends the job, where the true cause is worth more than haste.
-	lastEchoTime = 30 * time.Second
+	// consequenceTime replaces it while every failure so far only complains of a lost peer, which will soon end.
+	consequenceTime = 5 * time.Second
+	// finalConsequenceTime is for a failure that ends the job, where the true cause is worth more than haste.
+	finalConsequenceTime = 30 * time.Second
 )
 
 // pass is one look at one job: observe, decide, create, write the status once, and only then take anything away.
@@ -133,10 +133,11 @@ func (p *pass) settling() bool {
 		p.memory.failureSeen = p.now
 	}
 	wait := settleTime
-	if echo := gang.Echo(p.decision.State.Failure.Message); echo && p.decision.State.Stage == v1.StageFailed {
-		wait = lastEchoTime
-	} else if echo {
-		wait = echoTime
+	if gang.Echo(p.decision.State.Failure.Message) {
+		wait = consequenceTime
+		if p.decision.State.Stage == v1.StageFailed {
+			wait = finalConsequenceTime
+		}
 	}
 	return !p.reached(p.memory.failureSeen.Add(wait))
 }

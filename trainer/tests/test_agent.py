@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import tiny
-from tutti_trainer.agent import kept_log, node, output, redaction, spec, verdict, watchdog
+from tutti_trainer.agent import kept_log, node, output, redaction, restarts, spec, verdict, watchdog
 from tutti_trainer.coordination.store import OUTCOME, SharedStore
 from tutti_trainer.protocol import config, events
 from tutti_trainer.protocol.errors import EXIT_REPLACE_ME
@@ -16,7 +16,7 @@ from tutti_trainer.training import checkpoint
 
 
 def failure(step, reason="Signal", message="ended by SIGKILL"):
-    return {"rank": 0, "reason": reason, "message": message, "step": step}
+    return {"rank": 0, "reason": reason, "message": message, "step": step, "agents": "a"}
 
 
 @pytest.mark.parametrize(
@@ -35,15 +35,21 @@ def failure(step, reason="Signal", message="ended by SIGKILL"):
     ],
 )
 def test_what_is_worth_a_restart(latest, earlier, final, backoff):
-    judged = verdict.judge(latest, earlier, 10)
+    judged = restarts.judge(latest, earlier, 10, nodes=2)
     assert (judged["final"], judged.get("backoff")) == (final, backoff)
 
 
-def test_the_first_cause_is_told_from_its_echoes():
-    witness = verdict.Witness(4)
-    witness.hear(4, events.encode("failure", rank=4, reason="Exception", message="Connection closed by peer"))
-    witness.hear(None, "E1225 api.py:1] failed (exitcode: -11) local_rank: 1 (pid: 7) of binary")
-    assert witness.explain(1, [4, 5]).items() >= {"rank": 5, "message": "ended by SIGSEGV"}.items()
+@pytest.mark.parametrize(("nodes", "finals"), [(1, [False, True, True]), (2, [False, False, True])])
+def test_a_lost_peer_spends_the_budget_when_no_agent_was_replaced(nodes, finals):
+    failures = [failure(step, "Exception", "RuntimeError: Connection closed by peer") for step in range(3)]
+    assert [restarts.judge(failures[n], failures[:n], 1, nodes)["final"] for n in range(3)] == finals
+
+
+def test_the_first_cause_is_told_from_its_consequences():
+    scanner = verdict.LogScanner(4)
+    scanner.scan(4, events.encode("failure", rank=4, reason="Exception", message="Connection closed by peer"))
+    scanner.scan(None, "E1225 api.py:1] failed (exitcode: -11) local_rank: 1 (pid: 7) of binary")
+    assert scanner.explain(1, [4, 5]).items() >= {"rank": 5, "message": "ended by SIGSEGV"}.items()
 
 
 def test_a_node_that_does_not_answer_is_blamed_for_a_hang():

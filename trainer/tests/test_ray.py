@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -137,6 +138,27 @@ def test_losses_match_a_local_run_through_a_killed_worker_and_a_suspension(shop,
     assert len(losses(shop, "there")) == 200
     assert losses(shop, "there") == pytest.approx(losses(shop, "here"), abs=1e-3)
     torch.testing.assert_close(Run(there["output_dir"]).weights, Run(here["output_dir"]).weights, atol=1e-3, rtol=0)
+
+
+def test_a_lost_node_spends_no_restart_and_a_killed_actor_does(shop):
+    # The rank's nearest ancestor that Ray has named is the actor.
+    text = """
+import os, psutil, time
+attempt = int(os.environ["TUTTI_ATTEMPT"])
+print("attempt", attempt, "on", os.environ["TUTTI_POD_IP"])
+if attempt > 0:
+    next(parent for parent in psutil.Process().parents() if parent.name().startswith("ray::")).kill()
+time.sleep(3600)
+"""
+    shop.tutti("run", script(shop, text), "--on=ray", "--name=budget", "--set=tutti.max_restarts=1", "--detach")
+    number = until(lambda: re.search(r"attempt 0 on 10.99.0.1(\d)", shop.tutti("logs", "budget").stdout))[1]
+    node("kill", number)
+    try:
+        shop.tutti("wait", "budget", code=1)
+    finally:
+        node("start", number)
+    status = shop.json("status", "budget")
+    assert (status["restarts"], status["failure"]["reason"]) == (2, "ReplicaLost")
 
 
 def test_a_model_on_a_nodes_own_disk_comes_back(shop, llama):

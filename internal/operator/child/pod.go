@@ -43,7 +43,7 @@ func (c Cluster) Pod(job *v1.PyTorchJob, r gang.Replica, attempt int32, leader *
 	}
 	main := mainContainer(pod)
 	main.Ports = withJobPort(main.Ports)
-	// This is how a crash's last words reach the job's status.
+	// This is how the tail of a crashed container's log reaches the job's status.
 	main.TerminationMessagePolicy = cmp.Or(main.TerminationMessagePolicy, corev1.TerminationMessageFallbackToLogsOnError)
 	addSharedMemory(pod)
 	c.addName(job, pod)

@@ -1,4 +1,4 @@
-"""One launch of a node's ranks, from its start to the outcome that all nodes share."""
+"""One start of a node's ranks, from its start to the outcome that all nodes share."""
 
 import signal
 import tempfile
@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tutti_trainer.agent import output as outputs
-from tutti_trainer.agent import torchrun, verdict, watchdog
+from tutti_trainer.agent import restarts, torchrun, verdict, watchdog
 from tutti_trainer.agent.spec import Place, Spec
 from tutti_trainer.coordination import heartbeat
 from tutti_trainer.coordination.store import ENV_GENERATION, OUTCOME, RELAYED, Note, SharedStore
@@ -18,14 +18,18 @@ POLL_SECONDS = 0.1
 # How long to wait for the node that has the true cause, or for the others' stacks.
 _PEERS_SECONDS = 3.0
 _RELAYED_EVERY_SECONDS = 2.0
-_LAST_WORDS_SECONDS = {verdict.SUCCESS: 60.0, verdict.STOPPED: 3.0, verdict.FAILED: 0.0}
+# How long torchrun may take to exit by itself after each outcome.
+_EXIT_SECONDS = {verdict.SUCCESS: 60.0, verdict.STOPPED: 3.0, verdict.FAILED: 0.0}
 
 
 class Generation:
-    def __init__(self, spec: Spec, place: Place, store: SharedStore, number: int, output: outputs.Output) -> None:
+    def __init__(
+        self, spec: Spec, place: Place, store: SharedStore, number: int, output: outputs.Output, agents: str
+    ) -> None:
+        self._agents = agents
         self._spec, self._place, self._store, self._output = spec, place, store, output
         self._number, self._notes = number, store.generation(number)
-        self._witness = verdict.Witness(place.ranks[0])
+        self._scanner = verdict.LogScanner(place.ranks[0])
         self._stopping_since = 0.0
         self._first_dead: list[int] = []
         self._heard: tuple[object, float] = (None, 0.0)
@@ -39,14 +43,14 @@ class Generation:
             # The ranks' own scratch files go with this folder, however they end.
             env = {heartbeat.ENV: scratch, "TMPDIR": scratch, "PET_LOG_DIR": f"{scratch}/torchrun", "PET_TEE": "3"}
             self._child = start({**env, ENV_GENERATION: str(self._number), outputs.ENV_PREFIX: outputs.PREFIX})
-            self._output.read(self._child.output, self._witness.hear)
+            self._output.read(self._child.output, self._scanner.scan)
             try:
                 outcome = self._await_outcome(asked_to_stop)
-                self._wait(lambda: self._child.poll() is not None, _LAST_WORDS_SECONDS[outcome["kind"]])
+                self._wait(lambda: self._child.poll() is not None, _EXIT_SECONDS[outcome["kind"]])
             finally:
                 self._child.kill(list(self._watchdog.pids.values()), spare)
                 self._output.drain(self._child.output, 1)
-        self._note_relayed(self._witness.relayed_step)
+        self._note_relayed(self._scanner.relayed_step)
         return outcome
 
     def _await_outcome(self, asked_to_stop: list[int]) -> Note:
@@ -59,17 +63,17 @@ class Generation:
                 self._keep_noting_relayed()
         except OSError as error:
             # Work that is done has succeeded, even with no room to write that down.
-            if disks.is_full(error) and (self._witness.done or (self._child.poll() == 0 and not self._stopping_since)):
+            if disks.is_full(error) and (self._scanner.done or (self._child.poll() == 0 and not self._stopping_since)):
                 return {"kind": verdict.SUCCESS, "launch": self._place.launch}
             raise
         return outcome
 
     def _keep_noting_relayed(self) -> None:
         """The note lags by one round, since the latest lines may still be on their way when this process is killed."""
-        (noted_at, earlier), step = self._relayed, self._witness.relayed_step
+        (noted_at, earlier), step = self._relayed, self._scanner.relayed_step
         if step is not None and time.monotonic() - noted_at >= _RELAYED_EVERY_SECONDS:
             self._relayed = time.monotonic(), step
-            self._note_relayed(self._witness.first_step if earlier is None else earlier)
+            self._note_relayed(self._scanner.first_step if earlier is None else earlier)
 
     def _note_relayed(self, step: int | None) -> None:
         """After a restart, the trainer prints the metrics of later steps again (training/finished.py)."""
@@ -90,11 +94,11 @@ class Generation:
         code = self._child.poll()
         if code == 0 and not self._stopping_since and f"done-{self._place.node}" not in self._notes.names():
             self._notes.write(f"done-{self._place.node}", {})
-        if self._witness.done or len(self._notes.names("done-")) == self._place.nodes:
+        if self._scanner.done or len(self._notes.names("done-")) == self._place.nodes:
             self._settle(verdict.SUCCESS)
         elif self._notes.names("stop-"):
             self._stop()
-        elif code or self._witness.reported or (self._spec.trainer and self._ranks_died()):
+        elif code or self._scanner.reported or (self._spec.trainer and self._ranks_died()):
             self._fail(self._cause())
         elif "hang" in self._notes.names() or self._watchdog.hung_for():
             self._fail(self._examine_hang())
@@ -106,8 +110,8 @@ class Generation:
         if not self._watchdog.dead():
             return False
         self._first_dead = self._watchdog.dead()
-        self._wait(lambda: self._child.poll() is not None or self._witness.reported or self._witness.done, 0.3)
-        return self._child.poll() != 0 and not self._witness.done
+        self._wait(lambda: self._child.poll() is not None or self._scanner.reported or self._scanner.done, 0.3)
+        return self._child.poll() != 0 and not self._scanner.done
 
     def _stop(self) -> None:
         """The signal goes to the ranks, not to torchrun, which would cut their saving short."""
@@ -119,21 +123,21 @@ class Generation:
                 self._settle(verdict.STOPPED)
         if self._child.poll() is not None or time.monotonic() - self._stopping_since > self._spec.grace_seconds:
             self._output.drain(self._child.output, 1)
-            self._settle(verdict.SUCCESS if self._witness.done else verdict.STOPPED)
+            self._settle(verdict.SUCCESS if self._scanner.done else verdict.STOPPED)
 
     def _cause(self) -> Note:
         first_dead = self._first_dead or self._watchdog.dead()
-        if all(map(verdict.is_echo, self._witness.reported)):
+        if all(map(verdict.is_consequence, self._scanner.reported)):
             # torchrun tells how a rank ended only once the others have.
             torchrun.send(list(self._watchdog.pids.values()), signal.SIGKILL)
             self._wait(lambda: not self._output.reading(self._child.output), 2)
-        failure = self._witness.explain(self._child.poll(), first_dead)
-        if verdict.is_echo(failure):
+        failure = self._scanner.explain(self._child.poll(), first_dead)
+        if verdict.is_consequence(failure):
             self._wait(lambda: self._notes.names(OUTCOME) or self._notes.names("stop-"), _PEERS_SECONDS)
         return failure
 
     def _fail(self, failure: Note) -> None:
-        if self._witness.done:
+        if self._scanner.done:
             self._settle(verdict.SUCCESS)
         elif self._notes.names("stop-") and not failure.get("permanent"):
             self._settle(verdict.STOPPED)
@@ -144,8 +148,9 @@ class Generation:
             if not failure.get("permanent") and not disks.has_room(self._scratch):
                 full = disks.full_temporary()
                 failure = {"reason": full.reason, "message": full.message, "hint": full.hint, "permanent": True}
-            failure = {"step": self._watchdog.step, **failure}
-            self._settle(verdict.FAILED, failure=verdict.judge(failure, earlier, self._spec.max_restarts))
+            failure = {"step": self._watchdog.step, "agents": self._agents, **failure}
+            judged = restarts.judge(failure, earlier, self._spec.max_restarts, self._place.nodes)
+            self._settle(verdict.FAILED, failure=judged)
 
     def _examine_hang(self) -> Note:
         self._notes.claim("hang", {"seconds": self._watchdog.hung_for()})
@@ -165,8 +170,8 @@ class Generation:
         if now - self._told_heard_at < limit / 10:
             return
         self._told_heard_at = now
-        if self._witness.lines_heard != self._told_lines:
-            self._told_lines = self._witness.lines_heard
+        if self._scanner.lines_seen != self._told_lines:
+            self._told_lines = self._scanner.lines_seen
             self._notes.write(f"heard-{self._place.node}", {"lines": self._told_lines})
         if self._place.node != 0:
             return

@@ -1,5 +1,6 @@
 """Gathers the nodes, runs a generation, and does so again until the run has ended."""
 
+import hashlib
 import os
 import socket
 import sys
@@ -11,7 +12,7 @@ from tutti_trainer.agent import torchrun, verdict
 from tutti_trainer.agent.generation import POLL_SECONDS, Generation
 from tutti_trainer.agent.output import Output
 from tutti_trainer.agent.spec import Place, Spec
-from tutti_trainer.coordination.store import OUTCOME, Note, Notes, open_store
+from tutti_trainer.coordination.store import FENCING_TOKEN, OUTCOME, Note, Notes, open_store
 from tutti_trainer.protocol.errors import EXIT_FAILED, EXIT_REPLACE_ME, EXIT_STOPPED
 
 _CAUSE_FIELDS = ("rank", "reason", "message", "hint", "lines", "step")
@@ -34,18 +35,18 @@ class Node:
         """Returns the exit code."""
         try:
             self._leave_if_outdated()
-            self._store.write(f"owner-{self._place.node}", {"id": self._id, "era": self._place.era})
+            self._store.write(f"owner-{self._place.node}", {"id": self._id, FENCING_TOKEN: self._place.fencing_token})
             while True:
                 with closing(self._reserve_port()) as reservation:
-                    number, leader = self._gather(reservation.getsockname()[1])
+                    number, members = self._gather(reservation.getsockname()[1])
                     if sys.platform != "linux":
                         reservation.close()
-                    meeting = {"PET_MASTER_ADDR": leader["host"], "PET_MASTER_PORT": str(leader["port"])}
+                    meeting = {"PET_MASTER_ADDR": members[0]["host"], "PET_MASTER_PORT": str(members[0]["port"])}
 
                     def start(env: dict[str, str], meeting: dict[str, str] = meeting) -> torchrun.Torchrun:
                         return torchrun.Torchrun(arguments, {**env, **meeting}, preloaded=preloaded)
 
-                    generation = Generation(self._spec, self._place, self._store, number, self._output)
+                    generation = Generation(self._spec, self._place, self._store, number, self._output, _ids(members))
                     self._last = generation.run(start, self._asked_to_stop, spare)
                 self._leave_if_ended(self._last)
                 self._output.phase("Restarting")
@@ -69,7 +70,8 @@ class Node:
             raise LeaveError(EXIT_STOPPED)
 
     def _leave_if_outdated(self) -> None:
-        if any(owner["era"] > self._place.era for owner in self._store.numbered("owner-").values()):
+        owners = self._store.numbered("owner-").values()
+        if any(owner[FENCING_TOKEN] > self._place.fencing_token for owner in owners):
             self._output.line(None, "a later attempt has taken over, so this replica leaves")
             raise LeaveError(EXIT_REPLACE_ME)
 
@@ -79,10 +81,11 @@ class Node:
         if outcome.get("failure", {}).get("final") and outcome["launch"] == self._place.launch:
             raise LeaveError(announce_verdict(outcome["failure"], self._output))
 
-    def _gather(self, port: int) -> tuple[int, Note]:
-        """Returns the generation that every node has joined, and node 0's entry in it."""
+    def _gather(self, port: int) -> tuple[int, dict[int, Note]]:
+        """Returns the generation that every node has joined, and each node's entry in it."""
         place, since = self._place, time.monotonic()
-        entry = {"id": self._id, "era": place.era, "host": place.host, "port": port, "after": self._last}
+        entry: Note = {"id": self._id, FENCING_TOKEN: place.fencing_token, "host": place.host, "port": port}
+        entry["after"] = self._last
         number, announced = self._store.latest(), False
         while True:
             self._leave_if_outdated()
@@ -94,9 +97,10 @@ class Node:
                 self._leave_if_ended(outcome)
                 number += 1
                 continue
-            if len(members := self._join(notes, entry)) == place.nodes:
+            members = self._join(notes, entry)
+            if len(members) == place.nodes:
                 self._announce_restart(members)
-                return number, members[0]
+                return number, members
             waited = time.monotonic() - since
             if waited > 2 and not announced:
                 announced = True
@@ -114,10 +118,11 @@ class Node:
     def _join(self, notes: Notes, entry: Note) -> dict[int, Note]:
         """Returns the members, or ends a generation that is not this process's to join."""
         node, members = self._place.node, notes.numbered("node-")
-        if node not in members and all(member["era"] == entry["era"] for member in members.values()):
+        token = self._place.fencing_token
+        if node not in members and all(member[FENCING_TOKEN] == token for member in members.values()):
             notes.claim(f"node-{node}", entry)
             members = notes.numbered("node-")
-        if any(m["era"] != entry["era"] or (n == node and m["id"] != self._id) for n, m in members.items()):
+        if any(m[FENCING_TOKEN] != token or (n == node and m["id"] != self._id) for n, m in members.items()):
             notes.claim(OUTCOME, {"kind": verdict.STOPPED, "launch": self._place.launch})
             return {}
         return members
@@ -127,6 +132,11 @@ class Node:
         if self._place.node == 0 and (after := next(filter(None, (m["after"] for m in members.values())), None)):
             count = self._store.count_restart()
             self._output.event("restart", restarts=count, **_cause(after.get("failure", _NODE_LOST)))
+
+
+def _ids(members: dict[int, Note]) -> str:
+    """A digest that changes when any of the agents is replaced."""
+    return hashlib.sha256("".join(members[node]["id"] for node in sorted(members)).encode()).hexdigest()[:16]
 
 
 def _cause(failure: Note) -> Note:

@@ -31,7 +31,7 @@ def install(spec: Spec, output: Output) -> None:
         return
     _trust_private_ca()
     python = packages.interpreter(Path(spec.root), spec.requirements, spec.constraints, output)
-    if spec.tracker_requirements and os.environ.get("PET_NODE_RANK", "0") == "0":
+    if spec.tracker_requirements and Place().node == 0:
         try:
             os.environ["TUTTI_TRACKER_PYTHON"] = packages.interpreter(
                 Path(spec.root), spec.tracker_requirements, "", output

@@ -1,9 +1,11 @@
 """What Go asks of the agent (internal/job/agent.go), and what the operator tells it."""
 
+import math
 import os
 import socket
 import sys
 import uuid
+from collections.abc import MutableMapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -44,6 +46,10 @@ class Spec:
     release: dict[str, Any] | None = None
     exec: list[str] = field(default_factory=list)
 
+    def offer_shutdown_timeout(self, env: MutableMapping[str, str]) -> None:
+        """torchrun kills its children on a timer of its own, which only tutti's operator sets to the grace period."""
+        env.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", str(max(1, math.ceil(self.grace_seconds))))
+
 
 def parse(raw: dict[str, Any]) -> Spec:
     if raw.pop("format", None) != FORMAT:
@@ -62,6 +68,11 @@ def _number(name: str, default: int) -> int:
     return int(os.environ.get(name) or default)
 
 
+def _host() -> str:
+    """Only node 0's address is ever used, so the master's serves where a node is not told its own."""
+    return os.environ.get("TUTTI_POD_IP") or os.environ.get("MASTER_ADDR") or os.environ.get("PET_MASTER_ADDR", "")
+
+
 @dataclass(frozen=True)
 class Place:
     """This node's place in the run."""
@@ -73,12 +84,13 @@ class Place:
     launch: int = field(default_factory=lambda: _number("TUTTI_LAUNCH", 0))
     attempt: int = field(default_factory=lambda: _number("TUTTI_ATTEMPT", 0))
     gang_restarts: bool = field(default_factory=lambda: "TUTTI_ATTEMPT" in os.environ)
-    host: str = field(default_factory=lambda: os.environ.get("TUTTI_POD_IP") or os.environ.get("MASTER_ADDR", ""))
+    host: str = field(default_factory=_host)
     replica: str = field(default_factory=lambda: os.environ.get("TUTTI_POD_NAME") or socket.gethostname())
     pod: str = field(default_factory=lambda: os.environ.get("TUTTI_POD_UID") or uuid.uuid4().hex)
 
     @property
-    def era(self) -> list[int]:
+    def fencing_token(self) -> list[int]:
+        """Grows whenever all replicas are replaced, so that a straggler can tell that it is one."""
         return [self.launch, self.attempt]
 
     @property

@@ -56,7 +56,7 @@ def _run(spec: specs.Spec, place: specs.Place, output: Output) -> int:
         os.execv(sys.executable, [sys.executable, sys.argv[0], *spec.exec])
     # The libraries read this as they are imported, which is before torchrun could set it.
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, min(_MOST_THREADS, (os.cpu_count() or 1) // place.procs))))
-    os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", str(int(spec.grace_seconds)))
+    spec.offer_shutdown_timeout(os.environ)
     torchrun.adopt_orphans()
     tracker = _start_tracker(spec, output) if spec.tracker_requirements and place.node == 0 else None
     preloaded = spec.trainer and not spec.factory and torchrun.preload()

@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import tempfile
+import time
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
@@ -12,10 +13,11 @@ from typing import Any
 
 import ray
 
+from tutti_trainer.agent import restarts
 from tutti_trainer.agent.output import ENV_RELAYED, Output
 from tutti_trainer.agent.spec import Place, Spec
 from tutti_trainer.coordination import served_store
-from tutti_trainer.coordination.store import BEGUN, ENV_STATE, SharedStore
+from tutti_trainer.coordination.store import BEGUN, ENV_STATE, FENCING_TOKEN, SharedStore
 from tutti_trainer.on_ray import placement
 from tutti_trainer.on_ray import plan as plans
 from tutti_trainer.on_ray.attempt import Attempt, LostError
@@ -55,19 +57,21 @@ def _submission() -> str:
 
 
 def _drive(spec: Spec, plan: plans.Plan, store: SharedStore, output: Output, stopped: Callable[[], bool]) -> int:
-    env = {ENV_RELAYED: "1", "TUTTI_LAUNCH": str(plan.launch)}
+    env = {ENV_RELAYED: "1"}
     if not spec.root:
         env |= served_store.serve(store, ray.util.get_node_ip_address())
     if plan.begun:
         store.write(f"{BEGUN}0", {})
     # A store on shared storage outlasts a suspension.
-    first = max((owner["era"][1] + 1 for owner in store.numbered("owner-").values()), default=0)
-    host, patience, losses, attempt = plan.host, plan.start_seconds, 0, None
+    number = max((owner[FENCING_TOKEN][1] + 1 for owner in store.numbered("owner-").values()), default=0)
+    host, patience, attempt = plan.host, plan.start_seconds, None
+    budget = restarts.GangBudget(spec.max_restarts)
     while True:
         try:
             group = placement.reserve(plan, host if plan.on_node else "", patience, output, stopped)
-            with closing(attempt := Attempt(spec, plan, group, output, stopped)):
-                attempt.start(env | {"TUTTI_ATTEMPT": str(first + losses)})
+            attempt = Attempt(spec, plan, group, output, stopped)
+            with closing(attempt):
+                attempt.start(number, env)
                 host = attempt.hosts[0]
                 attempt.watch()
             output.event("ended")
@@ -79,9 +83,21 @@ def _drive(spec: Spec, plan: plans.Plan, store: SharedStore, output: Output, sto
                 output.event("verdict", reason=error.reason, message=error.message, hint=error.hint)
             return EXIT_FAILED
         except LostError as lost:
-            if (losses := losses + 1) > spec.max_restarts:
+            disrupted = lost.evicted or (attempt is not None and attempt.has_lost_a_node())
+            backoff = budget.restart(disrupted=disrupted, now=time.monotonic())
+            if backoff is None:
                 hint = "Raise tutti.max_restarts, or go on with `tutti resume`."
                 output.event("verdict", reason="ReplicaLost", message=lost.message, hint=hint)
                 return EXIT_FAILED
             output.event("restart", restarts=store.count_restart(), reason="ReplicaLost", message=lost.message)
+            _sleep(backoff, stopped)
+            if stopped():
+                return EXIT_STOPPED
+            number += 1
             patience = max(patience, _REPLACEMENT_SECONDS)
+
+
+def _sleep(seconds: float, stopped: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline and not stopped():
+        time.sleep(0.1)

@@ -44,17 +44,18 @@ def serve(store: SharedStore, host: str) -> dict[str, str]:
     return {ENV_SERVER: f"{host}:{server.server_address[1]}", _ENV_TOKEN: token}
 
 
-# Ranks are forked from the agent and save in a thread, and each needs a line of its own.
-_lines: dict[tuple[int, int], BinaryIO] = {}
+# Ranks are forked from the agent and save in a thread, and each needs a connection of its own.
+_connections: dict[tuple[int, int], BinaryIO] = {}
 
 
-def _line() -> BinaryIO:
-    if (caller := (os.getpid(), threading.get_ident())) not in _lines:
+def _connection() -> BinaryIO:
+    caller = os.getpid(), threading.get_ident()
+    if caller not in _connections:
         host, _, port = os.environ[ENV_SERVER].rpartition(":")
         with socket.create_connection((host, int(port)), _PATIENCE_SECONDS) as connection:
-            _lines[caller] = cast(BinaryIO, connection.makefile("rwb"))
-        _lines[caller].write(os.environ[_ENV_TOKEN].encode() + b"\n")
-    return _lines[caller]
+            _connections[caller] = cast(BinaryIO, connection.makefile("rwb"))
+        _connections[caller].write(os.environ[_ENV_TOKEN].encode() + b"\n")
+    return _connections[caller]
 
 
 class _ServedNotes(Notes):
@@ -62,10 +63,11 @@ class _ServedNotes(Notes):
         self.folder, self._generation = Path(), generation
 
     def _ask(self, call: str, *arguments: object) -> Any:
-        line = _line()
-        line.write(json.dumps([self._generation, call, arguments]).encode() + b"\n")
-        line.flush()
-        if not (answer := line.readline()):
+        connection = _connection()
+        connection.write(json.dumps([self._generation, call, arguments]).encode() + b"\n")
+        connection.flush()
+        answer = connection.readline()
+        if not answer:
             raise ConnectionError("the run's driver has gone")
         return json.loads(answer)
 

@@ -1,6 +1,6 @@
 """A folder on shared storage through which a run's nodes agree, whichever operator runs them.
 
-Each launch of the ranks is a generation with a folder of its own, and the first outcome written there stands. Nothing
+Each start of the ranks is a generation with a folder of its own, and the first outcome written there stands. Nothing
 is locked, because a frozen or cut-off process would keep the lock.
 """
 
@@ -20,6 +20,8 @@ OUTCOME = "outcome"
 BEGUN = "begun-"
 # The step up to which the metrics have left the agent.
 RELAYED = "relayed"
+# The key under which an agent's notes hold its fencing token (agent/spec.py).
+FENCING_TOKEN = "era"
 
 Note = dict[str, Any]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import ray
 from ray.exceptions import RayActorError, RayTaskError, RuntimeEnvSetupError
-from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
 from tutti_trainer.agent import packages
 from tutti_trainer.agent.output import Output
@@ -16,10 +16,12 @@ from tutti_trainer.agent.spec import Spec
 from tutti_trainer.on_ray import replica
 from tutti_trainer.on_ray.plan import Plan
 from tutti_trainer.protocol import events
-from tutti_trainer.protocol.errors import ExplainedError, StoppedError
+from tutti_trainer.protocol.errors import EXIT_STOPPED, ExplainedError, StoppedError
 
 # The survivors of a lost replica have nothing to save.
-_LAST_WORDS_SECONDS = 15
+_EXIT_SECONDS = 15
+# Ray takes up to about a minute to give up on a node that does not answer.
+_PING_SECONDS = 120
 _SHARE = "Name a folder on storage that all nodes mount, or s3://BUCKET/PATH."
 _PACKAGES = "Check tutti.packages and tutti.package_index, or name an interpreter that has them in tutti.python."
 
@@ -31,12 +33,15 @@ class LostError(Exception):
     """A replica ended in a way that a new start may mend."""
 
     message: str
+    # Its agent was asked to stop, as it is when its pod is evicted.
+    evicted: bool = False
 
 
 class Attempt:
     def __init__(self, spec: Spec, plan: Plan, group: Any, output: Output, stopped: Callable[[], bool]) -> None:
         self._spec, self._plan, self._group, self._output, self._stopped = spec, plan, group, output, stopped
         self._actors: list[Any] = []
+        self._node_ids = set(ray.util.placement_group_table(group)["bundles_to_node_id"].values())
         self.hosts: list[str] = []
         self.has_verdict = False
         self._began = self._next_progress = time.monotonic()
@@ -57,7 +62,7 @@ class Attempt:
         except RayActorError as error:
             raise LostError("a Ray worker was lost as the run started") from error
 
-    def _hire(self, runtime_env: dict[str, Any], names: list[str]) -> list[Any]:
+    def _create_actors(self, runtime_env: dict[str, Any], names: list[str]) -> list[Any]:
         for actor in self._actors:
             ray.kill(actor)
         plan, kind = self._plan, ray.remote(replica.Replica)
@@ -70,17 +75,17 @@ class Attempt:
         ]
         return self._get([actor.describe.remote(names) for actor in self._actors])
 
-    def _equip(self) -> list[Any]:
+    def _install_packages(self) -> list[Any]:
         """Has Ray install the packages, unless its own Python has them on every node."""
         spec, plan = self._spec, self._plan
         needed = [] if plan.python or spec.root else spec.requirements + spec.tracker_requirements
-        nodes = self._hire({}, list(map(packages.name_of, needed)))
+        nodes = self._create_actors({}, list(map(packages.name_of, needed)))
         lacking = [r for r in needed if not all(packages.meets(n[2].get(packages.name_of(r), ""), r) for n in nodes)]
         if not lacking:
             return nodes
         self._output.phase("Installing packages")
         index = {name: value for name, value in plan.env.items() if name.startswith("PIP_")}
-        return self._hire({"pip": packages.pinned(lacking, spec.constraints), "env_vars": index}, [])
+        return self._create_actors({"pip": packages.pinned(lacking, spec.constraints), "env_vars": index}, [])
 
     def _check_sharing(self, folder: str) -> None:
         first, *others = self._actors
@@ -92,21 +97,17 @@ class Attempt:
             nodes = f"{self.hosts[0]} and {self.hosts[1 + seen.index(False)]}"
             raise ExplainedError("BadInput", f"{nodes} do not share {folder}, so the output would be lost", _SHARE)
 
-    def start(self, env: dict[str, str]) -> None:
-        plan, nodes = self._plan, self._equip()
+    def start(self, number: int, env: dict[str, str]) -> None:
+        plan, nodes = self._plan, self._install_packages()
         self.hosts = [host for host, _, _ in nodes]
         for folder in plan.shared:
             self._check_sharing(folder)
         self._output.event("placed", message=self.hosts[0], path=nodes[0][1], lines=self.hosts)
         self._output.phase("")
-        common = {"PET_NNODES": str(len(nodes)), "PET_NPROC_PER_NODE": str(plan.procs), "TUTTI_JOB_UID": plan.uid}
-        common |= {"OMP_NUM_THREADS": str(max(1, int(plan.cpus) // plan.procs)), "PYTHONUNBUFFERED": "1"}
-        # Ray hides no GPU from an actor that has asked for none.
-        common |= {} if plan.gpus else {"CUDA_VISIBLE_DEVICES": ""}
         starts = []
         for node, actor in enumerate(self._actors):
-            own = {"PET_NODE_RANK": str(node), "TUTTI_POD_IP": self.hosts[node], "TUTTI_POD_NAME": plan.replicas[node]}
-            starts.append(actor.start.remote(plan.command, plan.python, common | plan.env | env | own))
+            variables = plan.variables(node, self.hosts[node], number) | env
+            starts.append(actor.start.remote(plan.command, plan.python, variables))
         self._get(starts)
 
     def _relay(self, node: int, line: str) -> None:
@@ -145,7 +146,7 @@ class Attempt:
                         continue
                     codes[node] = code
                 if codes[node] != 0 and not trouble:
-                    trouble, deadline = self._explain(node, codes[node]), time.monotonic() + _LAST_WORDS_SECONDS
+                    trouble, deadline = self._explain(node, codes[node]), time.monotonic() + _EXIT_SECONDS
         # The first agent ends well only once all ranks have, and the model is where it belongs.
         if trouble and codes.get(0) != 0:
             raise trouble
@@ -155,11 +156,25 @@ class Attempt:
         if code is None:
             return LostError(f"the Ray worker of {who} was lost")
         if code >= 128:
-            return LostError(f"{who} was stopped, with code {code}")
+            return LostError(f"{who} was stopped, with code {code}", evicted=code == EXIT_STOPPED)
         message = f"{who} exited with code {code}: {self._last_line.get(node, 'it printed nothing')}"
         return ExplainedError("StartError", message, "Check that tutti.python is an interpreter on every node.")
 
+    def has_lost_a_node(self) -> bool:
+        """Tells a node's loss from a crash on it. Ray's list of nodes would lag behind the actors' deaths."""
+        ping = ray.remote(num_cpus=0, max_retries=0)(replica.ping)
+        places = [NodeAffinitySchedulingStrategy(node_id, soft=False) for node_id in self._node_ids]
+        pings = [ping.options(scheduling_strategy=place).remote() for place in places]
+        deadline = time.monotonic() + _PING_SECONDS
+        while pings and time.monotonic() < deadline and not self._stopped():
+            answered, pings = ray.wait(pings, timeout=0.5)
+            try:
+                ray.get(answered)
+            except ray.exceptions.RayError:
+                return True
+        return bool(pings)
+
     def close(self) -> None:
         if sweeps := [actor.sweep.remote(self._plan.on_node) for actor in self._actors if self.hosts]:
-            ray.wait(sweeps, num_returns=len(sweeps), timeout=_LAST_WORDS_SECONDS)
+            ray.wait(sweeps, num_returns=len(sweeps), timeout=_EXIT_SECONDS)
         ray.util.remove_placement_group(self._group)

@@ -33,6 +33,25 @@ class Plan:
         amounts = {"CPU": self.cpus, "GPU": self.gpus, "memory": self.memory}
         return {name: amount for name, amount in amounts.items() if amount}
 
+    def variables(self, node: int, host: str, attempt: int) -> dict[str, str]:
+        """Returns a replica's environment. As under the operator, `env` cannot change its place in the gang."""
+        defaults = {"OMP_NUM_THREADS": str(max(1, int(self.cpus) // self.procs))}
+        if not self.gpus:
+            # Ray hides no GPU from an actor that has asked for none.
+            defaults["CUDA_VISIBLE_DEVICES"] = ""
+        place = {
+            "PET_NNODES": str(len(self.replicas)),
+            "PET_NPROC_PER_NODE": str(self.procs),
+            "PET_NODE_RANK": str(node),
+            "PYTHONUNBUFFERED": "1",
+            "TUTTI_JOB_UID": self.uid,
+            "TUTTI_LAUNCH": str(self.launch),
+            "TUTTI_ATTEMPT": str(attempt),
+            "TUTTI_POD_IP": host,
+            "TUTTI_POD_NAME": self.replicas[node],
+        }
+        return defaults | self.env | place
+
 
 def load() -> Plan:
     return Plan(**json.loads(os.environ[ENV]))

@@ -25,6 +25,10 @@ _POLL_SECONDS = 0.25
 _SHARING_SECONDS = 5
 
 
+def ping() -> None:
+    """A task that any living node can run."""
+
+
 class Replica:
     def __init__(self, uid: str, node: int) -> None:
         home = Path(os.environ.get("TUTTI_HOME") or Path.home() / ".tutti")

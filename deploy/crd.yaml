@@ -1,4 +1,4 @@
-# Generated from internal/install by `make manifests`. DO NOT EDIT.
+# Generated from api/v1 by `make manifests`. DO NOT EDIT.
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -31,10 +31,22 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
+        description: PyTorchJob runs one distributed PyTorch program as a set of pods.
         properties:
           apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
             type: string
           kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
             type: string
           metadata:
             properties:
@@ -44,9 +56,12 @@ spec:
                 type: string
             type: object
           spec:
+            description: PyTorchJobSpec says what to run. Defaults are applied on
+              reading and never stored, as Kueue requires.
             properties:
               elasticPolicy:
-                description: Lets the number of Workers change while the job runs.
+                description: ElasticPolicy lets the number of Workers change while
+                  the job runs.
                 properties:
                   maxReplicas:
                     format: int32
@@ -54,6 +69,8 @@ spec:
                     minimum: 1
                     type: integer
                   maxRestarts:
+                    description: MaxRestarts is torchrun's own budget, apart from
+                      RunPolicy.BackoffLimit.
                     format: int32
                     maximum: 2147483647
                     minimum: 0
@@ -86,9 +103,9 @@ spec:
                               - type
                               type: object
                           required:
+                          - container
                           - name
                           - target
-                          - container
                           type: object
                         external:
                           properties:
@@ -208,8 +225,8 @@ spec:
                               type: object
                           required:
                           - describedObject
-                          - target
                           - metric
+                          - target
                           type: object
                         pods:
                           properties:
@@ -298,17 +315,21 @@ spec:
                       type: object
                     type: array
                   minReplicas:
+                    description: MinReplicas and MaxReplicas default to each other,
+                      and then to the number of Workers.
                     format: int32
                     maximum: 100000
                     minimum: 1
                     type: integer
                   nProcPerNode:
-                    description: 'Deprecated: use spec.nprocPerNode.'
+                    description: NProcPerNode is the older form of PyTorchJobSpec.NprocPerNode;
+                      only one may be set.
                     format: int32
                     maximum: 2147483647
                     minimum: 1
                     type: integer
                   rdzvBackend:
+                    description: RDZVBackend defaults to c10d.
                     enum:
                     - c10d
                     - etcd
@@ -316,6 +337,7 @@ spec:
                     type: string
                   rdzvConf:
                     items:
+                      description: RDZVConf is one setting of the rendezvous backend.
                       properties:
                         key:
                           type: string
@@ -324,10 +346,14 @@ spec:
                       type: object
                     type: array
                   rdzvHost:
+                    description: RDZVHost defaults to worker 0.
                     type: string
                   rdzvId:
+                    description: RDZVID defaults to a value that is new for each job
+                      and attempt.
                     type: string
                   rdzvPort:
+                    description: RDZVPort defaults to the Worker's job port.
                     format: int32
                     maximum: 65535
                     minimum: 1
@@ -341,21 +367,23 @@ spec:
                   rule: '!has(self.minReplicas) || !has(self.maxReplicas) || self.minReplicas
                     <= self.maxReplicas'
               nprocPerNode:
-                description: 'Processes per replica: a positive integer, auto (the
-                  default), cpu, gpu or xpu.'
+                description: NprocPerNode is a positive integer, "auto" (the default),
+                  "cpu", "gpu" or "xpu".
                 pattern: ^(auto|cpu|gpu|xpu|[1-9][0-9]{0,5})$
                 type: string
               pytorchReplicaSpecs:
                 additionalProperties:
+                  description: ReplicaSpec describes the replicas of one role.
                   properties:
                     replicas:
-                      description: The default is 1.
+                      description: Replicas defaults to 1, and is 1 for the Master.
                       format: int32
                       maximum: 100000
                       minimum: 1
                       type: integer
                     restartPolicy:
-                      description: The default is OnFailure. It overrides the template's.
+                      description: RestartPolicy defaults to OnFailure, and overrides
+                        the template's.
                       enum:
                       - ""
                       - Always
@@ -441,8 +469,8 @@ spec:
                                             minimum: -2147483648
                                             type: integer
                                         required:
-                                        - weight
                                         - preference
+                                        - weight
                                         type: object
                                       type: array
                                     requiredDuringSchedulingIgnoredDuringExecution:
@@ -562,8 +590,8 @@ spec:
                                             minimum: -2147483648
                                             type: integer
                                         required:
-                                        - weight
                                         - podAffinityTerm
+                                        - weight
                                         type: object
                                       type: array
                                     requiredDuringSchedulingIgnoredDuringExecution:
@@ -710,8 +738,8 @@ spec:
                                             minimum: -2147483648
                                             type: integer
                                         required:
-                                        - weight
                                         - podAffinityTerm
+                                        - weight
                                         type: object
                                       type: array
                                     requiredDuringSchedulingIgnoredDuringExecution:
@@ -837,9 +865,9 @@ spec:
                                                 volumeName:
                                                   type: string
                                               required:
-                                              - volumeName
-                                              - path
                                               - key
+                                              - path
+                                              - volumeName
                                               type: object
                                             resourceFieldRef:
                                               properties:
@@ -1467,8 +1495,8 @@ spec:
                                         name:
                                           type: string
                                       required:
-                                      - name
                                       - devicePath
+                                      - name
                                       type: object
                                     type: array
                                   volumeMounts:
@@ -1493,8 +1521,8 @@ spec:
                                         subPathExpr:
                                           type: string
                                       required:
-                                      - name
                                       - mountPath
+                                      - name
                                       type: object
                                     type: array
                                   workingDir:
@@ -1584,9 +1612,9 @@ spec:
                                                 volumeName:
                                                   type: string
                                               required:
-                                              - volumeName
-                                              - path
                                               - key
+                                              - path
+                                              - volumeName
                                               type: object
                                             resourceFieldRef:
                                               properties:
@@ -2214,8 +2242,8 @@ spec:
                                         name:
                                           type: string
                                       required:
-                                      - name
                                       - devicePath
+                                      - name
                                       type: object
                                     type: array
                                   volumeMounts:
@@ -2240,8 +2268,8 @@ spec:
                                         subPathExpr:
                                           type: string
                                       required:
-                                      - name
                                       - mountPath
+                                      - name
                                       type: object
                                     type: array
                                   workingDir:
@@ -2348,9 +2376,9 @@ spec:
                                                 volumeName:
                                                   type: string
                                               required:
-                                              - volumeName
-                                              - path
                                               - key
+                                              - path
+                                              - volumeName
                                               type: object
                                             resourceFieldRef:
                                               properties:
@@ -2976,8 +3004,8 @@ spec:
                                         name:
                                           type: string
                                       required:
-                                      - name
                                       - devicePath
+                                      - name
                                       type: object
                                     type: array
                                   volumeMounts:
@@ -3002,8 +3030,8 @@ spec:
                                         subPathExpr:
                                           type: string
                                       required:
-                                      - name
                                       - mountPath
+                                      - name
                                       type: object
                                     type: array
                                   workingDir:
@@ -3710,9 +3738,9 @@ spec:
                                       targetPortal:
                                         type: string
                                     required:
-                                    - targetPortal
                                     - iqn
                                     - lun
+                                    - targetPortal
                                     type: object
                                   name:
                                     type: string
@@ -3725,8 +3753,8 @@ spec:
                                       server:
                                         type: string
                                     required:
-                                    - server
                                     - path
+                                    - server
                                     type: object
                                   persistentVolumeClaim:
                                     properties:
@@ -4097,7 +4125,7 @@ spec:
                   required:
                   - template
                   type: object
-                description: 'The replicas of each role: Master, Worker or both.'
+                description: PyTorchReplicaSpecs holds a Master, Workers or both.
                 maxProperties: 8
                 minProperties: 1
                 type: object
@@ -4108,36 +4136,44 @@ spec:
                   rule: self[?'Master'].?replicas.orValue(1) == 1
               runPolicy:
                 default: {}
+                description: RunPolicy is always written, because the Python SDK cannot
+                  read a job without it.
                 properties:
                   activeDeadlineSeconds:
-                    description: Fails the job that long after it started or last
-                      resumed.
+                    description: ActiveDeadlineSeconds fails the job that long after
+                      it started or last resumed.
                     format: int64
                     minimum: 0
                     type: integer
                   backoffLimit:
-                    description: How many restarts failures may cause. Evictions do
-                      not count. The default is no limit.
+                    description: |-
+                      BackoffLimit is the number of restarts that failures may cause. Evictions do not count.
+                      The default is no limit.
                     format: int32
                     maximum: 2147483647
                     minimum: 0
                     type: integer
                   cleanPodPolicy:
-                    description: Which pods to delete at the end. The default, None,
-                      stops them and keeps their logs.
+                    description: CleanPodPolicy says which pods to delete at the end.
+                      The default, None, stops them and keeps their logs.
                     enum:
                     - None
                     - Running
                     - All
                     type: string
                   managedBy:
+                    description: ManagedBy is ManagedByOperator (the default) or ManagedByMultiKueue.
+                      It is immutable.
                     enum:
                     - kubeflow.org/training-operator
                     - kueue.x-k8s.io/multikueue
                     type: string
                   schedulingPolicy:
+                    description: SchedulingPolicy fills in the job's PodGroup when
+                      a gang scheduler is in use.
                     properties:
                       minAvailable:
+                        description: MinAvailable defaults to the number of replicas.
                         format: int32
                         maximum: 2147483647
                         minimum: 0
@@ -4146,10 +4182,13 @@ spec:
                         additionalProperties:
                           pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
                           x-kubernetes-int-or-string: true
+                        description: MinResources defaults to the requests of MinAvailable
+                          pods.
                         type: object
                       priorityClass:
                         type: string
                       queue:
+                        description: Queue is Volcano's queue. It is immutable.
                         type: string
                         x-kubernetes-validations:
                         - message: is immutable
@@ -4162,10 +4201,12 @@ spec:
                     type: object
                   suspend:
                     default: false
-                    description: Removes the job's pods until it is false again.
+                    description: Suspend removes the job's pods until it is false
+                      again.
                     type: boolean
                   ttlSecondsAfterFinished:
-                    description: Deletes the job that long after its end.
+                    description: TTLSecondsAfterFinished deletes the job that long
+                      after its end. The default is never.
                     format: int32
                     maximum: 2147483647
                     minimum: 0
@@ -4174,8 +4215,8 @@ spec:
                 x-kubernetes-validations:
                 - fieldPath: .managedBy
                   message: is immutable
-                  rule: (self.?managedBy.orValue('') == 'kueue.x-k8s.io/multikueue')
-                    == (oldSelf.?managedBy.orValue('') == 'kueue.x-k8s.io/multikueue')
+                  rule: (self.?managedBy.orValue('unset') == 'kueue.x-k8s.io/multikueue')
+                    == (oldSelf.?managedBy.orValue('unset') == 'kueue.x-k8s.io/multikueue')
             required:
             - pytorchReplicaSpecs
             type: object
@@ -4187,13 +4228,17 @@ spec:
               message: set only spec.nprocPerNode
               rule: '!has(self.nprocPerNode) || !has(self.elasticPolicy) || !has(self.elasticPolicy.nProcPerNode)'
           status:
+            description: JobStatus is what the operator reports.
             properties:
               completionTime:
                 format: date-time
                 pattern: T[0-9:]{8}(\.[0-9]+)?(Z|[+-][01][0-9]:[0-5][0-9])$
                 type: string
               conditions:
+                description: Conditions has one entry per type. The last one is the
+                  job's current state.
                 items:
+                  description: JobCondition is one aspect of a job's state.
                   properties:
                     lastTransitionTime:
                       format: date-time
@@ -4210,25 +4255,33 @@ spec:
                     status:
                       type: string
                     type:
+                      description: JobConditionType names a condition.
                       type: string
                   required:
-                  - type
                   - status
+                  - type
                   type: object
                 type: array
               gang:
-                description: Attempts, restarts and the first replica to fail.
+                description: |-
+                  Gang holds the attempts, the restarts and the first replica to fail. It is absent under
+                  Kubeflow's operator.
                 properties:
                   activeSince:
+                    description: ActiveSince is the origin of activeDeadlineSeconds.
                     format: date-time
                     pattern: T[0-9:]{8}\.[0-9]{6}Z$
                     type: string
                   attempt:
+                    description: 'Attempt starts at 0, and grows whenever all replicas
+                      are replaced: by a restart, a resize or a suspension.'
                     format: int32
                     maximum: 2147483647
                     minimum: -2147483648
                     type: integer
                   failure:
+                    description: Failure is the first replica to fail in the latest
+                      incident.
                     properties:
                       attempt:
                         format: int32
@@ -4236,35 +4289,47 @@ spec:
                         minimum: -2147483648
                         type: integer
                       disrupted:
+                        description: Disrupted means that the cause lay outside the
+                          job, so that backoffLimit was not spent.
                         type: boolean
                       exitCode:
+                        description: ExitCode is absent when the replica was lost
+                          without one.
                         format: int32
                         maximum: 2147483647
                         minimum: -2147483648
                         type: integer
                       message:
+                        description: Message holds the tail of the replica's log,
+                          or the cluster's account of its loss.
                         type: string
                       node:
                         type: string
                       rank:
+                        description: Rank is its node rank.
                         format: int32
                         maximum: 2147483647
                         minimum: -2147483648
                         type: integer
                       reason:
+                        description: Reason is one word, such as Error, OOMKilled,
+                          Evicted or Stalled.
                         type: string
                       replica:
+                        description: Replica is its name, which is also its pod's.
                         type: string
                       time:
                         format: date-time
                         pattern: T[0-9:]{8}(\.[0-9]+)?(Z|[+-][01][0-9]:[0-5][0-9])$
                         type: string
                     required:
-                    - replica
-                    - rank
                     - attempt
+                    - rank
+                    - replica
                     type: object
                   inPlace:
+                    description: InPlace is the number of restarts within the current
+                      replicas that have been counted.
                     format: int32
                     maximum: 2147483647
                     minimum: -2147483648
@@ -4272,12 +4337,16 @@ spec:
                   message:
                     type: string
                   notBefore:
+                    description: NotBefore is the end of the latest back-off.
                     format: date-time
                     pattern: T[0-9:]{8}\.[0-9]{6}Z$
                     type: string
                   reason:
+                    description: Reason and Message explain Stage.
                     type: string
                   replacing:
+                    description: Replacing identifies replicas of the current attempt
+                      that are being removed, and need no more counting.
                     items:
                       type: string
                     type: array
@@ -4286,27 +4355,35 @@ spec:
                     pattern: T[0-9:]{8}\.[0-9]{6}Z$
                     type: string
                   restarts:
+                    description: Restarts counts incidents of any cause.
                     format: int32
                     maximum: 2147483647
                     minimum: -2147483648
                     type: integer
                   retries:
+                    description: Retries counts the incidents that spent backoffLimit.
                     format: int32
                     maximum: 2147483647
                     minimum: -2147483648
                     type: integer
                   since:
+                    description: Since is when Stage was entered.
                     format: date-time
                     pattern: T[0-9:]{8}\.[0-9]{6}Z$
                     type: string
                   size:
+                    description: Size is the number of replicas at the latest decision,
+                      and Resized is when it last changed.
                     format: int32
                     maximum: 2147483647
                     minimum: -2147483648
                     type: integer
                   stage:
+                    description: Stage is where a job is in its life.
                     type: string
                   streak:
+                    description: Streak counts incidents in quick succession, and
+                      sets the length of the back-off.
                     format: int32
                     maximum: 2147483647
                     minimum: -2147483648
@@ -4317,13 +4394,18 @@ spec:
                 - retries
                 type: object
               lastReconcileTime:
+                description: LastReconcileTime is set when the job begins to wait
+                  for its PodGroup.
                 format: date-time
                 pattern: T[0-9:]{8}(\.[0-9]+)?(Z|[+-][01][0-9]:[0-5][0-9])$
                 type: string
               replicaStatuses:
                 additionalProperties:
+                  description: ReplicaStatus counts the current pods of one role.
                   properties:
                     active:
+                      description: Active counts running pods, those that are still
+                        stopping included.
                       format: int32
                       maximum: 2147483647
                       minimum: -2147483648
@@ -4357,6 +4439,8 @@ spec:
                           type: object
                       type: object
                     selector:
+                      description: Selector matches the role's pods, for the scale
+                        subresource.
                       type: string
                     succeeded:
                       format: int32
@@ -4366,6 +4450,7 @@ spec:
                   type: object
                 type: object
               startTime:
+                description: StartTime is when the job started or last resumed.
                 format: date-time
                 pattern: T[0-9:]{8}(\.[0-9]+)?(Z|[+-][01][0-9]:[0-5][0-9])$
                 type: string

@@ -3,7 +3,11 @@ ENVTEST := $(CURDIR)/.cache/envtest
 ENVTEST_KUBERNETES := 1.34
 SETUP_ENVTEST := sigs.k8s.io/controller-runtime/tools/setup-envtest@v0.25.3
 
-.PHONY: test-tools manifests
+CONTROLLER_GEN := go tool -modfile=test/tools/controller-gen/go.mod controller-gen
+DEEP_COPIES := $(CONTROLLER_GEN) object paths=./api/v1 output:stdout
+CRD := $(CONTROLLER_GEN) crd:generateEmbeddedObjectMeta=true paths=./api/v1 output:stdout | go run ./internal/install/crdpatch
+
+.PHONY: test-tools manifests lint-generated
 
 # With the marker, an installation that was interrupted starts again.
 test-tools: ## Install the API server that the operator's tests run against
@@ -24,5 +28,13 @@ test-tools: ## Install the API server that the operator's tests run against
 	fi; \
 	rm "$(ENVTEST).partial"
 
-manifests: ## Regenerate deploy/ from internal/install
+manifests: ## Regenerate the deep copies and deploy/, after a change to api/v1 or internal/install
+	$(CONTROLLER_GEN) object paths=./api/v1
+	crd=$$($(CRD)) && printf '%s\n' "$$crd" >deploy/crd.yaml
 	go test ./internal/install -run TestDeployIsCurrent -update
+
+lint: lint-generated
+
+lint-generated: ## Check that controller-gen's files are current
+	@$(DEEP_COPIES) | diff -u api/v1/zz_generated.deepcopy.go - && $(CRD) | diff -u deploy/crd.yaml - || \
+		{ echo 'the generated files are out of date: run `make manifests`'; exit 1; }

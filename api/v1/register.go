@@ -1,6 +1,9 @@
 // Package v1 holds the kubeflow.org/v1 PyTorchJob, in the wire format of Kubeflow's Training Operator.
 //
 // tutti adds nothing to the spec: its options are annotations, and its own state is status.gang.
+//
+// +groupName=kubeflow.org
+// +kubebuilder:object:generate=true
 package v1
 
 import (

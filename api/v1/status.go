@@ -15,7 +15,8 @@ type JobStatus struct {
 	CompletionTime *metav1.Time `json:"completionTime,omitempty"`
 	// LastReconcileTime is set when the job begins to wait for its PodGroup.
 	LastReconcileTime *metav1.Time `json:"lastReconcileTime,omitempty"`
-	// Gang is absent under Kubeflow's operator.
+	// Gang holds the attempts, the restarts and the first replica to fail. It is absent under
+	// Kubeflow's operator.
 	Gang *GangStatus `json:"gang,omitempty"`
 }
 
@@ -117,7 +118,7 @@ type ReplicaFailure struct {
 	ExitCode *int32 `json:"exitCode,omitempty"`
 	// Reason is one word, such as Error, OOMKilled, Evicted or Stalled.
 	Reason string `json:"reason,omitempty"`
-	// Message holds the replica's last words, or the cluster's account of its loss.
+	// Message holds the tail of the replica's log, or the cluster's account of its loss.
 	Message string      `json:"message,omitempty"`
 	Time    metav1.Time `json:"time,omitzero"`
 	// Disrupted means that the cause lay outside the job, so that backoffLimit was not spent.

@@ -1,4 +1,5 @@
-// Package install puts the operator on a cluster and takes it off again. deploy/ is generated from it.
+// Package install puts the operator on a cluster and takes it off again.
+// deploy/operator.yaml is generated from it.
 package install
 
 import (

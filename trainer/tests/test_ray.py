@@ -143,15 +143,19 @@ def test_losses_match_a_local_run_through_a_killed_worker_and_a_suspension(shop,
 def test_a_lost_node_spends_no_restart_and_a_killed_actor_does(shop):
     # The rank's nearest ancestor that Ray has named is the actor.
     text = """
-import os, psutil, time
+import os, pathlib, time
 attempt = int(os.environ["TUTTI_ATTEMPT"])
 print("attempt", attempt, "on", os.environ["TUTTI_POD_IP"])
 if attempt > 0:
-    next(parent for parent in psutil.Process().parents() if parent.name().startswith("ray::")).kill()
+    pid = os.getpid()
+    while "(ray::" not in (stat := pathlib.Path(f"/proc/{pid}/stat").read_text()):
+        pid = int(stat.rpartition(")")[2].split()[1])
+    os.kill(pid, 9)
 time.sleep(3600)
 """
     shop.tutti("run", script(shop, text), "--on=ray", "--name=budget", "--set=tutti.max_restarts=1", "--detach")
-    number = until(lambda: re.search(r"attempt 0 on 10.99.0.1(\d)", shop.tutti("logs", "budget").stdout))[1]
+    until(lambda: "attempt 0" in shop.tutti("logs", "budget").stdout or shop.json("status", "budget").get("failure"))
+    (number,) = re.findall(r"attempt 0 on 10.99.0.1(\d)", shop.tutti("logs", "budget").stdout)
     node("kill", number)
     try:
         shop.tutti("wait", "budget", code=1)

@@ -12,7 +12,7 @@ GOLANGCI_LINT := .cache/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 # The tools are laid over the environment that users get, so the tests run in exactly that.
 PYTHON = PYTHONPATH="$(CURDIR)/$(DEV)" "$$($(TUTTI) env)"
 
-.PHONY: chaos build test test-go test-python test-compat lint lock bench bench-trainer bench-count bench-scale bench-faults e2e-full e2e-local dev-tools
+.PHONY: chaos build test test-quick test-quick-go test-quick-python test-go test-python test-compat lint lock bench bench-trainer bench-count bench-scale bench-faults e2e-full e2e-local dev-tools
 
 build:
 	go build -o $(TUTTI) ./cmd/tutti
@@ -27,6 +27,17 @@ dev-tools: build
 		cp trainer/requirements-dev.txt $(DEV)/.installed; }
 
 test: test-go test-python
+
+# The loop for contributors. A test skips itself when it would start a server or a Python process: see testserver.Slow
+# and trainer/tests/quick.py.
+test-quick:
+	@$(MAKE) --no-print-directory --jobs=2 test-quick-go test-quick-python
+
+test-quick-go:
+	go test -short ./...
+
+test-quick-python: dev-tools
+	$(PYTHON) -m pytest --quick -q -rfE -m "not slow and not heavy"
 
 test-go: test-tools
 	go test ./...

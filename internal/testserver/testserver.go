@@ -48,6 +48,7 @@ type Shared struct {
 // Get returns the server. Without its programs the test is skipped, or fails when CI is true.
 func (s *Shared) Get(t testing.TB) *Server {
 	t.Helper()
+	Slow(t, "kube-apiserver")
 	apiserver, etcd := Tool(t, "kube-apiserver"), Tool(t, "etcd")
 	s.once.Do(func() {
 		if s.server, s.err = start(apiserver, etcd); s.err == nil && s.Prepare != nil {
@@ -125,6 +126,14 @@ func Tool(t testing.TB, name string) string {
 		Missing(t, name+" is missing: run `make test-tools`")
 	}
 	return path
+}
+
+// Slow skips a test that needs a server or PyTorch under -short, as in `make test-quick`.
+func Slow(t testing.TB, needed string) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("needs " + needed)
+	}
 }
 
 // Missing skips a test for want of something, or fails it when CI is true.

@@ -32,6 +32,7 @@ type page struct {
 // browse opens the site in Chromium, and fails the test at any exception or breach of the page's policy.
 func browse(t *testing.T, s *site, fragment string) page {
 	t.Helper()
+	testserver.Slow(t, "Chromium")
 	var program string
 	for _, name := range []string{"google-chrome", "chromium-browser", "chromium", os.Getenv("CHROME_BIN")} {
 		if path, err := exec.LookPath(name); err == nil {

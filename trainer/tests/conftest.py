@@ -15,6 +15,7 @@ import torch
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
+import quick
 import tiny
 import tiny_families
 from harness import DEVICE, ROOT, Workshop, missing
@@ -24,6 +25,15 @@ torch.set_num_threads(1)
 
 # These compare bits, count host memory or start more ranks than a machine has GPUs. The rest use a GPU if there is one.
 ON_CPU = {"agent", "check", "checkpoints", "factory", "faults", "memory", "ray", "stored"}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="skip the tests that train, or start Python or a server")
+
+
+def pytest_configure(config):
+    if config.getoption("quick"):
+        config.pluginmanager.register(quick)
 
 
 @pytest.fixture(scope="session")

@@ -19,6 +19,8 @@ from tutti_trainer.evaluation import generate
 from tutti_trainer.model import architectures, tuned
 from tutti_trainer.protocol import config
 
+pytestmark = pytest.mark.heavy
+
 # Half begin alike, and one is there twice.
 PAIRS = tiny.pairs(7)
 ROWS = [row | {"prompt": "the red cat sleeps " * (n % 2) + row["prompt"]} for n, row in enumerate([*PAIRS, PAIRS[1]])]

@@ -18,7 +18,7 @@ from harness import DEVICE, ROOT
 from tutti_trainer.kernels import attention, batch, dropout, flash, gating, head, simulation
 from tutti_trainer.kernels.checks import Checks, MismatchError
 
-pytestmark = pytest.mark.usefixtures("triton")
+pytestmark = [pytest.mark.heavy, pytest.mark.usefixtures("triton")]
 # The interpreter computes with NumPy, which has no bf16.
 FORMATS = [torch.float32, torch.bfloat16] if DEVICE.type == "cuda" else [torch.float32]
 

@@ -12,6 +12,8 @@ import pytest
 import tiny
 from harness import LORA, ROOT
 
+pytestmark = pytest.mark.heavy
+
 MIB = 1 << 20
 
 PREPARE = """

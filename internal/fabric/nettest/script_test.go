@@ -67,6 +67,7 @@ func await(t *testing.T, r *replica, kind string) {
 
 // interpreter is the trainer's, which has PyTorch.
 func interpreter(t *testing.T) string {
+	testserver.Slow(t, "PyTorch")
 	path, err := exec.Command(testserver.InRepository("bin/tutti"), "env").Output()
 	if err != nil {
 		testserver.Missing(t, fmt.Sprintf("`bin/tutti env` failed (%v): run `make test-tools`", err))

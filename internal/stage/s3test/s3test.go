@@ -72,6 +72,7 @@ type Shared struct {
 // Get returns the server. Without SeaweedFS the test is skipped, or fails when CI is true.
 func (s *Shared) Get(t testing.TB) *Server {
 	t.Helper()
+	testserver.Slow(t, "SeaweedFS")
 	if _, err := Tool("weed"); err != nil {
 		testserver.Missing(t, err.Error())
 	}

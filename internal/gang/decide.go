@@ -137,7 +137,8 @@ func (d *decider) act() {
 		taken[o.Name] = true
 		overlap = overlap || o.Attempt != d.State.Attempt
 		// A replica that is disrupted before it begins has joined nothing, so it is simply made again.
-		if _, member := d.members[o.Name]; !member || o.Phase == Pending && o.disrupted() {
+		_, member := d.members[o.Name]
+		if !member || o.Phase == Pending && o.disrupted() {
 			d.Remove = append(d.Remove, o.Name)
 			// Were the job to grow again before this replica has gone, its end would look like a failure.
 			if o.Attempt == d.State.Attempt && !slices.Contains(d.State.Replacing, o.id()) {

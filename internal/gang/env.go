@@ -76,7 +76,8 @@ func rankEnv(job *v1.PyTorchJob, r Replica, leader v1.ReplicaType, launch Launch
 	host := cmp.Or(launch.Host, ReplicaName(job.Name, leader, 0))
 	port := fmt.Sprint(cmp.Or(launch.Port, Port(job, leader)))
 	world := Size(job)
-	if procs, err := strconv.Atoi(ptr.Deref(job.Spec.NprocPerNode, "")); err == nil {
+	procs, err := strconv.Atoi(ptr.Deref(job.Spec.NprocPerNode, ""))
+	if err == nil {
 		world *= procs
 	}
 	add("MASTER_ADDR", host)

@@ -29,7 +29,8 @@ func ReadOptions(job *v1.PyTorchJob) (Options, field.ErrorList) {
 	path := field.NewPath("metadata", "annotations")
 	departs := func(key, usual, other string) bool {
 		value, given := job.Annotations[key]
-		if allowed := []string{usual, other}; given && !slices.Contains(allowed, value) {
+		allowed := []string{usual, other}
+		if given && !slices.Contains(allowed, value) {
 			errs = append(errs, field.NotSupported(path.Key(key), value, allowed))
 		}
 		return value == other

@@ -22,7 +22,8 @@ func ProcsPerNode(job *v1.PyTorchJob, role v1.ReplicaType) string {
 		return asked
 	}
 	for _, list := range []corev1.ResourceList{c.Resources.Limits, c.Resources.Requests} {
-		if cpu := list.Cpu(); cpu.Sign() > 0 {
+		cpu := list.Cpu()
+		if cpu.Sign() > 0 {
 			return strconv.FormatInt(max(1, cpu.MilliValue()/1000), 10)
 		}
 	}
@@ -30,10 +31,12 @@ func ProcsPerNode(job *v1.PyTorchJob, role v1.ReplicaType) string {
 }
 
 func askedProcs(job *v1.PyTorchJob) string {
-	if n := job.Spec.NprocPerNode; n != nil {
+	n := job.Spec.NprocPerNode
+	if n != nil {
 		return *n
 	}
-	if e := job.Spec.ElasticPolicy; e != nil && e.NProcPerNode != nil {
+	e := job.Spec.ElasticPolicy
+	if e != nil && e.NProcPerNode != nil {
 		return strconv.Itoa(int(*e.NProcPerNode))
 	}
 	return "auto"

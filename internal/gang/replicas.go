@@ -73,7 +73,8 @@ func Container(job *v1.PyTorchJob, role v1.ReplicaType) *corev1.Container {
 
 // Port returns the role's job port.
 func Port(job *v1.PyTorchJob, role v1.ReplicaType) int32 {
-	if c := Container(job, role); c != nil {
+	c := Container(job, role)
+	if c != nil {
 		for _, p := range c.Ports {
 			if p.Name == v1.PortName {
 				return p.ContainerPort
@@ -86,7 +87,8 @@ func Port(job *v1.PyTorchJob, role v1.ReplicaType) int32 {
 // GracePeriod returns the time that a replica of the role gets between SIGTERM and SIGKILL.
 func GracePeriod(job *v1.PyTorchJob, role v1.ReplicaType) time.Duration {
 	seconds := int64(corev1.DefaultTerminationGracePeriodSeconds)
-	if spec := job.Spec.PyTorchReplicaSpecs[role]; spec != nil {
+	spec := job.Spec.PyTorchReplicaSpecs[role]
+	if spec != nil {
 		seconds = ptr.Deref(spec.Template.Spec.TerminationGracePeriodSeconds, seconds)
 	}
 	return duration(seconds)

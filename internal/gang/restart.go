@@ -19,7 +19,8 @@ const (
 
 // RestartPolicy returns the role's restart policy, with its default.
 func RestartPolicy(job *v1.PyTorchJob, role v1.ReplicaType) v1.RestartPolicy {
-	if spec := job.Spec.PyTorchReplicaSpecs[role]; spec != nil {
+	spec := job.Spec.PyTorchReplicaSpecs[role]
+	if spec != nil {
 		return cmp.Or(spec.RestartPolicy, v1.RestartOnFailure)
 	}
 	return v1.RestartOnFailure
@@ -61,7 +62,8 @@ func (d *decider) handleFailures() {
 		return
 	}
 	for i, c := range all {
-		if why := d.fatal(c, i == 0 || d.options.Independent); why != "" {
+		why := d.fatal(c, i == 0 || d.options.Independent)
+		if why != "" {
 			if d.options.Independent {
 				d.record(c)
 			}
@@ -73,7 +75,8 @@ func (d *decider) handleFailures() {
 		d.restart(all, whole, ReasonDisrupted)
 		return
 	}
-	if limit := d.job.Spec.RunPolicy.BackoffLimit; limit != nil && d.State.Retries >= *limit {
+	limit := d.job.Spec.RunPolicy.BackoffLimit
+	if limit != nil && d.State.Retries >= *limit {
 		d.enter(v1.StageFailed, ReasonBackoffLimit,
 			fmt.Sprintf("%s, and the job has reached its backoff limit of %d", Describe(d.State.Failure), *limit))
 		return
@@ -92,7 +95,8 @@ func (d *decider) needsWholeRestart(all []failedReplica) bool {
 
 // fatal says why c ends the job, or returns "". The exit code of a mere consequence says nothing.
 func (d *decider) fatal(c failedReplica, isCause bool) string {
-	switch policy := RestartPolicy(d.job, c.replica.Role); {
+	policy := RestartPolicy(d.job, c.replica.Role)
+	switch {
 	case policy == v1.RestartNever:
 		return fmt.Sprintf("the %s's restartPolicy is Never", c.replica.Role)
 	case !isCause || c.disrupted():

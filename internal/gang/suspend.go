@@ -8,7 +8,8 @@ import (
 
 func (d *decider) suspend() {
 	// Members can also turn up later, from a start whose state was never stored.
-	if started := d.State.Stage != "" && d.State.Stage != v1.StageSuspended; started || len(d.members) > 0 {
+	started := d.State.Stage != "" && d.State.Stage != v1.StageSuspended
+	if started || len(d.members) > 0 {
 		d.newAttempt()
 	}
 	if d.State.Stage != v1.StageSuspended {

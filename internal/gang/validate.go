@@ -35,7 +35,8 @@ func ValidateSpec(job *v1.PyTorchJob) field.ErrorList {
 		validateRunPolicy(&job.Spec.RunPolicy, spec.Child("runPolicy")),
 		validateElastic(job, spec.Child("elasticPolicy")),
 	)
-	if n := job.Spec.NprocPerNode; n != nil && !procsPattern.MatchString(*n) {
+	n := job.Spec.NprocPerNode
+	if n != nil && !procsPattern.MatchString(*n) {
 		errs = append(errs, field.Invalid(spec.Child("nprocPerNode"), *n, "must be a positive integer, auto, cpu, gpu or xpu"))
 	}
 	return errs
@@ -53,7 +54,8 @@ func validateName(job *v1.PyTorchJob) field.ErrorList {
 	}
 	// "master" is as long as "worker".
 	longest := ReplicaName(job.Name, v1.Worker, max(workers, 1)-1)
-	if over := len(longest) - validation.DNS1035LabelMaxLength; over > 0 {
+	over := len(longest) - validation.DNS1035LabelMaxLength
+	if over > 0 {
 		return field.ErrorList{field.Invalid(path, job.Name,
 			fmt.Sprintf("the replica name %s exceeds 63 characters: shorten the job's name by %d", longest, over))}
 	}
@@ -108,7 +110,8 @@ func validateRunPolicy(p *v1.RunPolicy, path *field.Path) field.ErrorList {
 		atLeast(path.Child("activeDeadlineSeconds"), p.ActiveDeadlineSeconds, 0),
 		atLeast(path.Child("backoffLimit"), p.BackoffLimit, 0),
 	)
-	if s := p.SchedulingPolicy; s != nil {
+	s := p.SchedulingPolicy
+	if s != nil {
 		at := path.Child("schedulingPolicy")
 		errs = slices.Concat(errs,
 			atLeast(at.Child("minAvailable"), s.MinAvailable, 0),

@@ -13,12 +13,14 @@ import (
 // Warnings describes what is valid in a job but unlikely to do what its author meant.
 func Warnings(job *v1.PyTorchJob) []string {
 	var warnings []string
-	if e := job.Spec.ElasticPolicy; e != nil && e.NProcPerNode != nil {
+	e := job.Spec.ElasticPolicy
+	if e != nil && e.NProcPerNode != nil {
 		warnings = append(warnings, "spec.elasticPolicy.nProcPerNode is deprecated: use spec.nprocPerNode")
 	}
 	procs, _ := strconv.Atoi(askedProcs(job))
 	for _, role := range Roles {
-		if c := Container(job, role); c != nil && procs > 1 && plainPython(slices.Concat(c.Command, c.Args)) {
+		c := Container(job, role)
+		if c != nil && procs > 1 && plainPython(slices.Concat(c.Command, c.Args)) {
 			return append(warnings, fmt.Sprintf("nprocPerNode is %d, but the %s runs Python without a launcher, "+
 				"which starts one process per replica: start it with torchrun", procs, role))
 		}

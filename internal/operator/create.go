@@ -23,7 +23,8 @@ func (p *pass) provide(ctx context.Context) {
 		return
 	}
 	start := p.decision.Start
-	if p.obstacle = p.unusable(); p.obstacle != nil || len(start) > 0 && p.namesakeRemains() {
+	p.obstacle = p.unusable()
+	if p.obstacle != nil || len(start) > 0 && p.namesakeRemains() {
 		return
 	}
 	if len(start) == 0 {
@@ -39,7 +40,8 @@ func (p *pass) provide(ctx context.Context) {
 	}
 	var services []*corev1.Service
 	if p.mayTry(kindService) {
-		if services = p.missingServices(); len(services) == 0 {
+		services = p.missingServices()
+		if len(services) == 0 {
 			p.outcome(kindService, nil)
 		}
 	}

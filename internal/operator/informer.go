@@ -43,7 +43,8 @@ func listStripped(ctx context.Context, server cache.ListerWithContext) (runtime.
 		if err != nil {
 			return nil, err
 		}
-		if options.Continue = position.GetContinue(); options.Continue == "" {
+		options.Continue = position.GetContinue()
+		if options.Continue == "" {
 			return page, meta.SetList(page, items)
 		}
 	}

@@ -51,7 +51,8 @@ func (s *Shared) Get(t testing.TB) *Server {
 	Slow(t, "kube-apiserver")
 	apiserver, etcd := Tool(t, "kube-apiserver"), Tool(t, "etcd")
 	s.once.Do(func() {
-		if s.server, s.err = start(apiserver, etcd); s.err == nil && s.Prepare != nil {
+		s.server, s.err = start(apiserver, etcd)
+		if s.err == nil && s.Prepare != nil {
 			s.err = s.Prepare(context.Background(), s.server)
 		}
 	})
@@ -91,7 +92,8 @@ func start(apiserver, etcd string) (*Server, error) {
 	if err := errors.Join(scheme.AddToScheme(types), v1.AddToScheme(types)); err != nil {
 		return s, err
 	}
-	if s.Client, err = client.NewWithWatch(config, client.Options{Scheme: types}); err != nil {
+	s.Client, err = client.NewWithWatch(config, client.Options{Scheme: types})
+	if err != nil {
 		return s, err
 	}
 	file, err := os.CreateTemp("", "tutti-kubeconfig-")

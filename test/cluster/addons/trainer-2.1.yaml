@@ -7,3 +7,5 @@ data:
     apiVersion: config.trainer.kubeflow.org/v1alpha1
     kind: Configuration
     leaderElection: {leaderElect: false}
+    # This release crashes without a host.
+    webhook: {host: ""}

@@ -19,9 +19,9 @@ var (
 	//go:embed requirements-gpu.txt
 	gpuRequirements string
 	//go:embed requirements-llamafactory.txt
-	factoryRequirements string
+	llamaFactoryRequirements string
 	//go:embed constraints-llamafactory.txt
-	factoryConstraints string
+	llamaFactoryConstraints string
 )
 
 // Environment names Python packages, and pins them and all that they may pull in, on any platform.
@@ -29,8 +29,8 @@ type Environment struct{ Requirements, Constraints string }
 
 // The environments of tutti's own trainer and of LLaMA-Factory.
 var (
-	Own     = Environment{requirements, constraints}
-	Factory = Environment{factoryRequirements, factoryConstraints}
+	Own          = Environment{requirements, constraints}
+	LlamaFactory = Environment{llamaFactoryRequirements, llamaFactoryConstraints}
 )
 
 // GPUPackages only add speed to tutti's own trainer. They are to be installed without their dependencies.

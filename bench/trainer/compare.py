@@ -116,7 +116,7 @@ def learning(args: Namespace) -> Iterator[Figure]:
         held_out.write_text("".join(json.dumps(row) + "\n" for row in rows))
         keys: dict[str, Any] = {"learning_rate": 1e-3, "eval_on_start": False}
         keys |= {"eval_strategy": "steps", "eval_steps": steps, "tutti": {"eval_data": str(held_out)}}
-        # One row at a time, TRL learns the same without padding. tutti keeps whole batches, whose rows share openings.
+        # One row at a time, TRL learns the same without padding. tutti keeps whole batches, whose rows share prefixes.
         for side, tuning in {"tutti": {}, "TRL": TUNINGS["TRL"]["micro-batch 1"]}.items():
             losses[side] = asdict(measure(side, args.data, steps, args.threads, **keys, **tuning))["held_out_loss"]
             yield Figure(f"{side}: held-out loss", [losses[side]])

@@ -80,7 +80,7 @@ def train_with_fms(keys: Keys) -> None:
     sft_trainer.main()
 
 
-def train_with_factory(keys: Keys) -> None:
+def train_with_llamafactory(keys: Keys) -> None:
     from llamafactory.train.tuner import run_exp
 
     data = Path(keys.pop("dataset_name"))
@@ -172,4 +172,6 @@ def watch(output: Path, *, in_order: bool) -> None:
 if __name__ == "__main__":
     recipe = json.loads(Path(sys.argv[2]).read_text())
     watch(Path(recipe["output_dir"]), in_order=recipe["train_sampling_strategy"] == "sequential")
-    {"TRL": train_with_trl, "fms-hf-tuning": train_with_fms, "LLaMA-Factory": train_with_factory}[sys.argv[1]](recipe)
+    {"TRL": train_with_trl, "fms-hf-tuning": train_with_fms, "LLaMA-Factory": train_with_llamafactory}[sys.argv[1]](
+        recipe
+    )

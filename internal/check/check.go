@@ -59,7 +59,7 @@ func (r *Report) Estimate(ctx context.Context, bundle *job.Bundle, target Target
 	if err != nil {
 		return err
 	}
-	if resolved.Factory != nil {
+	if resolved.LlamaFactory != nil {
 		r.Add("no-estimate", lint.Note, "no memory estimate, because LLaMA-Factory trains")
 		return nil
 	}

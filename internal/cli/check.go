@@ -94,7 +94,7 @@ func (c *checking) recipe(cmd *cobra.Command) error {
 	}
 	notify(cmd, inspected.Notices)
 	agent, _ := inspected.Bundle.Agent()
-	if agent.Factory {
+	if agent.LlamaFactory {
 		c.report.Add("data", lint.Note, "the rows are not read, because LLaMA-Factory reads them itself")
 	} else if inspected.InPods && !c.noData {
 		c.report.Add("data", lint.Note, "the data is not read here, because the recipe's paths are those of a pod")

@@ -10,7 +10,7 @@ import (
 )
 
 func newEnv() *cobra.Command {
-	var uv, factory bool
+	var uv, llamaFactory bool
 	cmd := &cobra.Command{
 		Use:   "env",
 		Short: "Build the Python environment if needed, and print its interpreter",
@@ -20,14 +20,14 @@ func newEnv() *cobra.Command {
 	}
 	out := addFormat(cmd)
 	cmd.Flags().BoolVar(&uv, "uv", false, "print the uv that builds it instead")
-	cmd.Flags().BoolVar(&factory, "llamafactory", false, "build and print LLaMA-Factory's environment instead")
+	cmd.Flags().BoolVar(&llamaFactory, "llamafactory", false, "build and print LLaMA-Factory's environment instead")
 	cmd.MarkFlagsMutuallyExclusive("uv", "llamafactory")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx, stop := interruptible(cmd)
 		defer stop()
 		interpreters := pyenv.Interpreters{Log: cmd.ErrOrStderr()}
 		key, find := "python", interpreters.Training
-		if factory {
+		if llamaFactory {
 			find = interpreters.LLaMAFactory
 		} else if uv {
 			key, find = "uv", interpreters.UV

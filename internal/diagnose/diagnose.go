@@ -28,9 +28,9 @@ const (
 
 var summaryField = regexp.MustCompile(`^\s+(rank|exitcode)\s+: (-?\d+)`)
 
-// Witness follows one replica's output. The agent has one too (agent/verdict.py), and both pass the cases in
+// LogScanner follows one replica's output. The agent has one too (agent/verdict.py), and both pass the cases in
 // trainer/tests/rules/first_cause.json.
-type Witness struct {
+type LogScanner struct {
 	// errorLine is each rank's last exception or, without one, its last line.
 	errorLine map[int]string
 	// context has the lines before errorLine, and logTail the latest ones.
@@ -43,9 +43,9 @@ type Witness struct {
 	summary     map[string]int
 }
 
-// NewWitness starts with nothing seen.
-func NewWitness() *Witness {
-	return &Witness{
+// NewLogScanner starts with nothing seen.
+func NewLogScanner() *LogScanner {
+	return &LogScanner{
 		errorLine: map[int]string{},
 		context:   map[int][]string{},
 		logTail:   map[int][]string{},
@@ -53,69 +53,69 @@ func NewWitness() *Witness {
 	}
 }
 
-// Hear takes a line from a rank or from the Launcher.
-func (w *Witness) Hear(rank int, line string) {
+// Scan takes a line from a rank or from the Launcher.
+func (s *LogScanner) Scan(rank int, line string) {
 	if rank == Launcher {
-		w.inRootCause = w.inRootCause || strings.HasPrefix(line, "Root Cause")
+		s.inRootCause = s.inRootCause || strings.HasPrefix(line, "Root Cause")
 		match := summaryField.FindStringSubmatch(line)
-		if match != nil && w.inRootCause {
-			w.summary[match[1]], _ = strconv.Atoi(match[2])
+		if match != nil && s.inRootCause {
+			s.summary[match[1]], _ = strconv.Atoi(match[2])
 		}
 	}
 	line = trainer.RankPrefix.ReplaceAllString(line, "")
 	if strings.TrimSpace(line) == "" {
 		return
 	}
-	if w.watchdog == "" {
-		w.watchdog = trainer.NCCLWatchdog.FindString(line)
+	if s.watchdog == "" {
+		s.watchdog = trainer.NCCLWatchdog.FindString(line)
 	}
-	before := w.logTail[rank]
+	before := s.logTail[rank]
 	before = before[max(0, len(before)-linesShown):]
-	w.logTail[rank] = append(before, fmt.Sprintf("%.300s", line))
+	s.logTail[rank] = append(before, fmt.Sprintf("%.300s", line))
 	// Warnings at exit follow a traceback, and must not replace its last line.
-	if trainer.Exception.MatchString(line) || !trainer.Exception.MatchString(w.errorLine[rank]) {
-		w.errorLine[rank] = fmt.Sprintf("%.500s", strings.TrimSpace(line))
-		w.context[rank] = before
+	if trainer.Exception.MatchString(line) || !trainer.Exception.MatchString(s.errorLine[rank]) {
+		s.errorLine[rank] = fmt.Sprintf("%.500s", strings.TrimSpace(line))
+		s.context[rank] = before
 	}
 }
 
 // Report takes the trainer's own account of a failure, or the agent's, which overrules all others.
-func (w *Witness) Report(e run.Event) {
-	w.reported = append(w.reported, e.Failure())
+func (s *LogScanner) Report(e run.Event) {
+	s.reported = append(s.reported, e.Failure())
 	if e.Kind == run.EventVerdict {
-		w.verdict = new(e.Failure())
+		s.verdict = new(e.Failure())
 	}
 }
 
 // Explain gives the cause of an exit code. nodeRank is blamed when no launcher named a rank.
-func (w *Witness) Explain(exitCode, nodeRank int) run.Failure {
-	if w.verdict != nil {
-		return Classify(*w.verdict)
+func (s *LogScanner) Explain(exitCode, nodeRank int) run.Failure {
+	if s.verdict != nil {
+		return Classify(*s.verdict)
 	}
-	for _, failure := range w.reported {
+	for _, failure := range s.reported {
 		if !IsConsequence(failure) {
 			return Classify(failure)
 		}
 	}
-	return Classify(w.fromOutput(exitCode, nodeRank))
+	return Classify(s.fromOutput(exitCode, nodeRank))
 }
 
-func (w *Witness) fromOutput(exitCode, nodeRank int) run.Failure {
+func (s *LogScanner) fromOutput(exitCode, nodeRank int) run.Failure {
 	rank, source := nodeRank, Launcher
-	if named, ok := w.summary["rank"]; ok {
+	if named, ok := s.summary["rank"]; ok {
 		rank, source = named, named
-		exitCode = cmp.Or(w.summary["exitcode"], exitCode)
+		exitCode = cmp.Or(s.summary["exitcode"], exitCode)
 	}
 	if exitCode > signalBase && exitCode <= signalBase+lastSignal {
 		exitCode = signalBase - exitCode
 	}
-	line := w.errorLine[source]
-	failure := run.Failure{Rank: &rank, Lines: w.context[source]}
+	line := s.errorLine[source]
+	failure := run.Failure{Rank: &rank, Lines: s.context[source]}
 	switch {
 	case exitCode < 0:
 		name := cmp.Or(unix.SignalName(syscall.Signal(-exitCode)), "signal "+strconv.Itoa(-exitCode))
 		failure.Reason = "Signal"
-		failure.Message = "ended by " + name + after(w.watchdog)
+		failure.Message = "ended by " + name + after(s.watchdog)
 	case trainer.Exception.MatchString(line):
 		failure.Reason = "Exception"
 		failure.Message = line
@@ -135,24 +135,24 @@ func after(line string) string {
 
 // FromLog explains the end of a container, in whose log nothing marks each rank's lines.
 func FromLog(log string, exitCode, nodeRank int) run.Failure {
-	w := NewWitness()
+	s := NewLogScanner()
 	for line := range strings.Lines(log) {
 		event, _, isEvent := run.ParseEvent(line)
 		if isEvent && event.Kind == run.EventVerdict {
-			w.Report(event)
+			s.Report(event)
 		}
-		w.Hear(Launcher, strings.TrimRight(line, "\r\n"))
+		s.Scan(Launcher, strings.TrimRight(line, "\r\n"))
 	}
-	if rank, named := w.summary["rank"]; named {
+	if rank, named := s.summary["rank"]; named {
 		for line := range strings.Lines(gang.TrimTorchrunSummary(log)) {
 			prefix := trainer.RankPrefix.FindStringSubmatch(line)
 			if prefix == nil || prefix[1] == strconv.Itoa(rank) {
-				w.Hear(rank, strings.TrimRight(line, "\r\n"))
+				s.Scan(rank, strings.TrimRight(line, "\r\n"))
 			}
 		}
 	}
-	return w.Explain(exitCode, nodeRank)
+	return s.Explain(exitCode, nodeRank)
 }
 
 // IsConsequence reports whether a failure only says that a peer went away.
-func IsConsequence(f run.Failure) bool { return gang.Echo(f.Message) }
+func IsConsequence(f run.Failure) bool { return gang.IsConsequence(f.Message) }

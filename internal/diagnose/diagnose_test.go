@@ -27,12 +27,12 @@ func TestExplain(t *testing.T) {
 		"Error rank 4: exited with code 3 after: bye":                    {[]string{"bye", ""}, nil, nil, 3},
 		"BadInput a.csv:3: bad":                                          {summary(9, 1), nil, []run.Event{peerLost, {Rank: new(8), Reason: "BadInput", Message: "a.csv:3: bad"}}, 1},
 	} {
-		w := NewWitness()
+		w := NewLogScanner()
 		for _, line := range c.rank8 {
-			w.Hear(8, line)
+			w.Scan(8, line)
 		}
 		for _, line := range c.launcher {
-			w.Hear(Launcher, line)
+			w.Scan(Launcher, line)
 		}
 		for _, event := range c.reported {
 			w.Report(event)

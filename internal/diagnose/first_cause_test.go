@@ -35,14 +35,14 @@ func readFirstCauses(t *testing.T) (file firstCauses) {
 
 func TestTheFirstCause(t *testing.T) {
 	for _, c := range readFirstCauses(t).Cases {
-		w := NewWitness()
+		w := NewLogScanner()
 		for _, line := range c.Lines {
-			w.Hear(5, line)
+			w.Scan(5, line)
 		}
-		w.Hear(4, "[rank4]: RuntimeError: Connection closed by peer")
-		w.Hear(Launcher, "Root Cause (first observed failure):")
-		w.Hear(Launcher, "  rank      : 5 (local_rank: 1)")
-		w.Hear(Launcher, fmt.Sprintf("  exitcode  : %d (pid: 7)", c.ExitCode))
+		w.Scan(4, "[rank4]: RuntimeError: Connection closed by peer")
+		w.Scan(Launcher, "Root Cause (first observed failure):")
+		w.Scan(Launcher, "  rank      : 5 (local_rank: 1)")
+		w.Scan(Launcher, fmt.Sprintf("  exitcode  : %d (pid: 7)", c.ExitCode))
 		got := w.Explain(1, 1)
 		want := Classify(run.Failure{Reason: c.Reason, Message: c.Message})
 		if *got.Rank != 5 || got.Reason != want.Reason || got.Message != want.Message {

@@ -67,7 +67,7 @@ func (d *decider) byBlame(a, b failedReplica) int {
 	}
 	return cmp.Or(
 		first(a.disrupted(), b.disrupted()),
-		first(!Echo(a.Message), !Echo(b.Message)),
+		first(!IsConsequence(a.Message), !IsConsequence(b.Message)),
 		d.endOf(a).Compare(d.endOf(b)),
 		first(a.Reason == "OOMKilled", b.Reason == "OOMKilled"),
 		first(a.signalled(), b.signalled()),

@@ -7,8 +7,8 @@ import (
 	"tutti.dev/tutti/trainer"
 )
 
-// Echo reports whether the tail of a replica's log only says that a peer has gone, or that it was stopped.
-func Echo(logTail string) bool {
+// IsConsequence reports whether the tail of a replica's log only says that a peer has gone, or that it was stopped.
+func IsConsequence(logTail string) bool {
 	return trainer.Consequence.MatchString(logTail)
 }
 

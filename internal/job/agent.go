@@ -40,9 +40,9 @@ type Agent struct {
 	PatienceSeconds     int      `json:"patience_seconds,omitempty"`
 	SilenceSeconds      float64  `json:"silence_seconds,omitempty"`
 	TrackerRequirements []string `json:"tracker_requirements,omitempty"`
-	// Factory says that LLaMA-Factory trains, and Compiler what DeepSpeed will call.
-	Factory  bool   `json:"factory,omitempty"`
-	Compiler string `json:"compiler,omitempty"`
+	// LlamaFactory says that LLaMA-Factory trains, and Compiler what DeepSpeed will call.
+	LlamaFactory bool   `json:"factory,omitempty"`
+	Compiler     string `json:"compiler,omitempty"`
 	// NeedsGPU makes a replica that sees no GPU fail, rather than train on its CPU.
 	NeedsGPU bool `json:"needs_gpu,omitempty"`
 
@@ -74,7 +74,7 @@ func recipeAgent(name string, r *recipe.Recipe) Agent {
 		Format: 1, Name: name, Trainer: true, MaxRestarts: *cmp.Or(p.MaxRestarts, new(defaultMaxRestarts)),
 		GraceSeconds: cmp.Or(p.Grace, recipeGrace).Seconds(), HangSeconds: cmp.Or(p.Hang, new(defaultHang)).Seconds(),
 		PatienceSeconds: r.Train.TimeoutSeconds, TrackerRequirements: r.Tracking.Packages(),
-		Factory: r.Factory != nil, Compiler: r.Factory.Compiler(*cmp.Or(p.GPUs, new(0))),
+		LlamaFactory: r.LlamaFactory != nil, Compiler: r.LlamaFactory.Compiler(*cmp.Or(p.GPUs, new(0))),
 		NeedsGPU: *cmp.Or(p.GPUs, new(0)) > 0 && !r.Train.UseCPU,
 	}
 }

@@ -63,7 +63,7 @@ func FromRecipe(name string, r *recipe.Recipe) (*Bundle, error) {
 		return nil, err
 	}
 	b, command := newBuilder(KindRecipe, name, r.Placement), "train"
-	if r.Factory != nil {
+	if r.LlamaFactory != nil {
 		command = "llamafactory"
 	}
 	return b.underAgent(recipeAgent(name, r), map[string]string{recipeFile: resolved}, trainerPath, command, path.Join(mountRoot, recipeVolume, recipeFile))
@@ -101,7 +101,7 @@ func FromScript(name, file string, args []string, placement recipe.Placement) (*
 	return b.finish(agent, policy, append([]string{"torchrun"}, scriptArgs(script, args)...)), nil
 }
 
-// FromCode is FromScript for a cluster, to which the code beside the script must travel too.
+// FromCode is FromScript for a cluster, to which the code beside the script must be uploaded too.
 func FromCode(name, file string, args []string, placement recipe.Placement) (*Bundle, error) {
 	archive, err := packCode(file)
 	if err != nil {

@@ -46,7 +46,7 @@ func packCode(script string) ([]byte, error) {
 		if entry.IsDir() && !holdsCode(folder, name) {
 			return fs.SkipDir
 		}
-		if name != filepath.Base(script) && !travels(folder, name) {
+		if name != filepath.Base(script) && !isUploaded(folder, name) {
 			return nil
 		}
 		content, err := fs.ReadFile(folder, name)
@@ -74,7 +74,7 @@ func holdsCode(folder fs.FS, name string) bool {
 	return notEnvironment != nil && base[0] != '.' && !slices.Contains([]string{"__pycache__", "node_modules", "site-packages"}, base)
 }
 
-func travels(folder fs.FS, name string) bool {
+func isUploaded(folder fs.FS, name string) bool {
 	info, err := fs.Stat(folder, name)
 	if err != nil || !info.Mode().IsRegular() || info.Name()[0] == '.' {
 		return false

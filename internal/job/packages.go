@@ -15,9 +15,9 @@ func Packages(r *recipe.Recipe, p recipe.Placement, usesS3 bool) (requirements [
 	switch {
 	case r == nil:
 		env.Requirements = "torch"
-	case r.Factory != nil:
-		env = trainer.Factory
-		unused["deepspeed"] = r.Factory.Arguments["deepspeed"] == nil && r.Factory.Inputs["deepspeed"] == nil
+	case r.LlamaFactory != nil:
+		env = trainer.LlamaFactory
+		unused["deepspeed"] = r.LlamaFactory.Arguments["deepspeed"] == nil && r.LlamaFactory.Inputs["deepspeed"] == nil
 	default:
 		unused = r.Data.UnusedPackages()
 	}
@@ -33,7 +33,7 @@ func Packages(r *recipe.Recipe, p recipe.Placement, usesS3 bool) (requirements [
 func (a *Agent) Equip(r *recipe.Recipe, p recipe.Placement, usesS3 bool) {
 	a.Requirements, a.Constraints = Packages(r, p, usesS3)
 	// An interpreter that the user names is used as it is.
-	if a.NeedsGPU && !a.Factory && p.Python == "" {
+	if a.NeedsGPU && !a.LlamaFactory && p.Python == "" {
 		a.OptionalRequirements = trainer.GPUPackages()
 	}
 }

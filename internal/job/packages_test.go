@@ -19,7 +19,7 @@ func TestOnlyARecipeOnGPUsNeedsOneAndGetsTheirKernels(t *testing.T) {
 		"GPU":           {recipe.Recipe{Placement: one}, true, true},
 		"CPU":           {recipe.Recipe{}, false, false},
 		"use_cpu":       {recipe.Recipe{Placement: one, Train: recipe.Train{UseCPU: true}}, false, false},
-		"LLaMA-Factory": {recipe.Recipe{Placement: one, Factory: &recipe.Factory{}}, true, false},
+		"LLaMA-Factory": {recipe.Recipe{Placement: one, LlamaFactory: &recipe.LlamaFactorySettings{}}, true, false},
 		"tutti.python":  {recipe.Recipe{Placement: chosen}, true, false},
 	} {
 		agent := recipeAgent("a", &c.recipe)

@@ -75,7 +75,7 @@ func (b *Bundle) ResizeForResume(nodes, procs int) error {
 	if err != nil || nodes == 0 && procs == 0 {
 		return err
 	}
-	if r != nil && r.Factory != nil {
+	if r != nil && r.LlamaFactory != nil {
 		return errors.New("a checkpoint of LLaMA-Factory fits only the ranks that wrote it; resume without --nodes and --procs")
 	}
 	var gpus *int

@@ -133,7 +133,7 @@ func (p *pass) settling() bool {
 		p.memory.failureSeen = p.now
 	}
 	wait := settleTime
-	if gang.Echo(p.decision.State.Failure.Message) {
+	if gang.IsConsequence(p.decision.State.Failure.Message) {
 		wait = consequenceTime
 		if p.decision.State.Stage == v1.StageFailed {
 			wait = finalConsequenceTime

@@ -42,7 +42,7 @@ func (i Interpreters) LLaMAFactory(ctx context.Context) (string, error) {
 	if err != nil || path != "" && Has(ctx, path, "llamafactory") {
 		return path, err
 	}
-	return i.build(ctx, specOf(trainer.Factory)(machine.TorchBackend()))
+	return i.build(ctx, specOf(trainer.LlamaFactory)(machine.TorchBackend()))
 }
 
 // Trackers returns an interpreter of their own for the trackers' packages, or "" if the trainer's is to be used.

@@ -72,7 +72,7 @@ func newDraft(file, dialect string) *draft {
 	case LlamaFactory:
 		d.Data, d.Optimizer, d.Log, d.Eval, d.Save = Data{}, Optimizer{}, Cadence{}, Cadence{}, Cadence{}
 		d.Train = Train{TimeoutSeconds: d.Train.TimeoutSeconds}
-		d.Factory = &Factory{Arguments: map[string]any{}, Inputs: map[string][]string{}}
+		d.LlamaFactory = &LlamaFactorySettings{Arguments: map[string]any{}, Inputs: map[string][]string{}}
 	}
 	return d
 }

@@ -27,8 +27,8 @@ type key struct {
 func named(names string, parse parser) key { return key{names: strings.Fields(names), parse: parse} }
 
 func (d *draft) keys() []key {
-	if d.Factory != nil {
-		return d.factoryKeys()
+	if d.LlamaFactory != nil {
+		return d.llamaFactoryKeys()
 	}
 	return d.trainerKeys()
 }

@@ -72,8 +72,8 @@ func Load(file string, root *yaml.Node, options Options) (*Recipe, error) {
 	d.read(d.override(root, options.Set), d.keys())
 	d.readFlags(d.keys())
 	settle, locateInputs := d.reconcile, d.locateData
-	if d.Factory != nil {
-		settle, locateInputs = d.settleFactory, d.locateFactoryInputs
+	if d.LlamaFactory != nil {
+		settle, locateInputs = d.settleLlamaFactory, d.locateLlamaFactoryInputs
 	}
 	settle()
 	d.ignore("a recipe's progress is watched; see tutti.hang_timeout", "tutti.silence_timeout")
@@ -159,7 +159,7 @@ func (d *draft) entries(mapping *yaml.Node, prefix string, depth int) []entry {
 		switch isMapping := e.value.Kind == yaml.MappingNode; {
 		case key.Value == "<<" && isMapping && depth < 2:
 			merged = append(merged, d.entries(e.value, prefix, depth+1)...)
-		case !slices.Contains(sections, e.name) || d.Factory != nil && e.name != "tutti":
+		case !slices.Contains(sections, e.name) || d.LlamaFactory != nil && e.name != "tutti":
 			own = append(own, e)
 		case isMapping:
 			own = append(own, d.entries(e.value, e.name+".", depth)...)
@@ -186,7 +186,7 @@ func (d *draft) read(entries []entry, keys []key) {
 		k, known := byName[e.name]
 		if !known {
 			listing := "; check its spelling, or remove it"
-			if d.Factory != nil {
+			if d.LlamaFactory != nil {
 				listing = " in LLaMA-Factory's pinned release"
 			}
 			d.failAt(e, "unknown key"+cmp.Or(d.withCaveat(suggestKey(e.name, keys)), listing))
@@ -215,7 +215,7 @@ func (d *draft) read(entries []entry, keys []key) {
 // withCaveat keeps a suggestion from leading straight to a refusal.
 func (d *draft) withCaveat(suggestion string) string {
 	suggests := func(name string) bool { return strings.HasSuffix(suggestion, " "+name+"?") }
-	if d.Factory == nil && slices.ContainsFunc(names(refusedKeys()), suggests) {
+	if d.LlamaFactory == nil && slices.ContainsFunc(names(refusedKeys()), suggests) {
 		return suggestion + " That is not supported, so remove it"
 	}
 	return suggestion

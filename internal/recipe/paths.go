@@ -135,7 +135,7 @@ func (d *draft) modelAt(key, name, needs string) string {
 		d.failMissing(key, name)
 	case exists(filepath.Join(path, adapterConfig)) && needs == "config.json":
 		remedy := "name its base with this key, and the adapter with tutti.adapter"
-		if d.Factory != nil {
+		if d.LlamaFactory != nil {
 			remedy = "name its base with this key, and the adapter with adapter_name_or_path"
 		}
 		d.fail(key, "%s is an adapter; %s", name, remedy)

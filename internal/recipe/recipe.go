@@ -29,8 +29,8 @@ type Recipe struct {
 	Kernels *Kernels `json:"kernels,omitempty"`
 	// Tracking is nil without trackers.
 	Tracking *Tracking `json:"tracking,omitempty"`
-	// Factory is set when LLaMA-Factory trains. It then stands for the sections from Data to Save.
-	Factory *Factory `json:"factory,omitempty"`
+	// LlamaFactory is set when LLaMA-Factory trains. It then stands for the sections from Data to Save.
+	LlamaFactory *LlamaFactorySettings `json:"factory,omitempty"`
 
 	// Placement and Notices are for the launcher, not the trainer.
 	Placement Placement `json:"-"`
@@ -208,8 +208,8 @@ func (r *Recipe) EachInput(see func(path *string)) {
 			paths = append(paths, &source.Files[i])
 		}
 	}
-	if r.Factory != nil {
-		paths = append(paths, r.Factory.paths()...)
+	if r.LlamaFactory != nil {
+		paths = append(paths, r.LlamaFactory.paths()...)
 	}
 	for _, path := range paths {
 		if *path != "" {

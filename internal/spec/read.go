@@ -156,7 +156,7 @@ func ReadRecipe(ctx context.Context, places *remote.Places, file string, set []s
 	if err != nil {
 		return nil, err
 	}
-	if r.Factory != nil {
+	if r.LlamaFactory != nil {
 		return nil, document.Problem{
 			File: file,
 			Message: "LLaMA-Factory reads its data itself, and prints the first row with its labels as it starts; " +

@@ -45,8 +45,8 @@ func (s *server) config(r *http.Request) (any, error) {
 	settings := map[string]string{}
 	if trained != nil {
 		all := any(trained)
-		if trained.Factory != nil {
-			all = map[string]any{"dialect": trained.Dialect, "model": trained.Model, "output": trained.Output, "factory": trained.Factory}
+		if trained.LlamaFactory != nil {
+			all = map[string]any{"dialect": trained.Dialect, "model": trained.Model, "output": trained.Output, "factory": trained.LlamaFactory}
 		}
 		maps.Copy(settings, flat(all))
 		delete(settings, "format")

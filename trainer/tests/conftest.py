@@ -24,7 +24,7 @@ from tutti_trainer.kernels import simulation
 torch.set_num_threads(1)
 
 # These compare bits, count host memory or start more ranks than a machine has GPUs. The rest use a GPU if there is one.
-ON_CPU = {"agent", "check", "checkpoints", "factory", "faults", "memory", "ray", "stored"}
+ON_CPU = {"agent", "check", "checkpoints", "llamafactory", "faults", "memory", "ray", "stored"}
 
 
 def pytest_addoption(parser):

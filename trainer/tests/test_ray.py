@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 import torch
 
-import factory
+import llamafactory_recipes
 import tiny
-from factory import losses, past_step
 from harness import LORA, ROOT, Run, missing, until
+from llamafactory_recipes import losses, past_step
 from test_transfer import KEYS, bucket, seaweed  # noqa: F401
 
 pytestmark = [pytest.mark.slow, pytest.mark.ray]
@@ -200,10 +200,10 @@ def test_s3_alone_carries_data_checkpoints_and_the_model(shop, llama, bucket, se
 
 def test_llamafactory_trains_with_zero_3(shop, llama):
     python = shop.tutti("env", "--llamafactory").stdout.strip()
-    recipe = factory.recipe(shop, llama, deepspeed=factory.zero(shop, 3))
+    recipe = llamafactory_recipes.recipe(shop, llama, deepspeed=llamafactory_recipes.zero(shop, 3))
     status = shop.json("run", recipe, "--on=ray", f"--set=tutti.python={python}", "--nodes=2", "--name=zero")
     setup = Run(status["output_dir"]).of("start")[0]["setup"]
     assert (setup["ranks"], setup["strategy"]) == (2, "LLaMA-Factory, ZeRO-3")
     assert max(setup["parameters_per_rank"]) < 0.51 * setup["parameters"]
     assert losses(shop, "zero")[-1] < losses(shop, "zero")[0]
-    factory.whole_adapter(status["model_dir"])
+    llamafactory_recipes.whole_adapter(status["model_dir"])

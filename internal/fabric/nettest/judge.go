@@ -134,7 +134,7 @@ func (r *Result) checkTransport(o Options, replicas []*replica) {
 			continue
 		}
 		fault := Fault{Nodes: []string{replica.node}, Kind: NoRDMA}
-		if joined := replica.event("joined"); strings.Contains(replica.log, "NET/IB : No device found") {
+		if joined := replica.event("joined"); fabric.FoundNoRDMA(replica.log) {
 			fault.Message = "NCCL found no RDMA device; see `tutti cluster doctor`"
 		} else if transport == fabric.Sockets {
 			fault.Message = "NCCL chose TCP sockets"

@@ -24,7 +24,7 @@ func firstToFail(pods []workload.Pod) *workload.Pod {
 	var first *workload.Pod
 	order := func(pod *workload.Pod) time.Time {
 		exit := lastExit(&pod.Pod)
-		if gang.Echo(exit.Message) {
+		if gang.IsConsequence(exit.Message) {
 			return exit.FinishedAt.Add(time.Hour)
 		}
 		return exit.FinishedAt.Time

@@ -29,7 +29,7 @@ type replica struct {
 	attempt    int32
 	cmd        *exec.Cmd
 	lifeline   io.Closer
-	witness    *diagnose.Witness
+	scanner    *diagnose.LogScanner
 	lastOutput time.Time
 	ranAt      time.Time
 	// killAt is set once the replica has been asked to stop.
@@ -113,7 +113,7 @@ func (r *replica) kill() {
 func (r *replica) finish(code int, now time.Time) {
 	r.exited, r.exitCode, r.finishedAt = true, code, now
 	if code != 0 {
-		r.failure = r.witness.Explain(code, r.Rank)
+		r.failure = r.scanner.Explain(code, r.Rank)
 	}
 }
 

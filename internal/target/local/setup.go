@@ -47,7 +47,7 @@ func (t *Target) setUp(ctx context.Context, bundle *job.Bundle) (environment, er
 	}
 	interpreters := pyenv.Interpreters{Log: t.Screen.Writer}
 	choose := interpreters.Training
-	if r != nil && r.Factory != nil {
+	if r != nil && r.LlamaFactory != nil {
 		choose = interpreters.LLaMAFactory
 	}
 	python, err := choose(ctx)

@@ -107,11 +107,11 @@ func (s *supervisor) hear(news report) {
 	event, text, isEvent := run.ParseEvent(line)
 	switch {
 	case !isEvent:
-		r.witness.Hear(news.rank, line)
+		r.scanner.Scan(news.rank, line)
 	case event.Kind == run.EventFailure && news.rank != diagnose.Launcher && s.status.Kind == job.KindRecipe:
 		// The agent decides what comes of a rank's failure.
 	case event.Kind == run.EventFailure || event.Kind == run.EventVerdict:
-		r.witness.Report(event)
+		r.scanner.Report(event)
 	default:
 		s.apply(diagnose.Event(event))
 	}
@@ -215,7 +215,7 @@ func (s *supervisor) account(next v1.GangStatus) {
 }
 
 func (s *supervisor) start(member gang.Replica, now time.Time) {
-	r := &replica{Replica: member, attempt: s.state.Attempt, witness: diagnose.NewWitness(), lastOutput: now, ranAt: now}
+	r := &replica{Replica: member, attempt: s.state.Attempt, scanner: diagnose.NewLogScanner(), lastOutput: now, ranAt: now}
 	s.replicas[r.Name] = r
 	err := s.plan.prepareVolumes(member)
 	if err == nil && s.port == nil {

@@ -235,7 +235,7 @@ func (r *record) guardOutput(trained *recipe.Recipe, nodes int) error {
 	r.Plan.OnNode, r.Plan.Shared = nodes == 1 && o.Mirror == "", nil
 	switch {
 	case nodes == 1:
-	case o.Mirror != "" && (trained.FSDP != nil || trained.Factory != nil):
+	case o.Mirror != "" && (trained.FSDP != nil || trained.LlamaFactory != nil):
 		return errors.New("each node writes its own part of these checkpoints, so S3 alone will not do; " +
 			share + ", and save_model_dir to S3")
 	case o.Mirror == "" && o.Dir == ownOutput:

@@ -11,13 +11,13 @@ from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Recipe
 
 
-def build(recipe: Recipe, factory: dict[str, Any], scratch: Path, resume: str) -> dict[str, Any]:
-    inputs = {key: ",".join(paths) for key, paths in factory.get("inputs", {}).items()}
+def build(recipe: Recipe, section: dict[str, Any], scratch: Path, resume: str) -> dict[str, Any]:
+    inputs = {key: ",".join(paths) for key, paths in section.get("inputs", {}).items()}
     arguments = {
         "logging_first_step": True,
         "include_num_input_tokens_seen": "non_padding",
         "disable_tqdm": True,
-        **factory["arguments"],
+        **section["arguments"],
         **inputs,
         "model_name_or_path": recipe.model.name,
         "model_revision": recipe.model.revision,
@@ -29,7 +29,7 @@ def build(recipe: Recipe, factory: dict[str, Any], scratch: Path, resume: str) -
         # With it, LLaMA-Factory picks no checkpoint by itself, and starts its log again.
         "overwrite_output_dir": not resume,
     }
-    if datasets := factory.get("datasets"):
+    if datasets := section.get("datasets"):
         entries = {
             d["name"]: d["entry"] | ({d["key"]: os.path.abspath(d["path"])} if "key" in d else {}) for d in datasets
         }

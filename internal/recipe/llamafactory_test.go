@@ -11,7 +11,7 @@ import (
 
 const factory = "model_name_or_path: acme/model\nstage: sft\ndo_train: true\nfinetuning_type: lora\ntemplate: llama2\ndataset: mine\n"
 
-func inFactoryFolder(t *testing.T) string {
+func inLlamaFactoryFolder(t *testing.T) string {
 	t.Helper()
 	dir := inFolder(t, "data/mine.json")
 	for name, text := range map[string]string{
@@ -26,9 +26,9 @@ func inFactoryFolder(t *testing.T) string {
 }
 
 func TestLlamaFactoryIsGivenTypedValuesAndItsInputs(t *testing.T) {
-	dir := inFactoryFolder(t)
+	dir := inLlamaFactoryFolder(t)
 	r := mustLoad(t, factory+"learning_rate: 1e-4\nbf16: \"False\"\neval_strategy: no\ndeepspeed: z3.json\n", "dataset=mine, hub")
-	f := r.Factory
+	f := r.LlamaFactory
 	want := []any{1e-4, false, "no", map[string]any{"zero_optimization": map[string]any{"stage": 3, "reduce_bucket_size": 5e8}}}
 	if diff := cmp.Diff(want, []any{f.Arguments["learning_rate"], f.Arguments["bf16"], f.Arguments["eval_strategy"], f.Arguments["deepspeed"]}); diff != "" {
 		t.Error(diff)
@@ -38,13 +38,13 @@ func TestLlamaFactoryIsGivenTypedValuesAndItsInputs(t *testing.T) {
 	if diff := cmp.Diff([]string{"acme/model", filepath.Join(dir, "data/mine.json")}, inputs); diff != "" || len(f.Datasets) != 2 {
 		t.Error(f.Datasets, diff)
 	}
-	if f.Compiler(0) == "" || f.Compiler(1) != "" || mustLoad(t, factory).Factory.Compiler(0) != "" {
+	if f.Compiler(0) == "" || f.Compiler(1) != "" || mustLoad(t, factory).LlamaFactory.Compiler(0) != "" {
 		t.Error("only DeepSpeed on a CPU needs a compiler here")
 	}
 }
 
 func TestLlamaFactorysMistakesAreFoundBeforeLaunch(t *testing.T) {
-	inFactoryFolder(t)
+	inLlamaFactoryFolder(t)
 	for set, want := range map[string]string{
 		"dataset=mien":         "does not define mien; did you mean mine",
 		"dataset=gone":         "dataset_info.json:2: ",

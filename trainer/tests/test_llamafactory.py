@@ -10,7 +10,7 @@ import pytest
 import torch
 import transformers
 
-import factory
+import llamafactory_recipes
 import tiny
 from harness import ROOT, Run, shared
 from test_lose_nothing import retune
@@ -20,19 +20,21 @@ pytestmark = pytest.mark.slow
 
 def test_the_known_keys_are_those_of_the_pinned_release(shop):
     python = shop.tutti("env", "--llamafactory").stdout.strip()
-    printed = subprocess.check_output([python, "-E", Path(__file__).with_name("factory_keys.py")], text=True)
-    assert printed == (ROOT / "internal/recipe/factory_keys.txt").read_text()
+    printed = subprocess.check_output([python, "-E", Path(__file__).with_name("llamafactory_keys.py")], text=True)
+    assert printed == (ROOT / "internal/recipe/llamafactory_keys.txt").read_text()
 
 
 def test_an_adapter_is_trained_reported_chatted_with_and_exported(shop, llama):
-    status = shop.json("run", factory.recipe(shop, llama, max_steps=12, val_size=4, eval_strategy="epoch"), "--name=a")
+    status = shop.json(
+        "run", llamafactory_recipes.recipe(shop, llama, max_steps=12, val_size=4, eval_strategy="epoch"), "--name=a"
+    )
     assert (status["state"], status["step"]) == ("Succeeded", 12)
     log = [json.loads(line) for line in Path(status["output_dir"], "trainer_log.jsonl").read_text().splitlines()]
-    losses = factory.losses(shop, "a")
+    losses = llamafactory_recipes.losses(shop, "a")
     assert losses == pytest.approx([entry["loss"] for entry in log if "loss" in entry])
     assert losses[-1] < losses[0]
     assert status["summary"]["eval_loss_after"] == pytest.approx([e["eval_loss"] for e in log if "eval_loss" in e][-1])
-    factory.whole_adapter(status["model_dir"])
+    llamafactory_recipes.whole_adapter(status["model_dir"])
     assert shop.tutti("chat", "a", "red").stdout != shop.tutti("chat", "a", "red", "--base").stdout
     shop.tutti("export", "a", shop.folder / "merged", "--merge")
     assert (shop.folder / "merged/model.safetensors").exists()
@@ -43,15 +45,15 @@ def test_a_model_stored_in_bf16_trains_in_float32_on_a_cpu(shop, tmp_path):
     widened = tiny.model(tmp_path / "widened")
     transformers.AutoModelForCausalLM.from_pretrained(halved, dtype=torch.float32).save_pretrained(widened)
     for name, model in {"halved": halved, "widened": widened}.items():
-        shop.tutti("run", factory.recipe(shop, model), f"--name={name}")
-    assert factory.losses(shop, "halved") == factory.losses(shop, "widened")
+        shop.tutti("run", llamafactory_recipes.recipe(shop, model), f"--name={name}")
+    assert llamafactory_recipes.losses(shop, "halved") == llamafactory_recipes.losses(shop, "widened")
 
 
 def test_dpo_begins_at_even_odds_and_learns_the_preference(shop, llama):
-    shop.tutti("run", factory.recipe(shop, llama, stage="dpo", dataset="ranked"), "--name=dpo")
+    shop.tutti("run", llamafactory_recipes.recipe(shop, llama, stage="dpo", dataset="ranked"), "--name=dpo")
     margins = [step["rewards/margins"] for step in shop.json("metrics", "dpo")]
     assert margins[-1] > margins[0]
-    losses = factory.losses(shop, "dpo")
+    losses = llamafactory_recipes.losses(shop, "dpo")
     assert losses[0] == pytest.approx(math.log(2), abs=1e-4)
     assert losses[-1] < losses[0] - 0.01
 
@@ -59,14 +61,14 @@ def test_dpo_begins_at_even_odds_and_learns_the_preference(shop, llama):
 def test_zero_on_two_nodes_is_one_world_that_learns_what_ddp_does(shop, llama):
     runs = {}
     for stage in (0, 2, 3):
-        keys = {"deepspeed": factory.zero(shop, stage)} if stage else {}
-        runs[stage] = Run(shop.json("run", factory.recipe(shop, llama, **keys), "--nodes=2")["output_dir"])
+        keys = {"deepspeed": llamafactory_recipes.zero(shop, stage)} if stage else {}
+        runs[stage] = Run(shop.json("run", llamafactory_recipes.recipe(shop, llama, **keys), "--nodes=2")["output_dir"])
         setup = runs[stage].of("start")[0]["setup"]
         assert (setup["ranks"], setup["global_batch"]) == (2, 4)
         assert setup["strategy"].endswith(f"ZeRO-{stage}" if stage else "DDP")
         share = setup["parameters"] / (2 if stage == 3 else 1)
         assert setup["parameters_per_rank"] == pytest.approx([share, share], rel=0.01)
-        factory.whole_adapter(runs[stage].folder)
+        llamafactory_recipes.whole_adapter(runs[stage].folder)
     # Ranks that did not add up their gradients would each follow their own rows.
     assert runs[2].losses == pytest.approx(runs[0].losses, abs=1e-3)
     assert runs[3].losses[0] == pytest.approx(runs[0].losses[0], abs=1e-3)
@@ -75,32 +77,36 @@ def test_zero_on_two_nodes_is_one_world_that_learns_what_ddp_does(shop, llama):
 
 def test_a_restart_and_a_resume_go_on_from_a_checkpoint_despite_overwrite_output_dir(shop, llama):
     keys = {"max_steps": 600, "save_steps": 20, "overwrite_output_dir": True}
-    shop.tutti("run", factory.recipe(shop, llama, **keys), "--name=a", "--nodes=2", "--detach")
-    factory.kill_replica(status := factory.past_step(shop, "a", 25), 1)
+    shop.tutti("run", llamafactory_recipes.recipe(shop, llama, **keys), "--name=a", "--nodes=2", "--detach")
+    llamafactory_recipes.kill_replica(status := llamafactory_recipes.past_step(shop, "a", 25), 1)
     note = Path(status["output_dir"], "note.txt")
     note.write_text("mine")
-    factory.past_step(shop, "a", status["step"] + 40)
+    llamafactory_recipes.past_step(shop, "a", status["step"] + 40)
     suspended = shop.json("suspend", "a")
     status = shop.json("resume", "a")
     assert (status["state"], status["restarts"], note.read_text()) == ("Succeeded", 1, "mine")
     first, restarted, resumed = (start["step"] for start in Run(status["output_dir"]).of("start"))
     assert (first, restarted % 20, resumed) == (0, 0, suspended["step"])
     assert restarted >= 20
-    assert len(factory.losses(shop, "a")) == 600
+    assert len(llamafactory_recipes.losses(shop, "a")) == 600
 
 
 @pytest.mark.parametrize("case", ["lora", "zero3"])
 def test_the_reference_recipes_run_with_only_their_paths_changed(shop, llama, case):
-    paths = {"model_name_or_path": llama, "dataset_dir": factory.data_folder(shop), "output_dir": shop.path("out")}
-    paths |= {"deepspeed": factory.zero(shop, 3)} if case == "zero3" else {}
+    paths = {
+        "model_name_or_path": llama,
+        "dataset_dir": llamafactory_recipes.data_folder(shop),
+        "output_dir": shop.path("out"),
+    }
+    paths |= {"deepspeed": llamafactory_recipes.zero(shop, 3)} if case == "zero3" else {}
     overrides = [f"--set={key}={value}" for key, value in paths.items()]
     status = shop.json("run", shared(f"cases/recipes/llamafactory-{case}.yaml"), "--nodes=2", *overrides)
     assert status["state"] == "Succeeded"
-    factory.whole_adapter(status["model_dir"])
+    llamafactory_recipes.whole_adapter(status["model_dir"])
 
 
 def test_what_llamafactory_refuses_is_said_once_and_not_tried_again(shop, llama):
-    done = shop.tutti("run", factory.recipe(shop, llama, template="nonesuch"), "--name=a", code=1)
+    done = shop.tutti("run", llamafactory_recipes.recipe(shop, llama, template="nonesuch"), "--name=a", code=1)
     assert "LLaMA-Factory: Template nonesuch does not exist" in done.stderr
     assert shop.json("status", "a")["restarts"] == 0
 
@@ -110,7 +116,7 @@ def test_the_users_files_stay_and_a_changed_base_is_refused(shop, llama):
     out.mkdir()
     for name in ("config.json", "README.md"):
         (out / name).write_text("mine")
-    recipe = factory.recipe(shop, base, output_dir=out, save_steps=3)
+    recipe = llamafactory_recipes.recipe(shop, base, output_dir=out, save_steps=3)
     for name in "ab":
         shop.tutti("run", recipe, "--name", name, "--set=overwrite_output_dir=true")
     (kept,) = out.glob("replaced-*/*")

@@ -12,50 +12,50 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// Factory is what LLaMA-Factory is given beside a Recipe's model and output (trainer/tutti_trainer/llamafactory).
-type Factory struct {
+// LlamaFactorySettings is what LLaMA-Factory is given beside a Recipe's model and output (trainer/tutti_trainer/llamafactory).
+type LlamaFactorySettings struct {
 	Arguments map[string]any `json:"arguments"`
 	// Datasets are the entries of dataset_info.json that the recipe uses.
-	Datasets []FactoryDataset `json:"datasets,omitempty"`
+	Datasets []LlamaFactoryDataset `json:"datasets,omitempty"`
 	// Inputs are the arguments that name files, folders or Hub ids.
 	Inputs map[string][]string `json:"inputs,omitempty"`
 }
 
-// FactoryDataset is one entry of dataset_info.json. Path, if it is local, replaces the value of the entry's Key.
-type FactoryDataset struct {
+// LlamaFactoryDataset is one entry of dataset_info.json. Path, if it is local, replaces the value of the entry's Key.
+type LlamaFactoryDataset struct {
 	Name  string         `json:"name"`
 	Entry map[string]any `json:"entry"`
 	Key   string         `json:"key,omitempty"`
 	Path  string         `json:"path,omitempty"`
 }
 
-// factoryKinds has a line for each key of the pinned release: its name, and its type or its choices.
+// llamaFactoryKinds has a line for each key of the pinned release: its name, and its type or its choices.
 //
-//go:embed factory_keys.txt
-var factoryKinds string
+//go:embed llamafactory_keys.txt
+var llamaFactoryKinds string
 
 var (
 	// Keys that mean the same in every dialect, and that tutti acts on itself.
-	sharedWithFactory = strings.Fields("model_name_or_path model_revision trust_remote_code output_dir overwrite_output_dir " +
+	sharedWithLlamaFactory = strings.Fields("model_name_or_path model_revision trust_remote_code output_dir overwrite_output_dir " +
 		"resume_from_checkpoint save_total_limit tutti.save_every use_cpu ddp_timeout")
 	// Keys of LLaMA-Factory's own launcher for Ray, in this release and in earlier ones.
-	factoryLaunchKeys = strings.Fields("ray_num_workers ray_init_kwargs ray_run_name ray_storage_path resources_per_worker " +
+	llamaFactoryLaunchKeys = strings.Fields("ray_num_workers ray_init_kwargs ray_run_name ray_storage_path resources_per_worker " +
 		"placement_strategy master_addr master_port local_rank")
 )
 
-func (d *draft) factoryKeys() []key {
-	keys := slices.DeleteFunc(d.trainerKeys(), func(k key) bool { return !slices.Contains(sharedWithFactory, k.names[0]) })
+func (d *draft) llamaFactoryKeys() []key {
+	keys := slices.DeleteFunc(d.trainerKeys(), func(k key) bool { return !slices.Contains(sharedWithLlamaFactory, k.names[0]) })
 	keys = slices.Concat(keys, d.trackerKeys(), d.placementKeys())
-	for _, name := range factoryLaunchKeys {
+	for _, name := range llamaFactoryLaunchKeys {
 		keys = append(keys, named(name, func(*yaml.Node) error { return nil }))
 	}
 	own := names(keys)
-	for line := range strings.Lines(factoryKinds) {
+	for line := range strings.Lines(llamaFactoryKinds) {
 		if name, kind, _ := strings.Cut(strings.TrimSpace(line), " "); !slices.Contains(own, name) {
 			keys = append(keys, named(name, func(node *yaml.Node) error {
-				value, err := factoryValue(kind, node)
+				value, err := llamaFactoryValue(kind, node)
 				if err == nil {
-					d.Factory.Arguments[name] = value
+					d.LlamaFactory.Arguments[name] = value
 				}
 				return err
 			}))
@@ -64,8 +64,8 @@ func (d *draft) factoryKeys() []key {
 	return keys
 }
 
-// factoryValue converts a value to its key's type, which LLaMA-Factory does not check.
-func factoryValue(kind string, node *yaml.Node) (value any, err error) {
+// llamaFactoryValue converts a value to its key's type, which LLaMA-Factory does not check.
+func llamaFactoryValue(kind string, node *yaml.Node) (value any, err error) {
 	switch kind {
 	case "secret":
 		return nil, errors.New("is a credential, and would be written to the job; export it instead, as with HF_TOKEN")
@@ -105,13 +105,13 @@ func parsed[T any](parse func(*T) parser, node *yaml.Node) (value T, err error) 
 	return value, err
 }
 
-func (f *Factory) text(name string) string {
+func (f *LlamaFactorySettings) text(name string) string {
 	value, _ := f.Arguments[name].(string)
 	return strings.TrimSpace(value)
 }
 
 // list splits as LLaMA-Factory does.
-func (f *Factory) list(name string) (items []string) {
+func (f *LlamaFactorySettings) list(name string) (items []string) {
 	for item := range strings.SplitSeq(f.text(name), ",") {
 		if item = strings.TrimSpace(item); item != "" {
 			items = append(items, item)
@@ -120,8 +120,8 @@ func (f *Factory) list(name string) (items []string) {
 	return items
 }
 
-func (d *draft) settleFactory() {
-	f := d.Factory
+func (d *draft) settleLlamaFactory() {
+	f := d.LlamaFactory
 	if stage := f.text("stage"); stage == "rm" || stage == "ppo" {
 		d.fail("stage", "LLaMA-Factory cannot resume %s from a checkpoint, so tutti does not run it; it runs sft, pt, dpo and kto", stage)
 	}
@@ -135,7 +135,7 @@ func (d *draft) settleFactory() {
 	}
 	f.Arguments["do_train"] = true
 	delete(f.Arguments, "save_only_model")
-	d.ignore("tutti starts the ranks; see --on, --nodes and --procs", factoryLaunchKeys...)
+	d.ignore("tutti starts the ranks; see --on, --nodes and --procs", llamaFactoryLaunchKeys...)
 	// Serving and exporting go by these.
 	d.Model.Bits, _ = f.Arguments["quantization_bit"].(int)
 	if method := f.text("finetuning_type"); method != "full" && method != "freeze" {
@@ -147,7 +147,7 @@ func (d *draft) settleFactory() {
 }
 
 // Compiler is what DeepSpeed needs to build its operators for a CPU, or "" if this recipe uses none.
-func (f *Factory) Compiler(gpus int) string {
+func (f *LlamaFactorySettings) Compiler(gpus int) string {
 	if f == nil {
 		return ""
 	}

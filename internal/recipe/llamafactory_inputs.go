@@ -14,9 +14,9 @@ import (
 
 const datasetInfo = "dataset_info.json"
 
-// locateFactoryInputs finds all that LLaMA-Factory would look for relative to its own checkout.
-func (d *draft) locateFactoryInputs() {
-	f := d.Factory
+// locateLlamaFactoryInputs finds all that LLaMA-Factory would look for relative to its own checkout.
+func (d *draft) locateLlamaFactoryInputs() {
+	f := d.LlamaFactory
 	for key, needs := range map[string]string{
 		"adapter_name_or_path": "adapter_config.json", "ref_model_adapters": "adapter_config.json", "ref_model": "config.json",
 	} {
@@ -37,7 +37,7 @@ func (d *draft) locateFactoryInputs() {
 
 func (d *draft) locateDeepSpeed() {
 	const key = "deepspeed"
-	f := d.Factory
+	f := d.LlamaFactory
 	name := f.text(key)
 	if name == "" {
 		return
@@ -69,7 +69,7 @@ func (d *draft) readMapping(key, path string) *yaml.Node {
 
 func (d *draft) locateDatasets() {
 	const key = "dataset_dir"
-	f := d.Factory
+	f := d.LlamaFactory
 	if len(f.list("dataset")) == 0 && !d.reported("dataset") {
 		d.fail("dataset", "is required: names from %s, with commas between them", datasetInfo)
 	}
@@ -92,7 +92,7 @@ func (d *draft) locateDatasets() {
 	root := d.readMapping(key, info)
 	for _, list := range []string{"dataset", "eval_dataset"} {
 		for _, name := range f.list(list) {
-			if root != nil && !slices.ContainsFunc(f.Datasets, func(s FactoryDataset) bool { return s.Name == name }) {
+			if root != nil && !slices.ContainsFunc(f.Datasets, func(s LlamaFactoryDataset) bool { return s.Name == name }) {
 				d.addDataset(list, name, info, root)
 			}
 		}
@@ -108,7 +108,7 @@ func (d *draft) addDataset(key, name, info string, root *yaml.Node) {
 		d.fail(key, "%s does not define %s%s", info, name, cmp.Or(document.Suggest(name, slices.Sorted(maps.Keys(all))), "; add an entry for it there"))
 		return
 	}
-	set := FactoryDataset{Name: name}
+	set := LlamaFactoryDataset{Name: name}
 	if node.Decode(&set.Entry) != nil {
 		d.fail(key, "%s:%d: %s must be an object, such as {\"file_name\": \"rows.json\"}", info, at.Line, name)
 		return
@@ -130,7 +130,7 @@ func (d *draft) addDataset(key, name, info string, root *yaml.Node) {
 			d.fail(key, "%s:%d: %s does not exist%s", info, at.Line, set.Path, document.SuggestFile(set.Path))
 		}
 	}
-	d.Factory.Datasets = append(d.Factory.Datasets, set)
+	d.LlamaFactory.Datasets = append(d.LlamaFactory.Datasets, set)
 	if columns, _ := set.Entry["columns"].(map[string]any); columns["images"] != nil || columns["videos"] != nil || columns["audios"] != nil {
 		d.locateMedia(filepath.Dir(info))
 	}
@@ -139,15 +139,15 @@ func (d *draft) addDataset(key, name, info string, root *yaml.Node) {
 // locateMedia finds the folder to which the paths in rows are relative.
 func (d *draft) locateMedia(otherwise string) {
 	const key = "media_dir"
-	name := cmp.Or(d.Factory.text(key), otherwise)
+	name := cmp.Or(d.LlamaFactory.text(key), otherwise)
 	if path := cmp.Or(d.standIn(key, name, WholeFolder), d.find(name)); path != "" {
-		d.Factory.Inputs[key] = []string{path}
+		d.LlamaFactory.Inputs[key] = []string{path}
 	} else {
 		d.failMissing(key, name)
 	}
 }
 
-func (f *Factory) paths() (all []*string) {
+func (f *LlamaFactorySettings) paths() (all []*string) {
 	for i := range f.Datasets {
 		all = append(all, &f.Datasets[i].Path)
 	}

@@ -10,6 +10,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from pydoc_data import topics
 from typing import Any
@@ -44,9 +45,10 @@ def write_data(folder: Path, count: int) -> None:
     prose = Prose()
     with (folder / "all.jsonl").open("w") as file:
         file.writelines(json.dumps(prose.chat()) + "\n" for _ in range(count))
-    for name, rows in (("tenth", count // 10), ("short", 1)):
+    parts = {"tenth": (0, count // 10), "short": (0, 1), "even": (0, None, 2), "odd": (1, None, 2)}
+    for name, rows in parts.items():
         with (folder / "all.jsonl").open() as file:
-            (folder / f"{name}.jsonl").write_text("".join(itertools.islice(file, rows)))
+            (folder / f"{name}.jsonl").write_text("".join(itertools.islice(file, *rows)))
     chat = prose.chat()
     chat["messages"][-1]["content"] = prose.text(300_000, 300_000)[:LONG_ROW_CHARS]
     (folder / "long.jsonl").write_text(json.dumps(chat))
@@ -67,8 +69,9 @@ class Cases:
             "assistant_only_loss": True,
             "output_dir": str(self._folder / "out"),
         }
-        (self._folder / "recipe.json").write_text(json.dumps(recipe))
-        command = [self._tutti, "run", str(self._folder / "recipe.json"), "--dry-run", "-o", "json"]
+        file = self._folder / f"{data}.json"
+        file.write_text(json.dumps(recipe))
+        command = [self._tutti, "run", str(file), "--dry-run", "-o", "json"]
         return str(json.loads(subprocess.check_output(command))["items"][0]["data"]["recipe.json"])
 
     def run(self, tool: str, data: str, cores: int) -> dict[str, Any]:
@@ -92,6 +95,17 @@ class Cases:
         print(f"{tool:5} {data:5} on {cores}: {result['seconds']:7.2f} s {result['peak'] // MIB:5} MiB", flush=True)
         return result
 
+    def side_by_side(self) -> float:
+        """Seconds for half of the chats on each core, in processes that share nothing: the machine's own limit."""
+
+        def on(core: int, data: str) -> float:
+            # This pins the thread, and so the process that it starts.
+            os.sched_setaffinity(0, {core})
+            return float(self.run("tutti", data, 1)["seconds"])
+
+        with ThreadPoolExecutor(2) as pool:
+            return max(pool.map(on, sorted(os.sched_getaffinity(0)), ("even", "odd")))
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -105,11 +119,13 @@ def main() -> None:
         write_data(Path(scratch), args.chats)
         cases = Cases(args.tutti, args.model, Path(scratch))
         one, two, again = (cases.run("tutti", "all", cores) for cores in (1, 2, 2))
+        halves = cases.side_by_side()
         tenth, short, long = (cases.run("tutti", data, 2) for data in ("tenth", "short", "long"))
         peer = cases.run("trl", "all", 2)
     if len({result["digest"] for result in (one, two, again, peer)}) > 1:
         sys.exit("the cases' tokens or labels differ")
     print(f"\n{args.chats:,} chats, {two['tokens']:,} tokens, the same in every case")
+    print(f"Two separate processes with half each take {halves / one['seconds']:.2f} of one core's time")
     for measure, value, bound, goal in (
         ("Time on two cores over time on one", two["seconds"] / one["seconds"], "at most", 0.6),
         ("TRL's time over tutti's, on two cores", peer["seconds"] / two["seconds"], "at least", 2),

@@ -2,11 +2,13 @@ package serve
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/utils/ptr"
 
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/job"
@@ -59,17 +61,28 @@ func Inherit(bundle *job.Bundle, r *recipe.Recipe) (Inherited, error) {
 	return h, err
 }
 
+// forTraining matches the variables that only the run's own pods may have.
+var forTraining = regexp.MustCompile(
+	`^(HOME|USER|RANK|WORLD_SIZE|GLOO_SOCKET_IFNAME|(TUTTI|NCCL|PET|MASTER|TORCH_ELASTIC)_.*)$`)
+
 func (h *Inherited) takeContainer(run string, c *corev1.Container, uri func(string) string) {
 	own := &h.Pod.Containers[0]
 	own.Image, own.ImagePullPolicy = c.Image, c.ImagePullPolicy
 	for _, v := range c.Env {
+		secret := ptr.Deref(v.ValueFrom, corev1.EnvVarSource{}).SecretKeyRef
 		switch {
 		case v.Name == "HF_HOME":
 			h.Cache = uri(v.Value)
-		case v.Name == "STORAGE_CONFIG" && v.ValueFrom != nil && v.ValueFrom.SecretKeyRef != nil:
-			h.S3Secret = v.ValueFrom.SecretKeyRef.Name + "/" + v.ValueFrom.SecretKeyRef.Key
-		case v.Name != "HOME" && v.Name != "USER" && !strings.HasPrefix(v.Name, "TUTTI_") && !strings.HasPrefix(v.Name, "NCCL_") && v.Name != "GLOO_SOCKET_IFNAME":
+		case secret != nil && v.Name == "STORAGE_CONFIG":
+			h.S3Secret = secret.Name + "/" + secret.Key
+		// A TrainJob on a stock runtime has its Secrets key by key.
+		case secret != nil && secret.Name == run+"-environment":
+			h.OwnSecret = secret.Name
+		case !forTraining.MatchString(v.Name):
 			own.Env = append(own.Env, v)
+			if secret != nil && !slices.Contains(h.Secrets, secret.Name) {
+				h.Secrets = append(h.Secrets, secret.Name)
+			}
 		}
 	}
 	for _, from := range c.EnvFrom {

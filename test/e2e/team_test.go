@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -90,6 +91,8 @@ type team struct {
 	space
 	dir, token, kubeconfig string
 	env                    []string
+	// program stands in for this checkout's binary.
+	program string
 }
 
 func newTeam(s space) *team {
@@ -153,7 +156,7 @@ const apart = `tutti.pod_template={spec: {affinity: {podAntiAffinity: {preferred
 func (u *team) command(args ...string) *exec.Cmd {
 	ctx, cancel := context.WithTimeout(u.Context(), 3*patience)
 	u.Cleanup(cancel)
-	cmd := exec.CommandContext(ctx, binary, args...)
+	cmd := exec.CommandContext(ctx, cmp.Or(u.program, binary), args...)
 	cmd.Dir, cmd.Env = u.dir, append(os.Environ(), u.env...)
 	return cmd
 }

@@ -5,10 +5,8 @@ import (
 	"context"
 	"regexp"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"tutti.dev/tutti/internal/cluster"
@@ -22,22 +20,18 @@ func fromEvents(ctx context.Context, c *cluster.Cluster, job client.Object) []st
 	// A Workload is named after its job's kind and name.
 	own := regexp.MustCompile("^[a-z]+-" + regexp.QuoteMeta(job.GetName()) + "-[0-9a-f]{5}$")
 	events.Items = slices.DeleteFunc(events.Items, func(e corev1.Event) bool {
-		return !own.MatchString(e.InvolvedObject.Name) || lastSeen(e).Before(job.GetCreationTimestamp().Time)
+		return !own.MatchString(e.InvolvedObject.Name) || cluster.LastSeen(e).Before(job.GetCreationTimestamp().Time)
 	})
 	if len(events.Items) == 0 {
 		return []string{"you may not read its Workload, which says why"}
 	}
 	// Times are whole seconds, and an event's name ends in the nanosecond of its first appearance.
 	latest := slices.MaxFunc(events.Items, func(a, b corev1.Event) int {
-		return cmp.Or(lastSeen(a).Compare(lastSeen(b)), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(cluster.LastSeen(a).Compare(cluster.LastSeen(b)), cmp.Compare(a.Name, b.Name))
 	})
 	reason := shortfall(latest.Message)
 	if latest.Reason == "Preempted" || latest.Reason == "EvictedDueToPreempted" {
 		reason = "preempted by another job"
 	}
 	return []string{visiblePosition(ctx, c, job.GetNamespace(), job.GetLabels()[LabelQueue], latest.InvolvedObject.Name), reason}
-}
-
-func lastSeen(e corev1.Event) time.Time {
-	return cmp.Or(ptr.Deref(e.Series, corev1.EventSeries{}).LastObservedTime.Time, e.LastTimestamp.Time, e.EventTime.Time)
 }

@@ -37,6 +37,12 @@ func version(c client.Client) (string, error) {
 	return mapping.GroupVersionKind.Version, nil
 }
 
+// Installed reports whether the cluster has Kueue's kinds.
+func Installed(c client.Client) bool {
+	_, err := version(c)
+	return err == nil
+}
+
 // list reads objects of a kind into T, which has only the fields that are needed.
 func list[T any](ctx context.Context, c client.Client, kind string, options ...client.ListOption) ([]T, error) {
 	served, err := version(c)

@@ -52,6 +52,8 @@ func namedSpace(t *testing.T, name string) space {
 func (s space) describe() {
 	for _, args := range [][]string{
 		{"get", "pytorchjobs", "--output", `jsonpath={range .items[*]}{.metadata.name}: {.status}{"\n"}{end}`},
+		{"get", "jobsets", "--output", `jsonpath={range .items[*]}{.metadata.name}: {.status}{"\n"}{end}`},
+		{"logs", "--selector", "jobset.sigs.k8s.io/jobset-name", "--prefix", "--ignore-errors", "--tail", "40"},
 		{"get", "pods", "--output", "wide", "--label-columns", v1.LabelAttempt},
 		{"get", "events", "--sort-by", ".lastTimestamp"},
 		{"logs", "--selector", v1.LabelJobName, "--all-containers", "--prefix", "--ignore-errors", "--tail", "40"},

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"tutti.dev/tutti/internal/cluster"
 	"tutti.dev/tutti/internal/diagnose"
 	"tutti.dev/tutti/internal/fabric"
 	"tutti.dev/tutti/internal/gang"
@@ -159,7 +160,9 @@ func (h *handle) lastEvent(ctx context.Context, name string) *corev1.Event {
 		return nil
 	}
 	slices.Reverse(events.Items)
-	return new(slices.MaxFunc(events.Items, func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) }))
+	return new(slices.MaxFunc(events.Items, func(a, b corev1.Event) int {
+		return cluster.LastSeen(a).Compare(cluster.LastSeen(b))
+	}))
 }
 
 // transport reads what NCCL chose from the head of the first replica's log, where NCCL was told to say.

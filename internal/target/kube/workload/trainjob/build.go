@@ -14,6 +14,7 @@ import (
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/gang"
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/kueue"
 	"tutti.dev/tutti/internal/podspec"
 	"tutti.dev/tutti/internal/target/kube/workload"
 	"tutti.dev/tutti/internal/target/kube/workload/jobset"
@@ -30,6 +31,9 @@ func (Kind) Build(ctx context.Context, request workload.Request) (*workload.Buil
 	schema, err := askSchema(ctx, request.Cluster)
 	if err != nil {
 		return nil, err
+	}
+	if request.Cluster != nil && kueue.Installed(request.Cluster) {
+		schema = schema.safeFromKueue()
 	}
 	if request.Base != nil {
 		return edit(ctx, request, schema)
@@ -51,7 +55,7 @@ func (Kind) Build(ctx context.Context, request workload.Request) (*workload.Buil
 
 	built := &workload.Built{Parts: converted.Services, Notices: converted.Notices}
 	if request.Cluster == nil {
-		built.Notices = append(built.Notices, "without a cluster to ask, the TrainJob is for Kubeflow Trainer 2.3 or later")
+		built.Notices = append(built.Notices, "without a cluster to ask, the TrainJob is for Kubeflow Trainer 2.2 or later")
 	}
 	if spec.Spec.RunPolicy.TTLSecondsAfterFinished != nil && request.Bundle.Kind == job.KindManifest {
 		built.Notices = append(built.Notices, "runPolicy.ttlSecondsAfterFinished does not carry over: a TrainJob stays until it is deleted")

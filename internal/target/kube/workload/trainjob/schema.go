@@ -19,13 +19,20 @@ type served struct {
 	podFields, containerFields []string
 }
 
-// assumedSchema is Trainer 2.3's, for a dry run without a cluster.
-var assumedSchema = served{
-	podFields: []string{
-		"affinity", "imagePullSecrets", "nodeSelector", "schedulingGates", "securityContext", "serviceAccountName",
-		"terminationGracePeriodSeconds", "tolerations", "volumes",
-	},
-	containerFields: []string{"securityContext", "volumeMounts"},
+// assumedSchema is for a dry run without a cluster.
+var assumedSchema = served{podFields: trainer22Fields, containerFields: []string{"securityContext", "volumeMounts"}}
+
+// trainer22Fields are the pod's fields that Trainer 2.2 can patch.
+var trainer22Fields = []string{
+	"affinity", "imagePullSecrets", "nodeSelector", "schedulingGates", "securityContext", "serviceAccountName",
+	"tolerations", "volumes",
+}
+
+// safeFromKueue leaves out the fields that came later. Kueue 0.17 does not know them, and drops them as it admits a
+// job. The JobSet's pods would then have to change, which is forbidden, and the job would never start.
+func (s served) safeFromKueue() served {
+	s.podFields = slices.DeleteFunc(slices.Clone(s.podFields), func(f string) bool { return !slices.Contains(trainer22Fields, f) })
+	return s
 }
 
 type openAPISchema struct {

@@ -1,7 +1,7 @@
 # The quickstart on two nodes of a Ray cluster; see docs/ray.md.
 #   tutti run examples/ray.yaml --address http://HEAD:8265 --set output_dir=s3://BUCKET/pirate
 model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
-dataset_name: data/pirate.jsonl # travels with the job
+dataset_name: data/pirate.jsonl # is uploaded with the job
 assistant_only_loss: true
 use_peft: true
 lora_target_modules: all-linear

@@ -4,7 +4,7 @@
 #   docker build -f examples/image/Dockerfile -t registry.example.com/trainer:1 .
 #   tutti run recipe.yaml --on k8s --image registry.example.com/trainer:1
 #
-# tutti's own code is not in it: that travels with each job.
+# tutti's own code is not in it: that is uploaded with each job.
 ARG BASE=docker.io/pytorch/pytorch:2.11.0-cuda12.8-cudnn9-runtime
 FROM ${BASE}
 

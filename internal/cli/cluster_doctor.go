@@ -14,7 +14,7 @@ func newClusterDoctor() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check all that jobs depend on, and say how to mend it",
-		Long: "Check the PyTorchJob controller, Kueue, shared storage, KServe, GPUs, NICs, virtual functions, network attachments and quota.\n\n" +
+		Long: "Check the controllers of jobs, Kueue, shared storage, KServe, GPUs, NICs, virtual functions, network attachments and quota.\n\n" +
 			"It changes nothing, says what your rights do not let it check, and exits with 1 on a fault.",
 		Example: "  tutti cluster doctor -n team-a\n  tutti cluster doctor --network rail-1 -o json",
 		Args:    flagsOnly,

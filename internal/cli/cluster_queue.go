@@ -16,6 +16,7 @@ import (
 	"tutti.dev/tutti/internal/cluster"
 	"tutti.dev/tutti/internal/install"
 	"tutti.dev/tutti/internal/kueue"
+	"tutti.dev/tutti/internal/target/kube/workload/kinds"
 )
 
 type queueFlags struct {
@@ -121,10 +122,12 @@ func (f *queueFlags) run(cmd *cobra.Command, name string) error {
 		return err
 	}
 	fmt.Fprintf(cmd.OutOrStdout(), "Made the queue %s in %s, on the ClusterQueue %s: %s\n", f.Name, f.Namespace, f.ClusterQueue, kueue.Describe(f.Quota))
-	if err := kueue.Probe(cmd.Context(), c, f.Namespace, f.Name); errors.Is(err, kueue.ErrIntegrationOff) {
-		stderr(cmd).Notice(fmt.Sprintf("%v, so jobs would bypass the queue. %s", err, kueue.IntegrationRemedy(c, f.Namespace)))
+	integration, err := kinds.ProbeQueue(cmd.Context(), c, f.Name)
+	if errors.Is(err, kueue.ErrIntegrationOff) {
+		stderr(cmd).Notice(fmt.Sprintf("%v, so jobs would bypass the queue. %s", err, integration.Remedy(c, f.Namespace)))
 	} else if err != nil {
-		stderr(cmd).Notice(fmt.Sprintf("could not check that Kueue queues PyTorchJobs (%v); see `%s cluster doctor`", err, program()))
+		stderr(cmd).Notice(fmt.Sprintf("could not check that Kueue queues %ss (%v); see `%s cluster doctor`",
+			integration.Kind, err, program()))
 	}
 	return nil
 }

@@ -20,12 +20,12 @@ func newRun() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "run FILE... [-- SCRIPT ARGS...]",
-		Short: "Start a recipe, a Python script or PyTorchJob manifests, and follow it",
+		Short: "Start a recipe, a Python script or a job's manifests, and follow it",
 		Long: `Start a run and follow it. Here, Ctrl-C saves a checkpoint and stops, and a second one stops at once;
 a run on a cluster goes on.
 
 FILE is a TRL, fms-hf-tuning or LLaMA-Factory recipe, a Python script to run under torchrun, or manifests: one
-PyTorchJob with its ConfigMaps, or with the script that its ConfigMap holds.`,
+PyTorchJob, TrainJob or JobSet with its ConfigMaps, or with the script that its ConfigMap holds.`,
 		Example: `  tutti run examples/quickstart.yaml
   tutti run sft.yaml --set learning_rate=1e-4 --set max_steps=100 --name trial --detach
   tutti run sft.yaml --on k8s --nodes 8 --gpus 1 --queue team-a

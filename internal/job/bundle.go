@@ -1,4 +1,4 @@
-// Package job turns a recipe, a script or manifests into one PyTorchJob and its ConfigMaps.
+// Package job turns a recipe, a script or manifests into a Bundle: pod templates in a PyTorchJob's shape, and ConfigMaps.
 package job
 
 import (

@@ -23,7 +23,12 @@ func withoutPyTorchJobs(t *testing.T, trainer string) {
 	needOwnCluster(t)
 	needKueue(t)
 	clusterScript(t, "addon", trainer)
-	t.Cleanup(func() { must(t, install()) })
+	t.Cleanup(func() {
+		must(t, install())
+		if trainer != "trainer" {
+			clusterScript(t, "addon", "trainer")
+		}
+	})
 	clusterScript(t, "addon", "--remove", "tutti")
 }
 

@@ -70,8 +70,8 @@ func TestSelftestAsksForItsGPUsAndLeavesNoFiles(t *testing.T) {
 func TestSelftestThatHangsFails(t *testing.T) {
 	u := newUser(t)
 	u.withTrainer("check a passed; exec sleep 600")
-	out, _ := u.tutti(1, "selftest", "--timeout", "100ms")
-	u.contains(out, "failed   selftest: it did not end in 100ms")
+	out, _ := u.tutti(1, "selftest", "--timeout", "5s")
+	u.contains(out, "failed   selftest: it did not end in 5s")
 }
 
 func TestSelftestOnAClusterIsOneRestrictedJobThatIsRemoved(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 	"tutti.dev/tutti/internal/fabric"
 	"tutti.dev/tutti/internal/fabric/clusterfile"
 	"tutti.dev/tutti/internal/kueue"
+	"tutti.dev/tutti/internal/target/kube/workload/kinds"
 )
 
 func (v *visit) serves(kind schema.GroupKind) (served, known bool) {
@@ -75,14 +76,23 @@ func (v *visit) kueue() {
 				fmt.Sprintf(`kubectl patch clusterqueue %s --type merge -p '{"spec":{"namespaceSelector":{}}}'`, pool.Name))
 		}
 	}
-	if err := kueue.Probe(v.ctx, v, v.Namespace, names[0]); errors.Is(err, kueue.ErrIntegrationOff) {
-		v.add(Fault, err.Error()+", so jobs start without being queued", kueue.IntegrationRemedy(v, v.Namespace))
-	} else if err != nil && strings.Contains(err.Error(), "failed calling webhook") {
-		v.add(Fault, "no PyTorchJob can be created: "+err.Error(), "start the controller behind that webhook, or remove the webhook if its controller is gone")
-	} else if err != nil {
-		v.add(Unknown, "whether Kueue queues PyTorchJobs shows only in a dry run of one, which failed: "+err.Error(), "run this command as a user who may create PyTorchJobs")
+	v.kueueIntegration(names)
+}
+
+func (v *visit) kueueIntegration(queues []string) {
+	integration, err := kinds.ProbeQueue(v.ctx, v.Cluster, queues[0])
+	kind := integration.Kind
+	switch {
+	case errors.Is(err, kueue.ErrIntegrationOff):
+		v.add(Fault, err.Error()+", so jobs start without being queued", integration.Remedy(v, v.Namespace))
+	case err != nil && strings.Contains(err.Error(), "failed calling webhook"):
+		v.add(Fault, fmt.Sprintf("no %s can be created: %v", kind, err),
+			"start the controller behind that webhook, or remove the webhook if its controller is gone")
+	case err != nil:
+		v.add(Unknown, fmt.Sprintf("whether Kueue queues %ss shows only in a dry run of one, which failed: %v", kind, err),
+			fmt.Sprintf("run this command as a user who may create %ss", kind))
 	}
-	v.pass("queues PyTorchJobs in %s", fabric.Some(names))
+	v.pass("queues %ss in %s", kind, fabric.Some(queues))
 }
 
 // pools yields each of the namespace's queues with its ClusterQueue, where both can be read.

@@ -51,7 +51,7 @@ func (v *visit) pyTorchJobs() {
 		v.add(Warning, "you may not create PyTorchJobs in "+v.Namespace,
 			"ask for the role edit or admin there, or name another namespace with -n")
 	}
-	// With few rights, or with an operator outside the cluster, the namespace's jobs are the only scanner.
+	// With few rights, or with an operator outside the cluster, the namespace's jobs are the only evidence.
 	if ignored := v.ignoredPyTorchJobs(); len(ignored) > 0 {
 		v.add(Fault, "no controller has taken up these jobs: "+fabric.Some(ignored),
 			"check that the operator runs and watches this namespace, or "+v.installPyTorchOperator())

@@ -27,7 +27,7 @@ import (
 	"tutti.dev/tutti/internal/cli"
 	"tutti.dev/tutti/internal/cluster"
 	"tutti.dev/tutti/internal/fabric"
-	"tutti.dev/tutti/internal/kueue"
+	"tutti.dev/tutti/internal/target/kube/workload/kinds"
 )
 
 const patience = 2 * time.Minute
@@ -174,5 +174,9 @@ webhooks:
   namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %[1]s}}
   rules: [{apiGroups: [kubeflow.org], apiVersions: [v1], resources: [pytorchjobs], operations: [CREATE]}]`,
 		namespace, server.URL, base64.StdEncoding.EncodeToString(authority)))
-	s.eventually(func() bool { return kueue.Probe(s.Context(), s.Client, namespace, "any") == nil })
+	c := s.Connect(View{}, namespace)
+	s.eventually(func() bool {
+		_, err := kinds.ProbeQueue(s.Context(), c, "any")
+		return err == nil
+	})
 }

@@ -2,6 +2,7 @@ package kube_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -17,12 +18,14 @@ import (
 	"tutti.dev/tutti/internal/cluster"
 	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/kueue"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/remote"
 	"tutti.dev/tutti/internal/run"
 	"tutti.dev/tutti/internal/spec"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/target/kube"
+	"tutti.dev/tutti/internal/target/kube/workload/kinds"
 	"tutti.dev/tutti/internal/testserver"
 )
 
@@ -85,15 +88,25 @@ func (n namespace) serve(trainer string) {
 		}
 		n.kubectl("", "apply", "--server-side", "-f", crds)
 	}
-	// The server publishes a schema a moment after it has begun to serve it.
-	for _, field := range []string{"jobset.spec", "rayjob.spec", "trainjob.spec." + patchForms[trainer]} {
+	n.awaitSchemas("jobset.spec", "rayjob.spec", "trainjob.spec."+patchForms[trainer])
+	served = trainer
+}
+
+// serveQueues gives the server Kueue's kind of queue, and none of its webhooks.
+func (n namespace) serveQueues() {
+	n.kubectl("", "apply", "--server-side", "-f", testserver.InRepository(".cache/kueue-crds"))
+	n.awaitSchemas("localqueue.spec")
+}
+
+// The server publishes a schema a moment after it has begun to serve it.
+func (n namespace) awaitSchemas(fields ...string) {
+	for _, field := range fields {
 		published := func(context.Context) (bool, error) {
 			_, err := n.server.Kubectl(n, nil, "explain", field)
 			return err == nil, nil
 		}
 		n.must(wait.PollUntilContextTimeout(n.Context(), 100*time.Millisecond, 5*time.Minute, true, published))
 	}
-	served = trainer
 }
 
 func newNamespace(t *testing.T, trainer, resources string) namespace {
@@ -271,4 +284,24 @@ func TestAKindThatIsMisspeltOrAbsentIsNamed(t *testing.T) {
 	}
 	_, err := n.plan(n.target(), n.recipe(), "workload", "jobset", "runtime", "any")
 	n.has(err, "runtime: it is for a TrainJob")
+}
+
+func TestAQueueThatKueueWouldNotApplyIsRefused(t *testing.T) {
+	for rights, framework := range map[string]string{
+		"trainjobs":                  "trainer.kubeflow.org/trainjob",
+		"trainjobs,trainingruntimes": "trainer.kubeflow.org/trainjob",
+		"jobsets":                    "jobset.x-k8s.io/jobset",
+	} {
+		n := newNamespace(t, "trainer", rights)
+		n.serveQueues()
+		_, err := n.plan(n.target(), n.recipe(), "queue", "team")
+		n.has(err, "integration of Kueue is off", "outside the queue team", framework)
+		integration, err := kinds.ProbeQueue(t.Context(), n.user, "team")
+		if !errors.Is(err, kueue.ErrIntegrationOff) || integration.Framework != framework {
+			t.Errorf("with %s, the probe gives %v and %v", rights, integration, err)
+		}
+		if left := n.kubectl("", "get", "trainjobs,trainingruntimes,jobsets", "-o", "name"); left != "" {
+			t.Errorf("left: %s", left)
+		}
+	}
 }

@@ -102,13 +102,18 @@ func (i Info) IsSuspended(object *unstructured.Unstructured) bool {
 	return suspended
 }
 
+// Integration is Kueue's for the kind.
+func (i Info) Integration() kueue.Integration {
+	return kueue.Integration{Kind: i.Kind, Framework: i.KueueFramework}
+}
+
 // CheckQueued refuses a job that names a queue and that Try did not suspend, as Kueue's webhook would have.
 func CheckQueued(c *cluster.Cluster, kind Kind, trial *unstructured.Unstructured) error {
 	info := kind.Info()
 	if info.IsSuspended(trial) {
 		return nil
 	}
-	integration := kueue.Integration{Kind: info.Kind, Framework: info.KueueFramework}
+	integration := info.Integration()
 	return fmt.Errorf("%w, so the job would start at once, outside the queue %s. %s",
 		integration.Off(), trial.GetLabels()[kueue.LabelQueue], integration.Remedy(c, c.Address.Namespace))
 }

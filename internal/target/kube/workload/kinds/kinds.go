@@ -106,9 +106,14 @@ func Choose(ctx context.Context, c *cluster.Cluster, among []workload.Kind, prob
 	return served[0], "", nil
 }
 
+// direct returns the kinds that run pods themselves.
+func direct() []workload.Kind {
+	return slices.DeleteFunc(slices.Clone(All), func(k workload.Kind) bool { return k.Info().Relayed })
+}
+
 // ChooseNamed is Choose among the kinds that run pods themselves, or for the one that is named.
 func ChooseNamed(ctx context.Context, c *cluster.Cluster, name string) (workload.Kind, string, error) {
-	among := slices.DeleteFunc(slices.Clone(All), func(k workload.Kind) bool { return k.Info().Relayed })
+	among := direct()
 	if name != "" {
 		kind, err := Named(among, name)
 		if err != nil {

@@ -53,7 +53,7 @@ func resolve(object *unstructured.Unstructured, find workload.Finder) (*resolved
 	}
 	spec := &r.job.Spec
 	if spec.RuntimeRef.Name == "" {
-		return nil, errors.New("spec.runtimeRef.name is missing; " + stockRuntime + " is the usual one")
+		return nil, errors.New("spec.runtimeRef.name is missing; " + StockRuntime + " is the usual one")
 	}
 	found := find(groupVersion.WithKind(cmp.Or(spec.RuntimeRef.Kind, clusterRuntimeKind.Kind)), spec.RuntimeRef.Name)
 	r.runtime = new(trainingRuntime)

@@ -32,7 +32,7 @@ func newRuntime(name string, set jobset.Spec) *trainingRuntime {
 func bareRuntime() *trainingRuntime {
 	group := jobset.ReplicatedJob{Name: jobset.Node}
 	group.Pod().Spec.Containers = []corev1.Container{{Name: jobset.Node, Image: "of its runtime"}}
-	return newRuntime(stockRuntime, jobset.Spec{ReplicatedJobs: []jobset.ReplicatedJob{group}})
+	return newRuntime(StockRuntime, jobset.Spec{ReplicatedJobs: []jobset.ReplicatedJob{group}})
 }
 
 // chooseRuntime returns the existing runtime to build on, or nil if the run is to have its own.
@@ -48,7 +48,7 @@ func chooseRuntime(ctx context.Context, c *cluster.Cluster, named string) (*runt
 	}
 	ref := &runtimeRef{Name: named, Kind: clusterRuntimeKind.Kind}
 	if named == "" {
-		ref.Name = stockRuntime
+		ref.Name = StockRuntime
 	}
 	var runtimes metav1.PartialObjectMetadataList
 	runtimes.SetGroupVersionKind(groupVersion.WithKind(clusterRuntimeKind.Kind + "List"))
@@ -73,7 +73,7 @@ func chooseRuntime(ctx context.Context, c *cluster.Cluster, named string) (*runt
 		return nil, fmt.Errorf("the cluster has no runtime named %s%s", named, document.Suggest(named, forTorch))
 	case len(forTorch) > 0:
 		return nil, fmt.Errorf("you may not create a TrainingRuntime, and the cluster has no %s; choose one of %s with --runtime",
-			stockRuntime, strings.Join(forTorch, ", "))
+			StockRuntime, strings.Join(forTorch, ", "))
 	}
 	return nil, fmt.Errorf("you may not create a TrainingRuntime, and the cluster has none for PyTorch; ask an administrator "+
 		"for either, or name one of the namespace %s with --runtime", c.Address.Namespace)

@@ -20,8 +20,8 @@ const (
 	labelFramework = "trainer.kubeflow.org/framework"
 	// labelStep marks the replicated job that spec.trainer changes.
 	labelStep = "trainer.kubeflow.org/trainjob-ancestor-step"
-	// stockRuntime is the name that upstream and OpenShift AI give their runtime for PyTorch.
-	stockRuntime = "torch-distributed"
+	// StockRuntime is the name that upstream and OpenShift AI give their runtime for PyTorch.
+	StockRuntime = "torch-distributed"
 	// meetingPort is fixed by the controller.
 	meetingPort = 29500
 

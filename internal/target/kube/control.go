@@ -187,6 +187,10 @@ func (h *handle) removeJob(ctx context.Context, v *view) error {
 func (h *handle) Delete(ctx context.Context, purge bool) (kept string, err error) {
 	v, err := h.lookOnce(ctx)
 	if err == nil {
+		// The parts go last: Trainer's webhook keeps a TrainJob from ending once its runtime has gone.
+		err = h.setOwners(ctx, h.name)
+	}
+	if err == nil {
 		err = h.removeJob(ctx, v)
 	}
 	if client.IgnoreNotFound(err) != nil {

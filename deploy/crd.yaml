@@ -4388,6 +4388,12 @@ spec:
                     maximum: 2147483647
                     minimum: -2147483648
                     type: integer
+                  succeeded:
+                    description: Succeeded names the replicas of the current attempt
+                      that have done their work, so that their pods may go.
+                    items:
+                      type: string
+                    type: array
                 required:
                 - attempt
                 - restarts

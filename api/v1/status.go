@@ -102,6 +102,8 @@ type GangStatus struct {
 	Resized metav1.MicroTime `json:"resized,omitzero"`
 	// Replacing identifies replicas of the current attempt that are being removed, and need no more counting.
 	Replacing []string `json:"replacing,omitempty"`
+	// Succeeded names the replicas of the current attempt that have done their work, so that their pods may go.
+	Succeeded []string `json:"succeeded,omitempty"`
 	// InPlace is the number of restarts within the current replicas that have been counted.
 	InPlace int32 `json:"inPlace,omitempty"`
 }

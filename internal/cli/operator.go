@@ -2,9 +2,12 @@ package cli
 
 import (
 	"cmp"
+	"crypto/tls"
+	"fmt"
 	"log/slog"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 
 	"github.com/go-logr/logr"
@@ -30,6 +33,13 @@ func newOperator() *cobra.Command {
 			if err := checkOperatorFlags(cmd, o.LostNodeTimeout, "namespace", "leader-election-namespace"); err != nil {
 				return err
 			}
+			if o.MetricsCertDir != "" {
+				o.SecureMetrics = true
+				_, err := tls.LoadX509KeyPair(filepath.Join(o.MetricsCertDir, "tls.crt"), filepath.Join(o.MetricsCertDir, "tls.key"))
+				if err != nil {
+					return badUsage(fmt.Errorf("--metrics-cert-dir: %w", err))
+				}
+			}
 			connected, err := cluster.connect()
 			if err != nil {
 				return err
@@ -47,10 +57,12 @@ func newOperator() *cobra.Command {
 	cluster = addServer(cmd)
 	registerOperatorFlags(cmd, &o.GangScheduler, &o.LostNodeTimeout)
 	flags := cmd.Flags()
-	flags.StringVarP(&o.Namespace, "namespace", "n", "", "serve only this namespace (default all)")
+	flags.StringSliceVarP(&o.Namespaces, "namespace", "n", nil, "serve only these `namespaces` (default all)")
 	flags.BoolVar(&o.LeaderElect, "leader-elect", false, "act only while holding a Lease, so that several copies may run")
 	flags.StringVar(&o.LeaderNamespace, "leader-election-namespace", "", "namespace of the Lease (default the pod's or the context's)")
 	flags.StringVar(&o.MetricsAddress, "metrics-bind-address", "127.0.0.1:8080", "address of /metrics, or 0 for none")
+	flags.BoolVar(&o.SecureMetrics, "metrics-secure", false, "serve /metrics over TLS, to those whom the cluster allows")
+	flags.StringVar(&o.MetricsCertDir, "metrics-cert-dir", "", "a `folder` with tls.crt and tls.key (default self-signed)")
 	flags.StringVar(&o.HealthAddress, "health-probe-bind-address", "127.0.0.1:8081", "address of /healthz and /readyz, or 0 for none")
 	flags.StringVar(&o.ClusterDomain, "cluster-domain", "", "the cluster's DNS suffix (default from /etc/resolv.conf, else cluster.local)")
 	return cmd

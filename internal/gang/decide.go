@@ -85,6 +85,7 @@ func newDecider(job *v1.PyTorchJob, observed []Observed, state v1.GangStatus, no
 			d.members[o.Name] = o
 		}
 	}
+	d.recallSuccesses(wanted)
 	if state.Stage == "" {
 		d.State.InPlace = d.inPlaceRestarts()
 	}
@@ -115,6 +116,7 @@ func (d *decider) advance() {
 	if d.State.Stage != v1.StageRunning && d.formed() {
 		d.enter(v1.StageRunning, "", "")
 	}
+	d.recordSuccesses()
 	d.enforceStartTimeout()
 }
 
@@ -150,7 +152,7 @@ func (d *decider) act() {
 		return
 	}
 	for _, r := range d.replicas {
-		if !taken[r.Name] {
+		if !taken[r.Name] && !d.exitedCleanly(r) {
 			d.Start = append(d.Start, r)
 		}
 	}
@@ -186,7 +188,7 @@ func (d *decider) enter(stage v1.Stage, reason, message string) {
 // newAttempt disowns every replica, which makes act remove them all before it starts any.
 func (d *decider) newAttempt() {
 	d.State.Attempt++
-	d.State.Replacing, d.State.InPlace = nil, 0
+	d.State.Replacing, d.State.Succeeded, d.State.InPlace = nil, nil, 0
 	clear(d.members)
 }
 

@@ -27,11 +27,11 @@ type Launch struct {
 
 // Env returns the variables to append to a replica's own, so that they win over duplicates.
 //
-// A variable that Kubeflow's operator would not set is left out when the pytorch container sets it itself.
+// A variable that does not place the replica in its gang is left out when the pytorch container sets it itself.
 func Env(job *v1.PyTorchJob, r Replica, launch Launch) []corev1.EnvVar {
 	launch.UID = cmp.Or(launch.UID, string(job.UID))
 	e := environment{own: ptr.Deref(Container(job, r.Role), corev1.Container{}).Env}
-	e.set("PYTHONUNBUFFERED", "1")
+	e.offer("PYTHONUNBUFFERED", "1")
 	switch {
 	case Count(job, v1.Master) > 0:
 		rankEnv(job, r, v1.Master, launch, e.set)

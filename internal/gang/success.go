@@ -26,6 +26,25 @@ func (d *decider) succeeded() bool {
 
 func (d *decider) exitedCleanly(r Replica) bool { return d.members[r.Name].Phase == Succeeded }
 
+// recordSuccesses keeps what only a replica's own record would otherwise tell.
+func (d *decider) recordSuccesses() {
+	d.State.Succeeded = nil
+	for _, r := range d.replicas {
+		if d.exitedCleanly(r) {
+			d.State.Succeeded = append(d.State.Succeeded, r.Name)
+		}
+	}
+}
+
+// recallSuccesses keeps finished work finished when its replica is deleted afterwards.
+func (d *decider) recallSuccesses(wanted map[string]bool) {
+	for _, name := range d.State.Succeeded {
+		if wanted[name] && d.members[name].Phase != Succeeded {
+			d.members[name] = Observed{Name: name, Attempt: d.State.Attempt, Phase: Succeeded}
+		}
+	}
+}
+
 // finish lets the other replicas end by themselves for a while, stops them, and only then reports success,
 // because a queue gives the job's resources away as soon as it does.
 func (d *decider) finish() {

@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -18,19 +19,25 @@ const byJob = "job"
 
 // cacheOptions caches jobs and their children only, cut down to what the operator reads. Reads share the cache's
 // memory, so nothing that comes from it may be changed.
-func cacheOptions(namespace string) cache.Options {
+func cacheOptions(namespaces []string) (cache.Options, error) {
+	scheme := runtime.NewScheme()
+	addStoredJobs(scheme)
 	options := cache.Options{
+		Scheme:                       scheme,
 		DefaultLabelSelector:         labels.SelectorFromSet(labels.Set{v1.LabelOperatorName: v1.ControllerName}),
-		ByObject:                     map[client.Object]cache.ByObject{&v1.PyTorchJob{}: {Label: labels.Everything()}},
+		ByObject:                     map[client.Object]cache.ByObject{&storedJob{}: {Label: labels.Everything()}},
 		DefaultUnsafeDisableDeepCopy: new(true),
 		ReaderFailOnMissingInformer:  true,
 		NewInformer:                  newInformer,
 		DefaultTransform:             func(object any) (any, error) { return strip(object), nil },
 	}
-	if namespace != "" {
-		options.DefaultNamespaces = map[string]cache.Config{namespace: {}}
+	if len(namespaces) > 0 {
+		options.DefaultNamespaces = map[string]cache.Config{}
 	}
-	return options
+	for _, namespace := range namespaces {
+		options.DefaultNamespaces[namespace] = cache.Config{}
+	}
+	return options, corev1.AddToScheme(scheme)
 }
 
 func strip(object any) any {
@@ -39,8 +46,8 @@ func strip(object any) any {
 		return stripPod(o)
 	case *corev1.Service:
 		return &corev1.Service{ObjectMeta: stripMeta(o.ObjectMeta)}
-	case *v1.PyTorchJob:
-		return stripJob(o)
+	case *storedJob:
+		stripJob(&o.PyTorchJob)
 	case metav1.Object:
 		o.SetManagedFields(nil)
 	}
@@ -56,7 +63,7 @@ func stripJob(job *v1.PyTorchJob) *v1.PyTorchJob {
 func stripMeta(m metav1.ObjectMeta) metav1.ObjectMeta {
 	m.ManagedFields = nil
 	m.Labels = only(m.Labels, v1.LabelJobName, v1.LabelReplicaType, v1.LabelAttempt)
-	m.Annotations = only(m.Annotations, child.GateAnnotation, nudgeAnnotation)
+	m.Annotations = only(m.Annotations, child.GateAnnotation, nudgeAnnotation, templateAnnotation)
 	return m
 }
 

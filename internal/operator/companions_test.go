@@ -9,7 +9,6 @@ import (
 
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 	extv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -40,13 +39,19 @@ func installPodGroups(ctx context.Context, s *testserver.Server) error {
 				}},
 			},
 		})
-		for _, object := range install.Objects(install.Options{Namespace: install.DefaultNamespace, GangScheduler: string(scheduler)}) {
+		options := install.Defaults()
+		options.GangScheduler = string(scheduler)
+		objects, err := install.Objects(options)
+		if err != nil {
+			return err
+		}
+		for _, object := range objects {
 			if object.GetName() != "tutti-operator" || object.GetNamespace() != "" {
 				continue
 			}
 			object.SetName(string(scheduler))
-			if binding, ok := object.(*rbacv1.ClusterRoleBinding); ok {
-				binding.RoleRef.Name = string(scheduler)
+			if role, isBinding := object.Object["roleRef"].(map[string]any); isBinding {
+				role["name"] = string(scheduler)
 			}
 			if err := s.Client.Create(ctx, object); err != nil {
 				return err

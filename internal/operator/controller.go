@@ -22,6 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/operator/child"
@@ -31,8 +32,9 @@ import (
 const workers = 16
 
 type controller struct {
-	// client reads from the cache, and live from the server.
+	// client reads from the cache, and live from the server. Only cache reads storedJobs.
 	client      client.Client
+	cache       client.Reader
 	live        client.Reader
 	core        coreclient.CoreV1Interface
 	broadcaster record.EventBroadcaster
@@ -56,7 +58,7 @@ func newController(ctx context.Context, mgr manager.Manager, cluster child.Clust
 		return nil, err
 	}
 	c := &controller{
-		client: mgr.GetClient(), live: mgr.GetAPIReader(), core: core, broadcaster: record.NewBroadcaster(),
+		client: mgr.GetClient(), cache: mgr.GetCache(), live: mgr.GetAPIReader(), core: core, broadcaster: record.NewBroadcaster(),
 		cluster: cluster, lostNodeTimeout: lostNodeTimeout, requests: semaphore.NewWeighted(maxRequests),
 	}
 	c.broadcaster.StartRecordingToSink(&coreclient.EventSinkImpl{Interface: core.Events("")})
@@ -73,12 +75,13 @@ func newController(ctx context.Context, mgr manager.Manager, cluster child.Clust
 		children = append(children, blank(cluster.Scheduler.Kind()))
 	}
 	// Asking for the informers now fills every cache before any job is served, and on a standby too.
-	for _, object := range append(children, &v1.PyTorchJob{}) {
+	for _, object := range append(children, &storedJob{}) {
 		if _, err := mgr.GetCache().GetInformer(ctx, object); err != nil {
 			return nil, err
 		}
 	}
-	b := builder.ControllerManagedBy(mgr).For(&v1.PyTorchJob{}).WithOptions(runtimecontroller.Options{
+	jobs := source.Kind(mgr.GetCache(), &storedJob{}, &handler.TypedEnqueueRequestForObject[*storedJob]{})
+	b := builder.ControllerManagedBy(mgr).Named("pytorchjob").WatchesRawSource(jobs).WithOptions(runtimecontroller.Options{
 		MaxConcurrentReconciles: workers,
 		SkipNameValidation:      new(true),
 		// A job that meets errors still has deadlines, so its retries stay frequent.
@@ -104,15 +107,19 @@ func (c *controller) childChanged(_ context.Context, object client.Object) []rec
 
 // Reconcile serves one job once.
 func (c *controller) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	job := &v1.PyTorchJob{}
-	if err := c.client.Get(ctx, request.NamespacedName, job); err != nil {
+	stored := &storedJob{}
+	if err := c.cache.Get(ctx, request.NamespacedName, stored); err != nil {
 		if _, known := c.memories.LoadAndDelete(request.NamespacedName); known && apierrors.IsNotFound(err) {
 			jobsDeleted.WithLabelValues(request.Namespace).Inc()
 		}
 		return reconcile.Result{}, client.IgnoreNotFound(err)
 	}
+	job := &stored.PyTorchJob
 	if job.DeletionTimestamp != nil || ptr.Deref(job.Spec.RunPolicy.ManagedBy, v1.ManagedByOperator) != v1.ManagedByOperator {
 		return reconcile.Result{}, nil
+	}
+	if stored.undecodable != "" {
+		return reconcile.Result{}, c.blockUndecodable(ctx, stored)
 	}
 	p := &pass{controller: c, memory: c.recall(job), now: time.Now()}
 	p.job = p.memory.newest(job)

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/gang"
@@ -96,9 +97,11 @@ func (p *pass) create(ctx context.Context, services []*corev1.Service, start []g
 	attempt := p.decision.State.Attempt
 	leader := p.leader(attempt)
 	adopted := p.adopted()
+	hashes := p.templateHashes()
 	created := make([]*corev1.Pod, len(start))
 	createPod := func(i int) error {
 		pod := p.cluster.Pod(p.job, start[i], attempt, leader)
+		metav1.SetMetaDataAnnotation(&pod.ObjectMeta, templateAnnotation, hashes[pod.Labels[v1.LabelReplicaType]])
 		if adopted {
 			child.JoinAdopted(p.job, start[i], pod)
 		}

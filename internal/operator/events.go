@@ -53,6 +53,7 @@ func (p *pass) announceChanges(ctx context.Context, before, after *v1.JobStatus)
 	}
 	if is.Restarts > was.Restarts {
 		jobsRestarted.WithLabelValues(namespace).Inc()
+		restartsByCause.WithLabelValues(namespace, is.Failure.Reason).Inc()
 		p.events.Event(p.job, corev1.EventTypeWarning, reasonFor(v1.JobRestarting), gang.Describe(is.Failure)+failureTail(is.Failure))
 	} else {
 		became(v1.JobRestarting, corev1.EventTypeNormal)

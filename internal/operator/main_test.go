@@ -30,7 +30,9 @@ var shared = testserver.Shared{Prepare: func(ctx context.Context, s *testserver.
 	if err != nil {
 		return err
 	}
-	if err := installer.Install(ctx, install.Options{Namespace: install.DefaultNamespace, Image: "tutti"}); err != nil {
+	options := install.Defaults()
+	options.SecureMetrics = true
+	if err := installer.Install(ctx, options); err != nil {
 		return err
 	}
 	return installPodGroups(ctx, s)
@@ -68,7 +70,7 @@ func newIdleClusterIn(t *testing.T, namespace string) *cluster {
 	server := shared.Get(t)
 	c := &cluster{T: t, server: server, api: server.Client, ns: cmp.Or(namespace, fmt.Sprint("test-", namespaces.Add(1)))}
 	c.options = operator.Options{
-		Namespace: c.ns, MetricsAddress: "0", HealthAddress: "0", ClusterDomain: "cluster.local",
+		Namespaces: []string{c.ns}, MetricsAddress: "0", HealthAddress: "0", ClusterDomain: "cluster.local",
 		LostNodeTimeout: time.Minute,
 	}
 	c.create(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: c.ns}})

@@ -34,6 +34,9 @@ type memory struct {
 	newPods, newServices []string
 	// advised is the generation whose warnings have been given.
 	advised int64
+	// templateHashes are those of the generation hashed.
+	templateHashes map[string]string
+	hashed         int64
 
 	// nodes, by name, and output and logTails, by pod UID, hold what has been read from beyond the cache.
 	nodes    map[string]nodeCheck
@@ -53,6 +56,7 @@ func (c *controller) recall(job *v1.PyTorchJob) *memory {
 	}
 	m := &memory{uid: job.UID, pods: map[string]writtenPod{}, asked: map[string]time.Time{}}
 	c.memories.Store(key, m)
+	expectRestarts(job.Namespace)
 	return m
 }
 

@@ -22,3 +22,16 @@ func jobCounter(event, help string) *prometheus.CounterVec {
 	metrics.Registry.MustRegister(counter)
 	return counter
 }
+
+var restartsByCause = prometheus.NewCounterVec(prometheus.CounterOpts{
+	Name: "tutti_job_restarts_total", Help: "Incidents after which a PyTorchJob restarted, by their first cause.",
+}, []string{"job_namespace", "cause"})
+
+func init() { metrics.Registry.MustRegister(restartsByCause) }
+
+// expectRestarts starts the usual causes' series at 0, since Prometheus sees no increase in a series' first value.
+func expectRestarts(namespace string) {
+	for _, cause := range []string{"Error", "OOMKilled", "Stalled", "Deleted", "NodeLost"} {
+		restartsByCause.WithLabelValues(namespace, cause)
+	}
+}

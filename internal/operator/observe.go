@@ -29,6 +29,10 @@ func (p *pass) observe(ctx context.Context) []gang.Observed {
 			o = gang.Observed{Name: o.Name, ID: o.ID, Attempt: o.Attempt, Node: o.Node, Phase: gang.Pending}
 			o.Disrupted = p.leader(o.Attempt) != nil || pod.DeletionTimestamp != nil
 		}
+		if o.Phase == gang.Pending && p.outdated(pod) {
+			// It has joined nothing yet, so it is made again at no cost, as after a corrected image.
+			o.Disrupted = true
+		}
 		if p.onLostNode(ctx, pod) {
 			o.Unreachable, o.Reason, o.Message = true, "NodeLost", "its node stopped answering"
 		}

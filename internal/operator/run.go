@@ -18,7 +18,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/operator/child"
@@ -33,14 +32,18 @@ const (
 
 // Options configures the operator.
 type Options struct {
-	// Namespace limits it to one namespace; "" means all.
-	Namespace string
+	// Namespaces limits it; none means all.
+	Namespaces []string
 	// LeaderElect lets several copies run, with a Lease in LeaderNamespace.
 	LeaderElect     bool
 	LeaderNamespace string
 	// MetricsAddress and HealthAddress are "0" to serve nothing.
 	MetricsAddress, HealthAddress string
-	GangScheduler                 string
+	// SecureMetrics serves them over TLS, to those whom the cluster allows. Without a MetricsCertDir, which holds
+	// tls.crt and tls.key, the certificate is self-signed.
+	SecureMetrics  bool
+	MetricsCertDir string
+	GangScheduler  string
 	// ClusterDomain is found out when it is empty.
 	ClusterDomain string
 	// LostNodeTimeout is how long a node may be unreachable before its pods are given up.
@@ -55,15 +58,16 @@ func Run(ctx context.Context, config *rest.Config, o Options) error {
 	config.QPS = -1
 	config.WarningHandlerWithContext = rest.NoWarnings{}
 	scheme := runtime.NewScheme()
-	if err := errors.Join(corev1.AddToScheme(scheme), v1.AddToScheme(scheme)); err != nil {
+	caching, err := cacheOptions(o.Namespaces)
+	if err := errors.Join(err, corev1.AddToScheme(scheme), v1.AddToScheme(scheme)); err != nil {
 		return err
 	}
 	mgr, err := manager.New(config, manager.Options{
 		Scheme:                        scheme,
 		Logger:                        o.Log,
-		Cache:                         cacheOptions(o.Namespace),
+		Cache:                         caching,
 		Client:                        client.Options{Cache: &client.CacheOptions{Unstructured: true}},
-		Metrics:                       metricsserver.Options{BindAddress: o.MetricsAddress},
+		Metrics:                       metricsOptions(o),
 		HealthProbeBindAddress:        o.HealthAddress,
 		LeaderElection:                o.LeaderElect,
 		LeaderElectionID:              LeaseName,
@@ -89,6 +93,10 @@ func Run(ctx context.Context, config *rest.Config, o Options) error {
 		return err
 	}
 	defer c.broadcaster.Shutdown()
+	// Only the leader runs this, so that sums over all copies count each job once.
+	if err := mgr.Add(manager.RunnableFunc(c.publishGauges)); err != nil {
+		return err
+	}
 	synced := func(request *http.Request) error {
 		ctx, cancel := context.WithTimeout(request.Context(), time.Second/2)
 		defer cancel()

@@ -45,16 +45,12 @@ func (p *pass) report(ctx context.Context) error {
 	if p.canWait(next) {
 		return nil
 	}
-	// The version makes the write fail if this pass has decided on an outdated job.
-	patch, err := json.Marshal([]map[string]any{
-		{"op": "replace", "path": "/metadata/resourceVersion", "value": p.job.ResourceVersion},
-		{"op": "add", "path": "/status", "value": next},
-	})
+	patch, err := statusPatch(p.job, next)
 	if err != nil {
 		return err
 	}
 	written := &v1.PyTorchJob{ObjectMeta: metav1.ObjectMeta{Namespace: p.job.Namespace, Name: p.job.Name}}
-	if err := p.client.Status().Patch(ctx, written, client.RawPatch(types.JSONPatchType, patch)); err != nil {
+	if err := p.client.Status().Patch(ctx, written, patch); err != nil {
 		return err
 	}
 	if written.Status.Gang == nil {
@@ -66,6 +62,15 @@ func (p *pass) report(ctx context.Context) error {
 	p.job = stripJob(written)
 	p.memory.job, p.memory.unreported, p.memory.failureSeen = p.job, time.Time{}, time.Time{}
 	return nil
+}
+
+// statusPatch has the job's version, which makes the write fail if it was decided on an outdated job.
+func statusPatch(job *v1.PyTorchJob, next *v1.JobStatus) (client.Patch, error) {
+	patch, err := json.Marshal([]map[string]any{
+		{"op": "replace", "path": "/metadata/resourceVersion", "value": job.ResourceVersion},
+		{"op": "add", "path": "/status", "value": next},
+	})
+	return client.RawPatch(types.JSONPatchType, patch), err
 }
 
 // canWait reports whether next holds nothing that a later pass could not work out again, or that anyone waits for.
@@ -137,6 +142,15 @@ func (p *pass) counts() map[v1.ReplicaType]*v1.ReplicaStatus {
 			counts.Succeeded++
 		case o.Phase == gang.Failed && !stopped(pod), o.Phase == gang.Running && (o.Disrupted || o.Unreachable):
 			counts.Failed++
+		}
+	}
+	for _, name := range p.decision.State.Succeeded {
+		role := v1.Worker
+		if name == gang.ReplicaName(p.job.Name, v1.Master, 0) {
+			role = v1.Master
+		}
+		if p.pods[name] == nil && all[role] != nil {
+			all[role].Succeeded++
 		}
 	}
 	return all

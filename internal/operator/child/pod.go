@@ -43,13 +43,20 @@ func (c Cluster) Pod(job *v1.PyTorchJob, r gang.Replica, attempt int32, leader *
 	}
 	main := mainContainer(pod)
 	main.Ports = withJobPort(main.Ports)
-	// This is how the tail of a crashed container's log reaches the job's status.
-	main.TerminationMessagePolicy = cmp.Or(main.TerminationMessagePolicy, corev1.TerminationMessageFallbackToLogsOnError)
+	reportLogTail(main)
+	for i := range pod.Spec.InitContainers {
+		reportLogTail(&pod.Spec.InitContainers[i])
+	}
 	addSharedMemory(pod)
 	c.addName(job, pod)
 	c.awaitLeader(job, pod, leader)
 	c.Scheduler.enrol(job, r, pod)
 	return pod
+}
+
+// reportLogTail is how the tail of a crashed container's log reaches the job's status.
+func reportLogTail(c *corev1.Container) {
+	c.TerminationMessagePolicy = cmp.Or(c.TerminationMessagePolicy, corev1.TerminationMessageFallbackToLogsOnError)
 }
 
 // JoinAdopted makes a pod fit among elastic peers that Kubeflow's operator started. It must use their rendezvous

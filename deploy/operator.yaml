@@ -1,10 +1,11 @@
-# Generated from internal/install by `make manifests`. DO NOT EDIT.
+# Generated from templates/ by `make manifests`. DO NOT EDIT.
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   labels:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
+    rbac.authorization.kubeflow.org/aggregate-to-kubeflow-view: "true"
   name: tutti-pytorchjobs-view
 rules:
 - apiGroups:
@@ -29,6 +30,8 @@ metadata:
   labels:
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.kubeflow.org/aggregate-to-kubeflow-admin: "true"
+    rbac.authorization.kubeflow.org/aggregate-to-kubeflow-edit: "true"
   name: tutti-pytorchjobs-edit
 rules:
 - apiGroups:
@@ -58,7 +61,6 @@ metadata:
   labels:
     pod-security.kubernetes.io/enforce: restricted
   name: tutti-system
-spec: {}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -239,11 +241,10 @@ metadata:
   name: tutti-operator
   namespace: tutti-system
 spec:
-  replicas: 1
+  replicas: 2
   selector:
     matchLabels:
       app.kubernetes.io/name: tutti-operator
-  strategy: {}
   template:
     metadata:
       annotations:
@@ -257,6 +258,7 @@ spec:
         - --leader-elect
         - --metrics-bind-address=:8080
         - --health-probe-bind-address=:8081
+        - --lost-node-timeout=30s
         image: localhost/tutti:latest
         imagePullPolicy: IfNotPresent
         livenessProbe:
@@ -304,6 +306,29 @@ spec:
         key: node.kubernetes.io/not-ready
         operator: Exists
         tolerationSeconds: 15
+      topologySpreadConstraints:
+      - labelSelector:
+          matchLabels:
+            app.kubernetes.io/name: tutti-operator
+        matchLabelKeys:
+        - pod-template-hash
+        maxSkew: 1
+        topologyKey: kubernetes.io/hostname
+        whenUnsatisfiable: ScheduleAnyway
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  labels:
+    app.kubernetes.io/name: tutti-operator
+  name: tutti-operator
+  namespace: tutti-system
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: tutti-operator
+  unhealthyPodEvictionPolicy: AlwaysAllow
 ---
 apiVersion: v1
 kind: Service

@@ -28,7 +28,7 @@ test-tools: ## Install the API server that the operator's tests run against
 	fi; \
 	rm "$(ENVTEST).partial"
 
-manifests: ## Regenerate the deep copies and deploy/, after a change to api/v1 or internal/install
+manifests: ## Regenerate the deep copies and deploy/, after a change to api/v1 or deploy/templates
 	$(CONTROLLER_GEN) object paths=./api/v1
 	crd=$$($(CRD)) && printf '%s\n' "$$crd" >deploy/crd.yaml
 	go test ./internal/install -run TestDeployIsCurrent -update

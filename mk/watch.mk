@@ -3,10 +3,11 @@ SERVE_TOOLS := .cache/serve
 TRACKERS := .cache/trackers
 UV = "$$($(TUTTI) env --uv)"
 
-.PHONY: serve-tools tracker-tools browser bench-serve
+.PHONY: vllm-tools serve-tools tracker-tools browser bench-serve
 
 test-python e2e-local: serve-tools
 test-python e2e-local: tracker-tools
+e2e-local: vllm-tools
 test-go: browser
 bench: bench-serve
 
@@ -17,6 +18,15 @@ serve-tools: build
 		$(UV) pip install --quiet --python "$$($(TUTTI) env)" --target $(SERVE_TOOLS) --no-deps \
 			--requirement trainer/constraints-serve.txt && \
 		cp trainer/constraints-serve.txt $(SERVE_TOOLS)/.installed; }
+
+# Only its parser of arguments runs without a GPU.
+VLLM := .cache/vllm
+VLLM_VERSION = $(shell sed -n 's/^const VLLMVersion = "\(.*\)"/\1/p' internal/defaultimage/defaultimage.go)
+vllm-tools: build
+	@[ -e $(VLLM)/.installed-$(VLLM_VERSION) ] || { \
+		$(UV) venv --quiet --clear --no-project --python '>=3.11,<3.14' $(VLLM) && \
+		$(UV) pip install --quiet --python $(VLLM) vllm==$(VLLM_VERSION) && \
+		touch $(VLLM)/.installed-$(VLLM_VERSION); }
 
 # Aim has no wheels for Python 3.13.
 tracker-tools: build

@@ -11,23 +11,36 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	extv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"tutti.dev/tutti/internal/operator/child"
 )
 
 const pollInterval = 100 * time.Millisecond
 
+var (
+	disruptionBudget = policyv1.SchemeGroupVersion.WithKind("PodDisruptionBudget")
+	serviceMonitor   = schema.GroupVersionKind{Group: "monitoring.coreos.com", Version: "v1", Kind: "ServiceMonitor"}
+)
+
 // removable lists the kinds that Uninstall removes, the operator before its rights.
 var removable = []schema.GroupVersionKind{
 	appsv1.SchemeGroupVersion.WithKind("Deployment"),
+	disruptionBudget,
+	serviceMonitor,
+	serviceMonitor.GroupVersion().WithKind("PrometheusRule"),
 	corev1.SchemeGroupVersion.WithKind("Service"),
 	rbacv1.SchemeGroupVersion.WithKind("ClusterRoleBinding"),
 	rbacv1.SchemeGroupVersion.WithKind("RoleBinding"),
@@ -40,6 +53,8 @@ var removable = []schema.GroupVersionKind{
 type Installer struct {
 	client client.Client
 	out    io.Writer
+	// trying says that the client only does dry runs.
+	trying bool
 }
 
 // NewInstaller returns an Installer for the cluster that config names.
@@ -53,41 +68,96 @@ func NewInstaller(config *rest.Config, out io.Writer) (*Installer, error) {
 }
 
 // Install applies the objects, and removes those of an earlier installation that they no longer include.
-// It returns once the server takes PyTorchJobs.
+// It first tries every change, so that a refusal leaves nothing half made. It returns once the server takes PyTorchJobs.
 func (in *Installer) Install(ctx context.Context, o Options) error {
-	if err := checkUpstream(ctx, in.client); err != nil {
+	objects, err := Objects(o)
+	if err != nil {
 		return err
 	}
-	if o.WatchNamespace != "" && o.WatchNamespace != o.Namespace {
-		if err := in.client.Get(ctx, client.ObjectKey{Name: o.WatchNamespace}, &corev1.Namespace{}); err != nil {
-			return fmt.Errorf("the namespace to watch must exist: %w", err)
-		}
+	if err := in.checkCluster(ctx, o); err != nil {
+		return err
 	}
-	objects := Objects(o)
-	for _, object := range objects {
-		if err := in.apply(ctx, object); err != nil {
-			return fmt.Errorf("applying %s: %w", describe(object), err)
-		}
-	}
+	var surplus []client.Object
 	if !o.CRDOnly {
-		if err := in.prune(ctx, objects); err != nil {
+		if surplus, err = in.surplus(ctx, objects); err != nil {
 			return err
 		}
+	}
+	trial := &Installer{client: client.NewDryRunClient(in.client), out: io.Discard, trying: true}
+	if err := trial.change(ctx, objects, surplus); err != nil {
+		return fmt.Errorf("nothing was changed: %w", err)
+	}
+	if err := in.change(ctx, objects, surplus); err != nil {
+		return err
 	}
 	return in.awaitCRD(ctx)
 }
 
+func (in *Installer) checkCluster(ctx context.Context, o Options) error {
+	if err := checkUpstream(ctx, in.client); err != nil || o.CRDOnly {
+		return err
+	}
+	if _, err := in.deployment(ctx); err != nil {
+		return err
+	}
+	for _, namespace := range o.WatchNamespaces {
+		err := in.client.Get(ctx, client.ObjectKey{Name: namespace}, &corev1.Namespace{})
+		if err != nil && namespace != o.Namespace {
+			return fmt.Errorf("the namespace to watch must exist: %w", err)
+		}
+	}
+	if o.Monitoring && in.lacks(serviceMonitor) {
+		return errors.New("the cluster has no ServiceMonitor kind: install the Prometheus Operator, or leave out --monitoring")
+	}
+	if scheduler := child.GangScheduler(o.GangScheduler); scheduler != "" && in.lacks(scheduler.Kind()) {
+		return fmt.Errorf("the cluster has no PodGroup in %s: install %s, or leave out --gang-scheduler-name",
+			scheduler.Kind().GroupVersion(), scheduler)
+	}
+	return nil
+}
+
+func (in *Installer) lacks(kind schema.GroupVersionKind) bool {
+	_, err := in.client.RESTMapper().RESTMapping(kind.GroupKind(), kind.Version)
+	return meta.IsNoMatchError(err)
+}
+
+func (in *Installer) change(ctx context.Context, wanted []*unstructured.Unstructured, surplus []client.Object) error {
+	for _, object := range wanted {
+		err := in.apply(ctx, object)
+		// In a trial, the namespace or the role that an object needs has not been made.
+		if err != nil && (!in.trying || !apierrors.IsNotFound(err)) {
+			return explain("applying "+describe(object), err)
+		}
+	}
+	for _, object := range surplus {
+		if err := client.IgnoreNotFound(in.client.Delete(ctx, object.DeepCopyObject().(client.Object))); err != nil {
+			return explain("deleting "+describe(object), err)
+		}
+		if _, err := fmt.Fprintln(in.out, describe(object), "deleted"); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func explain(doing string, err error) error {
+	if apierrors.IsForbidden(err) {
+		return fmt.Errorf("%s: %w; this takes a cluster's administrator", doing, err)
+	}
+	return fmt.Errorf("%s: %w", doing, err)
+}
+
 func (in *Installer) apply(ctx context.Context, object client.Object) error {
-	if _, isNamespace := object.(*corev1.Namespace); isNamespace {
+	manifest, err := manifestOf(object.DeepCopyObject().(client.Object))
+	if err != nil {
+		return err
+	}
+	if manifest.GetKind() == "Namespace" {
 		// A namespace that exists has other tenants, whose security level is not ours to raise.
 		err := in.client.Get(ctx, client.ObjectKeyFromObject(object), &corev1.Namespace{})
 		if !apierrors.IsNotFound(err) {
 			return err
 		}
-	}
-	manifest, err := manifestOf(object)
-	if err != nil {
-		return err
 	}
 	if err := in.client.Apply(ctx, client.ApplyConfigurationFromUnstructured(manifest), client.ForceOwnership); err != nil {
 		return err
@@ -97,29 +167,45 @@ func (in *Installer) apply(ctx context.Context, object client.Object) error {
 }
 
 // Uninstall removes the operator and its rights. Jobs, their pods, the CRD and the namespace stay.
-func (in *Installer) Uninstall(ctx context.Context) error { return in.prune(ctx, nil) }
+func (in *Installer) Uninstall(ctx context.Context) error {
+	if _, err := in.deployment(ctx); err != nil {
+		return err
+	}
+	surplus, err := in.surplus(ctx, nil)
+	if err != nil {
+		return err
+	}
+	return in.change(ctx, nil, surplus)
+}
 
-func (in *Installer) prune(ctx context.Context, keep []client.Object) error {
+// surplus returns what the cluster has of the operator besides the wanted objects.
+func (in *Installer) surplus(ctx context.Context, wanted []*unstructured.Unstructured) ([]client.Object, error) {
+	var all []client.Object
 	for _, kind := range removable {
-		var list metav1.PartialObjectMetadataList
-		list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
-		if err := in.client.List(ctx, &list, client.MatchingLabels(ownLabels())); err != nil {
-			return fmt.Errorf("listing each %s of the operator: %w", kind.Kind, err)
+		objects, err := in.listOwn(ctx, kind)
+		if err != nil {
+			return nil, err
 		}
-		for _, object := range list.Items {
-			object.SetGroupVersionKind(kind)
-			if slices.ContainsFunc(keep, func(k client.Object) bool { return describe(k) == describe(&object) }) {
-				continue
-			}
-			if err := client.IgnoreNotFound(in.client.Delete(ctx, object.DeepCopy())); err != nil {
-				return fmt.Errorf("deleting %s: %w", describe(&object), err)
-			}
-			if _, err := fmt.Fprintln(in.out, describe(&object), "deleted"); err != nil {
-				return err
+		for _, object := range objects {
+			if !slices.ContainsFunc(wanted, func(w *unstructured.Unstructured) bool { return describe(w) == describe(object) }) {
+				all = append(all, object)
 			}
 		}
 	}
-	return nil
+	return all, nil
+}
+
+func (in *Installer) listOwn(ctx context.Context, kind schema.GroupVersionKind) (objects []client.Object, _ error) {
+	var list metav1.PartialObjectMetadataList
+	list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
+	if err := in.client.List(ctx, &list, client.MatchingLabels(ownLabels())); err != nil && !meta.IsNoMatchError(err) {
+		return nil, explain("listing each "+kind.Kind+" of the operator", err)
+	}
+	for i := range list.Items {
+		list.Items[i].SetGroupVersionKind(kind)
+		objects = append(objects, &list.Items[i])
+	}
+	return objects, nil
 }
 
 func (in *Installer) awaitCRD(ctx context.Context) error {

@@ -5,17 +5,22 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"tutti.dev/tutti/internal/operator"
@@ -54,6 +59,19 @@ func operatorMay(t *testing.T, s *testserver.Server, verb, resource, namespace s
 	return review.Status.Allowed
 }
 
+func objects(t *testing.T, o Options) []*unstructured.Unstructured {
+	all, err := Objects(o)
+	must(t, err)
+	return all
+}
+
+func deployment(t *testing.T, o Options) *appsv1.Deployment {
+	all, d := objects(t, o), new(appsv1.Deployment)
+	at := slices.IndexFunc(all, func(object *unstructured.Unstructured) bool { return object.GetKind() == "Deployment" })
+	must(t, runtime.DefaultUnstructuredConverter.FromUnstructured(all[at].Object, d))
+	return d
+}
+
 func deployed(t *testing.T, s *testserver.Server) bool {
 	err := s.Client.Get(t.Context(), client.ObjectKey{Namespace: DefaultNamespace, Name: name}, &appsv1.Deployment{})
 	must(t, client.IgnoreNotFound(err))
@@ -73,7 +91,7 @@ func TestTheOperatorSaysWhatTheClusterLacks(t *testing.T) {
 }
 
 func TestInstallNarrowAndUninstall(t *testing.T) {
-	s, o := shared.Get(t), defaults()
+	s, o := shared.Get(t), Defaults()
 	in := installer(t, s)
 	must(t, in.Install(t.Context(), o))
 	eventually(t, func() bool { return operatorMay(t, s, "create", "pods", "kube-public") })
@@ -83,15 +101,16 @@ func TestInstallNarrowAndUninstall(t *testing.T) {
 		}
 	}
 	// The namespace enforces the restricted level.
-	must(t, s.Client.Create(t.Context(), &corev1.Pod{ObjectMeta: meta(o.Namespace, "p"), Spec: deployment(o).Spec.Template.Spec}, client.DryRunAll))
+	must(t, s.Client.Create(t.Context(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: o.Namespace, Name: "p"}, Spec: deployment(t, o).Spec.Template.Spec}, client.DryRunAll))
 	if err := in.Await(t.Context(), o.Namespace, time.Millisecond); err == nil || !strings.Contains(err.Error(), "not ready") {
 		t.Errorf("waiting for pods that nobody runs gave %v", err)
 	}
 
-	o.WatchNamespace = "default"
+	o.WatchNamespaces = []string{"default", "kube-node-lease"}
 	must(t, in.Install(t.Context(), o))
 	eventually(t, func() bool {
-		return operatorMay(t, s, "create", "pods", "default") && !operatorMay(t, s, "create", "pods", "kube-public")
+		return operatorMay(t, s, "create", "pods", "default") && operatorMay(t, s, "create", "pods", "kube-node-lease") &&
+			!operatorMay(t, s, "create", "pods", "kube-public")
 	})
 
 	job := jobWith(t, "metadata.name", `"kept"`)
@@ -107,7 +126,7 @@ func TestInstallNarrowAndUninstall(t *testing.T) {
 }
 
 func TestAnExistingNamespaceKeepsItsSecurityLevel(t *testing.T) {
-	s, o := shared.Get(t), defaults()
+	s, o := shared.Get(t), Defaults()
 	o.Namespace = "default"
 	must(t, installer(t, s).Install(t.Context(), o))
 	var namespace corev1.Namespace
@@ -122,7 +141,7 @@ func TestInstallRefusesBesideUpstream(t *testing.T) {
 	s := shared.Get(t)
 	in := installer(t, s)
 	upstream := func(replicas int32, args ...string) client.Object {
-		d := deployment(defaults())
+		d := deployment(t, Defaults())
 		d.ObjectMeta, d.Spec.Replicas = metav1.ObjectMeta{Namespace: "default", Name: "kubeflow"}, &replicas
 		d.Spec.Template.Spec.Containers = []corev1.Container{{Name: "m", Image: "example.com/training-operator:v1", Args: args}}
 		return d
@@ -152,7 +171,7 @@ func TestInstallRefusesBesideUpstream(t *testing.T) {
 		{webhook, `"path":"/webhooks/1"`},
 	} {
 		must(t, s.Client.Create(t.Context(), tc.object))
-		err := in.Install(t.Context(), defaults())
+		err := in.Install(t.Context(), Defaults())
 		if wanted := tc.remedy == ""; (err == nil) != wanted || deployed(t, s) != wanted || err != nil && !strings.Contains(err.Error(), tc.remedy) {
 			t.Errorf("case %d: want %q, got %v", i, tc.remedy, err)
 		}
@@ -165,11 +184,61 @@ func TestInstallRefusesBesideUpstream(t *testing.T) {
 func TestTheManifestsWorkWithPlainKubectl(t *testing.T) {
 	s := shared.Get(t)
 	var printed bytes.Buffer
-	must(t, Print(&printed, Objects(defaults())))
+	must(t, Print(&printed, objects(t, Defaults())))
 	for _, args := range [][]string{{"apply", "-f", "-"}, {"apply", "-k", testserver.InRepository("deploy")}} {
 		if out, err := s.Kubectl(t, bytes.NewReader(printed.Bytes()), args...); err != nil || !deployed(t, s) {
 			t.Errorf("kubectl %s: %s", args, out)
 		}
 		must(t, installer(t, s).Uninstall(t.Context()))
+	}
+}
+
+func TestTheInstalledOptionsAreReadBack(t *testing.T) {
+	s, o := shared.Get(t), everyOption()
+	o.Namespace, o.GangScheduler, o.Monitoring = "kube-public", "", false
+	in := installer(t, s)
+	must(t, in.Install(t.Context(), o))
+	defer func() { must(t, in.Uninstall(t.Context())) }()
+	installed, err := in.Installed(t.Context())
+	must(t, err)
+	if diff := cmp.Diff(&o, installed); diff != "" {
+		t.Error(diff)
+	}
+	o.WatchNamespaces = []string{"default", "kube-system"}
+	if abandoned, err := in.Abandoned(t.Context(), *installed, o); err != nil || !slices.Equal(abandoned, []string{"kube-node-lease"}) {
+		t.Errorf("got %v, %v", abandoned, err)
+	}
+}
+
+func TestARefusedInstallationMakesNothing(t *testing.T) {
+	s := shared.Get(t)
+	out, err := s.Kubectl(t, strings.NewReader(`
+{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: almost}, rules: [
+  {apiGroups: ["*"], resources: ["*"], verbs: [get, list]},
+  {apiGroups: ["", rbac.authorization.k8s.io, apiextensions.k8s.io], resources: ["*"], verbs: ["*"]}]}
+---
+{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: almost},
+  roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: almost}, subjects: [{kind: User, name: almost}]}`),
+		"apply", "-f", "-")
+	if err != nil {
+		t.Fatal(out)
+	}
+	for want, change := range map[string]func(*Options, *rest.Config){
+		"deployment/tutti-operator in new": func(_ *Options, c *rest.Config) { c.Impersonate.UserName = "almost" },
+		"cluster's administrator":          func(_ *Options, c *rest.Config) { c.Impersonate.UserName = "nobody" },
+		"no ServiceMonitor kind":           func(o *Options, _ *rest.Config) { o.Monitoring = true },
+		"no PodGroup in":                   func(o *Options, _ *rest.Config) { o.GangScheduler = "volcano" },
+		`"absent" not found`:               func(o *Options, _ *rest.Config) { o.WatchNamespaces = []string{"default", "absent"} },
+	} {
+		o, config := Defaults(), rest.CopyConfig(s.Config)
+		o.Namespace = "new"
+		change(&o, config)
+		var made bytes.Buffer
+		in, err := NewInstaller(config, &made)
+		must(t, err)
+		eventually(t, func() bool { return strings.Contains(fmt.Sprint(in.Install(t.Context(), o)), want) })
+		if err := s.Client.Get(t.Context(), client.ObjectKey{Name: "new"}, &corev1.Namespace{}); err == nil || made.Len() > 0 {
+			t.Errorf("%s: it made %s", want, &made)
+		}
 	}
 }

@@ -30,7 +30,7 @@ func checkUpstream(ctx context.Context, c client.Client) error {
 		&deployments: nil, &webhooks: nil, &leases: {client.MatchingFields{"metadata.name": upstreamLease}},
 	} {
 		if err := c.List(ctx, list, options...); err != nil {
-			return fmt.Errorf("looking for Kubeflow's Training Operator: %w", err)
+			return explain("looking for Kubeflow's Training Operator", err)
 		}
 	}
 	var steps []string

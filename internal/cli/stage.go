@@ -43,7 +43,7 @@ where it stopped.
 	flags.StringVar(&s.secret, "secret", "", "take S3 credentials from a connection Secret or KServe's storage-config, as `NAME[/KEY]`")
 	flags.StringArrayVar(&s.include, "include", nil, "copy only files and folders that match this `pattern`")
 	flags.StringArrayVar(&s.exclude, "exclude", nil, "leave out files and folders that match this `pattern`")
-	flags.StringVar(&s.image, "image", job.DefaultImage, "an image with python3, for the pod that reaches a claim")
+	flags.StringVar(&s.image, "image", "", "an image with python3, for the pod that reaches a claim (default: that of runs)")
 	flags.StringArrayVar(&s.pullSecrets, "pull-secret", nil, "a Secret to pull that image with, by `name`")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		for _, pattern := range slices.Concat(s.include, s.exclude) {

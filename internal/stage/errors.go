@@ -63,20 +63,23 @@ const (
 	firstTries    = 3
 	transferTries = 9
 	firstPause    = 125 * time.Millisecond
+	// longestWait bounds a pause that a server asks for. The Hub's limits renew every five minutes.
+	longestWait = 10 * time.Minute
 )
 
 func retry(ctx context.Context, tries int, try func() error) error {
 	for n, pause := 1, firstPause; ; n, pause = n+1, 2*pause {
 		err := try()
+		answer, _ := errors.AsType[refusal](err)
 		switch {
 		case err != nil && ctx.Err() != nil:
 			return ctx.Err()
-		case n == tries || !errors.Is(err, ErrUnreachable) && !errors.Is(err, errBusy):
+		case n == tries || answer.wait > longestWait || !errors.Is(err, ErrUnreachable) && !errors.Is(err, errBusy):
 			return err
 		}
 		select {
 		case <-ctx.Done():
-		case <-time.After(pause):
+		case <-time.After(max(pause, answer.wait)):
 		}
 	}
 }

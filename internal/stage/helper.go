@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"tutti.dev/tutti/internal/cluster"
-	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/defaultimage"
 	"tutti.dev/tutti/internal/podspec"
 )
 
@@ -64,6 +64,9 @@ func OpenClaim(ctx context.Context, c *cluster.Cluster, name string, h Helper) (
 	} else if err != nil {
 		return nil, clusterError(err)
 	}
+	if h.Image, err = defaultimage.Choose(ctx, c, h.Image, defaultimage.Needs{}); err != nil {
+		return nil, err
+	}
 	if h.Security == nil {
 		h.Security = PodSecurity(cluster.IsOpenShift(c))
 	}
@@ -92,7 +95,7 @@ func OpenClaim(ctx context.Context, c *cluster.Cluster, name string, h Helper) (
 	if err != nil {
 		return nil, err
 	}
-	session.release = release
+	session.Pod, session.release = pod.Name, release
 	go func() {
 		for {
 			select {
@@ -139,7 +142,7 @@ func (h Helper) pod(namespace, claim string) *corev1.Pod {
 			},
 			Containers: []corev1.Container{{
 				Name:         helperContainer,
-				Image:        cmp.Or(h.Image, job.DefaultImage),
+				Image:        h.Image,
 				Command:      []string{"python3", "-I", "-c", idle},
 				Env:          []corev1.EnvVar{{Name: "TUTTI_HEARTBEAT", Value: "/scratch/heartbeat"}},
 				VolumeMounts: []corev1.VolumeMount{{Name: "claim", MountPath: helperMount}, {Name: "scratch", MountPath: "/scratch"}},

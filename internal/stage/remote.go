@@ -23,22 +23,24 @@ type dialer func(ctx context.Context, command []string, stdin io.Reader, stdout 
 
 // request and answer are lines of JSON, each followed by Bytes of content. commands/files.py is the other end.
 type request struct {
-	Op     string  `json:"op"`
-	Path   string  `json:"path"`
-	Name   string  `json:"name,omitempty"`
-	Keep   string  `json:"keep,omitempty"`
-	Offset int64   `json:"offset"`
-	Length int     `json:"length"`
-	Digest *digest `json:"digest,omitempty"`
-	As     *Entry  `json:"as,omitempty"`
-	Bytes  int     `json:"bytes"`
-	CRC    uint32  `json:"crc"`
+	Op     string   `json:"op"`
+	Path   string   `json:"path"`
+	Name   string   `json:"name,omitempty"`
+	Keep   string   `json:"keep,omitempty"`
+	Skip   []string `json:"skip,omitempty"`
+	Offset int64    `json:"offset"`
+	Length int      `json:"length"`
+	Digest *digest  `json:"digest,omitempty"`
+	As     *Entry   `json:"as,omitempty"`
+	Bytes  int      `json:"bytes"`
+	CRC    uint32   `json:"crc"`
 }
 
 type answer struct {
 	Error, Kind, Sum string
 	Entry            Entry
 	Entries          []Entry
+	Free             int64
 	Bytes            int
 	CRC              uint32
 	data             []byte

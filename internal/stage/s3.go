@@ -22,7 +22,7 @@ import (
 
 // bucket is an object, or the objects under a prefix.
 type bucket struct {
-	client       *minio.Core
+	*regionalClient
 	name, prefix string
 	signed       bool
 	// opaque is set once an answer shows encryption under which ETags are no checksums.
@@ -46,20 +46,39 @@ func openBucket(location string, c Credentials) (*bucket, error) {
 		transport.TLSClientConfig.RootCAs = roots
 	}
 	protocol, host, _ := strings.Cut(cmp.Or(c.Endpoint, "https://s3.amazonaws.com"), "://")
-	// Amazon tells a bucket's region, which need not be the user's. Other servers often cannot.
-	region := ""
+	// Without a region, Amazon is asked for the bucket's. Other servers often cannot tell.
+	region := c.Region
 	if c.Endpoint != "" {
-		region = cmp.Or(c.Region, "us-east-1")
+		region = cmp.Or(region, "us-east-1")
 	}
-	client, err := minio.NewCore(host, &minio.Options{
+	regional := &regionalClient{host: host, options: minio.Options{
 		// Static, so that no metadata service is ever asked.
 		Creds:  credentials.NewStaticV4(c.AccessKeyID, c.SecretAccessKey, c.SessionToken),
-		Secure: protocol == "https", Transport: transport, Region: region, MaxRetries: 1,
-	})
-	if err != nil {
+		Secure: protocol == "https", Transport: transport, MaxRetries: 1,
+	}}
+	if err := regional.moveTo(region); err != nil {
 		return nil, failf(ErrInvalid, "the S3 endpoint %s: %w", c.Endpoint, err)
 	}
-	return &bucket{client: client, name: name, prefix: prefix, signed: c.AccessKeyID != "", opaque: new(atomic.Bool)}, nil
+	return &bucket{regionalClient: regional, name: name, prefix: prefix, signed: c.AccessKeyID != "", opaque: new(atomic.Bool)}, nil
+}
+
+// regionalClient follows a bucket to the region that a refusal names, which minio's own client does not.
+type regionalClient struct {
+	host    string
+	options minio.Options
+	current atomic.Pointer[minio.Core]
+}
+
+func (r *regionalClient) client() *minio.Core { return r.current.Load() }
+
+func (r *regionalClient) moveTo(region string) error {
+	options := r.options
+	options.Region = region
+	client, err := minio.NewCore(r.host, &options)
+	if err == nil {
+		r.current.Store(client)
+	}
+	return err
 }
 
 func (b *bucket) String() string { return "s3://" + b.name + "/" + b.prefix }
@@ -75,11 +94,13 @@ func (b *bucket) explain(key string, err error) error {
 	if err == nil {
 		return nil
 	}
-	endpoint := b.client.EndpointURL().String()
+	endpoint := b.client().EndpointURL().String()
 	answer, answered := errors.AsType[minio.ErrorResponse](err)
 	switch status := answer.StatusCode; {
 	case !answered:
 		return unreachable(endpoint, "AWS_CA_BUNDLE", err)
+	case answer.Region != "" && (status == http.StatusMovedPermanently || answer.Code == "AuthorizationHeaderMalformed"):
+		return cmp.Or(b.moveTo(answer.Region), failf(errBusy, "the bucket %s is in the region %s: %w", b.name, answer.Region, err))
 	case answer.Code == "NoSuchBucket":
 		return failf(ErrNotFound, "%s has no bucket %s", endpoint, b.name)
 	case answer.Code == "InvalidAccessKeyId":
@@ -110,7 +131,7 @@ func objectFile(name string, o minio.ObjectInfo) File {
 
 func (b *bucket) head(ctx context.Context, tries int, key string) (o minio.ObjectInfo, err error) {
 	err = b.call(ctx, tries, key, func() (err error) {
-		o, err = b.client.StatObject(ctx, b.name, key, minio.StatObjectOptions{})
+		o, err = b.client().StatObject(ctx, b.name, key, minio.StatObjectOptions{})
 		return err
 	})
 	b.noteEncryption(o)
@@ -140,7 +161,7 @@ func (b *bucket) List(ctx context.Context) (Listing, error) {
 	var listing Listing
 	marked, after := false, ""
 	err := b.call(ctx, firstTries, b.prefix, func() error {
-		for o := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: b.key(""), Recursive: true, StartAfter: after}) {
+		for o := range b.client().ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: b.key(""), Recursive: true, StartAfter: after}) {
 			if o.Err != nil {
 				return o.Err
 			}
@@ -156,7 +177,7 @@ func (b *bucket) List(ctx context.Context) (Listing, error) {
 	case object != nil && len(listing.Files) == 0 && !marked:
 		return Listing{Files: []File{*object}, Single: true}, nil
 	case err == nil && len(listing.Files) == 0 && b.prefix != "":
-		err = failf(ErrNotFound, "%s has no object at or under %s", b.client.EndpointURL(), b)
+		err = failf(ErrNotFound, "%s has no object at or under %s", b.client().EndpointURL(), b)
 	}
 	return listing.sorted(), err
 }
@@ -186,7 +207,7 @@ func (b *bucket) digest(ctx context.Context, f File) digest {
 // partSize starts to read a part and hangs up, since SeaweedFS answers HEAD with the size of the whole.
 func (b *bucket) partSize(ctx context.Context, key string, part int) (size int64) {
 	_ = b.call(ctx, firstTries, key, func() error {
-		body, o, _, err := b.client.GetObject(ctx, b.name, key, minio.GetObjectOptions{PartNumber: part})
+		body, o, _, err := b.client().GetObject(ctx, b.name, key, minio.GetObjectOptions{PartNumber: part})
 		if err == nil {
 			b.noteEncryption(o)
 			size, _ = o.Size, body.Close()
@@ -201,7 +222,7 @@ func (b *bucket) read(ctx context.Context, f File, offset int64, into []byte) (i
 	if int64(len(into)) < f.Size {
 		options.Set("Range", fmt.Sprintf("bytes=%d-%d", offset, offset+int64(len(into))-1))
 	}
-	body, o, _, err := b.client.GetObject(ctx, b.name, f.key, options)
+	body, o, _, err := b.client().GetObject(ctx, b.name, f.key, options)
 	if err != nil {
 		return 0, b.explain(f.key, err)
 	}

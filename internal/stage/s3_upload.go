@@ -28,7 +28,7 @@ func (b *bucket) check(ctx context.Context) error {
 	key := b.key(draftPrefix + "check")
 	// Some servers make a missing bucket on the first write. Keys that may only write cannot ask.
 	err := b.call(ctx, firstTries, b.prefix, func() error {
-		exists, err := b.client.BucketExists(ctx, b.name)
+		exists, err := b.client().BucketExists(ctx, b.name)
 		if err == nil && !exists {
 			return minio.ErrorResponse{Code: "NoSuchBucket"}
 		}
@@ -38,9 +38,9 @@ func (b *bucket) check(ctx context.Context) error {
 		return err
 	}
 	return b.call(ctx, firstTries, b.prefix, func() error {
-		id, err := b.client.NewMultipartUpload(ctx, b.name, key, minio.PutObjectOptions{})
+		id, err := b.client().NewMultipartUpload(ctx, b.name, key, minio.PutObjectOptions{})
 		if err == nil {
-			_ = b.client.AbortMultipartUpload(ctx, b.name, key, id)
+			_ = b.client().AbortMultipartUpload(ctx, b.name, key, id)
 		}
 		return err
 	})
@@ -50,7 +50,7 @@ func (b *bucket) place(ctx context.Context, name string) (destination, string, e
 	if b.prefix == "" || strings.HasSuffix(b.prefix, "/") {
 		return b, name, nil
 	}
-	for o := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: b.key(""), MaxKeys: 1}) {
+	for o := range b.client().ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: b.key(""), MaxKeys: 1}) {
 		if o.Err == nil {
 			return b, name, nil
 		}
@@ -81,7 +81,7 @@ func (b *bucket) create(ctx context.Context, name string, source File) (*draft, 
 			write: func(ctx context.Context, whole block) error {
 				sum := md5.Sum(whole.data)
 				return b.call(ctx, transferTries, key, func() error {
-					_, err := b.client.PutObject(ctx, b.name, key, bytes.NewReader(whole.data), int64(len(whole.data)),
+					_, err := b.client().PutObject(ctx, b.name, key, bytes.NewReader(whole.data), int64(len(whole.data)),
 						base64.StdEncoding.EncodeToString(sum[:]), "", options)
 					return err
 				})
@@ -92,11 +92,11 @@ func (b *bucket) create(ctx context.Context, name string, source File) (*draft, 
 	}
 	u := &upload{bucket: b, key: key, partSize: blockSize(source.Size), parts: map[int]string{}}
 	if cache, err := machine.Cache(); err == nil && source.resumable() {
-		u.note = filepath.Join(cache, "uploads", shortHash(b.client.EndpointURL().Host+"/"+b.name+"/"+key+source.identity()))
+		u.note = filepath.Join(cache, "uploads", shortHash(b.client().EndpointURL().Host+"/"+b.name+"/"+key+source.identity()))
 	}
 	if !u.resume(ctx) {
 		if err := b.call(ctx, transferTries, key, func() (err error) {
-			u.id, err = b.client.NewMultipartUpload(ctx, b.name, key, options)
+			u.id, err = b.client().NewMultipartUpload(ctx, b.name, key, options)
 			return err
 		}); err != nil {
 			return nil, err
@@ -116,7 +116,7 @@ func (u *upload) resume(ctx context.Context) bool {
 	}
 	found := map[int]string{}
 	for page := (minio.ListObjectPartsResult{IsTruncated: true}); page.IsTruncated; {
-		if page, err = u.client.ListObjectParts(ctx, u.name, u.key, string(id), page.NextPartNumberMarker, 1000); err != nil {
+		if page, err = u.client().ListObjectParts(ctx, u.name, u.key, string(id), page.NextPartNumberMarker, 1000); err != nil {
 			return false
 		}
 		for _, part := range page.ObjectParts {
@@ -137,7 +137,7 @@ func (u *upload) write(ctx context.Context, b block) error {
 	}
 	options := minio.PutObjectPartOptions{Md5Base64: base64.StdEncoding.EncodeToString(sum[:]), DisableContentSha256: true}
 	return u.call(ctx, transferTries, u.key, func() error {
-		part, err := u.client.PutObjectPart(ctx, u.name, u.key, u.id, number, bytes.NewReader(b.data), int64(len(b.data)), options)
+		part, err := u.client().PutObjectPart(ctx, u.name, u.key, u.id, number, bytes.NewReader(b.data), int64(len(b.data)), options)
 		u.mu.Lock()
 		defer u.mu.Unlock()
 		u.parts[number] = part.ETag
@@ -151,7 +151,7 @@ func (u *upload) commit(ctx context.Context) error {
 		parts = append(parts, minio.CompletePart{PartNumber: number, ETag: u.parts[number]})
 	}
 	err := u.call(ctx, transferTries, u.key, func() error {
-		_, err := u.client.CompleteMultipartUpload(ctx, u.name, u.key, u.id, parts, minio.PutObjectOptions{})
+		_, err := u.client().CompleteMultipartUpload(ctx, u.name, u.key, u.id, parts, minio.PutObjectOptions{})
 		return err
 	})
 	if err == nil {
@@ -161,6 +161,6 @@ func (u *upload) commit(ctx context.Context) error {
 }
 
 func (u *upload) discard(ctx context.Context) {
-	_ = u.client.AbortMultipartUpload(ctx, u.name, u.key, u.id)
+	_ = u.client().AbortMultipartUpload(ctx, u.name, u.key, u.id)
 	_ = os.Remove(u.note)
 }

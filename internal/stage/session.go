@@ -13,6 +13,8 @@ import (
 // Session is access to a claim, and the store of all of it. Paths are relative to the claim's root. Goroutines may share it.
 type Session struct {
 	Store
+	// Pod is the helper's name, if there is one.
+	Pod     string
 	name    string
 	remote  *remoteDisk
 	release func() error
@@ -62,6 +64,19 @@ func (s *Session) ReadFrom(ctx context.Context, name string, offset int64) (cont
 func (s *Session) ReadDir(ctx context.Context, dir string) ([]Entry, error) {
 	answer, err := s.remote.call(ctx, request{Op: "list", Path: dir}, nil, nil)
 	return answer.Entries, err
+}
+
+// Usage lists a folder but for the names to skip, with the bytes and the latest change under each child.
+// It follows no link. It also returns the room that is left.
+func (s *Session) Usage(ctx context.Context, dir string, skip []string) (children []Entry, free int64, _ error) {
+	answer, err := s.remote.call(ctx, request{Op: "usage", Path: dir, Skip: skip}, nil, nil)
+	return answer.Entries, answer.Free, err
+}
+
+// Discard is RemoveAll that first takes the name away, so that an interruption leaves nothing partial under it.
+func (s *Session) Discard(ctx context.Context, name string) error {
+	_, err := s.remote.call(ctx, request{Op: "discard", Path: name}, nil, nil)
+	return err
 }
 
 // Exists reports whether there is a file or folder.

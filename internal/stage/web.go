@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 )
 
 // fetcher makes the requests of the web and Hub stores.
@@ -48,10 +49,31 @@ type refusal struct {
 	status   int
 	// code is the Hub's own name for it.
 	code string
+	// wait is how long the server asks to be left alone.
+	wait time.Duration
+}
+
+var exhaustedLimit = regexp.MustCompile(`r=0;\s*t=(\d+)`)
+
+// askedWait reads the Hub's `RateLimit: "api";r=0;t=55`, or Retry-After, which holds seconds or a date.
+func askedWait(header http.Header) time.Duration {
+	after := header.Get("Retry-After")
+	if match := exhaustedLimit.FindStringSubmatch(header.Get("RateLimit")); match != nil {
+		after = match[1]
+	}
+	if date, err := http.ParseTime(after); err == nil {
+		return time.Until(date)
+	}
+	wait, _ := time.ParseDuration(after + "s")
+	return wait
 }
 
 func (r refusal) Error() string {
-	return fmt.Sprintf("%s answered %d %s", r.location, r.status, http.StatusText(r.status))
+	text := fmt.Sprintf("%s answered %d %s", r.location, r.status, http.StatusText(r.status))
+	if r.wait > 0 && busy(r.status) {
+		text += "; try again in " + r.wait.Round(time.Second).String()
+	}
+	return text
 }
 
 func (r refusal) Is(kind error) bool {
@@ -78,7 +100,7 @@ func (w *fetcher) get(ctx context.Context, location, byteRange string) (*http.Re
 		return nil, unreachable(request.URL.Host, "SSL_CERT_FILE", err)
 	} else if response.StatusCode != http.StatusOK && response.StatusCode != http.StatusPartialContent {
 		response.Body.Close()
-		return nil, refusal{public(request.URL), response.StatusCode, response.Header.Get("X-Error-Code")}
+		return nil, refusal{public(request.URL), response.StatusCode, response.Header.Get("X-Error-Code"), askedWait(response.Header)}
 	}
 	return response, nil
 }
@@ -102,8 +124,8 @@ func (w *fetcher) readRange(ctx context.Context, f File, offset int64, into []by
 		return 0, err
 	}
 	defer response.Body.Close()
-	if final := response.Request.URL.String(); byteRange != "" && response.Request.Response != nil {
-		w.direct.Store(f.key, final)
+	if byteRange != "" && response.Request.Response != nil && !redirected {
+		w.resolve(ctx, f.key)
 	}
 	if same != nil && !same(response.Header) {
 		return 0, failf(errChanged, "it keeps changing while it is read")
@@ -121,6 +143,15 @@ func (w *fetcher) readRange(ctx context.Context, f File, offset int64, into []by
 		err = unreachable(response.Request.URL.Host, "", err)
 	}
 	return n, err
+}
+
+// resolve remembers where a location leads. It asks without a range, since the Hub signs an address for the range
+// that it was asked for.
+func (w *fetcher) resolve(ctx context.Context, location string) {
+	if response, err := w.get(ctx, location, ""); err == nil {
+		response.Body.Close()
+		w.direct.Store(location, response.Request.URL.String())
+	}
 }
 
 // web is the file at a URL.

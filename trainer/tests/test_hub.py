@@ -8,6 +8,7 @@ import pytest
 
 import fake_hub
 import tiny
+from tutti_trainer.model import hub
 from tutti_trainer.protocol.errors import InputError
 
 TOKEN = "hf_not_a_real_token_0123"
@@ -58,3 +59,12 @@ def test_remote_code_runs_only_on_request(shop, llama, tmp_path):
     assert not witness.exists()
     assert len(shop.train(str(model), tiny.pairs(4), max_steps=2, trust_remote_code=True).losses) == 2
     assert witness.exists()
+
+
+def test_a_data_set_that_is_a_script_is_explained(tmp_path):
+    import datasets
+
+    (tmp_path / "rows").mkdir()
+    (tmp_path / "rows" / "rows.py").touch()
+    with pytest.raises(InputError, match="is a loading script"), hub.explained("data set", "acme/rows"):
+        datasets.load_dataset(str(tmp_path / "rows"))

@@ -200,6 +200,10 @@ class Site(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         if self.path.startswith("/private"):
             return self.send_error(403)
+        if self.path.startswith("/limited"):
+            self.send_response(429)
+            self.send_header(*(("RateLimit", '"api";r=0;t=55') if "hub" in self.path else ("Retry-After", "86400")))
+            return self.end_headers()
         ranged, body = self.path == "/ranges", BIG
         self.send_response(206 if ranged else 200)
         if ranged:
@@ -235,6 +239,30 @@ def test_the_web(tmp_path):
     assert held(tmp_path) == {"ranges": BIG, "plain": BIG}
     assert inodes(tmp_path) == before
     assert len(server.cut) == 2
+
+
+def test_a_rate_limit_is_waited_out_unless_it_is_too_long(tmp_path, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(download.time, "sleep", pauses.append)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Site) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        for path in ("limited-hub", "limited-for-a-day"):
+            with pytest.raises(OSError, match="429"):
+                fetch(f"http://127.0.0.1:{server.server_port}/{path}", tmp_path / "file")
+        server.shutdown()
+    assert pauses == [55] * (download.TRIES - 1)
+
+
+@pytest.mark.parametrize(("given", "disabled"), [(None, "true"), ("false", "false")])
+def test_an_instance_profile_is_only_used_on_request(monkeypatch, given, disabled):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", given or "")
+    if not given:
+        monkeypatch.delenv("AWS_EC2_METADATA_DISABLED")
+    # Without boto3, nothing can ask a metadata address.
+    monkeypatch.setitem(sys.modules, "boto3", None)
+    with pytest.raises(InputError, match="boto3"):
+        credentials.connect({})
+    assert os.environ["AWS_EC2_METADATA_DISABLED"] == disabled
 
 
 def test_importing_is_light():

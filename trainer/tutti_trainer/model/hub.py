@@ -27,6 +27,9 @@ def _explain(kind: str, name: str, error: Exception) -> InputError | None:
     text = str(error)
     if "trust_remote_code" in text:
         return InputError(f"{kind} {name} brings its own Python code", "Read it, then set trust_remote_code: true.")
+    if "scripts are no longer supported" in text:
+        hint = "Name a copy that holds the rows as files, or download them and name those."
+        return InputError(f"{kind} {name} is a loading script, and datasets no longer runs those", hint)
     if "GatedRepoError" in names or "gated" in text:
         page = f"https://huggingface.co/{'datasets/' if kind == 'data set' else ''}{name}"
         return InputError(f"{kind} {name} is gated", f"Accept its terms at {page}, then export HF_TOKEN.")

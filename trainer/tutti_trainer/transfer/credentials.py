@@ -42,8 +42,8 @@ def settings() -> dict[str, str]:
 
 def connect(given: dict[str, str]) -> tuple[Any, bool]:
     """Return a client, and whether it signs its requests."""
-    if not os.environ.get("AWS_WEB_IDENTITY_TOKEN_FILE"):
-        os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    # Without keys, boto3 would ask a metadata address. Only a user who wants an instance profile turns that on.
+    os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
     # Many servers other than Amazon's refuse the checksums that boto3 has added since 1.36.
     os.environ.setdefault("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required")
     os.environ.setdefault("AWS_RESPONSE_CHECKSUM_VALIDATION", "when_required")

@@ -19,13 +19,16 @@ PIECE = 32 << 20
 CHUNK = 1 << 20
 TRIES = 8
 FIRST_PAUSE = 0.25
+LONGEST_WAIT = 600
 ABANDONED_SECONDS = 300
 
 T = TypeVar("T")
 
 
 class TransientError(OSError):
-    """Trying again may help."""
+    """Trying again may help, after `wait` seconds if the server has said so."""
+
+    wait = 0.0
 
 
 @dataclass(frozen=True)
@@ -61,9 +64,12 @@ class Remote:
 
 def retried(action: Callable[[], T]) -> T:
     for attempt in range(TRIES - 1):
-        with contextlib.suppress(TransientError):
+        try:
             return action()
-        time.sleep(FIRST_PAUSE * 2**attempt)
+        except TransientError as error:
+            if error.wait > LONGEST_WAIT:
+                raise
+            time.sleep(max(error.wait, FIRST_PAUSE * 2**attempt))
     return action()
 
 

@@ -3,6 +3,7 @@
 import http.client
 import re
 import ssl
+import time
 import urllib.error
 import urllib.parse
 import urllib.request
@@ -29,12 +30,24 @@ def _get(url: str, shown: str, byte_range: str) -> Iterator[Any]:
         if error.code == 416:
             raise EOFError(message) from None
         if error.code in (408, 429) or error.code >= 500:
-            raise TransientError(message) from None
+            busy = TransientError(message)
+            busy.wait = _asked_wait(error.headers)
+            raise busy from None
         raise InputError(message, "Check the URL. A signed one may have expired.") from None
     except (OSError, http.client.HTTPException) as error:
         if isinstance(getattr(error, "reason", None), ssl.SSLCertVerificationError):
             raise InputError(f"cannot trust {shown}: {error}", "For a private authority, set SSL_CERT_FILE.") from None
         raise TransientError(f"cannot reach {shown}: {error}") from None
+
+
+def _asked_wait(headers: Any) -> float:
+    """Reads the Hub's `RateLimit: "api";r=0;t=55`, or Retry-After, which holds seconds or a date."""
+    if exhausted := re.search(r"r=0;\s*t=(\d+)", headers.get("RateLimit", "")):
+        return float(exhausted[1])
+    after = headers.get("Retry-After", "").strip()
+    if date := parsedate_tz(after):
+        return mktime_tz(date) - time.time()
+    return float(after) if after.isdecimal() else 0
 
 
 def _version(answer: Any) -> str:

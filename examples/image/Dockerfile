@@ -14,6 +14,11 @@ ARG PACKAGES="transformers peft pyarrow jinja2 chardet openpyxl datasets bitsand
 # Set this to nothing for an image without the GPU kernels.
 ARG GPU=yes
 
+# NCCL loads libibverbs for RDMA. Set this to nothing for a base that has it, or that is not Debian's kind.
+ARG RDMA=yes
+RUN if [ -n "${RDMA}" ]; then apt-get update \
+ && apt-get install -y --no-install-recommends libibverbs1 ibverbs-providers && rm -rf /var/lib/apt/lists/*; fi
+
 # PyTorch, and what was built with it, stay as the base image has them.
 COPY trainer/constraints.txt trainer/requirements-gpu.txt /tmp/
 # That image uses the system's Python, which pip guards.

@@ -141,7 +141,7 @@ func TestTransportOf(t *testing.T) {
 		"NCCL INFO NET/IB : No device found.\nNCCL INFO Using network Socket":          fabric.Sockets,
 		"NCCL INFO Using network IB\n0[0] -> 1[0] [send] via NET/IB/0\n":               fabric.RDMA,
 		"NCCL INFO Using network IB\n0[0] -> 1[0] [send] via NET/IB/0/GDRDMA":          fabric.GPUDirect,
-		"NCCL INFO Using network IBext_v8\nConnected all rings, use ring PXN 0 GDR 1":  fabric.GPUDirect,
+		"NCCL INFO Using network IBext_v8\nConnected all rings, use ring PXN 0 GDR 1":  fabric.RDMA,
 		"NCCL INFO Using network Libfabric\nConnected all rings, use ring PXN 0 GDR 0": "Libfabric",
 	} {
 		if got := fabric.TransportOf(log); got != want {

@@ -19,7 +19,8 @@ const (
 
 var (
 	chosenNetwork = regexp.MustCompile(`NCCL INFO Using network (\S+)`)
-	usesGPUDirect = regexp.MustCompile(`via NET/\S+/GDRDMA|Connected all rings, use ring PXN \d+ GDR 1`)
+	// NCCL's summary "GDR 1" proves nothing: it stays true where no connection leaves the node.
+	usesGPUDirect = regexp.MustCompile(`via NET/\S+/GDRDMA`)
 )
 
 // FoundNoRDMA reports whether NCCL says in a log that it has no RDMA device.

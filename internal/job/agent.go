@@ -42,6 +42,7 @@ type Agent struct {
 	TrackerRequirements []string `json:"tracker_requirements,omitempty"`
 	// LlamaFactory says that LLaMA-Factory trains, and Compiler what DeepSpeed will call.
 	LlamaFactory bool   `json:"factory,omitempty"`
+	DeepSpeed    bool   `json:"deepspeed,omitempty"`
 	Compiler     string `json:"compiler,omitempty"`
 	// NeedsGPU makes a replica that sees no GPU fail, rather than train on its CPU.
 	NeedsGPU bool `json:"needs_gpu,omitempty"`
@@ -55,6 +56,10 @@ type Agent struct {
 	Upload       *Transfer      `json:"upload,omitempty"`
 	ReportTo     string         `json:"report_to,omitempty"`
 	Release      map[string]any `json:"release,omitempty"`
+	// GPUs is how many a replica was given at first.
+	GPUs int `json:"gpus,omitempty"`
+	// DigestOnClaim says that the pods cannot write to ReportTo, so that clients fetch the digest themselves.
+	DigestOnClaim bool `json:"digest_on_claim,omitempty"`
 	// OptionalRequirements only add speed, so a run goes on without them.
 	OptionalRequirements []string `json:"optional_requirements,omitempty"`
 	// Exec is a command of the trainer that takes the agent's place once the packages are there.
@@ -75,7 +80,7 @@ func recipeAgent(name string, r *recipe.Recipe) Agent {
 		GraceSeconds: cmp.Or(p.Grace, recipeGrace).Seconds(), HangSeconds: cmp.Or(p.Hang, new(defaultHang)).Seconds(),
 		PatienceSeconds: r.Train.TimeoutSeconds, TrackerRequirements: r.Tracking.Packages(),
 		LlamaFactory: r.LlamaFactory != nil, Compiler: r.LlamaFactory.Compiler(*cmp.Or(p.GPUs, new(0))),
-		NeedsGPU: *cmp.Or(p.GPUs, new(0)) > 0 && !r.Train.UseCPU,
+		DeepSpeed: r.LlamaFactory.UsesDeepSpeed(), NeedsGPU: *cmp.Or(p.GPUs, new(0)) > 0 && !r.Train.UseCPU,
 	}
 }
 

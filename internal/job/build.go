@@ -12,39 +12,26 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	v1 "tutti.dev/tutti/api/v1"
+	"tutti.dev/tutti/internal/defaultimage"
 	"tutti.dev/tutti/internal/document"
 	"tutti.dev/tutti/internal/gang"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/trainer"
 )
 
-// The images of jobs whose recipe names none. DefaultImage serves NVIDIA's GPUs and CPUs. Local runs ignore them.
-// Triton needs gcc and Python's headers, which PyTorch's older runtime images lack. CRI-O may refuse a short name.
-const (
-	DefaultImage = "docker.io/pytorch/pytorch:2.11.0-cuda12.8-cudnn9-runtime"
-	ROCmImage    = "docker.io/rocm/pytorch:rocm7.0_ubuntu24.04_py3.12_pytorch_release_2.8.0"
-)
-
-// Image returns the image that a placement names or implies.
-func Image(p recipe.Placement) string {
-	if p.GPUResource == "amd.com/gpu" {
-		return cmp.Or(p.Image, ROCmImage)
+// ImageNeeds says what the image of a recipe, or with nil of a script, must have.
+func ImageNeeds(r *recipe.Recipe, p recipe.Placement) defaultimage.Needs {
+	needs := defaultimage.Needs{GPUResource: p.GPUResource, GPUs: ptr.Deref(p.GPUs, 0) > 0, RDMA: len(p.Networks) > 0}
+	if r != nil {
+		needs.LlamaFactory, needs.DeepSpeed = r.LlamaFactory != nil, r.LlamaFactory.UsesDeepSpeed()
 	}
-	return cmp.Or(p.Image, DefaultImage)
-}
-
-// RayImage is Image for the nodes of a RayJob, which must have Ray.
-func RayImage(p recipe.Placement) string {
-	if p.GPUs != nil && *p.GPUs > 0 {
-		return cmp.Or(p.Image, rayImage+"-gpu")
-	}
-	return cmp.Or(p.Image, rayImage)
+	return needs
 }
 
 const (
-	rayImage    = "rayproject/ray:2.61.0-py312"
 	trainerPath = mountRoot + "/trainer/" + trainer.ArchiveName
 	agentPath   = mountRoot + "/" + recipeVolume + "/" + agentFile
 
@@ -109,6 +96,7 @@ func FromCode(name, file string, args []string, placement recipe.Placement) (*Bu
 	}
 	b := newBuilder(KindScript, name, placement)
 	agent := scriptAgent(name, placement)
+	agent.NeedsGPU = ptr.Deref(placement.GPUs, 0) > 0
 	agent.Code = path.Join(b.mount(scriptVolume, corev1.ConfigMap{BinaryData: map[string][]byte{codeFile: archive}}), codeFile)
 	return b.underAgent(agent, map[string]string{}, scriptArgs("./"+filepath.Base(file), args)...)
 }
@@ -140,7 +128,9 @@ func newBuilder(kind, name string, placement recipe.Placement) *builder {
 		TypeMeta:   metav1.TypeMeta{APIVersion: v1.GroupVersion.String(), Kind: v1.Kind},
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 	}
-	b.container = corev1.Container{Name: v1.ContainerName, Image: Image(placement)}
+	// A target that uses images has named one by now.
+	image := cmp.Or(placement.Image, defaultimage.BuiltIn(false).For(ImageNeeds(nil, placement)))
+	b.container = corev1.Container{Name: v1.ContainerName, Image: image}
 	for _, variable := range slices.Sorted(maps.Keys(placement.Env)) {
 		b.container.Env = append(b.container.Env, corev1.EnvVar{Name: variable, Value: Literal(placement.Env[variable])})
 	}

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/utils/ptr"
+
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/trainer"
 )
@@ -17,7 +19,7 @@ func Packages(r *recipe.Recipe, p recipe.Placement, usesS3 bool) (requirements [
 		env.Requirements = "torch"
 	case r.LlamaFactory != nil:
 		env = trainer.LlamaFactory
-		unused["deepspeed"] = r.LlamaFactory.Arguments["deepspeed"] == nil && r.LlamaFactory.Inputs["deepspeed"] == nil
+		unused["deepspeed"] = !r.LlamaFactory.UsesDeepSpeed()
 	default:
 		unused = r.Data.UnusedPackages()
 	}
@@ -32,8 +34,9 @@ func Packages(r *recipe.Recipe, p recipe.Placement, usesS3 bool) (requirements [
 // Equip tells the agent of a job on a cluster what to install.
 func (a *Agent) Equip(r *recipe.Recipe, p recipe.Placement, usesS3 bool) {
 	a.Requirements, a.Constraints = Packages(r, p, usesS3)
+	a.GPUs = ptr.Deref(p.GPUs, 0)
 	// An interpreter that the user names is used as it is.
-	if a.NeedsGPU && !a.LlamaFactory && p.Python == "" {
+	if r != nil && a.NeedsGPU && !a.LlamaFactory && p.Python == "" {
 		a.OptionalRequirements = trainer.GPUPackages()
 	}
 }

@@ -17,6 +17,15 @@ const (
 	CAFolder = "/etc/tutti-ca"
 )
 
+// LabelRun marks all that belongs to a run, and LabelServe to a server, with its name.
+const (
+	LabelRun   = "tutti.dev/run"
+	LabelServe = "tutti.dev/serve"
+)
+
+// DefaultClaim is where a namespace's runs keep their files.
+const DefaultClaim = "tutti"
+
 // ClaimFolder is where a claim is mounted unless the user says.
 func ClaimFolder(claim string) string { return "/mnt/claims/" + claim }
 

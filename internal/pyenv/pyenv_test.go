@@ -10,6 +10,9 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"tutti.dev/tutti/internal/machine"
+	"tutti.dev/tutti/trainer"
 )
 
 // fakeUV records its calls. The real one builds the environment in which the Python tests run.
@@ -132,5 +135,13 @@ func TestOptionalPackagesJoinTheSameEnvironmentAndMayFail(t *testing.T) {
 	tries := strings.Count(string(calls), "--no-deps --compile-bytecode liger-kernel==1")
 	if tries != 2 || len(f.installs()) != 1 || strings.Count(log.String(), "Going on without liger-kernel==1") != 1 {
 		t.Errorf("uv was called with\n%s\nand the log is\n%s", calls, &log)
+	}
+}
+
+func TestAnOlderDriverGetsAnOlderPyTorchAndTheOtherPins(t *testing.T) {
+	spec := specOf(trainer.Own)(machine.BackendCUDA12).settled()
+	if spec.Backend != "" || strings.Count("\n"+spec.Constraints, "\ntorch==") != 1 || !strings.HasPrefix(spec.Constraints, lastForCUDA12) ||
+		strings.Contains(spec.Constraints, "nvidia-") || !strings.Contains(spec.Constraints, "\ntransformers==") {
+		t.Errorf("got %+v", spec)
 	}
 }

@@ -159,3 +159,8 @@ func (f *LlamaFactorySettings) Compiler(gpus int) string {
 	}
 	return ""
 }
+
+// UsesDeepSpeed is false for nil.
+func (f *LlamaFactorySettings) UsesDeepSpeed() bool {
+	return f != nil && (f.Arguments["deepspeed"] != nil || f.Inputs["deepspeed"] != nil)
+}

@@ -70,6 +70,8 @@ type Cluster struct {
 	PackageIndex string
 	// RunAsUser is nil to choose by the cluster, and 0 to leave the user to the cluster or the image.
 	RunAsUser *int
+	// NetworkPolicy is nil to make one only where the namespace isolates its pods.
+	NetworkPolicy *bool
 }
 
 // ClaimOf returns the claim that holds a path of the pod, and the path within it.
@@ -123,6 +125,7 @@ func (d *draft) clusterKeys() []key {
 		named("tutti.queue", checked(&c.Queue, isLabel)),
 		named("tutti.priority", checked(&c.Priority, isLabel)),
 		named("tutti.network network", words(&c.Networks)),
+		named("tutti.network_policy", present(&c.NetworkPolicy, flag)),
 		named("tutti.labels", labels(&c.Labels, isLabel)),
 		named("tutti.annotations", labels(&c.Annotations, func(string) []string { return nil })),
 		named("tutti.node_selector", labels(&c.NodeSelector, isLabel)),

@@ -38,7 +38,7 @@ func Here(python string, placement recipe.Placement, hardware machine.Hardware) 
 		l.Env = append(l.Env, name+"="+value)
 	}
 	if l.GPUs < len(hardware.GPUs) {
-		l.Env = append(l.Env, "CUDA_VISIBLE_DEVICES="+strings.Join(hardware.GPUs[:l.GPUs], ","))
+		l.Env = append(l.Env, machine.DevicesEnv(hardware.GPUs[:l.GPUs])...)
 	}
 	return l
 }

@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"tutti.dev/tutti/internal/defaultimage"
 	"tutti.dev/tutti/internal/document"
 	"tutti.dev/tutti/internal/fabric"
 	"tutti.dev/tutti/internal/fabric/health"
@@ -41,7 +42,9 @@ func (t *tester) settle(ctx context.Context) ([]Fault, error) {
 	}
 	// Whole floats only.
 	t.MaxSize &^= 3
-	return faults, nil
+	needs := defaultimage.Needs{GPUResource: string(t.GPUResource), GPUs: *t.GPUs > 0, RDMA: len(rails) > 0}
+	t.Image, err = defaultimage.Choose(ctx, t.cluster, t.Image, needs)
+	return faults, err
 }
 
 func (t *tester) choose(all []corev1.Node, needs map[corev1.ResourceName]int64) (faults []Fault, err error) {

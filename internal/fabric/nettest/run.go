@@ -16,6 +16,7 @@ import (
 	"tutti.dev/tutti/internal/fabric"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/kueue"
+	"tutti.dev/tutti/internal/netpolicy"
 	"tutti.dev/tutti/internal/target/kube/workload"
 	"tutti.dev/tutti/internal/target/kube/workload/kinds"
 )
@@ -79,9 +80,17 @@ func (t *tester) attempt(ctx context.Context) (replicas []*replica, absent []Fau
 		return nil, nil, err
 	}
 	// The script comes first, since the kubelet is slow to try again for a ConfigMap that was missing.
+	parts := append([]client.Object{files}, built.Needs...)
+	isolation, err := netpolicy.Look(ctx, t.cluster, files.Labels)
+	if err != nil {
+		return nil, nil, err
+	}
+	if isolation.Isolated() && workload.MayCreate(ctx, t.cluster, netpolicy.Kind.Group, "networkpolicies") {
+		parts = append(parts, netpolicy.ForPeers(spec.Name, files.Labels, isolation))
+	}
 	var made []client.Object
 	defer func() { t.remove(spec.Name, made) }()
-	for _, part := range append([]client.Object{files}, built.Needs...) {
+	for _, part := range parts {
 		part.SetNamespace(spec.Namespace)
 		if err := t.cluster.Create(ctx, part); err != nil {
 			return nil, nil, fmt.Errorf("making what the test's job needs: %w", err)

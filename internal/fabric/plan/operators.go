@@ -4,13 +4,11 @@ import (
 	"cmp"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	"tutti.dev/tutti/internal/fabric"
 	"tutti.dev/tutti/internal/fabric/clusterfile"
 	"tutti.dev/tutti/internal/image"
 	"tutti.dev/tutti/internal/install"
-	"tutti.dev/tutti/internal/operator"
 )
 
 // subscription is an operator in OpenShift's catalogs.
@@ -131,17 +129,13 @@ func (p *planner) jobOperator() error {
 			"otherwise push one with `tutti image --push`, and name it in operator_image.", p.OpenShiftAI, image.DefaultTag)
 		p.note("If TrainJobs are all that you need, leave it out with `tutti cluster apply --skip pytorchjobs`.")
 	}
-	step := Step{Name: "pytorchjobs", Title: "tutti's operator for PyTorchJobs", Operator: &install.Options{
-		Namespace: install.DefaultNamespace, Image: cmp.Or(p.OperatorImage, image.DefaultTag), LostNodeTimeout: operator.DefaultLostNodeTimeout,
-	}}
-	for _, typed := range install.Objects(*step.Operator) {
-		manifest, err := runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
-		if err != nil {
-			return err
-		}
-		delete(manifest, "status")
-		step.Objects = append(step.Objects, &unstructured.Unstructured{Object: manifest})
+	options := install.Defaults()
+	options.Image = cmp.Or(p.OperatorImage, options.Image)
+	objects, err := install.Objects(options)
+	if err != nil {
+		return err
 	}
+	step := Step{Name: "pytorchjobs", Title: "tutti's operator for PyTorchJobs", Operator: &options, Objects: objects}
 	p.add(step)
 	return nil
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"strconv"
-	"strings"
 
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/gang"
@@ -65,7 +64,7 @@ func (p *plan) deviceEnv(r gang.Replica) []string {
 		return nil
 	}
 	if short && p.record.Kind != job.KindRecipe {
-		return []string{"CUDA_VISIBLE_DEVICES="}
+		return machine.DevicesEnv(nil)
 	}
 	first := 0
 	for _, earlier := range gang.Replicas(p.job)[:r.Rank] {
@@ -75,7 +74,7 @@ func (p *plan) deviceEnv(r gang.Replica) []string {
 	for i := range min(p.gpusOf(r.Role), len(gpus)) {
 		mine = append(mine, gpus[(first+i)%len(gpus)])
 	}
-	env := []string{"CUDA_VISIBLE_DEVICES=" + strings.Join(mine, ",")}
+	env := machine.DevicesEnv(mine)
 	if len(mine) > 0 && p.ranks() > min(p.total(p.gpusOf), len(gpus)) {
 		env = append(env, "TUTTI_SHARED_GPUS=1")
 	}

@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	v1 "tutti.dev/tutti/api/v1"
+	"tutti.dev/tutti/internal/defaultimage"
 	"tutti.dev/tutti/internal/gang"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/machine"
@@ -93,7 +94,7 @@ func (p *plan) notices() []string {
 		}
 	}
 	slices.Sort(images)
-	if images = slices.Compact(images); p.record.Kind == job.KindManifest || images[0] != job.DefaultImage && images[0] != job.ROCmImage {
+	if images = slices.Compact(images); p.record.Kind == job.KindManifest || !defaultimage.BuiltIn(false).Has(images[0]) {
 		differences = append(differences, "the image "+strings.Join(images, ", ")+" is ignored, and commands run on this machine")
 	}
 	if shortage := p.gpuShortage(); shortage != "" {

@@ -17,6 +17,7 @@ import (
 	"tutti.dev/tutti/internal/gang"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/mountns"
+	"tutti.dev/tutti/trainer"
 )
 
 // Entries of a run's scratch folder, besides one for each replica.
@@ -138,7 +139,9 @@ func (p *plan) prepare() error {
 	}
 	// Any interpreter then has the commands that manifests call, even if no script was installed beside it.
 	python := "exec '" + strings.ReplaceAll(p.env.python, "'", `'\''`) + "'"
-	for name, command := range map[string]string{"python": python, "python3": python, "torchrun": python + " -P -m torch.distributed.run"} {
+	torchrun := python + ` -P "$0.py"`
+	errs = append(errs, os.WriteFile(filepath.Join(p.scratch, shimFolder, "torchrun.py"), []byte(trainer.Torchrun), 0o644))
+	for name, command := range map[string]string{"python": python, "python3": python, "torchrun": torchrun} {
 		errs = append(errs, os.WriteFile(filepath.Join(p.scratch, shimFolder, name), []byte("#!/bin/sh\n"+command+" \"$@\"\n"), 0o755))
 	}
 	// Manifests spell out the replicas' host names.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/url"
 	"os"
 	"path"
 	"slices"
@@ -82,6 +83,10 @@ func newRayPlan(p recipe.Placement) job.RayPlan {
 	maps.Copy(env, p.Env)
 	if p.PackageIndex != "" {
 		env["PIP_INDEX_URL"] = p.PackageIndex
+		// pip would pass over such an index, and then blame the requirements.
+		if index, err := url.Parse(p.PackageIndex); err == nil && index.Scheme == "http" {
+			env["PIP_TRUSTED_HOST"] = index.Host
+		}
 	}
 	return job.RayPlan{
 		UID:          strings.ToLower(rand.Text()[:12]),
@@ -103,7 +108,8 @@ func (s *submission) equip() error {
 	s.shape()
 	usesS3 := job.UsesS3(s.fetch, s.upload)
 	if usesS3 {
-		s.notice("the nodes reach S3 with credentials of their own, since Ray would show yours to all its users")
+		s.notice("the nodes reach S3 with keys of their own, since Ray would show yours to all its users; " +
+			"for EC2's instance profiles, add --env AWS_EC2_METADATA_DISABLED=false")
 	}
 	return s.Bundle.EditAgent(func(a *job.Agent) {
 		a.Equip(s.spec.Recipe, p, usesS3)

@@ -13,14 +13,16 @@ from tutti_trainer.protocol.errors import ExplainedError
 # CUDA does not survive a fork, so it is started in a process of its own.
 _PROBE = """
 import json, torch
-error = ""
+error, count = "", 0
 try:
     torch.cuda.init()
-    torch.cuda.get_device_name(0)
+    # A build without code for this card fails only at its first kernel.
+    torch.ones(1, device="cuda").add_(1).item()
+    count = torch.cuda.device_count()
 except Exception as failure:
     error = str(failure) or type(failure).__name__
 build = "ROCm" if torch.version.hip else "CUDA" if torch.version.cuda else ""
-print("\\n" + json.dumps({"error": error, "torch": torch.__version__, "build": build}))
+print("\\n" + json.dumps({"error": error, "torch": torch.__version__, "build": build, "count": count}))
 """
 _PROBE_SECONDS = 600
 _VISIBILITY = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
@@ -36,10 +38,11 @@ class Probe:
     error: str
     torch: str
     build: str
+    count: int = 0
 
 
-def missing() -> ExplainedError | None:
-    """Returns the cause and the remedy if this Python cannot use a GPU."""
+def missing(least: int = 1) -> ExplainedError | None:
+    """Returns the cause and the remedy if this Python cannot use that many GPUs."""
     try:
         done = subprocess.run(
             [sys.executable, "-P", "-c", _PROBE], capture_output=True, errors="replace", timeout=_PROBE_SECONDS
@@ -51,7 +54,12 @@ def missing() -> ExplainedError | None:
         cause = f"PyTorch ended with code {done.returncode} as it looked for one: {last_line}"
         return _error(cause, "Check that PyTorch is whole, and that it fits the node's driver.")
     probe = Probe(**json.loads(done.stdout.splitlines()[-1]))
-    return _error(*explain(probe, os.environ, Path("/dev"))) if probe.error else None
+    if probe.error:
+        return _error(*explain(probe, os.environ, Path("/dev")))
+    if probe.count < least:
+        hint = f"Check the node with nvidia-smi or amd-smi, and that none of {', '.join(_VISIBILITY)} hides any."
+        return ExplainedError("NoGPU", f"the job asked for {least} GPUs on this node and sees {probe.count}", hint)
+    return None
 
 
 def _error(cause: str, remedy: str) -> ExplainedError:
@@ -77,10 +85,18 @@ def explain(probe: Probe, env: Mapping[str, str], dev: Path) -> tuple[str, str]:
     if probe.build not in present:
         cause = f"PyTorch {probe.torch} is built for {probe.build}, and the device here needs {present[0]}"
         return cause, f"{_OTHER_BUILD} built for {present[0]}."
+    if probe.build == "ROCm" and (dev / "kfd").exists() and not os.access(dev / "kfd", os.R_OK | os.W_OK):
+        group = (dev / "kfd").stat().st_gid
+        return (
+            f"this user may not open {dev / 'kfd'}, which belongs to the group {group}",
+            f"Join that group. In a pod, put {group} in securityContext.supplementalGroups (tutti.pod_template).",
+        )
     said = " ".join(probe.error.split())[:300]
     if "too old" in said or "insufficient" in said or "Error 803" in said or "Error 804" in said:
         cause = f"the driver is too old for PyTorch {probe.torch}, or does not match it: {said}"
         return cause, f"Update the driver. Or: {_OTHER_BUILD} built for the {probe.build} version that it supports."
+    if "no kernel image" in said:
+        return f"PyTorch {probe.torch} has no code for this GPU: {said}", f"{_OTHER_BUILD} built for it."
     settings = "".join(f", with {name}={value}" for name, value in chosen.items())
     remedy = "Check that nvidia-smi or amd-smi works there"
     return f"PyTorch {probe.torch} says{settings}: {said}", remedy + (", and lists those devices." if chosen else ".")

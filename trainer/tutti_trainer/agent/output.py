@@ -74,7 +74,8 @@ class Output:
         if spec.report_to and ENV_RELAYED not in os.environ:
             self._log = KeptLog(state_folder() / "logs" / f"{place.replica}.{place.pod}")
             if place.node == 0:
-                self._reporter = Reporter(spec.report_to, state_folder(), "" if sys.argv[1] == "prepare" else place.pod)
+                config_map = "" if spec.digest_on_claim else spec.report_to
+                self._reporter = Reporter(config_map, state_folder(), "" if sys.argv[1] == "prepare" else place.pod)
             if self._log.is_new:
                 self.line(None, _FIRST_LINE)
 

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from tutti_trainer.agent.output import ENV_RELAYED, Output
 from tutti_trainer.protocol.errors import ExplainedError
@@ -39,11 +40,11 @@ def locked(folder: Path, output: Output) -> Iterator[None]:
         yield
 
 
-def _numbers(version: str) -> list[int]:
-    return [int(part) for part in re.findall(r"\d+", version)[:3]]
+def _numbers(text: str) -> list[int]:
+    return [int(part) for part in re.findall(r"\d+", text)[:3]]
 
 
-def _version(name: str) -> str:
+def version(name: str) -> str:
     try:
         return metadata.version(name)
     except metadata.PackageNotFoundError:
@@ -65,7 +66,7 @@ def meets(found: str, requirement: str) -> bool:
 
 
 def _is_met(requirement: str) -> bool:
-    return meets(_version(name_of(requirement)), requirement)
+    return meets(version(name_of(requirement)), requirement)
 
 
 def pinned(requirements: list[str], constraints: str) -> list[str]:
@@ -79,7 +80,7 @@ def interpreter(root: Path, requirements: list[str], constraints: str, output: O
     for requirement in requirements:
         # Ray's own images come without.
         if re.match(r"torch\b[^-]", requirement) and not _is_met(requirement) and ENV_RELAYED not in os.environ:
-            message = f"the image has PyTorch {_version('torch') or 'not at all'}, and {requirement} is needed"
+            message = f"the image has PyTorch {version('torch') or 'not at all'}, and {requirement} is needed"
             raise ExplainedError("InstallFailed", message, "Name another with tutti.image.")
     if all(map(_is_met, requirements)):
         return sys.executable
@@ -116,6 +117,20 @@ def add_on(root: Path, requirements: list[str], failed: Path, output: Output) ->
     return folder if (folder / ".ready").exists() else None
 
 
+def pins_for(requirements: list[str], constraints: str) -> list[str]:
+    """Leaves to the image what it was built with. One without PyTorch, such as Ray's, gets the tested release."""
+    keeps_torch = bool(version("torch")) and all(_is_met(r) for r in requirements if name_of(r) == "torch")
+    asked = {name_of(r) for r in requirements if "==" in r}
+    # The pins of what goes with PyTorch hold only for the pinned PyTorch.
+    other_torch = keeps_torch or "torch" in asked
+    pins = [
+        pin
+        for pin in constraints.splitlines()
+        if name_of(pin) not in asked and not (_IMAGES_OWN.match(pin) and (other_torch or version(name_of(pin))))
+    ]
+    return [*pins, f"torch=={version('torch')}"] if keeps_torch else pins
+
+
 def _install(folder: Path, requirements: list[str], constraints: str, output: Output) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     venv.create(folder, symlinks=True)
@@ -124,11 +139,7 @@ def _install(folder: Path, requirements: list[str], constraints: str, output: Ou
     (packages / "image.pth").write_text(
         "".join(f"import site; site.addsitedir({p!r})\n" for p in site.getsitepackages())
     )
-    asked = {name_of(r) for r in requirements if "==" in r}
-    pins = [p for p in constraints.splitlines() if not _IMAGES_OWN.match(p) and p.partition("==")[0] not in asked]
-    if _version("torch") and all(_is_met(r) for r in requirements if name_of(r) == "torch"):
-        pins.append(f"torch=={_version('torch')}")
-    (folder / "constraints.txt").write_text("\n".join(pins))
+    (folder / "constraints.txt").write_text("\n".join(pins_for(requirements, constraints)))
     _pip(
         str(folder / "bin" / "python"), ["--constraint", str(folder / "constraints.txt")], requirements, folder, output
     )
@@ -137,6 +148,9 @@ def _install(folder: Path, requirements: list[str], constraints: str, output: Ou
 def _pip(python: str, flags: list[str], requirements: list[str], folder: Path, output: Output) -> None:
     """Leaves `folder` marked as ready, or removes it."""
     command = [python, "-m", "pip", "install", "--no-cache-dir", "--no-input", "--retries=2"]
+    # pip would pass over such an index, and then blame the requirements.
+    if (index := urlsplit(os.environ.get("PIP_INDEX_URL", ""))).scheme == "http":
+        command.append("--trusted-host=" + index.netloc.rpartition("@")[2])
     command += ["--disable-pip-version-check", *flags, "--", *requirements]
     lines: list[str] = []
     reader, writer = os.pipe()

@@ -36,7 +36,8 @@ def patch(path: str, body: dict[str, Any]) -> None:
 
 class Reporter:
     def __init__(self, config_map: str, state: Path, pod: str) -> None:
-        self._path, self._notes = "/api/v1/namespaces/{}/configmaps/" + config_map, Notes(state)
+        """Without a ConfigMap, the digest is only kept in `state`, from where clients fetch it."""
+        self._config_map, self._notes = config_map, Notes(state)
         earlier = self._notes.read("digest") or {}
         self._events: list[dict[str, Any]] = [e for e in earlier.get("events", []) if e["event"] != "verdict"]
         # While there has been only one pod, its log is the whole story.
@@ -73,7 +74,8 @@ class Reporter:
                 self._notes.write("digest", {"events": events, "first_pod": self._first_pod})
             data = {"events": "\n".join(map(json.dumps, events)), "first_pod": self._first_pod}
             try:
-                patch(self._path, {"data": data})
+                if self._config_map:
+                    patch("/api/v1/namespaces/{}/configmaps/" + self._config_map, {"data": data})
             except (OSError, KeyError) as error:
                 if not self._warned:
                     os.write(sys.stderr.fileno(), f"cannot report progress to the cluster: {error}\n".encode())

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import ssl
 import sys
 import tempfile
@@ -17,12 +16,6 @@ from tutti_trainer.protocol.errors import ExplainedError
 
 _ENV_INSTALLED = "TUTTI_INSTALLED"
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "AWS_CA_BUNDLE")
-
-
-def find_compiler(spec: Spec) -> None:
-    if spec.compiler and not shutil.which(os.environ.get("CXX") or spec.compiler):
-        message = "DeepSpeed compiles its operators, and this node has no C++ compiler"
-        raise ExplainedError("MissingCompiler", message, "Use an image that has g++, or name a compiler in CXX.")
 
 
 def install(spec: Spec, output: Output) -> None:

@@ -29,6 +29,7 @@ class Spec:
     tracker_requirements: list[str] = field(default_factory=list)
     # LLaMA-Factory trains, and DeepSpeed will call this compiler.
     factory: bool = False
+    deepspeed: bool = False
     compiler: str = ""
     # The job asked for GPUs, and must not train without.
     needs_gpu: bool = False
@@ -42,7 +43,10 @@ class Spec:
     code: str = ""
     fetch: list[dict[str, str]] = field(default_factory=list)
     upload: dict[str, str] | None = None
+    gpus: int = 0
     report_to: str = ""
+    # The pod may not write to that ConfigMap, so clients read the digest on the claim.
+    digest_on_claim: bool = False
     release: dict[str, Any] | None = None
     exec: list[str] = field(default_factory=list)
 

@@ -4,6 +4,7 @@ import atexit
 import ctypes
 import gc
 import importlib
+import inspect
 import os
 import signal
 import sys
@@ -12,6 +13,8 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+
+from tutti_trainer.agent import loopback
 
 _PR_SET_CHILD_SUBREAPER = 36
 # What a rank would spend its first seconds importing.
@@ -55,11 +58,11 @@ def preload() -> bool:
     return not torch.cuda.is_available() or os.waitpid(_fork(torch.cuda.init), 0)[1] == 0
 
 
-def has_gpu() -> bool:
+def count_gpus() -> int:
     """Only for after a `preload` that succeeded, which has then started CUDA in a fork."""
     import torch
 
-    return torch.cuda.is_available()
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
 def _fork(work: Callable[[], object]) -> int:
@@ -90,10 +93,10 @@ class Torchrun:
             os.dup2(writer, 2)
             os.environ.update(env)
             if not preloaded:
-                os.execv(sys.executable, [sys.executable, "-P", "-m", "torch.distributed.run", *arguments])
-            from torch.distributed.run import main
-
-            main(["--start-method=fork", "--run-path", *arguments])
+                script = Path(env["TMPDIR"], "torch.distributed.run")
+                script.write_text(inspect.getsource(loopback))
+                os.execv(sys.executable, [sys.executable, "-P", str(script), *arguments])
+            loopback.main(["--start-method=fork", "--run-path", *arguments])
 
         self.pid = _fork(run)
         os.close(writer)

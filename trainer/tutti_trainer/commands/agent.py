@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from tutti_trainer.agent import gpus, node, setup, torchrun
+from tutti_trainer.agent import gpus, node, preflight, setup, torchrun
 from tutti_trainer.agent import spec as specs
 from tutti_trainer.agent.output import Output
 from tutti_trainer.protocol import disks
@@ -32,7 +32,7 @@ def in_pod(request: dict[str, Any], work: Callable[[specs.Spec, specs.Place, Out
         os.umask(0o002)
     output = Output(spec, place)
     try:
-        setup.find_compiler(spec)
+        preflight.check_image(spec)
         setup.install(spec, output)
         setup.install_optional(spec, place, output)
         return work(spec, place, output)
@@ -60,8 +60,11 @@ def _run(spec: specs.Spec, place: specs.Place, output: Output) -> int:
     torchrun.adopt_orphans()
     tracker = _start_tracker(spec, output) if spec.tracker_requirements and place.node == 0 else None
     preloaded = spec.trainer and not spec.factory and torchrun.preload()
-    if spec.needs_gpu and not (preloaded and torchrun.has_gpu()) and (error := gpus.missing()):
+    # A resumed run may have fewer ranks, and as few GPUs.
+    least = max(1, min(spec.gpus, place.procs))
+    if spec.needs_gpu and not (preloaded and torchrun.count_gpus() >= least) and (error := gpus.missing(least)):
         raise error
+    preflight.check_node(spec, place)
     setup.fetch(spec, output)
     setup.unpack_code(spec)
     asked_to_stop: list[int] = []

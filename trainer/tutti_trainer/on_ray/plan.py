@@ -35,7 +35,7 @@ class Plan:
 
     def variables(self, node: int, host: str, attempt: int) -> dict[str, str]:
         """Returns a replica's environment. As under the operator, `env` cannot change its place in the gang."""
-        defaults = {"OMP_NUM_THREADS": str(max(1, int(self.cpus) // self.procs))}
+        defaults = {"OMP_NUM_THREADS": str(max(1, int(self.cpus) // self.procs)), "PYTHONUNBUFFERED": "1"}
         if not self.gpus:
             # Ray hides no GPU from an actor that has asked for none.
             defaults["CUDA_VISIBLE_DEVICES"] = ""
@@ -43,7 +43,6 @@ class Plan:
             "PET_NNODES": str(len(self.replicas)),
             "PET_NPROC_PER_NODE": str(self.procs),
             "PET_NODE_RANK": str(node),
-            "PYTHONUNBUFFERED": "1",
             "TUTTI_JOB_UID": self.uid,
             "TUTTI_LAUNCH": str(self.launch),
             "TUTTI_ATTEMPT": str(attempt),

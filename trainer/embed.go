@@ -45,3 +45,8 @@ func (e Environment) Packages() (packages []string) {
 	}
 	return packages
 }
+
+// Torchrun is a script that stands in for torchrun on one machine, and keeps its rendezvous on loopback.
+//
+//go:embed tutti_trainer/agent/loopback.py
+var Torchrun string

@@ -16,3 +16,8 @@ var ServeConstraints string
 //
 //go:embed tutti_trainer/serving/gate.py
 var Gate string
+
+// VLLM is the script that starts that vLLM.
+//
+//go:embed tutti_trainer/serving/vllm.py
+var VLLM string

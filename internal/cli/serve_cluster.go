@@ -13,7 +13,7 @@ import (
 func (s *serving) addClusterFlags() {
 	c, flags := &s.Cluster, s.cmd.Flags()
 	flags.StringVar(&c.KServe, "kserve", "", "KServe's deployment `mode`: "+strings.Join(serve.Modes, ", ")+
-		", or off (default: Standard where it is installed)")
+		", or off (default: RawDeployment where it is installed)")
 	flags.BoolVar(&c.Expose, "expose", false, "have KServe make a route from outside the cluster")
 	flags.StringVar(&c.Image, "image", "", "the server's image (default: vLLM's, or for transformers the run's)")
 	flags.StringVar(&c.Memory, "memory", "", "the pod's memory, such as 32Gi (default: the run's)")

@@ -18,6 +18,8 @@ type Adapter struct {
 	Rank          int            `json:"r"`
 	RankPattern   map[string]int `json:"rank_pattern"`
 	Dora          bool           `json:"use_dora"`
+	QALoRA        bool           `json:"use_qalora"`
+	BlockDiagonal any            `json:"use_bdlora"`
 	Bias          string         `json:"bias"`
 	LoraBias      bool           `json:"lora_bias"`
 	ModulesToSave []string       `json:"modules_to_save"`
@@ -56,6 +58,8 @@ func (a *Adapter) Obstacle() string {
 	switch {
 	case a.Dora:
 		return "it uses DoRA"
+	case a.QALoRA || a.BlockDiagonal != nil && a.BlockDiagonal != false:
+		return "it uses QA-LoRA or block-diagonal LoRA"
 	case len(a.ModulesToSave) > 0:
 		return "it trains all of " + strings.Join(a.ModulesToSave, ", ")
 	case a.LoraBias || a.Bias != "" && a.Bias != "none":

@@ -27,7 +27,7 @@ import (
 
 // kinds are all that a server may have, what makes pods first.
 var kinds = []schema.GroupVersionKind{
-	inferenceService, appsv1.SchemeGroupVersion.WithKind("Deployment"), servingRuntime, corev1.SchemeGroupVersion.WithKind("Service"),
+	InferenceService, appsv1.SchemeGroupVersion.WithKind("Deployment"), ServingRuntime, corev1.SchemeGroupVersion.WithKind("Service"),
 	corev1.SchemeGroupVersion.WithKind("ServiceAccount"), corev1.SchemeGroupVersion.WithKind("ConfigMap"), corev1.SchemeGroupVersion.WithKind("Secret"),
 }
 
@@ -67,21 +67,20 @@ func (s *Server) Apply(ctx context.Context, c *cluster.Cluster) error {
 	}
 	s.Secrets = maps.Clone(s.Secrets)
 	s.Secrets[KeyVariable] = cmp.Or(s.Secrets[KeyVariable], string(stored[KeyVariable]), rand.Text())
-	objects, err := s.Objects()
-	if err != nil {
-		return target.Mistake{Err: err}
-	}
-	for _, object := range append(objects, s.secret()) {
-		if err := s.checkFree(ctx, c, object); err != nil {
-			return err
-		} else if _, err := apply(ctx, c, object, client.DryRunAll); err != nil {
-			return err
+	err = s.try(ctx, c)
+	if err != nil && s.Mode != "" && refusesMode.MatchString(err.Error()) {
+		s.Mode = otherName[s.Mode]
+		if s.try(ctx, c) == nil {
+			err = nil
 		}
+	}
+	if err != nil {
+		return err
 	}
 	if s.secretVersion, err = apply(ctx, c, s.secret()); err != nil {
 		return err
 	}
-	objects, _ = s.Objects()
+	objects, _ := s.Objects()
 	wanted := map[schema.GroupVersionKind]bool{s.secret().GroupVersionKind(): true}
 	for _, object := range objects {
 		wanted[object.GetObjectKind().GroupVersionKind()] = true
@@ -91,6 +90,23 @@ func (s *Server) Apply(ctx context.Context, c *cluster.Cluster) error {
 	}
 	_, err = remove(ctx, c, s.Model.Name, wanted)
 	return err
+}
+
+// try has the cluster judge every object, and changes nothing.
+func (s *Server) try(ctx context.Context, c *cluster.Cluster) error {
+	objects, err := s.Objects()
+	if err != nil {
+		return target.Mistake{Err: err}
+	}
+	for _, object := range append(objects, s.secret()) {
+		if err := s.checkFree(ctx, c, object); err != nil {
+			return err
+		}
+		if _, err := apply(ctx, c, object, client.DryRunAll); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s *Server) checkFree(ctx context.Context, c *cluster.Cluster, object client.Object) error {
@@ -134,12 +150,12 @@ func remove(ctx context.Context, c *cluster.Cluster, model string, keep map[sche
 	for _, kind := range kinds {
 		// By name, because KServe copies the label to objects of its own.
 		name, found := objectName(model), new(metav1.PartialObjectMetadata)
-		if kind == inferenceService {
+		if kind == InferenceService {
 			name = model
 		}
 		found.SetGroupVersionKind(kind)
 		switch missing := c.Get(ctx, c.Key(name), found); {
-		case apierrors.IsNotFound(missing) || meta.IsNoMatchError(missing) || apierrors.IsForbidden(missing) && kind.Group == servingRuntime.Group:
+		case apierrors.IsNotFound(missing) || meta.IsNoMatchError(missing) || apierrors.IsForbidden(missing) && kind.Group == ServingRuntime.Group:
 		case missing != nil:
 			return removed, missing
 		case !keep[kind] && found.Labels[labelServe] == model:

@@ -134,7 +134,7 @@ func (s *Server) kserveState(ctx context.Context, c *cluster.Cluster) (l look, v
 		}
 	}
 	stored := new(unstructured.Unstructured)
-	stored.SetGroupVersionKind(inferenceService)
+	stored.SetGroupVersionKind(InferenceService)
 	if err := c.Get(ctx, c.Key(s.Model.Name), stored); err != nil {
 		return l, "", err
 	}

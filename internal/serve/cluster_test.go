@@ -117,7 +117,7 @@ func TestKServeObjectsFitTheRealSchemas(t *testing.T) {
 			"- acme/base", "--lora-modules=gsm=/mnt/models/outputs/gsm", "--served-model-name=gsm-base", "--max-lora-rank=64",
 			"--chat-template=/mnt/models/outputs/gsm/chat_template.jinja", "--tensor-parallel-size=2", "nvidia.com/gpu: \"2\"",
 			"deploymentMode: Standard", "type: Recreate", "visibility: cluster-local", "--middleware=tutti_gate.Gate", "value: gsm,gsm-base",
-			"pool: gpu", "HTTPS_PROXY", "!TUTTI_STATE", "!gsm-environment", "!gsm-agent",
+			"/opt/tutti-serve/tutti_vllm.py", "!PYTHONPATH", "pool: gpu", "HTTPS_PROXY", "!TUTTI_STATE", "!gsm-environment", "!gsm-agent",
 		}},
 		"an adapter on another claim": {"Knative", "pvc://models/gsm", nil, []string{
 			"storageUri: pvc://models/gsm\n", "!readonly", "claimName: tutti", "--lora-modules=gsm=/mnt/models\n", "networking.knative.dev/visibility", "!Recreate",
@@ -216,6 +216,13 @@ func TestChangingFormKeepsTheKeyAndLeavesNothing(t *testing.T) {
 
 	s.kubectl("create", "configmap", "gsm-serve")
 	s.expect(fmt.Sprint(o.Apply(t.Context(), s.Cluster))+made(), "tutti did not make", "!secret/")
+}
+
+func TestKServeIsNotGivenASessionToken(t *testing.T) {
+	s := newSpace(t)
+	o := s.planned("RawDeployment", "s3://bucket/gsm")
+	o.S3.SessionToken = "expires"
+	s.expect(fmt.Sprint(o.Apply(t.Context(), s.Cluster))+s.kubectl("get", "secrets"), "no session token", "--kserve off", "!gsm-serve")
 }
 
 func TestAimManifestsAreAdmitted(t *testing.T) {

@@ -21,7 +21,7 @@ const nvidiaGPU = "nvidia.com/gpu"
 // DefaultPod is for a model that no run of this cluster made.
 func DefaultPod(security *corev1.PodSecurityContext) PodSettings {
 	return PodSettings{
-		Pod:         corev1.PodSpec{SecurityContext: security, Containers: []corev1.Container{{Image: job.DefaultImage}}},
+		Pod:         corev1.PodSpec{SecurityContext: security, Containers: []corev1.Container{{}}},
 		GPUResource: nvidiaGPU,
 	}
 }
@@ -121,12 +121,4 @@ func (s *Server) reserveGPUs(c *corev1.Container) {
 		count := *resource.NewQuantity(int64(s.GPUs), resource.DecimalSI)
 		reserve(c, s.GPUResource, count, count)
 	}
-}
-
-// VLLMImage is vLLM's own image for a maker's GPUs.
-func VLLMImage(gpu corev1.ResourceName) string {
-	if gpu == "amd.com/gpu" {
-		return "docker.io/vllm/vllm-openai-rocm:v" + VLLMVersion
-	}
-	return "docker.io/vllm/vllm-openai:v" + VLLMVersion
 }

@@ -3,6 +3,8 @@ package serve
 import (
 	"errors"
 	"net/url"
+	"path"
+	"regexp"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,19 +25,29 @@ const (
 	// modelsFolder is where KServe puts storageUri.
 	modelsFolder = "/mnt/models"
 	gateModule   = "tutti_gate"
+	// vllmScript finds the gate beside itself. KServe refuses a pod that sets PYTHONPATH.
+	vllmScript = "tutti_vllm.py"
 )
 
-// Modes are KServe's deployment modes, each followed by its older name.
-var Modes = []string{"Standard", "RawDeployment", "Knative", "Serverless"}
+// Modes are KServe's deployment modes. Each has two names, and the first is the default.
+var Modes = []string{"RawDeployment", "Standard", "Serverless", "Knative"}
 
+// otherName is for a KServe that refuses a mode's name: 0.15 knows only the older ones, and 0.16 only the newer.
+var otherName = map[string]string{
+	"RawDeployment": "Standard", "Standard": "RawDeployment", "Serverless": "Knative", "Knative": "Serverless",
+}
+
+var refusesMode = regexp.MustCompile(`(?i)deployment ?(mode|strategy)`)
+
+// KServe's kinds.
 var (
-	inferenceService = schema.GroupVersionKind{Group: "serving.kserve.io", Version: "v1beta1", Kind: "InferenceService"}
-	servingRuntime   = schema.GroupVersionKind{Group: "serving.kserve.io", Version: "v1alpha1", Kind: "ServingRuntime"}
+	InferenceService = schema.GroupVersionKind{Group: "serving.kserve.io", Version: "v1beta1", Kind: "InferenceService"}
+	ServingRuntime   = schema.GroupVersionKind{Group: "serving.kserve.io", Version: "v1alpha1", Kind: "ServingRuntime"}
 )
 
 // HasKServe asks the list of APIs, which every user may read.
 func HasKServe(c client.Client) (bool, error) {
-	_, err := c.RESTMapper().RESTMapping(inferenceService.GroupKind(), inferenceService.Version)
+	_, err := c.RESTMapper().RESTMapping(InferenceService.GroupKind(), InferenceService.Version)
 	if meta.IsNoMatchError(err) {
 		return false, nil
 	}
@@ -69,17 +81,19 @@ func (s *Server) kserveObjects() ([]client.Object, error) {
 	if s.needsBase() && job.IsBucket(s.Model.Base.Name) {
 		return nil, errors.New("KServe fetches one folder, the adapter's; give --base as a Hub id or pvc://, or add --kserve off")
 	}
+	if job.IsBucket(s.Model.Folder) && s.S3.SessionToken != "" {
+		return nil, errors.New("KServe passes no session token to its download; " +
+			"name a Secret with lasting keys with --s3-secret, or add --kserve off")
+	}
 	uri := s.storageURI()
 	b, m := s.pod(map[string]string{uri: modelsFolder})
-	files := s.files(map[string]string{gateModule + ".py": trainer.Gate}, nil)
+	files := s.files(map[string]string{gateModule + ".py": trainer.Gate, vllmScript: trainer.VLLM}, nil)
 	c := b.container()
-	c.Name, c.Command = "kserve-container", []string{"vllm", "serve"}
+	c.Name, c.Command = "kserve-container", []string{"python3", path.Join(filesFolder, vllmScript)}
 	for _, argument := range vllmArguments(m, s.inPod(), gateModule) {
 		c.Args = append(c.Args, job.Literal(argument))
 	}
-	podspec.Offer(c, "PYTHONPATH", filesFolder)
 	podspec.Offer(c, "TUTTI_MODELS", strings.Join(vllmModels(m), ","))
-	podspec.Offer(c, "VLLM_NO_USAGE_STATS", "1")
 	c.Env = append(c.Env, s.fromSecret("VLLM_API_KEY"))
 	// KServe would otherwise limit the pod to one CPU and 2 GiB.
 	for name, amounts := range map[corev1.ResourceName][2]string{corev1.ResourceCPU: {"2", "8"}, corev1.ResourceMemory: {"8Gi", "48Gi"}} {
@@ -98,7 +112,7 @@ func (s *Server) kserveObjects() ([]client.Object, error) {
 		})
 	}
 	format := map[string]any{"name": "vLLM"}
-	runtime, err := custom(servingRuntime, s.meta(), map[string]any{
+	runtime, err := custom(ServingRuntime, s.meta(), map[string]any{
 		"supportedModelFormats": []any{format}, "multiModel": false, "containers": b.Containers, "volumes": b.Volumes,
 	})
 	if err != nil {
@@ -113,7 +127,7 @@ func (s *Server) kserveObjects() ([]client.Object, error) {
 	if !s.onKnative() {
 		predictor["deploymentStrategy"] = map[string]string{"type": "Recreate"}
 	}
-	service, err := custom(inferenceService, s.serviceMeta(uri), map[string]any{"predictor": predictor})
+	service, err := custom(InferenceService, s.serviceMeta(uri), map[string]any{"predictor": predictor})
 	return append(objects, runtime, service), err
 }
 

@@ -63,7 +63,7 @@ func (c Config) runEngine(ctx context.Context, python string, m Model, ready fun
 	request.Attached = true
 	var env []string
 	if c.GPUs == 0 {
-		env = []string{"CUDA_VISIBLE_DEVICES="}
+		env = machine.DevicesEnv(nil)
 	}
 	life, kill := context.WithCancel(context.WithoutCancel(ctx))
 	defer kill()

@@ -45,6 +45,8 @@ func TestAdaptersThatVLLMCannotLoad(t *testing.T) {
 		{`, "modules_to_save": null, "init_lora_weights": true, "rank_pattern": {}`, plainTensor, ""},
 		{`, "init_lora_weights": "gaussian", "use_rslora": true, "r": 512`, "base_model.model.model.embed_tokens.lora_embedding_A", ""},
 		{`, "use_dora": true`, plainTensor, "DoRA"},
+		{`, "use_qalora": true`, plainTensor, "QA-LoRA"},
+		{`, "use_bdlora": {"nblocks": 2}`, plainTensor, "block-diagonal"},
 		{`, "modules_to_save": ["lm_head"]`, plainTensor, "all of lm_head"},
 		{`, "bias": "lora_only"`, plainTensor, "biases"},
 		{`, "rank_pattern": {"q_proj": 513}`, plainTensor, "above 512"},

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"tutti.dev/tutti/internal/cluster"
+	"tutti.dev/tutti/internal/defaultimage"
 	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/stage"
@@ -56,7 +57,7 @@ func (c Config) Plan(ctx context.Context) (*Plan, error) {
 	if err := p.chooseEngine(min(1, inherited.GPUs)); err != nil {
 		return nil, err
 	}
-	if err := p.describeContainer(); err != nil {
+	if err := p.describeContainer(ctx); err != nil {
 		return nil, err
 	}
 	return p, p.takeCredentials(ctx, inherited)
@@ -91,12 +92,16 @@ func (p *Plan) chooseEngine(gpus int) error {
 	return err
 }
 
-func (p *Plan) describeContainer() error {
+func (p *Plan) describeContainer(ctx context.Context) (err error) {
 	flags, container := p.config.Cluster, &p.Server.Pod.Containers[0]
-	if p.Server.Engine == VLLM {
-		container.Image = VLLMImage(p.Server.GPUResource)
+	needs := defaultimage.Needs{GPUResource: string(p.Server.GPUResource), VLLM: p.Server.Engine == VLLM}
+	if needs.VLLM {
+		// The run's image has no vLLM.
+		container.Image = ""
 	}
-	container.Image = cmp.Or(flags.Image, container.Image)
+	if container.Image, err = defaultimage.Choose(ctx, p.cluster, cmp.Or(flags.Image, container.Image), needs); err != nil {
+		return target.Mistake{Err: err}
+	}
 	if flags.Memory == "" {
 		return nil
 	}
@@ -111,9 +116,9 @@ func (p *Plan) describeContainer() error {
 func (p *Plan) takeCredentials(ctx context.Context, inherited Inherited) (err error) {
 	s := p.Server
 	s.Secrets = map[string]string{}
-	for _, name := range []string{KeyVariable, "HF_TOKEN"} {
-		if os.Getenv(name) != "" {
-			s.Secrets[name] = os.Getenv(name)
+	for name, value := range map[string]string{KeyVariable: os.Getenv(KeyVariable), "HF_TOKEN": stage.HubFromEnv().Token} {
+		if value != "" {
+			s.Secrets[name] = value
 		}
 	}
 	bucket := job.IsBucket(s.Model.Folder) || job.IsBucket(s.Model.Base.Name)

@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"tutti.dev/tutti/internal/defaultimage"
 	"tutti.dev/tutti/internal/pyenv"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/trainer"
@@ -54,7 +55,7 @@ func NewRequest(m Model, o Options) Request {
 // Environment holds an engine's packages. vLLM pins a PyTorch of its own.
 func Environment(engine, backend string) pyenv.Spec {
 	if engine == VLLM {
-		return pyenv.Spec{Requirements: "vllm==" + VLLMVersion + "\n"}
+		return pyenv.Spec{Requirements: "vllm==" + defaultimage.VLLMVersion + "\n"}
 	}
 	return pyenv.Spec{
 		Requirements: trainer.Own.Requirements + trainer.ServeRequirements,

@@ -20,8 +20,7 @@ import (
 )
 
 const (
-	// labelServe marks all that belongs to a server, with its model's name.
-	labelServe = "tutti.dev/serve"
+	labelServe = podspec.LabelServe
 	// annotationVersion changes with anything that a pod reads only as it starts.
 	annotationVersion = "tutti.dev/version"
 

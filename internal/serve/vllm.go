@@ -7,9 +7,6 @@ import (
 	"strings"
 )
 
-// VLLMVersion is the release whose source the arguments were checked against.
-const VLLMVersion = "0.35.0"
-
 // vllmArguments follow `vllm serve`, here and in a pod. gate is the module that holds the Gate middleware.
 func vllmArguments(m Model, o Options, gate string) []string {
 	var args []string

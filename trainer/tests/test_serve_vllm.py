@@ -1,6 +1,8 @@
 """How vLLM is started. vLLM needs a GPU, so a stand-in takes its place: nothing here shows that it serves."""
 
 import json
+import os
+import shutil
 import socket
 import subprocess
 import urllib.error
@@ -9,7 +11,9 @@ import urllib.request
 import pytest
 
 import tiny
-from harness import ROOT, missing
+from families import TEMPLATES
+from harness import LORA, ROOT, missing
+from tutti_trainer.serving import vllm
 
 TOOLS = ROOT / ".cache" / "serve"
 STAND_IN = """
@@ -52,3 +56,83 @@ def test_vllm_gets_its_arguments_and_the_gate(shop):
     assert process.returncode == 0
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", int(url.split(":")[2].removesuffix("/v1"))))
+
+
+@pytest.mark.parametrize(
+    ("template", "parser"),
+    {
+        "qwen2_5": "hermes",
+        "qwen3": "hermes",
+        "qwen3_5_think": "qwen3_coder",
+        "nemotron_3_nano": "qwen3_coder",
+        "glm4moe": "glm45",
+        "gemma4": "gemma4",
+        "gptoss": "openai",
+        "llama3_1": "llama3_json",
+        "deepseekv3": "deepseek_v3",
+        "lfm2_2_5": "lfm2",
+        "gemma3": "",
+        "llama3": "",
+        "phi3": "",
+    }.items(),
+)
+def test_the_tool_parser_follows_the_template(template, parser):
+    arguments = ["acme/base", f"--chat-template={TEMPLATES / template}.jinja"]
+    added = ["--enable-auto-tool-choice", f"--tool-call-parser={parser}"] if parser else []
+    assert vllm.with_tool_parser(arguments) == [arguments[0], *added, arguments[1]]
+    assert vllm.with_tool_parser([*arguments, "--tool-call-parser", "mine"])[1] == arguments[1]
+
+
+@pytest.mark.parametrize(
+    ("driver", "libraries", "needed"), [(570, True, True), (580, True, False), (570, False, False)]
+)
+def test_an_older_driver_gets_the_images_cuda(tmp_path, driver, libraries, needed):
+    (tmp_path / "proc/driver/nvidia").mkdir(parents=True)
+    (tmp_path / "proc/driver/nvidia/version").write_text(
+        f"NVRM version: NVIDIA UNIX x86_64 Kernel Module  {driver}.86.15"
+    )
+    if libraries:
+        (tmp_path / "usr/local/cuda/compat").mkdir(parents=True)
+    assert vllm.needs_forward_compatibility(tmp_path) == needed
+
+
+@pytest.mark.slow
+def test_vllms_own_parser_takes_the_arguments(shop, llama):
+    python = ROOT / ".cache" / "vllm" / "bin" / "python"
+    if not python.exists():
+        missing("vLLM is not installed; run `make vllm-tools`")
+    adapter = shop.train(llama, tiny.pairs(4), max_steps=1, **LORA).folder
+    comma = shutil.copytree(adapter, shop.folder / "a,b")
+    lines = []
+    for folder in (llama, adapter, comma):
+        flags = [
+            "--name=m",
+            "--on=k8s",
+            "--engine=vllm",
+            "--gpus=2",
+            "--kserve=off",
+            "--trust-remote-code",
+            "--dry-run",
+        ]
+        request = shop.json("serve", folder, *flags)["items"][0]["data"]["request.json"]
+        template = f"--chat-template={TEMPLATES / 'qwen3.jinja'}"
+        lines.append(vllm.with_tool_parser([*json.loads(request)["arguments"], template]))
+
+    def parse(lines):
+        env = {"PATH": os.environ["PATH"], "HOME": str(shop.folder), "VLLM_NO_USAGE_STATS": "1", "HF_HUB_OFFLINE": "1"}
+        script = ROOT / "trainer" / "tests" / "vllm_parser.py"
+        return subprocess.run([python, "-P", script], input=json.dumps(lines), env=env, capture_output=True, text=True)
+
+    done = parse(lines)
+    assert done.returncode == 0, done.stderr
+    answer = json.loads(done.stdout.splitlines()[-1])
+    assert {parser for _, parser in vllm._TOOL_PARSERS} <= set(answer["tool_parsers"])
+    for options in answer["parsed"]:
+        assert (options["tool_call_parser"], options["enable_auto_tool_choice"]) == ("hermes", True)
+        assert (options["tensor_parallel_size"], options["max_model_len"]) == (2, -1)
+        assert options["override_generation_config"] == {"repetition_penalty": 1.0}
+        assert options["middleware"] == ["tutti_trainer.serving.gate.Gate"]
+    for options in answer["parsed"][1:]:
+        assert (options["served_model_name"], options["max_lora_rank"]) == (["m-base"], 8)
+        assert "name='m'" in options["lora_modules"][0]
+    assert "invalid choice" in parse([[*lines[1], "--max-lora-rank=7"]]).stderr

@@ -54,8 +54,13 @@ var jobRules = []rule{
 		})},
 	{"no-shared-memory", Warning, "/dev/shm has only 64 MiB, too little for NCCL and data loaders: mount an emptyDir with medium: Memory there",
 		eachReplica(func(_ *subject, r replica, hit hit) {
-			if r.gpus() > 0 && !r.incomplete && !r.podField("hostIPC").isTrue() && !slices.ContainsFunc(r.mounts(),
-				func(mount node) bool { return path.Clean(mount.get("mountPath").text()) == "/dev/shm" }) {
+			if r.lacksSharedMemory() && !r.role.present() {
+				hit(r.container())
+			}
+		})},
+	{"operators-shared-memory", Note, "tutti's operator gives the pod shared memory; under Kubeflow's, /dev/shm has only 64 MiB",
+		eachReplica(func(_ *subject, r replica, hit hit) {
+			if r.lacksSharedMemory() && r.role.present() {
 				hit(r.container())
 			}
 		})},

@@ -41,7 +41,7 @@ type rule struct {
 	find                  func(*subject, hit)
 }
 
-var rules = slices.Concat(scriptRules, jobRules, configRules, queueRules, servingRules, networkRules, hostRules)
+var rules = slices.Concat(scriptRules, jobRules, serverRules, configRules, queueRules, servingRules, networkRules, hostRules)
 
 // subject is all the files, since some mistakes lie between two objects.
 type subject struct {

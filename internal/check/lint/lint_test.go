@@ -77,8 +77,8 @@ func TestMangledFilesGiveFindingsWithinThem(t *testing.T) {
 func TestThePublishedExamples(t *testing.T) {
 	for pattern, want := range map[string]string{
 		"manifests/fms-job.yaml":          "idle-hybrid packing-unmasks quoted-boolean shared-machine-rank sparse-logging unpinned-image",
-		"manifests/multi-node.yaml":       "auto-procs lone-restart no-shared-memory",
-		"manifests/rdma.yaml":             "hca-prefix lone-restart no-shared-memory",
+		"manifests/multi-node.yaml":       "auto-procs lone-restart operators-shared-memory",
+		"manifests/rdma.yaml":             "hca-prefix lone-restart operators-shared-memory",
 		"manifests/download-dataset.yaml": "chmod-777 unpinned-image",
 		"scripts/*.py":                    "one-gpu-for-all",
 		"fabric/*.yaml": "attachment-in-default exclude-without-mask gpu-policy-ignored range-host-bits route-to-own-subnet " +

@@ -2,6 +2,7 @@ package lint
 
 import (
 	"cmp"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -119,6 +120,11 @@ func (r replica) mounts() (all []node) {
 		all = append(all, c.get("volumeMounts").items()...)
 	}
 	return all
+}
+
+func (r replica) lacksSharedMemory() bool {
+	isShared := func(mount node) bool { return path.Clean(mount.get("mountPath").text()) == "/dev/shm" }
+	return r.gpus() > 0 && !r.incomplete && !r.podField("hostIPC").isTrue() && !slices.ContainsFunc(r.mounts(), isShared)
 }
 
 func (r replica) gpus() (count int) {

@@ -14,8 +14,9 @@ import (
 )
 
 type imageFlags struct {
-	tag, output, binary, arch string
-	push, insecure            bool
+	tag, output      string
+	arches, binaries []string
+	push, insecure   bool
 }
 
 func newImage() *cobra.Command {
@@ -26,7 +27,7 @@ func newImage() *cobra.Command {
 		Long: "Pack tutti into an image that holds nothing else, and write it to an archive or push it to a registry.\n\n" +
 			"A push uses the credentials of `docker login` or `podman login`, and prints the image's name by digest.",
 		Example: `  tutti image --output tutti.tar && kind load image-archive tutti.tar
-  tutti image --tag registry.example.com/tutti:v1 --arch amd64 --push`,
+  tutti image --tag registry.example.com/tutti:v1 --arch amd64,arm64 --push`,
 		Args: flagsOnly,
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
 	}
@@ -35,14 +36,22 @@ func newImage() *cobra.Command {
 	flags.StringVar(&f.output, "output", "", "write the image to this tar file")
 	flags.BoolVar(&f.push, "push", false, "push the image to the registry in its name")
 	flags.BoolVar(&f.insecure, "insecure", false, "allow a registry without TLS")
-	flags.StringVar(&f.arch, "arch", runtime.GOARCH, "the architecture of the cluster's nodes")
-	flags.StringVar(&f.binary, "binary", "", "a static Linux build of tutti (default this program, or one built from its source)")
+	flags.StringSliceVar(&f.arches, "arch", []string{runtime.GOARCH}, "the `architectures` of the cluster's nodes")
+	flags.StringArrayVar(&f.binaries, "binary", nil, "a static Linux build of tutti, once for each architecture (default this program, or one built from its source)")
 	return cmd
 }
 
 func (f *imageFlags) check() error {
-	if _, ok := image.Machines[f.arch]; !ok {
-		return fmt.Errorf("--arch %q is not one of %s", f.arch, strings.Join(slices.Sorted(maps.Keys(image.Machines)), ", "))
+	for i, arch := range f.arches {
+		if _, ok := image.Machines[arch]; !ok || slices.Index(f.arches, arch) != i {
+			return fmt.Errorf("--arch %q is repeated, or not one of %s", arch, strings.Join(slices.Sorted(maps.Keys(image.Machines)), ", "))
+		}
+	}
+	if len(f.arches) == 0 || len(f.binaries) > 0 && len(f.binaries) != len(f.arches) {
+		return errors.New("give at least one --arch, and either no --binary or one for each, in the same order")
+	}
+	if f.output != "" && len(f.arches) > 1 {
+		return errors.New("an archive holds one architecture: use --push for several")
 	}
 	if f.output == "" && !f.push {
 		return errors.New("say where the image goes: --output FILE, or --push with --tag")
@@ -58,29 +67,35 @@ func (f *imageFlags) run(cmd *cobra.Command) error {
 	if err := errors.Join(err, f.check()); err != nil {
 		return badUsage(err)
 	}
-	var binary []byte
-	if f.binary != "" {
-		binary, err = image.ReadBinary(f.binary, f.arch)
-		err = badUsage(err)
-	} else {
-		binary, err = image.Binary(cmd.Context(), f.arch, cmd.ErrOrStderr())
-	}
-	if err != nil {
-		return err
-	}
-	packed, err := image.New(tag, binary, f.arch)
-	if err != nil {
-		return err
+	var images []*image.Image
+	for i, arch := range f.arches {
+		binary, err := f.binary(cmd, i)
+		if err != nil {
+			return err
+		}
+		packed, err := image.New(tag, binary, arch)
+		if err != nil {
+			return err
+		}
+		images = append(images, packed)
 	}
 	name := f.tag
 	if f.output != "" {
-		err = packed.Save(f.output)
+		err = images[0].Save(f.output)
 	}
 	if f.push && err == nil {
-		name, err = packed.Push(cmd.Context())
+		name, err = image.PushAll(cmd.Context(), images)
 	}
 	if err == nil {
 		_, err = fmt.Fprintln(cmd.OutOrStdout(), name)
 	}
 	return err
+}
+
+func (f *imageFlags) binary(cmd *cobra.Command, i int) ([]byte, error) {
+	if len(f.binaries) == 0 {
+		return image.Binary(cmd.Context(), f.arches[i], cmd.ErrOrStderr())
+	}
+	binary, err := image.ReadBinary(f.binaries[i], f.arches[i])
+	return binary, badUsage(err)
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"github.com/google/go-containerregistry/pkg/v1/types"
 	"io"
 	"os"
 	"path/filepath"
@@ -96,4 +97,25 @@ func (i *Image) Push(ctx context.Context) (string, error) {
 	}
 	digest, err := i.image.Digest()
 	return i.tag.Context().Digest(digest.String()).String(), err
+}
+
+// PushAll is Push for images of one tag and several architectures, among which a node chooses.
+func PushAll(ctx context.Context, images []*Image) (string, error) {
+	if len(images) == 1 {
+		return images[0].Push(ctx)
+	}
+	index := mutate.IndexMediaType(empty.Index, types.DockerManifestList)
+	for _, i := range images {
+		config, err := i.image.ConfigFile()
+		if err != nil {
+			return "", err
+		}
+		index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: i.image, Descriptor: registryv1.Descriptor{Platform: config.Platform()}})
+	}
+	tag := images[0].tag
+	if err := remote.WriteIndex(tag, index, remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain)); err != nil {
+		return "", fmt.Errorf("pushing %s: %w", tag, err)
+	}
+	digest, err := index.Digest()
+	return tag.Context().Digest(digest.String()).String(), err
 }

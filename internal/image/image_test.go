@@ -84,6 +84,23 @@ func TestAPushedImageCanBePulledByDigest(t *testing.T) {
 	check(t, image)
 }
 
+func TestANodeFindsItsOwnArchitectureUnderOneName(t *testing.T) {
+	t.Setenv("HOME", t.TempDir())
+	t.Setenv("DOCKER_CONFIG", t.TempDir())
+	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
+	defer server.Close()
+	arm := pack(t, strings.TrimPrefix(server.URL, "http://")+"/team/tutti:v1")
+	amd, err := New(arm.tag, []byte("another"), "amd64")
+	must(t, err)
+	pushed, err := PushAll(t.Context(), []*Image{amd, arm})
+	must(t, err)
+	digest, err := name.NewDigest(pushed)
+	must(t, err)
+	image, err := remote.Image(digest, remote.WithPlatform(registryv1.Platform{OS: "linux", Architecture: "arm64"}))
+	must(t, err)
+	check(t, image)
+}
+
 // program returns the headers of a Linux program with one segment.
 func program(t *testing.T, machine elf.Machine, segment elf.ProgType) []byte {
 	header := elf.Header64{Type: uint16(elf.ET_EXEC), Machine: uint16(machine), Version: 1, Phoff: 64, Ehsize: 64, Phentsize: 56, Phnum: 1}

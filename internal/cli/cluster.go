@@ -7,7 +7,7 @@ import (
 func newCluster() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "cluster",
-		Short: "Set up and check a cluster's RDMA networks and queues",
+		Short: "Set up and check a cluster's RDMA networks, queues, images and network policies",
 		Example: `  tutti cluster discover cluster.yaml
   tutti cluster apply cluster.yaml
   tutti cluster doctor
@@ -17,6 +17,7 @@ func newCluster() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(newClusterDiscover(), newClusterPlan(), newClusterApply(), newClusterDoctor(), newClusterNettest(), newClusterQueue())
+	cmd.AddCommand(newClusterDiscover(), newClusterPlan(), newClusterApply(), newClusterDoctor(), newClusterNettest(), newClusterQueue(),
+		newClusterImages(), newClusterNetworkPolicy())
 	return cmd
 }

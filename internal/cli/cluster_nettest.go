@@ -14,7 +14,6 @@ import (
 
 	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/fabric/nettest"
-	"tutti.dev/tutti/internal/job"
 )
 
 type nettestFlags struct {
@@ -42,7 +41,7 @@ func newClusterNettest() *cobra.Command {
 	flags.IntVar(&f.gpus, "gpus", 0, "GPUs on each node; 0 tests gloo (default: as many as every node has)")
 	flags.StringVar(&f.gpuResource, "gpu-resource", "", "the GPUs' resource `name` (default: the nodes', or nvidia.com/gpu)")
 	flags.StringVar(&f.Interface, "interface", "", "the pods' interface to use (default: those of the networks)")
-	flags.StringVar(&f.Image, "image", job.DefaultImage, "an image with python and PyTorch")
+	flags.StringVar(&f.Image, "image", "", "an image with python and PyTorch (default: that of a run on these networks)")
 	flags.StringSliceVar(&f.PullSecrets, "pull-secret", nil, "Secrets for pulling the image, by `name`")
 	flags.StringVar(&f.Workload, "workload", "", "the `kind` of job: pytorchjob, trainjob or jobset (default: what the cluster has)")
 	flags.StringVar(&f.Queue, "queue", "", "the Kueue queue in which to wait")
@@ -96,7 +95,7 @@ func (f *nettestFlags) check(cmd *cobra.Command) error {
 		return errors.New("--gpus and --min-bandwidth must not be negative")
 	case f.StartTimeout <= 0 || f.PairTimeout <= 0:
 		return errors.New("--start-timeout and --pair-timeout must be more than 0")
-	case f.Image == "":
+	case cmd.Flags().Changed("image") && f.Image == "":
 		return errors.New("--image is empty: name one with python and PyTorch")
 	}
 	return checkNodeSelector(f.NodeSelector)

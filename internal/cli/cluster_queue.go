@@ -11,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"tutti.dev/tutti/internal/cluster"
 	"tutti.dev/tutti/internal/install"
@@ -133,9 +132,5 @@ func (f *queueFlags) run(cmd *cobra.Command, name string) error {
 }
 
 func (f *queueFlags) print(cmd *cobra.Command) error {
-	var objects []client.Object
-	for _, o := range f.Objects() {
-		objects = append(objects, o)
-	}
-	return install.Print(cmd.OutOrStdout(), objects)
+	return install.Print(cmd.OutOrStdout(), f.Objects())
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"tutti.dev/tutti/internal/operator"
@@ -26,8 +27,14 @@ func checkOperatorFlags(cmd *cobra.Command, lostNodeTimeout time.Duration, names
 	}
 	for _, name := range namespaceFlags {
 		flag := cmd.Flags().Lookup(name)
-		if value := flag.Value.String(); value != flag.DefValue && len(validation.IsDNS1123Label(value)) > 0 {
-			return badUsage(fmt.Errorf("--%s %q is not a namespace's name: use lower-case letters, digits and '-'", name, value))
+		values := []string{flag.Value.String()}
+		if list, isList := flag.Value.(pflag.SliceValue); isList {
+			values = list.GetSlice()
+		}
+		for _, value := range values {
+			if value != flag.DefValue && len(validation.IsDNS1123Label(value)) > 0 {
+				return badUsage(fmt.Errorf("--%s %q is not a namespace's name: use lower-case letters, digits and '-'", name, value))
+			}
 		}
 	}
 	return nil

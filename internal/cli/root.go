@@ -9,7 +9,9 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
 
 	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/target/local"
@@ -20,6 +22,8 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	if code, handled := local.Internal(args); handled {
 		return code
 	}
+	// client-go logs what it also returns, and the end of each exec. `tutti operator` sets a logger of its own.
+	klog.SetLogger(logr.Discard())
 	root := newRoot()
 	root.SetArgs(args)
 	root.SetIn(stdin)
@@ -66,7 +70,7 @@ Exit codes: 0 success, 1 the run failed, 2 bad usage or a bad config.`,
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Train:", []*cobra.Command{newInit(), newStage(), newPreview(), newCheck(), newRun(), newSuspend(), newResume(), newDelete()}},
+		{"Train:", []*cobra.Command{newInit(), newStage(), newPreview(), newCheck(), newRun(), newSuspend(), newResume(), newDelete(), newStorage()}},
 		{"Look at runs:", []*cobra.Command{newList(), newStatus(), newLogs(), newWait(), newMetrics(), newUI()}},
 		{"Use the result:", []*cobra.Command{newChat(), newServe(), newPull(), newExport()}},
 		{"Set up:", []*cobra.Command{

@@ -64,14 +64,15 @@ func (l Locator) listSent(
 	ctx, cancel := context.WithTimeout(ctx, unaskedTimeout)
 	defer cancel()
 	runs, err := l.listAt(ctx, store, place)
-	if err != nil {
+	if err != nil && len(runs) == 0 {
 		where := cmp.Or(place.Ray.URL, "the namespace "+place.Cluster.Namespace)
 		return nil, fmt.Errorf("the runs in %s are left out: %w", where, err)
 	}
 	for name, pointer := range pointers {
-		if pointer == place && !slices.ContainsFunc(runs, func(s run.Status) bool { return s.Name == name }) {
+		// After an error, the run may be the one that could not be read.
+		if err == nil && pointer == place && !slices.ContainsFunc(runs, func(s run.Status) bool { return s.Name == name }) {
 			_ = store.Forget(name)
 		}
 	}
-	return slices.DeleteFunc(runs, func(s run.Status) bool { return pointers[s.Name] != place }), nil
+	return slices.DeleteFunc(runs, func(s run.Status) bool { return pointers[s.Name] != place }), err
 }

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"tutti.dev/tutti/internal/cluster"
+	"tutti.dev/tutti/internal/defaultimage"
 	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/recipe"
@@ -72,8 +73,12 @@ func (p *Places) Claim(ctx context.Context, placement *recipe.Placement, name st
 	if err != nil {
 		return nil, err
 	}
+	image, err := defaultimage.Choose(ctx, c, placement.Image, job.ImageNeeds(nil, *placement))
+	if err != nil {
+		return nil, err
+	}
 	helper := stage.Helper{
-		Image: job.Image(*placement), Tolerations: placement.Tolerations, NodeSelector: placement.NodeSelector,
+		Image: image, Tolerations: placement.Tolerations, NodeSelector: placement.NodeSelector,
 		Security: Security(placement, cluster.IsOpenShift(c)),
 	}
 	for _, secret := range placement.PullSecrets {

@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	v1 "tutti.dev/tutti/api/v1"
+	"tutti.dev/tutti/internal/cluster"
+	"tutti.dev/tutti/internal/defaultimage"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/target/kube/workload"
@@ -54,10 +56,23 @@ func (s *Submission) chooseKind(ctx context.Context) error {
 			s.notice(why)
 		}
 	}
-	if image := s.kind.Info().Image; image != nil {
-		s.placement.Image = image(*s.placement)
-	}
 	return nil
+}
+
+// chooseImage is for a job that tutti makes, of any kind or none.
+func (s *Submission) chooseImage(ctx context.Context) (err error) {
+	needs := job.ImageNeeds(s.spec.Recipe, *s.placement)
+	needs.Ray = s.kind != nil && s.kind.Info().NeedsRay
+	s.placement.Image, err = defaultimage.Choose(ctx, s.cluster(), s.placement.Image, needs)
+	return target.AsMistake(err)
+}
+
+// cluster is nil for a dry run that does without.
+func (s *Submission) cluster() *cluster.Cluster {
+	if !s.online {
+		return nil
+	}
+	return s.target.Cluster
 }
 
 // written is the user's own job, if that is of another kind than PyTorchJob.
@@ -71,13 +86,11 @@ func (s *Submission) written() *workload.Job {
 // build makes the job of a spec, which is the submission's or a variant of it.
 func (s *Submission) build(ctx context.Context, spec *v1.PyTorchJob) (*workload.Built, error) {
 	request := workload.Request{
+		Cluster:    s.cluster(),
 		Bundle:     job.Bundle{Kind: s.Kind, Job: spec, ConfigMaps: s.ConfigMaps},
 		Base:       s.written(),
 		Runtime:    s.placement.Runtime,
 		SecretKeys: map[string][]string{s.secretName(): slices.Collect(maps.Keys(s.secrets))},
-	}
-	if s.online {
-		request.Cluster = s.target.Cluster
 	}
 	built, err := s.kind.Build(ctx, request)
 	if err != nil {

@@ -200,7 +200,7 @@ func (h *handle) Delete(ctx context.Context, purge bool) (kept string, err error
 	for _, part := range parts {
 		err = errors.Join(err, client.IgnoreNotFound(h.Cluster.Delete(ctx, part, inBackground)))
 	}
-	if err != nil || v == nil || !v.reported {
+	if err != nil || v == nil || !v.reported && !v.digestOnClaim() {
 		return "", h.explain(err)
 	}
 	return h.deleteFiles(ctx, v, purge)

@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"os"
@@ -9,11 +8,11 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/podspec"
 	"tutti.dev/tutti/internal/secret"
+	"tutti.dev/tutti/internal/stage"
 	"tutti.dev/tutti/internal/target"
 )
 
@@ -21,9 +20,12 @@ func (s *Submission) secretName() string { return s.name + "-environment" }
 
 // takeCredentials picks from this environment what the run will need, and nothing else.
 func (s *Submission) takeCredentials(ctx context.Context) error {
-	names := []string{"HF_TOKEN"}
+	if token := stage.HubFromEnv().Token; token != "" {
+		s.secrets["HF_TOKEN"] = token
+	}
+	var names []string
 	if r := s.spec.Recipe; r != nil && r.Tracking != nil {
-		names = append(names, "MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD")
+		names = []string{"MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD"}
 	}
 	for _, name := range names {
 		if value := os.Getenv(name); value != "" {
@@ -42,7 +44,7 @@ func (s *Submission) takeCredentials(ctx context.Context) error {
 		return target.Mistake{Err: err}
 	}
 	if name == "" {
-		maps.Copy(s.secrets, credentials.Env())
+		maps.Copy(s.secrets, s.lasting(ctx, credentials).Env())
 		return nil
 	}
 	// A storage-config with one entry needs no key named.
@@ -51,6 +53,26 @@ func (s *Submission) takeCredentials(ctx context.Context) error {
 		s.placement.S3Secret = name + "/" + slices.Collect(maps.Keys(stored.Data))[0]
 	}
 	return nil
+}
+
+// lasting leaves session keys out where the pods have a role of their own, since such keys expire within hours.
+func (s *Submission) lasting(ctx context.Context, keys stage.Credentials) stage.Credentials {
+	if keys.SessionToken == "" {
+		return keys
+	}
+	var account corev1.ServiceAccount
+	if name := s.placement.ServiceAccount; s.online && name != "" {
+		// checkReferences reports an account that is missing.
+		_ = s.target.Cluster.Get(ctx, s.target.Cluster.Key(name), &account)
+	}
+	if account.Annotations["eks.amazonaws.com/role-arn"] == "" {
+		s.notice("your S3 keys are a session's, and the pods cannot renew them, so a long run may fail to upload its model; " +
+			"name lasting keys with tutti.s3_secret, or an account that has a role with tutti.service_account")
+		return keys
+	}
+	s.notice("the pods reach S3 with the role of the account " + account.Name + ", and not with your session's keys")
+	keys.AccessKeyID, keys.SecretAccessKey, keys.SessionToken = "", "", ""
+	return keys
 }
 
 func fromSecret(name string, optional bool) corev1.EnvFromSource {
@@ -76,27 +98,4 @@ func (s *Submission) offerCredentials(c *corev1.Container) {
 	} else if name != "" {
 		c.EnvFrom = append(c.EnvFrom, fromSecret(name, false))
 	}
-}
-
-func mayPatch(group, resource, name string) rbacv1.PolicyRule {
-	return rbacv1.PolicyRule{APIGroups: []string{group}, Resources: []string{resource}, ResourceNames: []string{name}, Verbs: []string{"patch"}}
-}
-
-// addAccount grants rules to the user's service account, or else to a new one, and returns its name.
-func (s *Submission) addAccount(ctx context.Context, part string, rules ...rbacv1.PolicyRule) string {
-	role := &rbacv1.Role{ObjectMeta: s.meta(part), Rules: rules}
-	name := cmp.Or(s.placement.ServiceAccount, role.Name)
-	if s.placement.ServiceAccount == "" {
-		var usual corev1.ServiceAccount
-		if s.online && !s.openShift {
-			// People attach their registries to the default account. OpenShift attaches its own to each.
-			_ = s.target.Cluster.Get(ctx, s.target.Cluster.Key("default"), &usual)
-		}
-		s.parts = append(s.parts, &corev1.ServiceAccount{ObjectMeta: s.meta(part), ImagePullSecrets: usual.ImagePullSecrets})
-	}
-	s.parts = append(s.parts, role, &rbacv1.RoleBinding{
-		ObjectMeta: s.meta(part), Subjects: []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Name: name}},
-		RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: role.Name},
-	})
-	return name
 }

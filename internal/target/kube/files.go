@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/podspec"
 	"tutti.dev/tutti/internal/remote"
@@ -21,14 +23,9 @@ func (h *handle) reach(ctx context.Context, v *view, uri string) (*stage.Session
 	if err != nil {
 		return nil, "", err
 	}
-	for i := range v.state.Pods {
-		pod := &v.state.Pods[i].Pod
-		if workload.MainStatus(pod).State.Running != nil && pod.DeletionTimestamp == nil && !v.state.Finished() {
-			mount := stage.Mount{Claim: claim, Pod: pod.Name, Container: podspec.Main(&pod.Spec).Name, Path: mountsOf(v.spec)[claim]}
-			if session, err := stage.Attach(ctx, h.Cluster, mount); err == nil {
-				return session, inside, nil
-			}
-			break
+	if pod := v.reachablePod(); pod != nil {
+		if session, err := h.attach(ctx, v, pod, claim); err == nil {
+			return session, inside, nil
 		}
 	}
 	pod := &workload.Templates(v.spec)[0].Spec
@@ -40,6 +37,22 @@ func (h *handle) reach(ctx context.Context, v *view, uri string) (*stage.Session
 		},
 	})
 	return session, inside, err
+}
+
+// reachablePod returns a pod of the run that will go on running, or nil.
+func (v *view) reachablePod() *corev1.Pod {
+	for i := range v.state.Pods {
+		pod := &v.state.Pods[i].Pod
+		if workload.MainStatus(pod).State.Running != nil && pod.DeletionTimestamp == nil && !v.state.Finished() {
+			return pod
+		}
+	}
+	return nil
+}
+
+func (h *handle) attach(ctx context.Context, v *view, pod *corev1.Pod, claim string) (*stage.Session, error) {
+	mount := stage.Mount{Claim: claim, Pod: pod.Name, Container: podspec.Main(&pod.Spec).Name, Path: mountsOf(v.spec)[claim]}
+	return stage.Attach(ctx, h.Cluster, mount)
 }
 
 // Pull reads the claim, which also has the model of a run that uploaded it.

@@ -40,6 +40,8 @@ type handle struct {
 	transportReadAt time.Time
 	final           []run.Event
 	finalVersion    string
+
+	digests digestReader
 }
 
 func (h *handle) Attached() bool { return false }
@@ -69,6 +71,9 @@ func (h *handle) look(ctx context.Context) (*view, error) {
 		attempt, cancel := context.WithTimeout(ctx, 30*time.Second)
 		v, err := h.lookOnce(attempt)
 		cancel()
+		if err == nil && v.digestOnClaim() {
+			h.copyDigest(ctx, v)
+		}
 		h.mutex.Lock()
 		seen := h.last != nil
 		if err == nil {

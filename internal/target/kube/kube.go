@@ -1,4 +1,4 @@
-// Package kube runs jobs on Kubernetes, with the rights of a namespace's admin. The package workload has their kinds.
+// Package kube runs jobs on Kubernetes, with the role edit in one namespace. The package workload has their kinds.
 //
 // All that is known of a run is in the cluster: its job, a ConfigMap in which the first replica's agent keeps a digest
 // of the events, and a folder on shared storage with its logs.
@@ -19,6 +19,7 @@ import (
 	"tutti.dev/tutti/internal/cluster"
 	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/podspec"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/target/kube/workload"
 	"tutti.dev/tutti/internal/target/kube/workload/kinds"
@@ -29,7 +30,7 @@ const Name = "k8s"
 
 // Labels on what a run makes.
 const (
-	labelRun  = "tutti.dev/run"
+	labelRun  = podspec.LabelRun
 	labelPart = "tutti.dev/part"
 
 	partStatus  = "status"
@@ -77,6 +78,11 @@ func IsForeign(kind string) bool {
 	return kind != job.KindRecipe && kind != job.KindScript && kind != job.KindManifest
 }
 
+// IsRecipe reports whether a job is one that tutti made from a recipe.
+func IsRecipe(stored *workload.Job) bool {
+	return stored.Spec.Annotations[annotationKind] == job.KindRecipe
+}
+
 func (t *Target) name() string { return cmp.Or(t.on, Name) }
 
 func (t *Target) kinds() []workload.Kind { return kinds.Of(t.name()) }
@@ -99,7 +105,7 @@ func (t *Target) explain(err error) error {
 	case apierrors.IsUnauthorized(err):
 		return target.Mistakef("%s does not accept your credentials; log in again, or check --token", t.Cluster.Config.Host)
 	case apierrors.IsForbidden(err):
-		return target.Mistakef("%w; tutti needs the role admin in the namespace %s, and room in its quota", err, t.namespace())
+		return target.Mistakef("%w; tutti needs the role edit in the namespace %s, and room in its quota", err, t.namespace())
 	case apierrors.IsInvalid(err) || apierrors.IsBadRequest(err):
 		return target.Mistake{Err: err}
 	case errors.As(err, new(*url.Error)):

@@ -36,7 +36,7 @@ type stamped struct {
 }
 
 func (h *handle) podLog(ctx context.Context, pod *corev1.Pod, options *corev1.PodLogOptions) string {
-	options.Container = podspec.Main(&pod.Spec).Name
+	options.Container = telling(pod).Name
 	text, _ := h.Cluster.Core.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, options).Do(ctx).Raw()
 	if strings.HasPrefix(string(text), `{"kind":"Status"`) {
 		return ""
@@ -65,7 +65,7 @@ func (v *view) line(replica, text string) run.Line {
 
 // stream passes on a pod's lines from after since.
 func (h *handle) stream(ctx context.Context, v *view, pod *workload.Pod, since time.Time, follow bool, see func(stamped)) error {
-	options := &corev1.PodLogOptions{Container: podspec.Main(&pod.Spec).Name, Timestamps: true, Follow: follow}
+	options := &corev1.PodLogOptions{Container: telling(&pod.Pod).Name, Timestamps: true, Follow: follow}
 	if !since.IsZero() {
 		options.SinceTime = &metav1.Time{Time: since}
 	}

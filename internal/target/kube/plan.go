@@ -15,6 +15,7 @@ import (
 	"tutti.dev/tutti/internal/cluster"
 	"tutti.dev/tutti/internal/fabric"
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/netpolicy"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/remote"
 	"tutti.dev/tutti/internal/run"
@@ -39,6 +40,7 @@ type Submission struct {
 	kind      workload.Kind
 	// online is false for a dry run without a cluster.
 	online, openShift bool
+	isolation         netpolicy.Isolation
 
 	storage storage
 	mounts  map[string]string
@@ -60,9 +62,9 @@ func (t *Target) Plan(ctx context.Context, places *remote.Places, what spec.Spec
 		Notices: what.Notices, target: t, places: places, spec: what, placement: &what.Placement, online: t.Cluster != nil,
 		mounts: map[string]string{}, secrets: map[string]string{}, notes: map[string]string{annotationFormat: format},
 	}
-	steps := []func(context.Context) error{s.chooseName, s.chooseKind, s.chooseStorage, s.buildJob, s.equipAgent}
+	steps := []func(context.Context) error{s.chooseName, s.chooseKind, s.chooseImage, s.chooseStorage, s.buildJob, s.planNetworkPolicy, s.equipAgent}
 	if what.Manifests != nil {
-		steps = []func(context.Context) error{s.chooseName, s.chooseKind, s.takeManifests}
+		steps = []func(context.Context) error{s.chooseName, s.chooseKind, s.takeManifests, s.planNetworkPolicy}
 	}
 	steps = append(steps, s.place, s.attachNetworks, s.checkReferences, s.checkQueue, s.addPrepareJob, s.finish)
 	for _, step := range steps {
@@ -166,14 +168,18 @@ func (s *Submission) equipAgent(ctx context.Context) error {
 	digest := &corev1.ConfigMap{ObjectMeta: s.meta(partStatus)}
 	digest.Labels[labelPart] = partStatus
 	s.parts = append(s.parts, digest)
-	account := s.addAccount(ctx, "agent", mayPatch("", "configmaps", digest.Name))
+	account, mayReport := s.grant(ctx, "agent", mayPatch("", "configmaps", digest.Name))
+	if !mayReport {
+		s.notes[annotationDigestOnClaim] = "true"
+	}
 	for _, template := range workload.Templates(s.Job) {
 		template.Spec.ServiceAccountName = account
 	}
 	return s.EditAgent(func(a *job.Agent) {
 		a.Root = s.storage.root
 		a.Equip(s.spec.Recipe, *s.placement, job.UsesS3(s.fetch, s.upload))
-		a.Fetch, a.Upload, a.ReportTo = s.fetch, s.upload, digest.Name
+		a.Fetch, a.Upload = s.fetch, s.upload
+		a.ReportTo, a.DigestOnClaim = digest.Name, !mayReport
 	})
 }
 

@@ -44,6 +44,12 @@ func (s *Submission) addPrepareJob(ctx context.Context) error {
 			return nil
 		}
 	}
+	account, mayRelease := s.grant(ctx, partPrepare,
+		mayPatch("", "configmaps", s.name+"-"+partStatus), mayPatch(info.Group, info.Resource, s.name))
+	if !mayRelease {
+		s.notice("packages and data are fetched once the job has started; to have them first, " + s.howToRelease())
+		return nil
+	}
 	s.Job = held
 
 	shrinkToPrepare(template)
@@ -52,8 +58,7 @@ func (s *Submission) addPrepareJob(ctx context.Context) error {
 	if info.Resource != v1.Plural {
 		podspec.Offer(podspec.Main(&template.Spec), envJobs, fmt.Sprintf("/apis/%s/namespaces/{}/%s", info.GroupVersion(), info.Resource))
 	}
-	template.Spec.ServiceAccountName = s.addAccount(ctx, partPrepare,
-		mayPatch("", "configmaps", s.name+"-"+partStatus), mayPatch(info.Group, info.Resource, s.name))
+	template.Spec.ServiceAccountName = account
 	disrupted := batchv1.PodFailurePolicyOnPodConditionsPattern{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue}
 	s.prepare = &batchv1.Job{ObjectMeta: s.meta(partPrepare), Spec: batchv1.JobSpec{
 		Template:     *template,
@@ -64,6 +69,13 @@ func (s *Submission) addPrepareJob(ctx context.Context) error {
 		}}},
 	}}
 	return s.EditAgent(func(a *job.Agent) { a.Release = releasePatch(info, held) })
+}
+
+func (s *Submission) howToRelease() string {
+	if s.mayBeCutOff() {
+		return "have an administrator let pods reach the API server, with `tutti cluster network-policy`"
+	}
+	return "name an account that may edit jobs with tutti.service_account, since you may not create a Role"
 }
 
 // releasePatch is release as a merge patch.

@@ -305,3 +305,40 @@ func TestAQueueThatKueueWouldNotApplyIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestTheNamespaceChoosesTheImage(t *testing.T) {
+	n := newNamespace(t, "trainer", "jobsets")
+	n.kubectl("", "create", "configmap", "tutti-images", "--from-literal", "mirror.docker.io=mirror.example.com")
+	for recipe, want := range map[string]string{
+		"dataset_name: acme/rows\ntutti: {gpus: 1}":                     "image: mirror.example.com/pytorch/pytorch:2.11",
+		"dataset_name: acme/rows\ntutti: {gpus: 1, image: own/image:1}": "image: own/image:1",
+	} {
+		plan, err := n.plan(n.target(), spec.Request{Files: n.write("r.yaml", "model_name_or_path: acme/model\n"+recipe)})
+		n.must(err)
+		n.has(n.validate(plan), want)
+	}
+	n.kubectl("", "patch", "configmap", "tutti-images", "--patch", `{"data": {"vlm": "x"}}`)
+	_, err := n.plan(n.target(), n.recipe())
+	n.has(err, "the ConfigMap tutti-images", "did you mean vllm")
+}
+
+func TestTheHubsSavedTokenGoesAlongAndSessionKeysAreAvoided(t *testing.T) {
+	n := newNamespace(t, "trainer", "jobsets")
+	request := n.recipe()
+	request.DryRun, request.Set = true, []string{"save_model_dir=s3://models/a"}
+	for name, value := range map[string]string{
+		"HF_TOKEN": "", "HF_TOKEN_PATH": n.write("token", "hf_saved\n")[0], "AWS_ENDPOINT_URL": "http://127.0.0.1:1",
+		"AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "key", "AWS_SESSION_TOKEN": "expires",
+	} {
+		n.Setenv(name, value)
+	}
+	plan, err := n.plan(n.target(), request)
+	n.must(err)
+	n.has(plan.Notices, "cannot renew them", "AWS_SESSION_TOKEN, HF_TOKEN")
+
+	n.kubectl("", "create", "serviceaccount", "with-role")
+	n.kubectl("", "annotate", "serviceaccount", "with-role", "eks.amazonaws.com/role-arn=arn:aws:iam::0:role/r")
+	plan, err = n.plan(n.target(), request, "service_account", "with-role")
+	n.must(err)
+	n.has(plan.Notices, "with the role of the account with-role", "the keys AWS_ENDPOINT_URL, HF_TOKEN")
+}

@@ -14,11 +14,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"tutti.dev/tutti/internal/cluster"
+	"tutti.dev/tutti/internal/podspec"
 	"tutti.dev/tutti/internal/target"
 )
 
 const (
-	defaultClaim = "tutti"
+	defaultClaim = podspec.DefaultClaim
 	defaultSize  = "200Gi"
 	storageMount = "/mnt/tutti"
 )

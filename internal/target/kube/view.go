@@ -28,6 +28,8 @@ type view struct {
 	state workload.State
 
 	preparing []workload.Pod
+	// digest is the data of the status ConfigMap.
+	digest map[string]string
 	// events is the agent's digest, and firstPod the UID of the first pod to have written one.
 	events   []run.Event
 	firstPod string
@@ -54,18 +56,24 @@ func (v *view) takeAgentParts(preparing []corev1.Pod, digests []corev1.ConfigMap
 		}
 	}
 	for _, digest := range digests {
-		if digest.Labels[labelRun] != v.spec.Name {
-			continue
-		}
-		v.firstPod = digest.Data["first_pod"]
-		v.reported = len(digest.Data) > 0
-		for line := range strings.Lines(digest.Data["events"]) {
-			if event, _, ok := run.ParseEvent(line); ok {
-				v.events = append(v.events, diagnose.Event(event))
-			}
+		if digest.Labels[labelRun] == v.spec.Name {
+			v.takeDigest(digest.Data)
 		}
 	}
 }
+
+func (v *view) takeDigest(data map[string]string) {
+	v.digest, v.events = data, nil
+	v.firstPod = data["first_pod"]
+	v.reported = len(data) > 0
+	for line := range strings.Lines(data["events"]) {
+		if event, _, ok := run.ParseEvent(line); ok {
+			v.events = append(v.events, diagnose.Event(event))
+		}
+	}
+}
+
+func (v *view) digestOnClaim() bool { return v.spec.Annotations[annotationDigestOnClaim] != "" }
 
 func (v *view) kind() string { return cmp.Or(v.spec.Annotations[annotationKind], v.info.Name) }
 

@@ -72,6 +72,42 @@ def walk(path: str, prefix: str, above: frozenset[str]) -> Iterator[dict[str, An
             yield from walk(os.path.join(path, name), f"{prefix}{name}/", above | {real})
 
 
+def usage(path: str) -> dict[str, Any]:
+    """Follows no link: the Hub's cache links to each of its files, and other links may lead off the claim."""
+    heartbeat()
+    info = os.lstat(path)
+    total = entry(os.path.basename(path), info)
+    if total["dir"]:
+        total["size"] = 0
+        for child in usage_of_children(path, []):
+            total["size"] += child["size"]
+            total["modified"] = max(total["modified"], child["modified"])
+    return total
+
+
+def usage_of_children(path: str, skip: list[str]) -> Iterator[dict[str, Any]]:
+    # A run may remove its files meanwhile, and another user's folder may be closed.
+    with contextlib.suppress(FileNotFoundError, PermissionError):
+        for name in sorted(set(os.listdir(path)) - set(skip)):
+            with contextlib.suppress(FileNotFoundError):
+                yield usage(os.path.join(path, name))
+
+
+def remove(path: str) -> None:
+    if os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path)
+    elif os.path.lexists(path):
+        os.remove(path)
+
+
+def discard(path: str) -> None:
+    doomed = os.path.join(os.path.dirname(path), ".removing-" + os.path.basename(path))
+    if os.path.lexists(path):
+        remove(doomed)
+        os.rename(path, doomed)
+    remove(doomed)
+
+
 def checksum(path: str, kind: str, part: int) -> str:
     """See internal/stage/digest.go for the kinds."""
     make = {"sha256": hashlib.sha256, "git": hashlib.sha1}.get(kind, hashlib.md5)
@@ -122,6 +158,9 @@ def handle(root: str, request: dict[str, Any], data: bytes) -> tuple[dict[str, A
         return {"entries": list(children(path))}, b""
     if op == "walk":
         return {"entries": list(walk(path, "", frozenset()))}, b""
+    if op == "usage":
+        entries = list(usage_of_children(path, request.get("skip", [])))
+        return {"entries": entries, "free": shutil.disk_usage(path).free}, b""
     if op == "sum":
         return {"sum": checksum(path, **request["digest"])}, b""
     if op == "read":
@@ -138,12 +177,12 @@ def handle(root: str, request: dict[str, Any], data: bytes) -> tuple[dict[str, A
         for sibling in os.listdir(folder):
             if sibling.startswith(prefix) and sibling != os.path.basename(request.get("keep", "")):
                 os.remove(os.path.join(folder, sibling))
-    elif op != "remove" or path == os.path.realpath(root):
+    elif op not in ("remove", "discard") or path == os.path.realpath(root):
         raise OSError(errno.EINVAL, f"cannot {op} this")
-    elif os.path.isdir(path) and not os.path.islink(path):
-        shutil.rmtree(path)
-    elif os.path.lexists(path):
-        os.remove(path)
+    elif op == "remove":
+        remove(path)
+    else:
+        discard(path)
     return {}, b""
 
 

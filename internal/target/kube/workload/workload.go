@@ -14,7 +14,6 @@ import (
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/cluster"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/recipe"
 )
 
 // Kind is the adapter of one kind of job.
@@ -52,8 +51,8 @@ type Info struct {
 	HasRuntimes bool
 	// Relayed says that one pod's log has all ranks' output, and that the job prepares itself.
 	Relayed bool
-	// Image replaces job.Image for a kind whose pods need more than PyTorch. It may be nil.
-	Image func(recipe.Placement) string
+	// NeedsRay says that its pods' image must have Ray.
+	NeedsRay bool
 }
 
 // Object returns an empty object of the kind.

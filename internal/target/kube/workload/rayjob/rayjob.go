@@ -13,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/podspec"
 	"tutti.dev/tutti/internal/run"
 	"tutti.dev/tutti/internal/target/kube/workload"
@@ -46,8 +45,8 @@ func (Kind) Info() workload.Info {
 		KueueFramework:   "ray.io/rayjob",
 		Install: "It comes with KubeRay. Without that, give the address of a running Ray cluster with --address or " +
 			"RAY_ADDRESS, or use --on k8s",
-		Relayed: true,
-		Image:   job.RayImage,
+		Relayed:  true,
+		NeedsRay: true,
 	}
 }
 

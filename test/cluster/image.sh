@@ -21,3 +21,15 @@ pack() {
   tar -C "$1" -cf "$1.tar" manifest.json config.json layer.tar
   rm -r "$1"
 }
+
+# load_controller NAME FOLDER puts the controller that fetch built there on the nodes, unless they have it.
+load_controller() {
+  [[ ! -e $1.loaded ]] || return 0
+  rm -rf "$1"
+  add "$1/root" "$2/controller"
+  ln -s usr/bin/controller "$1/root/manager"
+  mkdir -m 1777 "$1/root/tmp"
+  pack "$1" "localhost/tutti-test/$1:1" '{"User": "65532", "Entrypoint": ["/manager"]}'
+  "$here/load" "$1.tar"
+  mv "$1.tar" "$1.loaded"
+}

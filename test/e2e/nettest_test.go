@@ -40,7 +40,11 @@ func (s space) nettest(faults string, args ...string) (result nettest.Result) {
 	if got != faults {
 		s.Errorf("the faults are %q, want %q:\n%s", got, faults, out)
 	}
-	if left := s.kubectl("get", "pytorchjobs,configmaps", "--selector", "tutti.dev/nettest", "--output", "name"); left != "" {
+	kind := "pytorchjob"
+	if at := slices.Index(args, "--workload"); at >= 0 {
+		kind = args[at+1]
+	}
+	if left := s.kubectl("get", kind+",configmaps,networkpolicies", "--selector", "tutti.dev/nettest", "--output", "name"); left != "" {
 		s.Errorf("left behind: %s", left)
 	}
 	return result
@@ -82,13 +86,7 @@ func TestNettestMeasuresBothNetworksAndNamesWhatIsCut(t *testing.T) {
 	s.nettest("")
 	s.nettest("unreachable [node-1 node-2]", "--network", "rail", "--pair-timeout", "8s")
 
-	if pod := operatorPod(t); pod.Spec.NodeName == "node-2" {
-		t.Cleanup(func() { s.kubectl("uncordon", "node-2") })
-		s.kubectl("cordon", "node-2")
-		must(t, kube.Delete(t.Context(), pod))
-		operatorPod(t)
-		s.kubectl("uncordon", "node-2")
-	}
+	s.moveLeaderOff("node-2")
 	t.Cleanup(func() {
 		clusterScript(t, "link", "restore", "node-2")
 		// A pod shows that the kubelet is back in touch, which later tests count on.

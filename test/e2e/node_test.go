@@ -23,12 +23,7 @@ func prepareToCut(s space) (restore func()) {
 			return expect(err == nil && taints == "", "the nodes have the taints %s (%v)", taints, err)
 		})
 	})
-	if pod := operatorPod(t); pod.Spec.NodeName == victim {
-		s.kubectl("cordon", victim)
-		must(t, kube.Delete(t.Context(), pod))
-		operatorPod(t)
-		s.kubectl("uncordon", victim)
-	}
+	s.moveLeaderOff(victim)
 	restore = func() {
 		clusterScript(t, "link", "restore", victim)
 		s.kubectl("wait", "node/"+victim, "--for", "condition=Ready", "--timeout", patience.String())

@@ -9,7 +9,9 @@ import (
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "tutti.dev/tutti/api/v1"
@@ -26,21 +28,35 @@ func operatorDeployment(t *testing.T) *appsv1.Deployment {
 	return deployment
 }
 
-// operatorPod waits until the operator has exactly one pod, which runs.
+// operatorPod waits until a running pod of the operator's is the leader, and returns that.
 func operatorPod(t *testing.T) *corev1.Pod {
-	selector := client.MatchingLabels(operatorDeployment(t).Spec.Selector.MatchLabels)
-	var pods corev1.PodList
+	pod := &corev1.Pod{}
 	eventually(t, func() error {
-		must(t, kube.List(t.Context(), &pods, client.InNamespace(operatorNamespace), selector))
-		return expect(len(pods.Items) == 1 && running(&pods.Items[0]) && pods.Items[0].DeletionTimestamp == nil,
-			"the operator does not have one running pod")
+		var lease coordinationv1.Lease
+		if err := kube.Get(t.Context(), client.ObjectKey{Namespace: operatorNamespace, Name: operatorName}, &lease); err != nil {
+			return err
+		}
+		holder, _, _ := strings.Cut(ptr.Deref(lease.Spec.HolderIdentity, ""), "_")
+		*pod = corev1.Pod{}
+		err := kube.Get(t.Context(), client.ObjectKey{Namespace: operatorNamespace, Name: holder}, pod)
+		return expect(err == nil && running(pod) && pod.DeletionTimestamp == nil, "the leader %q does not run", holder)
 	})
-	return &pods.Items[0]
+	return pod
+}
+
+// moveLeaderOff keeps a change of leader out of a test that cuts the node off.
+func (s space) moveLeaderOff(node string) {
+	s.kubectl("cordon", node)
+	defer s.kubectl("uncordon", node)
+	run(s.T, "kubectl", "delete", "pods", "--namespace", operatorNamespace, "--field-selector", "spec.nodeName="+node)
+	run(s.T, "kubectl", "rollout", "status", "--namespace", operatorNamespace, "deployment/"+operatorName)
+	operatorPod(s.T)
 }
 
 // checkOperatorLog looks for faults that retries would hide from the tests: a missing right, or a panic.
 func checkOperatorLog() error {
-	log, err := execute(nil, "kubectl", "logs", "--namespace", operatorNamespace, "deployment/"+operatorName)
+	log, err := execute(nil, "kubectl", "logs", "--namespace", operatorNamespace, "--tail", "-1", "--ignore-errors",
+		"--selector", "app.kubernetes.io/name="+operatorName)
 	if err != nil {
 		return err
 	}

@@ -57,7 +57,7 @@ func (s space) describe() {
 		{"get", "pods", "--output", "wide", "--label-columns", v1.LabelAttempt},
 		{"get", "events", "--sort-by", ".lastTimestamp"},
 		{"logs", "--selector", v1.LabelJobName, "--all-containers", "--prefix", "--ignore-errors", "--tail", "40"},
-		{"logs", "--namespace", operatorNamespace, "deployment/" + operatorName, "--tail", "40"},
+		{"logs", "--namespace", operatorNamespace, "--selector", "app.kubernetes.io/name=" + operatorName, "--tail", "40"},
 	} {
 		out, err := s.tryKubectl(args...)
 		if err != nil {

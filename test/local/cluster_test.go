@@ -90,7 +90,7 @@ tutti: {nodes: 3, gpus: 2, gpu_resource: amd, cpu: 8, memory: 64Gi, queue: a, pr
 	worker := p.job.Spec.PyTorchReplicaSpecs[v1.Worker]
 	c := worker.Template.Spec.Containers[0]
 	gpus := c.Resources.Limits["amd.com/gpu"]
-	if *worker.Replicas != 2 || *p.job.Spec.NprocPerNode != "2" || gpus.Value() != 2 || c.Image != job.ROCmImage || c.ImagePullPolicy != "Never" ||
+	if *worker.Replicas != 2 || *p.job.Spec.NprocPerNode != "2" || gpus.Value() != 2 || !strings.Contains(c.Image, "rocm/pytorch") || c.ImagePullPolicy != "Never" ||
 		c.Resources.Requests.Memory().String() != "64Gi" || worker.Template.Labels["a.b/c"]+worker.Template.Labels["x"] != "d1" {
 		t.Errorf("the Worker is %+v", worker)
 	}

@@ -1,6 +1,9 @@
-# `make dist` builds the archives. The version is the one that Go stamps from the git tag.
+# `make dist` builds the archives, their SBOMs, the chart and the checksums. The version is the one that Go stamps from the git tag.
 version: 2
 project_name: tutti
+before:
+  hooks:
+    - helm package deploy --version {{ .Version }} --app-version {{ .Tag }} --destination .cache/charts
 builds:
   - main: ./cmd/tutti
     env: [CGO_ENABLED=0]
@@ -11,7 +14,15 @@ builds:
     mod_timestamp: "{{ .CommitTimestamp }}"
 archives:
   - formats: [tar.gz]
-    files: [LICENSE, README.md, docs/**/*, docs/*.md, examples/**/*, examples/*.yaml]
+    files: [LICENSE, README.md, docs/**/*, docs/*.md, examples/**/*, examples/*.yaml, examples/*.ipynb]
+sboms:
+  - artifacts: archive
+    env: [SYFT_CHECK_FOR_APP_UPDATE=false]
+    args: [$artifact, --output, spdx-json=$document]
+checksum:
+  name_template: checksums.txt
+  extra_files:
+    - glob: .cache/charts/tutti-{{ .Version }}.tgz
 changelog:
   disable: true
 release:

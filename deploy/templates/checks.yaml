@@ -3,7 +3,7 @@
   {{- range (lookup "admissionregistration.k8s.io/v1" "ValidatingWebhookConfiguration" "" "").items }}
     {{- range .webhooks }}
       {{- if eq .name "validator.pytorchjob.training-operator.kubeflow.org" }}
-        {{- fail "Kubeflow's Training Operator serves PyTorchJobs in this cluster; docs/operator-differences.md says how to stop it" }}
+        {{- fail "Kubeflow's Training Operator serves PyTorchJobs in this cluster; `tutti install` prints the commands that stop it" }}
       {{- end }}
     {{- end }}
   {{- end }}

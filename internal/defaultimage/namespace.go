@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/name"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"tutti.dev/tutti/internal/cluster"
@@ -22,7 +23,8 @@ func Load(ctx context.Context, c *cluster.Cluster) (Table, error) {
 		return BuiltIn(false), nil
 	}
 	var config corev1.ConfigMap
-	if err := c.Get(ctx, c.Key(ConfigMap), &config); client.IgnoreNotFound(err) != nil {
+	// Copying to a claim takes no right to ConfigMaps.
+	if err := c.Get(ctx, c.Key(ConfigMap), &config); client.IgnoreNotFound(err) != nil && !apierrors.IsForbidden(err) {
 		return nil, fmt.Errorf("looking for the ConfigMap %s: %w", ConfigMap, err)
 	}
 	table, err := BuiltIn(cluster.IsOpenShift(c)).with(config.Data)
@@ -66,7 +68,7 @@ func (t Table) with(keys map[string]string) (Table, error) {
 	}
 	for _, key := range slices.Sorted(maps.Keys(keys)) {
 		if !slices.Contains(known, key) {
-			return nil, fmt.Errorf("unknown key %s%s", key, cmp.Or(document.Suggest(key, known), "; docs/kubernetes.md lists them"))
+			return nil, fmt.Errorf("unknown key %s%s", key, cmp.Or(document.Suggest(key, known), "; use a purpose, as in nvidia, or mirror.REGISTRY"))
 		}
 	}
 	return t, nil

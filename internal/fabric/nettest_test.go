@@ -42,6 +42,7 @@ func (k *kubelets) start(name string) {
 		if pod.Spec.NodeName = node; rank == 0 {
 			pod.Name = name + "-master-0"
 		}
+		pod.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(job, v1.GroupVersion.WithKind("PyTorchJob"))}
 		k.nodeOf.Store(pod.Name, node)
 		k.Must(k.Client.Create(k.Context(), pod))
 		k.Must(yaml.Unmarshal([]byte(cmp.Or(k.state[node], "containerStatuses: [{name: pytorch, state: {running: {}}}]")), &pod.Status))

@@ -59,7 +59,7 @@ func TestTheChartsDefaultsAreThoseOfTheFlags(t *testing.T) {
 }
 
 func TestHelmMakesWhatInstallApplies(t *testing.T) {
-	byName := func(all []*unstructured.Unstructured) map[string]any {
+	byName := func(all []*unstructured.Unstructured) (parsed map[string]any) {
 		named := map[string]any{}
 		for _, object := range all {
 			unstructured.RemoveNestedField(object.Object, "metadata", "annotations", "helm.sh/resource-policy")
@@ -71,7 +71,11 @@ func TestHelmMakesWhatInstallApplies(t *testing.T) {
 				named[describe(object)] = object.Object
 			}
 		}
-		return named
+		// JSON has one type for all numbers.
+		text, err := json.Marshal(named)
+		must(t, err)
+		must(t, json.Unmarshal(text, &parsed))
+		return parsed
 	}
 	for _, o := range []Options{Defaults(), everyOption()} {
 		values, err := json.Marshal(o)

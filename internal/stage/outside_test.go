@@ -91,8 +91,8 @@ func TestABucketIsFollowedToItsRegion(t *testing.T) {
 	// Were the region ignored, the question for it must go nowhere.
 	stopped, stop := context.WithCancel(t.Context())
 	stop()
-	signed, err := amazon.client().PresignedGetObject(stopped, "corpus", "rows.jsonl", time.Minute, nil)
-	if err != nil || !strings.Contains(signed.Host, "us-west-2") {
-		t.Errorf("got %v, %v", signed, err)
+	region, err := amazon.client().GetBucketLocation(stopped, "corpus")
+	if err != nil || region != "us-west-2" {
+		t.Errorf("got %v, %v", region, err)
 	}
 }

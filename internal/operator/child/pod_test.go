@@ -61,7 +61,7 @@ func TestTheTemplateReachesThePodAndIsLeftAlone(t *testing.T) {
 	injected := gang.Env(job, gang.Replicas(job)[1], gang.Launch{})
 	same(t, injected, pod.Spec.Containers[0].Env)
 	same(t, append([]corev1.EnvVar{{Name: "RANK", Value: "9"}}, injected...), pod.Spec.Containers[1].Env)
-	same(t, corev1.Container{Name: "first", Image: "i"}, pod.Spec.InitContainers[0])
+	same(t, corev1.Container{Name: "first", Image: "i", TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError}, pod.Spec.InitContainers[0])
 	same(t, []corev1.ContainerPort{{Name: v1.PortName, ContainerPort: 23456}}, pod.Spec.Containers[1].Ports)
 }
 

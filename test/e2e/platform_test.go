@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -90,7 +91,7 @@ func TestANotebookOfAKubeflowProfileTrainsAModel(t *testing.T) {
 	u.tutti(0, "-m", "papermill", notebook, "executed.ipynb", "--parameters_yaml", string(parameters))
 	executed, err := os.ReadFile(filepath.Join(u.dir, "executed.ipynb"))
 	must(t, err)
-	must(t, contains(string(executed), "Succeeded", "Deleted sft"))
+	must(t, contains(string(executed), "sft succeeded", "Deleted sft"))
 	if strings.Contains(string(executed), "once the job has started") {
 		t.Error("the notebook's own account could have prepared the run")
 	}
@@ -223,17 +224,35 @@ func TestFaultsOfUsersOwnManifests(t *testing.T) {
 	})
 }
 
+// withoutWebhooks lets a job in that Kueue's would refuse.
+func withoutWebhooks(s space, do func()) {
+	const kinds = "mutatingwebhookconfigurations,validatingwebhookconfigurations"
+	if s.kubectl("get", kinds, "--output", "name") != "" {
+		saved := s.kubectl("get", kinds, "--output", "json")
+		s.kubectl("delete", kinds, "--all")
+		defer func() {
+			_, err := execute([]byte(saved), "kubectl", "create", "-f", "-")
+			must(s.T, err)
+		}()
+	}
+	do()
+}
+
 func TestAStoredJobThatDoesNotDecodeHoldsUpNoOther(t *testing.T) {
 	needFull(t)
 	needOwnCluster(t)
 	s, manifest := newSpace(t), readShared(t, "cases/cluster-faults/stored-undecodable-job.yaml")
 	s.kubectl("patch", "crd", "pytorchjobs.kubeflow.org", "--type", "json", "--patch",
 		`[{"op": "replace", "path": "/spec/versions/0/schema/openAPIV3Schema", "value": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}]`)
-	eventually(t, func() error {
-		_, err := execute(manifest, "kubectl", "create", "-n", s.namespace, "-f", "-")
-		return err
+	restore := sync.OnceFunc(func() { must(t, install()) })
+	t.Cleanup(restore)
+	withoutWebhooks(s, func() {
+		eventually(t, func() error {
+			_, err := execute(manifest, "kubectl", "create", "-n", s.namespace, "-f", "-")
+			return err
+		})
 	})
-	must(t, install())
+	restore()
 	run(t, "kubectl", "delete", "pods", "--all", "-n", operatorNamespace)
 	s.create(newJob("sound", 1, 0, shell("true")))
 	s.await("sound", v1.JobSucceeded)

@@ -64,6 +64,8 @@ func (f fragile) losePod(replica string) {
 	f.kubectl("delete", "pod", f.name+"-"+replica)
 	f.until(f.name, "restarted", func(s runs.Status) bool { return s.Restarts > before.Restarts })
 	f.trainPast(f.status(f.name).Step)
+	// Progress that is read from the claim may have caught up only with the attempt before.
+	f.trainPast(f.status(f.name).Step)
 }
 
 var calm struct {

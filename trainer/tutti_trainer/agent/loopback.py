@@ -15,7 +15,7 @@ def main(arguments: list[str]) -> None:
     from torch.distributed import run
 
     # The server lives as long as this reference.
-    _store = _listen(run.parse_args(arguments))  # type: ignore[no-untyped-call]
+    _store = _listen(run.parse_args(arguments))
     run.main(arguments)
 
 

@@ -85,7 +85,7 @@ func TestBadInputGivesOneMessageAndLeavesNothing(t *testing.T) {
 		"no Secret named missing":             {"--secret", "missing"},
 		"dataset_name":                        {"--s3-secret", "wrong-keys"},
 		"no PersistentVolumeClaim named tuti": {"--volume", "tuti=/mnt/shared"},
-		"needs the role admin":                {"-n", "default"},
+		"needs the role edit":                 {"-n", "default"},
 		"does not accept your credentials":    {"--token", "wrong"},
 		"already a run named taken":           {"--name", "taken"},
 		"ConfigMap named clash-trainer":       {"--name", "clash"},

@@ -125,6 +125,7 @@ func (h *handle) remake(ctx context.Context, old *view, next job.Bundle) error {
 		created := old.spec.CreationTimestamp.UTC().Format(time.RFC3339)
 		metav1.SetMetaDataAnnotation(&next.Job.ObjectMeta, annotationCreated, created)
 	}
+	metav1.SetMetaDataAnnotation(&next.Job.ObjectMeta, annotationEarlierRestarts, strconv.Itoa(old.controllersRestarts()))
 	for _, template := range workload.Templates(next.Job) {
 		kueue.ForgetAdmission(template)
 		// A new job counts attempts from 0 again, so its agents would take themselves for stragglers.

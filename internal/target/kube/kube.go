@@ -43,8 +43,10 @@ const (
 	annotationFormat = "tutti.dev/format"
 	// annotationCreated keeps the run's start when its job has to be made again.
 	annotationCreated = "tutti.dev/created"
-	annotationOutput  = "tutti.dev/output-dir"
-	annotationModel   = "tutti.dev/model-dir"
+	// annotationEarlierRestarts keeps those that the controllers of its earlier jobs have counted.
+	annotationEarlierRestarts = "tutti.dev/earlier-restarts"
+	annotationOutput          = "tutti.dev/output-dir"
+	annotationModel           = "tutti.dev/model-dir"
 	// annotationOwnsOutput says that tutti chose the output folder, and so may remove it when asked.
 	annotationOwnsOutput = "tutti.dev/owns-output"
 	// annotationHold says why tutti keeps the job suspended. annotationQueue has its queue meanwhile, because Kueue

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -127,7 +128,7 @@ func (v *view) status() run.Status {
 	if s.Checkpoint != "" {
 		s.Checkpoint = claimURI(mountsOf(v.spec), s.Checkpoint)
 	}
-	s.Restarts += v.state.Restarts
+	s.Restarts += v.controllersRestarts()
 	s.Attempt = v.state.Attempt
 	if e := v.state.LastRestart; e != nil && e.Time > restartedAt {
 		s.LastRestart = new(e.Failure())
@@ -214,4 +215,9 @@ func obstacle(pods []corev1.Pod) *run.Failure {
 		}
 	}
 	return nil
+}
+
+func (v *view) controllersRestarts() int {
+	earlier, _ := strconv.Atoi(v.spec.Annotations[annotationEarlierRestarts])
+	return earlier + v.state.Restarts
 }

@@ -100,3 +100,10 @@ def make_shardable(model: Any, spec: Model, device: torch.device, *, loaded: boo
             if loaded:
                 layer.pack(module.weight)
             model.set_submodule(name, layer)
+
+
+def keep_packing(model: Any) -> None:
+    """On a CPU with bf16, bitsandbytes repacks its weights for inference at the first evaluation, for good."""
+    for module in model.modules():
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            module.support_avx512bf16_for_cpu = False

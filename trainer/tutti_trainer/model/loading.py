@@ -47,6 +47,7 @@ def load(recipe: Recipe, config: Any, formats: precision.Precision, world: World
     packed = fsdp is not None and recipe.model.bits == 4
     if packed:
         four_bit.make_shardable(model, recipe.model, world.device, loaded=locations is None)
+    four_bit.keep_packing(model)
     # Rounding would spoil packed bytes.
     gathered = torch.bfloat16 if fsdp and not packed and formats.compute == torch.bfloat16 else None
     if narrow:

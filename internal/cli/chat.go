@@ -36,7 +36,7 @@ func newChat() *cobra.Command {
 		Args:              cobra.MinimumNArgs(1),
 		ValidArgsFunction: completeRun(cobra.ShellCompDirectiveNoFileComp),
 	}
-	out, where := addFormat(cmd), addWhere(cmd)
+	out, where := addFormat(cmd), addWhere(cmd).withCheckpoint()
 	cmd.Flags().BoolVar(&base, "base", false, "ask the model as it was before training")
 	cmd.Flags().StringVar(&system, "system", "", "a system message")
 	cmd.Flags().IntVar(&maxTokens, "max-tokens", 512, "the longest answer")

@@ -20,7 +20,7 @@ func newExport() *cobra.Command {
 		Args:              cobra.ExactArgs(2),
 		ValidArgsFunction: completeRun(cobra.ShellCompDirectiveFilterDirs),
 	}
-	out, where := addFormat(cmd), addWhere(cmd)
+	out, where := addFormat(cmd), addWhere(cmd).withCheckpoint()
 	cmd.Flags().BoolVar(&merge, "merge", false, "fold the adapter into the base model's weights")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		r, err := where.model(args[0], true)

@@ -22,6 +22,11 @@ func completeRun(rest cobra.ShellCompDirective) cobra.CompletionFunc {
 	}
 }
 
+// completeRuns completes every argument as a run's name.
+func completeRuns(cmd *cobra.Command, _ []string, begun string) ([]string, cobra.ShellCompDirective) {
+	return completeRun(cobra.ShellCompDirectiveNoFileComp)(cmd, nil, begun)
+}
+
 // onRun makes cmd take one run's name, and do something with the run that open finds.
 func onRun(cmd *cobra.Command, open func(context.Context, string) (target.Run, error), do func(name string, r target.Run) error) *cobra.Command {
 	cmd.Args, cmd.ValidArgsFunction = cobra.ExactArgs(1), completeRun(cobra.ShellCompDirectiveNoFileComp)

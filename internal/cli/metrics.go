@@ -8,7 +8,6 @@ import (
 
 	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/run"
-	"tutti.dev/tutti/internal/target"
 )
 
 const shownSteps = 12
@@ -28,33 +27,52 @@ func (f *tableFormat) Set(value string) error {
 
 func newMetrics() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "metrics NAME",
-		Short:   "Draw the loss curve, or export every logged step",
-		Example: "  tutti metrics quickstart\n  tutti metrics quickstart -o csv > metrics.csv\n  tutti metrics quickstart -o json",
+		Use:   "metrics NAME...",
+		Short: "Draw the loss curve, compare runs, or export every logged step",
+		Example: `  tutti metrics quickstart
+  tutti metrics first second
+  tutti metrics quickstart -o csv > metrics.csv
+  tutti metrics quickstart -o json`,
+		Args:              cobra.MinimumNArgs(1),
+		ValidArgsFunction: completeRuns,
 	}
 	out := new(tableFormat)
 	cmd.Flags().VarP(out, "output", "o", "text, json or csv")
 	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"text", "json", "csv"}, cobra.ShellCompDirectiveNoFileComp))
-	return onRun(cmd, addWhere(cmd).open, func(name string, r target.Run) error {
-		events, err := r.Events(cmd.Context())
-		if err != nil {
-			return err
-		}
-		metrics := run.Metrics(events)
-		if out.csv {
-			return display.CSV(cmd.OutOrStdout(), metrics)
-		}
-		return out.print(cmd, metrics, func(s display.Screen) {
-			if len(metrics) == 0 {
-				fmt.Fprintf(cmd.ErrOrStderr(), "%s has logged no step.\n", name)
-				return
+	where := addWhere(cmd)
+	cmd.RunE = func(cmd *cobra.Command, names []string) error {
+		var histories []display.NamedHistory
+		for _, name := range names {
+			r, err := where.open(cmd.Context(), name)
+			if err != nil {
+				return err
 			}
-			s.Plot(metrics)
-			s.Metrics(display.Sample(metrics, shownSteps))
-			s.FurtherMetrics(metrics)
-			if len(metrics) > shownSteps {
-				fmt.Fprintf(cmd.ErrOrStderr(), "%d of %d logged steps; -o csv and -o json have them all.\n", shownSteps, len(metrics))
+			events, err := r.Events(cmd.Context())
+			if err != nil {
+				return err
 			}
-		})
-	})
+			histories = append(histories, display.NamedHistory{Name: name, Metrics: run.Metrics(events)})
+		}
+		switch {
+		case out.csv:
+			return display.CSV(cmd.OutOrStdout(), histories...)
+		case len(histories) > 1:
+			return out.print(cmd, histories, func(s display.Screen) { s.CompareMetrics(histories) })
+		}
+		return out.print(cmd, histories[0].Metrics, func(s display.Screen) { printHistory(cmd, s, histories[0]) })
+	}
+	return cmd
+}
+
+func printHistory(cmd *cobra.Command, s display.Screen, h display.NamedHistory) {
+	if len(h.Metrics) == 0 {
+		fmt.Fprintf(cmd.ErrOrStderr(), "%s has logged no step.\n", h.Name)
+		return
+	}
+	s.Plot(h.Metrics)
+	s.Metrics(display.Sample(h.Metrics, shownSteps))
+	s.FurtherMetrics(h.Metrics)
+	if len(h.Metrics) > shownSteps {
+		fmt.Fprintf(cmd.ErrOrStderr(), "%d of %d logged steps; -o csv and -o json have them all.\n", shownSteps, len(h.Metrics))
+	}
 }

@@ -61,6 +61,7 @@ Exit codes: 0 success, 1 the run failed, 2 bad usage or a bad config.`,
 		Example: `  tutti init
   tutti preview recipe.yaml
   tutti run recipe.yaml --name first
+  tutti eval first
   tutti chat first "What is tutti?"`,
 		Version:       thisBuild().String(),
 		SilenceErrors: true,
@@ -70,9 +71,9 @@ Exit codes: 0 success, 1 the run failed, 2 bad usage or a bad config.`,
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Train:", []*cobra.Command{newInit(), newStage(), newPreview(), newCheck(), newRun(), newSuspend(), newResume(), newDelete(), newStorage()}},
+		{"Train:", []*cobra.Command{newInit(), newStage(), newPreview(), newCheck(), newRun(), newSweep(), newSuspend(), newResume(), newDelete(), newStorage()}},
 		{"Look at runs:", []*cobra.Command{newList(), newStatus(), newLogs(), newWait(), newMetrics(), newUI()}},
-		{"Use the result:", []*cobra.Command{newChat(), newServe(), newPull(), newExport()}},
+		{"Use the result:", []*cobra.Command{newEval(), newPredict(), newChat(), newServe(), newPull(), newExport()}},
 		{"Set up:", []*cobra.Command{
 			newVersion(), newEnv(), newCache(), newSelftest(), newCluster(), newInstall(), newOperator(), newImage(),
 		}},

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -13,11 +14,7 @@ import (
 )
 
 func newRun() *cobra.Command {
-	var (
-		request        spec.Request
-		gpus           int
-		detach, dryRun bool
-	)
+	var detach, dryRun bool
 	cmd := &cobra.Command{
 		Use:   "run FILE... [-- SCRIPT ARGS...]",
 		Short: "Start a recipe, a Python script or a job's manifests, and follow it",
@@ -38,35 +35,20 @@ PyTorchJob, TrainJob or JobSet with its ConfigMaps, or with the script that its 
 	}
 	out, where := addFormat(cmd), addWhere(cmd)
 	flags := cmd.Flags()
-	flags.Lookup("on").Usage = "the `target`: local, k8s or ray (default: local, unless a flag names a cluster)"
-	flags.StringVar(&request.Name, "name", "", "the run's name (default: from the file)")
-	addWidth(cmd, &request.Nodes, &request.Procs)
-	flags.IntVar(&gpus, "gpus", 0, "GPUs per node (default: here, this machine's, divided among the nodes; on a cluster, none)")
-	addSet(cmd, &request.Set)
-	flags.StringArrayVar(&request.Volumes, "volume", nil, "on a cluster, a claim's mount path, and here a manifest's folder for it, as `NAME=DIR`")
-	placement, workload := addPlacement(cmd), addWorkload(cmd)
+	describe := addRunFlags(where)
+	name := flags.String("name", "", "the run's name (default: from the file)")
 	flags.BoolVarP(&detach, "detach", "d", false, "start the run, print its name and return")
 	flags.BoolVar(&dryRun, "dry-run", false, "print the job and what goes with it, and start nothing")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if where.on == "" && flags.Changed("workload") {
-			where.on = locate.Kubernetes
-		}
 		where.attached = !detach
-		if err := where.locator().Check(); err != nil {
+		request, err := describe()
+		if err != nil {
 			return err
 		}
-		request.Files = args
-		dash := cmd.ArgsLenAtDash()
-		if dash >= 0 {
+		request.Name, request.Files = *name, args
+		if dash := cmd.ArgsLenAtDash(); dash >= 0 {
 			request.Files, request.ScriptArgs = args[:dash], args[dash:]
 		}
-		if flags.Changed("gpus") {
-			request.GPUs = &gpus
-		}
-		if err := checkWidth(cmd); err != nil {
-			return err
-		}
-		request.Flags = append(placement(), workload()...)
 		if dryRun {
 			return printRun(where, out, request)
 		}
@@ -77,6 +59,28 @@ PyTorchJob, TrainJob or JobSet with its ConfigMaps, or with the script that its 
 		return newFollower(cmd, out, r).follow(detach)
 	}
 	return cmd
+}
+
+// addRunFlags adds the flags that say where and how wide a run is, and returns a way to read them.
+func addRunFlags(where *where) func() (spec.Request, error) {
+	var request spec.Request
+	cmd, flags := where.cmd, where.cmd.Flags()
+	flags.Lookup("on").Usage = "the `target`: local, k8s or ray (default: local, unless a flag names a cluster)"
+	addWidth(cmd, &request.Nodes, &request.Procs)
+	gpus := flags.Int("gpus", 0, "GPUs per node (default: here, this machine's, divided among the nodes; on a cluster, none)")
+	addSet(cmd, &request.Set)
+	flags.StringArrayVar(&request.Volumes, "volume", nil, "on a cluster, a claim's mount path, and here a manifest's folder for it, as `NAME=DIR`")
+	placement, workload := addPlacement(cmd), addWorkload(cmd)
+	return func() (spec.Request, error) {
+		if where.on == "" && flags.Changed("workload") {
+			where.on = locate.Kubernetes
+		}
+		if flags.Changed("gpus") {
+			request.GPUs = gpus
+		}
+		request.Flags = append(placement(), workload()...)
+		return request, cmp.Or(where.locator().Check(), checkWidth(cmd))
+	}
 }
 
 func startRun(w *where, request spec.Request) (target.Run, error) {

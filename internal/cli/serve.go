@@ -47,7 +47,7 @@ and otherwise a Deployment. The model may then also be a pvc:// or s3:// URI.`,
 		},
 	}
 	s := &serving{cmd: cmd, out: addFormat(cmd)}
-	where, address := addWhere(cmd), addListen(cmd, 8000)
+	where, address := addWhere(cmd).withCheckpoint(), addListen(cmd, 8000)
 	flags := cmd.Flags()
 	flags.Lookup("on").Usage = "the `target` to serve on: local or k8s (default: this machine, wherever the run was)"
 	flags.StringVar(&s.Name, "name", "", "the model's name for clients (default: the run's or the folder's)")

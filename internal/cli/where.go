@@ -16,6 +16,8 @@ type where struct {
 	on, rayAddress string
 	// attached ties a local run that is started or resumed to this process.
 	attached bool
+	// checkpoint stands in for the run's finished model.
+	checkpoint string
 }
 
 func addWhere(cmd *cobra.Command) *where {
@@ -28,6 +30,13 @@ func addWhere(cmd *cobra.Command) *where {
 	return w
 }
 
+// withCheckpoint is for the commands that take a run's model.
+func (w *where) withCheckpoint() *where {
+	w.cmd.Flags().StringVar(&w.checkpoint, "checkpoint", "", "take the weights of this `STEP`, or of the best kept one: best")
+	completeWith(w.cmd, "checkpoint", locate.Best)
+	return w
+}
+
 func completeWith(cmd *cobra.Command, flag string, values ...string) {
 	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
 }
@@ -36,6 +45,7 @@ func completeWith(cmd *cobra.Command, flag string, values ...string) {
 func (w *where) locator() locate.Locator {
 	l := w.connection.locator()
 	l.On, l.RayAddress, l.Attached = w.on, w.rayAddress, w.attached
+	l.Checkpoint = w.checkpoint
 	return l
 }
 

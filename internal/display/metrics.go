@@ -61,27 +61,30 @@ func label(name string) string {
 	return name
 }
 
-// CSV writes every entry, with the columns of the JSON and no rounding.
-func CSV(w io.Writer, metrics run.History) error {
-	names := metrics.FurtherNames()
-	header := []string{"step", "epoch", "loss", "learning_rate", "grad_norm", "tokens_per_second", "eval_loss"}
+// CSV writes every entry, with the columns of the JSON and no rounding. With several runs, the first column names them.
+func CSV(w io.Writer, histories ...NamedHistory) error {
+	names := furtherNames(histories)
+	header := []string{"run", "step", "epoch", "loss", "learning_rate", "grad_norm", "tokens_per_second", "eval_loss"}
 	for _, name := range names {
 		header = append(header, notFormula(label(name)))
 	}
 	rows := [][]string{header}
-	for _, m := range metrics {
-		row := []string{strconv.Itoa(m.Step)}
-		for _, value := range []*float64{&m.Epoch, &m.Loss, &m.LearningRate, &m.GradNorm, &m.TokensPerSecond, m.EvalLoss} {
-			row = append(row, exact(value))
-		}
-		for _, name := range names {
-			cell := ""
-			if value, logged := m.Further[name]; logged {
-				cell = exact(&value)
+	for _, h := range histories {
+		for _, m := range h.Metrics {
+			row := []string{h.Name, strconv.Itoa(m.Step)}
+			for _, value := range []*float64{&m.Epoch, &m.Loss, &m.LearningRate, &m.GradNorm, &m.TokensPerSecond, m.EvalLoss} {
+				row = append(row, exact(value))
 			}
-			row = append(row, cell)
+			for _, name := range names {
+				row = append(row, exact(m.Value(name)))
+			}
+			rows = append(rows, row)
 		}
-		rows = append(rows, row)
+	}
+	if len(histories) == 1 {
+		for i := range rows {
+			rows[i] = rows[i][1:]
+		}
 	}
 	return csv.NewWriter(w).WriteAll(rows)
 }

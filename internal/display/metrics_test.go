@@ -18,7 +18,7 @@ func words(text string) string { return strings.Join(strings.Fields(text), " ") 
 
 func TestCSVHasAColumnForEachFurtherMetric(t *testing.T) {
 	var out strings.Builder
-	err := CSV(&out, sparse)
+	err := CSV(&out, NamedHistory{Metrics: sparse})
 	want := `step,epoch,loss,learning_rate,grad_norm,tokens_per_second,eval_loss,` +
 		`"'=A1,x","""a\x1b[2J\n""",gpu_memory_bytes,rewards/chosen
 1,0,0,0,0,0,,,,1.610612736e+09,0.5

@@ -35,17 +35,21 @@ func (s Screen) curve(title string, points [][2]float64, height int) {
 		return
 	}
 	values := columns(points, max(10, min(widestPlot, s.width())-plotMargin))
-	options := []asciigraph.Option{
-		asciigraph.Height(height),
-		asciigraph.YAxisValueFormatter(func(v float64) string { return fmt.Sprintf("%8.4f", v) }),
-		asciigraph.XAxisRange(points[0][0], points[len(points)-1][0]),
-		asciigraph.XAxisTickCount(min(5, len(points), len(values)/10+1)),
-		asciigraph.XAxisValueFormatter(func(v float64) string { return count(int(math.Round(v))) }),
-	}
+	options := axes(points[0][0], points[len(points)-1][0], height, min(5, len(points), len(values)/10+1))
 	if s.color {
 		options = append(options, asciigraph.SeriesColors(asciigraph.Green))
 	}
 	fmt.Fprintf(s, "%s\n%s\n\n", s.paint(bold, title+" by step"), asciigraph.Plot(values, options...))
+}
+
+func axes(firstStep, lastStep float64, height, ticks int) []asciigraph.Option {
+	return []asciigraph.Option{
+		asciigraph.Height(height),
+		asciigraph.YAxisValueFormatter(func(v float64) string { return fmt.Sprintf("%8.4f", v) }),
+		asciigraph.XAxisRange(firstStep, lastStep),
+		asciigraph.XAxisTickCount(ticks),
+		asciigraph.XAxisValueFormatter(func(v float64) string { return count(int(math.Round(v))) }),
+	}
 }
 
 // columns gives each of width equal stretches of steps the mean of its points, or the line between its neighbours.

@@ -64,6 +64,19 @@ func (p *Progress) Show(s run.Status, now time.Time) {
 	}
 }
 
+// Activity shows what a command is doing. Where a line cannot be redrawn, a count after a colon is shown now and then.
+func (p *Progress) Activity(text string) {
+	kind, _, _ := strings.Cut(text, ":")
+	switch now := time.Now(); {
+	case p.Terminal:
+		fmt.Fprintf(p, "\r%.*s\x1b[K", p.width()-1, Plain(text))
+		p.drawn = true
+	case kind != p.phase || now.Sub(p.loggedAt) >= logEvery:
+		p.phase, p.loggedAt = kind, now
+		fmt.Fprintln(p, Plain(text))
+	}
+}
+
 func (p *Progress) redraw(s run.Status, now time.Time) {
 	line := fmt.Sprintf("%s (%s)", s.Phase, duration(now.Sub(p.phaseSince)))
 	if s.Loss != nil {

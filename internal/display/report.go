@@ -31,9 +31,10 @@ func steps(status run.Status) string {
 // List writes a line for each run.
 func (s Screen) List(runs []run.Status, now time.Time) {
 	t := s.table()
-	fmt.Fprintln(t, "NAME\tTARGET\tSTATE\tSTEP\tLOSS\tAGE")
+	fmt.Fprintln(t, "NAME\tTARGET\tSTATE\tSTEP\tLOSS\tHELD-OUT\tSCORE\tAGE")
 	for _, r := range runs {
-		fmt.Fprintf(t, "%s\t%s\t%s\t%s\t%s\t%s\n", r.Name, r.Target, r.State, steps(r), optional(r.Loss), duration(now.Sub(r.Created)))
+		fmt.Fprintf(t, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", r.Name, r.Target, r.State, steps(r), optional(r.Loss),
+			optional(r.HeldOutLoss()), mainScore(r.Summary.Comparison), duration(now.Sub(r.Created)))
 	}
 	t.Flush()
 }
@@ -54,7 +55,10 @@ func (s Screen) Status(r run.Status, now time.Time) {
 	row("Phase", r.Phase)
 	row("Step", steps(r))
 	row("Loss", optional(r.Loss))
-	row("Held-out loss", heldOut(r.Summary))
+	row("Held-out loss", heldOut(r))
+	for _, line := range comparisonLines(r.Summary) {
+		row(line[0], line[1])
+	}
 	row("Device", r.DeviceName)
 	row("GPU memory", gpuMemory(r.GPUUse))
 	row("GPU rate", gpuRate(r.GPUUse))
@@ -102,11 +106,11 @@ func Cause(f run.Failure) string {
 	return strings.TrimSpace(strings.Join(append(lines, f.Hint), "\n"))
 }
 
-func heldOut(summary run.Summary) string {
-	if summary.EvalLossBefore == nil {
-		return optional(summary.EvalLossAfter)
+func heldOut(status run.Status) string {
+	if before := status.Summary.EvalLossBefore; before != nil {
+		return optional(before) + " before, " + optional(status.HeldOutLoss()) + " after"
 	}
-	return optional(summary.EvalLossBefore) + " before, " + optional(summary.EvalLossAfter) + " after"
+	return optional(status.HeldOutLoss())
 }
 
 // Success closes a run. program is how the user calls tutti.
@@ -119,7 +123,10 @@ func (s Screen) Success(r run.Status, program string) {
 		fmt.Fprintf(s, "  %s %s\n", s.paint(bold, fmt.Sprintf("%-14s", name+":")), strings.ReplaceAll(Plain(value), "\n", "\n"+strings.Repeat(" ", 17)))
 	}
 	if r.Summary.EvalLossAfter != nil {
-		field("Held-out loss", heldOut(r.Summary))
+		field("Held-out loss", heldOut(r))
+	}
+	for _, line := range comparisonLines(r.Summary) {
+		field(line[0], line[1])
 	}
 	prompt := ""
 	if r.Summary.Prompt != "" {
@@ -133,6 +140,9 @@ func (s Screen) Success(r run.Status, program string) {
 		field("Uploaded to", r.Uploaded)
 	}
 	fmt.Fprintln(s, "\nNext:")
+	if r.Summary.EvalLossAfter != nil && r.Target == "local" {
+		fmt.Fprintf(s, "  %s eval %s\n", program, r.Name)
+	}
 	for _, command := range []string{"chat %s" + strings.ReplaceAll(prompt, "%", "%%"), "chat %s --base" + strings.ReplaceAll(prompt, "%", "%%"), "metrics %s", "export %[1]s ./%[1]s-model --merge"} {
 		fmt.Fprintf(s, "  %s %s\n", program, Plain(fmt.Sprintf(command, r.Name)))
 	}

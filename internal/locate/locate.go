@@ -38,6 +38,8 @@ type Locator struct {
 	Cluster cluster.Address
 	// Attached ties a local run that is started or resumed to this process.
 	Attached bool
+	// Checkpoint, a step or Best, makes Model return that checkpoint in place of the finished model.
+	Checkpoint string
 	// Screen shows notices, copies and waits.
 	Screen display.Screen
 }

@@ -52,6 +52,9 @@ func (l Locator) Model(ctx context.Context, name string, needsResult bool) (*rec
 	if err != nil {
 		return nil, err
 	}
+	if l.Checkpoint != "" && needsResult {
+		return l.checkpointModel(ctx, name, r)
+	}
 	read := recipeOf
 	if needsResult {
 		read = Finished
@@ -64,16 +67,29 @@ func (l Locator) Model(ctx context.Context, name string, needsResult bool) (*rec
 	if err != nil || status.State != run.Succeeded {
 		return trained, err
 	}
-	cache, err := machine.Cache()
+	dir, err := cacheOf("pulled", status)
 	if err != nil {
 		return nil, err
 	}
-	dir := filepath.Join(cache, "pulled", fmt.Sprintf("%s-%s-%d", status.Namespace, name, status.Created.Unix()))
 	trained.Output.ModelDir, trained.Model.Tokenizer = dir, dir
 	if recipe.HoldsModel(dir) {
 		return trained, nil
 	}
 	return trained, export.Into(dir, func(draft string) error { return r.Pull(ctx, draft) })
+}
+
+func cacheOf(kind string, status run.Status) (string, error) {
+	cache, err := machine.Cache()
+	return filepath.Join(cache, kind, fmt.Sprintf("%s-%s-%d", status.Namespace, status.Name, status.Created.Unix())), err
+}
+
+// Belongings returns the folder for a run's answers and unpacked checkpoints. For a run elsewhere it is in the cache.
+func Belongings(status run.Status) (string, error) {
+	if status.Target != Local {
+		return cacheOf("evaluations", status)
+	}
+	store, err := Store()
+	return store.Belongings(status.Name), err
 }
 
 // fetchBase returns where on this machine the base model of a run on a cluster is.

@@ -89,3 +89,10 @@ func specOf(env trainer.Environment) SpecFor {
 		return Spec{Requirements: env.Requirements, Constraints: env.Constraints, Backend: backend}
 	}
 }
+
+// With is Trainer with more packages, which link to the same files.
+func (i Interpreters) With(ctx context.Context, requirements string) (string, error) {
+	return i.ChosenOrBuilt(ctx, specOf(trainer.Environment{
+		Requirements: trainer.Own.Requirements + requirements, Constraints: trainer.Own.Constraints,
+	}))
+}

@@ -12,6 +12,7 @@ import (
 type draft struct {
 	Recipe
 	trackerDraft
+	scoringDraft
 	file    string
 	options Options
 	// standIns pairs the paths that stand for remote inputs with the names to show for them.
@@ -64,6 +65,7 @@ func newDraft(file, dialect string) *draft {
 		Output: Output{EvalOnStart: true, LogLevel: "warning", SaveEvery: SaveWhenCheap},
 	}
 	d.kernels = Kernels{Fused: true, SharedPrefixes: true}
+	d.scoring.Compare = true
 	d.lora = Lora{R: 16, Alpha: 32, Dropout: 0.05, Bias: "none", Init: "true"}
 	switch dialect {
 	case FMS:

@@ -27,6 +27,8 @@ type Recipe struct {
 	Output    Output    `json:"output"`
 	// Kernels is nil when LLaMA-Factory trains, and in runs that were stored before it existed.
 	Kernels *Kernels `json:"kernels,omitempty"`
+	// Scoring is nil without held-out rows, when LLaMA-Factory trains, and in runs that were stored before it existed.
+	Scoring *Scoring `json:"scoring,omitempty"`
 	// Tracking is nil without trackers.
 	Tracking *Tracking `json:"tracking,omitempty"`
 	// LlamaFactory is set when LLaMA-Factory trains. It then stands for the sections from Data to Save.

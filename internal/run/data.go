@@ -15,6 +15,8 @@ type DataReport struct {
 	EvalRows        int    `json:"eval_rows"`
 	// ExcludedRows say themselves that they are not to train.
 	ExcludedRows int `json:"excluded_rows,omitempty"`
+	// Fingerprint stands for the tokens and their labels. A stored run may have none.
+	Fingerprint string `json:"fingerprint,omitempty"`
 	// Sources is for a mixture.
 	Sources []SourceReport `json:"sources,omitempty"`
 }
@@ -25,4 +27,14 @@ type SourceReport struct {
 	Shape  string `json:"shape"`
 	Rows   int    `json:"rows"`
 	Tokens int    `json:"tokens"`
+}
+
+// DataOf returns the latest account of a run's data, which is empty if there is none.
+func DataOf(events []Event) (report DataReport) {
+	for _, e := range events {
+		if e.Data != nil {
+			report = *e.Data
+		}
+	}
+	return report
 }

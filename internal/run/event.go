@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"encoding/json"
 	"path/filepath"
 	"strings"
@@ -139,12 +140,16 @@ func (s *Status) Apply(e Event) {
 		s.Step, s.TotalSteps, s.Regrouping = e.Step, e.TotalSteps, false
 	case EventProgress:
 		s.Phase, s.Step, s.Loss, s.TokensPerSecond, s.SecondsLeft = "", e.Step, &e.Loss, e.TokensPerSecond, e.Left
+		s.EvalLoss = cmp.Or(e.EvalLoss, s.EvalLoss)
+	case EventMetrics:
+		s.EvalLoss = cmp.Or(e.EvalLoss, s.EvalLoss)
 	case EventCheckpoint:
 		s.Step, s.Checkpoint = max(s.Step, e.Step), e.Path
 	case EventRestart:
 		s.LastRestart, s.Regrouping = new(e.Failure()), s.Kind == job.KindRecipe
 	case EventDone:
 		s.Step, s.Summary, s.Checkpoint = e.Step, e.Summary, e.Path
+		s.EvalLoss = cmp.Or(e.Summary.EvalLossAfter, s.EvalLoss)
 	}
 }
 

@@ -20,6 +20,19 @@ type Metric struct {
 	Further map[string]float64 `json:"-"`
 }
 
+// Value returns a loss or a further metric by its name, or nil if the step has none.
+func (m Metric) Value(name string) *float64 {
+	switch value, logged := m.Further[name]; {
+	case name == "loss":
+		return &m.Loss
+	case name == "eval_loss":
+		return m.EvalLoss
+	case logged:
+		return &value
+	}
+	return nil
+}
+
 // metricsEvent reads each field by its exact name. Decoding into Event would take a metric named "rank" or "Loss" for
 // one of Event's own fields.
 func metricsEvent(fields map[string]json.RawMessage) Event {

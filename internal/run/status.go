@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -46,8 +47,10 @@ type Status struct {
 	// Attempt counts the launches from 0, resumptions included.
 	Attempt int `json:"attempt"`
 	// Phase says in words what the trainer is doing.
-	Phase           string   `json:"phase,omitempty"`
-	Loss            *float64 `json:"loss,omitempty"`
+	Phase string   `json:"phase,omitempty"`
+	Loss  *float64 `json:"loss,omitempty"`
+	// EvalLoss is the latest held-out loss, and at the end that of the model.
+	EvalLoss        *float64 `json:"eval_loss,omitempty"`
 	TokensPerSecond float64  `json:"tokens_per_second,omitempty"`
 	SecondsLeft     float64  `json:"seconds_left,omitempty"`
 	Checkpoint      string   `json:"checkpoint,omitempty"`
@@ -67,6 +70,9 @@ type Status struct {
 	// Regrouping lasts from a restart within the replicas until training goes on.
 	Regrouping bool `json:"-"`
 }
+
+// HeldOutLoss is EvalLoss, also for a stored run that has only a summary.
+func (s Status) HeldOutLoss() *float64 { return cmp.Or(s.Summary.EvalLossAfter, s.EvalLoss) }
 
 // Replica is one node of a run. PID leads the replica's processes while they run.
 type Replica struct {
@@ -102,6 +108,10 @@ type Summary struct {
 	Prompt         string   `json:"prompt,omitempty"`
 	AnswerBefore   string   `json:"answer_before,omitempty"`
 	AnswerAfter    string   `json:"answer_after,omitempty"`
+	// BestStep is the step whose weights the model has, under load_best_model_at_end.
+	BestStep int `json:"best_step,omitempty"`
+	// Comparison scores some of the held-out rows, with the models "base" and "tuned".
+	Comparison *Evaluation `json:"comparison,omitempty"`
 }
 
 func (r Run) statusPath() string { return filepath.Join(r.Dir, "status.json") }

@@ -61,6 +61,9 @@ type Upload struct {
 
 func (s Store) at(name string) Run { return Run{name, filepath.Join(s.Home, "runs", name)} }
 
+// Belongings is the folder for a run's answers and unpacked checkpoints, which go when the run is deleted.
+func (s Store) Belongings(name string) string { return filepath.Join(s.at(name).Dir, "evaluation") }
+
 // ClaimDir is the folder that stands for a claim unless the user names one.
 func (s Store) ClaimDir(claim string) string { return filepath.Join(s.Home, "claims", claim) }
 

@@ -22,6 +22,9 @@ func (c Config) localModel(ctx context.Context, source locate.Locator) (Model, e
 	if strings.Contains(folder, "://") {
 		return Model{}, target.Mistakef("serve %s with --on k8s, or first copy it here with `tutti stage`", folder)
 	}
+	if c.isFolder() && source.Checkpoint != "" {
+		return Model{}, target.Mistakef("--checkpoint takes a run's name, and %s is a folder", folder)
+	}
 	if !c.isFolder() {
 		r, err := source.Model(ctx, c.Subject, true)
 		if err != nil {
@@ -37,6 +40,8 @@ func (c Config) localModel(ctx context.Context, source locate.Locator) (Model, e
 func (c Config) clusterModel(ctx context.Context, there *cluster.Cluster) (m Model, h Inherited, err error) {
 	h.PodSettings = DefaultPod(remote.Security(c.helper(), there != nil && cluster.IsOpenShift(there)))
 	switch {
+	case c.Where.Checkpoint != "":
+		err = target.Mistakef("--checkpoint works only on this machine; serve the folder of `tutti export --checkpoint`")
 	case recipe.IsURI(c.Subject):
 		m, err = c.modelAtURI(ctx, there != nil)
 	case c.isFolder():

@@ -3,7 +3,7 @@
 import os
 import signal
 import tempfile
-from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,13 +15,13 @@ from tutti_trainer.data import dataset
 from tutti_trainer.data.plan import Plan
 from tutti_trainer.distributed import world as worlds
 from tutti_trainer.distributed.parallel import local
-from tutti_trainer.evaluation import generate
-from tutti_trainer.model import architectures, hub, stops
+from tutti_trainer.evaluation import generate, in_training
+from tutti_trainer.model import hub, stops
 from tutti_trainer.model import learner as learners
 from tutti_trainer.objectives import sft
 from tutti_trainer.objectives.objective import Objective
 from tutti_trainer.protocol import config, events
-from tutti_trainer.training import checkpoint, finished, loop, optimizer, result, tensors
+from tutti_trainer.training import best, checkpoint, finished, loop, optimizer, result, tensors
 from tutti_trainer.training.engine import Engine
 from tutti_trainer.training.micro_batches import MicroBatches
 from tutti_trainer.training.saver import Saver
@@ -49,10 +49,11 @@ def train(recipe: config.Recipe, world: worlds.World, objective: Objective | Non
     model_config = hub.load_config(recipe.model)
     tokenizer = hub.load_tokenizer(recipe.model)
     data = dataset.prepare(recipe, tokenizer, model_config, world)
-    tokenizer.chat_template = data.chat_template
     objective = objective or sft.for_model(recipe, model_config)
     groups = objective.groups(data.train.examples)
     plan = Plan(recipe, data.train.examples, groups, data.train.store.lengths, data.max_length, world.size)
+    examination = in_training.Examination(recipe, data, plan, tokenizer, model_config, world)
+    tokenizer.chat_template = data.chat_template
     fixed = checkpoint.settings(recipe, data.fingerprint, plan.global_batch)
     checkpoints = checkpoint.Checkpoints(recipe, world, fixed, data.changes)
     resumed = checkpoints.find(restarted=restarted)
@@ -89,6 +90,7 @@ def train(recipe: config.Recipe, world: worlds.World, objective: Objective | Non
     micro_batches = MicroBatches(recipe, learner, updater, world, **sizes)
     with loop.stop_requests() as stop_requests:
         engine = Engine(recipe, learner, objective, updater, micro_batches, world, stop_requests)
+        examination.attach(learner, generation.eos_token_id, stop_requests)
         # Nothing of an earlier run goes before this one can start.
         if not resumed:
             checkpoints.start_afresh()
@@ -101,16 +103,38 @@ def train(recipe: config.Recipe, world: worlds.World, objective: Objective | Non
                 progress.summary["eval_loss_before"] = engine.evaluate(data.eval)["eval_loss"]
             heartbeat.beat(steady=False)
             sample("answer_before")
+            progress.baseline = examination.baseline()
         events.phase("Training")
-        loop.Loop(recipe, data, plan, engine, schedule, saver, world, progress).run(stop_requests)
+        loop.Loop(recipe, data, plan, engine, schedule, saver, world, progress, examination.metrics).run(stop_requests)
         updater.state.clear()
+        _settle_on_best(recipe, progress, plan, learner, world)
         result.save(recipe, learner, tokenizer, generation, world)
         sample("answer_after")
+        if comparison := examination.comparison(progress.baseline):
+            progress.summary["comparison"] = comparison
         peaks = world.gather(world.peak_memory())
         kept = checkpoints.last_scheduled()
         events.emit("done", step=progress.step, summary=progress.summary, path=kept, peak_memory_bytes=peaks)
-        checkpoints.remove_interim()
+        checkpoints.remove_interim(progress.best.get("step"))
         world.barrier()
+
+
+def _settle_on_best(
+    recipe: config.Recipe, progress: loop.Progress, plan: Plan, learner: learners.Learner, world: worlds.World
+) -> None:
+    scoring, found = recipe.scoring, progress.best
+    if progress.step < plan.total_steps:
+        why = f"{scoring.best_metric} has not improved in {scoring.patience} evaluations"
+        events.notice(f"stopped early, at step {progress.step} of {plan.total_steps}: {why}")
+    if not scoring.load_best:
+        return
+    if "step" not in found:
+        events.notice(f"{scoring.best_metric} never had a value, so the model is that of the last step")
+        return
+    if found["step"] != progress.step:
+        events.phase(f"Loading the weights of step {found['step']}")
+        best.restore(found, Path(recipe.output.dir), learner, world)
+    progress.summary |= {"best_step": found["step"], "eval_loss_after": found["eval_loss"]}
 
 
 def _announce(
@@ -136,14 +160,7 @@ def _announce(
 
 
 def _sample(learner: learners.Learner, tokenizer: Any, prompt: str, stop_tokens: list[int]) -> str:
-    model = learner.model.eval()
-    text_model = architectures.text_model(model)
-    attention = text_model.config._attn_implementation
-    if learner.scorer.choice.flat:
-        text_model.set_attn_implementation("sdpa" if text_model._supports_sdpa else "eager")
     messages = [{"role": "user", "content": prompt}]
-    with learner.scorer.autocast() if learner.scorer.choice.on_gpu else nullcontext():
+    with in_training.generating(learner) as model:
         text, ended = generate.answer(model, tokenizer, messages, stop_tokens, max_tokens=_SAMPLE_TOKENS)
-    if learner.scorer.choice.flat:
-        text_model.set_attn_implementation(attention)
     return text.strip() + ("" if ended else " ...")

@@ -44,6 +44,8 @@ class Dataset:
     fingerprint: str
     chat_template: Any
     terminators: list[str]
+    # For each store: see Pipeline.origins.
+    origins: dict[str, dict[str, list[Any]]]
     changes: tuple[str, ...] = ()
 
 
@@ -66,7 +68,7 @@ def prepare(recipe: Recipe, tokenizer: Any, model_config: Any, world: World) -> 
             # On a network's file system, a file that another node removes is gone for those who have mapped it.
             weakref.finalize(stores["train"], hold.pop_all().close)
     train, held_out = _splits(recipe, stores)
-    _report(shared.tallies["train"], train, held_out)
+    _report({**shared.tallies["train"], "fingerprint": shared.fingerprint}, train, held_out)
     return Dataset(
         train,
         held_out,
@@ -74,6 +76,7 @@ def prepare(recipe: Recipe, tokenizer: Any, model_config: Any, world: World) -> 
         shared.fingerprint,
         shared.chat_template,
         shared.terminators,
+        shared.origins,
         tuple(shared.changes),
     )
 

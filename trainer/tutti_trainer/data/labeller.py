@@ -37,6 +37,8 @@ class Labelled:
     tokens: Tokens = field(default_factory=lambda: Tokens(np.empty(0, np.int32), np.empty(0, np.bool_)))
     # The lengths of the examples, in groups that must stay together: the pieces of one chat.
     groups: list[list[int]] = field(default_factory=list)
+    # How many groups each row gave.
+    counts: list[int] = field(default_factory=list)
     tally: Tally = field(default_factory=Tally)
     notes: list[tuple[str, set[Note]]] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
@@ -77,6 +79,7 @@ class Labeller:
                 result.problems.append(Problem(row.where, error.message, error.hint, is_marker))
                 continue
             result.tally.rows += bool(groups)
+            result.counts.append(len(groups))
             for group in groups:
                 result.groups.append([len(example) for example in group])
                 examples += group

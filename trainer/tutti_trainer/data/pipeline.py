@@ -31,6 +31,9 @@ class Pipeline:
         # Why these rows may get other tokens than an earlier tutti gave them.
         self.changes: set[str] = set()
         self.seen = Prompting()
+        # Leads from the latest source's groups back to its rows: how many rows each part gave, and the number and the
+        # groups of each row that gave other than one.
+        self.origins: dict[str, list[Any]] = {}
         text_config = model_config.get_text_config()
         self.vocabulary: int = getattr(text_config, "vocab_size", len(tokenizer))
         positions = getattr(text_config, "max_position_embeddings", None) or 0
@@ -48,10 +51,15 @@ class Pipeline:
     def examples(self, source: Source, max_rows: int, tally: Tally) -> Iterator[tuple[Tokens, ...]]:
         """Yields each example, or the several of a chat that was split. Then it raises for all bad rows at once."""
         problems, notes = _Problems(), Notes()
+        self.origins = {"rows": [], "irregular": []}
         for part, limit in self._limits(source, max_rows):
             own = Tally()
+            self.origins["rows"].append(0)
             batches = self._batches(itertools.islice(self.reader.rows(part), limit), own)
             for labelled in workers.in_order(self._labeller.label, batches):
+                numbered = enumerate(labelled.counts, sum(self.origins["rows"]))
+                self.origins["irregular"] += [(number, count) for number, count in numbered if count != 1]
+                self.origins["rows"][-1] += len(labelled.counts)
                 own.add(labelled.tally)
                 tally.add(labelled.tally)
                 self.seen.merge(labelled.seen)

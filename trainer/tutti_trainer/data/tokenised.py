@@ -33,6 +33,7 @@ class Tokenised:
     changes: list[str]
     notices: list[str]
     paths: list[str]
+    origins: dict[str, dict[str, list[Any]]]
     cached: bool = False
 
 
@@ -129,7 +130,7 @@ def _recalled(kept: Tokenised, folder: Path, paths: list[str]) -> Tokenised:
 
 
 def _write(recipe: Recipe, pipeline: Pipeline, folder: Path, paths: list[str]) -> Tokenised:
-    tallies = {}
+    tallies, origins = {}, {}
 
     def write(name: str, source: Source, max_rows: int) -> str:
         writer, tally = Writer(folder / name), Tally()
@@ -138,7 +139,7 @@ def _write(recipe: Recipe, pipeline: Pipeline, folder: Path, paths: list[str]) -
                 writer.add(*group)
         finally:
             fingerprint = writer.close()
-        tallies[name] = asdict(tally)
+        tallies[name], origins[name] = asdict(tally), pipeline.origins
         return fingerprint
 
     fingerprint = write("train", recipe.data.train, recipe.data.max_train_rows)
@@ -156,4 +157,5 @@ def _write(recipe: Recipe, pipeline: Pipeline, folder: Path, paths: list[str]) -
         changes=changes,
         notices=pipeline.notices,
         paths=paths,
+        origins=origins,
     )

@@ -1,7 +1,8 @@
 """Three ways to spread a model over the ranks, behind one interface."""
 
+import types
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -52,6 +53,10 @@ class Single:
     def norm(self, local_norm: torch.Tensor) -> torch.Tensor:
         """The gradient's norm, given that of this rank's part."""
         return local_norm
+
+    def gathered(self, work: Callable[[], Any]) -> Any:
+        """Does work that calls the model itself, and not through the criterion."""
+        return work()
 
     def rest(self) -> None:
         """Releases what a forward pass without a backward pass left gathered."""
@@ -120,6 +125,8 @@ class Sharded(Single):
                 module.set_force_sum_reduction_for_comms(True)
         self.for_training = criterion
         self._root: Any = criterion
+        self._root.do = types.MethodType(lambda _, work: work(), criterion)
+        fsdp.register_fsdp_forward_method(criterion, "do")
         self._group, self._device = mesh.get_group("shard"), world.device
         # Reducing once per step means keeping whole gradients, which only an adapter's size allows.
         self._reduce_once = adapter
@@ -133,6 +140,9 @@ class Sharded(Single):
         squared = local_norm.to(self._device).square()
         dist.all_reduce(squared, group=self._group)
         return squared.sqrt()
+
+    def gathered(self, work: Callable[[], Any]) -> Any:
+        return self._root.do(work)
 
     def rest(self) -> None:
         for module in self._root.modules():

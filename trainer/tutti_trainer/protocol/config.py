@@ -129,6 +129,21 @@ class Kernels:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Scoring:
+    """What is made of the held-out rows besides their loss. Runs that were stored before it existed have none."""
+
+    compare: bool = False
+    metrics: list[str] | None = None
+    # As in the events, such as eval_loss. Empty if nothing asks which step was the best.
+    best_metric: str = ""
+    greater_is_better: bool = False
+    load_best: bool = False
+    # Evaluations without a gain above the threshold, after which training stops. 0 never stops it.
+    patience: int = 0
+    threshold: float = 0
+
+
+@dataclass(frozen=True, kw_only=True)
 class Fsdp:
     hybrid: bool
     reshard: bool
@@ -169,6 +184,7 @@ class Recipe:
     optimizer: Optimizer
     train: Train
     kernels: Kernels
+    scoring: Scoring
     fsdp: Fsdp | None
     log: Cadence
     eval: Cadence
@@ -193,6 +209,7 @@ def parse(raw: dict[str, Any]) -> Recipe:
         optimizer=Optimizer(**raw["optimizer"]),
         train=Train(**raw["train"]),
         kernels=Kernels(**raw.get("kernels", {})),
+        scoring=Scoring(**raw.get("scoring", {})),
         fsdp=Fsdp(**raw["fsdp"]) if raw["fsdp"] else None,
         log=Cadence(**raw["log"]),
         eval=Cadence(**raw["eval"]),

@@ -5,6 +5,8 @@ import math
 import os
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +18,24 @@ START = '{"tutti":'
 _journal: Path | None = None
 # Events that wait for the journal, while it is still an earlier run's.
 _held: list[str] | None = None
+_silent = False
 
 
 def keep_in(path: Path | None, *, hold: bool = False) -> None:
     """Also append later events to `path`; with `hold`, not before `release`."""
     global _journal, _held
     _journal, _held = path, [] if hold else None
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """For work that is done again, whose events have been given once."""
+    global _silent
+    before, _silent = _silent, True
+    try:
+        yield
+    finally:
+        _silent = before
 
 
 def journal() -> Path | None:
@@ -63,7 +77,7 @@ def _print(event: str, fields: dict[str, Any]) -> str:
 
 def emit(event: str, *, keep: bool = True, **fields: Any) -> None:
     """Report from rank 0. Events with `keep` off matter only to someone watching."""
-    if _rank() != 0:
+    if _rank() != 0 or _silent:
         return
     line = _print(event, fields)
     if keep and _held is not None:

@@ -15,7 +15,7 @@ from tutti_trainer.model import identity
 from tutti_trainer.protocol import disks, events
 from tutti_trainer.protocol.config import Lora, Recipe
 from tutti_trainer.protocol.errors import InputError
-from tutti_trainer.training import belongings, commit, tensors
+from tutti_trainer.training import belongings, best, commit, tensors
 from tutti_trainer.transfer.mirror import Mirror
 
 FORMAT = 1
@@ -48,6 +48,7 @@ def settings(recipe: Recipe, fingerprint: str, global_batch: int) -> dict[str, A
         "Adam's betas and epsilon": [optimizer.beta1, optimizer.beta2, optimizer.epsilon],
         "max_grad_norm": optimizer.max_grad_norm,
         "neftune_noise_alpha": recipe.train.neftune_alpha,
+        "metric_for_best_model": [recipe.scoring.best_metric, recipe.scoring.greater_is_better],
         "the order of rows": [recipe.data.shuffle, recipe.data.drop_last],
     }
 
@@ -181,15 +182,23 @@ class Checkpoints:
         scheduled = [path for path in older if path not in interim]
         surplus = scheduled[limit or len(scheduled) :]
         surplus += [path for path in older[min(_INTERIM_KEPT, limit or _INTERIM_KEPT) :] if path in interim]
+        # A damaged checkpoint falls back to the one before it, which may name another as the best.
+        spared = {best.named_by(path) for path in older[:_INTERIM_KEPT]}
         for path in surplus:
-            commit.discard(path)
+            if path.name not in spared:
+                commit.discard(path)
 
     def last_scheduled(self) -> str:
         return next((str(path) for path in self._existing() if not _is_interim(path)), "")
 
-    def remove_interim(self) -> None:
-        for path in filter(_is_interim, self._existing() if self._world.rank == 0 else []):
-            commit.discard(path)
+    def remove_interim(self, best_step: int | None = None) -> None:
+        """Leaves the scheduled checkpoints within their limit, and the best one."""
+        existing = self._existing() if self._world.rank == 0 else []
+        scheduled = [path for path in existing if not _is_interim(path)]
+        limit = self._output.keep_checkpoints if best_step else 0
+        for path in set(existing) - set(scheduled[: limit or None]):
+            if path.name != f"checkpoint-{best_step}":
+                commit.discard(path)
 
 
 def _is_interim(path: Path) -> bool:

@@ -3,9 +3,10 @@
 import math
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 from tutti_trainer.data.dataset import Dataset
@@ -14,6 +15,7 @@ from tutti_trainer.distributed.world import World
 from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Recipe
 from tutti_trainer.protocol.errors import ExplainedError, StoppedError
+from tutti_trainer.training import best
 from tutti_trainer.training.engine import Engine, StepResult
 from tutti_trainer.training.optimizer import Schedule
 from tutti_trainer.training.saver import Saver
@@ -33,6 +35,10 @@ class Progress:
     summary: dict[str, Any] = field(default_factory=dict)
     # The step's figures, until it has been evaluated and logged.
     unreported: dict[str, float] | None = None
+    # See best.update.
+    best: dict[str, Any] = field(default_factory=dict)
+    # The model's answers before training, for the closing comparison.
+    baseline: dict[str, list[str]] = field(default_factory=dict)
 
 
 @contextmanager
@@ -55,22 +61,25 @@ class Loop:
     saver: Saver
     world: World
     progress: Progress
+    # Gives the metrics that an evaluation takes besides the objective's.
+    score: Callable[[], dict[str, float]] = dict
 
     def run(self, stop_requests: list[int]) -> None:
         progress, plan = self.progress, self.plan
-        self._meter = _Meter(plan, progress.step, self.engine.utilisation)
+        self._meter = _Meter(plan, progress, self.engine.utilisation)
         try:
-            while progress.unreported or progress.step < plan.total_steps:
+            while progress.unreported or not self._is_over():
                 if not progress.unreported:
                     self._take_step(progress.step + 1)
                 self._report(progress.step)
                 # Ranks get signals and read clocks at different moments, and must save the same step.
                 stopping, time_to_save = self.world.sum([len(stop_requests), self.saver.is_due()])
-                if plan.due(self.recipe.save, progress.step):
+                # A run that stops early ends with a checkpoint, as one that runs its course does.
+                if plan.due(self.recipe.save, plan.total_steps if self._is_over() else progress.step):
                     self._save(interim=False)
-                elif time_to_save and progress.step < plan.total_steps:
+                elif progress.best.get("step") == progress.step or (time_to_save and not self._is_over()):
                     self._save(interim=True)
-                if stopping and progress.step < plan.total_steps:
+                if stopping and not self._is_over():
                     raise StoppedError
         except StoppedError:
             if progress.step > self.saver.last_step:
@@ -78,6 +87,10 @@ class Loop:
             self.saver.finish()
             raise
         self.saver.finish()
+
+    def _is_over(self) -> bool:
+        progress = self.progress
+        return progress.step >= self.plan.total_steps or best.is_out_of_patience(progress.best, self.recipe.scoring)
 
     def _save(self, *, interim: bool) -> None:
         state = {"loop": asdict(self.progress), "schedule": self.schedule.state()}
@@ -104,7 +117,8 @@ class Loop:
         measured = {}
         if self.data.eval and (plan.due(recipe.eval, step) or step == plan.total_steps):
             events.phase("Evaluating")
-            measured = self.engine.evaluate(self.data.eval)
+            measured = self.engine.evaluate(self.data.eval) | self.score()
+            best.update(progress.best, recipe.scoring, measured, Path(recipe.output.dir, f"checkpoint-{step}"), step)
             progress.summary["eval_loss_after"] = measured["eval_loss"]
             self.schedule.after_eval(measured["eval_loss"])
         if measured or plan.due(recipe.log, step) or (step == 1 and recipe.output.log_first_step):
@@ -120,8 +134,9 @@ class Loop:
 class _Meter:
     """Throughput counts training time only; the time left allows for evaluating and saving too."""
 
-    def __init__(self, plan: Plan, first_step: int, utilisation: Utilisation) -> None:
-        self._total, self._first, self._utilisation = plan.total_steps, first_step, utilisation
+    def __init__(self, plan: Plan, progress: Progress, utilisation: Utilisation) -> None:
+        self._total, self._first, self._utilisation = plan.total_steps, progress.step, utilisation
+        self._progress = progress
         self._started, self._shown = time.perf_counter(), -math.inf
         self.reset()
 
@@ -135,6 +150,7 @@ class _Meter:
             figures = {
                 "loss": result.metrics["loss"],
                 "tokens_per_second": result.tokens / seconds,
+                "eval_loss": self._progress.summary.get("eval_loss_after"),
                 "seconds_left": (now - self._started) / (step - self._first) * (self._total - step),
             }
             gpu = self._utilisation.figures(result.operations, seconds) | self._utilisation.capacity()

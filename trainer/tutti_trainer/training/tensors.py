@@ -71,21 +71,37 @@ def of(parameters: dict[str, torch.nn.Parameter], optimizer: torch.optim.Optimiz
 
 
 def load(path: Path, parameters: dict[str, torch.nn.Parameter], optimizer: torch.optim.Optimizer) -> None:
-    from torch.distributed import checkpoint as dcp
-
-    whole = safetensors.torch.load_file(path / _ONE_FILE) if (path / _ONE_FILE).exists() else {}
-    stored = _stored_keys(
-        path, list(whole or dcp.FileSystemReader(path).read_metadata().state_dict_metadata), parameters
-    )
+    whole, stored = _open(path, parameters)
     for key in stored:
         slot, _, name = key.partition("/")
         if slot != "weights":
             parameter = parameters[name]
             blank = torch.zeros((), device=parameter.device) if slot == "step" else torch.zeros_like(parameter)
             optimizer.state[parameter][slot] = blank
-    wanted = {stored[key]: tensor for key, tensor in of(parameters, optimizer).items()}
+    _fill(path, whole, {stored[key]: tensor for key, tensor in of(parameters, optimizer).items()}, alone=False)
+
+
+def load_weights(path: Path, parameters: dict[str, torch.nn.Parameter], *, alone: bool) -> None:
+    """`alone` says that the other ranks take no part."""
+    whole, stored = _open(path, parameters)
+    wanted = {stored[f"weights/{name}"]: parameter.detach() for name, parameter in parameters.items()}
+    _fill(path, whole, wanted, alone=alone)
+
+
+def _open(path: Path, parameters: dict[str, torch.nn.Parameter]) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
+    """The tensors, if they are in one file, and the stored keys."""
+    from torch.distributed import checkpoint as dcp
+
+    whole = safetensors.torch.load_file(path / _ONE_FILE) if (path / _ONE_FILE).exists() else {}
+    keys = list(whole or dcp.FileSystemReader(path).read_metadata().state_dict_metadata)
+    return whole, _stored_keys(path, keys, parameters)
+
+
+def _fill(path: Path, whole: dict[str, torch.Tensor], wanted: dict[str, torch.Tensor], *, alone: bool) -> None:
+    from torch.distributed import checkpoint as dcp
+
     if not whole:
-        dcp.load(wanted, checkpoint_id=path)
+        dcp.load(wanted, checkpoint_id=path, no_dist=alone)
         return
     for key, tensor in wanted.items():
         part, first = local(tensor), first_row(tensor)

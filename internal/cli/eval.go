@@ -1,0 +1,102 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"tutti.dev/tutti/internal/display"
+	"tutti.dev/tutti/internal/evaluate"
+	"tutti.dev/tutti/internal/recipe"
+)
+
+func newEval() *cobra.Command {
+	var o evaluate.Options
+	cmd := &cobra.Command{
+		Use:   "eval NAME...",
+		Short: "Score runs and their base model on the same rows",
+		Long: `Have each run's model and the base model answer the held-out rows, prompted as in training, and score the answers.
+It also asks a few general questions, to see whether a model has forgotten what it knew.
+
+Without --metric, the metrics follow from the data. The answers are kept, so another metric needs no new ones.`,
+		Example: `  tutti eval first
+  tutti eval first second --data test.jsonl --metric exact --metric labels
+  tutti eval first --checkpoint best --metric score.py:is_polite
+  tutti eval first --judge http://127.0.0.1:8000/v1 --judge-model big
+  tutti eval first --task gsm8k --rows 200`,
+		Args:              cobra.MinimumNArgs(1),
+		ValidArgsFunction: completeRuns,
+	}
+	out, where, flags := addFormat(cmd), addWhere(cmd).withCheckpoint(), cmd.Flags()
+	flags.StringArrayVar(&o.Files, "data", nil, "a `file` of rows, in any format that training reads (default: the held-out rows)")
+	flags.StringSliceVar(&o.Metrics, "metric", nil,
+		"`what` to score, the main one first: "+strings.Join(recipe.Metrics, ", ")+", judge or FILE.py:FUNCTION")
+	completeWith(cmd, "metric", recipe.Metrics...)
+	flags.StringSliceVar(&o.Tasks, "task", nil, "a `task` of lm-evaluation-harness, or its YAML file")
+	flags.IntVar(&o.Rows, "rows", 0, "take only this many rows: a sample of the held-out ones, or the first of a file or a task")
+	flags.IntVar(&o.MaxTokens, "max-tokens", 0, "the longest answer (default: twice the longest reference)")
+	flags.StringVar(&o.JudgeURL, "judge", "", "the `URL` of an OpenAI-compatible API, to which the rows and answers are sent for grading")
+	flags.StringVar(&o.JudgeModel, "judge-model", "", "the judge's `name` there")
+	shown := flags.Int("show", 3, "how many rows to show of those that got worse, and of those that still fail")
+	cmd.RunE = func(cmd *cobra.Command, names []string) error {
+		if *shown < 0 {
+			return badUsage(errors.New("--show must not be negative"))
+		}
+		ctx, stop := interruptible(cmd)
+		defer stop()
+		asker, activity := newAsker(where)
+		report, err := asker.Evaluate(ctx, o, names)
+		activity.Clear()
+		if err != nil {
+			return err
+		}
+		return out.print(cmd, report, func(s display.Screen) { s.Evaluation(report, *shown) })
+	}
+	return cmd
+}
+
+func newPredict() *cobra.Command {
+	var o evaluate.Options
+	cmd := &cobra.Command{
+		Use:   "predict NAME FILE",
+		Short: "Answer each row of a file, and print the rows with their predictions",
+		Long: `Print each row of FILE as a line of JSON, in order, with the model's answer as "prediction".
+Rows look like those of training, and need no answer. After an interruption, the same command goes on where it was.`,
+		Example:           "  tutti predict router tickets.csv > routed.jsonl",
+		Args:              cobra.ExactArgs(2),
+		ValidArgsFunction: completeRun(cobra.ShellCompDirectiveDefault),
+	}
+	where := addWhere(cmd).withCheckpoint()
+	cmd.Flags().BoolVar(&o.Base, "base", false, "ask the model as it was before training")
+	cmd.Flags().IntVar(&o.MaxTokens, "max-tokens", 512, "the longest answer")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if o.MaxTokens < 1 {
+			return badUsage(errors.New("--max-tokens must be at least 1"))
+		}
+		ctx, stop := interruptible(cmd)
+		defer stop()
+		asker, activity := newAsker(where)
+		defer activity.Clear()
+		o.Files = args[1:]
+		var unwritten error
+		err := asker.Predict(ctx, o, args[0], func(line string) {
+			activity.Clear()
+			if _, err := fmt.Fprintln(cmd.OutOrStdout(), line); err != nil {
+				unwritten = err
+				stop()
+			}
+		})
+		return errors.Join(unwritten, err)
+	}
+	return cmd
+}
+
+func newAsker(w *where) (evaluate.Asker, *display.Progress) {
+	progress := &display.Progress{Screen: stderr(w.cmd)}
+	return evaluate.Asker{Where: w.locator(), Progress: progress.Activity, Notice: func(message string) {
+		progress.Clear()
+		progress.Notice(message)
+	}}, progress
+}

@@ -1,0 +1,98 @@
+package evaluate
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"tutti.dev/tutti/internal/document"
+	"tutti.dev/tutti/internal/recipe"
+)
+
+// Judge is the metric that asks another model.
+const Judge = "judge"
+
+// Options are the flags of `tutti eval` and `tutti predict`. Zero values leave the choice to the data.
+type Options struct {
+	Files      []string `json:"files"`
+	Metrics    []string `json:"metrics"`
+	Tasks      []string `json:"tasks"`
+	Rows       int      `json:"rows"`
+	MaxTokens  int      `json:"max_tokens"`
+	JudgeURL   string   `json:"judge_url"`
+	JudgeModel string   `json:"judge_model"`
+	// Base makes Predict ask the base model.
+	Base bool `json:"base"`
+}
+
+func (o *Options) asksHeldOutRows() bool {
+	return len(o.Files) == 0 && (len(o.Tasks) == 0 || len(o.Metrics) > 0)
+}
+
+// settle finds the mistakes that need no Python.
+func (o *Options) settle() error {
+	if o.Rows < 0 || o.MaxTokens < 0 {
+		return errors.New("--rows and --max-tokens must not be negative")
+	}
+	if o.JudgeURL != "" && !slices.Contains(o.Metrics, Judge) {
+		o.Metrics = append(slices.Clip(o.Metrics), Judge)
+	}
+	var problems []error
+	for _, file := range o.Files {
+		problems = append(problems, checkFile(file))
+	}
+	for _, task := range o.Tasks {
+		if ending := filepath.Ext(task); ending == ".yaml" || ending == ".yml" {
+			problems = append(problems, checkFile(task))
+		}
+	}
+	for i, metric := range o.Metrics {
+		if slices.Index(o.Metrics, metric) != i {
+			return fmt.Errorf("--metric %s is given twice", metric)
+		}
+		problems = append(problems, o.checkMetric(metric))
+	}
+	return errors.Join(problems...)
+}
+
+func checkFile(path string) error {
+	switch info, err := os.Stat(path); {
+	case strings.Contains(path, "://"):
+		return errors.New("name a file of this machine, and not a URI; `tutti stage` copies one here")
+	case err != nil:
+		return fmt.Errorf("%s: no such file%s", path, document.SuggestFile(path))
+	case !info.Mode().IsRegular():
+		return fmt.Errorf("%s is not a file; name the files in it", path)
+	}
+	return nil
+}
+
+func (o *Options) checkMetric(name string) error {
+	known := append(slices.Clone(recipe.Metrics), Judge)
+	switch at := strings.LastIndex(name, ".py:"); {
+	case name == Judge:
+		return o.checkJudge()
+	case slices.Contains(known, name):
+		return nil
+	case at >= 0 && !strings.HasSuffix(name, ":"):
+		return checkFile(name[:at] + ".py")
+	}
+	return fmt.Errorf("--metric %q is not one of %s%s", name, strings.Join(known, ", "),
+		cmp.Or(document.Suggest(name, known), ", or FILE.py:FUNCTION"))
+}
+
+func (o *Options) checkJudge() error {
+	address, err := url.Parse(o.JudgeURL)
+	switch {
+	case err != nil || address.Scheme != "http" && address.Scheme != "https" || address.Host == "" || o.JudgeModel == "":
+		return errors.New("a judge needs --judge, as in http://127.0.0.1:8000/v1, and --judge-model")
+	case address.User != nil || address.RawQuery != "":
+		return errors.New("--judge must hold no password or query; export the key as TUTTI_JUDGE_API_KEY")
+	}
+	return nil
+}

@@ -1,0 +1,96 @@
+package run
+
+// BaseModel names the model before training, among the models of an Evaluation.
+const BaseModel = "base"
+
+// Evaluation is the output of `tutti eval -o json`, so its fields are a contract.
+type Evaluation struct {
+	Rows int `json:"rows"`
+	// Metric is the main one, by which Answers are scored.
+	Metric string `json:"metric,omitempty"`
+	// Results has the base model's first.
+	Results     []Result      `json:"results"`
+	Comparisons []Comparison  `json:"comparisons,omitempty"`
+	Forgetting  []Forgetting  `json:"forgetting,omitempty"`
+	Answers     []AnsweredRow `json:"answers,omitempty"`
+}
+
+// Result has one model's scores, by names that may come from the data.
+type Result struct {
+	Model   string           `json:"model"`
+	Metrics map[string]Score `json:"metrics"`
+}
+
+// Score is a mean over Rows, with its 95% confidence interval.
+type Score struct {
+	Value float64 `json:"value"`
+	Low   float64 `json:"low"`
+	High  float64 `json:"high"`
+	Rows  int     `json:"rows"`
+}
+
+// Comparison tests two models on the same rows. Distinct says that P is below 0.05.
+type Comparison struct {
+	Model      string  `json:"model"`
+	Against    string  `json:"against"`
+	Metric     string  `json:"metric"`
+	Difference float64 `json:"difference"`
+	Better     int     `json:"better"`
+	Worse      int     `json:"worse"`
+	P          float64 `json:"p"`
+	Distinct   bool    `json:"distinct"`
+}
+
+// Forgetting counts the general questions that the base and the tuned model answer rightly.
+type Forgetting struct {
+	Model     string `json:"model"`
+	Questions int    `json:"questions"`
+	Base      int    `json:"base"`
+	Tuned     int    `json:"tuned"`
+	// Forgot says that the loss is more than chance.
+	Forgot bool `json:"forgot"`
+	Lost   []struct {
+		Prompt string `json:"prompt"`
+		Answer string `json:"answer"`
+	} `json:"lost"`
+}
+
+// AnsweredRow has each model's answer, and its score unless the metric does not apply.
+type AnsweredRow struct {
+	Where    string              `json:"where"`
+	Prompt   string              `json:"prompt"`
+	Expected *string             `json:"expected"`
+	Answers  map[string]string   `json:"answers"`
+	Scores   map[string]*float64 `json:"scores"`
+}
+
+// Outcome says how a model did on a row.
+type Outcome string
+
+// The outcomes. A row fails with a score below a half.
+const (
+	Worse   Outcome = "worse"
+	Failing Outcome = "failing"
+	Fine    Outcome = "fine"
+)
+
+// Outcome compares a model's score with the base model's.
+func (r AnsweredRow) Outcome(model string) Outcome {
+	switch own, base := r.Scores[model], r.Scores[BaseModel]; {
+	case own != nil && base != nil && *own < *base:
+		return Worse
+	case own != nil && *own < 0.5:
+		return Failing
+	}
+	return Fine
+}
+
+// Compared returns the test of the main metric between two models.
+func (e *Evaluation) Compared(model, against string) (Comparison, bool) {
+	for _, c := range e.Comparisons {
+		if c.Model == model && c.Against == against && c.Metric == e.Metric {
+			return c, true
+		}
+	}
+	return Comparison{}, false
+}

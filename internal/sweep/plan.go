@@ -1,0 +1,115 @@
+package sweep
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"tutti.dev/tutti/internal/display"
+	"tutti.dev/tutti/internal/document"
+	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/spec"
+)
+
+// plan reads every trial's recipe, so that a wrong key or value starts nothing.
+func (s *Sweep) plan(ctx context.Context) (*record, error) {
+	grid, err := Expand(s.Grid)
+	if err != nil {
+		return nil, err
+	}
+	file := s.Request.Files[0]
+	stem := strings.ToLower(strings.TrimSuffix(filepath.Base(file), filepath.Ext(file)))
+	name := cmp.Or(s.Name, strings.Trim(regexp.MustCompile(`[^a-z0-9]+`).ReplaceAllString(stem, "-"), "-")+"-sweep")
+	if err := job.CheckName(name + "-" + strconv.Itoa(len(grid))); err != nil {
+		return nil, fmt.Errorf("--name: %w", err)
+	}
+	metric := recipe.EventName(cmp.Or(s.Metric, "loss"))
+	if metric != recipe.EvalLoss && recipe.ScorerOf(metric) == "" {
+		return nil, fmt.Errorf("--metric %q is not one of %s", s.Metric, recipe.Figures)
+	}
+	r := &record{Format: format, Result: Result{Name: name, Metric: metric}}
+	for i, settings := range grid {
+		trial := Trial{Name: name + "-" + strconv.Itoa(i+1), Settings: settings, State: NotStarted}
+		request, err := s.requestOf(ctx, trial, metric)
+		if err != nil {
+			return nil, fmt.Errorf("with %s:\n%w", strings.Join(settings.Assignments(), " "), err)
+		}
+		r.Trials, s.requests = append(r.Trials, trial), append(s.requests, request)
+	}
+	text, err := os.ReadFile(file)
+	if err != nil {
+		return nil, err
+	}
+	r.Asked, err = digest(text, metric, s.Request.Set, s.Request.Nodes, s.Request.Procs, grid)
+	return r, err
+}
+
+func (s *Sweep) requestOf(ctx context.Context, trial Trial, metric string) (spec.Request, error) {
+	request := s.Request
+	request.Name = trial.Name
+	request.Set = slices.Concat(request.Set, trial.Settings.Assignments())
+	own, err := ownFolders(request, trial.Name)
+	if err != nil {
+		return request, err
+	}
+	request.Set = append(request.Set, own...)
+	r, err := s.readRecipe(ctx, request)
+	switch {
+	case err != nil:
+		return request, err
+	case r.LlamaFactory != nil && metric != recipe.EvalLoss:
+		return request, errors.New("LLaMA-Factory reports only the held-out loss; leave out --metric")
+	case r.LlamaFactory == nil && r.Scoring == nil:
+		return request, errors.New("no rows are held out, so the trials cannot be compared; add --set tutti.holdout=0.1")
+	case metric != recipe.EvalLoss:
+		metrics := append(slices.Clone(r.Scoring.Metrics), recipe.ScorerOf(metric))
+		request.Set = append(request.Set, "tutti.metrics=["+strings.Join(metrics, ",")+"]")
+		_, err = s.readRecipe(ctx, request)
+	}
+	return request, err
+}
+
+func (s *Sweep) readRecipe(ctx context.Context, request spec.Request) (*recipe.Recipe, error) {
+	quiet := s.Where
+	quiet.Screen = display.NewScreen(io.Discard)
+	destination, err := quiet.Destination()
+	if err != nil {
+		return nil, err
+	}
+	// A trial that has run has an output, which is no mistake here.
+	request.DryRun = true
+	what, err := spec.Read(ctx, s.places, request, destination.Site)
+	if err == nil && what.Recipe == nil {
+		err = errors.New("a sweep takes a recipe, and not a script or manifests")
+	}
+	return what.Recipe, err
+}
+
+// ownFolders gives a trial a folder of its own in each that the recipe names, since trials would overwrite each other.
+func ownFolders(request spec.Request, name string) (assignments []string, _ error) {
+	documents, err := document.Read(request.Files[0])
+	if err != nil || len(documents) == 0 || documents[0].Kind != yaml.MappingNode {
+		// Reading the recipe says what is wrong.
+		return nil, nil
+	}
+	if err := document.Override(documents[0], request.Set).Err(); err != nil {
+		return nil, err
+	}
+	for _, key := range []string{"output_dir", "save_model_dir"} {
+		if _, value := document.Find(documents[0], key); value != nil && !document.IsNull(value) && value.Value != "" {
+			assignments = append(assignments, key+"="+strconv.Quote(strings.TrimRight(strings.TrimSpace(value.Value), "/")+"/"+name))
+		}
+	}
+	return assignments, nil
+}

@@ -1,0 +1,18 @@
+# See docs/evaluation.md.
+HARNESS := .cache/harness
+HARNESS_PACKAGE = $(shell sed -n 's/^\tharnessPackage = "\(.*\)\\n"/\1/p' internal/evaluate/evaluate.go)
+
+.PHONY: harness-tools bench-eval
+
+e2e-local: harness-tools
+bench: bench-eval
+
+harness-tools: build
+	@[ -e "$(HARNESS)/.installed-$(HARNESS_PACKAGE)" ] || { \
+		$(UV) venv --quiet --clear --no-project --python "$$($(TUTTI) env)" $(HARNESS) && \
+		$(UV) pip install --quiet --python $(HARNESS) --requirement trainer/requirements.txt \
+			--constraint trainer/constraints.txt $(HARNESS_PACKAGE) && \
+		touch "$(HARNESS)/.installed-$(HARNESS_PACKAGE)"; }
+
+bench-eval: harness-tools ## Time tutti's batched answers beside the server's and the harness's
+	$(HARNESS)/bin/python bench/eval/answers.py $(BENCH_FLAGS)

@@ -1,0 +1,117 @@
+"""`tutti eval`: scores runs and their base model on the same rows, and writes the report to a file."""
+
+import itertools
+import json
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+from tutti_trainer.data.row import Row
+from tutti_trainer.evaluation import forgetting, harness, report, scorers
+from tutti_trainer.evaluation.answer_store import AnswerStore
+from tutti_trainer.evaluation.contestants import Contestant, Trained
+from tutti_trainer.evaluation.in_training import answer_limit
+from tutti_trainer.evaluation.judge import Judge
+from tutti_trainer.evaluation.questions import Question, need_references
+from tutti_trainer.model import hub
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.config import Source
+from tutti_trainer.protocol.errors import InputError
+
+_MOST_ROWS = 100_000
+_TOKENS_WITHOUT_REFERENCES = 512
+
+
+def main(request: dict[str, Any]) -> None:
+    transformers.logging.set_verbosity_error()
+    runs = [Trained(run) for run in request["runs"]]
+    result: dict[str, Any] = {"rows": 0, "results": [{"model": "base", "metrics": {}}]}
+    result["results"] += [{"model": run.name, "metrics": {}} for run in runs]
+    manager = harness.load(request["tasks"]) if request["tasks"] else None
+    if not manager or request["files"] or request["metrics"]:
+        result = _score_rows(request, runs)
+    for entry, (run, contestant) in zip(result["results"], _contestants(runs), strict=True) if manager else ():
+        model, tokenizer = contestant.load(), hub.load_tokenizer(run.result)
+        events.phase(f"Running the harness on {contestant.name}")
+        entry["metrics"] |= harness.run(manager, request["tasks"], model, tokenizer, request["rows"])
+        del model
+    Path(request["report"]).write_text(json.dumps(result), encoding="utf-8")
+
+
+def _contestants(runs: list[Trained]) -> list[tuple[Trained, Contestant]]:
+    return [(runs[0], Contestant(runs[0], base=True)), *((run, Contestant(run, base=False)) for run in runs)]
+
+
+def _score_rows(request: dict[str, Any], runs: list[Trained]) -> dict[str, Any]:
+    events.phase("Reading the rows")
+    rows = _rows(request, runs)
+    questions = {run.name: list(run.asker.questions(rows)) for run in runs}
+    shown = questions[runs[0].name]
+    if not shown:
+        raise InputError(f"{', '.join(request['files'])} has no rows")
+    chosen = _scorers(request, shown, runs[0])
+    has_references = all(question.expected for question in shown)
+    fitting = max(map(answer_limit, questions.values())) if has_references else _TOKENS_WITHOUT_REFERENCES
+    limit = request["max_tokens"] or fitting
+
+    answers, scores, general = {}, {}, {}
+    for run, contestant in _contestants(runs):
+        with contestant.in_use():
+            answers[contestant.name] = contestant.answer(questions[run.name], limit)
+            asked = forgetting.questions(run.tokenizer, run.serving_template())
+            general[contestant.name] = [answer.text for answer in contestant.answer(asked, forgetting.ANSWER_TOKENS)]
+        if cut := sum(not answer.stopped for answer in answers[contestant.name]):
+            events.notice(f"{contestant.name}: {cut} of {len(shown)} answers were cut at --max-tokens {limit}")
+    for run, contestant in _contestants(runs):
+        events.phase(f"Scoring {contestant.name}")
+        texts = [answer.text for answer in answers[contestant.name]]
+        scores[contestant.name] = report.scored(chosen, questions[run.name], texts)
+
+    result = report.of(scores)
+    result["forgetting"] = [
+        {"model": run.name, **forgetting.report(general["base"], general[run.name])} for run in runs
+    ]
+    result["answers"] = [
+        {
+            "where": question.where,
+            "prompt": question.text,
+            "expected": question.expected,
+            "answers": {model: own[number].text for model, own in answers.items()},
+            "scores": {model: own[result["metric"]][number] for model, own in scores.items()},
+        }
+        for number, question in enumerate(shown)
+    ]
+    return result
+
+
+def _rows(request: dict[str, Any], runs: list[Trained]) -> list[Row]:
+    if request["files"]:
+        everything = runs[0].asker.reader.rows(Source(files=request["files"]))
+        rows = list(itertools.islice(everything, request["rows"] or _MOST_ROWS + 1))
+    else:
+        rows = runs[0].held_out(request["rows"])
+        for run in runs[1:]:
+            if [row.fields for row in run.held_out(request["rows"])] != [row.fields for row in rows]:
+                message = (
+                    f"{runs[0].name} and {run.name} held out different rows, so one may have trained on the other's"
+                )
+                raise InputError(message, "Name rows that neither has seen with --data FILE.")
+    if len(rows) > _MOST_ROWS:
+        raise InputError(f"there are more than {_MOST_ROWS:,} rows", "Take some of them with --rows.")
+    return rows
+
+
+def _scorers(request: dict[str, Any], questions: list[Question], run: Trained) -> list[scorers.Scorer]:
+    names = request["metrics"]
+    if not names or set(names) & set(scorers.BUILT_IN):
+        need_references(questions)
+    if not names:
+        names, why = scorers.choose(questions)
+        events.notice(f"scoring by {', '.join(names)}, because {why}; --metric chooses others")
+    judge = Judge(request["judge_url"], request["judge_model"], AnswerStore(run.folder / "verdicts.jsonl"))
+    chosen = [judge if name == "judge" else scorers.named(name) for name in names]
+    # The references pass for answers, which finds rows that a metric cannot score before any model loads.
+    built_in = [scorers.named(name) for name in names if name in scorers.BUILT_IN]
+    report.scored(built_in, questions, [question.expected or "" for question in questions])
+    return chosen

@@ -1,0 +1,45 @@
+"""`--checkpoint`: makes of a checkpoint the folder that the run would have saved, had it ended there."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from tutti_trainer.distributed.world import World
+from tutti_trainer.evaluation import contestants
+from tutti_trainer.model import hub, identity, stops
+from tutti_trainer.model import learner as learners
+from tutti_trainer.objectives import sft
+from tutti_trainer.protocol import config, events
+from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.training import commit, result, tensors
+
+
+def main(request: dict[str, Any]) -> None:
+    transformers.logging.set_verbosity_error()
+    stored, path = config.parse(request["recipe"]), Path(request["checkpoint"])
+    manifest = json.loads((path / commit.MANIFEST).read_text())
+    if problem := commit.damage(path, manifest["crc32"]):
+        raise InputError(f"{path} is damaged: {problem}", "Choose another checkpoint.")
+    # On the CPU, since the run may still have the GPUs.
+    world = World(0, 1, 0, 1, torch.device("cpu"))
+    recipe = replace(
+        stored,
+        fsdp=None,
+        kernels=config.Kernels(),
+        model=replace(stored.model, bits=0),
+        output=replace(stored.output, dir=request["to"], model_dir=request["to"]),
+    )
+    model_config, tokenizer = hub.load_config(recipe.model), hub.load_tokenizer(recipe.model)
+    data = contestants.prepared(recipe, tokenizer, model_config, request["data"])
+    tokenizer.chat_template = data.chat_template
+    with events.silenced():
+        learner = learners.build(recipe, model_config, world, sft.for_model(recipe, model_config))
+    if then := manifest.get("base"):
+        identity.check(path, then, identity.of(recipe.model, [recipe.model.adapter]), recipe.model)
+    tensors.load_weights(path, learner.trainable(), alone=True)
+    generation = stops.generation_config(recipe.model, learner.model, tokenizer, data.terminators)
+    result.save(recipe, learner, tokenizer, generation, world)

@@ -1,0 +1,100 @@
+"""A finished model as `tutti eval` and `tutti predict` ask it. It loads only if an answer is not on disk yet."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tutti_trainer.data import dataset
+from tutti_trainer.data.row import Row
+from tutti_trainer.distributed.world import World
+from tutti_trainer.evaluation import held_out
+from tutti_trainer.evaluation.answer_store import AnswerStore, key_of
+from tutti_trainer.evaluation.decoding import Answer, Decoder
+from tutti_trainer.evaluation.questions import Asker, Question
+from tutti_trainer.model import hub, identity, precision, stops, tuned
+from tutti_trainer.protocol import config, events
+from tutti_trainer.protocol.errors import InputError
+
+_PROGRESS_SECONDS = 0.5
+
+
+class Trained:
+    """One run of a request: see internal/evaluate."""
+
+    def __init__(self, request: dict[str, Any]) -> None:
+        self.name, self.folder, self._data = request["name"], Path(request["answers"]), request["data"]
+        self.recipe = config.parse(request["recipe"])
+        self.model_config = hub.load_config(self.recipe.model)
+        self.tokenizer = hub.load_tokenizer(self.recipe.model)
+        self.asker = Asker(self.recipe, self.tokenizer, self.model_config, self._data["shape"])
+        self.result = tuned.in_folder(self.recipe.model, self.recipe.output.model_dir)
+
+    def held_out(self, most: int) -> list[Row]:
+        if not (self.recipe.data.eval or self.recipe.data.holdout):
+            raise InputError(f"{self.name} held no rows out", "Name rows that it has not seen with --data FILE.")
+        data = prepared(self.recipe, self.tokenizer, self.model_config, self._data)
+        return list(held_out.rows(self.recipe, data, self.asker.reader, most))
+
+    def serving_template(self) -> Any:
+        return hub.load_tokenizer(self.result).chat_template
+
+
+def prepared(recipe: config.Recipe, tokenizer: Any, model_config: Any, then: dict[str, Any]) -> dataset.Dataset:
+    """A run's data, if it is still what its data event `then` describes. Earlier releases gave only counts."""
+    alone = World(0, 1, 0, 1, precision.for_answering()[1])
+    with events.silenced():
+        data = dataset.prepare(recipe, tokenizer, model_config, alone)
+    tokens = int(data.train.store.lengths[data.train.examples].sum())
+    if tokens != then["tokens"] or then.get("fingerprint", data.fingerprint) != data.fingerprint:
+        message = "the training data has changed since the run, so which rows it saw is no longer known"
+        raise InputError(message, "Put the files back as they were; `tutti eval` also takes --data FILE.")
+    return data
+
+
+class Contestant:
+    def __init__(self, run: Trained, *, base: bool) -> None:
+        self.name, self._run, self._base = "base" if base else run.name, run, base
+        # Both stop where answers ended in training, or the base model would lose by running on.
+        self._stops = stops.base_generation_config(run.result, run.model_config).eos_token_id
+        self._stops = self._stops if isinstance(self._stops, list) else [self._stops]
+
+    @cached_property
+    def _store(self) -> AnswerStore:
+        model, folder = self._run.recipe.model, Path(self._run.recipe.output.model_dir)
+        hub.weight_files(model)
+        weights = [] if self._base else sorted(folder.glob("*.safetensors"))
+        stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in weights]
+        key = key_of(identity.of(model, []), stamps, self._stops)
+        return AnswerStore(self._run.folder / f"{'base' if self._base else 'tuned'}-{key[:12]}.jsonl")
+
+    def load(self) -> Any:
+        events.phase(f"Loading {self.name}")
+        folder = None if self._base else self._run.recipe.output.model_dir
+        return tuned.load(self._run.recipe.model, folder, *precision.for_answering()).eval()
+
+    @cached_property
+    def _decoder(self) -> Decoder:
+        return Decoder(self.load(), self._run.tokenizer, self._stops, precision.for_answering()[1])
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator["Contestant"]:
+        """Frees the model afterwards, to make room for the next."""
+        yield self
+        self.__dict__.pop("_decoder", None)
+
+    def answer(self, questions: list[Question], limit: int, earlier: int = 0, total: int = 0) -> list[Answer]:
+        """`earlier` and `total` count rows, for the progress of a file that is answered in parts."""
+        keys = [key_of(question.prompt, limit) for question in questions]
+        unanswered = {key: q for key, q in zip(keys, questions, strict=True) if key not in self._store.entries}
+        waiting, shown = list(unanswered.items()), 0.0
+        made = self._decoder.answers([question.prompt for _, question in waiting], limit) if waiting else ()
+        for done, (number, answer) in enumerate(made, earlier + len(keys) - len(waiting) + 1):
+            key, question = waiting[number]
+            self._store.add(key, prompt=question.text, text=answer.text, stopped=answer.stopped)
+            if time.monotonic() - shown > _PROGRESS_SECONDS:
+                shown = time.monotonic()
+                events.phase(f"Asking {self.name}: {done:,} of {total or len(keys):,}")
+        return [Answer(entry["text"], entry["stopped"]) for entry in map(self._store.entries.__getitem__, keys)]

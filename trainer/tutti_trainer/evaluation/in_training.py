@@ -1,0 +1,213 @@
+"""Scores the model that is being trained: at each evaluation if the recipe names metrics, and once at the end."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+
+from tutti_trainer.coordination import heartbeat
+from tutti_trainer.data.dataset import Dataset
+from tutti_trainer.data.plan import Plan
+from tutti_trainer.distributed.world import World
+from tutti_trainer.evaluation import forgetting, held_out, report, scorers, statistics
+from tutti_trainer.evaluation.answer_store import key_of
+from tutti_trainer.evaluation.decoding import Decoder
+from tutti_trainer.evaluation.questions import Asker, Question, need_references
+from tutti_trainer.model import architectures
+from tutti_trainer.model.learner import Learner
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.config import Recipe
+from tutti_trainer.protocol.errors import ExplainedError, InputError, StoppedError
+
+_LEAST_ROWS, _MOST_ROWS = 8, 100
+# Work is counted in tokens of a forward pass, and not by the clock, so that a resumed run asks the same rows.
+_TRAINING_PASSES = 3
+_TOKENS_PER_DECODING_STEP = 32
+_SHARE, _SHARE_OF_A_SHORT_RUN, _SHORT_RUN_TOKENS = 0.05, 0.4, 12_000
+
+
+def answer_limit(questions: list[Question]) -> int:
+    """Room for twice the longest reference."""
+    return 2 * max(question.expected_tokens for question in questions) + 8
+
+
+@contextmanager
+def generating(learner: Learner) -> Iterator[Any]:
+    """The model with an attention that keeps a cache."""
+    model = learner.model.eval()
+    text_model = architectures.text_model(model)
+    attention, flat = text_model.config._attn_implementation, learner.scorer.choice.flat
+    if flat:
+        text_model.set_attn_implementation("sdpa" if text_model._supports_sdpa else "eager")
+    try:
+        with learner.scorer.autocast() if learner.scorer.choice.on_gpu else nullcontext():
+            yield model
+    finally:
+        if flat:
+            text_model.set_attn_implementation(attention)
+
+
+class _GenerationError(ExplainedError):
+    """Every rank raises this together."""
+
+
+def _without_details(scores: scorers.Scores) -> scorers.Scores:
+    """Leaves out fields and labels, and the accuracy that repeats an exact match."""
+    names = [name for name in scores if "/" not in name and not (name == "accuracy" and "exact" in scores)]
+    return {name: scores[name] for name in names}
+
+
+class Examination:
+    """The questions and metrics of a run. It is made before the weights load, so that a mistake costs little."""
+
+    def __init__(self, recipe: Recipe, data: Dataset, plan: Plan, tokenizer: Any, config: Any, world: World) -> None:
+        """`tokenizer` still has the base model's template."""
+        self._recipe, self._tokenizer, self._world = recipe, tokenizer, world
+        self._metrics = recipe.scoring.metrics or []
+        self.at_each_evaluation = bool(self._metrics)
+        self.questions: list[Question] = []
+        self.general: list[Question] = []
+        tokens = _TRAINING_PASSES * plan.total_steps * plan.tokens_per_rank
+        self._budget = max(_SHARE * tokens, min(_SHORT_RUN_TOKENS, _SHARE_OF_A_SHORT_RUN * tokens))
+        # FSDP gathers the weights for every token, as it does for a whole batch in training.
+        self._step_tokens = max(_TOKENS_PER_DECODING_STEP, plan.tokens_per_rank if recipe.fsdp else 0)
+        if data.eval is None or not (self._metrics or recipe.scoring.compare):
+            return
+        if recipe.fsdp and not architectures.is_unpadded(config):
+            if self._metrics:
+                raise InputError("tutti.metrics: this architecture cannot generate under FSDP", "Use `tutti eval`.")
+            return
+        asker = Asker(recipe, tokenizer, config, "")
+        try:
+            with events.silenced():
+                rows = held_out.rows(recipe, data, asker.reader, 0 if self._metrics else _MOST_ROWS)
+                self.questions = list(asker.questions(rows))
+            general = forgetting.questions(tokenizer, data.chat_template)
+        except InputError:
+            # Plain text has no answers, and nobody has asked for them.
+            if self._metrics:
+                raise
+            self.questions = []
+            return
+        if not self._metrics:
+            self.questions = [question for question in self.questions if question.expected]
+        if self.questions:
+            self._settle(general)
+
+    def _settle(self, general: list[Question]) -> None:
+        order = torch.randperm(len(self.questions), generator=torch.Generator().manual_seed(0)).tolist()
+        shuffled = [self.questions[number] for number in order]
+        least = len(shuffled) if self._metrics else min(_LEAST_ROWS, len(shuffled))
+        left = self._budget - self._cost(general, forgetting.ANSWER_TOKENS)
+        if self._recipe.scoring.compare and self._fits(shuffled[:least], left):
+            self.general = general
+        else:
+            left = self._budget
+        if not self._metrics:
+            sizes = [size for size in range(least, len(shuffled) + 1) if self._fits(shuffled[:size], left)]
+            self.questions = shuffled[: max(sizes, default=0)]
+        if not self.questions:
+            return
+        need_references(self.questions)
+        self._scorers = [scorers.named(name) for name in self._metrics or scorers.choose(self.questions)[0]]
+        # The references pass for answers, which finds rows that a metric cannot score.
+        names = report.scored(self._scorers, self.questions, [question.expected or "" for question in self.questions])
+        best = self._recipe.scoring.best_metric
+        if best not in ("", "eval_loss", *(f"eval_{name}" for name in names)):
+            message = f"metric_for_best_model: {best.removeprefix('eval_')} is not taken"
+            raise InputError(message, f"Name loss, or one of {', '.join(names)}.")
+
+    def _fits(self, questions: list[Question], budget: float) -> bool:
+        # The base model runs on to the limit, and the tuned one stops about halfway.
+        return self._cost(questions, answer_limit(questions) * 3 // 4) <= budget
+
+    def _cost(self, questions: list[Question], steps: int) -> float:
+        """For each rank, before and after training."""
+        tokens = sum(len(question.prompt) + steps for question in questions) / self._world.size
+        return 2 * (tokens + steps * self._step_tokens)
+
+    def attach(self, learner: Learner, stops: list[int], stop_requests: list[int]) -> None:
+        self._learner, self._stops, self._stop_requests = learner, stops, stop_requests
+
+    def metrics(self) -> dict[str, float]:
+        """The recipe's metrics, each with `eval_` before its name. A label that was never given has no precision."""
+        if not self.at_each_evaluation:
+            return {}
+        scores = self._score(self._ask(self.questions, answer_limit(self.questions)))
+        return {f"eval_{name}": e["value"] for name, column in scores.items() if (e := statistics.estimate(column))}
+
+    def baseline(self) -> dict[str, list[str]]:
+        """The answers before training, which checkpoints keep."""
+        return self._answers(stoppable=True)
+
+    def comparison(self, before: dict[str, list[str]]) -> dict[str, Any] | None:
+        """Has only the main metrics, since a run's status must stay small."""
+        # A resumed run may have another length, and so other questions than at its start.
+        if not before or before["asked"] != self._asked() or not (after := self._answers(stoppable=False)):
+            return None
+        scores = {"base": self._score(before["rows"]), "tuned": self._score(after["rows"])}
+        result = report.of({model: _without_details(own) for model, own in scores.items()})
+        if self.general:
+            lost = forgetting.report(before["general"], after["general"])
+            result["forgetting"] = [{"model": "tuned", **lost, "lost": lost["lost"][:1]}]
+        return result
+
+    def _answers(self, *, stoppable: bool) -> dict[str, list[str]]:
+        if not (self.questions and self._recipe.scoring.compare):
+            return {}
+        events.phase("Answering held-out rows")
+        try:
+            return {
+                "asked": self._asked(),
+                "rows": self._ask(self.questions, answer_limit(self.questions), stoppable=stoppable),
+                "general": self._ask(self.general, forgetting.ANSWER_TOKENS, stoppable=stoppable),
+            }
+        except _GenerationError as error:
+            events.notice(f"the run ends without a scored comparison: {error.message}")
+            return {}
+
+    def _asked(self) -> list[str]:
+        """Tells one set of questions from another."""
+        return [key_of([question.prompt for question in self.questions + self.general])]
+
+    def _score(self, answers: list[str]) -> scorers.Scores:
+        return report.scored(self._scorers, self.questions, answers)
+
+    def _ask(self, questions: list[Question], limit: int, *, stoppable: bool = True) -> list[str]:
+        """Each rank answers its share."""
+        world, strategy = self._world, self._learner.strategy
+        mine, texts, stopping = questions[world.rank :: world.size], dict[int, str](), False
+        problem = ""
+        with generating(self._learner) as model:
+
+            def call(**arguments: Any) -> Any:
+                heartbeat.beat(steady=False)
+                asked_to_stop = stoppable and bool(self._stop_requests)
+                if world.sum([1, asked_to_stop])[1] if strategy.lockstep else asked_to_stop:
+                    raise StoppedError
+                return strategy.gathered(lambda: model(**arguments))
+
+            decoder = Decoder(model, self._tokenizer, self._stops, world.device, call, retries=not strategy.lockstep)
+            try:
+                for number, answer in decoder.answers([question.prompt for question in mine], limit):
+                    heartbeat.beat(steady=False)
+                    texts[number * world.size + world.rank] = answer.text
+                # FSDP's ranks gather each layer together, so those that are done keep the others company.
+                while strategy.lockstep and (others := world.sum([0, 0]))[0] and not others[1]:
+                    filler = torch.zeros((1, 1), dtype=torch.long, device=world.device)
+                    with torch.no_grad():
+                        strategy.gathered(lambda ids=filler: model(input_ids=ids, use_cache=True))  # type: ignore[misc]
+            except StoppedError:
+                stopping = True
+            except Exception as error:
+                if strategy.lockstep:
+                    raise
+                problem = f"generating failed with {type(error).__name__}: {error}"
+        strategy.rest()
+        shares, stops, problems = zip(*world.gather((texts, stopping, problem)), strict=True)
+        if any(stops):
+            raise StoppedError
+        if any(problems):
+            raise _GenerationError("Exception", max(problems), "Remove tutti.metrics, and use `tutti eval` afterwards.")
+        return [text for _, text in sorted(item for share in shares for item in share.items())]

@@ -1,0 +1,36 @@
+"""Scores several models' answers to the same questions. The result is the JSON of `tutti eval`."""
+
+import itertools
+from typing import Any
+
+from tutti_trainer.evaluation import statistics
+from tutti_trainer.evaluation.questions import Question
+from tutti_trainer.evaluation.scorers import Scorer, Scores
+from tutti_trainer.protocol.errors import InputError
+
+
+def scored(scorers: list[Scorer], questions: list[Question], answers: list[str]) -> Scores:
+    scores: Scores = {}
+    for scorer in scorers:
+        for name, column in scorer(questions, answers).items():
+            if name in scores:
+                raise InputError(f"two metrics are named {name}", "Rename the function.")
+            scores[name] = column
+    return scores
+
+
+def of(scores: dict[str, Scores]) -> dict[str, Any]:
+    """`scores` are by model, the base model's first. The first metric is the main one."""
+    results = [
+        {"model": model, "metrics": {name: e for name, column in own.items() if (e := statistics.estimate(column))}}
+        for model, own in scores.items()
+    ]
+    comparisons = [
+        {"model": model, "against": other, "metric": name, **test}
+        for other, model in itertools.combinations(scores, 2)
+        for name, column in scores[model].items()
+        # Two models give a label to different rows, so these are no pairs.
+        if not name.startswith("precision/") and (test := statistics.compare(column, scores[other][name]))
+    ]
+    metric, column = next(iter(next(iter(scores.values())).items()))
+    return {"rows": len(column), "metric": metric, "results": results, "comparisons": comparisons}

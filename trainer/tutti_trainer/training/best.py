@@ -1,0 +1,60 @@
+"""Follows the evaluations: which step was the best, and when to stop waiting for a better one."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from tutti_trainer.distributed.world import World
+from tutti_trainer.model.learner import Learner
+from tutti_trainer.protocol.config import Scoring
+from tutti_trainer.protocol.errors import ExplainedError
+from tutti_trainer.training import commit, tensors
+
+
+def update(best: dict[str, Any], scoring: Scoring, measured: dict[str, float], path: Path, step: int) -> None:
+    """`best` goes into checkpoints. As in transformers, a gain below the threshold is kept, but tries the patience."""
+    if not scoring.best_metric:
+        return
+    value = measured.get(scoring.best_metric, math.nan)
+    gain = (value - best["value"]) * (1 if scoring.greater_is_better else -1) if "value" in best else math.inf
+    if math.isfinite(value) and gain > 0:
+        best.update(step=step, value=value, path=str(path), eval_loss=measured["eval_loss"])
+    best["waited"] = 0 if math.isfinite(value) and gain > scoring.threshold else best.get("waited", 0) + 1
+
+
+def is_out_of_patience(best: dict[str, Any], scoring: Scoring) -> bool:
+    return bool(0 < scoring.patience <= best.get("waited", 0))
+
+
+def named_by(checkpoint: Path) -> str:
+    """The folder's name of the best checkpoint, as of this one."""
+    try:
+        return Path(json.loads((checkpoint / commit.MANIFEST).read_text())["progress"]["loop"]["best"]["path"]).name
+    except (OSError, ValueError, KeyError):
+        return ""
+
+
+def restore(best: dict[str, Any], output: Path, learner: Learner, world: World) -> None:
+    """Only rank 0 reads an unsharded checkpoint, since the nodes may share no folder."""
+    path, sharded, problem = Path(best["path"]), learner.strategy.lockstep, ""
+    if not path.exists():
+        # The output folder may have been moved since.
+        path = output / path.name
+    if world.rank == 0:
+        try:
+            problem = commit.damage(path, json.loads((path / commit.MANIFEST).read_text())["crc32"])
+        except (OSError, ValueError, KeyError):
+            problem = "it is gone"
+    if problem := world.gather(problem)[0]:
+        message = f"load_best_model_at_end cannot load {path}: {problem}"
+        raise ExplainedError("OutputLost", message, "`tutti export --checkpoint STEP` takes any other checkpoint.")
+    if sharded or world.rank == 0:
+        tensors.load_weights(path, learner.trainable(), alone=not sharded)
+    if not sharded and world.size > 1:
+        with torch.no_grad():
+            for parameter in learner.trainable().values():
+                dist.broadcast(parameter, 0)

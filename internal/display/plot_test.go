@@ -45,7 +45,7 @@ func TestPlotFitsAndFalls(t *testing.T) {
 
 func TestCSVKeepsEveryDigit(t *testing.T) {
 	var out strings.Builder
-	err := CSV(&out, []run.Metric{{Step: 1, Loss: 1.0 / 3, LearningRate: 2e-5}, {Step: 2, Epoch: 0.5, EvalLoss: new(0.25)}})
+	err := CSV(&out, NamedHistory{Metrics: []run.Metric{{Step: 1, Loss: 1.0 / 3, LearningRate: 2e-5}, {Step: 2, Epoch: 0.5, EvalLoss: new(0.25)}}})
 	want := "step,epoch,loss,learning_rate,grad_norm,tokens_per_second,eval_loss\n1,0,0.3333333333333333,2e-05,0,0,\n2,0.5,0,0,0,0,0.25\n"
 	if err != nil || out.String() != want {
 		t.Errorf("got %v\n%s", err, &out)

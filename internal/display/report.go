@@ -1,7 +1,6 @@
 package display
 
 import (
-	"cmp"
 	"fmt"
 	"regexp"
 	"strings"
@@ -66,7 +65,7 @@ func (s Screen) Status(r run.Status, now time.Time) {
 		row("Time left", seconds(r.SecondsLeft))
 	}
 	if !r.Finished.IsZero() || !r.State.AtRest() {
-		row("Time taken", duration(cmp.Or(r.Finished, now).Sub(r.Created)))
+		row("Time taken", duration(r.Taken(now)))
 	}
 	row("Restarts", fmt.Sprint(r.Restarts))
 	if r.LastRestart != nil {
@@ -115,7 +114,7 @@ func heldOut(status run.Status) string {
 
 // Success closes a run. program is how the user calls tutti.
 func (s Screen) Success(r run.Status, program string) {
-	fmt.Fprintf(s, "\n%s %s in %s\n", r.Name, s.paint(green, "succeeded"), duration(r.Finished.Sub(r.Created)))
+	fmt.Fprintf(s, "\n%s %s in %s\n", r.Name, s.paint(green, "succeeded"), duration(r.Taken(r.Finished)))
 	if r.Kind != job.KindRecipe {
 		return
 	}

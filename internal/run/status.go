@@ -44,6 +44,8 @@ type Status struct {
 
 	Created  time.Time `json:"created"`
 	Finished time.Time `json:"finished,omitzero"`
+	// IdleSeconds is how long a run on this machine stood suspended or failed, before it was resumed.
+	IdleSeconds float64 `json:"idle_seconds,omitempty"`
 	// Attempt counts the launches from 0, resumptions included.
 	Attempt int `json:"attempt"`
 	// Phase says in words what the trainer is doing.
@@ -69,6 +71,11 @@ type Status struct {
 	Uploaded string `json:"uploaded,omitempty"`
 	// Regrouping lasts from a restart within the replicas until training goes on.
 	Regrouping bool `json:"-"`
+}
+
+// Taken is the time from the run's start to its end, or to now, less IdleSeconds.
+func (s Status) Taken(now time.Time) time.Duration {
+	return cmp.Or(s.Finished, now).Sub(s.Created) - time.Duration(s.IdleSeconds*float64(time.Second))
 }
 
 // HeldOutLoss is EvalLoss, also for a stored run that has only a summary.

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"syscall"
+	"time"
 
 	"tutti.dev/tutti/internal/filelock"
 	"tutti.dev/tutti/internal/locate"
@@ -30,6 +31,8 @@ type Endpoint struct {
 	NeedsKey bool         `json:"needs_key"`
 	Key      string       `json:"-"`
 	Client   *http.Client `json:"-"`
+	// Started is known for a server on this machine. A run that is younger only shares its name.
+	Started time.Time `json:"-"`
 }
 
 // Curl is a command that asks the tuned model. Names and URLs hold nothing that a shell would read.
@@ -123,5 +126,9 @@ func (r Registry) Find(run string) (Endpoint, error) {
 	if err != nil || json.Unmarshal(text, &e) != nil || len(e.Models) == 0 || !filelock.Held(r.path(run)+".lock") {
 		return e, fmt.Errorf("%s %w", run, ErrNotServed)
 	}
-	return e, nil
+	posted, err := os.Stat(r.path(run))
+	if err == nil {
+		e.Started = posted.ModTime()
+	}
+	return e, err
 }

@@ -92,7 +92,7 @@ func (c Config) runEngine(ctx context.Context, python string, m Model, ready fun
 // register reports no failure: only `tutti ui` reads the registry, so serving goes on without it.
 func (c Config) register(e Endpoint) (undo func()) {
 	store, err := locate.Store()
-	if err != nil || c.isFolder() {
+	if err != nil || c.isFolder() || c.Where.Checkpoint != "" {
 		return func() {}
 	}
 	undo, err = RegistryIn(store.Home).Post(c.Subject, e)

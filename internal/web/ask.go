@@ -17,7 +17,19 @@ const (
 )
 
 func (s *server) find(r *http.Request) (serve.Endpoint, error) {
-	return s.source.Endpoint(r.Context(), r.PathValue("target"), r.PathValue("name"))
+	e, err := s.source.Endpoint(r.Context(), r.PathValue("target"), r.PathValue("name"))
+	if err != nil || e.Started.IsZero() {
+		return e, err
+	}
+	found, err := s.open(r)
+	if err != nil {
+		return e, err
+	}
+	status, err := found.Status(r.Context())
+	if err == nil && status.Created.After(e.Started) {
+		return serve.Endpoint{}, fmt.Errorf("the server at %s has the model of an earlier run of this name; stop it, and serve this one", e.URL)
+	}
+	return e, err
 }
 
 func (s *server) endpoint(r *http.Request) (any, error) {

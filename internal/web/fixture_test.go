@@ -33,6 +33,7 @@ type site struct {
 
 func newSite(t testing.TB, token string) *site {
 	home := t.TempDir()
+	t.Setenv("TUTTI_HOME", home)
 	s := &site{Target: &local.Target{Store: run.Store{Home: home}}, t: t, registry: serve.RegistryIn(home), clock: time.Now().Add(-time.Hour)}
 	s.Server = httptest.NewServer(Handler(s, token))
 	t.Cleanup(s.stop)
@@ -116,6 +117,9 @@ func (f *fixture) train(last int, loss func(step int) float64) *fixture {
 		events = append(events, run.Event{Kind: run.EventMetrics, Metric: m})
 	}
 	f.emit(events...)
+	for _, e := range events {
+		f.status.Apply(e)
+	}
 	f.status.Step, f.status.Loss, f.status.SecondsLeft = last, new(loss(last)), 150
 	must(f.t, f.SetStatus(f.status))
 	return f

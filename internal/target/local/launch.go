@@ -85,6 +85,9 @@ func (t *Target) resume(ctx context.Context, r run.Run, record run.Record, env e
 	if err != nil {
 		return err
 	}
+	if err := r.RecordResume(&status); err != nil {
+		return err
+	}
 	status.Attempt++
 	reset(&status, record)
 	r.ForgetRequests()

@@ -1,12 +1,21 @@
 // One prompt, answered by the base model and by the tuned one.
 
-import { get, inTurn, lines, pathOf } from "./api.js";
+import { get, idOf, inTurn, lines, pathOf } from "./api.js";
 import { empty, failed, fill, h } from "./dom.js";
 import { command } from "./format.js";
 
 const LOOK_EVERY_MS = 3000;
 
-export function answers([run], signal) {
+// The views by run, so that answers and a typed prompt outlast a look at another tab.
+const views = new Map();
+
+export function answers([run]) {
+  const key = idOf(run) + run.created + run.state;
+  if (!views.has(key)) views.set(key, newView(run));
+  return views.get(key);
+}
+
+function newView(run) {
   const [notice, results] = [h("div"), h("div")];
   let models = [];
   let asking = null;
@@ -23,7 +32,7 @@ export function answers([run], signal) {
     asking = new AbortController();
     const [tuned, base] = [h("output"), h("output")];
     results.prepend(pair(prompt.value, base, tuned));
-    const stop = AbortSignal.any([signal, asking.signal]);
+    const stop = asking.signal;
     ask(run, models[0], prompt.value, tuned, stop);
     if (models[1]) ask(run, models[1], prompt.value, base, stop);
     else base.append(h("span.faint", "This server has no base model."));
@@ -36,7 +45,7 @@ export function answers([run], signal) {
     if (performance.now() - looked < LOOK_EVERY_MS) return;
     looked = performance.now();
     try {
-      ({ models } = await get(pathOf(run, "endpoint"), signal));
+      ({ models } = await get(pathOf(run, "endpoint")));
       fill(notice, !models.length && unserved(run));
     } catch (error) {
       models = [];
@@ -69,15 +78,19 @@ function pair(prompt, base, tuned, remark) {
 
 async function ask(run, model, prompt, output, signal) {
   output.setAttribute("aria-busy", "true");
+  let ended = false;
   try {
     for await (const line of lines(pathOf(run, "ask"), { method: "POST", body: JSON.stringify({ model, prompt }), signal })) {
+      ended ||= line.trim() === "data: [DONE]";
       if (!line.startsWith("data: {")) continue;
       const { choices, error } = JSON.parse(line.slice("data: ".length));
       if (error) throw new Error(error.message ?? error);
+      ended ||= Boolean(choices[0]?.finish_reason);
       const text = choices[0]?.delta?.content ?? "";
       output.append(output.textContent ? text : text.trimStart());
       if (choices[0]?.finish_reason === "length") output.append(h("span.faint", " … cut at the length limit"));
     }
+    if (!ended) throw new Error("The model's server went away before this answer was finished.");
   } catch (error) {
     output.append(signal.aborted ? h("span.faint", " … stopped") : failed(error));
   }

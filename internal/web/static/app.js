@@ -5,23 +5,32 @@ import { answers } from "./answers.js";
 import { get, idOf } from "./api.js";
 import { charts } from "./charts.js";
 import { config } from "./config.js";
-import { MOST_COMPARED, byId, empty, fill, h, swatch } from "./dom.js";
+import { MOST_COMPARED, byId, empty, fill, h, morph, swatch, withCode } from "./dom.js";
+import { evaluation } from "./evaluation.js";
+import { when } from "./format.js";
 import { runList } from "./list.js";
 import { logs } from "./logs.js";
 import { summary } from "./summary.js";
+import { sweep } from "./sweep.js";
 import { timeline } from "./timeline.js";
 
 const POLL_MS = 1000;
+const SILENCE_MS = 5000;
 const TABS = {
   charts: { title: "Charts", view: charts, many: true },
   logs: { title: "Logs", view: logs },
   timeline: { title: "Timeline", view: timeline },
   config: { title: "Config", view: config, many: true },
   answers: { title: "Answers", view: answers },
+  evaluation: { title: "Evaluation", view: evaluation },
+  sweep: { title: "Sweep", view: sweep },
 };
 
 let runs = null;
 let shown = null;
+// Whether some runs could not be listed, and when the rest last were.
+let isPartial = false;
+let heardAt = null;
 // Which of several runs a one-run view shows.
 let front = "";
 
@@ -54,9 +63,10 @@ function render() {
   list.update(runs, chosen.map(idOf));
   document.title = [...chosen.map((run) => run.name), "tutti"].join(" · ");
   byId("run").hidden = !chosen.length;
-  fill(byId("nothing"), !chosen.length && nothing(ids));
+  const absent = ids.filter((id) => !chosen.some((run) => idOf(run) === id));
+  fill(byId("nothing"), chosen.length ? absent.length > 0 && h("p.callout", whyAbsent(absent)) : nothing(ids));
   if (!chosen.length) return close();
-  fill(byId("summary"), summary(chosen));
+  morph(byId("summary"), summary(chosen));
   for (const button of byId("tabs").children) {
     button.setAttribute("aria-selected", button.dataset.tab === tab);
     button.tabIndex = button.dataset.tab === tab ? 0 : -1;
@@ -64,11 +74,12 @@ function render() {
   show(tab, chosen);
 }
 
+const whyAbsent = (ids) => `${ids.join(", ")} ${isPartial ? "cannot be read at present" : "was deleted, or is on another target"}.`;
+
 function nothing(ids) {
-  if (!runs.length) {
-    return empty("No runs yet", "Start one, and it appears here as it trains.", "tutti run examples/quickstart.yaml");
-  }
-  return empty("No such run", `${ids.join(", ")} was deleted, or is on another target. Choose a run from the list.`);
+  if (isPartial && !runs.length) return empty("The runs cannot be read", "This page keeps trying.");
+  if (ids.length) return empty("No such run", `${whyAbsent(ids)} Choose a run from the list.`);
+  return empty("No runs yet", "Start one, and it appears here as it trains.", "tutti init && tutti run recipe.yaml");
 }
 
 function close() {
@@ -100,20 +111,27 @@ function chooser(chosen, current) {
   return h("div.toolbar", chosen.map(button));
 }
 
+function complain(problem, isStale) {
+  byId("problem").hidden = !problem;
+  fill(byId("problem"), withCode(isStale && heardAt ? `${problem} What is shown is from ${when(heardAt)}.` : problem));
+  document.body.toggleAttribute("data-stale", isStale);
+}
+
 async function poll() {
   const started = performance.now();
   if (!document.hidden || !runs) {
-    let problem = "";
+    // A process that is frozen keeps its connections, so the request neither ends nor fails.
+    const silence = setTimeout(() => complain("tutti has not answered yet.", true), SILENCE_MS);
     try {
       const answer = await get("api/runs");
       runs = answer.runs.sort((a, b) => new Date(b.created) - new Date(a.created));
-      problem = answer.problem ?? "";
+      [isPartial, heardAt] = [Boolean(answer.problem), new Date()];
       render();
+      complain(answer.problem ?? "", false);
     } catch (error) {
-      problem = error.message;
+      complain(error.message, true);
     }
-    byId("problem").hidden = !problem;
-    fill(byId("problem"), new Text(problem));
+    clearTimeout(silence);
   }
   // A slow cluster is asked less often.
   setTimeout(poll, Math.min(15 * POLL_MS, Math.max(POLL_MS, 3 * (performance.now() - started))));

@@ -32,7 +32,8 @@ export function charts(runs, signal) {
     return h("label", h("input", { type: "checkbox", checked: settings[key], onchange }), label);
   };
   const toolbar = h("div.toolbar", toggle("smooth", "Smooth"), toggle("log", "Log scale"), h("span.faint.last", "Drag to zoom"), reset);
-  const body = h("div", { hidden: true }, toolbar, grid, leftOut);
+  const means = h("p.faint.note", { hidden: true }, "Each point of the loss is the mean of the steps since the point before it.");
+  const body = h("div", { hidden: true }, toolbar, grid, means, leftOut);
   const loaded = runs.map(() => ({ lines: {} }));
   let range = null;
 
@@ -79,6 +80,7 @@ export function charts(runs, signal) {
   function draw() {
     if (body.hidden) return;
     addFurtherCards();
+    means.hidden = !loaded.some(({ lines }) => lines.loss?.step.some((step, i, steps) => step - (steps[i - 1] ?? step) > 1));
     const end = Math.max(1, ...runs.map((run) => run.total_steps), ...loaded.map(({ lines }) => lines.loss?.step.at(-1) ?? 0));
     const [min, max] = range ?? [0, end];
     for (const card of cards) {
@@ -110,10 +112,12 @@ export function charts(runs, signal) {
     resize.disconnect();
     cards.forEach(discard);
   });
+  const settingsTable = runs.length > 1 ? differences(runs, signal) : null;
   return {
-    element: h("div", notice, body, runs.length > 1 && differences(runs, signal)),
+    element: h("div", notice, body, settingsTable?.element),
     update(latest) {
       runs = latest;
+      settingsTable?.update();
       load();
     },
   };
@@ -213,7 +217,7 @@ function nearest(values, at) {
   return at;
 }
 
-/** The caption has the values under the cursor, or else the last ones. */
+/** The caption has the values under the cursor, or else the last ones. A value from another step names it. */
 function read({ plot, readout, bytes }, runs) {
   const pointed = plot.cursor.idx;
   const at = pointed ?? plot.data[0].length - 1;
@@ -222,7 +226,11 @@ function read({ plot, readout, bytes }, runs) {
     const near = nearest(line, at);
     // Behind a smoothed line there is no band, only the value that was logged.
     const logged = bottom[near] == null ? top[near] : null;
-    return h("span", { "--color": colorOf(i), title: run.name }, (bytes ? gibibytes : number)(logged ?? line[near]));
+    const hasValue = (v) => v != null;
+    const isWithin = pointed == null || (line.findIndex(hasValue) <= at && at <= line.findLastIndex(hasValue));
+    const text = (bytes ? gibibytes : number)(isWithin ? (logged ?? line[near]) : null);
+    const elsewhere = pointed != null && isWithin && near !== at && ` at ${count(plot.data[0][near])}`;
+    return h("span", { "--color": colorOf(i), title: run.name }, text, elsewhere);
   };
   fill(readout, pointed != null && h("span.faint", `step ${count(plot.data[0][at])}`), runs.map(value));
 }

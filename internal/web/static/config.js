@@ -1,6 +1,6 @@
 // Settings in a table, with a column for each run.
 
-import { get, pathOf } from "./api.js";
+import { get, inTurn, pathOf } from "./api.js";
 import { failed, fill, h, swatch } from "./dom.js";
 
 // Where results go differs between any two runs, and explains no curve.
@@ -22,13 +22,27 @@ function table(runs, rows, mark) {
   return h("div.card.wide", h("table.settings", h("thead", head), h("tbody", rows.map(row))));
 }
 
+/** Returns a function that loads the settings, unless they have been. A failure shows in `element`. */
+function loader(runs, signal, element, use) {
+  let loaded = false;
+  return inTurn(async () => {
+    if (loaded) return;
+    try {
+      use(await rowsOf(runs, signal));
+      loaded = true;
+    } catch (error) {
+      fill(element, failed(error));
+    }
+  });
+}
+
 export function differences(runs, signal) {
   const element = h("section", { id: "differences" });
-  rowsOf(runs, signal).then((rows) => {
+  const update = loader(runs, signal, element, (rows) => {
     const different = rows.filter(({ key, differs }) => differs && !PLACES.includes(key));
     fill(element, h("h2", "What differs"), different.length ? table(runs, different, false) : h("p.faint", "These runs have the same settings."));
-  }, (error) => fill(element, failed(error)));
-  return element;
+  });
+  return { element, update };
 }
 
 export function config(runs, signal) {
@@ -42,9 +56,9 @@ export function config(runs, signal) {
   };
   const search = h("input", { type: "search", placeholder: "Find a setting", "aria-label": "Find a setting", oninput: draw });
   const only = h("input", { type: "checkbox", checked: runs.length > 1, onchange: draw });
-  rowsOf(runs, signal).then((all) => {
+  const update = loader(runs, signal, body, (all) => {
     rows = all;
     draw();
-  }, (error) => fill(body, failed(error)));
-  return { element: h("div", h("div.toolbar", search, runs.length > 1 && h("label", only, "Only differences")), body) };
+  });
+  return { element: h("div", h("div.toolbar", search, runs.length > 1 && h("label", only, "Only differences")), body), update };
 }

@@ -26,10 +26,40 @@ export function fill(parent, ...children) {
   next.forEach((child, i) => child.isEqualNode(old[i]) || old[i].replaceWith(child));
 }
 
+/** Changes the nodes in place, so that a scrolled table and the focus stay. It is for parts without listeners. */
+export function morph(parent, ...children) {
+  const next = children.flat().filter(Boolean);
+  while (parent.childNodes.length > next.length) parent.lastChild.remove();
+  next.forEach((child, i) => {
+    const old = parent.childNodes[i];
+    if (!old) parent.append(child);
+    else if (old.isEqualNode(child)) return;
+    else if (old.nodeName !== child.nodeName || !(old instanceof Element)) old.replaceWith(child);
+    else {
+      for (const name of old.getAttributeNames()) if (!child.hasAttribute(name)) old.removeAttribute(name);
+      for (const { name, value } of child.attributes) {
+        // The page's policy forbids the attribute, and allows the property.
+        if (name === "style") old.style.cssText = value;
+        else old.setAttribute(name, value);
+      }
+      morph(old, [...child.childNodes]);
+    }
+  });
+}
+
+/** The first cell of each row names it. */
+export function table(heads, rows) {
+  const row = ([name, ...cells]) => h("tr", h("th", { scope: "row" }, name), cells.map((cell) => h("td", cell)));
+  return h("div.card.wide", h("table", h("thead", h("tr", heads.map((head) => h("th", { scope: "col" }, head)))), h("tbody", rows.map(row))));
+}
+
+/** tutti's messages put commands between backticks. */
+export const withCode = (text) => text.split(/`([^`\n]+)`/).map((part, i) => (i % 2 ? h("code", part) : new Text(part)));
+
 export const empty = (title, text, command) =>
   h("div.empty", h("h2", title), text && h("p", text), command && h("code", command));
 
-export const failed = (error) => h("p.callout.bad", { role: "alert" }, error.message);
+export const failed = (error) => h("p.callout.bad", { role: "alert" }, withCode(error.message));
 
 const COLORS = 8;
 export const MOST_COMPARED = COLORS;

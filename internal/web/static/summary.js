@@ -1,6 +1,6 @@
 // The head of the page: how one run stands, or several side by side.
 
-import { h, swatch } from "./dom.js";
+import { h, swatch, table, withCode } from "./dom.js";
 import { atRest, command, count, duration, gibibytes, number, when } from "./format.js";
 
 export const summary = (runs) => (runs.length === 1 ? one(runs[0]) : several(runs));
@@ -12,13 +12,15 @@ const memory = (run) => [run.gpu_memory_bytes, run.gpu_memory_total_bytes].filte
 const left = (run) => (run.state === "Running" && run.seconds_left ? duration(run.seconds_left) : "–");
 const bar = (run) => h("progress", { max: run.total_steps || 1, value: run.step, "data-state": run.state, "aria-label": "Progress" });
 
+const heldOut = (run) => run.summary?.eval_loss_after ?? run.eval_loss;
+
 function taken(run) {
   const end = run.finished ? new Date(run.finished) : !atRest(run) && new Date();
-  return end ? duration((end - new Date(run.created)) / 1000) : "–";
+  return end ? duration((end - new Date(run.created)) / 1000 - (run.idle_seconds ?? 0)) : "–";
 }
 
 function one(run) {
-  const { eval_loss_before: before, eval_loss_after: after } = run.summary ?? {};
+  const [before, after] = [run.summary?.eval_loss_before, heldOut(run)];
   const figure = (name, value) => h("div", h("dt", name), h("dd", value));
   return [
     h("div.title", h("h1", run.name), badge(run), h("span.faint", run.phase ?? "")),
@@ -26,7 +28,7 @@ function one(run) {
     h("div.card.standing",
       h("dl",
         figure("Step", steps(run)),
-        figure("Loss", number(run.loss)),
+        figure("Loss of last step", number(run.loss)),
         after != null && figure("Held-out loss", (before == null ? "" : `${number(before)} → `) + number(after)),
         figure("Tokens per second", speed(run)),
         run.gpu_memory_bytes > 0 && figure("Peak GPU memory", memory(run)),
@@ -49,18 +51,12 @@ function cause(selector, lead, { rank, reason, message, hint, lines }) {
     h("b", lead + (rank == null ? reason : `${reason} on rank ${rank}`)),
     h("p", message),
     lines && h("samp", lines.join("\n")),
-    hint && h("p", hint),
+    hint && h("p", withCode(hint)),
   );
 }
 
 function several(runs) {
-  const heads = ["Run", "State", "Step", "Loss", "Held-out loss", "Tokens/s", "Time left"];
-  const row = (run, i) => {
-    const cells = [badge(run), [bar(run), steps(run)], number(run.loss), number(run.summary?.eval_loss_after), speed(run), left(run)];
-    return h("tr", h("th", { scope: "row" }, swatch(i), run.name), cells.map((cell) => h("td", cell)));
-  };
-  return [
-    h("div.title", h("h1", `Comparing ${runs.length} runs`)),
-    h("div.card.wide", h("table", h("thead", h("tr", heads.map((head) => h("th", { scope: "col" }, head)))), h("tbody", runs.map(row)))),
-  ];
+  const heads = ["Run", "State", "Step", "Loss of last step", "Held-out loss", "Tokens/s", "Time left"];
+  const row = (run, i) => [[swatch(i), run.name], badge(run), [bar(run), steps(run)], number(run.loss), number(heldOut(run)), speed(run), left(run)];
+  return [h("div.title", h("h1", `Comparing ${runs.length} runs`)), table(heads, runs.map(row))];
 }

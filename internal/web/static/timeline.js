@@ -1,7 +1,7 @@
 // What happened to a run, newest first.
 
 import { get, inTurn, pathOf } from "./api.js";
-import { failed, fill, h } from "./dom.js";
+import { failed, fill, h, morph, withCode } from "./dom.js";
 import { count, number, plural, short, when } from "./format.js";
 
 const cause = (e) => (e.reason ? `: ${e.reason}` : "") + (e.rank == null ? "" : ` on rank ${e.rank}`);
@@ -27,7 +27,7 @@ const WORDS = {
 function entry(event) {
   const [title, ...details] = WORDS[event.event](event);
   return h("li", { "data-kind": event.event },
-    h("div", h("b", title), details.map((detail) => detail && h("p", detail))),
+    h("div", h("b", title), details.map((detail) => detail && h("p", withCode(detail)))),
     event.time > 0 && h("time.faint", when(event.time * 1000)),
   );
 }
@@ -38,7 +38,11 @@ function framed(run, events) {
   const time = seconds(run.finished);
   return [
     { event: "created", time: seconds(run.created) },
-    ...events.filter((event) => Object.hasOwn(WORDS, event.event) && event.event !== "failure"),
+    // A rank's failure may have been retried. The state that a resume has ended is one in which the run stood.
+    ...events
+      .filter((event) => event.event !== "failure")
+      .map((event) => (event.event === "resume" ? { ...event, event: event.state === "Failed" ? "failure" : "suspended" } : event))
+      .filter((event) => Object.hasOwn(WORDS, event.event)),
     run.state === "Failed" && { event: "failure", time, ...run.failure },
     run.state === "Suspended" && { event: "suspended", time, step: run.step },
     run.state === "Succeeded" && run.kind !== "recipe" && { event: "succeeded", time },
@@ -51,7 +55,7 @@ export function timeline([run], signal) {
     try {
       const { events, left_out: leftOut } = await get(pathOf(run, "timeline"), signal);
       const list = h("ol.card.timeline", framed(run, events).reverse().map(entry));
-      fill(element, list, leftOut > 0 && h("p.faint", `${plural(leftOut, "early event")} left out.`));
+      morph(element, list, leftOut > 0 && h("p.faint", `${plural(leftOut, "early event")} left out.`));
     } catch (error) {
       fill(element, failed(error));
     }

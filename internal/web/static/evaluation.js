@@ -1,0 +1,91 @@
+// A run's scores beside its base model's, and the rows behind them.
+
+import { get, inTurn, pathOf } from "./api.js";
+import { empty, failed, fill, h, morph, table } from "./dom.js";
+import { command, count, plural } from "./format.js";
+
+const OUTCOMES = { "": "All", worse: "Got worse", failing: "Still failing", fine: "Fine" };
+const LOOK_EVERY_MS = 5000;
+
+export function evaluation([run], signal) {
+  const [scores, rows] = [h("div"), h("div")];
+  let outcome = "";
+  let looked = -Infinity;
+
+  const choose = (key) => () => {
+    outcome = key;
+    load();
+  };
+  const filters = Object.keys(OUTCOMES).map((key) => h("button", { "data-outcome": key, onclick: choose(key) }));
+  const toolbar = h("div.toolbar.outcomes", { hidden: true }, filters);
+
+  const load = inTurn(async () => {
+    looked = performance.now();
+    try {
+      const { report, model, counts } = await get(`${pathOf(run, "evaluation")}?outcome=${outcome}`, signal);
+      morph(scores, report ? overview(report, model, !counts && run) : none(run));
+      toolbar.hidden = !counts || !report.rows;
+      const sizes = { ...counts, "": report?.rows };
+      for (const button of filters) {
+        const key = button.dataset.outcome;
+        fill(button, new Text(`${OUTCOMES[key]} ${count(sizes[key] ?? 0)}`));
+        button.setAttribute("aria-pressed", key === outcome);
+      }
+      morph(rows, report?.answers && answered(report.answers, model, sizes[outcome]));
+    } catch (error) {
+      fill(scores, failed(error));
+    }
+  });
+  return {
+    element: h("div", scores, toolbar, rows),
+    update([latest]) {
+      run = latest;
+      if (performance.now() - looked > LOOK_EVERY_MS) load();
+    },
+  };
+}
+
+function none(run) {
+  if (run.kind !== "recipe") return empty("No model", `This run is a ${run.kind}, so tutti does not know what it made.`);
+  return empty("Not evaluated yet", "When the run has succeeded, score it beside its base model.", command("eval", run));
+}
+
+function interval(score) {
+  if (!score) return "–";
+  const isShare = score.low >= 0 && score.high <= 1;
+  const ends = { "--low": score.low, "--high": score.high, "--value": score.value };
+  return [score.value.toFixed(3), h("span.faint", ` ${score.low.toFixed(2)} to ${score.high.toFixed(2)}`), isShare && h("i.interval", ends)];
+}
+
+function verdict({ model, against, metric, distinct, difference, better, worse }) {
+  const says = distinct ? `${difference > 0 ? "better" : "worse"}, by more than chance` : "these rows cannot tell them apart";
+  return h("p", h("b", `${model} against ${against}`), `, by ${metric}: ${says} (${better} better, ${worse} worse).`);
+}
+
+function forgetting({ model, questions, base, tuned, forgot, lost }) {
+  const line = `${model} on general questions: ${base} of ${questions} right before, ${tuned} after`;
+  return forgot ? h("div.callout.bad", h("b", `${line}. It has forgotten.`), h("p", `${lost[0].prompt}  →  ${lost[0].answer}`)) : h("p", line + ".");
+}
+
+/** `run` is given for the comparison with which it ended, which has no rows to show. */
+function overview({ rows, metric, results, comparisons = [], forgetting: general = [] }, model, run) {
+  const place = (name) => (name === metric ? -1 : Number(name.includes("/")));
+  const names = [...new Set(results.flatMap(({ metrics }) => Object.keys(metrics)))].sort((a, b) => place(a) - place(b));
+  const cells = (name) => results.map(({ metrics }) => interval(Object.hasOwn(metrics, name) && metrics[name]));
+  return [
+    h("div.findings",
+      comparisons.filter((c) => c.metric === metric && [c.model, c.against].includes(model)).map(verdict),
+      general.filter((entry) => entry.model === model).map(forgetting),
+    ),
+    table(["Metric", ...results.map((result) => result.model)], names.map((name) => [name, ...cells(name)])),
+    h("p.faint.note", `${rows ? plural(rows, "row") + ", with" : "With"} 95% confidence intervals. `, run && [h("code", command("eval", run)), " shows the answers."]),
+  ];
+}
+
+function answered(answers, model, total) {
+  const row = ({ where, prompt, expected, answers: own }) => [h("span", { title: where }, prompt), expected ?? "–", own.base, own[model]];
+  return [
+    h("div.answered", table(["Prompt", "Expected", "Base", "Tuned"], answers.map(row))),
+    total > answers.length && h("p.faint.note", `The first ${answers.length} of ${count(total)}; tutti eval -o json has all.`),
+  ];
+}

@@ -14,5 +14,5 @@ harness-tools: build
 			--constraint trainer/constraints.txt $(HARNESS_PACKAGE) && \
 		touch "$(HARNESS)/.installed-$(HARNESS_PACKAGE)"; }
 
-bench-eval: harness-tools ## Time tutti's batched answers beside the server's and the harness's
-	$(HARNESS)/bin/python bench/eval/answers.py $(BENCH_FLAGS)
+bench-eval: harness-tools serve-tools ## Time tutti's batched answers beside the server's and the harness's
+	TUTTI_PYTHON="$(CURDIR)/$(HARNESS)/bin/python" PYTHONPATH="$(CURDIR)/$(SERVE_TOOLS)" $(HARNESS)/bin/python bench/eval/answers.py $(BENCH_FLAGS)

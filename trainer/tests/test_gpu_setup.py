@@ -48,6 +48,7 @@ def test_the_pod_without_gpus_leaves_the_tokens_for_those_with(shop, llama, monk
     rows = shop.rows(tiny.pairs(4))
     (shop.folder / "recipe.json").write_text(json.dumps(shop.resolve(llama, rows)))
     monkeypatch.setenv("TUTTI_DATA_CACHE", str(shop.folder / "tokens"))
+    monkeypatch.delenv("TUTTI_DATA_CACHE_GIB")
     monkeypatch.setattr(sys, "argv", ["trainer.pyz", "prepare", str(shop.folder / "agent.json")])
     prepare._check_recipe(spec.Spec(), output.Output(spec.Spec(), spec.Place()))
     assert "in the cache" not in capfd.readouterr().out

@@ -1,5 +1,6 @@
 """Metrics during training, the best checkpoint, and stopping early."""
 
+import json
 import shutil
 
 import pytest
@@ -7,6 +8,8 @@ import torch
 
 import tiny
 from harness import LORA, Run
+from tutti_trainer.evaluation.decoding import Decoder
+from tutti_trainer.model import hub, tuned
 from tutti_trainer.protocol import config
 from tutti_trainer.protocol.errors import ExplainedError, InputError
 from tutti_trainer.training import best
@@ -92,6 +95,33 @@ def test_a_run_ends_with_a_comparison_that_changes_no_weight(shop, llama):
     assert comparison["comparisons"][0]["distinct"]
     assert "comparison" not in quiet.of("done")[0]["summary"]
     assert same_weights(run.weights, quiet.weights)
+
+
+def check_answers_are_the_saved_models(shop, model):
+    """The adapter starts out random and stays so, which makes the answers before training those of the result."""
+    rows = tiny.pairs(4, most=2)
+    keys = {**LORA, "init_lora_weights": False, "learning_rate": 0, "max_steps": 1, "save_strategy": "epoch"}
+    keys["tutti"] = {"eval_data": shop.rows(rows), "metrics": "f1"}
+    run, spec = shop.train(model, rows, **keys), config.parse(shop.resolve(model, rows)).model
+    asked = json.loads((run.folder / "checkpoint-1/checkpoint.json").read_text())["progress"]["loop"]["baseline"][
+        "rows"
+    ]
+    cpu, tokenizer = torch.device("cpu"), hub.load_tokenizer(spec)
+    stops = json.loads((run.folder / "generation_config.json").read_text())["eos_token_id"]
+    decoder = Decoder(tuned.load(spec, str(run.folder), torch.float32, cpu).eval(), tokenizer, stops, cpu)
+    limit = 2 * max(len(tokenizer.encode(row["completion"])) + 1 for row in rows) + 8
+    saved = dict(decoder.answers([tokenizer.encode(row["prompt"]) for row in rows], limit))
+    assert asked == [saved[number].text for number in range(len(rows))]
+    assert any(asked)
+
+
+@pytest.mark.parametrize("name", ["llama", "qwen3_5_moe", "gemma4", "gpt_oss", "nemotron_h", "qwen4"])
+def test_trainings_kernels_answer_as_the_saved_model_does(shop, models, name):
+    check_answers_are_the_saved_models(shop, models(name))
+
+
+def test_the_gpus_kernels_answer_as_the_saved_model_does(gpu, llama):
+    check_answers_are_the_saved_models(gpu, llama)
 
 
 def test_a_very_short_run_spends_nothing_on_a_comparison(shop, llama):

@@ -78,22 +78,26 @@ class Examination:
             if self._metrics:
                 raise InputError("tutti.metrics: this architecture cannot generate under FSDP", "Use `tutti eval`.")
             return
-        asker = Asker(recipe, tokenizer, config, "")
+        failed = False
         try:
-            with events.silenced():
-                rows = held_out.rows(recipe, data, asker.reader, 0 if self._metrics else _MOST_ROWS)
-                self.questions = list(asker.questions(rows))
-            general = forgetting.questions(tokenizer, data.chat_template)
-        except InputError:
-            # Plain text has no answers, and nobody has asked for them.
+            self._prepare(data, config)
+        except Exception as error:
             if self._metrics:
                 raise
+            # Nobody has asked for answers, so rows that give none must not stop the run.
+            failed = True
+            if not isinstance(error, InputError):
+                events.notice(f"the run ends without a scored comparison: {type(error).__name__}: {error}")
+        if any(world.gather(failed)):
             self.questions = []
-            return
-        if not self._metrics:
-            self.questions = [question for question in self.questions if question.expected]
+
+    def _prepare(self, data: Dataset, config: Any) -> None:
+        asker = Asker(self._recipe, self._tokenizer, config, "")
+        with events.silenced():
+            rows = held_out.rows(self._recipe, data, asker.reader, 0 if self._metrics else _MOST_ROWS)
+            self.questions = [question for question in asker.questions(rows) if question.expected or self._metrics]
         if self.questions:
-            self._settle(general)
+            self._settle(forgetting.questions(self._tokenizer, data.chat_template))
 
     def _settle(self, general: list[Question]) -> None:
         order = torch.randperm(len(self.questions), generator=torch.Generator().manual_seed(0)).tolist()

@@ -35,10 +35,6 @@ class Question:
     calls: tuple[dict[str, Any], ...] = ()
 
 
-class NoAnswerError(InputError):
-    """The row is plain text."""
-
-
 class Asker:
     def __init__(self, recipe: Recipe, tokenizer: Any, model_config: Any, trained_shape: str) -> None:
         """`tokenizer` is the base model's, as training had it. `trained_shape` settles rows that lack an answer."""
@@ -160,7 +156,7 @@ class Asker:
         elif marker:
             raise InputError(f"response_template {marker!r} is not in this row")
         else:
-            raise NoAnswerError("plain text has no answer to ask for", "Use rows that have a question and an answer.")
+            raise InputError("plain text has no answer to ask for", "Use rows that have a question and an answer.")
         return text[:start], text[start:]
 
     def _without_stop(self, answer: str) -> str:

@@ -125,7 +125,7 @@ class Sharded(Single):
                 module.set_force_sum_reduction_for_comms(True)
         self.for_training = criterion
         self._root: Any = criterion
-        self._root.do = types.MethodType(lambda _, work: work(), criterion)
+        setattr(criterion, "do", types.MethodType(lambda _, work: work(), criterion))  # noqa: B010
         fsdp.register_fsdp_forward_method(criterion, "do")
         self._group, self._device = mesh.get_group("shard"), world.device
         # Reducing once per step means keeping whole gradients, which only an adapter's size allows.

@@ -1,10 +1,12 @@
 """`tutti selftest` passes on a sound machine, and fails on a trainer that is wrong."""
 
 import json
+import os
 import signal
 import sys
 
 import pytest
+import torch
 
 from harness import DEVICE
 from tutti_trainer.kernels import simulation
@@ -38,6 +40,8 @@ def test_all_that_can_be_tried_passes_and_a_missing_gpu_fails(shop):
 @pytest.fixture
 def checks(tmp_path):
     workload.write(tmp_path)
+    # This process has a thread pool, which a fork rebuilds at its first use. The threads that load weights race to it.
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
     return lambda machine: Runs(machine, Processes("fork", tmp_path), tmp_path).checks
 
 

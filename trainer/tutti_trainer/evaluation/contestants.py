@@ -73,7 +73,10 @@ class Contestant:
     def load(self) -> Any:
         events.phase(f"Loading {self.name}")
         folder = None if self._base else self._run.recipe.output.model_dir
-        return tuned.load(self._run.recipe.model, folder, *precision.for_answering()).eval()
+        model = tuned.load(self._run.recipe.model, folder, *precision.for_answering()).eval()
+        # The harness goes by these. In a batch, an answer would otherwise run on past its end.
+        model.generation_config.eos_token_id = self._stops
+        return model
 
     @cached_property
     def _decoder(self) -> Decoder:

@@ -81,7 +81,7 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--rows", type=int, default=64)
+    parser.add_argument("--rows", type=int, default=32)
     parser.add_argument("--tokens", type=int, default=24)
     options = parser.parse_args()
     folder = huggingface_hub.snapshot_download(options.model, allow_patterns=["*.json", "*.txt", "model.safetensors"])
@@ -98,7 +98,7 @@ def main() -> None:
     own(prompts[:2])
     seconds, answers = timed(lambda: own(prompts))
     peers = {"tutti serve, row by row": through_the_server(folder, rows, limit)}
-    for size in (8, 32, 64):
+    for size in (8, 32):
         peers[f"harness, batches of {size}"] = timed(
             lambda size=size: through_the_harness(model, tokenizer, prompts, limit, size)  # type: ignore[misc]
         )

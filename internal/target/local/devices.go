@@ -46,7 +46,7 @@ func (p *plan) gpuShortage() string {
 	switch {
 	case asked <= have:
 		return ""
-	case have == 0 && agent.NeedsGPU:
+	case have == 0 && agent.NeedsGPU && p.record.Kind == job.KindRecipe:
 		// The agent asks PyTorch itself, and fails with the cause.
 		return ""
 	case have == 0:

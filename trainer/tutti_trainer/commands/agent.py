@@ -62,7 +62,9 @@ def _run(spec: specs.Spec, place: specs.Place, output: Output) -> int:
     preloaded = spec.trainer and not spec.factory and torchrun.preload()
     # A resumed run may have fewer ranks, and as few GPUs.
     least = max(1, min(spec.gpus, place.procs))
-    if spec.needs_gpu and not (preloaded and torchrun.count_gpus() >= least) and (error := gpus.missing(least)):
+    # Outside a pod, a script chooses its own devices.
+    insists = spec.needs_gpu and (spec.trainer or spec.report_to)
+    if insists and not (preloaded and torchrun.count_gpus() >= least) and (error := gpus.missing(least)):
         raise error
     preflight.check_node(spec, place)
     setup.fetch(spec, output)

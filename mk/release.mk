@@ -15,7 +15,7 @@ $(GORELEASER):
 	micromamba create --quiet --yes --prefix "$(RELEASE_TOOLS)" --override-channels -c conda-forge \
 		goreleaser=$(GORELEASER_VERSION) syft=$(SYFT_VERSION)
 
-dist: $(GORELEASER) platform-tools ## Build the release of a tagged commit into dist/, and publish nothing
+dist: $(GORELEASER) helm ## Build the release of a tagged commit into dist/, and publish nothing
 	PATH="$(RELEASE_TOOLS)/bin:$(PLATFORM_TOOLS)/bin:$$PATH" goreleaser release --clean $(DIST_FLAGS)
 	cp .cache/charts/tutti-$(TAG:v%=%).tgz dist/
 
@@ -26,7 +26,7 @@ push-image: ## Push the binaries of `make dist` as IMAGE, under the commit's tag
 		--binary dist/tutti_linux_amd64*/tutti --binary dist/tutti_linux_arm64*/tutti >dist/image.txt
 	@cat dist/image.txt
 
-e2e-release: $(GORELEASER) platform-tools ## Make a release in a clone, push its image, and run the quickstart from it
+e2e-release: $(GORELEASER) helm ## Make a release in a clone, push its image, and run the quickstart from it
 	test/release
 
 # By default Go spends up to a minute shrinking each new input, and tries nothing else meanwhile.

@@ -118,7 +118,11 @@ func (s *Server) Kubectl(t testing.TB, stdin io.Reader, args ...string) (string,
 // Tool finds a program in KUBEBUILDER_ASSETS, in the folder that `make test-tools` fills, or on the PATH.
 func Tool(t testing.TB, name string) string {
 	t.Helper()
-	for _, dir := range []string{os.Getenv("KUBEBUILDER_ASSETS"), InRepository(".cache/envtest/bin"), InRepository(".cache/platform-tools/bin")} {
+	folders := []string{os.Getenv("KUBEBUILDER_ASSETS")}
+	for _, folder := range []string{"envtest/bin", "platform-tools/bin", "promtool/usr/bin"} {
+		folders = append(folders, InRepository(".cache/"+folder))
+	}
+	for _, dir := range folders {
 		if path, err := exec.LookPath(filepath.Join(dir, name)); dir != "" && err == nil {
 			return path
 		}

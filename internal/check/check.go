@@ -66,6 +66,12 @@ func (r *Report) Estimate(ctx context.Context, bundle *job.Bundle, target Target
 	s, gpus := settingOf(ctx, bundle, resolved, target)
 	if r.Data != nil {
 		s.Longest, s.Mean = r.Data.Longest, r.Data.Tokens/max(1, r.Data.Rows)
+		s.Objective = r.Data.Objective
+	}
+	for _, reward := range resolved.Objective.Rewards() {
+		if reward.Model != "" {
+			r.Add("no-estimate", lint.Note, "each rank also holds the reward model "+reward.Name+", which the estimate leaves out")
+		}
 	}
 	if s.Shape, err = LoadShape(ctx, resolved.Model); err != nil {
 		r.Add("no-estimate", lint.Note, fmt.Sprintf("no memory estimate for %s: %v", resolved.Model.Name, err))

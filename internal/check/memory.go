@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"math"
 
 	"tutti.dev/tutti/internal/recipe"
@@ -21,6 +22,8 @@ type Setting struct {
 	Device       Device
 	// Longest and Mean are the tokens of a row, or 0 where the data has not been read.
 	Longest, Mean int
+	// Objective is what the rows have settled, or "" where they have not been read.
+	Objective string
 }
 
 // Parts are the bytes on one device at the peak.
@@ -114,7 +117,27 @@ func (z sizing) state() (weights, gradients, optimizer float64) {
 	if z.Recipe.Optimizer.Name != "sgd" {
 		optimizer = 2 * trained / z.shards
 	}
-	return z.weights() / z.shards, trained / z.shards, optimizer
+	weights = z.weights()
+	if z.objective == recipe.DPO || z.objective == recipe.KTO || z.objective == recipe.GRPO && z.Recipe.Objective.Beta > 0 {
+		// The reference is a copy of what trains.
+		weights += trained
+	}
+	return weights / z.shards, trained / z.shards, optimizer
+}
+
+// sampling is what GRPO's sampler holds: its cache of keys and values, with one copy as it grows, and a few rows of
+// chances for each completion.
+func (z sizing) sampling() float64 {
+	if z.objective != recipe.GRPO {
+		return 0
+	}
+	s, train, most := z.Recipe.Objective.Sampling, z.Recipe.Train, float64(cpuDecodedTokens)
+	if z.Device.GPU {
+		most = gpuDecodedTokens
+	}
+	completions := cmp.Or(s.Batch/z.ranks(), train.BatchSize*train.Accumulation*s.Steps)
+	rows := max(1, min(float64(completions), most/z.row))
+	return rows * (z.row*(z.Shape.layers+1)*2*z.Shape.keys*z.computed + 16*z.Shape.vocabulary)
 }
 
 // Estimate returns the parts of the moment at which a rank holds the most.
@@ -131,6 +154,7 @@ func (s Setting) Estimate() Parts {
 		// Gradients appear as activations go.
 		activations = max(activations-gradients, z.tokens*z.layer())
 	}
+	activations = max(activations, z.sampling())
 	if z.fsdp != nil && z.lora != nil {
 		gradients = trained
 	}

@@ -22,12 +22,22 @@ const (
 // unlimitedRow stands in where neither the recipe, the data nor the model limits a row.
 const unlimitedRow = 4096
 
+// assumedPrompt stands in where nothing says how long the prompts of GRPO are.
+const assumedPrompt = 512
+
+// These mirror trainer/tutti_trainer/evaluation/decoding.py.
+const (
+	cpuDecodedTokens = 1 << 14
+	gpuDecodedTokens = 1 << 17
+)
+
 // sizing is a Setting with the trainer's own choices made.
 type sizing struct {
 	Setting
-	lora    *recipe.Lora
-	fsdp    *recipe.FSDP
-	kernels recipe.Kernels
+	lora      *recipe.Lora
+	fsdp      *recipe.FSDP
+	kernels   recipe.Kernels
+	objective string
 	// Bytes of a number as it is held, as it passes from layer to layer, and in a product.
 	held, passed, computed float64
 	shards                 float64
@@ -72,6 +82,14 @@ func (s Setting) size() sizing {
 	limit := cmp.Or(r.Data.MaxLength, s.Longest, unlimitedRow)
 	limit = min(limit, cmp.Or(s.Shape.positions, limit))
 	row := min(limit, cmp.Or(s.Longest, limit))
+	switch z.objective = cmp.Or(s.Objective, r.Objective.Name()); z.objective {
+	case recipe.DPO, recipe.ORPO:
+		// A pair is never split. Its prompt is shared, but how long that is, is not known here.
+		row *= 2
+	case recipe.GRPO:
+		row = cmp.Or(s.Longest, r.Data.MaxLength, assumedPrompt) + r.Objective.Sampling.MaxTokens
+		s.Mean = row
+	}
 	batch, mean := r.Train.BatchSize*row, min(row, cmp.Or(s.Mean, row))
 	if r.Data.Packing {
 		batch, mean = r.Train.BatchSize*limit, limit

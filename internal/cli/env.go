@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -26,7 +27,7 @@ func newEnv() *cobra.Command {
 		ctx, stop := interruptible(cmd)
 		defer stop()
 		interpreters := pyenv.Interpreters{Log: cmd.ErrOrStderr()}
-		key, find := "python", interpreters.Training
+		key, find := "python", func(ctx context.Context) (string, error) { return interpreters.Training(ctx) }
 		if llamaFactory {
 			find = interpreters.LLaMAFactory
 		} else if uv {

@@ -19,6 +19,8 @@ type previewRow struct {
 	Text    string   `json:"text"`
 	Trained []string `json:"trained"`
 	Tokens  int      `json:"tokens"`
+	// Role is chosen, rejected, good, bad or prompt, and empty in SFT.
+	Role string `json:"role,omitempty"`
 }
 
 func newPreview() *cobra.Command {
@@ -61,8 +63,12 @@ func newPreview() *cobra.Command {
 		}
 		defer fmt.Fprintln(cmd.ErrOrStderr(), display.DataReport(report))
 		return out.print(cmd, previewRows(examples), func(s display.Screen) {
-			for i, e := range examples {
-				s.Example(i+1, e)
+			number := 0
+			for _, e := range examples {
+				if e.Name != "rejected" {
+					number++
+				}
+				s.Example(number, e)
 			}
 			fmt.Fprintln(cmd.ErrOrStderr(), s.Legend())
 		})
@@ -73,7 +79,7 @@ func newPreview() *cobra.Command {
 func previewRows(examples []run.Event) []previewRow {
 	rows := []previewRow{}
 	for _, e := range examples {
-		row := previewRow{Tokens: e.Tokens, Trained: []string{}}
+		row := previewRow{Tokens: e.Tokens, Role: e.Name, Trained: []string{}}
 		for _, stretch := range e.Stretches {
 			if row.Text += stretch.Text; stretch.Trained {
 				row.Trained = append(row.Trained, stretch.Text)

@@ -11,6 +11,7 @@ import (
 
 	"tutti.dev/tutti/internal/pycmd"
 	"tutti.dev/tutti/internal/pyenv"
+	"tutti.dev/tutti/internal/recipe"
 )
 
 var interrupts = []os.Signal{os.Interrupt, syscall.SIGTERM, syscall.SIGHUP}
@@ -24,7 +25,12 @@ func interruptible(cmd *cobra.Command) (context.Context, context.CancelFunc) {
 func withTrainer(cmd *cobra.Command, command string, request map[string]any, use func(context.Context, *pycmd.Process) error) error {
 	ctx, stop := interruptible(cmd)
 	defer stop()
-	interpreter, err := pyenv.Interpreters{Log: cmd.ErrOrStderr()}.Trainer(ctx)
+	var more []string
+	if r, given := request["recipe"].(*recipe.Recipe); given && command == "preview" {
+		// It tries the rewards.
+		more = r.Objective.Packages()
+	}
+	interpreter, err := pyenv.Interpreters{Log: cmd.ErrOrStderr()}.Trainer(ctx, more...)
 	if err != nil {
 		return err
 	}

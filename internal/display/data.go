@@ -5,14 +5,23 @@ import (
 	"fmt"
 	"strings"
 
+	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/run"
 	"tutti.dev/tutti/internal/tokencache"
 )
 
 // DataReport accounts for the data in one line, and one more for each source of a mixture.
 func DataReport(d run.DataReport) string {
-	line := fmt.Sprintf("Data: %s (%s), %s, %.0f%% trained; longest %s; %s truncated", plural(d.Rows, "row"), d.Shape,
-		plural(d.Tokens, "token"), 100*float64(d.TrainedTokens)/float64(max(1, d.Tokens)), count(d.Longest), count(d.TruncatedRows))
+	trained := fmt.Sprintf("%.0f%% trained", 100*float64(d.TrainedTokens)/float64(max(1, d.Tokens)))
+	if d.Objective == recipe.GRPO {
+		trained = "all prompts"
+	}
+	shape := d.Shape
+	if d.Objective != "" && d.Objective != recipe.SFT {
+		shape += ", for " + strings.ToUpper(d.Objective)
+	}
+	line := fmt.Sprintf("Data: %s (%s), %s, %s; longest %s; %s truncated", plural(d.Rows, "row"), shape,
+		plural(d.Tokens, "token"), trained, count(d.Longest), count(d.TruncatedRows))
 	if d.TruncatedRows > 0 {
 		line += " (" + plural(d.TruncatedTokens, "token") + " lost)"
 	}

@@ -124,6 +124,9 @@ func (s Screen) Success(r run.Status, program string) {
 	if r.Summary.EvalLossAfter != nil {
 		field("Held-out loss", heldOut(r))
 	}
+	if h := r.Summary.Headline; h != nil {
+		field("Held-out rows", h.Name+" "+optional(h.Before)+" before, "+optional(h.After)+" after")
+	}
 	for _, line := range comparisonLines(r.Summary) {
 		field(line[0], line[1])
 	}
@@ -159,7 +162,8 @@ func Quote(text string) string {
 
 // Example writes a row with the parts that train in green, or without colour between ⟦ and ⟧.
 func (s Screen) Example(number int, e run.Event) {
-	fmt.Fprintln(s, s.paint(bold, fmt.Sprintf("── row %d: %s ──", number, plural(e.Tokens, "token"))))
+	title := strings.TrimSpace(fmt.Sprintf("row %d %s", number, e.Name))
+	fmt.Fprintln(s, s.paint(bold, fmt.Sprintf("── %s: %s ──", title, plural(e.Tokens, "token"))))
 	for _, stretch := range e.Stretches {
 		switch text := Plain(stretch.Text); {
 		case !stretch.Trained:

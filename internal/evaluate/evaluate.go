@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"tutti.dev/tutti/internal/export"
 	"tutti.dev/tutti/internal/locate"
@@ -20,11 +19,8 @@ import (
 	"tutti.dev/tutti/internal/target"
 )
 
-// The packages that only some evaluations need. The harness has sacrebleu too.
-const (
-	chrfPackage    = "sacrebleu>=2.4,<3\n"
-	harnessPackage = "lm_eval==0.4.13\n"
-)
+// It brings sacrebleu too.
+const harnessPackage = "lm_eval==0.4.13"
 
 const latestReport = "report.json"
 
@@ -157,18 +153,18 @@ type request struct {
 }
 
 func (a Asker) ask(ctx context.Context, command string, r request, see func(run.Event)) error {
-	var more string
+	more := r.Runs[0].Recipe.Objective.Packages()
 	if len(r.Tasks) > 0 {
-		more = harnessPackage
+		more = append(more, harnessPackage)
 	} else if slices.Contains(r.Metrics, "chrf") {
-		more = chrfPackage
+		more = append(more, recipe.ChrfPackage)
 	}
-	python, err := pyenv.Interpreters{Log: a.Where.Screen}.With(ctx, more)
+	python, err := pyenv.Interpreters{Log: a.Where.Screen}.Trainer(ctx, more...)
 	if err != nil {
 		return err
 	}
 	if len(r.Tasks) > 0 && !pyenv.Has(ctx, python, "lm_eval") {
-		return target.Mistakef("--task: %s lacks %s; install it, or unset that", pyenv.EnvPython, strings.TrimSpace(harnessPackage))
+		return target.Mistakef("--task: %s lacks %s; install it, or unset that", pyenv.EnvPython, harnessPackage)
 	}
 	process, err := pycmd.Start(ctx, python, command, r, a.Notice)
 	if err != nil {

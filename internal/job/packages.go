@@ -21,7 +21,7 @@ func Packages(r *recipe.Recipe, p recipe.Placement, usesS3 bool) (requirements [
 		env = trainer.LlamaFactory
 		unused["deepspeed"] = !r.LlamaFactory.UsesDeepSpeed()
 	default:
-		unused = r.Data.UnusedPackages()
+		unused, p.Packages = r.Data.UnusedPackages(), slices.Concat(r.Objective.Packages(), p.Packages)
 	}
 	unused["bitsandbytes"] = r == nil || r.Model.Bits == 0
 	requirements = slices.DeleteFunc(env.Packages(), func(line string) bool { return unused[line[:strings.IndexAny(line+"=", "<>=")]] })

@@ -38,7 +38,7 @@ func (l Locator) checkpointModel(ctx context.Context, name string, r target.Run)
 		return nil, err
 	}
 	kept := keptCheckpoints(trained.Output.Dir)
-	step, err := chooseCheckpoint(l.Checkpoint, kept, run.Metrics(events), trained.Scoring)
+	step, err := chooseCheckpoint(l.Checkpoint, kept, run.Metrics(events), trained)
 	if err != nil {
 		return nil, target.Mistakef("--checkpoint %s of %s: %w", l.Checkpoint, name, err)
 	}
@@ -94,7 +94,7 @@ func keptCheckpoints(output string) map[int]string {
 	return kept
 }
 
-func chooseCheckpoint(choice string, kept map[int]string, history run.History, scoring *recipe.Scoring) (int, error) {
+func chooseCheckpoint(choice string, kept map[int]string, history run.History, r *recipe.Recipe) (int, error) {
 	if len(kept) == 0 {
 		return 0, fmt.Errorf("it has no checkpoint; set save_steps or save_strategy to keep some")
 	}
@@ -106,9 +106,12 @@ func chooseCheckpoint(choice string, kept map[int]string, history run.History, s
 		}
 		return step, nil
 	}
-	metric, sign := recipe.EvalLoss, -1.0
-	if scoring != nil && scoring.BestMetric != "" {
-		metric = scoring.BestMetric
+	metric, sign := r.Objective.MainMetric(), -1.0
+	if metric != recipe.EvalLoss {
+		sign = 1
+	}
+	if scoring := r.Scoring; scoring != nil && scoring.BestMetric != "" {
+		metric, sign = scoring.BestMetric, -1
 		if scoring.GreaterIsBetter {
 			sign = 1
 		}

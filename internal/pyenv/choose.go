@@ -20,15 +20,15 @@ type Interpreters struct {
 // SpecFor takes PyTorch's backend. Finding that runs nvidia-smi, which a chosen interpreter does not need.
 type SpecFor func(backend string) Spec
 
-// Trainer is for the trainer's commands that train nothing.
-func (i Interpreters) Trainer(ctx context.Context) (string, error) {
-	return i.ChosenOrBuilt(ctx, specOf(trainer.Own))
+// Trainer is for the trainer's commands that train nothing. An environment with more requirements links to the same files.
+func (i Interpreters) Trainer(ctx context.Context, more ...string) (string, error) {
+	return i.ChosenOrBuilt(ctx, specOf(ownWith(more)))
 }
 
 // Training is Trainer with the packages that make a GPU faster, on a machine that has one.
-func (i Interpreters) Training(ctx context.Context) (string, error) {
+func (i Interpreters) Training(ctx context.Context, more ...string) (string, error) {
 	return i.ChosenOrBuilt(ctx, func(backend string) Spec {
-		spec := specOf(trainer.Own)(backend)
+		spec := specOf(ownWith(more))(backend)
 		if runtime.GOOS == "linux" && backend != "cpu" {
 			spec.Optional = trainer.GPUPackages()
 		}
@@ -90,9 +90,10 @@ func specOf(env trainer.Environment) SpecFor {
 	}
 }
 
-// With is Trainer with more packages, which link to the same files.
-func (i Interpreters) With(ctx context.Context, requirements string) (string, error) {
-	return i.ChosenOrBuilt(ctx, specOf(trainer.Environment{
-		Requirements: trainer.Own.Requirements + requirements, Constraints: trainer.Own.Constraints,
-	}))
+func ownWith(more []string) trainer.Environment {
+	env := trainer.Own
+	for _, requirement := range more {
+		env.Requirements += requirement + "\n"
+	}
+	return env
 }

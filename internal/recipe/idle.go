@@ -14,41 +14,46 @@ const (
 	ownLoader   = "the data is tokenised once, into a store that ranks share"
 )
 
+func anything(*yaml.Node) error { return nil }
+
+// idleIf makes keys that have no effect, provided that their value passes check.
+func (d *draft) idleIf(reason string, check parser, prefix, names string) []key {
+	var keys []key
+	for name := range strings.FieldsSeq(names) {
+		keys = append(keys, named(prefix+name, func(node *yaml.Node) error {
+			d.ignore(reason, prefix+name)
+			return check(node)
+		}))
+	}
+	return keys
+}
+
+func (d *draft) idleKey(reason, names string) []key { return d.idleIf(reason, anything, "", names) }
+
 // idleKeys are those whose job tutti does in its own way. Each gives a notice, and none changes what is learned.
 func (d *draft) idleKeys() []key {
-	anything := func(*yaml.Node) error { return nil }
 	isFlag, isCount, isWord := flag(new(bool)), atLeast(new(int), 0), word(new(string))
-	idle := func(reason string, check parser, prefix, names string) []key {
-		var keys []key
-		for name := range strings.FieldsSeq(names) {
-			keys = append(keys, named(prefix+name, func(node *yaml.Node) error {
-				d.ignore(reason, prefix+name)
-				return check(node)
-			}))
-		}
-		return keys
-	}
 	const launch = "accelerate_launch_args."
 	return slices.Concat(
-		idle(noPadding, isFlag, "", "padding_free group_by_length eval_packing"),
-		idle(noPadding, isCount, "", "pad_to_multiple_of"),
-		idle(ownLoader, isCount, "", "dataset_batch_size dataset_num_proc dataloader_num_workers dataloader_prefetch_factor"),
-		idle(ownLoader, isFlag, "", "dataloader_pin_memory dataloader_persistent_workers remove_unused_columns dataset_streaming shuffle_dataset"),
-		idle(ownLoader, isFlag, "", "streaming"),
-		idle("every example ends in exactly one stop token", isFlag, "dataset_kwargs.", "append_concat_token"),
-		idle("activations are always recomputed without re-entry", isFlag, "",
+		d.idleIf(noPadding, isFlag, "", "padding_free group_by_length eval_packing"),
+		d.idleIf(noPadding, isCount, "", "pad_to_multiple_of"),
+		d.idleIf(ownLoader, isCount, "", "dataset_batch_size dataset_num_proc dataloader_num_workers dataloader_prefetch_factor"),
+		d.idleIf(ownLoader, isFlag, "", "dataloader_pin_memory dataloader_persistent_workers remove_unused_columns dataset_streaming"),
+		d.idleIf(ownLoader, isFlag, "", "streaming"),
+		d.idleIf("every example ends in exactly one stop token", isFlag, "dataset_kwargs.", "append_concat_token"),
+		d.idleIf("activations are always recomputed without re-entry", isFlag, "",
 			"gradient_checkpointing_kwargs.use_reentrant activation_checkpointing_kwargs.use_reentrant"),
-		idle(ownSharding, isFlag, "fsdp_config.", "cpu_ram_efficient_loading sync_module_states use_orig_params limit_all_gathers forward_prefetch"),
-		idle(ownSharding, anything, "fsdp_config.", "version backward_prefetch auto_wrap_policy transformer_layer_cls_to_wrap state_dict_type min_num_params"),
-		idle(ownSharding, anything, launch, "fsdp_auto_wrap_policy fsdp_backward_prefetch fsdp_backward_prefetch_policy fsdp_forward_prefetch "+
+		d.idleIf(ownSharding, isFlag, "fsdp_config.", "cpu_ram_efficient_loading sync_module_states use_orig_params limit_all_gathers forward_prefetch"),
+		d.idleIf(ownSharding, anything, "fsdp_config.", "version backward_prefetch auto_wrap_policy transformer_layer_cls_to_wrap state_dict_type min_num_params"),
+		d.idleIf(ownSharding, anything, launch, "fsdp_auto_wrap_policy fsdp_backward_prefetch fsdp_backward_prefetch_policy fsdp_forward_prefetch "+
 			"fsdp_state_dict_type fsdp_cpu_ram_efficient_loading fsdp_sync_module_states fsdp_use_orig_params fsdp_version"),
-		idle(ownLaunch, isWord, launch, "main_process_ip main_process_port machine_rank rdzv_backend same_network multi_gpu"),
-		idle("DDP always allows for unused parameters", isFlag, "", "ddp_find_unused_parameters"),
-		idle("the trainer does not compile or offload activations", isFlag, "", "torch_compile activation_offloading"),
-		idle("the trainer never resizes embeddings", isCount, "", "embedding_size_multiple_of"),
-		idle("a 4-bit base is sharded as the bytes that it is", isWord, "", "bnb_4bit_quant_storage"),
-		idle("checkpoints always hold what resuming needs", isFlag, "", "save_only_model"),
-		idle("tutti draws its own progress bar", isFlag, "", "disable_tqdm"),
+		d.idleIf(ownLaunch, isWord, launch, "main_process_ip main_process_port machine_rank rdzv_backend same_network multi_gpu"),
+		d.idleIf("DDP always allows for unused parameters", isFlag, "", "ddp_find_unused_parameters"),
+		d.idleIf("the trainer does not compile or offload activations", isFlag, "", "torch_compile activation_offloading"),
+		d.idleIf("the trainer never resizes embeddings", isCount, "", "embedding_size_multiple_of"),
+		d.idleIf("a 4-bit base is sharded as the bytes that it is", isWord, "", "bnb_4bit_quant_storage"),
+		d.idleIf("checkpoints always hold what resuming needs", isFlag, "", "save_only_model"),
+		d.idleIf("tutti draws its own progress bar", isFlag, "", "disable_tqdm"),
 		// The trainer always does what these ask.
 		[]key{
 			named("include_tokens_per_second", isFlag), named("include_num_input_tokens_seen", isWord),

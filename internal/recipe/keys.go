@@ -34,7 +34,7 @@ func (d *draft) keys() []key {
 }
 
 func (d *draft) trainerKeys() []key {
-	return slices.Concat(d.modelKeys(), d.loraKeys(), d.dataKeys(), d.chatKeys(), d.trainKeys(), d.kernelKeys(),
+	return slices.Concat(d.modelKeys(), d.loraKeys(), d.dataKeys(), d.chatKeys(), d.trainKeys(), d.objectiveKeys(), d.kernelKeys(),
 		d.parallelKeys(), d.outputKeys(), d.scoringKeys(), d.trackerKeys(), d.placementKeys(), d.idleKeys(), refusedKeys())
 }
 
@@ -220,7 +220,6 @@ func refusedKeys() []key {
 		refused("deepspeed accelerate_launch_args.use_deepspeed", "use `fsdp: full_shard` to shard"),
 		refused("label_smoothing_factor optim_args optim_target_modules eval_delay "+
 			"add_special_tokens ignore_data_skip do_predict dataset_kwargs.skip_prepare_dataset data_config_path", "remove the key"),
-		refused("loss_type", "the loss is cross-entropy", "nll", "chunked_nll"),
 		refused("truncation_mode", "rows are cut at their end; see tutti.long_rows", "keep_start"),
 		refused("packing_strategy", "packing is best fit, and never mixes examples", "bfd", "bfd_split", "ffd"),
 	)

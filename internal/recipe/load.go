@@ -80,6 +80,7 @@ func Load(file string, root *yaml.Node, options Options) (*Recipe, error) {
 	d.standInForRemoteInputs()
 	d.locateModel()
 	locateInputs()
+	d.locateRewards()
 	d.settleScoring()
 	d.locateOutput(options.ForTraining && !options.OnCluster)
 	d.noticeIdleKeys()

@@ -29,6 +29,8 @@ type Recipe struct {
 	Kernels *Kernels `json:"kernels,omitempty"`
 	// Scoring is nil without held-out rows, when LLaMA-Factory trains, and in runs that were stored before it existed.
 	Scoring *Scoring `json:"scoring,omitempty"`
+	// Objective is nil if it can only be SFT.
+	Objective *Objective `json:"objective,omitempty"`
 	// Tracking is nil without trackers.
 	Tracking *Tracking `json:"tracking,omitempty"`
 	// LlamaFactory is set when LLaMA-Factory trains. It then stands for the sections from Data to Save.
@@ -209,6 +211,10 @@ func (r *Recipe) EachInput(see func(path *string)) {
 		for i := range source.Files {
 			paths = append(paths, &source.Files[i])
 		}
+	}
+	for i := range r.Objective.Rewards() {
+		reward := &r.Objective.Sampling.Rewards[i]
+		paths = append(paths, &reward.Model, &reward.File)
 	}
 	if r.LlamaFactory != nil {
 		paths = append(paths, r.LlamaFactory.paths()...)

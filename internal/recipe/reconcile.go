@@ -26,6 +26,7 @@ func (d *draft) reconcile() {
 	d.settlePrecision()
 	d.settleSharding()
 	d.settleLabels()
+	d.settleObjective()
 	d.settleSchedule()
 	d.settleReports()
 	d.settlePlacement()

@@ -30,6 +30,7 @@ func (d *draft) standInForRemoteInputs() {
 	}{
 		{"model_name_or_path", &d.Model.Name, ModelFolder}, {"tokenizer_name_or_path", &d.Model.Tokenizer, ModelFolder},
 		{"tutti.adapter", &d.Model.Adapter, AdapterFolder},
+		{"reward_model_name_or_path", &d.rewardModel, ModelFolder},
 		{"dataset_name", &d.dataset, DataFolder}, {"tutti.eval_data", &d.evalData, DataFolder},
 		{"resume_from_checkpoint", &d.resume, CheckpointFolder},
 	} {

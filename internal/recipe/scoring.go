@@ -62,8 +62,23 @@ func ScorerOf(figure string) string {
 	return ""
 }
 
+// IsOfObjective reports whether a figure, such as eval_rewards/accuracies, is one that an objective but SFT gives.
+func IsOfObjective(figure string) bool {
+	name := strings.TrimPrefix(figure, "eval_")
+	return name == "reward" || strings.HasPrefix(name, "rewards/") || strings.HasPrefix(name, "logps/")
+}
+
+// MainMetric is the held-out figure by which steps and runs are compared, unless another is named.
+func (o *Objective) MainMetric() string {
+	if o.Name() == GRPO {
+		return "eval_reward"
+	}
+	return EvalLoss
+}
+
 // Figures are the names to suggest for ScorerOf.
-const Figures = "loss, exact, number, json, json/FIELD, accuracy, precision/LABEL, recall/LABEL, tool, tool/name or f1"
+const Figures = "loss, exact, number, json, json/FIELD, accuracy, precision/LABEL, recall/LABEL, tool, tool/name or f1, " +
+	"or after SFT reward or rewards/NAME"
 
 // settleScoring comes after the data has been found, since that settles whether rows are held out.
 func (d *draft) settleScoring() {
@@ -124,7 +139,7 @@ func (d *draft) settleBest() {
 	if d.Eval.Strategy == "no" {
 		d.fail(asking, "compares evaluations; set eval_strategy to steps or epoch")
 	}
-	s.BestMetric = EventName(cmp.Or(s.BestMetric, "loss"))
+	s.BestMetric = EventName(cmp.Or(s.BestMetric, d.Objective.MainMetric()))
 	s.GreaterIsBetter = s.BestMetric != EvalLoss
 	if d.greater != nil && *d.greater != s.GreaterIsBetter {
 		s.GreaterIsBetter = *d.greater
@@ -132,7 +147,7 @@ func (d *draft) settleBest() {
 	}
 	if scorer := ScorerOf(s.BestMetric); scorer != "" {
 		s.Metrics = append(s.Metrics, scorer)
-	} else if s.BestMetric != EvalLoss {
+	} else if s.BestMetric != EvalLoss && (d.Objective == nil || !IsOfObjective(s.BestMetric)) {
 		d.fail("metric_for_best_model", "%q is not one of %s", strings.TrimPrefix(s.BestMetric, "eval_"), Figures)
 	}
 }

@@ -13,6 +13,8 @@ type DataReport struct {
 	DroppedRows     int    `json:"dropped_rows"`
 	EmptyRows       int    `json:"empty_rows"`
 	EvalRows        int    `json:"eval_rows"`
+	// Objective is empty in the runs of releases that had only SFT.
+	Objective string `json:"objective,omitempty"`
 	// ExcludedRows say themselves that they are not to train.
 	ExcludedRows int `json:"excluded_rows,omitempty"`
 	// Fingerprint stands for the tokens and their labels. A stored run may have none.

@@ -38,12 +38,13 @@ type Event struct {
 	Data    *DataReport `json:"data,omitempty"`
 	Setup   *Setup      `json:"setup,omitempty"`
 	Summary Summary     `json:"summary,omitzero"`
+	Samples *Samples    `json:"samples,omitempty"`
 
 	Stretches []Stretch `json:"stretches,omitempty"`
 	Tokens    int       `json:"tokens,omitempty"`
 	Cut       bool      `json:"cut,omitempty"`
 
-	// These are a check's.
+	// These are a check's. An example has a Name too, such as chosen.
 	Name   string `json:"name,omitempty"`
 	State  string `json:"state,omitempty"`
 	Detail string `json:"detail,omitempty"`
@@ -57,6 +58,7 @@ const (
 	EventStart      = "start"
 	EventProgress   = "progress"
 	EventMetrics    = "metrics"
+	EventSamples    = "samples"
 	EventCheckpoint = "checkpoint"
 	EventDone       = "done"
 	EventFailure    = "failure"
@@ -89,6 +91,17 @@ type Setup struct {
 	MicroBatchTokens int               `json:"micro_batch_tokens,omitempty"`
 	Recompute        *bool             `json:"recompute,omitempty"`
 	GPUMemoryTotal   float64           `json:"gpu_memory_total_bytes,omitempty"`
+}
+
+// Samples are one prompt's completions in a step of GRPO. A nil reward does not apply.
+type Samples struct {
+	Prompt      string `json:"prompt"`
+	Completions []struct {
+		Text      string              `json:"text"`
+		Reward    *float64            `json:"reward"`
+		Rewards   map[string]*float64 `json:"rewards"`
+		Advantage float64             `json:"advantage"`
+	} `json:"completions"`
 }
 
 // Stretch is a part of an example whose tokens all train, or all do not.

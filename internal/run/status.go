@@ -115,10 +115,19 @@ type Summary struct {
 	Prompt         string   `json:"prompt,omitempty"`
 	AnswerBefore   string   `json:"answer_before,omitempty"`
 	AnswerAfter    string   `json:"answer_after,omitempty"`
+	// Headline is the held-out metric that says more than the loss, for an objective that has one.
+	Headline *Headline `json:"headline,omitempty"`
 	// BestStep is the step whose weights the model has, under load_best_model_at_end.
 	BestStep int `json:"best_step,omitempty"`
 	// Comparison scores some of the held-out rows, with the models "base" and "tuned".
 	Comparison *Evaluation `json:"comparison,omitempty"`
+}
+
+// Headline is a metric before and after training.
+type Headline struct {
+	Name   string   `json:"name"`
+	Before *float64 `json:"before,omitempty"`
+	After  *float64 `json:"after,omitempty"`
 }
 
 func (r Run) statusPath() string { return filepath.Join(r.Dir, "status.json") }

@@ -34,9 +34,9 @@ func (s *Sweep) plan(ctx context.Context) (*record, error) {
 	if err := job.CheckName(name + "-" + strconv.Itoa(len(grid))); err != nil {
 		return nil, fmt.Errorf("--name: %w", err)
 	}
-	metric := recipe.EventName(cmp.Or(s.Metric, "loss"))
-	if metric != recipe.EvalLoss && recipe.ScorerOf(metric) == "" {
-		return nil, fmt.Errorf("--metric %q is not one of %s", s.Metric, recipe.Figures)
+	metric, err := s.metric(ctx, grid[0])
+	if err != nil {
+		return nil, err
 	}
 	r := &record{Format: format, Result: Result{Name: name, Metric: metric}}
 	for i, settings := range grid {
@@ -53,6 +53,23 @@ func (s *Sweep) plan(ctx context.Context) (*record, error) {
 	}
 	r.Asked, err = digest(text, metric, s.Request.Set, s.Request.Nodes, s.Request.Procs, grid)
 	return r, err
+}
+
+// metric is the one that was asked for, or the main one of the first trial's objective.
+func (s *Sweep) metric(ctx context.Context, first Settings) (string, error) {
+	if metric := recipe.EventName(s.Metric); s.Metric != "" {
+		if metric != recipe.EvalLoss && recipe.ScorerOf(metric) == "" && !recipe.IsOfObjective(metric) {
+			return "", fmt.Errorf("--metric %q is not one of %s", s.Metric, recipe.Figures)
+		}
+		return metric, nil
+	}
+	request := s.Request
+	request.Set = slices.Concat(request.Set, first.Assignments())
+	if r, err := s.readRecipe(ctx, request); err == nil {
+		return r.Objective.MainMetric(), nil
+	}
+	// The trial's own reading reports the mistake.
+	return recipe.EvalLoss, nil
 }
 
 func (s *Sweep) requestOf(ctx context.Context, trial Trial, metric string) (spec.Request, error) {
@@ -72,6 +89,10 @@ func (s *Sweep) requestOf(ctx context.Context, trial Trial, metric string) (spec
 		return request, errors.New("LLaMA-Factory reports only the held-out loss; leave out --metric")
 	case r.LlamaFactory == nil && r.Scoring == nil:
 		return request, errors.New("no rows are held out, so the trials cannot be compared; add --set tutti.holdout=0.1")
+	case recipe.IsOfObjective(metric):
+		if r.Objective == nil || metric == "eval_reward" && r.Objective.Name() != recipe.GRPO {
+			return request, fmt.Errorf("--metric %s is not one of this objective's", s.Metric)
+		}
 	case metric != recipe.EvalLoss:
 		metrics := append(slices.Clone(r.Scoring.Metrics), recipe.ScorerOf(metric))
 		request.Set = append(request.Set, "tutti.metrics=["+strings.Join(metrics, ",")+"]")

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"slices"
 	"strings"
 
 	"tutti.dev/tutti/internal/run"
@@ -26,6 +27,14 @@ func (s *server) timeline(r *http.Request) (any, error) {
 		}
 	}
 	return map[string]any{"events": events[spare:], "left_out": left}, err
+}
+
+// samples returns what GRPO has sampled, the latest first.
+func (s *server) samples(r *http.Request) (any, error) {
+	h, err := s.historyOf(r)
+	events := append([]run.Event{}, h.samples...)
+	slices.Reverse(events)
+	return map[string]any{"events": events}, err
 }
 
 // config returns the run's settings under dotted names, so that the page can compare runs key by key.

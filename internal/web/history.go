@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -25,6 +26,7 @@ const (
 type history struct {
 	status  run.Status
 	metrics []run.Metric
+	samples []run.Event
 	others  []run.Event
 }
 
@@ -77,7 +79,10 @@ func (s *slot) refresh(ctx context.Context, r target.Run) (history, error) {
 	}
 	s.history = history{status: status, metrics: run.Metrics(events)}
 	for _, e := range events {
-		if e.Kind != run.EventMetrics {
+		if e.Samples != nil {
+			// A resumed run takes some steps again.
+			s.samples = append(slices.DeleteFunc(s.samples, func(old run.Event) bool { return old.Step >= e.Step }), e)
+		} else if e.Kind != run.EventMetrics {
 			s.others = append(s.others, e)
 		}
 	}

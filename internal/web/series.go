@@ -7,6 +7,7 @@ import (
 	"sort"
 	"strconv"
 
+	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/run"
 )
 
@@ -57,6 +58,9 @@ func curves(h history) map[string][]point {
 	}
 	if before := h.status.Summary.EvalLossBefore; before != nil {
 		all["eval_loss"] = []point{{0, *before}}
+	}
+	if headline := h.status.Summary.Headline; headline != nil && headline.Before != nil {
+		all[recipe.EventName(headline.Name)] = []point{{0, *headline.Before}}
 	}
 	for _, m := range h.metrics {
 		if m.EvalLoss != nil {

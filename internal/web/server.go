@@ -47,6 +47,7 @@ func Handler(source Source, token string) http.Handler {
 	mux.HandleFunc("GET "+one+"config", asJSON(s.config))
 	mux.HandleFunc("GET "+one+"endpoint", asJSON(s.endpoint))
 	mux.HandleFunc("GET "+one+"evaluation", asJSON(s.evaluation))
+	mux.HandleFunc("GET "+one+"samples", asJSON(s.samples))
 	mux.HandleFunc("GET "+one+"sweep", asJSON(s.sweep))
 	mux.HandleFunc("GET "+one+"logs", s.logs)
 	mux.HandleFunc("POST "+one+"ask", s.ask)

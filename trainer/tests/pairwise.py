@@ -3,20 +3,16 @@
 import numpy as np
 import torch
 
-from tutti_trainer.objectives.objective import Sums
+from tutti_trainer.objectives.objective import Objective, Sums
 
 
-class Pairs:
+class Pairs(Objective):
     """Prefers each even row to the one after it."""
 
-    summed = routers = False
     metrics = ("rewards/margins", "rewards/accuracies")
 
     def groups(self, examples):
         return np.arange(len(examples)) // 2
-
-    def weight(self, store, groups):
-        return len(groups)
 
     def sums(self, log_probs, batch):
         assert set(batch.group_sizes) == {2}

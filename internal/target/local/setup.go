@@ -46,11 +46,15 @@ func (t *Target) setUp(ctx context.Context, bundle *job.Bundle) (environment, er
 		return environment{}, err
 	}
 	interpreters := pyenv.Interpreters{Log: t.Screen.Writer}
-	choose := interpreters.Training
-	if r != nil && r.LlamaFactory != nil {
-		choose = interpreters.LLaMAFactory
+	var python string
+	switch {
+	case r == nil:
+		python, err = interpreters.Training(ctx)
+	case r.LlamaFactory != nil:
+		python, err = interpreters.LLaMAFactory(ctx)
+	default:
+		python, err = interpreters.Training(ctx, r.Objective.Packages()...)
 	}
-	python, err := choose(ctx)
 	env := environment{python: python}
 	if err != nil || r == nil {
 		return env, err

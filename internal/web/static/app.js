@@ -10,6 +10,7 @@ import { evaluation } from "./evaluation.js";
 import { when } from "./format.js";
 import { runList } from "./list.js";
 import { logs } from "./logs.js";
+import { samples } from "./samples.js";
 import { summary } from "./summary.js";
 import { sweep } from "./sweep.js";
 import { timeline } from "./timeline.js";
@@ -22,6 +23,7 @@ const TABS = {
   timeline: { title: "Timeline", view: timeline },
   config: { title: "Config", view: config, many: true },
   answers: { title: "Answers", view: answers },
+  samples: { title: "Samples", view: samples },
   evaluation: { title: "Evaluation", view: evaluation },
   sweep: { title: "Sweep", view: sweep },
 };

@@ -21,6 +21,7 @@ function taken(run) {
 
 function one(run) {
   const [before, after] = [run.summary?.eval_loss_before, heldOut(run)];
+  const headline = run.summary?.headline;
   const figure = (name, value) => h("div", h("dt", name), h("dd", value));
   return [
     h("div.title", h("h1", run.name), badge(run), h("span.faint", run.phase ?? "")),
@@ -30,6 +31,7 @@ function one(run) {
         figure("Step", steps(run)),
         figure("Loss of last step", number(run.loss)),
         after != null && figure("Held-out loss", (before == null ? "" : `${number(before)} → `) + number(after)),
+        headline && figure(`Held-out ${headline.name}`, `${number(headline.before)} → ${number(headline.after)}`),
         figure("Tokens per second", speed(run)),
         run.gpu_memory_bytes > 0 && figure("Peak GPU memory", memory(run)),
         run.mfu > 0 && figure("Of peak rate", `${(100 * run.mfu).toFixed(1)}%`),

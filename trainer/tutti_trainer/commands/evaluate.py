@@ -8,7 +8,7 @@ from typing import Any
 import transformers
 
 from tutti_trainer.data.row import Row
-from tutti_trainer.evaluation import forgetting, harness, report, scorers
+from tutti_trainer.evaluation import forgetting, harness, post_training, report, scorers
 from tutti_trainer.evaluation.answer_store import AnswerStore
 from tutti_trainer.evaluation.contestants import Contestant, Trained
 from tutti_trainer.evaluation.in_training import answer_limit
@@ -26,26 +26,31 @@ _TOKENS_WITHOUT_REFERENCES = 512
 def main(request: dict[str, Any]) -> None:
     transformers.logging.set_verbosity_error()
     runs = [Trained(run) for run in request["runs"]]
-    result: dict[str, Any] = {"rows": 0, "results": [{"model": "base", "metrics": {}}]}
-    result["results"] += [{"model": run.name, "metrics": {}} for run in runs]
+    contestants = [(runs[0], Contestant(runs[0], base=True)), *((run, Contestant(run, base=False)) for run in runs)]
+    # A mistake in a task's name should show before any rows are answered.
     manager = harness.load(request["tasks"]) if request["tasks"] else None
     if not manager or request["files"] or request["metrics"]:
-        result = _score_rows(request, runs)
-    for entry, (run, contestant) in zip(result["results"], _contestants(runs), strict=True) if manager else ():
-        model, tokenizer = contestant.load(), hub.load_tokenizer(run.result)
-        events.phase(f"Running the harness on {contestant.name}")
-        entry["metrics"] |= harness.run(manager, request["tasks"], model, tokenizer, request["rows"])
-        del model
+        result = _score_rows(request, runs, contestants)
+    else:
+        result = {"rows": 0, "results": [{"model": contestant.name, "metrics": {}} for _, contestant in contestants]}
+    if manager:
+        for entry, (run, contestant) in zip(result["results"], contestants, strict=True):
+            entry["metrics"] |= _run_tasks(manager, request, run, contestant)
     Path(request["report"]).write_text(json.dumps(result), encoding="utf-8")
 
 
-def _contestants(runs: list[Trained]) -> list[tuple[Trained, Contestant]]:
-    return [(runs[0], Contestant(runs[0], base=True)), *((run, Contestant(run, base=False)) for run in runs)]
+def _run_tasks(manager: Any, request: dict[str, Any], run: Trained, contestant: Contestant) -> dict[str, Any]:
+    model, tokenizer = contestant.load(), hub.load_tokenizer(run.result)
+    events.phase(f"Running the harness on {contestant.name}")
+    return harness.run(manager, request["tasks"], model, tokenizer, request["rows"])
 
 
-def _score_rows(request: dict[str, Any], runs: list[Trained]) -> dict[str, Any]:
+def _score_rows(
+    request: dict[str, Any], runs: list[Trained], contestants: list[tuple[Trained, Contestant]]
+) -> dict[str, Any]:
     events.phase("Reading the rows")
     rows = _rows(request, runs)
+    rows = post_training.answerable(runs[0].recipe, rows)
     questions = {run.name: list(run.asker.questions(rows)) for run in runs}
     shown = questions[runs[0].name]
     if not shown:
@@ -53,20 +58,24 @@ def _score_rows(request: dict[str, Any], runs: list[Trained]) -> dict[str, Any]:
     chosen = _scorers(request, shown, runs[0])
     has_references = all(question.expected for question in shown)
     fitting = max(map(answer_limit, questions.values())) if has_references else _TOKENS_WITHOUT_REFERENCES
-    limit = request["max_tokens"] or fitting
+    sampling = runs[0].recipe.objective.sampling
+    limit = request["max_tokens"] or (sampling.max_tokens if sampling else fitting)
+    pairs = {run.name: [] if request["metrics"] else post_training.pairs(run, shown) for run in runs}
 
-    answers, scores, general = {}, {}, {}
-    for run, contestant in _contestants(runs):
+    answers, scores, general, preferred = {}, {}, {}, {}
+    for run, contestant in contestants:
         with contestant.in_use():
             answers[contestant.name] = contestant.answer(questions[run.name], limit)
+            if pairs[run.name] and all(pairs.values()):
+                preferred[contestant.name] = {"preference": contestant.prefers_chosen(pairs[run.name])}
             asked = forgetting.questions(run.tokenizer, run.serving_template())
             general[contestant.name] = [answer.text for answer in contestant.answer(asked, forgetting.ANSWER_TOKENS)]
         if cut := sum(not answer.stopped for answer in answers[contestant.name]):
             events.notice(f"{contestant.name}: {cut} of {len(shown)} answers were cut at --max-tokens {limit}")
-    for run, contestant in _contestants(runs):
+    for run, contestant in contestants:
         events.phase(f"Scoring {contestant.name}")
         texts = [answer.text for answer in answers[contestant.name]]
-        scores[contestant.name] = report.scored(chosen, questions[run.name], texts)
+        scores[contestant.name] = preferred.get(contestant.name, {}) | report.scored(chosen, questions[run.name], texts)
 
     result = report.of(scores)
     result["forgetting"] = [
@@ -104,6 +113,9 @@ def _rows(request: dict[str, Any], runs: list[Trained]) -> list[Row]:
 
 def _scorers(request: dict[str, Any], questions: list[Question], run: Trained) -> list[scorers.Scorer]:
     names = request["metrics"]
+    if run.recipe.objective.sampling and not names:
+        events.notice("scoring greedy answers by the run's rewards; --metric chooses others")
+        return [post_training.by_rewards(run)]
     if not names or set(names) & set(scorers.BUILT_IN):
         need_references(questions)
     if not names:

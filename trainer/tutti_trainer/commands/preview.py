@@ -6,8 +6,10 @@ from typing import Any
 
 from tutti_trainer.data.encode import Tokens
 from tutti_trainer.data.pipeline import Pipeline, Tally
+from tutti_trainer.data.post_training import GOOD, attached_row
 from tutti_trainer.model import hub
 from tutti_trainer.protocol import config, events
+from tutti_trainer.rollouts import rewards
 
 
 def describe(tokenizer: Any, tokens: Tokens) -> list[dict[str, Any]]:
@@ -32,7 +34,22 @@ def main(request: dict[str, Any]) -> None:
     tally = Tally()
     # Every row is read, so that a bad one shows here and not on the GPUs.
     rows = Pipeline(recipe, tokenizer, model_config).examples(recipe.data.train, recipe.data.max_train_rows, tally)
-    for number, tokens in enumerate(itertools.chain.from_iterable(rows)):
-        if number < request["rows"]:
-            events.emit("example", stretches=describe(tokenizer, tokens), tokens=len(tokens))
+    shown, prompts = 0, list[tuple[str, dict[str, Any]]]()
+    for row in rows:
+        for side, tokens in enumerate(row):
+            if shown < request["rows"]:
+                name = _role(tally.objective, side, tokens)
+                events.emit("example", name=name, stretches=describe(tokenizer, tokens), tokens=len(tokens))
+            # A pair is shown whole.
+            shown += tally.objective == config.SFT or side == len(row) - 1
+        if recipe.objective.sampling and len(prompts) < rewards.ROWS_REHEARSED:
+            prompts.append(attached_row(row[0]))
+    if prompts:
+        rewards.Rewards(recipe, "cpu").rehearse(prompts, tokenizer)
     events.emit("data", data=asdict(tally))
+
+
+def _role(objective: str, side: int, tokens: Tokens) -> str:
+    if objective == "kto":
+        return "good" if tokens.attached == GOOD else "bad"
+    return {config.SFT: "", "grpo": "prompt"}.get(objective, "rejected" if side else "chosen")

@@ -12,13 +12,15 @@ import transformers
 from tutti_trainer.coordination import heartbeat
 from tutti_trainer.coordination.store import BEGUN, RankView
 from tutti_trainer.data import dataset
+from tutti_trainer.data import objective as objectives
 from tutti_trainer.data.plan import Plan
 from tutti_trainer.distributed import world as worlds
 from tutti_trainer.distributed.parallel import local
-from tutti_trainer.evaluation import generate, in_training
+from tutti_trainer.evaluation import generate, in_training, on_ranks
 from tutti_trainer.model import hub, stops
 from tutti_trainer.model import learner as learners
-from tutti_trainer.objectives import sft
+from tutti_trainer.objectives import choice
+from tutti_trainer.objectives.grpo import Grpo
 from tutti_trainer.objectives.objective import Objective
 from tutti_trainer.protocol import config, events
 from tutti_trainer.training import best, checkpoint, finished, loop, optimizer, result, tensors
@@ -49,9 +51,9 @@ def train(recipe: config.Recipe, world: worlds.World, objective: Objective | Non
     model_config = hub.load_config(recipe.model)
     tokenizer = hub.load_tokenizer(recipe.model)
     data = dataset.prepare(recipe, tokenizer, model_config, world)
-    objective = objective or sft.for_model(recipe, model_config)
-    groups = objective.groups(data.train.examples)
-    plan = Plan(recipe, data.train.examples, groups, data.train.store.lengths, data.max_length, world.size)
+    recipe = objectives.settled(recipe, data.objective)
+    objective = objective or choice.of(recipe, data, tokenizer, model_config, world)
+    plan = _plan(recipe, data, objective, world)
     examination = in_training.Examination(recipe, data, plan, tokenizer, model_config, world)
     tokenizer.chat_template = data.chat_template
     fixed = checkpoint.settings(recipe, data.fingerprint, plan.global_batch)
@@ -71,6 +73,7 @@ def train(recipe: config.Recipe, world: worlds.World, objective: Objective | Non
         tensors.load(path, parameters, updater)
         progress = loop.Progress(**manifest["progress"]["loop"])
         schedule.restore(progress.step, manifest["progress"]["schedule"])
+        objective.restore(manifest["progress"].get("objective", {}))
         events.notice(f"resuming from {path}")
     saver = Saver(
         checkpoints,
@@ -89,8 +92,11 @@ def train(recipe: config.Recipe, world: worlds.World, objective: Objective | Non
     sizes = {"max_length": data.max_length, "longest": plan.longest, "step_tokens": plan.tokens_per_rank}
     micro_batches = MicroBatches(recipe, learner, updater, world, **sizes)
     with loop.stop_requests() as stop_requests:
-        engine = Engine(recipe, learner, objective, updater, micro_batches, world, stop_requests)
-        examination.attach(learner, generation.eos_token_id, stop_requests)
+        engine = Engine(recipe, learner, objective, updater, micro_batches, world, stop_requests, plan)
+        generator = on_ranks.Generator(learner, tokenizer, generation.eos_token_id, world, stop_requests)
+        examination.attach(generator)
+        if isinstance(objective, Grpo):
+            objective.rounds.attach(generator, plan.total_steps)
         # Nothing of an earlier run goes before this one can start.
         if not resumed:
             checkpoints.start_afresh()
@@ -100,13 +106,14 @@ def train(recipe: config.Recipe, world: worlds.World, objective: Objective | Non
         if not resumed:
             events.phase("Measuring the base model")
             if data.eval and recipe.output.eval_on_start:
-                progress.summary["eval_loss_before"] = engine.evaluate(data.eval)["eval_loss"]
+                loop.summarise(progress.summary, objective.headline, engine.evaluate(data.eval), "before")
             heartbeat.beat(steady=False)
             sample("answer_before")
             progress.baseline = examination.baseline()
         events.phase("Training")
         loop.Loop(recipe, data, plan, engine, schedule, saver, world, progress, examination.metrics).run(stop_requests)
         updater.state.clear()
+        learner.reference.clear()
         _settle_on_best(recipe, progress, plan, learner, world)
         result.save(recipe, learner, tokenizer, generation, world)
         sample("answer_after")
@@ -117,6 +124,17 @@ def train(recipe: config.Recipe, world: worlds.World, objective: Objective | Non
         events.emit("done", step=progress.step, summary=progress.summary, path=kept, peak_memory_bytes=peaks)
         checkpoints.remove_interim(progress.best.get("step"))
         world.barrier()
+
+
+def _plan(recipe: config.Recipe, data: dataset.Dataset, objective: Objective, world: worlds.World) -> Plan:
+    examples, lengths = data.train.examples, data.train.store.lengths
+    if not (isinstance(objective, Grpo) and recipe.objective.sampling):
+        return Plan(recipe, examples, objective.groups(examples), lengths, data.max_length, world.size)
+    rounds, sampling = objective.rounds, recipe.objective.sampling
+    lengths, turns = lengths + sampling.max_tokens, {"batch": rounds.prompts, "repeats": rounds.steps}
+    plan = Plan(recipe, examples, objective.groups(examples), lengths, data.max_length, world.size, **turns)
+    plan.tokens_per_rank = plan.tokens_per_rank * sampling.generations // rounds.parts
+    return plan
 
 
 def _settle_on_best(
@@ -135,6 +153,8 @@ def _settle_on_best(
         events.phase(f"Loading the weights of step {found['step']}")
         best.restore(found, Path(recipe.output.dir), learner, world)
     progress.summary |= {"best_step": found["step"], "eval_loss_after": found["eval_loss"]}
+    if "headline" in found:
+        progress.summary["headline"] = found["headline"]
 
 
 def _announce(
@@ -161,6 +181,6 @@ def _announce(
 
 def _sample(learner: learners.Learner, tokenizer: Any, prompt: str, stop_tokens: list[int]) -> str:
     messages = [{"role": "user", "content": prompt}]
-    with in_training.generating(learner) as model:
+    with on_ranks.generating(learner) as model:
         text, ended = generate.answer(model, tokenizer, messages, stop_tokens, max_tokens=_SAMPLE_TOKENS)
     return text.strip() + ("" if ended else " ...")

@@ -2,10 +2,7 @@
 
 import contextlib
 import datetime
-import threading
 import weakref
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tutti_trainer.coordination import heartbeat
 from tutti_trainer.data import tokenised
 from tutti_trainer.data.store import Store
+from tutti_trainer.distributed.company import keeping_company
 from tutti_trainer.distributed.world import World
 from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Recipe
@@ -23,7 +20,6 @@ from tutti_trainer.protocol.errors import InputError
 
 # A share of a large data set would make evaluation slower than training.
 _MAX_HELD_OUT_BY_SHARE = 1000
-_ROLL_CALL_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -46,6 +42,7 @@ class Dataset:
     terminators: list[str]
     # For each store: see Pipeline.origins.
     origins: dict[str, dict[str, list[Any]]]
+    objective: str
     changes: tuple[str, ...] = ()
 
 
@@ -54,7 +51,7 @@ def prepare(recipe: Recipe, tokenizer: Any, model_config: Any, world: World) -> 
     with contextlib.ExitStack() as hold:
         # A template may write the date, so a node's cached tokens can differ from another's fresh ones.
         for salt in ("", datetime.date.today().isoformat()):
-            with _keeping_company(world):
+            with keeping_company(world):
                 mine = tokenised.obtain(recipe, tokenizer, model_config, hold, salt) if world.local_rank == 0 else None
             everyone = world.gather(mine)
             if len({node.fingerprint for node in everyone if node}) == 1:
@@ -77,43 +74,9 @@ def prepare(recipe: Recipe, tokenizer: Any, model_config: Any, world: World) -> 
         shared.chat_template,
         shared.terminators,
         shared.origins,
+        shared.tallies["train"]["objective"],
         tuple(shared.changes),
     )
-
-
-@contextlib.contextmanager
-def _keeping_company(world: World) -> Iterator[None]:
-    """Waits for every rank in many short collectives, where one long one would time out.
-
-    They also carry the progress of the ranks that work to the watchdogs of the nodes that only wait.
-    """
-    if world.size == 1:
-        yield
-        return
-    done, failed = threading.Event(), threading.Event()
-
-    def call_the_roll() -> None:
-        progress, relayed = 0.0, 0
-        while True:
-            # Ranks that are done wait in the collective for those that are not.
-            done.wait(_ROLL_CALL_SECONDS)
-            working, failures, beats = world.sum([not done.is_set(), failed.is_set(), heartbeat.beats() - relayed])
-            if failures or not working:
-                return
-            if beats != progress:
-                progress, relayed = beats, relayed + 1
-                heartbeat.beat(steady=False)
-
-    with ThreadPoolExecutor(1) as thread:
-        roll_call = thread.submit(call_the_roll)
-        try:
-            yield
-        except BaseException:
-            failed.set()
-            raise
-        finally:
-            done.set()
-        roll_call.result()
 
 
 def _splits(recipe: Recipe, stores: dict[str, Store]) -> tuple[Split, Split | None]:

@@ -18,10 +18,14 @@ _OVERLAP_TOKENS = 256
 
 @dataclass(frozen=True)
 class Tokens:
-    """`trained[i]` says that token i is predicted, which the first never is."""
+    """`trained[i]` says that token i is predicted, which the first never is.
+
+    `attached` is what an objective needs of the row besides. If it has two lines, the first only says where that is.
+    """
 
     ids: NDArray[np.int32]
     trained: NDArray[np.bool_]
+    attached: bytes = b""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -29,7 +33,7 @@ class Tokens:
     def cut(self, start: int, end: int) -> "Tokens":
         trained = self.trained[start:end].copy()
         trained[:1] = False
-        return Tokens(self.ids[start:end], trained)
+        return Tokens(self.ids[start:end], trained, self.attached)
 
     def pieces(self, size: int) -> Iterator["Tokens"]:
         return (self.cut(start, start + size) for start in range(0, len(self), size))

@@ -1,6 +1,6 @@
 """Turns a batch of rows into labelled tokens. A batch depends on no other, so any process can take it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +37,8 @@ class Labelled:
     tokens: Tokens = field(default_factory=lambda: Tokens(np.empty(0, np.int32), np.empty(0, np.bool_)))
     # The lengths of the examples, in groups that must stay together: the pieces of one chat.
     groups: list[list[int]] = field(default_factory=list)
+    # What each example has attached.
+    attached: list[bytes] = field(default_factory=list)
     # How many groups each row gave.
     counts: list[int] = field(default_factory=list)
     tally: Tally = field(default_factory=Tally)
@@ -45,7 +47,19 @@ class Labelled:
     seen: Prompting = field(default_factory=Prompting)
 
 
+def require_unicode(text: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        # The reader keeps a byte that it cannot decode as one of these.
+        if "\udc80" <= error.object[error.start] <= "\udcff":
+            raise InputError(NOT_UTF8, "Save the file as UTF-8.") from None
+        raise InputError("the text holds half of a Unicode surrogate pair") from None
+
+
 class Labeller:
+    """For SFT. post_training.py has those of the other objectives."""
+
     def __init__(self, recipe: Recipe, tokenizer: Any, vocabulary: int, max_length: int, positions: int) -> None:
         """`positions` is the most tokens that the model reads, or 0 if it does not say."""
         self._positions = positions
@@ -63,6 +77,10 @@ class Labeller:
         if 0 < self._positions < longest:
             return f"choose a model that reads more than this one's {self._positions} tokens"
         return f"raise max_length to {longest}"
+
+    def shape_of(self, row: Row) -> str:
+        """The shape that a source's first row settles."""
+        return self.shapes.choose(row)
 
     def label(self, batch: Batch) -> Labelled:
         result = Labelled()
@@ -87,7 +105,7 @@ class Labeller:
                 result.notes.append((row.where, notes))
         if examples:
             ids, trained = np.concatenate([e.ids for e in examples]), np.concatenate([e.trained for e in examples])
-            result.tokens = Tokens(ids, trained)
+            result.tokens, result.attached = Tokens(ids, trained), [example.attached for example in examples]
             result.tally.tokens, result.tally.trained_tokens = len(ids), int(trained.sum())
         return result
 
@@ -112,14 +130,8 @@ class Labeller:
             raise SkippedRowError(EMPTY)
         example = self.shapes.read(row, schema, notes)
         texts = self.renderer.render(row, example, schema.shape, notes, result.seen)
-        try:
-            for rendered in texts:
-                rendered.text.encode()
-        except UnicodeEncodeError as error:
-            # The reader keeps a byte that it cannot decode as one of these.
-            if "\udc80" <= error.object[error.start] <= "\udcff":
-                raise InputError(NOT_UTF8, "Save the file as UTF-8.") from None
-            raise InputError("the text holds half of a Unicode surrogate pair") from None
+        for rendered in texts:
+            require_unicode(rendered.text)
         if asks_nothing(example):
             notes.add(_UNASKED)
             result.tally.unasked_rows += 1
@@ -127,7 +139,7 @@ class Labeller:
 
     def _fit(self, texts: list[Rendered], notes: set[Note], tally: Tally) -> list[list[Tokens]]:
         """Tokenises one row and applies the length limit."""
-        limit, examples = self._limit, [self._encode(rendered) for rendered in texts]
+        limit, examples = self._limit, self._examples(texts)
         longest = max(map(len, examples))
         tally.longest = max(tally.longest, longest)
         kept = examples
@@ -139,7 +151,7 @@ class Labeller:
                 hint = f"Set tutti.long_rows to truncate or drop, or {self.remedy(longest)}."
                 raise InputError(f"{longest} tokens is more than max_length {limit}", hint)
             kept = [] if self._data.long_rows == "drop" else [example.cut(0, limit) for example in examples]
-        kept = [example for example in kept if example.trained.any()]
+        kept = self._usable(kept)
         if not kept:
             tally.dropped_rows += 1
             notes.add(self.dropped)
@@ -151,9 +163,16 @@ class Labeller:
         tally.split_rows += len(kept) > 1
         return [kept]
 
+    def _examples(self, texts: list[Rendered]) -> list[Tokens]:
+        return [self._encode(rendered) for rendered in texts]
+
+    def _usable(self, examples: list[Tokens]) -> list[Tokens]:
+        """Those of a row's examples that still teach something once they are cut."""
+        return [example for example in examples if example.trained.any()]
+
     def _encode(self, rendered: Rendered) -> Tokens:
         tokens = self._encoder.encode(rendered.text, rendered.spans)
         if len(tokens) and tokens.ids.max() >= self._vocabulary:
             token = self._tokenizer.decode([int(tokens.ids.max())])
             raise InputError(f"the model has no embedding for the token {token!r}", "Use the model's own tokenizer.")
-        return tokens
+        return replace(tokens, attached=rendered.attached) if rendered.attached else tokens

@@ -6,16 +6,16 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tutti_trainer.coordination import heartbeat
-from tutti_trainer.data import mixture, sources, workers
+from tutti_trainer.data import mixture, objective, post_training, sources, workers
 from tutti_trainer.data.encode import Tokens
-from tutti_trainer.data.labeller import Batch, Labeller, Problem
+from tutti_trainer.data.labeller import Batch, Labelled, Problem
 from tutti_trainer.data.notes import Notes
 from tutti_trainer.data.render import Prompting
 from tutti_trainer.data.row import Row, column_key
-from tutti_trainer.data.shapes import MARKED_OFF, REJECTED, Schema
+from tutti_trainer.data.shapes import MARKED_OFF, REJECTED, Schema, Shapes
 from tutti_trainer.data.tally import Tally as Tally
 from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Recipe, Source
+from tutti_trainer.protocol.config import SFT, Recipe, Source
 from tutti_trainer.protocol.errors import InputError
 
 BATCH_CHARS = 1 << 18
@@ -25,7 +25,7 @@ _PROBLEMS_SHOWN = 10
 
 class Pipeline:
     def __init__(self, recipe: Recipe, tokenizer: Any, model_config: Any) -> None:
-        self._recipe, self._tokenizer = recipe, tokenizer
+        self._tokenizer = tokenizer
         # What was said so far, to be said again when the tokens come from the cache.
         self.notices: list[str] = []
         # Why these rows may get other tokens than an earlier tutti gave them.
@@ -41,8 +41,21 @@ class Pipeline:
         if 0 < positions < self.max_length:
             events.notice(f"max_length is lowered to {positions}, the most that this model reads")
             self.max_length = positions
-        self._labeller = Labeller(recipe, tokenizer, self.vocabulary, self.max_length, positions)
-        self.reader = sources.Reader(self._labeller.shapes.recognises, self._notice)
+        shapes, names = Shapes(recipe.data, tokenizer.eos_token), recipe.objective.names()
+
+        def recognises(columns: Iterable[str]) -> bool:
+            columns = list(columns)
+            return shapes.recognises(columns) or objective.recognises(columns, names)
+
+        self.reader = sources.Reader(recognises, self._notice)
+        with events.silenced():
+            self.objective, self._why = objective.detect(recipe, shapes, self.reader)
+        self.notices.clear()
+        self._recipe = objective.settled(recipe, self.objective)
+        if (rate := self._recipe.optimizer.learning_rate) != recipe.optimizer.learning_rate:
+            self._why += f"; learning_rate is {rate:g}, as in TRL"
+        limits = (self.vocabulary, self.max_length, positions)
+        self._labeller = post_training.labeller_for(self._recipe, tokenizer, *limits)
         self._shown_at = time.monotonic()
 
     def serving_template(self) -> Any:
@@ -51,7 +64,10 @@ class Pipeline:
     def examples(self, source: Source, max_rows: int, tally: Tally) -> Iterator[tuple[Tokens, ...]]:
         """Yields each example, or the several of a chat that was split. Then it raises for all bad rows at once."""
         problems, notes = _Problems(), Notes()
-        self.origins = {"rows": [], "irregular": []}
+        self.origins, labels = {"rows": [], "irregular": []}, set[bytes]()
+        tally.objective = self.objective
+        if self._why:
+            self._notice(self._why)
         for part, limit in self._limits(source, max_rows):
             own = Tally()
             self.origins["rows"].append(0)
@@ -67,12 +83,17 @@ class Pipeline:
                 for where, of_row in labelled.notes:
                     notes.add(where, of_row)
                 self._progress("Preparing the data: {:,} rows, {:,} tokens", tally.rows, tally.tokens)
-                yield from _grouped(labelled.tokens, labelled.groups)
+                if self.objective == "kto":
+                    labels.update(labelled.attached)
+                yield from groups_of(labelled)
             tally.shape = ", ".join(dict.fromkeys(filter(None, [*tally.shape.split(", "), own.shape])))
             if source.mixture:
                 tally.sources.append({"name": part.name, "shape": own.shape, "rows": own.rows, "tokens": own.tokens})
         problems.check(tally, self._recipe.data.response_marker)
         self._check_something_trains(source, tally, notes)
+        if len(labels) == 1 and source == self._recipe.data.train:
+            message = f"{sources.name_of(source)}: all {tally.rows} rows have the label {labels.pop().decode()}"
+            raise InputError(message, "KTO needs good and bad answers; for good ones alone, use tutti.objective: sft.")
         self._check_chat_settings()
         self.changes |= notes.changes
         remedy = f"{self._labeller.remedy(tally.longest)}, or set tutti.long_rows to drop or fail"
@@ -128,7 +149,7 @@ class Pipeline:
 
         for row in rows:
             if row.fields and not tally.shape:
-                tally.shape = self._labeller.shapes.choose(row)
+                tally.shape = self._labeller.shape_of(row)
             for name, value in row.fields.items():
                 if value is not None:
                     holds_text.setdefault(column_key(name), isinstance(value, str))
@@ -140,9 +161,13 @@ class Pipeline:
             yield Batch(schema(), batch)
 
     def _check_something_trains(self, source: Source, tally: Tally, notes: Notes) -> None:
-        if tally.trained_tokens:
+        if tally.trained_tokens or (self.objective == "grpo" and tally.rows):
             return
         name = sources.name_of(source)
+        if self.objective != SFT and (reasons := notes.notices({})):
+            raise InputError(
+                f"{name}: no row is left to train on: {'; '.join(reasons)}", "Check the data and max_length."
+            )
         if tally.dropped_rows and tally.longest > self.max_length:
             raise InputError(
                 f"{name}: nothing is left to train on: no row has an answer within max_length {self.max_length}",
@@ -182,13 +207,13 @@ def _size(value: Any) -> int:
     return len(value) if isinstance(value, bytes) else 8
 
 
-def _grouped(tokens: Tokens, groups: list[list[int]]) -> Iterator[tuple[Tokens, ...]]:
-    end = 0
-    for lengths in groups:
+def groups_of(labelled: Labelled) -> Iterator[tuple[Tokens, ...]]:
+    tokens, attached, end = labelled.tokens, iter(labelled.attached), 0
+    for lengths in labelled.groups:
         examples = []
         for length in lengths:
             start, end = end, end + length
-            examples.append(Tokens(tokens.ids[start:end], tokens.trained[start:end]))
+            examples.append(Tokens(tokens.ids[start:end], tokens.trained[start:end], next(attached)))
         yield tuple(examples)
 
 

@@ -5,6 +5,7 @@ resumed run needs only its step number.
 """
 
 import bisect
+import functools
 import heapq
 import itertools
 import math
@@ -62,13 +63,23 @@ def pack(lengths: Indexes, size: int) -> Indexes:
 class Plan:
     """A step takes a global batch of groups, or of packs of them when packing is on.
 
-    `groups` numbers each example's group, from 0 and without gaps.
+    `groups` numbers each example's group, from 0 and without gaps. A `batch` takes the global batch's place, and
+    stays for `repeats` steps.
     """
 
     def __init__(
-        self, recipe: Recipe, examples: Indexes, groups: Indexes, lengths: Indexes, max_length: int, ranks: int
+        self,
+        recipe: Recipe,
+        examples: Indexes,
+        groups: Indexes,
+        lengths: Indexes,
+        max_length: int,
+        ranks: int,
+        *,
+        batch: int = 0,
+        repeats: int = 1,
     ) -> None:
-        self._data = recipe.data
+        self._data, self._repeats = recipe.data, repeats
         sizes = np.bincount(groups, weights=lengths[examples]).astype(np.int64)
         units = pack(sizes, max_length)[groups] if recipe.data.packing else groups
         order = np.argsort(units, kind="stable")
@@ -76,24 +87,40 @@ class Plan:
         self._bounds = np.concatenate(([0], np.cumsum(np.bincount(units))))
         self._units = len(self._bounds) - 1
         self.global_batch = recipe.train.batch_size * recipe.train.accumulation * ranks
-        whole = self._units / self.global_batch
-        self.steps_per_epoch = math.floor(whole) if recipe.data.drop_last else math.ceil(whole)
+        self._batch = batch or self.global_batch
+        whole = self._units / self._batch
+        self.steps_per_epoch = repeats * (math.floor(whole) if recipe.data.drop_last else math.ceil(whole))
         if not self.steps_per_epoch:
             hint = "Turn dataloader_drop_last off, or use a smaller batch."
-            raise InputError(f"{self._units} rows do not fill one batch of {self.global_batch}", hint)
+            raise InputError(f"{self._units} rows do not fill one batch of {self._batch}", hint)
         self.total_steps = recipe.train.max_steps or math.ceil(recipe.train.epochs * self.steps_per_epoch)
         self.longest = int(sizes.max())
         self.tokens_per_rank = math.ceil(sizes.sum() / max(1, whole) / ranks)
-        self._order: tuple[int, Indexes] | None = None
+        # Of the first epoch, and of the current one.
+        self._order = functools.lru_cache(2)(self._shuffled)
 
     def groups(self, step: int) -> list[Group]:
         """The groups of `step`, which counts from 1."""
         epoch, position = divmod(step - 1, self.steps_per_epoch)
-        if self._order is None or self._order[0] != epoch:
-            # RandomState, unlike Generator, promises the same stream in every NumPy release.
-            shuffled = np.random.RandomState([self._data.seed, epoch]).permutation(self._units)
-            self._order = (epoch, shuffled if self._data.shuffle else np.arange(self._units))
-        units = self._order[1][position * self.global_batch : (position + 1) * self.global_batch]
+        return self._groups_at(epoch, position // self._repeats)
+
+    def first_batch_of(self, example: int) -> list[Group]:
+        """The groups among which the first epoch has an example, even if it drops that batch."""
+        return self._groups_at(0, int(self._first_positions[example]))
+
+    @functools.cached_property
+    def _first_positions(self) -> Indexes:
+        positions = np.zeros(self._examples.max() + 1, dtype=np.int64)
+        positions[self._examples] = np.repeat(np.argsort(self._order(0)) // self._batch, np.diff(self._bounds))
+        return positions
+
+    def _shuffled(self, epoch: int) -> Indexes:
+        # RandomState, unlike Generator, promises the same stream in every NumPy release.
+        shuffled = np.random.RandomState([self._data.seed, epoch]).permutation(self._units)
+        return shuffled if self._data.shuffle else np.arange(self._units)
+
+    def _groups_at(self, epoch: int, position: int) -> list[Group]:
+        units = self._order(epoch)[position * self._batch : (position + 1) * self._batch]
         parts = (slice(self._bounds[unit], self._bounds[unit + 1]) for unit in units)
         return [group for part in parts for group in grouped(self._examples[part], self._groups[part])]
 
@@ -119,6 +146,14 @@ class Limits:
     tokens: int
     padded: bool
     even: bool = False
+
+
+def divided(groups: list[Group], lengths: Indexes, tokens: int) -> list[Group]:
+    """Cuts each group into the fewest pieces of like size that have about `tokens` at most."""
+    counts = [min(len(group), math.ceil(lengths[list(group)].sum() / tokens)) for group in groups]
+    return [
+        tuple(piece.tolist()) for g, count in zip(groups, counts, strict=True) for piece in np.array_split(g, count)
+    ]
 
 
 def deal(groups: list[Group], lengths: Indexes, ranks: int, limits: Limits) -> list[list[list[Group]]]:

@@ -33,6 +33,7 @@ class Rendered(NamedTuple):
     text: str
     spans: list[Span] | None
     document: bool = False
+    attached: bytes = b""
 
 
 class MarkerMissingError(InputError):

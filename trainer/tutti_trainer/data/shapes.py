@@ -29,7 +29,7 @@ _MORE_COLUMNS = Note("", change="the columns system, tools and functions now rea
 _FROM_TEXT = Note("", change="messages that are written as JSON text are now read as a chat")
 
 # How a list of messages begins in a table's cell.
-_MESSAGES_AS_TEXT = re.compile(r'\s*\[\s*\{\s*"(role|from|content|value)"\s*:')
+MESSAGES_AS_TEXT = re.compile(r'\s*\[\s*\{\s*"(role|from|content|value)"\s*:')
 _RENDERING_OPTIONS = {"chat_template", "tokenize", "add_generation_prompt", "continue_final_message", "messages"}
 _RENDERING_OPTIONS |= {"conversations", "return_assistant_tokens_mask"}
 
@@ -196,7 +196,7 @@ class _Fields:
 
     def _holds_messages(self, name: str) -> bool:
         value = self.values.get(name)
-        if not isinstance(value, str) or not _MESSAGES_AS_TEXT.match(value):
+        if not isinstance(value, str) or not MESSAGES_AS_TEXT.match(value):
             return isinstance(value, list)
         try:
             return all("role" in item or "from" in item for item in json.loads(value))

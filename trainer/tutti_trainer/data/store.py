@@ -3,14 +3,15 @@
 import hashlib
 import struct
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tutti_trainer.data.encode import Tokens
 
-# For each example: its tokens, its trained tokens, whether it begins a group, and a hash of its ids.
-_RECORD = struct.Struct("=qqq8s")
+# For each example: its tokens, its trained tokens, whether it begins a group, a hash of its ids, and the bytes attached.
+_RECORD = struct.Struct("=qqq8sq")
 
 
 class Writer:
@@ -19,6 +20,7 @@ class Writer:
         self._ids = (folder / "ids").open("wb")
         self._trained = (folder / "trained").open("wb")
         self._records = (folder / "records").open("wb")
+        self._attached = (folder / "attached").open("wb")
         self._digest = hashlib.sha256()
 
     def add(self, *group: Tokens) -> None:
@@ -28,12 +30,34 @@ class Writer:
             for file, values in ((self._ids, ids), (self._trained, trained)):
                 file.write(values)
                 self._digest.update(values)
-            self._records.write(_RECORD.pack(len(tokens), trained.count(1), number == 0, hashlib.sha256(ids).digest()))
+            self._attached.write(tokens.attached)
+            self._digest.update(tokens.attached.rpartition(b"\n")[2])
+            record = (len(tokens), trained.count(1), number == 0, hashlib.sha256(ids).digest(), len(tokens.attached))
+            self._records.write(_RECORD.pack(*record))
 
     def close(self) -> str:
         """Returns a fingerprint of the tokens and labels. Checkpoints keep it, so its making must not change."""
-        with self._ids, self._trained, self._records:
+        with self._ids, self._trained, self._attached, self._records:
             return self._digest.hexdigest()
+
+
+class Examples(Protocol):
+    lengths: NDArray[np.int64]
+    trained_counts: NDArray[np.int64]
+
+    def __getitem__(self, index: int) -> Tokens: ...
+
+
+class InMemory:
+    """Examples that are made for one step."""
+
+    def __init__(self, examples: list[Tokens]) -> None:
+        self._examples = examples
+        self.lengths = np.array([len(example) for example in examples], dtype=np.int64)
+        self.trained_counts = np.array([example.trained.sum() for example in examples], dtype=np.int64)
+
+    def __getitem__(self, index: int) -> Tokens:
+        return self._examples[index]
 
 
 class Store:
@@ -42,17 +66,21 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self._ids = np.memmap(folder / "ids", dtype=np.int32, mode="r")
         self._trained = np.memmap(folder / "trained", dtype=np.bool_, mode="r")
-        records = np.fromfile(folder / "records", dtype=np.int64).reshape(-1, 4)
+        records = np.fromfile(folder / "records", dtype=np.int64).reshape(-1, 5)
         self.lengths: NDArray[np.int64] = records[:, 0]
         self.trained_counts: NDArray[np.int64] = records[:, 1]
         # The number of each example's group.
         self.groups: NDArray[np.int64] = np.cumsum(records[:, 2]) - 1
         self.hashes: NDArray[np.int64] = records[:, 3]
         self._ends = np.cumsum(self.lengths)
+        self._attached_bounds = np.concatenate(([0], np.cumsum(records[:, 4])))
+        # An empty file cannot be mapped.
+        self._attached = np.memmap(folder / "attached", mode="r") if records[:, 4].any() else np.empty(0, np.uint8)
 
     def __len__(self) -> int:
         return len(self.lengths)
 
     def __getitem__(self, index: int) -> Tokens:
         part = slice(self._ends[index] - self.lengths[index], self._ends[index])
-        return Tokens(self._ids[part], self._trained[part])
+        attached = self._attached[self._attached_bounds[index] : self._attached_bounds[index + 1]]
+        return Tokens(self._ids[part], self._trained[part], attached.tobytes())

@@ -6,6 +6,7 @@ from typing import Any
 
 @dataclass
 class Tally:
+    objective: str = ""
     shape: str = ""
     rows: int = 0
     tokens: int = 0

@@ -100,6 +100,7 @@ def _key(recipe: Recipe, tokenizer: Any, pipeline: Pipeline, parts: list[Source]
     # These choose among the tokens, and do not make them.
     settings = replace(recipe.data, train=Source(), eval=None, holdout=0, shuffle=False, drop_last=False, seed=0)
     code = [file for file in resources.files("tutti_trainer.data").iterdir() if file.is_file()]
+    sampling = recipe.objective.sampling
     ingredients = {
         "data": [
             [asdict(replace(part, files=None)), [(Path(p).name, _content(p)) for p in pipeline.reader.files(part)]]
@@ -107,6 +108,7 @@ def _key(recipe: Recipe, tokenizer: Any, pipeline: Pipeline, parts: list[Source]
         ],
         "splits": [len(recipe.data.train.mixture or []), recipe.data.eval is not None],
         "settings": [asdict(settings), recipe.dialect, pipeline.max_length, pipeline.vocabulary],
+        "objective": [recipe.objective.names(), pipeline.objective, sampling.max_tokens if sampling else 0],
         "template": [tokenizer.chat_template, bool(recipe.model.chat_template)],
         "defaults": [recipe.model.system_prompt, recipe.model.chat_template_kwargs],
         "tokenizer": [tokenizer.special_tokens_map, tokenizer.split_special_tokens],

@@ -7,7 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tutti_trainer.data import dataset
+from tutti_trainer.data import dataset, objective
+from tutti_trainer.data.encode import Tokens
 from tutti_trainer.data.row import Row
 from tutti_trainer.distributed.world import World
 from tutti_trainer.evaluation import held_out
@@ -26,7 +27,8 @@ class Trained:
 
     def __init__(self, request: dict[str, Any]) -> None:
         self.name, self.folder, self._data = request["name"], Path(request["answers"]), request["data"]
-        self.recipe = config.parse(request["recipe"])
+        recipe = config.parse(request["recipe"])
+        self.recipe = objective.settled(recipe, self._data.get("objective") or recipe.objective.name)
         self.model_config = hub.load_config(self.recipe.model)
         self.tokenizer = hub.load_tokenizer(self.recipe.model)
         self.asker = Asker(self.recipe, self.tokenizer, self.model_config, self._data["shape"])
@@ -87,6 +89,12 @@ class Contestant:
         """Frees the model afterwards, to make room for the next."""
         yield self
         self.__dict__.pop("_decoder", None)
+
+    def prefers_chosen(self, pairs: list[tuple[Tokens, ...]]) -> list[float | None]:
+        """For each pair, whether the chosen answer's tokens are on average the more likely ones."""
+        events.phase(f"Asking {self.name} which answers it prefers")
+        means = [[self._decoder.mean_log_prob(tokens) for tokens in pair] for pair in pairs]
+        return [float(own[0] > own[1]) if own else None for own in means]
 
     def answer(self, questions: list[Question], limit: int, earlier: int = 0, total: int = 0) -> list[Answer]:
         """`earlier` and `total` count rows, for the progress of a file that is answered in parts."""

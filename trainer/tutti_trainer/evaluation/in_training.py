@@ -1,24 +1,20 @@
 """Scores the model that is being trained: at each evaluation if the recipe names metrics, and once at the end."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 
-from tutti_trainer.coordination import heartbeat
 from tutti_trainer.data.dataset import Dataset
 from tutti_trainer.data.plan import Plan
 from tutti_trainer.distributed.world import World
 from tutti_trainer.evaluation import forgetting, held_out, report, scorers, statistics
 from tutti_trainer.evaluation.answer_store import key_of
-from tutti_trainer.evaluation.decoding import Decoder
+from tutti_trainer.evaluation.on_ranks import GenerationError, Generator
 from tutti_trainer.evaluation.questions import Asker, Question, need_references
 from tutti_trainer.model import architectures
-from tutti_trainer.model.learner import Learner
 from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Recipe
-from tutti_trainer.protocol.errors import ExplainedError, InputError, StoppedError
+from tutti_trainer.protocol.errors import InputError
 
 _LEAST_ROWS, _MOST_ROWS = 8, 100
 # Work is counted in tokens of a forward pass, and not by the clock, so that a resumed run asks the same rows.
@@ -30,26 +26,6 @@ _SHARE, _SHARE_OF_A_SHORT_RUN, _SHORT_RUN_TOKENS = 0.05, 0.4, 12_000
 def answer_limit(questions: list[Question]) -> int:
     """Room for twice the longest reference."""
     return 2 * max(question.expected_tokens for question in questions) + 8
-
-
-@contextmanager
-def generating(learner: Learner) -> Iterator[Any]:
-    """The model with an attention that keeps a cache."""
-    model = learner.model.eval()
-    text_model = architectures.text_model(model)
-    attention, flat = text_model.config._attn_implementation, learner.scorer.choice.flat
-    if flat:
-        text_model.set_attn_implementation("sdpa" if text_model._supports_sdpa else "eager")
-    try:
-        with learner.scorer.autocast() if learner.scorer.choice.on_gpu else nullcontext():
-            yield model
-    finally:
-        if flat:
-            text_model.set_attn_implementation(attention)
-
-
-class _GenerationError(ExplainedError):
-    """Every rank raises this together."""
 
 
 def _without_details(scores: scorers.Scores) -> scorers.Scores:
@@ -118,7 +94,8 @@ class Examination:
         # The references pass for answers, which finds rows that a metric cannot score.
         names = report.scored(self._scorers, self.questions, [question.expected or "" for question in self.questions])
         best = self._recipe.scoring.best_metric
-        if best not in ("", "eval_loss", *(f"eval_{name}" for name in names)):
+        of_objective = best.startswith(("eval_reward", "eval_logps/"))
+        if best not in ("", "eval_loss", *(f"eval_{name}" for name in names)) and not of_objective:
             message = f"metric_for_best_model: {best.removeprefix('eval_')} is not taken"
             raise InputError(message, f"Name loss, or one of {', '.join(names)}.")
 
@@ -131,8 +108,8 @@ class Examination:
         tokens = sum(len(question.prompt) + steps for question in questions) / self._world.size
         return 2 * (tokens + steps * self._step_tokens)
 
-    def attach(self, learner: Learner, stops: list[int], stop_requests: list[int]) -> None:
-        self._learner, self._stops, self._stop_requests = learner, stops, stop_requests
+    def attach(self, generator: Generator) -> None:
+        self._generator = generator
 
     def metrics(self) -> dict[str, float]:
         """The recipe's metrics, each with `eval_` before its name. A label that was never given has no precision."""
@@ -167,7 +144,7 @@ class Examination:
                 "rows": self._ask(self.questions, answer_limit(self.questions), stoppable=stoppable),
                 "general": self._ask(self.general, forgetting.ANSWER_TOKENS, stoppable=stoppable),
             }
-        except _GenerationError as error:
+        except GenerationError as error:
             events.notice(f"the run ends without a scored comparison: {error.message}")
             return {}
 
@@ -179,39 +156,5 @@ class Examination:
         return report.scored(self._scorers, self.questions, answers)
 
     def _ask(self, questions: list[Question], limit: int, *, stoppable: bool = True) -> list[str]:
-        """Each rank answers its share."""
-        world, strategy = self._world, self._learner.strategy
-        mine, texts, stopping = questions[world.rank :: world.size], dict[int, str](), False
-        problem = ""
-        with generating(self._learner) as model:
-
-            def call(**arguments: Any) -> Any:
-                heartbeat.beat(steady=False)
-                asked_to_stop = stoppable and bool(self._stop_requests)
-                if world.sum([1, asked_to_stop])[1] if strategy.lockstep else asked_to_stop:
-                    raise StoppedError
-                return strategy.gathered(lambda: model(**arguments))
-
-            decoder = Decoder(model, self._tokenizer, self._stops, world.device, call, retries=not strategy.lockstep)
-            try:
-                for number, answer in decoder.answers([question.prompt for question in mine], limit):
-                    heartbeat.beat(steady=False)
-                    texts[number * world.size + world.rank] = answer.text
-                # FSDP's ranks gather each layer together, so those that are done keep the others company.
-                while strategy.lockstep and (others := world.sum([0, 0]))[0] and not others[1]:
-                    filler = torch.zeros((1, 1), dtype=torch.long, device=world.device)
-                    with torch.no_grad():
-                        strategy.gathered(lambda ids=filler: model(input_ids=ids, use_cache=True))  # type: ignore[misc]
-            except StoppedError:
-                stopping = True
-            except Exception as error:
-                if strategy.lockstep:
-                    raise
-                problem = f"generating failed with {type(error).__name__}: {error}"
-        strategy.rest()
-        shares, stops, problems = zip(*world.gather((texts, stopping, problem)), strict=True)
-        if any(stops):
-            raise StoppedError
-        if any(problems):
-            raise _GenerationError("Exception", max(problems), "Remove tutti.metrics, and use `tutti eval` afterwards.")
-        return [text for _, text in sorted(item for share in shares for item in share.items())]
+        written = self._generator.write([question.prompt for question in questions], limit, stoppable=stoppable)
+        return [self._generator.decoder.answer(tokens).text for tokens in written]

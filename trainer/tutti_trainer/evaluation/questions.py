@@ -5,15 +5,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tutti_trainer.data import sources
+from tutti_trainer.data import preferences, sources
 from tutti_trainer.data.chat_template import PLACEHOLDER, special_tokens
 from tutti_trainer.data.encode import Encoder
 from tutti_trainer.data.messages import TRAINS
+from tutti_trainer.data.objective import label_of
 from tutti_trainer.data.render import Prompting, Renderer
 from tutti_trainer.data.row import Row, column_key
 from tutti_trainer.data.shapes import Chat, Example, Pair, Schema, Shapes, SkippedRowError
 from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Recipe
+from tutti_trainer.protocol.config import SFT, Recipe
 from tutti_trainer.protocol.errors import InputError
 
 _PROBLEMS_SHOWN = 10
@@ -24,7 +25,10 @@ _ASSISTANTS = ("assistant", "gpt", "model", "function_call")
 
 @dataclass(frozen=True)
 class Question:
-    """`expected` is None for a row without a reference. `calls` are the tool calls that it makes."""
+    """`expected` is None for a row without a reference. `calls` are the tool calls that it makes.
+
+    `given` is the prompt as the row has it: messages, or text.
+    """
 
     where: str
     fields: dict[str, Any]
@@ -33,12 +37,15 @@ class Question:
     expected: str | None = None
     expected_tokens: int = 0
     calls: tuple[dict[str, Any], ...] = ()
+    given: Any = None
 
 
 class Asker:
     def __init__(self, recipe: Recipe, tokenizer: Any, model_config: Any, trained_shape: str) -> None:
         """`tokenizer` is the base model's, as training had it. `trained_shape` settles rows that lack an answer."""
         self._data, self._tokenizer, self._trained_shape = recipe.data, tokenizer, trained_shape
+        self._samples = recipe.objective.sampling is not None
+        self._after_sft = recipe.objective.name != SFT
         self._shapes = Shapes(recipe.data, tokenizer.eos_token)
         # Otherwise a prompt and its completion would be one span.
         pairs = dataclasses.replace(recipe.data, completion_only=None, assistant_only=None, response_marker="")
@@ -50,7 +57,7 @@ class Asker:
     def _recognises(self, columns: Iterable[str]) -> bool:
         keys = {column_key(column) for column in columns}
         asked = self._shapes.formatter.columns if self._shapes.formatter else _ANSWER_COLUMNS
-        return self._shapes.recognises(keys) or not keys.isdisjoint(asked)
+        return self._shapes.recognises(keys) or not keys.isdisjoint(asked) or (self._after_sft and "chosen" in keys)
 
     def questions(self, rows: Iterable[Row]) -> Iterator[Question]:
         """Then raises for all bad rows at once."""
@@ -70,7 +77,7 @@ class Asker:
     def question(self, row: Row) -> Question:
         if row.problem:
             raise InputError(row.problem)
-        completed = row._replace(fields=self._with_an_answer(row.fields))
+        completed = row._replace(fields=self._with_an_answer(self._as_in_sft(row.fields)))
         example = self._read(completed)
         calls: tuple[dict[str, Any], ...] = ()
         if isinstance(example, Chat):
@@ -78,10 +85,11 @@ class Asker:
             prompt, answer = self._split_chat(example, number)
             asked = [m["content"] for m in example.messages[:number] if m["role"] == "user"]
             text = asked[-1] if asked else prompt
+            given: Any = example.messages[:number]
             calls = tuple(call["function"] for call in example.messages[number].get("tool_calls", ()))
         else:
             prompt, answer = self._split_text(completed, example)
-            text = example.prompt if isinstance(example, Pair) else prompt
+            text = given = example.prompt if isinstance(example, Pair) else prompt
         if PLACEHOLDER in prompt:
             raise InputError("a column of the question is missing or empty")
         expected = None if PLACEHOLDER in answer else self._without_stop(answer) or None
@@ -93,7 +101,21 @@ class Asker:
         if not 0 < start < self._positions or not prompt:
             raise InputError(f"the prompt has {start} tokens; this model reads 1 to {self._positions - 1}")
         size = len(tokens) - start if expected else 0
-        return Question(row.where, row.fields, text, tokens.ids[:start].tolist(), expected, size, calls)
+        if self._samples and (expected := preferences.reference_of(row.fields)):
+            size = len(self._encoder.encode(expected, None))
+        return Question(row.where, row.fields, text, tokens.ids[:start].tolist(), expected, size, calls, given)
+
+    def _as_in_sft(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """The reference is the chosen answer, and a bad answer is none."""
+        keys = preferences.keyed(fields)
+        if not self._after_sft or list(keys) == ["text"]:
+            return fields
+        if "chosen" in keys and not self._samples:
+            return preferences.sides(fields)[0]
+        if "completion" in keys and label_of(keys.get("label", True)) and not self._samples:
+            return preferences.labelled(fields)
+        prompt, rest = preferences.asking(fields)
+        return preferences.joined(rest, prompt, PLACEHOLDER)
 
     def _read(self, row: Row) -> Example:
         numeric = frozenset(column_key(name) for name, value in row.fields.items() if not isinstance(value, str))

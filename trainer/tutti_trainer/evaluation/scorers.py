@@ -4,10 +4,13 @@ import importlib.util
 import math
 import numbers
 import re
+import sys
 import traceback
 from collections import Counter
 from collections.abc import Callable
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from tutti_trainer.evaluation import parsing
@@ -160,17 +163,31 @@ def named(name: str) -> Scorer:
     if name in BUILT_IN:
         return BUILT_IN[name]
     file, _, function = name.rpartition(":")
-    spec = importlib.util.spec_from_file_location(Path(file).stem, file)
-    assert spec
-    assert spec.loader
-    try:
-        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    except Exception as error:
-        raise InputError(f"{file} cannot be loaded: {_described(error, file)}") from None
+    module = load_file(file)
     if not callable(getattr(module, function, None)):
         raise InputError(f"{file} has no function {function}", f"Write def {function}(prediction, reference, row).")
+    return of_function(getattr(module, function), file, function)
+
+
+def load_file(file: str) -> ModuleType:
+    """A user's Python file, which may import its neighbours."""
+    name = f"tutti_user_{Path(file).stem}"
+    spec = importlib.util.spec_from_file_location(name, file, loader=SourceFileLoader(name, file))
+    assert spec
+    assert spec.loader
+    sys.path.append(str(Path(file).parent))
+    # Dataclasses and pickle look a module up by its name.
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise InputError(f"{file} cannot be loaded: {described(error, file)}") from None
+    return module
+
+
+def of_function(function: Callable[..., Any], file: str, name: str) -> Scorer:
     return lambda questions, answers: {
-        function: [_call(getattr(module, function), name, *pair) for pair in zip(questions, answers, strict=True)]
+        name: [_call(function, f"{file}:{name}", *pair) for pair in zip(questions, answers, strict=True)]
     }
 
 
@@ -178,12 +195,12 @@ def _call(function: Callable[..., Any], name: str, question: Question, answer: s
     try:
         score = function(answer, question.expected, dict(question.fields))
     except (Exception, SystemExit) as error:
-        raise InputError(f"{question.where}: {name} raised {_described(error, name.rpartition(':')[0])}") from None
+        raise InputError(f"{question.where}: {name} raised {described(error, name.rpartition(':')[0])}") from None
     if score is not None and not (isinstance(score, numbers.Real) and math.isfinite(score)):
         raise InputError(f"{question.where}: {name} returned {score!r:.60}", "Return a number, a bool or None.")
     return None if score is None else float(score)
 
 
-def _described(error: BaseException, file: str) -> str:
+def described(error: BaseException, file: str) -> str:
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
     return f"{type(error).__name__}: {error}" + (f" (line {lines[-1]})" if lines else "")

@@ -1,6 +1,6 @@
 """A micro-batch as tensors. Whatever depends on its tokens is worked out on the host, so the device is never asked."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -65,6 +65,8 @@ class Batch:
     group_sizes: list[int]
     # For each example, a seed that does not depend on its neighbours.
     seeds: list[int]
+    # Each example's number in its store, by which an objective finds what it knows of it.
+    examples: list[int] = field(default_factory=list)
 
 
 def collate(

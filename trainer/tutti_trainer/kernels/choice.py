@@ -45,13 +45,17 @@ def install(model: Any, recipe: Recipe, formats: Precision, world: World, *, sum
     config = model.config
     known = architectures.is_known(config) and recipe.model.attention != "eager"
     flat = known and architectures.is_unpadded(config)
-    own_head = head.Head(config.get_text_config().vocab_size, architectures.cap(config), summed) if known else None
+    temperature = recipe.objective.sampling.temperature if recipe.objective.sampling else 1.0
+    # Dividing the states and the cap divides the capped logits.
+    cap = architectures.cap(config) / temperature if known else 0
+    own_head = head.Head(config.get_text_config().vocab_size, cap, summed) if known else None
     choice = Choice(
         on_gpu=simulation.is_gpu(world.device),
         flat=flat,
         share=flat and recipe.kernels.shared_prefixes,
         recurrent=flat and recurrent.install(model),
         head=own_head,
+        temperature=temperature,
         names={"attention": PLAIN if flat else "transformers", "head": PLAIN if known else "transformers"},
     )
     if flat:

@@ -26,6 +26,8 @@ class Choice:
     recurrent: bool
     head: Head | None
     names: dict[str, str]
+    # GRPO scores tokens at the temperature at which it samples them.
+    temperature: float = 1.0
     keys: CurrentKeys = field(default_factory=CurrentKeys)
 
 
@@ -86,7 +88,7 @@ class Scorer(nn.Module):
             result = self._layers(batch, None)
             states, imbalances = result.last_hidden_state.flatten(0, 1), self._imbalances(result, batch)
         hidden = take(states, 0, batch.trained)
-        if (scaling := architectures.scaling(self.model.config)) != 1:
+        if (scaling := architectures.scaling(self.model.config) * self.choice.temperature) != 1:
             hidden = hidden / scaling
         with self.autocast():
             log_probs = head.log_probs(self.model.get_output_embeddings(), hidden, batch.targets)
@@ -96,7 +98,8 @@ class Scorer(nn.Module):
         self.choice.keys.keys = batch.dropout_keys
         with self.autocast():
             result = self.model(input_ids=batch.ids, attention_mask=batch.mask, **self._options)
-            log_probs = of_logits(result.logits.flatten(0, 1).index_select(0, batch.trained), batch.targets)
+            logits = result.logits.flatten(0, 1).index_select(0, batch.trained)
+            log_probs = of_logits(logits / self.choice.temperature, batch.targets)
         return log_probs._replace(imbalances=self._imbalances(result, batch))
 
     def _imbalances(self, result: Any, batch: Batch) -> torch.Tensor | None:

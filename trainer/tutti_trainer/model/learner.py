@@ -17,7 +17,10 @@ from tutti_trainer.protocol.config import Recipe
 
 @dataclass(frozen=True)
 class Learner:
-    """`adapter` is peft's wrapper around `model`, or None in full fine-tuning."""
+    """`adapter` is peft's wrapper around `model`, or None in full fine-tuning.
+
+    `reference` pairs each trained weight with this rank's part of its first value, if the objective needs that.
+    """
 
     model: Any
     adapter: Any
@@ -25,6 +28,7 @@ class Learner:
     criterion: Criterion
     strategy: parallel.Single
     formats: precision.Precision
+    reference: list[tuple[torch.nn.Parameter, torch.Tensor]]
 
     def trainable(self) -> dict[str, torch.nn.Parameter]:
         return {name: parameter for name, parameter in self.model.named_parameters() if parameter.requires_grad}
@@ -35,6 +39,8 @@ def build(recipe: Recipe, config: Any, world: World, objective: Objective) -> Le
     formats = precision.choose(recipe, config, world.device)
     loaded = loading.load(recipe, config, formats, world)
     model, adapter, fsdp, gathered = loaded.model, loaded.adapter, loaded.fsdp, loaded.gathered
+    if recipe.objective.disable_dropout:
+        _disable_dropout(model)
     chosen = choice.install(model, recipe, formats, world, summed=objective.summed, sharded=gathered is not None)
     scorer = Scorer(
         model,
@@ -54,7 +60,17 @@ def build(recipe: Recipe, config: Any, world: World, objective: Objective) -> Le
         weights.fill(model, loaded.locations)
     if recipe.kernels.cuda_graphs:
         _add_graphs(scorer, recipe, sharded=fsdp is not None)
-    return Learner(model, adapter, scorer, criterion, strategy, formats)
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad and objective.uses_reference]
+    reference = [(parameter, parallel.local(parameter.detach()).clone()) for parameter in trained]
+    return Learner(model, adapter, scorer, criterion, strategy, formats, reference)
+
+
+def _disable_dropout(model: Any) -> None:
+    for module in model.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0
+        if isinstance(getattr(module, "attention_dropout", None), float):
+            module.attention_dropout = 0.0
 
 
 def _add_graphs(scorer: Scorer, recipe: Recipe, *, sharded: bool) -> None:

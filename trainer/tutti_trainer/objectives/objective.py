@@ -1,13 +1,17 @@
 """What the loop asks of an objective, and the module that joins one to the kernels."""
 
-from typing import NamedTuple, Protocol
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from tutti_trainer.data.plan import Group, Indexes
-from tutti_trainer.data.store import Store
-from tutti_trainer.kernels.batch import Batch
+from tutti_trainer.data.store import Examples
+from tutti_trainer.kernels.batch import Batch, send
 from tutti_trainer.kernels.head import LogProbs
 from tutti_trainer.kernels.scorer import Scorer
 
@@ -19,21 +23,77 @@ class Sums(NamedTuple):
     metrics: dict[str, torch.Tensor]
 
 
-class Objective(Protocol):
+@dataclass(frozen=True)
+class Work:
+    """What a step, or an evaluation, puts through the model.
+
+    `weight` is one denominator for all of it, so that ranks and micro-batches do not change what is learned.
+    """
+
+    store: Examples
+    groups: list[Group]
+    weight: float
+    # For the metrics that are not divided by the weight. One that has 0 is left out.
+    denominators: Mapping[str, float] = field(default_factory=dict)
+    # The metrics that are known already.
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    # Whether a group may be cut, since its examples stay together only to share their prompt.
+    divisible: bool = False
+
+
+class Policy(Protocol):
+    """The model, for passes without a gradient. Every rank makes the same calls, and gets all results."""
+
+    def log_probs(self, work: Work, *, reference: bool = False) -> dict[int, NDArray[np.float32]]:
+        """Of each example's trained tokens. The reference is the model as it was before the first step."""
+
+    def reference_totals(self, work: Work) -> dict[int, float]:
+        """The reference's sum for each example of the data, which is computed once for all epochs."""
+
+
+class Objective:
     # Whether the loss needs only the total of the log-probabilities.
-    summed: bool
+    summed = False
     # Whether it needs the imbalances of a mixture's routers.
-    routers: bool
-    # The names of its metrics, which a rank without examples must know too.
-    metrics: tuple[str, ...]
+    routers = False
+    uses_reference = False
+    # The names of the metrics in its sums, which a rank without examples must know too.
+    metrics: tuple[str, ...] = ()
+    # The held-out metric that says more than the loss does, if there is one.
+    headline = ""
 
     def groups(self, examples: Indexes) -> Indexes:
         """A number for each example. Those with the same one stay together, in order, in one micro-batch."""
+        return np.arange(len(examples))
 
-    def weight(self, store: Store, groups: list[Group]) -> int:
-        """One denominator for a whole step, so that ranks and micro-batches do not change what is learned."""
+    def prepare(self, store: Examples, groups: list[Group], step: int, policy: Policy) -> Work:
+        """Comes before the micro-batches of a step, or with step 0 those of an evaluation."""
+        return Work(store, groups, len(groups))
 
-    def sums(self, log_probs: LogProbs, batch: Batch) -> Sums: ...
+    def sums(self, log_probs: LogProbs, batch: Batch) -> Sums:
+        raise NotImplementedError
+
+    def state(self) -> dict[str, Any]:
+        """What a checkpoint must keep of it."""
+        return {}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        pass
+
+
+def owners(batch: Batch) -> torch.Tensor:
+    """For each trained token, its example's place in the micro-batch."""
+    return send(np.repeat(np.arange(len(batch.trained_counts)), batch.trained_counts), batch.targets.device)
+
+
+def totals(values: torch.Tensor, batch: Batch) -> torch.Tensor:
+    """Each example's sum. In float64 the order does not matter, so an untrained model equals its reference."""
+    return values.new_zeros(len(batch.trained_counts), dtype=torch.float64).index_add(0, owners(batch), values.double())
+
+
+def column(values: Mapping[int, float] | NDArray[Any], batch: Batch) -> torch.Tensor:
+    """A value for each of the micro-batch's examples, from those of the step."""
+    return send(np.array([values[example] for example in batch.examples], dtype=np.float64), batch.targets.device)
 
 
 class Criterion(nn.Module):
@@ -43,12 +103,18 @@ class Criterion(nn.Module):
         super().__init__()
         self.scorer, self._objective = scorer, objective
 
-    def forward(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
-        """The summed loss, and the same with the metrics after it, as one vector without a gradient."""
+    def forward(self, batch: Batch, *, each_token: bool = False) -> Any:
+        """The summed loss, and the same with the metrics after it, as one vector without a gradient.
+
+        With `each_token`, only the log-probabilities.
+        """
         log_probs = self.scorer(batch)
+        if each_token:
+            return log_probs.each
         if batch.group_sizes:
             loss, metrics = self._objective.sums(log_probs, batch)
         else:
             # The filler trains no token, so this is a zero through which every gradient is still reduced.
             loss, metrics = log_probs.total, dict.fromkeys(self._objective.metrics, log_probs.total)
-        return loss, torch.stack([loss, *(metrics[name] for name in self._objective.metrics)]).detach()
+        sums = [loss, *(metrics[name] for name in self._objective.metrics)]
+        return loss, torch.stack([value.detach().float() for value in sums])

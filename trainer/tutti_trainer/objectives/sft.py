@@ -4,30 +4,27 @@ from typing import Any
 
 import numpy as np
 
-from tutti_trainer.data.plan import Group, Indexes, members
-from tutti_trainer.data.store import Store
+from tutti_trainer.data.plan import Group, members
+from tutti_trainer.data.store import Examples
 from tutti_trainer.kernels.batch import Batch, send
 from tutti_trainer.kernels.head import LogProbs
-from tutti_trainer.objectives.objective import Sums
+from tutti_trainer.objectives.objective import Objective, Policy, Sums, Work
 from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Recipe
 from tutti_trainer.protocol.errors import InputError
 
 
-class Sft:
+class Sft(Objective):
     """`router_loss` weighs a mixture's auxiliary loss, in which an example counts as often as it has trained tokens."""
 
     summed = True
 
     def __init__(self, router_loss: float = 0.0) -> None:
         self._router_loss, self.routers = router_loss, router_loss > 0
-        self.metrics: tuple[str, ...] = ("aux_loss",) if self.routers else ()
+        self.metrics = ("aux_loss",) if self.routers else ()
 
-    def groups(self, examples: Indexes) -> Indexes:
-        return np.arange(len(examples))
-
-    def weight(self, store: Store, groups: list[Group]) -> int:
-        return int(store.trained_counts[members(groups)].sum())
+    def prepare(self, store: Examples, groups: list[Group], step: int, policy: Policy) -> Work:
+        return Work(store, groups, int(store.trained_counts[members(groups)].sum()))
 
     def sums(self, log_probs: LogProbs, batch: Batch) -> Sums:
         if log_probs.imbalances is None:

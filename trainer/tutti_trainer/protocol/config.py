@@ -6,6 +6,7 @@ from typing import Any
 from tutti_trainer.protocol.errors import InputError
 
 FORMAT = 1
+SFT = "sft"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,6 +145,72 @@ class Scoring:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Candidate:
+    """An objective that the keys allow, with the settings whose defaults depend on it."""
+
+    name: str
+    learning_rate: float
+    shuffle: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reward:
+    """A model, a `function` in a file or a module, or with none of these a built-in one."""
+
+    name: str
+    weight: float
+    model: str = ""
+    file: str = ""
+    module: str = ""
+    function: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampling:
+    """GRPO's settings. A round has `batch` completions, or with 0 those of `steps` steps."""
+
+    rewards: list[Reward]
+    generations: int
+    eval_generations: int
+    max_tokens: int
+    temperature: float
+    top_p: float
+    top_k: int
+    min_p: float
+    iterations: int
+    steps: int
+    batch: int
+    epsilon: float
+    epsilon_high: float
+    scale: str
+    level: str
+    mask_truncated: bool
+    bias_correction: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Objective:
+    """Without candidates it is SFT. Among several the rows decide: see data/objective.py."""
+
+    candidates: list[Candidate] | None = None
+    beta: float = 0
+    loss_types: list[str] | None = None
+    loss_weights: list[float] | None = None
+    label_smoothing: float = 0
+    desirable_weight: float = 1
+    undesirable_weight: float = 1
+    disable_dropout: bool = False
+    sampling: Sampling | None = None
+
+    def names(self) -> list[str]:
+        return [candidate.name for candidate in self.candidates or []] or [SFT]
+
+    @property
+    def name(self) -> str:
+        return self.names()[0]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Fsdp:
     hybrid: bool
     reshard: bool
@@ -185,6 +252,7 @@ class Recipe:
     train: Train
     kernels: Kernels
     scoring: Scoring
+    objective: Objective
     fsdp: Fsdp | None
     log: Cadence
     eval: Cadence
@@ -194,6 +262,13 @@ class Recipe:
 
 def _source(raw: dict[str, Any]) -> Source:
     return Source(**{**raw, "mixture": [_source(part) for part in raw.get("mixture", [])] or None})
+
+
+def _objective(raw: dict[str, Any]) -> Objective:
+    candidates = [Candidate(**candidate) for candidate in raw.get("candidates", [])]
+    if sampling := raw.get("sampling"):
+        sampling = Sampling(**{**sampling, "rewards": [Reward(**reward) for reward in sampling["rewards"]]})
+    return Objective(**{**raw, "candidates": candidates, "sampling": sampling})
 
 
 def parse(raw: dict[str, Any]) -> Recipe:
@@ -210,6 +285,7 @@ def parse(raw: dict[str, Any]) -> Recipe:
         train=Train(**raw["train"]),
         kernels=Kernels(**raw.get("kernels", {})),
         scoring=Scoring(**raw.get("scoring", {})),
+        objective=_objective(raw.get("objective", {})),
         fsdp=Fsdp(**raw["fsdp"]) if raw["fsdp"] else None,
         log=Cadence(**raw["log"]),
         eval=Cadence(**raw["eval"]),

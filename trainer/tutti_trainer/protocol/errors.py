@@ -24,3 +24,9 @@ class InputError(ExplainedError):
 
 class StoppedError(Exception):
     """Training stopped on request, which must never look like success."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """On a GPU or on the host, where PyTorch raises a plain RuntimeError."""
+    by_type = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+    return by_type or (isinstance(error, RuntimeError) and "can't allocate" in str(error))

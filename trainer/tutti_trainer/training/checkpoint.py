@@ -13,7 +13,7 @@ from tutti_trainer.coordination.store import RankView
 from tutti_trainer.distributed.world import World
 from tutti_trainer.model import identity
 from tutti_trainer.protocol import disks, events
-from tutti_trainer.protocol.config import Lora, Recipe
+from tutti_trainer.protocol.config import SFT, Lora, Objective, Recipe
 from tutti_trainer.protocol.errors import InputError
 from tutti_trainer.training import belongings, best, commit, tensors
 from tutti_trainer.transfer.mirror import Mirror
@@ -50,7 +50,17 @@ def settings(recipe: Recipe, fingerprint: str, global_batch: int) -> dict[str, A
         "neftune_noise_alpha": recipe.train.neftune_alpha,
         "metric_for_best_model": [recipe.scoring.best_metric, recipe.scoring.greater_is_better],
         "the order of rows": [recipe.data.shuffle, recipe.data.drop_last],
+        **_objective_settings(recipe.objective),
     }
+
+
+def _objective_settings(objective: Objective) -> dict[str, Any]:
+    """Rewards count by name, so that a function can be mended or moved."""
+    own = asdict(objective)
+    sampling = own.pop("sampling") or {}
+    sampling["rewards"] = [[reward["name"], reward["weight"]] for reward in sampling.get("rewards", [])]
+    del own["candidates"]
+    return {"tutti.objective": objective.name, **({} if objective.name == SFT else own | sampling)}
 
 
 def _lora_settings(lora: Lora) -> dict[str, Any]:
@@ -115,8 +125,8 @@ class Checkpoints:
         skipped = _NAMES_OF_THE_BASE if pin and pin["weights"] else ()
         changed = [
             name if name == "training data" else f"{name} (was {json.dumps(old)}, is {json.dumps(self._fixed[name])})"
-            for name, old in manifest["settings"].items()
-            if old != self._fixed[name] and name not in skipped
+            for name, old in {"tutti.objective": SFT, **manifest["settings"]}.items()
+            if old != self._fixed.get(name, old) and name not in skipped
         ]
         if not changed:
             return

@@ -7,16 +7,16 @@ import torch
 
 from tutti_trainer.coordination import heartbeat
 from tutti_trainer.data.dataset import Split
-from tutti_trainer.data.plan import Group, grouped, members
+from tutti_trainer.data.plan import Group, Plan, grouped, members
 from tutti_trainer.data.store import Store
 from tutti_trainer.distributed.parallel import local
 from tutti_trainer.distributed.world import World
-from tutti_trainer.kernels.batch import Batch
 from tutti_trainer.model.learner import Learner
-from tutti_trainer.objectives.objective import Objective
+from tutti_trainer.objectives.objective import Objective, Work
 from tutti_trainer.protocol.config import Recipe
 from tutti_trainer.protocol.errors import StoppedError
 from tutti_trainer.training.micro_batches import MicroBatches
+from tutti_trainer.training.passes import Passes, collate, must_stop
 from tutti_trainer.training.utilisation import Utilisation
 
 
@@ -42,29 +42,34 @@ class Engine:
         micro_batches: MicroBatches,
         world: World,
         stop_requests: list[int],
+        plan: Plan | None = None,
     ) -> None:
-        self._recipe, self._learner, self._objective, self._optimizer = recipe, learner, objective, optimizer
+        self._recipe, self._learner, self.objective, self._optimizer = recipe, learner, objective, optimizer
         self._micro_batches, self._world, self._stop_requests = micro_batches, world, stop_requests
         self._parameters = list(learner.trainable().values())
         self._names = ("loss", *objective.metrics)
+        self._passes = Passes(learner, micro_batches, world, stop_requests, recipe.train.batch_size, plan)
+        self._held_out_passes = Passes(learner, micro_batches, world, stop_requests, recipe.train.eval_batch_size, None)
         self.utilisation = Utilisation(learner, world)
 
     def step(self, number: int, store: Store, groups: list[Group]) -> StepResult:
+        heartbeat.beat(steady=True, step=number)
+        work = self.objective.prepare(store, groups, number, self._passes)
         # Seeding every step makes dropout and noise the same after a resume, with no state to save.
         torch.manual_seed(self._seed(number, self._world.rank))
         strategy, seed = self._learner.strategy, self._seed(number)
         self._learner.criterion.train()
-        weight = max(1, self._objective.weight(store, groups))
+        weight = max(1, work.weight)
         totals, abandoned, operations = self._zeros(), False, 0.0
-        batches = self._micro_batches.cut(store, groups, self._recipe.train.batch_size)
+        batches = self._micro_batches.cut(work, self._recipe.train.batch_size)
         for left, chosen in zip(reversed(range(len(batches))), batches, strict=True):
             abandoned = abandoned or (left < len(batches) - 1 and self._must_stop())
             # Under DDP the others meet this rank only in its last micro-batch, so that one must run, if empty.
             if abandoned and left:
                 continue
-            with self._micro_batches.fitting(store, chosen), strategy.micro_batch(last=not left):
+            with self._micro_batches.fitting(work, chosen), strategy.micro_batch(last=not left):
                 heartbeat.beat(steady=True, step=number, passes_left=2 * left + 2)
-                batch = self._collate(store, [] if abandoned else chosen, seed)
+                batch = collate(self._learner, work.store, [] if abandoned else chosen, seed)
                 loss, sums = strategy.for_training(batch)
                 heartbeat.beat(steady=True, passes_left=2 * left + 1)
                 # DDP and FSDP average over ranks what must be summed.
@@ -74,29 +79,29 @@ class Engine:
         grads = [local(parameter.grad) for parameter in self._parameters if parameter.grad is not None]
         norm = strategy.norm(torch.stack(torch._foreach_norm(grads, 2, dtype=torch.float32)).norm())
         *mine, grad_norm = torch.cat((totals, norm.to(totals.device)[None])).tolist()
-        metrics = self._means_unless_abandoned(mine, weight, abandoned)
+        metrics = self._means_unless_abandoned(mine, work, abandoned)
         if 0 < (limit := self._recipe.optimizer.max_grad_norm) < grad_norm + 1e-6:
             torch._foreach_mul_(grads, limit / (grad_norm + 1e-6))
         self._optimizer.step()
         self._optimizer.zero_grad()
-        return StepResult(metrics, grad_norm, int(store.lengths[members(groups)].sum()), operations)
+        return StepResult(metrics, grad_norm, int(work.store.lengths[members(work.groups)].sum()), operations)
 
     @torch.no_grad()
     def evaluate(self, split: Split) -> dict[str, float]:
         """The loss and the objective's metrics, each with `eval_` before its name."""
+        groups = grouped(split.examples, self.objective.groups(split.examples))
+        work = self.objective.prepare(split.store, groups, 0, self._held_out_passes)
         self._learner.criterion.eval()
-        groups = grouped(split.examples, self._objective.groups(split.examples))
         totals, abandoned = self._zeros(), False
-        batches = self._micro_batches.cut(split.store, groups, self._recipe.train.eval_batch_size)
+        batches = self._micro_batches.cut(work, self._recipe.train.eval_batch_size)
         for done, chosen in enumerate(batches):
             if abandoned := self._must_stop():
                 break
             heartbeat.beat(steady=True, passes_left=len(batches) - done)
-            with self._micro_batches.fitting(split.store, chosen):
-                totals += self._learner.criterion(self._collate(split.store, chosen, 0))[1]
+            with self._micro_batches.fitting(work, chosen):
+                totals += self._learner.criterion(collate(self._learner, work.store, chosen))[1]
         self._learner.strategy.rest()
-        weight = max(1, self._objective.weight(split.store, groups))
-        means = self._means_unless_abandoned(totals.tolist(), weight, abandoned)
+        means = self._means_unless_abandoned(totals.tolist(), work, abandoned)
         return {f"eval_{name}": mean for name, mean in means.items()}
 
     def _seed(self, *place: int) -> int:
@@ -106,17 +111,16 @@ class Engine:
         return torch.zeros(len(self._names), device=self._world.device)
 
     def _must_stop(self) -> bool:
-        """Ranks in lockstep must agree, and wait for each other anyway."""
-        asked = len(self._stop_requests)
-        return bool(self._world.sum([asked])[0] if self._learner.strategy.lockstep else asked)
+        return must_stop(self._learner, self._world, self._stop_requests)
 
-    def _means_unless_abandoned(self, mine: list[float], weight: int, abandoned: bool) -> dict[str, float]:
+    def _means_unless_abandoned(self, mine: list[float], work: Work, abandoned: bool) -> dict[str, float]:
         heartbeat.beat(steady=True)
         *sums, abandoning = self._world.sum([*mine, abandoned])
         if abandoning:
             self._optimizer.zero_grad()
             raise StoppedError
-        return {name: total / weight for name, total in zip(self._names, sums, strict=True)}
-
-    def _collate(self, store: Store, groups: list[Group], seed: int) -> Batch:
-        return self._learner.scorer.collate([[store[example] for example in group] for group in groups], seed)
+        denominators = [work.denominators.get(name, max(1, work.weight)) for name in self._names]
+        means = {
+            name: total / count for name, total, count in zip(self._names, sums, denominators, strict=True) if count
+        }
+        return {**means, **work.metrics}

@@ -15,6 +15,7 @@ from tutti_trainer.distributed.world import World
 from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Recipe
 from tutti_trainer.protocol.errors import ExplainedError, StoppedError
+from tutti_trainer.rollouts.rewards import RewardError
 from tutti_trainer.training import best
 from tutti_trainer.training.engine import Engine, StepResult
 from tutti_trainer.training.optimizer import Schedule
@@ -51,6 +52,13 @@ def stop_requests() -> Iterator[list[int]]:
         signal.signal(signal.SIGTERM, previous)
 
 
+def summarise(summary: dict[str, Any], headline: str, measured: dict[str, float], when: str) -> None:
+    """`when` is before or after."""
+    summary[f"eval_loss_{when}"] = measured["eval_loss"]
+    if f"eval_{headline}" in measured:
+        summary.setdefault("headline", {"name": headline})[when] = measured[f"eval_{headline}"]
+
+
 @dataclass
 class Loop:
     recipe: Recipe
@@ -81,7 +89,7 @@ class Loop:
                     self._save(interim=True)
                 if stopping and not self._is_over():
                     raise StoppedError
-        except StoppedError:
+        except (StoppedError, RewardError):
             if progress.step > self.saver.last_step:
                 self._save(interim=True)
             self.saver.finish()
@@ -94,6 +102,8 @@ class Loop:
 
     def _save(self, *, interim: bool) -> None:
         state = {"loop": asdict(self.progress), "schedule": self.schedule.state()}
+        if own := self.engine.objective.state():
+            state["objective"] = own
         self.saver.save(self.progress.step, state, interim=interim)
 
     def _take_step(self, step: int) -> None:
@@ -119,7 +129,9 @@ class Loop:
             events.phase("Evaluating")
             measured = self.engine.evaluate(self.data.eval) | self.score()
             best.update(progress.best, recipe.scoring, measured, Path(recipe.output.dir, f"checkpoint-{step}"), step)
-            progress.summary["eval_loss_after"] = measured["eval_loss"]
+            summarise(progress.summary, self.engine.objective.headline, measured, "after")
+            if progress.best.get("step") == step and "headline" in progress.summary:
+                progress.best["headline"] = dict(progress.summary["headline"])
             self.schedule.after_eval(measured["eval_loss"])
         if measured or plan.due(recipe.log, step) or (step == 1 and recipe.output.log_first_step):
             unlogged = {"loss": progress.unlogged_losses, **progress.unlogged_metrics}

@@ -42,7 +42,7 @@ def _saved_sizes(learner: Learner, length: int) -> list[int]:
 
     row = Tokens(np.arange(length, dtype=np.int32), np.arange(length) > 0)
     with torch.autograd.graph.saved_tensors_hooks(note, lambda _: torch.empty(0)):
-        learner.criterion(learner.scorer.collate([[row]]))
+        learner.criterion(learner.scorer.collate([[row]]), each_token=True)
     learner.strategy.rest()
     return [size for _, size in saved.values()]
 

@@ -6,14 +6,14 @@ from contextlib import contextmanager
 import torch
 
 from tutti_trainer.coordination.store import RankView
-from tutti_trainer.data.plan import Group, Limits, deal, members
-from tutti_trainer.data.store import Store
+from tutti_trainer.data.plan import Group, Limits, deal, divided, members
 from tutti_trainer.distributed.world import World
 from tutti_trainer.model import base
 from tutti_trainer.model.learner import Learner
+from tutti_trainer.objectives.objective import Work
 from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Recipe
-from tutti_trainer.protocol.errors import ExplainedError
+from tutti_trainer.protocol.errors import ExplainedError, is_out_of_memory
 from tutti_trainer.training import budget, memory
 from tutti_trainer.training.budget import UNLIMITED, Budget
 
@@ -67,7 +67,11 @@ class MicroBatches:
         elif self.recomputes and not asked:
             events.notice(f"activations are recomputed past {self.budget.kept} tokens, as they would not fit in memory")
 
-    def cut(self, store: Store, groups: list[Group], batch_size: int) -> list[list[Group]]:
+    def cut(self, work: Work, batch_size: int) -> list[list[Group]]:
+        store, groups = work.store, work.groups
+        if work.divisible and groups:
+            share = -(-int(store.lengths[members(groups)].sum()) // self._world.size)
+            groups = divided(groups, store.lengths, min(share, self.budget.tokens))
         padded = not self._learner.scorer.choice.flat
         if self._on_gpu:
             limits = Limits(UNLIMITED, self.budget.tokens, padded, even=True)
@@ -79,12 +83,12 @@ class MicroBatches:
         mine = ranks[self._world.rank]
         # A rank that skipped a collective would deadlock the others.
         needed = max(map(len, ranks)) if self._learner.strategy.lockstep else 1
-        return mine + [[] for _ in range(needed - len(mine))]
+        return mine + [[] for _ in range(max(1, needed) - len(mine))]
 
     @contextmanager
-    def fitting(self, store: Store, groups: list[Group]) -> Iterator[None]:
+    def fitting(self, work: Work, groups: list[Group]) -> Iterator[None]:
         """For one micro-batch's passes. Carrying on after a failure would leave the other ranks in a collective."""
-        lengths = store.lengths[members(groups)]
+        lengths = work.store.lengths[members(groups)]
         tokens = int(lengths.sum() if self._learner.scorer.choice.flat else len(lengths) * lengths.max(initial=0))
         recomputing = tokens > self.budget.kept
         for layer in self._layers:
@@ -92,12 +96,13 @@ class MicroBatches:
         try:
             yield
         except (RuntimeError, MemoryError) as error:
-            if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "can't allocate" not in str(error):
+            if not is_out_of_memory(error):
                 raise
             can_recompute = self._on_gpu and bool(self._layers) and self._learner.criterion.training and not recomputing
-            retry = self._recipe.train.shrink_on_oom and (len(groups) > 1 or can_recompute)
+            can_split = len(lengths if work.divisible else groups) > 1
+            retry = self._recipe.train.shrink_on_oom and (can_split or can_recompute)
             if retry:
-                self._view.remember(_TOKEN_LIMIT if len(groups) > 1 else _KEPT_LIMIT, tokens // 2)
+                self._view.remember(_TOKEN_LIMIT if can_split else _KEPT_LIMIT, tokens // 2)
             kind = "GPU" if isinstance(error, torch.OutOfMemoryError) else "host"
             message = f"out of {kind} memory in a micro-batch of {len(lengths)} rows and {tokens} tokens"
             raise ExplainedError("OutOfMemory", message, permanent=not retry) from error

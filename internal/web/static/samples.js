@@ -1,0 +1,30 @@
+// The completions that a GRPO run has sampled, with their rewards.
+
+import { get, inTurn, pathOf } from "./api.js";
+import { empty, failed, fill, h, morph, table } from "./dom.js";
+import { count, number } from "./format.js";
+
+export function samples([run], signal) {
+  const element = h("div");
+  const load = inTurn(async () => {
+    try {
+      const { events } = await get(pathOf(run, "samples"), signal);
+      morph(element, events.length ? events.map(group) : empty("No samples", "A GRPO run shows its completions and their rewards here."));
+    } catch (error) {
+      fill(element, failed(error));
+    }
+  });
+  return { element, update: load };
+}
+
+function group({ step, samples: { prompt, completions } }) {
+  const names = Object.keys(completions[0].rewards);
+  const parts = names.length > 1 ? names : [];
+  const row = (own) => [h("span.sampled", own.text), number(own.reward), ...parts.map((name) => number(own.rewards[name])), number(own.advantage)];
+  return h("section.samples",
+    h("h2", `Step ${count(step)}`),
+    h("p.sampled", prompt),
+    completions.every((own) => own.advantage === 0) && h("p.callout", "These have the same reward, so they teach nothing."),
+    table(["Completion", "Reward", ...parts, "Advantage"], completions.toSorted((a, b) => b.advantage - a.advantage).map(row)),
+  );
+}

@@ -1,0 +1,56 @@
+"""What `tutti eval` adds for runs of DPO, KTO, ORPO and GRPO."""
+
+from tutti_trainer.data import preferences
+from tutti_trainer.data.encode import Tokens
+from tutti_trainer.data.labeller import Batch
+from tutti_trainer.data.objective import label_of
+from tutti_trainer.data.pipeline import groups_of
+from tutti_trainer.data.post_training import labeller_for
+from tutti_trainer.data.row import Row
+from tutti_trainer.data.shapes import Schema
+from tutti_trainer.evaluation.contestants import Trained
+from tutti_trainer.evaluation.questions import Question
+from tutti_trainer.evaluation.scorers import Scorer, Scores
+from tutti_trainer.model import precision
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.config import SFT, Recipe
+from tutti_trainer.rollouts.rewards import Attempt, Rewards
+
+_NO_LIMIT = 1 << 30
+
+
+def answerable(recipe: Recipe, rows: list[Row]) -> list[Row]:
+    """A bad answer of KTO's is no reference."""
+    if recipe.objective.name != "kto":
+        return rows
+    kept = [row for row in rows if label_of(preferences.keyed(row.fields).get("label")) is not False]
+    if len(kept) < len(rows):
+        events.notice(f"{len(rows) - len(kept)} rows are left out, because their label is false")
+    return kept
+
+
+def pairs(run: Trained, questions: list[Question]) -> list[tuple[Tokens, ...]]:
+    """Each row's two examples, as training makes them, or none for a row that it skips. Empty if these are no pairs."""
+    if run.recipe.objective.name in (SFT, "grpo") or any(
+        "chosen" not in preferences.keyed(q.fields) for q in questions
+    ):
+        return []
+    labeller = labeller_for(run.recipe, run.tokenizer, _NO_LIMIT, run.recipe.data.max_length or _NO_LIMIT, 0)
+    batches = (Batch(Schema("chosen/rejected"), [Row(question.where, question.fields)]) for question in questions)
+    return [next(groups_of(labeller.label(batch)), ()) for batch in batches]
+
+
+def by_rewards(run: Trained) -> Scorer:
+    rewards, tokenizer = Rewards(run.recipe, precision.for_answering()[1]), run.tokenizer
+
+    def score(questions: list[Question], answers: list[str]) -> Scores:
+        attempts = []
+        for question, answer in zip(questions, answers, strict=True):
+            ids = [*tokenizer.encode(answer, add_special_tokens=False), tokenizer.eos_token_id]
+            fields = {**question.fields, "prompt": question.given}
+            attempts.append(Attempt(question.where, fields, tokenizer.decode(ids, skip_special_tokens=True), ids))
+        values = rewards.score(attempts).values
+        each = {f"rewards/{name}/mean": [row[n] for row in values] for n, name in enumerate(rewards.names)}
+        return {"reward": [rewards.total(row) for row in values], **(each if len(each) > 1 else {})}
+
+    return score

@@ -1,0 +1,95 @@
+"""Group relative policy optimisation: raise those of a prompt's sampled answers that earn more than the others."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+
+from tutti_trainer.data.encode import Tokens
+from tutti_trainer.data.plan import Group, grouped
+from tutti_trainer.data.store import Examples, InMemory
+from tutti_trainer.kernels.batch import Batch, send
+from tutti_trainer.kernels.head import LogProbs
+from tutti_trainer.objectives.objective import Objective, Policy, Sums, Work, column, owners, totals
+from tutti_trainer.protocol.config import Sampling
+from tutti_trainer.rollouts.rounds import Round, Rounds
+
+
+class Grpo(Objective):
+    headline = "reward"
+
+    def __init__(self, beta: float, loss_type: str, settings: Sampling, rounds: Rounds) -> None:
+        self._beta, self._type, self._settings, self.rounds = beta, loss_type, settings, rounds
+        self.uses_reference = beta > 0
+        self.metrics = ("clip_ratio/low_mean", "clip_ratio/high_mean", "clip_ratio/region_mean")
+        self.metrics += ("kl",) if beta else ()
+        # The round that later steps still train on.
+        self._round: Round | None = None
+
+    def prepare(self, store: Examples, groups: list[Group], step: int, policy: Policy) -> Work:
+        prompts, parts = [store[example] for (example,) in groups], self.rounds.parts if step else 1
+        place = (step - 1) % self.rounds.steps if step else 0
+        sampled = self._round if place and self._round else self.rounds.play(prompts, step)
+        size = len(sampled.completions) // len(prompts)
+        examples = InMemory([_joined(prompts[n // size], ids) for n, ids in enumerate(sampled.completions)])
+        counted = np.array([stopped or not self._settings.mask_truncated for stopped in sampled.stopped])
+        self._advantages, self._lengths = np.array(sampled.advantages), examples.trained_counts
+        # Without a pull to the reference, a completion with no advantage has no gradient.
+        acting = counted & ((self._advantages != 0) | self.uses_reference)
+
+        def work_on(numbers: Any, weight: float = 1, **others: Any) -> Work:
+            numbers = numbers[acting[numbers]]
+            return Work(examples, grouped(numbers, numbers // size), weight, divisible=True, **others)
+
+        everything = np.arange(len(counted))
+        if step and self.rounds.steps > 1 and not place:
+            old = policy.log_probs(work_on(everything))
+            sampled.log_probs = [old[n].tolist() if n in old else [] for n in range(len(counted))]
+        if step:
+            self._round = sampled if place + 1 < self.rounds.steps else None
+        mine, self._old = np.array_split(everything, parts)[place % parts], sampled.log_probs
+        self._reference = policy.log_probs(work_on(mine), reference=True) if self.uses_reference else {}
+        tokens = float((self._lengths * counted)[mine].sum())
+        weight = {
+            "dapo": (self._lengths * counted).sum() / parts,
+            "bnpo": tokens,
+            "grpo": len(mine),
+            "dr_grpo": len(mine) * self._settings.max_tokens,
+        }[self._type]
+        metrics = {} if place else sampled.metrics
+        return work_on(mine, float(weight), denominators=dict.fromkeys(self.metrics, max(1, tokens)), metrics=metrics)
+
+    def sums(self, log_probs: LogProbs, batch: Batch) -> Sums:
+        settings, each, owner = self._settings, log_probs.each, owners(batch)
+        advantage, lengths = column(self._advantages, batch)[owner], column(self._lengths, batch)
+        # Completions that were just sampled have a ratio of 1, and still its gradient.
+        log_ratio = each - (_tokens_of(self._old, batch) if self._old else each.detach())
+        if settings.level == "sequence":
+            log_ratio = (totals(log_ratio, batch) / lengths)[owner]
+        ratio, low, high = log_ratio.exp(), 1 - settings.epsilon, 1 + settings.epsilon_high
+        losses = -torch.minimum(ratio * advantage, ratio.clamp(low, high) * advantage)
+        below, above = ((ratio < low) & (advantage < 0)).sum(), ((ratio > high) & (advantage > 0)).sum()
+        values = [below, above, below + above]
+        if self._beta:
+            gap = _tokens_of(self._reference, batch) - each
+            divergence = (gap.exp() - gap - 1) * (ratio if settings.bias_correction else 1)
+            losses = losses + self._beta * divergence
+            values.append(divergence.sum())
+        loss = (losses / lengths[owner] if self._type == "grpo" else losses).sum()
+        return Sums(loss, dict(zip(self.metrics, values, strict=True)))
+
+    def state(self) -> dict[str, Any]:
+        return {"round": asdict(self._round)} if self._round else {}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._round = Round(**state["round"]) if state else None
+
+
+def _joined(prompt: Tokens, completion: list[int]) -> Tokens:
+    ids = np.concatenate((prompt.ids, np.array(completion, dtype=np.int32)))
+    return Tokens(ids, np.arange(len(ids)) >= len(prompt))
+
+
+def _tokens_of(by_example: Any, batch: Batch) -> torch.Tensor:
+    return send(np.concatenate([by_example[e] for e in batch.examples], dtype=np.float32), batch.targets.device)

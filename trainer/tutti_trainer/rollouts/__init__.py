@@ -1,0 +1,1 @@
+"""For GRPO: samples completions from the current weights, and rewards them."""

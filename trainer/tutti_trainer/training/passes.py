@@ -1,0 +1,99 @@
+"""Puts a step's examples through the model without a gradient: with its weights of now, or with the reference's.
+
+The reference is a copy of only the weights that train, as they were before the first step, which takes their place
+for a pass. So it is right for any adapter, new or tuned, and needs no second model.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from tutti_trainer.coordination import heartbeat
+from tutti_trainer.data.plan import Group, Plan, members
+from tutti_trainer.data.store import Examples
+from tutti_trainer.distributed.parallel import local
+from tutti_trainer.distributed.world import World
+from tutti_trainer.kernels.batch import Batch
+from tutti_trainer.model.learner import Learner
+from tutti_trainer.objectives.objective import Work
+from tutti_trainer.protocol.errors import StoppedError
+from tutti_trainer.training.micro_batches import MicroBatches
+
+
+def collate(learner: Learner, store: Examples, groups: list[Group], seed: int = 0) -> Batch:
+    batch = learner.scorer.collate([[store[example] for example in group] for group in groups], seed)
+    return replace(batch, examples=members(groups))
+
+
+def must_stop(learner: Learner, world: World, stop_requests: list[int]) -> bool:
+    """Ranks in lockstep must agree, and wait for each other anyway."""
+    asked = len(stop_requests)
+    return bool(world.sum([asked])[0] if learner.strategy.lockstep else asked)
+
+
+class Passes:
+    """An objective's `Policy`. Without a `plan` it is for the held-out rows."""
+
+    def __init__(
+        self,
+        learner: Learner,
+        micro_batches: MicroBatches,
+        world: World,
+        stop_requests: list[int],
+        batch_size: int,
+        plan: Plan | None,
+    ) -> None:
+        self._learner, self._micro_batches, self._world = learner, micro_batches, world
+        self._stop_requests, self._batch_size, self._plan = stop_requests, batch_size, plan
+        self._totals: dict[int, float] = {}
+
+    def log_probs(self, work: Work, *, reference: bool = False) -> dict[int, NDArray[np.float32]]:
+        learner, abandoned = self._learner, False
+        batches, results = self._micro_batches.cut(work, self._batch_size), []
+        learner.criterion.eval()
+        with torch.no_grad(), self._as_reference() if reference else nullcontext():
+            for done, groups in enumerate(batches):
+                if abandoned := must_stop(learner, self._world, self._stop_requests):
+                    break
+                heartbeat.beat(steady=True, passes_left=len(batches) - done)
+                with self._micro_batches.fitting(work, groups):
+                    batch = collate(learner, work.store, groups)
+                    results.append((batch, learner.criterion(batch, each_token=True)))
+            learner.strategy.rest()
+        mine = {
+            example: values.numpy()
+            for batch, each in results
+            for example, values in zip(batch.examples, each.cpu().split(batch.trained_counts), strict=False)
+        }
+        shares, abandoning = zip(*self._world.gather((mine, abandoned)), strict=True)
+        if any(abandoning):
+            raise StoppedError
+        return {example: values for share in shares for example, values in share.items()}
+
+    def reference_totals(self, work: Work) -> dict[int, float]:
+        for group in work.groups:
+            if group[0] not in self._totals:
+                # Rounding depends on a row's neighbours, and a resumed run must find the same bits.
+                company = self._plan.first_batch_of(group[0]) if self._plan else work.groups
+                each = self.log_probs(replace(work, groups=company), reference=True)
+                self._totals |= {example: float(values.sum(dtype=np.float64)) for example, values in each.items()}
+        return self._totals
+
+    @contextmanager
+    def _as_reference(self) -> Iterator[None]:
+        self._swap()
+        try:
+            yield
+        finally:
+            self._swap()
+
+    def _swap(self) -> None:
+        for parameter, other in self._learner.reference:
+            own = local(parameter.detach())
+            held = own.clone()
+            own.copy_(other)
+            other.copy_(held)

@@ -58,6 +58,15 @@ def test_dpo_begins_at_even_odds_and_learns_the_preference(shop, llama):
     assert losses[-1] < losses[0] - 0.01
 
 
+def test_the_reference_of_a_tuned_adapter_is_that_adapter(shop, llama):
+    tuned = shop.json("run", llamafactory_recipes.recipe(shop, llama, max_steps=12))["model_dir"]
+    keys = {"stage": "dpo", "dataset": "ranked", "adapter_name_or_path": tuned, "max_steps": 1}
+    shop.tutti("run", llamafactory_recipes.recipe(shop, llama, **keys), "--name=own")
+    shop.tutti("run", llamafactory_recipes.recipe(shop, llama, ref_model=llama, **keys), "--name=base")
+    assert llamafactory_recipes.losses(shop, "own") == pytest.approx([math.log(2)], abs=1e-3)
+    assert llamafactory_recipes.losses(shop, "base")[0] < 0.6
+
+
 def test_zero_on_two_nodes_is_one_world_that_learns_what_ddp_does(shop, llama):
     runs = {}
     for stage in (0, 2, 3):

@@ -35,11 +35,25 @@ def build(recipe: Recipe, section: dict[str, Any], scratch: Path, resume: str) -
         }
         (scratch / "dataset_info.json").write_text(json.dumps(entries))
         arguments["dataset_dir"] = str(scratch)
+    _settle_reference(arguments)
     if on_cpu(recipe):
         _fit_to_cpu(arguments)
     elif os.environ.get("TUTTI_SHARED_GPUS"):
         arguments["ddp_backend"] = "gloo"
     return arguments
+
+
+def _settle_reference(arguments: dict[str, Any]) -> None:
+    """LLaMA-Factory makes its reference by switching the adapter off, which also undoes the earlier tuning."""
+    stage, loss = arguments.get("stage"), arguments.get("pref_loss")
+    has_reference = stage == "kto" or (stage == "dpo" and loss not in ("orpo", "simpo"))
+    is_lora = arguments.get("finetuning_type", "lora") == "lora"
+    adapters = arguments.get("ref_model_adapters") or (is_lora and arguments.get("adapter_name_or_path"))
+    if not (has_reference and adapters) or arguments.get("ref_model"):
+        return
+    arguments |= {"ref_model": arguments["model_name_or_path"], "ref_model_adapters": adapters}
+    arguments.setdefault("ref_model_quantization_bit", arguments.get("quantization_bit"))
+    events.notice(f"the reference is a second copy of the model, with {adapters}; ref_model can name another")
 
 
 def on_cpu(recipe: Recipe) -> bool:

@@ -12,7 +12,7 @@ GOLANGCI_LINT := .cache/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 # The tools are laid over the environment that users get, so the tests run in exactly that.
 PYTHON = PYTHONPATH="$(CURDIR)/$(DEV)" "$$($(TUTTI) env)"
 
-.PHONY: chaos build test test-quick test-quick-go test-quick-python test-go test-python test-compat lint lock bench bench-trainer bench-count bench-scale bench-faults e2e-full e2e-local dev-tools
+.PHONY: chaos build test test-quick test-quick-go test-quick-python test-go test-python test-compat lint lock bench bench-trainer bench-post-training bench-count bench-scale bench-faults e2e-full e2e-local dev-tools
 
 build:
 	go build -o $(TUTTI) ./cmd/tutti
@@ -74,7 +74,7 @@ e2e-local: dev-tools
 chaos: dev-tools
 	TUTTI_CHAOS_FAULTS=100 $(PYTHON) -m pytest -k test_chaos
 
-bench: bench-trainer bench-count bench-scale bench-faults bench-operator
+bench: bench-trainer bench-post-training bench-count bench-scale bench-faults bench-operator
 
 $(FMS): bench/trainer/requirements-fms.txt | build
 	rm -rf $(@D)
@@ -84,6 +84,9 @@ $(FMS): bench/trainer/requirements-fms.txt | build
 
 bench-trainer: dev-tools $(FMS)
 	$(PYTHON) bench/trainer/compare.py $(BENCH_FLAGS)
+
+bench-post-training: dev-tools
+	$(PYTHON) bench/trainer/post_training.py $(BENCH_FLAGS)
 
 bench-count: dev-tools
 	PYTHONPATH="$(CURDIR)/$(DEV):$(CURDIR)/trainer" "$$($(TUTTI) env)" bench/trainer/count.py $(BENCH_FLAGS)

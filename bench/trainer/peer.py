@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import runpy
 import sys
 import time
 from pathlib import Path
@@ -25,7 +26,9 @@ def trl_trainer(keys: Keys) -> Any:
     import trl
 
     lora = {name: keys.pop(name) for name in ("lora_alpha", "lora_dropout")}
-    held_out = keys.pop("tutti", {}).get("eval_data")
+    own = keys.pop("tutti", {})
+    held_out, objective = own.get("eval_data"), own.get("objective", "sft").upper()
+    rewards = [runpy.run_path(file)[name] for file, name in (r.split(":") for r in keys.pop("reward_funcs", []))]
     model, data, _ = map(keys.pop, ("model_name_or_path", "dataset_name", "use_peft"))
     loading: Keys = {name: keys.pop(name) for name in ("dtype", "attn_implementation") if name in keys}
     if keys.pop("load_in_4bit", False):
@@ -35,14 +38,15 @@ def trl_trainer(keys: Keys) -> Any:
             bnb_4bit_use_double_quant=keys.pop("use_bnb_nested_quant"),
             bnb_4bit_compute_dtype=loading["dtype"],
         )
-    return trl.SFTTrainer(
+    return getattr(trl, f"{objective}Trainer")(
         model=model,
         peft_config=peft.LoraConfig(
             task_type="CAUSAL_LM", r=keys.pop("lora_r"), target_modules=keys.pop("lora_target_modules"), **lora
         ),
-        args=trl.SFTConfig(model_init_kwargs=loading, report_to=[], **keys),
+        args=getattr(trl, f"{objective}Config")(model_init_kwargs=loading, report_to=[], **keys),
         train_dataset=datasets.Dataset.from_list(rows_of(data)),
         eval_dataset=held_out and datasets.Dataset.from_list(rows_of(held_out)),
+        **({"reward_funcs": rewards} if rewards else {}),
     )
 
 
@@ -126,7 +130,7 @@ def record(trainer: Any, output: Path) -> None:
     """Every peer trains through transformers' Trainer, so all are counted and timed in one place."""
     # Tensors until a log line, so that counting never makes a step wait for a GPU.
     counts: Keys = {"tokens": 0, "trained_tokens": 0}
-    step = trainer.training_step
+    compute_loss = trainer.compute_loss
 
     class Recorder(transformers.TrainerCallback):
         def on_train_begin(self, _: Any, state: Any, *__: Any, **___: Any) -> None:
@@ -140,17 +144,26 @@ def record(trainer: Any, output: Path) -> None:
             if "eval_loss" in logs:
                 report(output, "done", summary={"eval_loss_after": logs["eval_loss"]})
 
-    @functools.wraps(step)
-    def counted_step(model: Any, inputs: Keys, *args: Any, **options: Any) -> Any:
-        mask = inputs.get("attention_mask")
-        if mask is not None and mask.dim() == 4:
-            mask = mask.diagonal(dim1=2, dim2=3) == 0
-        counts["tokens"] += inputs["input_ids"].numel() if mask is None else mask.count_nonzero()
-        counts["trained_tokens"] += (inputs["labels"][:, 1:] != -100).sum()
-        return step(model, inputs, *args, **options)
+    @functools.wraps(compute_loss)
+    def counted(model: Any, inputs: Keys, *args: Any, **options: Any) -> Any:
+        if model.training:
+            for name, count in zip(counts, tokens_in(inputs), strict=True):
+                counts[name] += count
+        return compute_loss(model, inputs, *args, **options)
 
     trainer.add_callback(Recorder())
-    trainer.training_step = counted_step
+    trainer.compute_loss = counted
+
+
+def tokens_in(inputs: Keys) -> tuple[Any, Any]:
+    """All that are no padding, and those that train."""
+    trained = inputs["labels"][:, 1:] != -100 if "labels" in inputs else inputs["completion_mask"]
+    if "prompt_mask" in inputs:
+        return inputs["prompt_mask"].sum() + trained.sum(), trained.sum()
+    mask = inputs.get("attention_mask")
+    if mask is not None and mask.dim() == 4:
+        mask = mask.diagonal(dim1=2, dim2=3) == 0
+    return inputs["input_ids"].numel() if mask is None else mask.count_nonzero(), trained.sum()
 
 
 def watch(output: Path, *, in_order: bool) -> None:

@@ -111,6 +111,23 @@ func TestAGPUsMicroBatchFollowsItsMemory(t *testing.T) {
 	}
 }
 
+func TestAReferenceIsACopyOfWhatTrainsAndSamplingKeepsACache(t *testing.T) {
+	s := onGPU(t)
+	s.Recipe.Lora = &recipe.Lora{R: 16, Targets: []string{"all-linear"}}
+	sft := s.Estimate()
+	for objective, want := range map[string]int64{recipe.DPO: 4 * 41943040, recipe.KTO: 4 * 41943040, recipe.ORPO: 0} {
+		if s.Objective = objective; s.Estimate().Weights-sft.Weights != want {
+			t.Errorf("%s adds %d bytes of weights, want %d", objective, s.Estimate().Weights-sft.Weights, want)
+		}
+	}
+	s.Objective, s.Longest = recipe.GRPO, 24
+	s.Recipe.Objective = &recipe.Objective{Candidates: []recipe.Candidate{{Name: recipe.GRPO}}, Sampling: &recipe.Sampling{MaxTokens: 1000, Steps: 1}}
+	// Llama 3 8B keeps 128 KiB of keys and values for a token.
+	if got := s.size().sampling() / (16 * 1024 * 128 << 10); got < 1 || got > 1.1 {
+		t.Errorf("sampling holds %.2f times its cache", got)
+	}
+}
+
 func TestWaste(t *testing.T) {
 	for want, change := range map[string]func(*Setting){
 		"":                   func(s *Setting) { s.Recipe.Lora, s.Nodes, s.Recipe.FSDP = nil, 8, &recipe.FSDP{} },

@@ -29,6 +29,7 @@ func TestTheEstimateAssumesWhatTheTrainerDoes(t *testing.T) {
 	limits := []string{
 		fmt.Sprint(cpuMicroBatchTokens), fmt.Sprint(mostTokens), fmt.Sprintf("%d, %d", fewestTokens, fewestShardedTokens),
 		fmt.Sprintf("%d, %d << 30", frugalTokens, frugalBytes>>30), fmt.Sprint(usableShare), fmt.Sprint(workingTensors), chunks,
+		fmt.Sprintf("1 << %d, 1 << %d", bits.Len(cpuDecodedTokens)-1, bits.Len(gpuDecodedTokens)-1),
 	}
 	here := slices.Concat(flatKinds, inexact, gatedMLPs, limits)
 	there := slices.Concat(
@@ -43,6 +44,7 @@ func TestTheEstimateAssumesWhatTheTrainerDoes(t *testing.T) {
 			value("training/memory.py", "_USABLE"),
 			value("training/memory.py", "_WORKING_TENSORS"),
 			value("kernels/head.py", "CHUNK_LOGITS"),
+			value("evaluation/decoding.py", "_CPU_TOKENS, _GPU_TOKENS"),
 		},
 	)
 	if diff := cmp.Diff(there, here); diff != "" {

@@ -70,7 +70,9 @@ func newPreview() *cobra.Command {
 				}
 				s.Example(number, e)
 			}
-			fmt.Fprintln(cmd.ErrOrStderr(), s.Legend())
+			if report.Objective != recipe.GRPO {
+				fmt.Fprintln(cmd.ErrOrStderr(), s.Legend())
+			}
 		})
 	}
 	return cmd

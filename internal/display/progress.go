@@ -93,8 +93,12 @@ func (p *Progress) redraw(s run.Status, now time.Time) {
 
 func bar(s run.Status, width int) string {
 	done := min(width, width*s.Step/max(1, s.TotalSteps))
-	return fmt.Sprintf("%s%s  step %d/%d  loss %.4f  %s tok/s  %s left", strings.Repeat("█", done), strings.Repeat("░", width-done),
-		s.Step, s.TotalSteps, *s.Loss, count(int(s.TokensPerSecond)), seconds(s.SecondsLeft))
+	figure := fmt.Sprintf("loss %.4f", *s.Loss)
+	if s.Reward != nil {
+		figure = fmt.Sprintf("reward %.4f", *s.Reward)
+	}
+	return fmt.Sprintf("%s%s  step %d/%d  %s  %s tok/s  %s left", strings.Repeat("█", done), strings.Repeat("░", width-done),
+		s.Step, s.TotalSteps, figure, count(int(s.TokensPerSecond)), seconds(s.SecondsLeft))
 }
 
 // Event writes the events that deserve a line of their own.

@@ -69,7 +69,6 @@ func newDraft(file, dialect string) *draft {
 	d.kernels = Kernels{Fused: true, SharedPrefixes: true}
 	d.scoring.Compare = true
 	d.objective, d.rounds = Objective{DesirableWeight: 1, UndesirableWeight: 1}, defaultSampling()
-	d.allowed = map[string][]string{}
 	d.lora = Lora{R: 16, Alpha: 32, Dropout: 0.05, Bias: "none", Init: "true"}
 	switch dialect {
 	case FMS:

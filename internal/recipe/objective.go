@@ -73,6 +73,9 @@ type objectiveDraft struct {
 
 // only marks keys as those of some objectives.
 func (d *draft) only(objectives string, keys ...key) []key {
+	if d.allowed == nil {
+		d.allowed = map[string][]string{}
+	}
 	for _, k := range keys {
 		d.allowed[k.names[0]] = strings.Fields(objectives)
 	}

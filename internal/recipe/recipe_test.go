@@ -225,7 +225,7 @@ func TestDataIsFound(t *testing.T) {
 
 func TestEveryKeyIsDocumented(t *testing.T) {
 	var manual []byte
-	for _, page := range []string{"recipes", "kubernetes", "ray"} {
+	for _, page := range []string{"recipes", "post-training", "kubernetes", "ray"} {
 		text, err := os.ReadFile("../../docs/" + page + ".md")
 		if err != nil {
 			t.Fatal(err)

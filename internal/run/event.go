@@ -27,6 +27,8 @@ type Event struct {
 	TotalSteps int     `json:"total_steps,omitempty"`
 	Left       float64 `json:"seconds_left,omitempty"`
 	Path       string  `json:"path,omitempty"`
+	// Reward is in the progress of GRPO.
+	Reward *float64 `json:"reward,omitempty"`
 
 	Rank   *int     `json:"rank,omitempty"`
 	Reason string   `json:"reason,omitempty"`
@@ -175,6 +177,7 @@ func (s *Status) Apply(e Event) {
 		s.Step, s.TotalSteps, s.Regrouping = e.Step, e.TotalSteps, false
 	case EventProgress:
 		s.Phase, s.Step, s.Loss, s.TokensPerSecond, s.SecondsLeft = "", e.Step, &e.Loss, e.TokensPerSecond, e.Left
+		s.Reward = cmp.Or(e.Reward, s.Reward)
 		s.EvalLoss = cmp.Or(e.EvalLoss, s.EvalLoss)
 	case EventMetrics:
 		s.EvalLoss = cmp.Or(e.EvalLoss, s.EvalLoss)

@@ -53,6 +53,7 @@ type Status struct {
 	Loss  *float64 `json:"loss,omitempty"`
 	// EvalLoss is the latest held-out loss, and at the end that of the model.
 	EvalLoss        *float64 `json:"eval_loss,omitempty"`
+	Reward          *float64 `json:"reward,omitempty"`
 	TokensPerSecond float64  `json:"tokens_per_second,omitempty"`
 	SecondsLeft     float64  `json:"seconds_left,omitempty"`
 	Checkpoint      string   `json:"checkpoint,omitempty"`

@@ -257,3 +257,21 @@ func TestPageDrawsAnyFurtherMetricAndShowsTheGPU(t *testing.T) {
 	p.see("#summary", "Comparing 2 runs")
 	p.see("[data-chart=constructor] .readout", "7")
 }
+
+func TestPageShowsSampledCompletionsWithTheirRewards(t *testing.T) {
+	s := newSite(t, "")
+	r := s.add("grpo", run.Running, 40, 1e-4).train(20, falling)
+	sampled := func(step int, second string, reward, advantage float64) {
+		const line = `{"tutti": 1, "event": "samples", "step": %d, "samples": {"prompt": "What is 3 + 4?", "completions": [` +
+			`{"text": "It is 8.", "reward": 0.125, "rewards": {"number": 0, "digits": 0.125}, "advantage": %g}, ` +
+			`{"text": %q, "reward": %g, "rewards": {"number": null, "digits": %[4]g}, "advantage": %g}]}}` + "\n"
+		r.append(r.EventsPath(), fmt.Appendf(nil, line, step, -advantage, second, reward, advantage))
+	}
+	sampled(1, "It is 9.", 0.125, 0)
+	sampled(20, markup, 0.875, 0.7)
+	p := browse(t, s, "")
+	p.click("#tab-samples")
+	p.see("#view", "Step 20", "What is 3 + 4?", markup, "0.875", "digits", "they teach nothing")
+	p.await("document.querySelector('#view img')", "null")
+	p.picture("samples")
+}

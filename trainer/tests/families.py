@@ -66,11 +66,12 @@ class Bench:
         self.shop = shop
         self.recipe = config.parse(shop.resolve("acme/model", [{}], assistant_only_loss=True, max_length=None))
 
-    def label(self, family, rows, *, model=None, **data):
+    def label(self, family, rows, *, model=None, objective=None, **data):
         files = [self.shop.rows(rows) if isinstance(rows, list) else str(rows)]
         recipe = dataclasses.replace(
             self.recipe,
             model=dataclasses.replace(self.recipe.model, **model or {}),
+            objective=objective or self.recipe.objective,
             data=dataclasses.replace(self.recipe.data, train=config.Source(files=files), **data),
         )
         words, tally = tokenizer(family), Tally()

@@ -187,6 +187,25 @@ def test_the_quickstart_changes_the_answer(shop):
 
 
 @pytest.mark.slow
+def test_dpo_after_the_quickstart_raises_the_held_out_preference(shop):
+    shop.tutti("run", ROOT / "examples" / "quickstart.yaml")
+    shop.tutti("export", "quickstart", "pirate")
+    summary = shop.json("run", ROOT / "examples" / "dpo.yaml")["summary"]
+    assert "matey" in summary["answer_before"]
+    assert "captain" in summary["answer_after"]
+    before, after = (result["metrics"]["preference"] for result in shop.json("eval", "dpo")["results"])
+    assert after["low"] > before["high"]
+
+
+@pytest.mark.slow
+def test_grpo_raises_a_checkable_reward_on_held_out_prompts(shop):
+    headline = shop.json("run", ROOT / "examples" / "grpo.yaml")["summary"]["headline"]
+    assert headline["after"] > headline["before"] + 0.3
+    before, after = (result["metrics"]["reward"] for result in shop.json("eval", "grpo")["results"])
+    assert after["value"] > before["value"]
+
+
+@pytest.mark.slow
 def test_gsm8k_teaches_its_answer_style(shop):
     data = f"--set=dataset_name={shared('data/gsm8k')}"
     summary = shop.json("run", ROOT / "examples" / "gsm8k.yaml", data)["summary"]

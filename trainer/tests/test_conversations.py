@@ -13,6 +13,7 @@ import tiny
 from families import FAMILIES, case
 from harness import Workshop
 from tutti_trainer.data.outline import Outline
+from tutti_trainer.protocol import config
 from tutti_trainer.protocol.errors import InputError
 
 END = "<|im_end|>"
@@ -130,11 +131,12 @@ def test_a_turn_that_is_marked_off_does_not_train(label, mark, keys):
     assert "Seven." in labels.texts[0]
 
 
-def test_a_bad_answer_of_kto_never_trains(label):
-    with pytest.raises(InputError, match=r":1: nothing to train on: the label is false"):
+def test_a_bad_answer_of_kto_never_trains_as_a_good_one(label):
+    with pytest.raises(InputError, match=r"have the label false"):
         label("chatml", case("label-false"), **EVERYTHING)
     good = {"prompt": "Legs on a cat?", "completion": " Four.", "label": True}
-    labels = label("chatml", [*case("label-false"), good], **EVERYTHING)
+    assert label("chatml", [*case("label-false"), good], **EVERYTHING).tally.objective == "kto"
+    labels = label("chatml", [*case("label-false"), good], objective=config.Objective(), **EVERYTHING)
     assert (labels.trained, labels.tally.excluded_rows) == ([" Four.<|eos|>"], 1)
     assert "KTO" in labels.notices
 

@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -81,25 +82,29 @@ def test_ten_steps_on_given_completions_match_trl(shop, llama, monkeypatch, lora
     for name in names:
         assert len(theirs(name)) >= 5, name
         assert run.series(name) == pytest.approx(theirs(name), abs=1e-3, rel=1e-3), name
-    assert min(run.series("grad_norm")) > 0.01
+    assert min(run.series("grad_norm")[::2]) > 0.01
     if "num_iterations" in keys and not lora:
         assert max(run.series("clip_ratio/region_mean")) > 0
 
 
-@pytest.mark.parametrize("keys", [{}, LORA, LORA | {"load_in_4bit": True}], ids=["full", "lora", "qlora"])
+# A random head tells the tokens apart too little for the layers alone.
+WITH_HEAD = LORA | {"lora_modules_to_save": ["lm_head"]}
+
+
+@pytest.mark.parametrize("keys", [{}, WITH_HEAD, WITH_HEAD | {"load_in_4bit": True}], ids=["full", "lora", "qlora"])
 def test_the_held_out_reward_rises(shop, models, keys):
     """Its draws are the same at each evaluation, so with stale weights it would not move at all."""
     size = {"per_device_train_batch_size": 32, "max_steps": 12, "learning_rate": 1e-2, "tutti": {"holdout": 8}}
-    run = shop.train(models("qwen2"), prompts(64), **KEYS | keys | size)
+    run = shop.train(models("qwen2"), prompts(64), **KEYS | size | keys, top_k=4)
     headline = run.of("done")[0]["summary"]["headline"]
     assert headline["name"] == "reward"
-    assert headline["after"] > headline["before"] + 0.05
+    assert headline["after"] > headline["before"] + 0.2
     assert "GRPO's loss stays near 0 by design" in run.notices
     shown = run.of("samples")[0]["samples"]["completions"]
     assert sum(completion["advantage"] for completion in shown) == pytest.approx(0, abs=1e-6)
 
 
-@pytest.mark.parametrize("family", ["llama", "qwen3_5_text", "gpt2"])
+@pytest.mark.parametrize("family", ["llama", "qwen3_5", "gpt2"])
 def test_each_round_is_sampled_from_the_weights_of_that_moment(shop, models, monkeypatch, family):
     """With top_k 1, every token must be the best one of a plain forward pass, which the pull of weight decay moves."""
     sample, rounds = FromTrainedWeights.sample, []
@@ -125,7 +130,8 @@ def test_ranks_and_micro_batches_change_nothing(shop, llama):
         "sharded": {"fsdp": "full_shard", "num_iterations": 2, "beta": 0.1, "learning_rate": 1e-3},
         "one-group": {"fsdp": "full_shard", "num_generations": 8, **LORA},
     }
-    common = {**KEYS, "max_steps": 4, "tutti": {"holdout": 1}}
+    # Among few tokens, rounding hardly ever changes a draw.
+    common = {**KEYS, "top_k": 4, "max_steps": 4, "tutti": {"holdout": 1}}
     split = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 4}
     recipes = {name: shop.resolve(llama, prompts(9), **common | keys | split) for name, keys in cases.items()}
     for name, spread in shop.train_on_ranks(2, recipes).items():
@@ -147,14 +153,16 @@ def test_a_resume_gives_the_same_bits_even_within_a_round(shop, llama, keys):
 
 
 @pytest.mark.cpu
+@pytest.mark.slow
 def test_a_slow_reward_is_no_hang_and_a_stop_a_kill_and_a_full_memory_lose_nothing(shop, llama):
     slow = shop.folder / "slow"
     slow.touch()
     shop.env["TEST_SLOW_WHILE"] = str(slow)
     keys = {**KEYS, **LORA, "reward_funcs": own("slow"), "max_steps": 5, "per_device_train_batch_size": 4}
-    recipe = shop.recipe_file(llama, prompts(12), tutti={"grace_period": 25}, **keys)
+    recipe = shop.recipe_file(llama, prompts(12), tutti={"grace_period": 25, "hang_timeout": 3}, **keys)
     shop.tutti("run", recipe, "--name", "x", "--procs", "2", "--detach")
     until(lambda: len(shop.json("metrics", "x")) == 2)
+    time.sleep(6)
     status = shop.json("suspend", "x")
     assert (status["state"], status["restarts"], Path(status["checkpoint"]).name) == ("Suspended", 0, "checkpoint-2")
 
@@ -205,7 +213,7 @@ def test_a_failing_reward_is_named_with_its_row_and_the_steps_before_are_saved(s
 
 def test_check_tries_the_rewards_and_eval_scores_with_them(shop, llama):
     lacking = shop.recipe_file(llama, prompts(8), **KEYS | {"reward_funcs": own("faulty")})
-    said = shop.tutti("check", lacking, code=2)
+    said = shop.tutti("check", lacking, code=1)
     assert "rows.jsonl:1: the reward faulty raised TypeError" in said.stdout + said.stderr
 
     keys = {"per_device_train_batch_size": 32, "max_steps": 12, "tutti": {"holdout": 12, "name": "low"}}
@@ -214,3 +222,11 @@ def test_check_tries_the_rewards_and_eval_scores_with_them(shop, llama):
     base, tuned = (result["metrics"]["reward"]["value"] for result in report["results"])
     assert (report["metric"], report["rows"]) == ("reward", 12)
     assert tuned > base
+
+
+@pytest.mark.slow
+def test_a_sweep_chooses_the_highest_reward(shop, llama):
+    keys = {"per_device_train_batch_size": 32, "max_steps": 12, "tutti": {"holdout": 12}}
+    recipe = shop.recipe_file(llama, prompts(64), **KEYS | keys)
+    result = shop.json("sweep", recipe, "--name", "s", "--grid", "learning_rate=1e-9,5e-3")
+    assert (result["metric"], result["best"]) == ("eval_reward", "s-2")

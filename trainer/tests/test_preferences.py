@@ -108,6 +108,7 @@ def test_dpo_leaves_ln_2_and_prefers_held_out_answers(shop, models, keys):
     assert headline["after"] > 0.7
 
 
+@pytest.mark.slow
 def test_the_gpus_path_gives_the_same_losses(gpu, llama, monkeypatch):
     keys = {**LORA, **STEPS, "max_steps": 3, "per_device_train_batch_size": 2, "loss_type": "ipo"}
     on_gpu = gpu.train(llama, pairs(4), **keys)
@@ -257,6 +258,7 @@ def test_kto_says_when_its_labels_are_uneven_or_sorted(shop, llama):
     assert [len(run.series(name)) for name in REWARDS[:3]] == [1, 1, 0]
 
 
+@pytest.mark.slow
 def test_preview_check_and_eval_understand_pairs(shop, llama):
     keys = {"max_steps": 12, "learning_rate": 5e-3, "tutti": {"holdout": 12, "name": "pairs"}, **LORA}
     recipe = shop.recipe_file(llama, pairs(64), **keys)
@@ -270,3 +272,9 @@ def test_preview_check_and_eval_understand_pairs(shop, llama):
     base, tuned = (result["metrics"]["preference"]["value"] for result in report["results"])
     assert (report["metric"], report["rows"]) == ("preference", 12)
     assert tuned > base
+
+    answers = [{"prompt": row["prompt"], "completion": row["rejected"]} for row in pairs(64)]
+    shop.tutti("run", shop.recipe_file(llama, answers, **keys | {"tutti": {"name": "sft"}}))
+    report = shop.json("eval", "sft", "pairs", "--data", shop.rows(pairs(12, 1)))
+    _, sft, tuned = (result["metrics"]["preference"]["value"] for result in report["results"])
+    assert tuned > sft

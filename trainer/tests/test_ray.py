@@ -178,6 +178,19 @@ def test_a_model_on_a_nodes_own_disk_comes_back(shop, llama):
     assert not on_node.exists()
 
 
+def test_grpo_takes_its_reward_file_along(shop, llama):
+    reward = script(
+        shop, "def odd(completion_ids, **_):\n    return [sum(ids) % 2 for ids in completion_ids]\n", "r.py"
+    )
+    keys = {**SETTINGS, "reward_funcs": [f"{reward}:odd"], "num_generations": 4, "max_completion_length": 4}
+    rows = [{"prompt": row["prompt"]} for row in tiny.pairs(8)]
+    recipe = shop.recipe_file(llama, rows, **keys)
+    expected = shop.train(llama, rows, **keys, gradient_accumulation_steps=2).series("reward")
+    shop.tutti("run", recipe, *ON_RAY, "--name=odd", "--nodes=2")
+    assert [entry["reward"] for entry in shop.json("metrics", "odd")] == expected
+    shop.tutti("delete", "odd")
+
+
 def test_s3_alone_carries_data_checkpoints_and_the_model(shop, llama, bucket, seaweed):  # noqa: F811
     endpoint, root = f"http://127.0.0.1:{seaweed}", f"s3://{bucket.name}"
     shop.env.update(KEYS, AWS_S3_ENDPOINT=endpoint)

@@ -1,6 +1,7 @@
 """The rewards that come with tutti, and how completions are drawn."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -80,7 +81,7 @@ def test_the_same_tokens_are_ruled_out_as_in_transformers():
         theirs = transformers.TopKLogitsWarper(top_k or 99)(None, logits)
         theirs = transformers.TopPLogitsWarper(top_p)(None, theirs)
         theirs = transformers.MinPLogitsWarper(min_p)(None, theirs)
-        ours = sampler.narrowed(logits.softmax(1), config.Sampling(top_k=top_k, top_p=top_p, min_p=min_p))
+        ours = sampler.narrowed(logits.softmax(1), SimpleNamespace(top_k=top_k, top_p=top_p, min_p=min_p))
         assert torch.equal(ours > 0, theirs.isfinite())
 
 

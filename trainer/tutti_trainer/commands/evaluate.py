@@ -27,6 +27,11 @@ def main(request: dict[str, Any]) -> None:
     transformers.logging.set_verbosity_error()
     runs = [Trained(run) for run in request["runs"]]
     contestants = [(runs[0], Contestant(runs[0], base=True)), *((run, Contestant(run, base=False)) for run in runs)]
+    if len(runs) == 1 and runs[0].recipe.model.adapter:
+        events.notice(
+            f"base lacks the adapter that {runs[0].name} started from; "
+            "to compare with that, name its run too, and rows with --data"
+        )
     # A mistake in a task's name should show before any rows are answered.
     manager = harness.load(request["tasks"]) if request["tasks"] else None
     if not manager or request["files"] or request["metrics"]:
@@ -60,13 +65,14 @@ def _score_rows(
     fitting = max(map(answer_limit, questions.values())) if has_references else _TOKENS_WITHOUT_REFERENCES
     sampling = runs[0].recipe.objective.sampling
     limit = request["max_tokens"] or (sampling.max_tokens if sampling else fitting)
-    pairs = {run.name: [] if request["metrics"] else post_training.pairs(run, shown) for run in runs}
+    by_preference = not request["metrics"] and any(run.recipe.objective.name in ("dpo", "kto", "orpo") for run in runs)
+    pairs = {run.name: post_training.pairs(run, shown) if by_preference else [] for run in runs}
 
     answers, scores, general, preferred = {}, {}, {}, {}
     for run, contestant in contestants:
         with contestant.in_use():
             answers[contestant.name] = contestant.answer(questions[run.name], limit)
-            if pairs[run.name] and all(pairs.values()):
+            if pairs[run.name]:
                 preferred[contestant.name] = {"preference": contestant.prefers_chosen(pairs[run.name])}
             asked = forgetting.questions(run.tokenizer, run.serving_template())
             general[contestant.name] = [answer.text for answer in contestant.answer(asked, forgetting.ANSWER_TOKENS)]

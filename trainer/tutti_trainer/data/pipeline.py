@@ -39,7 +39,8 @@ class Pipeline:
         positions = getattr(text_config, "max_position_embeddings", None) or 0
         self.max_length: int = recipe.data.max_length or 1 << 30
         if 0 < positions < self.max_length:
-            events.notice(f"max_length is lowered to {positions}, the most that this model reads")
+            if recipe.data.max_length or not recipe.objective.sampling:
+                events.notice(f"max_length is lowered to {positions}, the most that this model reads")
             self.max_length = positions
         shapes, names = Shapes(recipe.data, tokenizer.eos_token), recipe.objective.names()
 

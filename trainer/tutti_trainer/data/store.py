@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tutti_trainer.data.encode import Tokens
 
-# For each example: its tokens, its trained tokens, whether it begins a group, a hash of its ids, and the bytes attached.
+# An example's tokens, its trained tokens, whether it begins a group, a hash of its ids, and the bytes attached.
 _RECORD = struct.Struct("=qqq8sq")
 
 

@@ -1,5 +1,7 @@
 """What `tutti eval` adds for runs of DPO, KTO, ORPO and GRPO."""
 
+from dataclasses import replace
+
 from tutti_trainer.data import preferences
 from tutti_trainer.data.encode import Tokens
 from tutti_trainer.data.labeller import Batch
@@ -13,7 +15,7 @@ from tutti_trainer.evaluation.questions import Question
 from tutti_trainer.evaluation.scorers import Scorer, Scores
 from tutti_trainer.model import precision
 from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import SFT, Recipe
+from tutti_trainer.protocol.config import Candidate, Recipe
 from tutti_trainer.rollouts.rewards import Attempt, Rewards
 
 _NO_LIMIT = 1 << 30
@@ -30,12 +32,12 @@ def answerable(recipe: Recipe, rows: list[Row]) -> list[Row]:
 
 
 def pairs(run: Trained, questions: list[Question]) -> list[tuple[Tokens, ...]]:
-    """Each row's two examples, as training makes them, or none for a row that it skips. Empty if these are no pairs."""
-    if run.recipe.objective.name in (SFT, "grpo") or any(
-        "chosen" not in preferences.keyed(q.fields) for q in questions
-    ):
+    """Each row's two examples, as DPO makes them, or none for a row that it skips. Empty if these are no pairs."""
+    if any("chosen" not in preferences.keyed(question.fields) for question in questions):
         return []
-    labeller = labeller_for(run.recipe, run.tokenizer, _NO_LIMIT, run.recipe.data.max_length or _NO_LIMIT, 0)
+    as_dpo = replace(run.recipe.objective, candidates=[Candidate(name="dpo", learning_rate=0, shuffle=False)])
+    limit = run.recipe.data.max_length or _NO_LIMIT
+    labeller = labeller_for(replace(run.recipe, objective=as_dpo), run.tokenizer, _NO_LIMIT, limit, 0)
     batches = (Batch(Schema("chosen/rejected"), [Row(question.where, question.fields)]) for question in questions)
     return [next(groups_of(labeller.label(batch)), ()) for batch in batches]
 

@@ -57,7 +57,7 @@ class Asker:
     def _recognises(self, columns: Iterable[str]) -> bool:
         keys = {column_key(column) for column in columns}
         asked = self._shapes.formatter.columns if self._shapes.formatter else _ANSWER_COLUMNS
-        return self._shapes.recognises(keys) or not keys.isdisjoint(asked) or (self._after_sft and "chosen" in keys)
+        return self._shapes.recognises(keys) or not keys.isdisjoint(asked) or "chosen" in keys
 
     def questions(self, rows: Iterable[Row]) -> Iterator[Question]:
         """Then raises for all bad rows at once."""
@@ -108,7 +108,8 @@ class Asker:
     def _as_in_sft(self, fields: dict[str, Any]) -> dict[str, Any]:
         """The reference is the chosen answer, and a bad answer is none."""
         keys = preferences.keyed(fields)
-        if not self._after_sft or list(keys) == ["text"]:
+        only_a_pair = "chosen" in keys and not self._shapes.recognises(keys)
+        if not (self._after_sft or only_a_pair) or list(keys) == ["text"]:
             return fields
         if "chosen" in keys and not self._samples:
             return preferences.sides(fields)[0]

@@ -39,8 +39,8 @@ class Grpo(Objective):
         acting = counted & ((self._advantages != 0) | self.uses_reference)
 
         def work_on(numbers: Any, weight: float = 1, **others: Any) -> Work:
-            numbers = numbers[acting[numbers]]
-            return Work(examples, grouped(numbers, numbers // size), weight, divisible=True, **others)
+            kept, skipped = numbers[acting[numbers]], int(examples.lengths[numbers[~acting[numbers]]].sum())
+            return Work(examples, grouped(kept, kept // size), weight, divisible=True, skipped_tokens=skipped, **others)
 
         everything = np.arange(len(counted))
         if step and self.rounds.steps > 1 and not place:

@@ -39,6 +39,8 @@ class Work:
     metrics: Mapping[str, float] = field(default_factory=dict)
     # Whether a group may be cut, since its examples stay together only to share their prompt.
     divisible: bool = False
+    # The tokens of examples that belong to the step, but need no pass.
+    skipped_tokens: int = 0
 
 
 class Policy(Protocol):

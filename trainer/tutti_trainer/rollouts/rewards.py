@@ -21,7 +21,7 @@ from tutti_trainer.protocol.errors import InputError
 from tutti_trainer.rollouts import built_in
 
 ROWS_REHEARSED = 4
-_MEND = "Mend the function or the row; `tutti resume` then goes on."
+_MEND = "Mend the function; it may return None for such a row."
 
 
 class RewardError(InputError):
@@ -126,7 +126,7 @@ class Rewards:
     def rehearse(self, rows: list[tuple[str, dict[str, Any]]], tokenizer: Any) -> None:
         """Tries the functions on made-up completions, before any weights load."""
         attempts = [
-            Attempt(where, fields, text, tokenizer.encode(text, add_special_tokens=False) + [tokenizer.eos_token_id])
+            Attempt(where, fields, text, [*tokenizer.encode(text, add_special_tokens=False), tokenizer.eos_token_id])
             for where, fields in rows
             for text in (preferences.reference_of(fields) or "The answer is 42.", "I do not know.")
         ]

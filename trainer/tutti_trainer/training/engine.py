@@ -84,7 +84,8 @@ class Engine:
             torch._foreach_mul_(grads, limit / (grad_norm + 1e-6))
         self._optimizer.step()
         self._optimizer.zero_grad()
-        return StepResult(metrics, grad_norm, int(work.store.lengths[members(work.groups)].sum()), operations)
+        tokens = int(work.store.lengths[members(work.groups)].sum()) + work.skipped_tokens
+        return StepResult(metrics, grad_norm, tokens, operations)
 
     @torch.no_grad()
     def evaluate(self, split: Split) -> dict[str, float]:

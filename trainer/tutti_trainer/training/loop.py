@@ -165,6 +165,8 @@ class _Meter:
                 "eval_loss": self._progress.summary.get("eval_loss_after"),
                 "seconds_left": (now - self._started) / (step - self._first) * (self._total - step),
             }
+            if "reward" in result.metrics:
+                figures["reward"] = result.metrics["reward"]
             gpu = self._utilisation.figures(result.operations, seconds) | self._utilisation.capacity()
             events.emit("progress", keep=False, step=step, **figures, **gpu)
 

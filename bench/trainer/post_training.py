@@ -39,7 +39,7 @@ def dpo(args: Namespace, folder: str) -> Iterator[Figure]:
     ]
     keys: dict[str, Any] = {"dataset_name": _written(folder, pairs), "tutti": {"objective": "dpo"}}
     run = partial(measure, data=args.data, steps=args.steps, threads=args.threads, **keys)
-    tried = {name: run("TRL", steps=_TRIAL_STEPS, **own).tokens_per_second for name, own in _TUNINGS.items()}
+    tried = {name: run(side="TRL", steps=_TRIAL_STEPS, **own).tokens_per_second for name, own in _TUNINGS.items()}
     yield from (Figure(f"trial of TRL, {name}: tokens/s", [speed]) for name, speed in tried.items())
     best = max(tried, key=tried.__getitem__)
     sides = {side: partial(run, side, per_device_train_batch_size=_PAIRS) for side in ("tutti", "TRL")}

@@ -20,7 +20,8 @@ func newEval() *cobra.Command {
 		Long: `Have each run's model and the base model answer the held-out rows, prompted as in training, and score the answers.
 It also asks a few general questions, to see whether a model has forgotten what it knew.
 
-Without --metric, the metrics follow from the data. The answers are kept, so another metric needs no new ones.`,
+Without --metric, the metrics follow from the data. The answers are kept, so another metric needs no new ones.
+A run on a cluster is asked by a job there, in its queue and on as many GPUs as it had.`,
 		Example: `  tutti eval first
   tutti eval first second --data test.jsonl --metric exact --metric labels
   tutti eval first --checkpoint best --metric score.py:is_polite
@@ -39,6 +40,7 @@ Without --metric, the metrics follow from the data. The answers are kept, so ano
 	flags.IntVar(&o.MaxTokens, "max-tokens", 0, "the longest answer (default: twice the longest reference)")
 	flags.StringVar(&o.JudgeURL, "judge", "", "the `URL` of an OpenAI-compatible API, to which the rows and answers are sent for grading")
 	flags.StringVar(&o.JudgeModel, "judge-model", "", "the judge's `name` there")
+	addAskingPlace(cmd, &o)
 	shown := flags.Int("show", 3, "how many rows to show of those that got worse, and of those that still fail")
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
 		if *shown < 0 {
@@ -69,6 +71,7 @@ Rows look like those of training, and need no answer. After an interruption, the
 		ValidArgsFunction: completeRun(cobra.ShellCompDirectiveDefault),
 	}
 	where := addWhere(cmd).withCheckpoint()
+	addAskingPlace(cmd, &o)
 	cmd.Flags().BoolVar(&o.Base, "base", false, "ask the model as it was before training")
 	cmd.Flags().IntVar(&o.MaxTokens, "max-tokens", 512, "the longest answer")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -91,6 +94,11 @@ Rows look like those of training, and need no answer. After an interruption, the
 		return errors.Join(unwritten, err)
 	}
 	return cmd
+}
+
+func addAskingPlace(cmd *cobra.Command, o *evaluate.Options) {
+	cmd.Flags().BoolVar(&o.Here, "here", false, "fetch a cluster's run and ask it on this machine, in place of a job there")
+	cmd.Flags().IntVar(&o.Nodes, "nodes", 0, "the nodes of that job (default: as many as the run had)")
 }
 
 func newAsker(w *where) (evaluate.Asker, *display.Progress) {

@@ -1,4 +1,4 @@
-// Package evaluate asks runs' models on this machine: for `tutti eval` and `tutti predict`.
+// Package evaluate asks runs' models, on this machine or on their cluster: for `tutti eval` and `tutti predict`.
 package evaluate
 
 import (
@@ -45,19 +45,10 @@ func (a Asker) Evaluate(ctx context.Context, o Options, names []string) (*run.Ev
 	if err := o.settle(); err != nil {
 		return nil, target.Mistake{Err: err}
 	}
-	var runs []trained
 	for i, name := range names {
 		if name == run.BaseModel || slices.Index(names, name) != i {
 			return nil, target.Mistakef("%s is named twice, or as the base model is; give each run once", name)
 		}
-		t, err := a.open(ctx, name, o.asksHeldOutRows())
-		if err != nil {
-			return nil, err
-		}
-		if i > 0 && baseOf(t) != baseOf(runs[0]) {
-			a.Notice(name + " has another base model; the one that is scored is that of " + names[0])
-		}
-		runs = append(runs, t)
 	}
 	scratch, err := os.MkdirTemp("", "tutti-")
 	if err != nil {
@@ -65,7 +56,20 @@ func (a Asker) Evaluate(ctx context.Context, o Options, names []string) (*run.Ev
 	}
 	defer os.RemoveAll(scratch)
 	file := filepath.Join(scratch, latestReport)
-	if err := a.ask(ctx, "evaluate", request{o, runs, file}, func(run.Event) {}); err != nil {
+	errand, err := a.beside(ctx, o, names...)
+	if err != nil {
+		return nil, err
+	}
+	runs, err := a.contestants(ctx, o, names, errand)
+	if err != nil {
+		return nil, err
+	}
+	if errand != nil {
+		err = askThere(ctx, errand, "evaluate", o, scratch)
+	} else {
+		err = a.ask(ctx, "evaluate", request{o, runs, file}, func(run.Event) {})
+	}
+	if err != nil {
 		return nil, err
 	}
 	text, err := os.ReadFile(file)
@@ -81,6 +85,28 @@ func (a Asker) Evaluate(ctx context.Context, o Options, names []string) (*run.Ev
 		}
 	}
 	return report, err
+}
+
+// contestants fetches the runs, unless an errand will ask them where they are.
+func (a Asker) contestants(ctx context.Context, o Options, names []string, errand *locate.Errand) (runs []trained, err error) {
+	for i, name := range names {
+		t := trained{Name: name}
+		if errand != nil {
+			t.Recipe = errand.Runs[i].Recipe
+			t.Answers, err = locate.Belongings(errand.Statuses[i])
+			err = cmp.Or(err, os.MkdirAll(t.Answers, 0o700))
+		} else {
+			t, err = a.open(ctx, name, o.asksHeldOutRows())
+		}
+		if err != nil {
+			return nil, err
+		}
+		if i > 0 && baseOf(t) != baseOf(runs[0]) {
+			a.Notice(name + " has another base model; the one that is scored is that of " + names[0])
+		}
+		runs = append(runs, t)
+	}
+	return runs, nil
 }
 
 // Latest returns the last evaluation in which a run took part, or nil.
@@ -103,6 +129,12 @@ func Latest(status run.Status) (*run.Evaluation, error) {
 func (a Asker) Predict(ctx context.Context, o Options, name string, see func(line string)) error {
 	if err := o.settle(); err != nil {
 		return target.Mistake{Err: err}
+	}
+	errand, err := a.beside(ctx, o, name)
+	if err != nil {
+		return err
+	} else if errand != nil {
+		return predictThere(ctx, errand, o, see)
 	}
 	t, err := a.open(ctx, name, false)
 	if err != nil {
@@ -133,8 +165,8 @@ func (a Asker) open(ctx context.Context, name string, needsData bool) (t trained
 	if t.Recipe, err = a.Where.Model(ctx, name, true); err != nil {
 		return t, err
 	}
-	if t.Recipe.LlamaFactory != nil {
-		return t, target.Mistakef("LLaMA-Factory trained %s, so tutti cannot prompt it as in training; ask it through `tutti serve`", name)
+	if err := refuseLlamaFactory(name, t.Recipe); err != nil {
+		return t, err
 	}
 	news, err := r.News(ctx)
 	if err != nil {
@@ -145,6 +177,13 @@ func (a Asker) open(ctx context.Context, name string, needsData bool) (t trained
 	return t, err
 }
 
+func refuseLlamaFactory(name string, r *recipe.Recipe) error {
+	if r.LlamaFactory == nil {
+		return nil
+	}
+	return target.Mistakef("LLaMA-Factory trained %s, so tutti cannot prompt it as in training; ask it through `tutti serve`", name)
+}
+
 type request struct {
 	Options
 	Runs []trained `json:"runs"`
@@ -153,12 +192,7 @@ type request struct {
 }
 
 func (a Asker) ask(ctx context.Context, command string, r request, see func(run.Event)) error {
-	more := r.Runs[0].Recipe.Objective.Packages()
-	if len(r.Tasks) > 0 {
-		more = append(more, harnessPackage)
-	} else if slices.Contains(r.Metrics, "chrf") {
-		more = append(more, recipe.ChrfPackage)
-	}
+	more := slices.Concat(r.Runs[0].Recipe.Objective.Packages(), r.packages())
 	python, err := pyenv.Interpreters{Log: a.Where.Screen}.Trainer(ctx, more...)
 	if err != nil {
 		return err
@@ -177,6 +211,10 @@ func (a Asker) ask(ctx context.Context, command string, r request, see func(run.
 		}
 		see(e)
 	})
+	return explainInterruption(ctx, err)
+}
+
+func explainInterruption(ctx context.Context, err error) error {
 	if err != nil && ctx.Err() != nil {
 		return errors.New("interrupted; the answers so far are kept, and the same command goes on from them")
 	}

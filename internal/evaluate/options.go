@@ -28,6 +28,9 @@ type Options struct {
 	JudgeModel string   `json:"judge_model"`
 	// Base makes Predict ask the base model.
 	Base bool `json:"base"`
+	// Here fetches a cluster's run to this machine. Otherwise a job asks it there, on Nodes or as many as it had.
+	Here  bool `json:"-"`
+	Nodes int  `json:"-"`
 }
 
 func (o *Options) asksHeldOutRows() bool {
@@ -36,8 +39,8 @@ func (o *Options) asksHeldOutRows() bool {
 
 // settle finds the mistakes that need no Python.
 func (o *Options) settle() error {
-	if o.Rows < 0 || o.MaxTokens < 0 {
-		return errors.New("--rows and --max-tokens must not be negative")
+	if o.Rows < 0 || o.MaxTokens < 0 || o.Nodes < 0 {
+		return errors.New("--rows, --nodes and --max-tokens must not be negative")
 	}
 	if o.JudgeURL != "" && !slices.Contains(o.Metrics, Judge) {
 		o.Metrics = append(slices.Clip(o.Metrics), Judge)
@@ -47,7 +50,7 @@ func (o *Options) settle() error {
 		problems = append(problems, checkFile(file))
 	}
 	for _, task := range o.Tasks {
-		if ending := filepath.Ext(task); ending == ".yaml" || ending == ".yml" {
+		if fileOfTask(task) != "" {
 			problems = append(problems, checkFile(task))
 		}
 	}
@@ -58,6 +61,32 @@ func (o *Options) settle() error {
 		problems = append(problems, o.checkMetric(metric))
 	}
 	return errors.Join(problems...)
+}
+
+// packages lists what the metrics and tasks need beyond the trainer's own.
+func (o *Options) packages() []string {
+	if len(o.Tasks) > 0 {
+		return []string{harnessPackage}
+	} else if slices.Contains(o.Metrics, "chrf") {
+		return []string{recipe.ChrfPackage}
+	}
+	return nil
+}
+
+// fileOfTask is "" for one of the harness's own.
+func fileOfTask(task string) string {
+	if ending := filepath.Ext(task); ending == ".yaml" || ending == ".yml" {
+		return task
+	}
+	return ""
+}
+
+// fileOfMetric is "" unless the name is FILE.py:FUNCTION.
+func fileOfMetric(name string) string {
+	if at := strings.LastIndex(name, ".py:"); at >= 0 && !strings.HasSuffix(name, ":") {
+		return name[:at] + ".py"
+	}
+	return ""
 }
 
 func checkFile(path string) error {
@@ -74,13 +103,13 @@ func checkFile(path string) error {
 
 func (o *Options) checkMetric(name string) error {
 	known := append(slices.Clone(recipe.Metrics), Judge)
-	switch at := strings.LastIndex(name, ".py:"); {
+	switch {
 	case name == Judge:
 		return o.checkJudge()
 	case slices.Contains(known, name):
 		return nil
-	case at >= 0 && !strings.HasSuffix(name, ":"):
-		return checkFile(name[:at] + ".py")
+	case fileOfMetric(name) != "":
+		return checkFile(fileOfMetric(name))
 	}
 	return fmt.Errorf("--metric %q is not one of %s%s", name, strings.Join(known, ", "),
 		cmp.Or(document.Suggest(name, known), ", or FILE.py:FUNCTION"))

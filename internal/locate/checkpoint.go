@@ -1,6 +1,7 @@
 package locate
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -29,18 +30,17 @@ func (l Locator) checkpointModel(ctx context.Context, name string, r target.Run)
 	if err != nil {
 		return nil, err
 	}
-	if status.Target != Local || trained.LlamaFactory != nil {
-		return nil, target.Mistakef("--checkpoint works only for runs of tutti's own trainer on this machine; " +
-			"load_best_model_at_end makes the best checkpoint the run's model")
+	if status.Target != Local {
+		return l.fetchCheckpoint(ctx, name, status)
 	}
 	events, err := r.Events(ctx)
 	if err != nil {
 		return nil, err
 	}
 	kept := keptCheckpoints(trained.Output.Dir)
-	step, err := chooseCheckpoint(l.Checkpoint, kept, run.Metrics(events), trained)
+	step, err := chooseCheckpoint(l.Checkpoint, name, kept, run.Metrics(events), trained)
 	if err != nil {
-		return nil, target.Mistakef("--checkpoint %s of %s: %w", l.Checkpoint, name, err)
+		return nil, err
 	}
 	if l.Checkpoint == Best {
 		l.Screen.Notice(fmt.Sprintf("the best checkpoint that %s has kept is that of step %d", name, step))
@@ -64,6 +64,34 @@ func (l Locator) checkpointModel(ctx context.Context, name string, r target.Run)
 	}
 	trained.Output.ModelDir = dir
 	return trained, err
+}
+
+// fetchCheckpoint has a job unpack it, since the base model and the data are on the cluster.
+func (l Locator) fetchCheckpoint(ctx context.Context, name string, status run.Status) (*recipe.Recipe, error) {
+	errand, err := l.Beside(ctx, name)
+	if err == nil && errand == nil {
+		err = target.Mistakef("--checkpoint: an earlier release started %s, so only its finished model can be fetched", name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	// The errand's own copy gets the ranks' paths.
+	trained := *errand.Runs[0].Recipe
+	if trained.Model.Name, err = l.fetchBase(ctx, name, trained.Model); err != nil {
+		return nil, err
+	}
+	folder, err := Belongings(status)
+	if err != nil {
+		return nil, err
+	}
+	dir := filepath.Join(folder, "models", fmt.Sprintf("%d-at-%d-%d", errand.Runs[0].Steps[0], status.Attempt, status.Step))
+	trained.Output.ModelDir, trained.Model.Tokenizer = dir, dir
+	if recipe.HoldsModel(dir) {
+		return &trained, nil
+	}
+	errand.Command = "unpack"
+	errand.Placement.Nodes, errand.Placement.Procs, errand.Placement.GPUs, errand.Placement.Networks = 1, 1, new(0), nil
+	return &trained, export.Into(dir, func(draft string) error { return errand.Run(ctx, draft) })
 }
 
 func (l Locator) unpack(ctx context.Context, request map[string]any) error {
@@ -94,37 +122,50 @@ func keptCheckpoints(output string) map[int]string {
 	return kept
 }
 
-func chooseCheckpoint(choice string, kept map[int]string, history run.History, r *recipe.Recipe) (int, error) {
-	if len(kept) == 0 {
-		return 0, fmt.Errorf("it has no checkpoint; set save_steps or save_strategy to keep some")
+func chooseCheckpoint(choice, name string, kept map[int]string, history run.History, r *recipe.Recipe) (int, error) {
+	wanted, err := wantedSteps(choice, name, history, r)
+	if at := slices.IndexFunc(wanted, func(step int) bool { return kept[step] != "" }); at >= 0 {
+		return wanted[at], nil
 	}
 	steps := strings.ReplaceAll(strings.Trim(fmt.Sprint(slices.Sorted(maps.Keys(kept))), "[]"), " ", ", ")
+	switch {
+	case r.LlamaFactory != nil:
+		return 0, err
+	case len(kept) == 0:
+		return 0, target.Mistakef("%s has no checkpoint; set save_steps or save_strategy to keep some", name)
+	case choice == Best:
+		return 0, target.Mistakef("--checkpoint best of %s: none of the steps %s was evaluated; name one of them", name, steps)
+	}
+	return 0, target.Mistakef("--checkpoint %s of %s: name best, or one of the steps %s", choice, name, steps)
+}
+
+// wantedSteps returns the step that is named, or all that were evaluated, from the best to the worst.
+func wantedSteps(choice, name string, history run.History, r *recipe.Recipe) (steps []int, err error) {
+	if r.LlamaFactory != nil {
+		return nil, target.Mistakef("--checkpoint works only for runs of tutti's own trainer; " +
+			"load_best_model_at_end makes the best checkpoint the run's model")
+	}
 	if choice != Best {
 		step, _ := strconv.Atoi(strings.TrimPrefix(choice, "checkpoint-"))
-		if kept[step] == "" {
-			return 0, fmt.Errorf("name best, or one of the steps %s", steps)
-		}
-		return step, nil
+		return []int{step}, nil
 	}
-	metric, sign := r.Objective.MainMetric(), -1.0
-	if metric != recipe.EvalLoss {
-		sign = 1
-	}
+	metric := r.Objective.MainMetric()
+	greater := metric != recipe.EvalLoss
 	if scoring := r.Scoring; scoring != nil && scoring.BestMetric != "" {
-		metric, sign = scoring.BestMetric, -1
-		if scoring.GreaterIsBetter {
-			sign = 1
+		metric, greater = scoring.BestMetric, scoring.GreaterIsBetter
+	}
+	evaluated := slices.DeleteFunc(slices.Clone(history), func(m run.Metric) bool { return m.Value(metric) == nil })
+	slices.SortStableFunc(evaluated, func(a, b run.Metric) int {
+		if greater {
+			a, b = b, a
 		}
+		return cmp.Compare(*a.Value(metric), *b.Value(metric))
+	})
+	for _, m := range evaluated {
+		steps = append(steps, m.Step)
 	}
-	var best *run.Metric
-	for _, m := range history {
-		value := m.Value(metric)
-		if value != nil && kept[m.Step] != "" && (best == nil || sign**value > sign**best.Value(metric)) {
-			best = &m
-		}
+	if len(steps) == 0 {
+		err = target.Mistakef("--checkpoint best: no step of %s has an %s; name a step", name, metric)
 	}
-	if best == nil {
-		return 0, fmt.Errorf("none of the steps %s has an %s; name one of them", steps, metric)
-	}
-	return best.Step, nil
+	return steps, err
 }

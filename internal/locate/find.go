@@ -18,6 +18,9 @@ const unaskedTimeout = 5 * time.Second
 type found struct {
 	run   target.Run
 	store run.Store
+	// there and place are for a run on a cluster.
+	there target.Target
+	place run.Pointer
 	// pointed means where its pointer says, and guessed in a cluster that nothing named.
 	pointed, guessed bool
 }
@@ -83,6 +86,7 @@ func (l Locator) find(ctx context.Context, name string) (found, error) {
 	}
 	there, place, err := l.reach(store, place)
 	if err == nil {
+		f.there, f.place = there, place
 		f.pointed = known && samePlace(place, pointer)
 		f.run, err = there.Open(ctx, name)
 	}

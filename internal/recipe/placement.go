@@ -17,7 +17,7 @@ import (
 )
 
 // Placement says where and how a run runs. Procs, GPUs, CPU and Memory are per node; zero and nil leave a choice to
-// the target.
+// the target. A job on a cluster keeps it as JSON, under its fields' names.
 type Placement struct {
 	Name  string
 	Nodes int

@@ -61,6 +61,7 @@ const (
 	EventProgress   = "progress"
 	EventMetrics    = "metrics"
 	EventSamples    = "samples"
+	EventSent       = "sent"
 	EventCheckpoint = "checkpoint"
 	EventDone       = "done"
 	EventFailure    = "failure"

@@ -37,6 +37,8 @@ type Spec struct {
 	Script    string
 	Args      []string
 	Manifests *manifest.Manifests
+	// An Errand runs in place of training, and Recipe then only says what its ranks need installed.
+	Errand *Errand
 
 	Placement recipe.Placement
 	// Folders stand in for the volumes of manifests that run on this machine, as NAME=DIR.

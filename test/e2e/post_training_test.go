@@ -25,4 +25,8 @@ func TestGRPOTakesItsRewardFileToThePods(t *testing.T) {
 	if reward := status.Summary.Headline; reward == nil || *reward.After <= *reward.Before {
 		t.Errorf("got %+v", status.Summary)
 	}
+	report := asJSON[runs.Evaluation](u, "eval", status.Name)
+	if report.Rows != 4 || report.Results[1].Metrics["reward"].Value != 1 {
+		t.Errorf("two nodes found %+v", report)
+	}
 }

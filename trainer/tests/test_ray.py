@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 import llamafactory_recipes
 import tiny
@@ -189,6 +190,33 @@ def test_grpo_takes_its_reward_file_along(shop, llama):
     shop.tutti("run", recipe, *ON_RAY, "--name=odd", "--nodes=2")
     assert [entry["reward"] for entry in shop.json("metrics", "odd")] == expected
     shop.tutti("delete", "odd")
+
+
+def test_eval_predict_and_a_checkpoint_run_as_jobs_beside_a_sweep(shop, llama):
+    rows = [{"prompt": row["prompt"], "completion": " red cat"} for row in tiny.pairs(24)]
+    keys = {"max_steps": 40, "save_strategy": "steps", "save_steps": 20, "eval_steps": 20}
+    recipe = shop.recipe_file(llama, rows, **keys, output_dir=shop.path("shared"), tutti={"holdout": 5})
+    flags = ["--name=grid", "--grid=learning_rate=1e-9,1e-2", "--nodes=2", "--parallel=1"]
+    assert shop.json("sweep", recipe, *ON_RAY, *flags)["best"] == "grid-2"
+    report = shop.json("eval", "grid-1", "grid-2", "--metric=exact")
+    assert [result["metrics"]["exact"]["value"] for result in report["results"]] == [0, 0, 1]
+    assert report["rows"] == 5
+
+    questions = shop.rows([{"prompt": row["prompt"]} for row in tiny.pairs(7, seed=1)])
+    predicted = shop.tutti("predict", "grid-1", questions, "--max-tokens=5").stdout
+    assert len({json.loads(line)["prediction"] for line in predicted.splitlines()}) > 3
+    assert predicted == shop.tutti("predict", "grid-1", questions, "--max-tokens=5", "--here").stdout
+    assert [run["name"] for run in shop.json("ls", "--on=ray") if "grid" in run["name"]] == ["grid-1", "grid-2"]
+
+
+def test_a_checkpoint_on_a_nodes_own_disk_is_exported(shop, llama):
+    keys = {**SETTINGS, "save_strategy": "steps", "save_steps": 4, "lr_scheduler_type": "constant"}
+    shop.tutti("run", shop.recipe_file(llama, tiny.pairs(8), **keys, output_dir="out"), *ON_RAY, "--name=kept")
+    assert "Name one of the steps 4, 8" in shop.tutti("export", "kept", "no", "--checkpoint=5", code=1).stderr
+    shop.tutti("export", "kept", "early", "--checkpoint=4")
+    expected = shop.train(llama, tiny.pairs(8), **keys | {"max_steps": 4}).weights
+    torch.testing.assert_close(load_file(shop.folder / "early/adapter_model.safetensors"), expected)
+    shop.tutti("delete", "kept", "--purge")
 
 
 def test_s3_alone_carries_data_checkpoints_and_the_model(shop, llama, bucket, seaweed):  # noqa: F811

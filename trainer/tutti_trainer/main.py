@@ -25,6 +25,7 @@ COMMANDS = (
     "unpack",
     "evaluate",
     "predict",
+    "errand",
     "track",
     "serve",
     "agent",

@@ -27,6 +27,9 @@ func (s *Submission) takeCredentials(ctx context.Context) error {
 	if r := s.spec.Recipe; r != nil && r.Tracking != nil {
 		names = []string{"MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD"}
 	}
+	if s.spec.Errand != nil {
+		names = s.spec.Errand.Secrets
+	}
 	for _, name := range names {
 		if value := os.Getenv(name); value != "" {
 			s.secrets[name] = value

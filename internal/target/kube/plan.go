@@ -19,6 +19,7 @@ import (
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/remote"
 	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/secret"
 	"tutti.dev/tutti/internal/spec"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/target/kube/workload"
@@ -142,7 +143,9 @@ func (s *Submission) takeManifests(context.Context) error {
 
 func (s *Submission) buildJob(ctx context.Context) (err error) {
 	var bundle *job.Bundle
-	if r := s.spec.Recipe; r == nil {
+	if errand := s.spec.Errand; errand != nil {
+		bundle, err = errand.Job(ctx, s.name, *s.placement, s.planUpload)
+	} else if r := s.spec.Recipe; r == nil {
 		var args []string
 		if args, err = s.placeArguments(ctx); err == nil {
 			bundle, err = job.FromCode(s.name, s.spec.Script, args, *s.placement)
@@ -163,6 +166,9 @@ func (s *Submission) equipAgent(ctx context.Context) error {
 	if err := s.takeCredentials(ctx); err != nil {
 		return err
 	}
+	if err := s.keepPlacement(); err != nil {
+		return err
+	}
 	// A later run of the same name must not take this one's state for its own.
 	s.furnishPods(s.storage.root + "/runs/" + s.name + "-" + rand.String(5))
 	digest := &corev1.ConfigMap{ObjectMeta: s.meta(partStatus)}
@@ -181,6 +187,19 @@ func (s *Submission) equipAgent(ctx context.Context) error {
 		a.Fetch, a.Upload = s.fetch, s.upload
 		a.ReportTo, a.DigestOnClaim = digest.Name, !mayReport
 	})
+}
+
+// keepPlacement gives an errand the claims of a recipe's job, and the Secret that may have its package index.
+func (s *Submission) keepPlacement() error {
+	if s.Kind != job.KindRecipe {
+		return nil
+	}
+	kept := *s.placement
+	kept.Volumes, kept.StorageClaim = s.mounts, s.storage.claim
+	if secret.InURL(kept.PackageIndex) {
+		kept.Secrets = append(slices.Clip(kept.Secrets), s.secretName())
+	}
+	return s.KeepPlacement(kept)
 }
 
 func (s *Submission) attachNetworks(ctx context.Context) error {

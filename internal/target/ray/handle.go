@@ -195,7 +195,7 @@ func (h *handle) Delete(ctx context.Context, purge bool) (kept string, err error
 	_ = os.Remove(h.workingDirPath(v.last().Plan.UID))
 	kept = v.status().OutputDir
 	if placed := v.latest(eventPlaced); purge && kept != "" && v.last().OutputDir == "" {
-		if _, err := h.errand(ctx, placed.Message, purgeScript, placed.Path); err == nil {
+		if _, err := h.runScript(ctx, placed.Message, purgeScript, placed.Path); err == nil {
 			return "", nil
 		}
 	}

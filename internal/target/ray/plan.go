@@ -56,7 +56,7 @@ func (t *Target) Plan(ctx context.Context, places *remote.Places, what spec.Spec
 		target:     t,
 		places:     places,
 		spec:       what,
-		workingDir: workingDir{inputs: map[string]string{}, placed: map[string]string{}},
+		workingDir: workingDir{inputs: map[string]string{}, placed: map[string]string{}, kept: map[string][]byte{}},
 	}
 	name, err := s.chooseName(ctx)
 	if err != nil {
@@ -145,7 +145,9 @@ func (t *Target) nameInUse(name string) error {
 
 func (s *submission) build(ctx context.Context, name string) error {
 	build := s.buildRecipe
-	if s.spec.Recipe == nil {
+	if s.spec.Errand != nil {
+		build = s.buildErrand
+	} else if s.spec.Recipe == nil {
 		build = s.buildScript
 	}
 	bundle, err := build(ctx, name)
@@ -176,7 +178,11 @@ func (s *submission) buildRecipe(ctx context.Context, name string) (*job.Bundle,
 		return nil, err
 	}
 	r.Placement = s.spec.Placement
-	return job.FromRecipe(name, r)
+	bundle, err := job.FromRecipe(name, r)
+	if err != nil {
+		return nil, err
+	}
+	return bundle, bundle.KeepPlacement(r.Placement)
 }
 
 func (s *submission) planUpload(ctx context.Context, name string) (string, error) {
@@ -261,7 +267,7 @@ func (s *submission) print() (target.Printout, error) {
 }
 
 func (s *submission) submit(ctx context.Context) (_ target.Run, err error) {
-	files := map[string][]byte{}
+	files := s.workingDir.kept
 	for name, from := range s.workingDir.inputs {
 		if files[name], err = os.ReadFile(from); err != nil {
 			return nil, err

@@ -1,18 +1,14 @@
 package ray
 
 import (
-	"archive/tar"
 	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
-	"os"
 	"path"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -24,7 +20,7 @@ import (
 )
 
 const (
-	errandPatience = time.Minute
+	scriptPatience = time.Minute
 	archiveMark    = "tutti-archive:"
 
 	// A job's log is the only way back through the Jobs API.
@@ -36,14 +32,14 @@ names = json.load(open(".complete"))["files"] + [".complete"]
 if sum(map(os.path.getsize, names)) > 256 << 20:
     sys.exit("it is larger than the 256 MiB that come back through Ray; copy it from " + folder + ", or train to S3")
 packed = io.BytesIO()
-with tarfile.open(fileobj=packed, mode="w", dereference=True) as archive:
+with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=1, dereference=True) as archive:
     for name in names: archive.add(name)
 print("tutti-" + "archive:" + base64.b64encode(packed.getvalue()).decode())`
 	purgeScript = `import shutil, sys; shutil.rmtree(bytes.fromhex(sys.argv[1]).decode())`
 )
 
-// errand runs a script on a folder as a job of its own, on one node if host is not "", and returns its log.
-func (h *handle) errand(ctx context.Context, host, script, folder string) (string, error) {
+// runScript runs a script on a folder as a job of its own, on one node if host is not "", and returns its log.
+func (h *handle) runScript(ctx context.Context, host, script, folder string) (string, error) {
 	r := request{ID: "tutti-errand-" + strings.ToLower(rand.Text()[:8]), Entrypoint: fmt.Sprintf("python3 -c %s %x", display.Quote(script), folder)}
 	if host != "" {
 		r.Resources = map[string]float64{"node:" + host: 0.001}
@@ -66,7 +62,7 @@ func (h *handle) errand(ctx context.Context, host, script, folder string) (strin
 		case found.over():
 			said := strings.Split(strings.TrimSpace(found.Message), "\n")
 			return "", errors.New(said[len(said)-1])
-		case found.Status == "PENDING" && time.Since(began) > errandPatience:
+		case found.Status == "PENDING" && time.Since(began) > scriptPatience:
 			return "", fmt.Errorf("the node %s does not answer", host)
 		}
 		if err := target.Pause(ctx, leastPace); err != nil {
@@ -95,11 +91,11 @@ func (h *handle) Pull(ctx context.Context, dir string) error {
 			host = ""
 		}
 	}
-	log, err := h.errand(ctx, host, sendScript, cmp.Or(l.ModelDir, path.Join(placed.Path, ownOutput)))
+	log, err := h.runScript(ctx, host, sendScript, cmp.Or(l.ModelDir, path.Join(placed.Path, ownOutput)))
 	if err == nil {
 		_, sent, _ := strings.Cut(log, archiveMark)
 		sent, _, _ = strings.Cut(sent, "\n")
-		err = unpack(base64.NewDecoder(base64.StdEncoding, strings.NewReader(sent)), dir)
+		err = export.Untar(base64.NewDecoder(base64.StdEncoding, strings.NewReader(sent)), dir)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot fetch the model of %s: %w", h.name, err)
@@ -122,25 +118,6 @@ func (h *handle) isAlive(ctx context.Context, host string) (bool, error) {
 		}
 	}
 	return false, err
-}
-
-func unpack(from io.Reader, dir string) error {
-	for archive := tar.NewReader(from); ; {
-		header, err := archive.Next()
-		if errors.Is(err, io.EOF) {
-			_, err = os.Stat(filepath.Join(dir, recipe.CompleteMarker))
-			return err
-		} else if err != nil {
-			return err
-		} else if header.Typeflag != tar.TypeReg || !filepath.IsLocal(header.Name) {
-			continue
-		}
-		data, err := io.ReadAll(archive)
-		to := filepath.Join(dir, header.Name)
-		if err = cmp.Or(err, os.MkdirAll(filepath.Dir(to), 0o755), os.WriteFile(to, data, 0o644)); err != nil {
-			return err
-		}
-	}
 }
 
 func (h *handle) pullFromS3(ctx context.Context, uri, dir string) error {

@@ -24,12 +24,16 @@ import (
 // maxWorkingDir is what Ray's dashboard takes in one request, less room for the trainer.
 const maxWorkingDir = 95 << 20
 
+const inputsFolder = "inputs/"
+
 // workingDir is the folder that is uploaded with a job: the job's files under job/, and this machine's under inputs/.
 type workingDir struct {
 	// inputs maps names in the folder to files here.
 	inputs map[string]string
 	placed map[string]string
-	size   int64
+	// kept are files that came with earlier runs.
+	kept map[string][]byte
+	size int64
 }
 
 // add returns where the ranks find a file or a folder of this machine.
@@ -37,7 +41,7 @@ func (w *workingDir) add(ctx context.Context, from string) (string, error) {
 	if w.placed[from] != "" {
 		return w.placed[from], nil
 	}
-	at := fmt.Sprintf("inputs/%d/%s", len(w.placed), filepath.Base(from))
+	at := fmt.Sprintf("%s%d/%s", inputsFolder, len(w.placed), filepath.Base(from))
 	listing, err := stage.Local(from).List(ctx)
 	for _, file := range listing.Files {
 		if listing.Single {

@@ -14,6 +14,7 @@ from tutti_trainer.evaluation.contestants import Contestant, Trained
 from tutti_trainer.evaluation.in_training import answer_limit
 from tutti_trainer.evaluation.judge import Judge
 from tutti_trainer.evaluation.questions import Question, need_references
+from tutti_trainer.evaluation.team import Team
 from tutti_trainer.model import hub
 from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Source
@@ -23,10 +24,12 @@ _MOST_ROWS = 100_000
 _TOKENS_WITHOUT_REFERENCES = 512
 
 
-def main(request: dict[str, Any]) -> None:
+def main(request: dict[str, Any], team: Team | None = None) -> None:
     transformers.logging.set_verbosity_error()
     runs = [Trained(run) for run in request["runs"]]
-    contestants = [(runs[0], Contestant(runs[0], base=True)), *((run, Contestant(run, base=False)) for run in runs)]
+    team = team or Team()
+    contestants = [(runs[0], Contestant(runs[0], team, base=True))]
+    contestants += [(run, Contestant(run, team, base=False)) for run in runs]
     if len(runs) == 1 and runs[0].recipe.model.adapter:
         events.notice(
             f"base lacks the adapter that {runs[0].name} started from; "
@@ -35,7 +38,7 @@ def main(request: dict[str, Any]) -> None:
     # A mistake in a task's name should show before any rows are answered.
     manager = harness.load(request["tasks"]) if request["tasks"] else None
     if not manager or request["files"] or request["metrics"]:
-        result = _score_rows(request, runs, contestants)
+        result = _score_rows(request, runs, contestants, team)
     else:
         result = {"rows": 0, "results": [{"model": contestant.name, "metrics": {}} for _, contestant in contestants]}
     if manager:
@@ -51,7 +54,7 @@ def _run_tasks(manager: Any, request: dict[str, Any], run: Trained, contestant: 
 
 
 def _score_rows(
-    request: dict[str, Any], runs: list[Trained], contestants: list[tuple[Trained, Contestant]]
+    request: dict[str, Any], runs: list[Trained], contestants: list[tuple[Trained, Contestant]], team: Team
 ) -> dict[str, Any]:
     events.phase("Reading the rows")
     rows = _rows(request, runs)
@@ -70,14 +73,14 @@ def _score_rows(
 
     answers, scores, general, preferred = {}, {}, {}, {}
     for run, contestant in contestants:
-        with contestant.in_use():
-            answers[contestant.name] = contestant.answer(questions[run.name], limit)
-            if pairs[run.name]:
-                preferred[contestant.name] = {"preference": contestant.prefers_chosen(pairs[run.name])}
-            asked = forgetting.questions(run.tokenizer, run.serving_template())
-            general[contestant.name] = [answer.text for answer in contestant.answer(asked, forgetting.ANSWER_TOKENS)]
+        answers[contestant.name] = contestant.answer(questions[run.name], limit)
+        if pairs[run.name]:
+            preferred[contestant.name] = {"preference": contestant.prefers_chosen(pairs[run.name])}
+        asked = forgetting.questions(run.tokenizer, run.serving_template())
+        general[contestant.name] = [answer.text for answer in contestant.answer(asked, forgetting.ANSWER_TOKENS)]
         if cut := sum(not answer.stopped for answer in answers[contestant.name]):
             events.notice(f"{contestant.name}: {cut} of {len(shown)} answers were cut at --max-tokens {limit}")
+    team.free()
     for run, contestant in contestants:
         events.phase(f"Scoring {contestant.name}")
         texts = [answer.text for answer in answers[contestant.name]]

@@ -9,6 +9,7 @@ import transformers
 
 from tutti_trainer.evaluation.contestants import Contestant, Trained
 from tutti_trainer.evaluation.questions import Question
+from tutti_trainer.evaluation.team import Team
 from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Source
 from tutti_trainer.protocol.errors import InputError
@@ -19,6 +20,11 @@ _ROWS_IN_A_PART = 2048
 
 
 def main(request: dict[str, Any]) -> None:
+    for line in lines(request, Team()):
+        events.emit("text", message=line)
+
+
+def lines(request: dict[str, Any], team: Team) -> Iterator[str]:
     transformers.logging.set_verbosity_error()
     run, limit = Trained(request["runs"][0]), request["max_tokens"]
 
@@ -32,13 +38,12 @@ def main(request: dict[str, Any]) -> None:
             raise InputError(f"{question.where}: the row has a column {_COLUMN} already", "Rename that column.")
     if not total:
         raise InputError(f"{', '.join(request['files'])} has no rows")
-    contestant, again, cut = Contestant(run, base=request["base"]), questions(), 0
+    contestant, again, cut = Contestant(run, team, base=request["base"]), questions(), 0
     for done in range(0, total, _ROWS_IN_A_PART):
         with events.silenced():
             part = list(itertools.islice(again, _ROWS_IN_A_PART))
         for question, answer in zip(part, contestant.answer(part, limit, done, total), strict=True):
             cut += not answer.stopped
-            line = json.dumps({**question.fields, _COLUMN: answer.text}, ensure_ascii=False, default=str)
-            events.emit("text", message=line)
+            yield json.dumps({**question.fields, _COLUMN: answer.text}, ensure_ascii=False, default=str)
     if cut:
         events.notice(f"{cut} of {total} answers were cut at --max-tokens {limit}")

@@ -1,9 +1,8 @@
 """A finished model as `tutti eval` and `tutti predict` ask it. It loads only if an answer is not on disk yet."""
 
-import contextlib
 import time
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from tutti_trainer.evaluation import held_out
 from tutti_trainer.evaluation.answer_store import AnswerStore, key_of
 from tutti_trainer.evaluation.decoding import Answer, Decoder
 from tutti_trainer.evaluation.questions import Asker, Question
+from tutti_trainer.evaluation.team import Task, Team, Weights
 from tutti_trainer.model import hub, identity, precision, stops, tuned
 from tutti_trainer.protocol import config, events
 from tutti_trainer.protocol.errors import InputError
@@ -56,12 +56,23 @@ def prepared(recipe: config.Recipe, tokenizer: Any, model_config: Any, then: dic
     return data
 
 
+def _answers(decoder: Decoder, prompts: list[list[int]], limit: int) -> Iterator[tuple[int, Answer]]:
+    return decoder.answers(prompts, limit)
+
+
+def _prefers_first(decoder: Decoder, pairs: list[tuple[Tokens, ...]]) -> Iterator[tuple[int, float | None]]:
+    for number, pair in enumerate(pairs):
+        means = [decoder.mean_log_prob(tokens) for tokens in pair]
+        yield number, float(means[0] > means[1]) if means else None
+
+
 class Contestant:
-    def __init__(self, run: Trained, *, base: bool) -> None:
-        self.name, self._run, self._base = "base" if base else run.name, run, base
+    def __init__(self, run: Trained, team: Team, *, base: bool) -> None:
+        self.name, self._run, self._team, self._base = "base" if base else run.name, run, team, base
         # Both stop where answers ended in training, or the base model would lose by running on.
-        self._stops = stops.base_generation_config(run.result, run.model_config).eos_token_id
-        self._stops = self._stops if isinstance(self._stops, list) else [self._stops]
+        ends = stops.base_generation_config(run.result, run.model_config).eos_token_id
+        folder = None if base else run.recipe.output.model_dir
+        self._weights = Weights(run.recipe.model, folder, ends if isinstance(ends, list) else [ends])
 
     @cached_property
     def _store(self) -> AnswerStore:
@@ -69,39 +80,30 @@ class Contestant:
         hub.weight_files(model)
         weights = [] if self._base else sorted(folder.glob("*.safetensors"))
         stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in weights]
-        key = key_of(identity.of(model, []), stamps, self._stops)
+        key = key_of(identity.of(model, []), stamps, self._weights.stops)
         return AnswerStore(self._run.folder / f"{'base' if self._base else 'tuned'}-{key[:12]}.jsonl")
 
     def load(self) -> Any:
+        self._team.free()
         events.phase(f"Loading {self.name}")
-        folder = None if self._base else self._run.recipe.output.model_dir
-        model = tuned.load(self._run.recipe.model, folder, *precision.for_answering()).eval()
-        # The harness goes by these. In a batch, an answer would otherwise run on past its end.
-        model.generation_config.eos_token_id = self._stops
-        return model
+        return self._weights.load()
 
-    @cached_property
-    def _decoder(self) -> Decoder:
-        return Decoder(self.load(), self._run.tokenizer, self._stops, precision.for_answering()[1])
-
-    @contextlib.contextmanager
-    def in_use(self) -> Iterator["Contestant"]:
-        """Frees the model afterwards, to make room for the next."""
-        yield self
-        self.__dict__.pop("_decoder", None)
+    def _map(self, task: Task, items: list[Any]) -> Iterator[tuple[int, Any]]:
+        if items and not self._team.holds(self._weights):
+            events.phase(f"Loading {self.name}")
+        return self._team.map(self._weights, task, items)
 
     def prefers_chosen(self, pairs: list[tuple[Tokens, ...]]) -> list[float | None]:
         """For each pair, whether the chosen answer's tokens are on average the more likely ones."""
         events.phase(f"Asking {self.name} which answers it prefers")
-        means = [[self._decoder.mean_log_prob(tokens) for tokens in pair] for pair in pairs]
-        return [float(own[0] > own[1]) if own else None for own in means]
+        return [verdict for _, verdict in sorted(self._map(_prefers_first, pairs))]
 
     def answer(self, questions: list[Question], limit: int, earlier: int = 0, total: int = 0) -> list[Answer]:
         """`earlier` and `total` count rows, for the progress of a file that is answered in parts."""
         keys = [key_of(question.prompt, limit) for question in questions]
         unanswered = {key: q for key, q in zip(keys, questions, strict=True) if key not in self._store.entries}
         waiting, shown = list(unanswered.items()), 0.0
-        made = self._decoder.answers([question.prompt for _, question in waiting], limit) if waiting else ()
+        made = self._map(partial(_answers, limit=limit), [question.prompt for _, question in waiting])
         for done, (number, answer) in enumerate(made, earlier + len(keys) - len(waiting) + 1):
             key, question = waiting[number]
             self._store.add(key, prompt=question.text, text=answer.text, stopped=answer.stopped)

@@ -1,0 +1,78 @@
+"""Shares answering among the ranks of a job. Rank 0 runs the command; the others only do what it hands them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tutti_trainer.distributed.world import World
+from tutti_trainer.evaluation.decoding import Decoder
+from tutti_trainer.model import hub, precision, tuned
+from tutti_trainer.protocol.config import Model
+
+# Rank 0 saves the answers after each round.
+_ROWS_OF_A_RANK = 512
+
+# Yields the number and the result of each item, in any order. It must be fit for pickling.
+Task = Callable[[Decoder, list[Any]], Iterable[tuple[int, Any]]]
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Without a folder, the base model."""
+
+    base: Model
+    folder: str | None
+    stops: list[int]
+
+    def load(self) -> Any:
+        model = tuned.load(self.base, self.folder, *precision.for_answering()).eval()
+        # The harness goes by these. In a batch, an answer would otherwise run on past its end.
+        model.generation_config.eos_token_id = self.stops
+        return model
+
+
+class Team:
+    """Each rank holds one whole model at a time. Without a world, this process works alone."""
+
+    def __init__(self, world: World | None = None) -> None:
+        self._world = world if world and world.size > 1 else None
+        self._held: tuple[Weights, Decoder] | None = None
+
+    def holds(self, weights: Weights) -> bool:
+        return self._held is not None and self._held[0] == weights
+
+    def free(self) -> None:
+        self._held = None
+
+    def _decoder(self, weights: Weights) -> Decoder:
+        if not self.holds(weights):
+            self.free()
+            tokenizer, device = hub.load_tokenizer(weights.base), precision.for_answering()[1]
+            self._held = weights, Decoder(weights.load(), tokenizer, weights.stops, device)
+        assert self._held
+        return self._held[1]
+
+    def map(self, weights: Weights, task: Task, items: list[Any]) -> Iterator[tuple[int, Any]]:
+        if not self._world:
+            yield from task(self._decoder(weights), items) if items else ()
+            return
+        size = _ROWS_OF_A_RANK * self._world.size
+        for start in range(0, len(items), size):
+            order = weights, task, items[start : start + size]
+            self._world.gather(order)
+            yield from ((start + number, result) for number, result in self._round(self._world, *order))
+
+    def _round(self, world: World, weights: Weights, task: Task, items: list[Any]) -> list[tuple[int, Any]]:
+        mine = items[world.rank :: world.size]
+        results = task(self._decoder(weights), mine) if mine else ()
+        shares = world.gather([(number * world.size + world.rank, result) for number, result in results])
+        return [result for share in shares for result in share]
+
+    def serve(self) -> None:
+        """For the other ranks, until rank 0 dismisses them."""
+        while self._world and (order := self._world.gather(None)[0]):
+            self._round(self._world, *order)
+
+    def dismiss(self) -> None:
+        if self._world:
+            self._world.gather(None)

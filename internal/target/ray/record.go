@@ -70,9 +70,10 @@ func (r record) request(workingDir string) (request, error) {
 // shape brings the plan in line with the job.
 func (r *record) shape() {
 	r.Plan.Shape(r.Bundle.Job)
-	// What follows "--" is the user's, except for the trainer's own paths.
+	// What follows "--" is the user's, if the job has the user's code.
+	agent, _ := r.Bundle.Agent()
 	for i, word := range r.Plan.Command {
-		if r.Bundle.Kind == job.KindScript && word == "--" {
+		if agent.Code != "" && word == "--" {
 			break
 		}
 		r.Plan.Command[i] = job.Relocate(word)

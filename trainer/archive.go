@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -21,10 +22,12 @@ const (
 	partBytes = 180 << 10
 )
 
-// servingPackages are those that a server and its agent import.
-var servingPackages = []string{
-	"agent", "commands", "coordination", "data", "distributed", "model", "protocol", "serving", "transfer",
-}
+// A server and its agent import these packages, and these files of others.
+var (
+	servingPackages = []string{"", "agent", "coordination", "distributed", "model", "protocol", "serving", "transfer"}
+	servingFiles    = regexp.MustCompile(
+		`/commands/(__init__|agent|files|serve)\.py$|/data/(__init__|chat_template|formatter|messages|notes|row|templates|textfile|tools)\.py$`)
+)
 
 // Archive returns the source as a zip that Python runs as it is. One file suits a ConfigMap, which has no folders,
 // and keeps files in the working directory from standing in for modules.
@@ -34,7 +37,9 @@ func Archive() ([]byte, error) {
 
 // ServingArchive is Archive without what only training needs, and fits one ConfigMap.
 func ServingArchive() ([]byte, error) {
-	return pack(func(name string) bool { return name == "" || slices.Contains(servingPackages, name) }, "")
+	return pack(func(file string) bool {
+		return slices.Contains(servingPackages, packageOf(file)) || servingFiles.MatchString(file)
+	}, "")
 }
 
 // Part is an archive that goes, as ArchiveName, into a folder beside those of the other parts.
@@ -57,7 +62,7 @@ func Parts() ([]Part, error) {
 		others += path.Join(folder, ArchiveName) + "\n"
 	}
 	for i, share := range shares {
-		parts[i].Archive, err = pack(func(name string) bool { return slices.Contains(share, name) }, others)
+		parts[i].Archive, err = pack(func(file string) bool { return slices.Contains(share, packageOf(file)) }, others)
 		if err != nil {
 			return nil, err
 		}
@@ -81,7 +86,7 @@ func sharePackages() ([][]string, error) {
 	var shares [][]string
 	room := 0
 	for _, name := range names {
-		alone, err := pack(func(other string) bool { return other == name }, "")
+		alone, err := pack(func(file string) bool { return packageOf(file) == name }, "")
 		if err != nil {
 			return nil, err
 		}
@@ -103,7 +108,7 @@ func packageOf(file string) string {
 	return ""
 }
 
-func pack(wanted func(packageName string) bool, otherParts string) ([]byte, error) {
+func pack(wanted func(file string) bool, otherParts string) ([]byte, error) {
 	var archive bytes.Buffer
 	writer := zip.NewWriter(&archive)
 	add := func(name string, contents []byte) error {
@@ -114,7 +119,7 @@ func pack(wanted func(packageName string) bool, otherParts string) ([]byte, erro
 		return err
 	}
 	err := fs.WalkDir(source, ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() || !wanted(packageOf(name)) {
+		if err != nil || entry.IsDir() || !wanted(name) {
 			return err
 		}
 		contents, err := source.ReadFile(name)

@@ -63,3 +63,26 @@ func TestPartsFitConfigMapsAndPythonFindsThemAll(t *testing.T) {
 		t.Errorf("%v: %s", err, said)
 	}
 }
+
+func TestTheServersArchiveHasAllThatItMayImport(t *testing.T) {
+	packed, err := ServingArchive()
+	if err != nil {
+		t.Fatal(err)
+	}
+	path := filepath.Join(t.TempDir(), ArchiveName)
+	if err := os.WriteFile(path, packed, 0o644); err != nil {
+		t.Fatal(err)
+	}
+	const followImports = `
+import ast, os, sys, zipfile
+archive, modules = zipfile.ZipFile(sys.argv[1]), ["tutti_trainer.commands.agent", "tutti_trainer.commands.serve"]
+for module in modules:
+    for file in filter(os.path.exists, (module.replace(".", "/") + ending for ending in (".py", "/__init__.py"))):
+        for node in ast.walk(ast.parse(archive.read(file))):
+            if isinstance(node, ast.ImportFrom):
+                modules += {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)} - set(modules)
+assert "tutti_trainer.data.templates" in modules`
+	if said, err := exec.Command("python3", "-I", "-c", followImports, path).CombinedOutput(); err != nil {
+		t.Errorf("%v: %s", err, said)
+	}
+}

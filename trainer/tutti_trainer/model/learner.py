@@ -12,7 +12,7 @@ from tutti_trainer.kernels.scorer import Scorer
 from tutti_trainer.model import architectures, loading, precision
 from tutti_trainer.objectives.objective import Criterion, Objective
 from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Recipe
+from tutti_trainer.protocol.config import SFT, Recipe
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def build(recipe: Recipe, config: Any, world: World, objective: Objective) -> Le
     formats = precision.choose(recipe, config, world.device)
     loaded = loading.load(recipe, config, formats, world)
     model, adapter, fsdp, gathered = loaded.model, loaded.adapter, loaded.fsdp, loaded.gathered
-    if recipe.objective.disable_dropout:
+    if recipe.objective.disable_dropout and recipe.objective.name != SFT:
         _disable_dropout(model)
     chosen = choice.install(model, recipe, formats, world, summed=objective.summed, sharded=gathered is not None)
     scorer = Scorer(

@@ -84,7 +84,12 @@ func (l Locator) fetchCheckpoint(ctx context.Context, name string, status run.St
 	if err != nil {
 		return nil, err
 	}
-	dir := filepath.Join(folder, "models", fmt.Sprintf("%d-at-%d-%d", errand.Runs[0].Steps[0], status.Attempt, status.Step))
+	// Only the job knows which step is the best of those that are kept.
+	choice := Best
+	if l.Checkpoint != Best {
+		choice = strconv.Itoa(errand.Runs[0].Steps[0])
+	}
+	dir := filepath.Join(folder, "models", fmt.Sprintf("%s-at-%d-%d", choice, status.Attempt, status.Step))
 	trained.Output.ModelDir, trained.Model.Tokenizer = dir, dir
 	if recipe.HoldsModel(dir) {
 		return &trained, nil

@@ -3,8 +3,6 @@ package run
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
-	"os"
 	"path/filepath"
 	"strings"
 	"time"
@@ -148,24 +146,6 @@ func RestartEvent(f Failure, step int, at time.Time) Event {
 		Version: 1, Kind: EventRestart, Time: float64(at.UnixMilli()) / 1000, Metric: Metric{Step: step},
 		Rank: f.Rank, Reason: f.Reason, Message: f.Message, Hint: f.Hint, Lines: f.Lines,
 	}
-}
-
-// RecordResume keeps how a run at rest stood, which resuming it is about to erase from its status.
-func (r Run) RecordResume(status *Status) error {
-	var cause Failure
-	if status.Failure != nil {
-		cause = *status.Failure
-	}
-	e := RestartEvent(cause, status.Step, cmp.Or(status.Finished, time.Now()))
-	e.Kind, e.State = EventResume, string(status.State)
-	if !status.Finished.IsZero() {
-		status.IdleSeconds += time.Since(status.Finished).Seconds()
-	}
-	file, err := os.OpenFile(r.EventsPath(), os.O_APPEND|os.O_CREATE|os.O_WRONLY, 0o600)
-	if err != nil {
-		return err
-	}
-	return errors.Join(json.NewEncoder(file).Encode(e), file.Close())
 }
 
 // Apply moves the status on by one event.

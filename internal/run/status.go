@@ -44,7 +44,7 @@ type Status struct {
 
 	Created  time.Time `json:"created"`
 	Finished time.Time `json:"finished,omitzero"`
-	// IdleSeconds is how long a run on this machine stood suspended or failed, before it was resumed.
+	// IdleSeconds is how long the run stood suspended or failed, before it was resumed.
 	IdleSeconds float64 `json:"idle_seconds,omitempty"`
 	// Attempt counts the launches from 0, resumptions included.
 	Attempt int `json:"attempt"`

@@ -205,6 +205,7 @@ func Find(ctx context.Context, c *cluster.Cluster, model string) (e Endpoint, er
 	}
 	proxy := c.Core.CoreV1().RESTClient().Get().Namespace(pods[at].Namespace).Resource("pods").Name(fmt.Sprint(pods[at].Name, ":", podPort)).SubResource("proxy")
 	e = Endpoint{URL: proxy.Suffix("v1").URL().String(), NeedsKey: true, Key: string(data[KeyVariable])}
+	e.Started = pods[at].CreationTimestamp.Time
 	if e.Client, err = rest.HTTPClientFor(c.Config); err != nil {
 		return e, err
 	}

@@ -31,7 +31,7 @@ type Endpoint struct {
 	NeedsKey bool         `json:"needs_key"`
 	Key      string       `json:"-"`
 	Client   *http.Client `json:"-"`
-	// Started is known for a server on this machine. A run that is younger only shares its name.
+	// Started is that of the process or the pod. A run that is younger only shares its name.
 	Started time.Time `json:"-"`
 }
 

@@ -137,6 +137,9 @@ func TestARecipeSurvivesDeletionPreemptionAndSuspension(t *testing.T) {
 	if again := f.repeated(); again != 0 {
 		t.Errorf("%d finished steps were lost", again)
 	}
+	if status := asJSON[runs.Status](u, "status", f.name); status.IdleSeconds == 0 {
+		t.Errorf("the suspension counts as time taken: %+v", status)
+	}
 }
 
 func TestARecipeSurvivesANodeThatIsCutOffAndReturns(t *testing.T) {

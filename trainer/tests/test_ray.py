@@ -134,6 +134,7 @@ def test_losses_match_a_local_run_through_a_killed_worker_and_a_suspension(shop,
     slow.unlink()
     there = shop.json("resume", "there")
     assert (there["state"], there["restarts"]) == ("Succeeded", 1)
+    assert there["idle_seconds"] > 0
     first, restarted, resumed = (start["step"] for start in Run(there["output_dir"]).of("start"))
     assert first == 0 < restarted < resumed == suspended["step"]
     assert len(losses(shop, "there")) == 200

@@ -56,9 +56,14 @@ func (h *handle) Stop(ctx context.Context, _ run.Request) error {
 	if queued && kueue.SetActive(ctx, h.Cluster, v.spec, false) == nil {
 		return h.change(ctx, v, func(spec *v1.PyTorchJob) {
 			metav1.SetMetaDataAnnotation(&spec.ObjectMeta, annotationHold, holdSuspended)
+			noteStop(spec)
 		})
 	}
-	if err := h.change(ctx, v, func(spec *v1.PyTorchJob) { hold(spec, holdSuspended) }); err != nil || !queued {
+	err = h.change(ctx, v, func(spec *v1.PyTorchJob) {
+		hold(spec, holdSuspended)
+		noteStop(spec)
+	})
+	if err != nil || !queued {
 		return err
 	}
 	// A namespace's admin may not touch the Workload. It holds the quota until the job itself has gone.
@@ -92,6 +97,10 @@ func (h *handle) Resume(ctx context.Context, nodes, procs int) error {
 		return target.Mistake{Err: err}
 	}
 	h.resumedAt = time.Now()
+	resume := func(spec *v1.PyTorchJob) {
+		release(spec)
+		notePause(spec, v.status())
+	}
 	held := v.spec.Annotations[annotationHold]
 	if !v.state.Finished() && held != holdPreparing && nodes == 0 && procs == 0 {
 		if v.spec.Labels[kueue.LabelQueue] != "" && held != "" {
@@ -99,9 +108,9 @@ func (h *handle) Resume(ctx context.Context, nodes, procs int) error {
 				return h.explain(err)
 			}
 		}
-		return h.change(ctx, v, release)
+		return h.change(ctx, v, resume)
 	}
-	release(bundle.Job)
+	resume(bundle.Job)
 	// The new pods do their own preparing.
 	err = h.dropPrepareJob(ctx)
 	for i := range bundle.ConfigMaps {

@@ -143,11 +143,7 @@ func (v *view) withControllerRestart(events []run.Event) []run.Event {
 	if restart == nil {
 		return events
 	}
-	at := len(events)
-	for at > 0 && events[at-1].Time > restart.Time {
-		at--
-	}
-	return slices.Insert(events, at, *restart)
+	return run.InsertByTime(events, *restart)
 }
 
 func (h *handle) Events(ctx context.Context) (events []run.Event, err error) {
@@ -168,7 +164,7 @@ func (h *handle) Events(ctx context.Context) (events []run.Event, err error) {
 			events = append(events, diagnose.Event(event))
 		}
 	}
-	if events = v.withControllerRestart(events); err == nil && v.status().State.AtRest() {
+	if events = pausesOf(v.spec).Among(v.withControllerRestart(events)); err == nil && v.status().State.AtRest() {
 		h.mutex.Lock()
 		h.final, h.finalVersion = events, v.spec.ResourceVersion
 		h.mutex.Unlock()

@@ -43,6 +43,9 @@ const (
 	annotationFormat = "tutti.dev/format"
 	// annotationCreated keeps the run's start when its job has to be made again.
 	annotationCreated = "tutti.dev/created"
+	// annotationStopped says when `tutti suspend` was last given, and annotationPauses holds run.Pauses.
+	annotationStopped = "tutti.dev/stopped"
+	annotationPauses  = "tutti.dev/pauses"
 	// annotationEarlierRestarts keeps those that the controllers of its earlier jobs have counted.
 	annotationEarlierRestarts = "tutti.dev/earlier-restarts"
 	annotationOutput          = "tutti.dev/output-dir"

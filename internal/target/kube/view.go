@@ -114,6 +114,7 @@ func (v *view) status() run.Status {
 		Format: run.Format, Name: v.spec.Name, Namespace: v.spec.Namespace, Created: v.spec.CreationTimestamp.Time,
 		Target: v.info.Target, Workload: v.info.Name, Kind: v.kind(),
 		OutputDir: v.spec.Annotations[annotationOutput], ModelDir: v.spec.Annotations[annotationModel],
+		IdleSeconds: pausesOf(v.spec).Seconds,
 	}
 	if created, err := time.Parse(time.RFC3339, v.spec.Annotations[annotationCreated]); err == nil {
 		s.Created = created

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -108,5 +109,15 @@ func TestHoldingTakesAJobOutOfItsQueueAndReleasingLeavesTheStartToKueue(t *testi
 		if string(text) != `{"metadata":{"annotations":{"tutti.dev/hold":null,"tutti.dev/queue":null},"labels":{"kueue.x-k8s.io/queue-name":"a"}}}` {
 			t.Errorf("releasing a %s is %s", kind.Info().Kind, text)
 		}
+	}
+}
+
+func TestAResumedJobKeepsItsPause(t *testing.T) {
+	stopped := time.Now().Add(-time.Hour).UTC().Format(time.RFC3339)
+	v := look(t, "annotations: {tutti.dev/hold: suspended, tutti.dev/stopped: '"+stopped+"'}", "suspend: true", "")
+	notePause(v.spec, v.status())
+	events := pausesOf(v.spec).Among(nil)
+	if idle := v.status().IdleSeconds; idle < 3600 || idle > 7200 || len(events) != 1 || events[0].State != "Suspended" {
+		t.Errorf("%v seconds, and %+v", idle, events)
 	}
 }

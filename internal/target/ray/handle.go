@@ -112,7 +112,10 @@ func (h *handle) Bundle(ctx context.Context) (*job.Bundle, error) {
 
 func (h *handle) Events(ctx context.Context) ([]run.Event, error) {
 	v, err := h.look(ctx, leastPace)
-	return v.events(run.Event.Kept), err
+	if err != nil {
+		return nil, err
+	}
+	return v.last().Pauses.Among(v.events(run.Event.Kept)), nil
 }
 
 func (h *handle) News(ctx context.Context) ([]run.Event, error) {
@@ -163,6 +166,7 @@ func (h *handle) Resume(ctx context.Context, nodes, procs int) error {
 		return target.Mistake{Err: err}
 	}
 	next.shape()
+	next.Pauses.Add(v.status(), time.Now())
 	if trained, _ := next.Bundle.Recipe(); trained != nil {
 		if err := next.guardOutput(trained, len(next.Plan.Replicas)); err != nil {
 			return target.Mistake{Err: err}

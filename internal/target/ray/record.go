@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/run"
 	"tutti.dev/tutti/internal/target"
 )
 
@@ -35,6 +36,8 @@ type record struct {
 	// These are as the user knows them. Empty ones mean tutti's own folder on the only node.
 	OutputDir string `json:"output_dir,omitempty"`
 	ModelDir  string `json:"model_dir,omitempty"`
+
+	Pauses run.Pauses `json:"pauses,omitzero"`
 }
 
 // marker comes before a launch's output in its log (trainer/tutti_trainer/commands/ray.py).

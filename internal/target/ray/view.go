@@ -80,7 +80,7 @@ func (v view) status() run.Status {
 	l := v.last()
 	s := run.Status{
 		Format: run.Format, Name: l.Bundle.Job.Name, Target: target.Ray, Kind: l.Bundle.Kind, Created: l.Created, Attempt: len(v) - 1,
-		OutputDir: l.OutputDir, ModelDir: l.ModelDir,
+		OutputDir: l.OutputDir, ModelDir: l.ModelDir, IdleSeconds: l.Pauses.Seconds,
 	}
 	for _, earlier := range v[:len(v)-1] {
 		earlier.applyTo(&s)

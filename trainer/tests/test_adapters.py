@@ -43,6 +43,7 @@ def test_an_adapters_folder_as_the_model_goes_on_training_on_its_base(shop, mode
 
 
 @pytest.mark.cpu
+@pytest.mark.slow
 def test_an_earlier_adapter_survives_sharding_and_the_commands_use_the_new_one(shop, llama):
     kinds = {"plain": {}, "saved": {"lora_modules_to_save": ["norm"]}}
     firsts = {name: str(shop.train(llama, ROWS, **KEYS, **LORA, **keys).folder) for name, keys in kinds.items()}

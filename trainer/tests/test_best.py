@@ -135,6 +135,7 @@ def test_a_metric_that_cannot_be_taken_stops_the_run_before_it_trains(shop, llam
         shop.train(llama, ROWS, **LEARNS, tutti={"holdout": 9, "metrics": "number"})
 
 
+@pytest.mark.slow
 def test_metrics_and_the_best_model_do_not_depend_on_the_ranks(shop, llama, models, overfits):
     # Five rows give the ranks shares of different sizes.
     scored = {"tutti": {"eval_data": shop.rows(ROWS[:5]), "metrics": ["f1", "labels"]}, **LEARNS, "eval_steps": 5}

@@ -124,6 +124,7 @@ def test_a_failing_rank_is_named_and_leaves_no_process(shop):
     assert processes_of(shop) == []
 
 
+@pytest.mark.slow
 def test_the_guides_manifest_runs_unchanged_twice_at_once(shop):
     manifest = shared("cases/manifests/multi-node.yaml")
     config = shop.folder / "config.yaml"

@@ -120,6 +120,7 @@ def test_a_checkpoint_exports_as_the_run_would_have_ended(done):
     assert all(torch.equal(weight, stored[f"weights/{name}"]) for name, weight in weights.items())
 
 
+@pytest.mark.slow
 def test_a_sweep_goes_past_a_failure_continues_and_names_the_best(shop, llama):
     recipe = shop.recipe_file(llama, ROWS, **LORA, max_steps=150, tutti={"holdout": 9, "compare": False})
     command = ["sweep", recipe, "--name", "s", "--metric", "accuracy", "--grid", "learning_rate=1e-9,2e-2"]

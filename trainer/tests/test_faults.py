@@ -124,6 +124,7 @@ def test_running_out_of_memory_halves_the_micro_batch_and_keeps_the_losses(shop,
     assert shop.json("status", "y")["restarts"] == 0
 
 
+@pytest.mark.slow
 def test_killing_tutti_or_a_replica_loses_no_checkpoint_and_leaves_no_process(shop, llama):
     slow = shop.folder / "slow"
     slow.touch()
@@ -177,6 +178,7 @@ def test_a_full_disk_leaves_earlier_checkpoints_whole(shop, llama):
     assert resumed.of("start")[0]["step"] == int(status["checkpoint"].rpartition("-")[2]) > 0
 
 
+@pytest.mark.slow
 def test_ranks_that_are_not_forked_train_and_regroup_too(shop, llama):
     plant(shop, at=[1, 3], do="raise")
     shop.env["TUTTI_PRELOAD"] = "0"

@@ -238,6 +238,7 @@ def test_a_graph_that_replays_wrongly_is_not_used(gpu, llama, graphed, monkeypat
 
 
 @pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs two GPUs, or none")
+@pytest.mark.slow
 def test_ranks_and_sharding_change_nothing_even_with_dropout(gpu, llama):
     sharded = {"fsdp": "full_shard"}
     four_bit = {**DROPOUT, "load_in_4bit": True, "lora_target_modules": ["q_proj", "up_proj", "down_proj"]}

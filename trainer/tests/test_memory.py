@@ -29,6 +29,7 @@ print(alone.peak_memory(), data.train.store.lengths.sum())
 """
 
 
+@pytest.mark.slow
 def test_each_ranks_peak_falls_as_ranks_are_added(shop, tmp_path):
     sizes = {"hidden_size": 768, "intermediate_size": 2048, "num_hidden_layers": 24, "head_dim": 192}
     model = tiny.model(tmp_path / "large", initializer_range=0.02, **sizes)

@@ -246,6 +246,7 @@ def test_a_stream_is_cut_where_the_whole_text_is():
         assert "".join(pieces) + holdback.rest() == text.partition(stop)[0]
 
 
+@pytest.mark.slow
 def test_the_recipes_system_prompt_and_variables_reach_the_server_and_chat(openai, shop):
     template = "{{ greeting }}" + tiny.CHATML
     keys = {"system_prompt": "the bird sings", "chat_template_kwargs": {"greeting": "sea"}, "max_steps": 1, **LORA}

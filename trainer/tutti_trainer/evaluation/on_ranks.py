@@ -84,7 +84,8 @@ class Generator:
         if any(stops):
             raise StoppedError
         if any(problems):
-            raise GenerationError("Exception", max(problems), permanent=pick is None)
+            hint = "" if pick else "Remove tutti.metrics, and use `tutti eval` afterwards."
+            raise GenerationError("Exception", max(problems), hint, permanent=pick is None)
         return [tokens for share in shares for _, tokens in sorted(share.items())]
 
     def _wait_for_the_others(self) -> None:

@@ -99,7 +99,10 @@ class Scorer(nn.Module):
         with self.autocast():
             result = self.model(input_ids=batch.ids, attention_mask=batch.mask, **self._options)
             logits = result.logits.flatten(0, 1).index_select(0, batch.trained)
-            log_probs = of_logits(logits / self.choice.temperature, batch.targets)
+            # Dividing by 1 would copy the largest tensor of the step.
+            if self.choice.temperature != 1:
+                logits = logits / self.choice.temperature
+            log_probs = of_logits(logits, batch.targets)
         return log_probs._replace(imbalances=self._imbalances(result, batch))
 
     def _imbalances(self, result: Any, batch: Batch) -> torch.Tensor | None:

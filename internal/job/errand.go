@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"path"
 
+	"k8s.io/utils/ptr"
+
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/secret"
 )
@@ -23,7 +25,7 @@ func ForErrand(name string, request any, placement recipe.Placement) (*Bundle, e
 	}
 	agent := Agent{
 		Format: 1, Name: name, MaxRestarts: errandRestarts, GraceSeconds: selftestGraceSeconds,
-		NeedsGPU: placement.GPUs != nil && *placement.GPUs > 0,
+		NeedsGPU: ptr.Deref(placement.GPUs, 0) > 0,
 	}
 	files := map[string]string{errandFile: text}
 	return newBuilder(KindScript, name, placement).underAgent(agent, files, trainerPath, "errand", path.Join(mountRoot, recipeVolume, errandFile))

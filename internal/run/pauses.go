@@ -19,14 +19,19 @@ type Pauses struct {
 	Events []Event `json:"events"`
 }
 
-// Add notes how a run at rest stands, as it is resumed.
-func (p *Pauses) Add(status Status, now time.Time) {
+// pauseOf says how a run at rest stands as it is resumed, and for how many seconds it has.
+func pauseOf(status Status, now time.Time) (Event, float64) {
 	since := cmp.Or(status.Finished, now)
-	cause := *cmp.Or(status.Failure, new(Failure))
-	cause.Lines = nil
-	e := RestartEvent(cause, status.Step, since)
+	e := RestartEvent(*cmp.Or(status.Failure, new(Failure)), status.Step, since)
 	e.Kind, e.State = EventResume, string(status.State)
-	p.Seconds += max(0, now.Sub(since).Seconds())
+	return e, max(0, now.Sub(since).Seconds())
+}
+
+// Add notes a pause, without the lines of its log.
+func (p *Pauses) Add(status Status, now time.Time) {
+	e, seconds := pauseOf(status, now)
+	e.Lines = nil
+	p.Seconds += seconds
 	p.Events = append(p.Events[max(0, len(p.Events)+1-pausesKept):], e)
 }
 
@@ -49,15 +54,11 @@ func InsertByTime(events []Event, e Event) []Event {
 
 // RecordResume keeps the pause of a run on this machine among its events.
 func (r Run) RecordResume(status *Status) error {
-	var pause Pauses
-	pause.Add(*status, time.Now())
-	status.IdleSeconds += pause.Seconds
-	if status.Failure != nil {
-		pause.Events[0].Lines = status.Failure.Lines
-	}
+	e, seconds := pauseOf(*status, time.Now())
+	status.IdleSeconds += seconds
 	file, err := os.OpenFile(r.EventsPath(), os.O_APPEND|os.O_CREATE|os.O_WRONLY, 0o600)
 	if err != nil {
 		return err
 	}
-	return errors.Join(json.NewEncoder(file).Encode(pause.Events[0]), file.Close())
+	return errors.Join(json.NewEncoder(file).Encode(e), file.Close())
 }

@@ -56,10 +56,6 @@ def prepared(recipe: config.Recipe, tokenizer: Any, model_config: Any, then: dic
     return data
 
 
-def _answers(decoder: Decoder, prompts: list[list[int]], limit: int) -> Iterator[tuple[int, Answer]]:
-    return decoder.answers(prompts, limit)
-
-
 def _prefers_first(decoder: Decoder, pairs: list[tuple[Tokens, ...]]) -> Iterator[tuple[int, float | None]]:
     for number, pair in enumerate(pairs):
         means = [decoder.mean_log_prob(tokens) for tokens in pair]
@@ -103,7 +99,7 @@ class Contestant:
         keys = [key_of(question.prompt, limit) for question in questions]
         unanswered = {key: q for key, q in zip(keys, questions, strict=True) if key not in self._store.entries}
         waiting, shown = list(unanswered.items()), 0.0
-        made = self._map(partial(_answers, limit=limit), [question.prompt for _, question in waiting])
+        made = self._map(partial(Decoder.answers, limit=limit), [question.prompt for _, question in waiting])
         for done, (number, answer) in enumerate(made, earlier + len(keys) - len(waiting) + 1):
             key, question = waiting[number]
             self._store.add(key, prompt=question.text, text=answer.text, stopped=answer.stopped)

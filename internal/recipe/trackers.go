@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"tutti.dev/tutti/internal/document"
+	"tutti.dev/tutti/internal/secret"
 )
 
 // Tracking says which trackers get the metrics (trainer/tutti_trainer/commands/track.py). An empty place is a default
@@ -19,6 +20,7 @@ type Tracking struct {
 	TensorBoard *TensorBoard `json:"tensorboard,omitempty"`
 	Aim         *Aim         `json:"aim,omitempty"`
 	MLflow      *MLflow      `json:"mlflow,omitempty"`
+	WandB       *WandB       `json:"wandb,omitempty"`
 }
 
 // TensorBoard names the folder of event files.
@@ -38,6 +40,25 @@ type MLflow struct {
 	Experiment string `json:"experiment"`
 }
 
+// WandB is for Weights & Biases. It has what the client's own variables say here, since a pod does not inherit them.
+type WandB struct {
+	Project string `json:"project"`
+	Entity  string `json:"entity"`
+	Mode    string `json:"mode"`
+	Server  string `json:"server"`
+}
+
+// Secrets names the variables with which the trackers that are asked for log in.
+func (t *Tracking) Secrets() (names []string) {
+	if t == nil {
+		return nil
+	}
+	if t.WandB != nil {
+		names = append(names, "WANDB_API_KEY")
+	}
+	return append(names, "MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD")
+}
+
 // Packages lists the Python requirements of the trackers that are asked for.
 func (t *Tracking) Packages() (packages []string) {
 	if t == nil {
@@ -48,6 +69,9 @@ func (t *Tracking) Packages() (packages []string) {
 	}
 	if t.Aim != nil {
 		packages = append(packages, "aim==3.29.1")
+	}
+	if t.WandB != nil {
+		packages = append(packages, "wandb==0.32.0")
 	}
 	if t.MLflow != nil {
 		packages = append(packages, "mlflow-skinny==3.18.2")
@@ -62,12 +86,12 @@ func (t *Tracking) Packages() (packages []string) {
 const (
 	aimPort     = 53800
 	mlflowURI   = "MLFLOW_TRACKING_URI"
-	ownTrackers = "tutti reports to tensorboard, aim and mlflow"
+	ownTrackers = "tutti reports to tensorboard, aim, mlflow and wandb"
 )
 
 // foreignTrackers are known to TRL or fms-hf-tuning. Any other name is a misspelling.
 var foreignTrackers = strings.Fields("all azure_ml clearml codecarbon comet_ml dagshub dvclive file_logger flyte " +
-	"hf_resource_scanner neptune swanlab trackio wandb")
+	"hf_resource_scanner neptune swanlab trackio")
 
 // trackerDraft holds the trackers' keys as they were written.
 type trackerDraft struct {
@@ -111,8 +135,11 @@ func (d *draft) settleTrackers() {
 	} else {
 		d.ignore("neither report_to nor trackers names mlflow", "mlflow_tracking_uri", "mlflow_experiment")
 	}
-	if t.Aim == nil && t.MLflow == nil {
-		d.ignore("only aim and mlflow have experiments", "experiment")
+	if slices.Contains(asked, "wandb") {
+		t.WandB = d.wandB()
+	}
+	if t.Aim == nil && t.MLflow == nil && t.WandB == nil {
+		d.ignore("only aim, mlflow and wandb have experiments", "experiment")
 	}
 	if len(asked) == 0 {
 		d.ignore("no tracker is named; --name names the run", "run_name")
@@ -126,7 +153,7 @@ func (d *draft) trackersIn(key string, names []string) (known []string) {
 	if e, given := d.given[key]; !given || isOff(e.value) {
 		return nil
 	}
-	own := []string{"tensorboard", "aim", "mlflow"}
+	own := []string{"tensorboard", "aim", "mlflow", "wandb"}
 	for _, name := range names {
 		switch name = strings.ToLower(name); {
 		case slices.Contains(own, name):
@@ -191,4 +218,17 @@ func (d *draft) mlflowPlace() string {
 		d.fail("mlflow_tracking_uri", "expected a server such as http://mlflow:5000, or a database such as sqlite:///mlflow.db")
 	}
 	return ""
+}
+
+func (d *draft) wandB() *WandB {
+	w := &WandB{
+		Project: cmp.Or(d.experiment, os.Getenv("WANDB_PROJECT")),
+		Entity:  os.Getenv("WANDB_ENTITY"),
+		Mode:    os.Getenv("WANDB_MODE"),
+	}
+	// One with a password stays in the environment.
+	if server := os.Getenv("WANDB_BASE_URL"); !secret.InURL(server) {
+		w.Server = server
+	}
+	return w
 }

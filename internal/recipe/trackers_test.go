@@ -39,7 +39,7 @@ func TestTrackersAreResolved(t *testing.T) {
 func TestTrackerKeysWithoutEffectAreNamed(t *testing.T) {
 	inFolder(t)
 	for _, lines := range []string{
-		"report_to: wandb", "trackers: [file_logger]", "logging_dir: x", "experiment: x\nreport_to: tensorboard", "run_name: x",
+		"report_to: clearml", "trackers: [file_logger]", "logging_dir: x", "experiment: x\nreport_to: tensorboard", "run_name: x",
 		"aim_repo: x", "mlflow_experiment: x", "aim_remote_server_port: 1\ntrackers: aim", "aim_repo: x\ntrackers: aim\naim_remote_server_ip: h",
 	} {
 		key, _, _ := strings.Cut(lines, ":")

@@ -2,7 +2,9 @@
 
 import json
 import os
+import struct
 import sys
+from pathlib import Path
 
 
 def tensorboard(place):
@@ -48,6 +50,40 @@ def mlflow(place):
             about = {"name": run.info.run_name, "experiment": experiment.name, "status": run.info.status}
             runs.append({**about, "series": series, "settings": {**run.data.params, **run.data.tags}})
     return runs
+
+
+def wandb(place):
+    """From the files that `wandb sync` would send."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    runs = []
+    for file in Path(place).glob("offline-run-*/*.wandb"):
+        run = {"series": {}, "settings": {}, "kinds": [], "files": [f.name for f in (file.parent / "files").iterdir()]}
+        for record in map(Record.FromString, wandb_records(file.read_bytes())):
+            run["kinds"].append(record.WhichOneof("record_type"))
+            if record.HasField("run"):
+                run |= {"id": record.run.run_id, "name": record.run.display_name, "project": record.run.project}
+            if record.HasField("exit"):
+                run["exit"] = record.exit.exit_code
+            run["settings"] |= {item.key: item.value_json for item in record.config.update}
+            row = {item.key or item.nested_key[0]: json.loads(item.value_json) for item in record.history.item}
+            for name, value in row.items():
+                run["series"].setdefault(name, []).append([row["train/global_step"], value])
+        runs.append({**run, "bytes": file.read_bytes().decode("ascii", "ignore")})
+    return runs
+
+
+def wandb_records(data):
+    """LevelDB's log: blocks of 32 KiB, in which a record has a header of 7 bytes and may go on in the next block."""
+    at, record = 7, b""
+    while at + 7 <= len(data):
+        length, kind = struct.unpack_from("<HB", data, at + 4)
+        record += data[at + 7 : at + 7 + length]
+        at += 7 + length
+        at += -at % 32768 if -at % 32768 < 7 else 0
+        if kind in (1, 4):
+            yield record
+            record = b""
 
 
 if __name__ == "__main__":

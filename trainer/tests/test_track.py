@@ -239,3 +239,40 @@ def test_reading_in_pieces_equals_reading_at_once(tmp_path):
             cursor = news.cursor
         assert held == journal.read(path, journal.Cursor()).metrics
         assert [m["step"] for m in held] == list(range(1, step + 1))
+
+
+def test_weights_and_biases_has_one_whole_run_after_a_kill_and_nothing_of_the_machine(shop, llama, python, monkeypatch):
+    shop.env.update(WANDB_MODE="offline", WANDB_PROJECT="pirates")
+    monkeypatch.setenv("WANDB_API_KEY", SECRET)
+    run = Tracked(shop, llama, python, report_to="wandb")
+    with run.tracker() as process:
+        run.start(0)
+        run.steps(1, 5)
+        eventually(lambda: run.sent("wandb"))
+        process.kill()
+    with run.tracker():
+        run.start(3)
+        run.steps(4, 8, **{"eval_rewards/margins": 0.5})
+        run.emit("done", step=8)
+    (found,) = read_back(python, "wandb", run.output / "wandb")
+    assert (found["name"], found["project"], found["exit"]) == ("first", "pirates", 0)
+    assert found["series"]["train/loss"] == losses(8)
+    assert found["series"]["eval/rewards/margins"][-1] == [8, 0.5]
+    assert "0.125" in found["settings"]["optimizer"]
+    assert not {"stats", "environment", "output_raw", "files"} & set(found["kinds"])
+    assert found["files"] == []
+    assert "wandb sync " in run.log.read_text()
+
+
+def test_weights_and_biases_without_a_key_stays_offline(shop, llama, python, monkeypatch):
+    # Were it to go online, it would meet a closed port of this machine.
+    shop.env.update(WANDB_MODE="", WANDB_BASE_URL=f"http://127.0.0.1:{free_port()}")
+    for name in ("WANDB_API_KEY", "WANDB_MODE"):
+        monkeypatch.delenv(name, raising=False)
+    run = Tracked(shop, llama, python, report_to="wandb")
+    with run.tracker():
+        run.start(0)
+        run.steps(1, 2)
+    assert "export WANDB_API_KEY" in run.log.read_text()
+    (found,) = read_back(python, "wandb", run.output / "wandb")
+    assert (found["series"]["train/loss"], found["exit"]) == (losses(2), 1)

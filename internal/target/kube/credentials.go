@@ -24,8 +24,8 @@ func (s *Submission) takeCredentials(ctx context.Context) error {
 		s.secrets["HF_TOKEN"] = token
 	}
 	var names []string
-	if r := s.spec.Recipe; r != nil && r.Tracking != nil {
-		names = []string{"MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD"}
+	if r := s.spec.Recipe; r != nil {
+		names = r.Tracking.Secrets()
 	}
 	if s.spec.Errand != nil {
 		names = s.spec.Errand.Secrets

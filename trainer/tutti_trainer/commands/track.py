@@ -14,7 +14,7 @@ from tutti_trainer.protocol import events
 from tutti_trainer.tracking import journal
 from tutti_trainer.tracking.relay import PACE_SECONDS, Job, Relay, State, Tracker
 
-_TITLES = {"tensorboard": "TensorBoard", "aim": "Aim", "mlflow": "MLflow"}
+_TITLES = {"tensorboard": "TensorBoard", "aim": "Aim", "mlflow": "MLflow", "wandb": "Weights & Biases"}
 # Only these parts of the recipe leave the process.
 _SETTINGS = ("model", "lora", "data", "optimizer", "train", "fsdp")
 # The agent waits 20 seconds.

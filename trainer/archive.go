@@ -26,7 +26,8 @@ const (
 var (
 	servingPackages = []string{"", "agent", "coordination", "distributed", "model", "protocol", "serving", "transfer"}
 	servingFiles    = regexp.MustCompile(
-		`/commands/(__init__|agent|files|serve)\.py$|/data/(__init__|chat_template|formatter|messages|notes|row|templates|textfile|tools)\.py$`)
+		`/commands/(__init__|agent|files|serve)\.py$|/data/(__init__|chat_template|formatter|messages|notes|row|templates|textfile|tools)\.py$|` +
+			`/training/(__init__|commit)\.py$`)
 )
 
 // Archive returns the source as a zip that Python runs as it is. One file suits a ConfigMap, which has no folders,

@@ -31,6 +31,8 @@ var (
 	URLPassword = pattern("url_password")
 	// InnerPassword captures a credential in a connection string or a query.
 	InnerPassword = pattern("inner_password")
+	// ModelFile matches the names of the files that make up a model. No other file is pushed, or removed by a push.
+	ModelFile = pattern("model_file")
 )
 
 func pattern(name string) *regexp.Regexp {

@@ -11,7 +11,9 @@ import (
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
+
 	"k8s.io/klog/v2"
+	"tutti.dev/tutti/internal/machine"
 
 	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/target/local"
@@ -63,7 +65,7 @@ Exit codes: 0 success, 1 the run failed, 2 bad usage or a bad config.`,
   tutti run recipe.yaml --name first
   tutti eval first
   tutti chat first "What is tutti?"`,
-		Version:       thisBuild().String(),
+		Version:       machine.ThisBuild().String(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}

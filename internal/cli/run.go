@@ -22,7 +22,8 @@ func newRun() *cobra.Command {
 a run on a cluster goes on.
 
 FILE is a TRL, fms-hf-tuning or LLaMA-Factory recipe, a Python script to run under torchrun, or manifests: one
-PyTorchJob, TrainJob or JobSet with its ConfigMaps, or with the script that its ConfigMap holds.`,
+PyTorchJob, TrainJob or JobSet with its ConfigMaps, or with the script that its ConfigMap holds. A result's
+provenance.json trains that result again.`,
 		Example: `  tutti run examples/quickstart.yaml
   tutti run sft.yaml --set learning_rate=1e-4 --set max_steps=100 --name trial --detach
   tutti run sft.yaml --on k8s --nodes 8 --gpus 1 --queue team-a
@@ -36,6 +37,10 @@ PyTorchJob, TrainJob or JobSet with its ConfigMaps, or with the script that its 
 	out, where := addFormat(cmd), addWhere(cmd)
 	flags := cmd.Flags()
 	describe := addRunFlags(where)
+	inputs := addKeyFlags(cmd, []keyFlag{{
+		recipe.Flag{Name: "input", Key: "tutti.inputs", Pairs: true},
+		"where an input of a provenance.json is now, as `NAME=PATH`",
+	}})
 	name := flags.String("name", "", "the run's name (default: from the file)")
 	flags.BoolVarP(&detach, "detach", "d", false, "start the run, print its name and return")
 	flags.BoolVar(&dryRun, "dry-run", false, "print the job and what goes with it, and start nothing")
@@ -46,6 +51,7 @@ PyTorchJob, TrainJob or JobSet with its ConfigMaps, or with the script that its 
 			return err
 		}
 		request.Name, request.Files = *name, args
+		request.Flags = append(request.Flags, inputs()...)
 		if dash := cmd.ArgsLenAtDash(); dash >= 0 {
 			request.Files, request.ScriptArgs = args[:dash], args[dash:]
 		}

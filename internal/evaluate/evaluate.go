@@ -200,12 +200,7 @@ func (a Asker) ask(ctx context.Context, command string, r request, see func(run.
 	if len(r.Tasks) > 0 && !pyenv.Has(ctx, python, "lm_eval") {
 		return target.Mistakef("--task: %s lacks %s; install it, or unset that", pyenv.EnvPython, harnessPackage)
 	}
-	process, err := pycmd.Start(ctx, python, command, r, a.Notice)
-	if err != nil {
-		return err
-	}
-	defer process.Close()
-	err = process.Until("", func(e run.Event) {
+	err = pycmd.Run(ctx, python, command, r, a.Notice, func(e run.Event) {
 		if e.Kind == run.EventPhase {
 			a.Progress(e.Message)
 		}

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"tutti.dev/tutti/internal/recipe"
 )
@@ -85,20 +86,50 @@ func Files(marker []byte) ([]string, error) {
 
 // Copy copies the model in from.
 func Copy(from, to string) error {
-	marker, err := os.ReadFile(filepath.Join(from, recipe.CompleteMarker))
-	if err != nil {
-		return err
-	}
-	files, err := Files(marker)
-	if err != nil {
-		return err
-	}
+	files, err := filesIn(from)
 	for _, name := range files {
 		if err := copyFile(filepath.Join(from, name), filepath.Join(to, name)); err != nil {
 			return err
 		}
 	}
-	return nil
+	return err
+}
+
+// Link is Copy for a folder that is only read from, and not for long.
+func Link(from, to string) error {
+	files, err := filesIn(from)
+	if err != nil {
+		return err
+	}
+	return LinkFiles(from, to, files)
+}
+
+// LinkFiles links to weights, and copies the small files, so that changing those leaves the originals alone.
+func LinkFiles(from, to string, names []string) error {
+	from, err := filepath.Abs(from)
+	for _, name := range names {
+		place := copyFile
+		if IsWeights(name) {
+			place = os.Symlink
+		}
+		if err := place(filepath.Join(from, name), filepath.Join(to, name)); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+// IsWeights goes by a file's name.
+func IsWeights(name string) bool {
+	return slices.Contains([]string{".safetensors", ".gguf", ".bin"}, filepath.Ext(name))
+}
+
+func filesIn(folder string) ([]string, error) {
+	marker, err := os.ReadFile(filepath.Join(folder, recipe.CompleteMarker))
+	if err != nil {
+		return nil, err
+	}
+	return Files(marker)
 }
 
 func copyFile(from, to string) error {

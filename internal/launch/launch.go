@@ -9,6 +9,7 @@ import (
 	"tutti.dev/tutti/internal/check"
 	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/locate"
+	"tutti.dev/tutti/internal/provenance"
 	"tutti.dev/tutti/internal/remote"
 	"tutti.dev/tutti/internal/spec"
 	"tutti.dev/tutti/internal/target"
@@ -68,6 +69,10 @@ func makePlan(
 		return nil, nil, target.Mistake{Err: err}
 	}
 	what.Taken = destination.Store.Knows
+	if what.Recipe != nil && !request.DryRun {
+		// Without this note, running the result's record again merely needs --input.
+		_ = provenance.RememberPaths(what.Recipe.Provenance)
+	}
 	there, err := destination.Connect(places, request.DryRun)
 	if err != nil {
 		return nil, nil, err

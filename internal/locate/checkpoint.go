@@ -104,12 +104,7 @@ func (l Locator) unpack(ctx context.Context, request map[string]any) error {
 	if err != nil {
 		return err
 	}
-	process, err := pycmd.Start(ctx, python, "unpack", request, l.Screen.Notice)
-	if err != nil {
-		return err
-	}
-	defer process.Close()
-	return process.Until("", func(run.Event) {})
+	return pycmd.Run(ctx, python, "unpack", request, l.Screen.Notice, func(run.Event) {})
 }
 
 // keptCheckpoints returns their folders by step.

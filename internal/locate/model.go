@@ -8,7 +8,9 @@ import (
 
 	"tutti.dev/tutti/internal/cluster"
 	"tutti.dev/tutti/internal/export"
+	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/machine"
+	"tutti.dev/tutti/internal/provenance"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/run"
 	"tutti.dev/tutti/internal/target"
@@ -60,22 +62,38 @@ func (l Locator) Model(ctx context.Context, name string, needsResult bool) (*rec
 		read = Finished
 	}
 	trained, status, err := read(ctx, name, r)
-	if err != nil || status.Target == Local {
-		return trained, err
+	if err == nil && status.Target != Local {
+		err = l.fetch(ctx, name, r, status, trained)
 	}
+	if err == nil && status.State == run.Succeeded {
+		pinBase(trained)
+	}
+	return trained, err
+}
+
+// pinBase keeps to the commit that the run trained on, wherever the Hub's branch has gone since.
+func pinBase(trained *recipe.Recipe) {
+	record, _ := provenance.Read(trained.Output.ModelDir)
+	if record != nil && record.Base.Name == trained.Model.Name && record.Base.Commit != "" {
+		trained.Model.Revision = record.Base.Commit
+	}
+}
+
+// fetch brings the base model and any result of a run on a cluster here, and puts their paths into trained.
+func (l Locator) fetch(ctx context.Context, name string, r target.Run, status run.Status, trained *recipe.Recipe) (err error) {
 	trained.Model.Name, err = l.fetchBase(ctx, name, trained.Model)
 	if err != nil || status.State != run.Succeeded {
-		return trained, err
+		return err
 	}
 	dir, err := cacheOf("pulled", status)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	trained.Output.ModelDir, trained.Model.Tokenizer = dir, dir
 	if recipe.HoldsModel(dir) {
-		return trained, nil
+		return nil
 	}
-	return trained, export.Into(dir, func(draft string) error { return r.Pull(ctx, draft) })
+	return export.Into(dir, func(draft string) error { return r.Pull(ctx, draft) })
 }
 
 func cacheOf(kind string, status run.Status) (string, error) {
@@ -122,3 +140,13 @@ func (l Locator) Elsewhere(name string) (Locator, bool) {
 
 // OnKubernetes reports whether --on itself says k8s. Serving asks, because its other flags may be about the run.
 func (l Locator) OnKubernetes() bool { return l.On == Kubernetes }
+
+// IsFolder tells a folder from a run. A run wins a bare name that both have, and ./NAME is always the folder.
+func IsFolder(subject string) bool {
+	if job.CheckName(subject) != nil {
+		return true
+	}
+	store, err := Store()
+	converted, _ := filepath.Glob(filepath.Join(subject, "*.gguf"))
+	return (recipe.HoldsModel(subject) || len(converted) > 0) && (err != nil || !store.Knows(subject))
+}

@@ -66,6 +66,16 @@ func Start(
 	return p, p.cmd.Start()
 }
 
+// Run runs a command to its end, and passes its events to see.
+func Run(ctx context.Context, python, command string, request any, notice func(string), see func(run.Event)) error {
+	process, err := Start(ctx, python, command, request, notice)
+	if err != nil {
+		return err
+	}
+	defer process.Close()
+	return process.Until("", see)
+}
+
 func unpack(dir string, request any) error {
 	encoded, err := json.Marshal(request)
 	if err != nil {

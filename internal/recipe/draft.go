@@ -15,6 +15,7 @@ type draft struct {
 	scoringDraft
 	objectiveDraft
 	samplingDraft
+	hubDraft
 	file    string
 	options Options
 	// standIns pairs the paths that stand for remote inputs with the names to show for them.
@@ -28,6 +29,7 @@ type draft struct {
 	idle    map[string][]string
 	reasons []string
 
+	provenance                      Provenance
 	lora                            Lora
 	kernels                         Kernels
 	usePeft, load4, load8           bool

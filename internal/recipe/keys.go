@@ -35,7 +35,8 @@ func (d *draft) keys() []key {
 
 func (d *draft) trainerKeys() []key {
 	return slices.Concat(d.modelKeys(), d.loraKeys(), d.dataKeys(), d.chatKeys(), d.trainKeys(), d.objectiveKeys(), d.kernelKeys(),
-		d.parallelKeys(), d.outputKeys(), d.scoringKeys(), d.trackerKeys(), d.placementKeys(), d.idleKeys(), refusedKeys())
+		d.parallelKeys(), d.outputKeys(), d.scoringKeys(), d.trackerKeys(), d.hubKeys(), d.placementKeys(), d.idleKeys(),
+		refusedKeys())
 }
 
 func (d *draft) modelKeys() []key {
@@ -216,7 +217,7 @@ func refused(names, remedy string, defaults ...string) []key {
 func refusedKeys() []key {
 	return slices.Concat(
 		refused("hub_token token model_init_kwargs.token", "export HF_TOKEN instead, so that no file holds it"),
-		refused("push_to_hub hub_model_id", "upload the folder that `tutti export` writes"),
+		refused("hub_revision", "a push goes to the branch main", "main"),
 		refused("deepspeed accelerate_launch_args.use_deepspeed", "use `fsdp: full_shard` to shard"),
 		refused("label_smoothing_factor optim_args optim_target_modules eval_delay "+
 			"add_special_tokens ignore_data_skip do_predict dataset_kwargs.skip_prepare_dataset data_config_path", "remove the key"),

@@ -25,6 +25,8 @@ type Options struct {
 	OnRay bool
 	// StandIn returns a path that has the names, if not the content, of an input that lies elsewhere, and otherwise "".
 	StandIn func(p *Placement, name string, kind InputKind) (string, error)
+	// RecallPaths returns where this machine had the inputs of a record, if it knows.
+	RecallPaths func(id string) []string
 }
 
 // Flag is a command-line flag that stands for a key. With Pairs, each value is NAME=VALUE.
@@ -53,7 +55,10 @@ func (d *draft) readFlags(keys []key) {
 			e.value = e.value.Content[len(e.value.Content)-1]
 		}
 		d.given[f.Key] = e
-		if err := keys[slices.IndexFunc(keys, func(k key) bool { return k.names[0] == f.Key })].parse(e.value); err != nil {
+		at := slices.IndexFunc(keys, func(k key) bool { return k.names[0] == f.Key })
+		if at < 0 {
+			d.failAt(e, "works only with a result's provenance.json")
+		} else if err := keys[at].parse(e.value); err != nil {
 			d.failAt(e, err.Error())
 		}
 	}
@@ -63,6 +68,9 @@ func (d *draft) readFlags(keys []key) {
 func Load(file string, root *yaml.Node, options Options) (*Recipe, error) {
 	if root.Kind != yaml.MappingNode {
 		return nil, document.Problem{File: file, Line: root.Line, Message: "a recipe is a set of `key: value` lines, such as model_name_or_path: ..."}
+	}
+	if isRecord(root) {
+		return loadRecord(file, root, options)
 	}
 	if err := refuseAxolotl(file, root); err != nil {
 		return nil, err
@@ -83,11 +91,16 @@ func Load(file string, root *yaml.Node, options Options) (*Recipe, error) {
 	d.locateRewards()
 	d.settleScoring()
 	d.locateOutput(options.ForTraining && !options.OnCluster)
+	return d.finish()
+}
+
+func (d *draft) finish() (*Recipe, error) {
 	d.noticeIdleKeys()
 	d.nameRemoteInputs()
 	if err := d.problems.Err(); err != nil {
 		return nil, err
 	}
+	d.settleProvenance()
 	return &d.Recipe, nil
 }
 

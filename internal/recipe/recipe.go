@@ -33,6 +33,10 @@ type Recipe struct {
 	Objective *Objective `json:"objective,omitempty"`
 	// Tracking is nil without trackers.
 	Tracking *Tracking `json:"tracking,omitempty"`
+	// Hub is nil unless the result is to be pushed.
+	Hub *Hub `json:"hub,omitempty"`
+	// Provenance is nil in runs that were stored before it existed.
+	Provenance *Provenance `json:"provenance,omitempty"`
 	// LlamaFactory is set when LLaMA-Factory trains. It then stands for the sections from Data to Save.
 	LlamaFactory *LlamaFactorySettings `json:"factory,omitempty"`
 
@@ -85,6 +89,8 @@ type Source struct {
 	Hub    string   `json:"hub,omitempty"`
 	Subset string   `json:"subset,omitempty"`
 	Split  string   `json:"split,omitempty"`
+	// Revision is the commit to which a record pins a Hub data set.
+	Revision string `json:"revision,omitempty"`
 
 	Mixture []Source `json:"mixture,omitempty"`
 	// The rest is for the sources of a mixture. A Fraction of 0 takes all rows.

@@ -180,7 +180,7 @@ func TestNothingIsIgnoredSilently(t *testing.T) {
 	inFolder(t)
 	for _, line := range []string{
 		"lora_r: 4", "use_liger: true", "use_flash_attn: true", "attn_implementation: flash_attention_2", "fp16: true",
-		"report_to: [wandb]", "optim: paged_adamw_8bit", "dataset_config: main",
+		"report_to: [clearml]", "optim: paged_adamw_8bit", "dataset_config: main",
 		"dataloader_num_workers: 4", "warmup_steps: 5\nlr_scheduler_type: constant", "save_steps: 5\nsave_strategy: epoch",
 		`response_template: 'A:\n'`, "fsdp: full_shard\nuse_peft: true\nload_in_8bit: true",
 	} {
@@ -276,8 +276,8 @@ func TestASlipInAnyKeyGetsASuggestion(t *testing.T) {
 }
 
 func TestARefusedKeyIsSuggestedOnlyAsOne(t *testing.T) {
-	_, err := load("r.yaml", minimal+"push_to_hu: true\nlearning_rte: 1\n")
-	if said := fmt.Sprint(err); !strings.Contains(said, "push_to_hub? That is not supported") || !strings.HasSuffix(said, "learning_rate?") {
+	_, err := load("r.yaml", minimal+"deepspee: x\nlearning_rte: 1\n")
+	if said := fmt.Sprint(err); !strings.Contains(said, "deepspeed? That is not supported") || !strings.HasSuffix(said, "learning_rate?") {
 		t.Error(said)
 	}
 }

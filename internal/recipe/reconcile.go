@@ -192,6 +192,7 @@ func (d *draft) settleSchedule() {
 
 func (d *draft) settleReports() {
 	d.settleTrackers()
+	d.settleHub()
 	if d.Output.SamplePrompt != "" && d.FSDP != nil {
 		d.ignore("a sharded model does not generate; use `tutti chat`", "tutti.sample_prompt")
 		d.Output.SamplePrompt = ""

@@ -43,6 +43,7 @@ func PlaceInputs(ctx context.Context, places *remote.Places, r *recipe.Recipe, l
 				fetch = append(fetch, transfer)
 			}
 		}
+		r.Provenance.NoteOrigin(root, in.URI)
 		at := path.Join(root, inside)
 		placed[at] = true
 		return at

@@ -10,6 +10,7 @@ import (
 
 	"tutti.dev/tutti/internal/document"
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/provenance"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/remote"
 )
@@ -71,6 +72,7 @@ func (s *Spec) options(ctx context.Context, places *remote.Places) recipe.Option
 		OnCluster:   s.site.OnCluster,
 		OnRay:       s.site.OnRay,
 		StandIn:     places.StandIn(ctx, trust, s.site.OnCluster),
+		RecallPaths: provenance.RecallPaths,
 	}
 	if s.site.OnCluster && len(s.request.Volumes) > 0 {
 		volumes := recipe.Flag{Name: "volume", Key: "tutti.volumes", Values: s.request.Volumes, Pairs: true}
@@ -151,7 +153,11 @@ func ReadRecipe(ctx context.Context, places *remote.Places, file string, set []s
 	if in.kind != job.KindRecipe {
 		return nil, document.Problem{File: file, Message: "this is a " + in.kind + "; expected a recipe"}
 	}
-	options := recipe.Options{Set: set, StandIn: places.StandIn(ctx, remote.TrustNothing, false)}
+	options := recipe.Options{
+		Set:         set,
+		StandIn:     places.StandIn(ctx, remote.TrustNothing, false),
+		RecallPaths: provenance.RecallPaths,
+	}
 	r, err := recipe.Load(file, in.documents[0].Node, options)
 	if err != nil {
 		return nil, err

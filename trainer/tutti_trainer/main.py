@@ -22,6 +22,8 @@ COMMANDS = (
     "preview",
     "chat",
     "merge",
+    "gguf",
+    "push",
     "unpack",
     "evaluate",
     "predict",

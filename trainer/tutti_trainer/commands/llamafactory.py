@@ -16,6 +16,7 @@ from tutti_trainer.llamafactory.checkpoints import Checkpoints
 from tutti_trainer.model import hub
 from tutti_trainer.protocol import config, events
 from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.shipping import after_training, rerun
 from tutti_trainer.training import finished
 
 _RESUME, _DONE = "tutti/resume", "tutti/done"
@@ -25,6 +26,7 @@ def main(request: dict[str, Any]) -> None:
     rank = int(os.environ["RANK"])
     heartbeat.start(rank)
     recipe = config.parse(request)
+    rerun.match_threads(recipe)
     # The process group is LLaMA-Factory's to make and to end, so before and after it ranks agree in torchrun's store.
     patience = timedelta(seconds=recipe.train.timeout_seconds)
     store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), timeout=patience)
@@ -33,10 +35,12 @@ def main(request: dict[str, Any]) -> None:
         store.set(_RESUME, _open_output(recipe.output, checkpoints))
     with tempfile.TemporaryDirectory() as scratch:
         given = arguments.build(recipe, request["factory"], Path(scratch), store.get(_RESUME).decode())
-        reporting = callbacks.Reporting()
-        _train(recipe, given, reporting, callbacks.Saving(recipe.output, checkpoints, given))
+        recording, reporting = result.Recording(recipe, given.get("stage", "sft")), callbacks.Reporting()
+        _train(recipe, given, reporting, [recording, reporting, callbacks.Saving(recipe.output, checkpoints, given)])
     if rank == 0:
-        result.finish(recipe, given, reporting.model, reporting.tokenizer)
+        made = recording.made | {"steps": reporting.step}
+        result.finish(recipe, given, reporting.model, reporting.tokenizer, made)
+        after_training.close(recipe, made, reporting.summary)
         events.emit("done", step=reporting.step, summary=reporting.summary, path=checkpoints.finish())
         store.set(_DONE, "")
     # A rank that left before rank 0 has reported would be taken for dead.
@@ -52,9 +56,7 @@ def _open_output(output: config.Output, checkpoints: Checkpoints) -> str:
     return resume
 
 
-def _train(
-    recipe: config.Recipe, given: dict[str, Any], reporting: callbacks.Reporting, saving: callbacks.Saving
-) -> None:
+def _train(recipe: config.Recipe, given: dict[str, Any], reporting: callbacks.Reporting, hooks: list[Any]) -> None:
     events.phase("Starting LLaMA-Factory")
     # Its own launchers would start ranks within this one.
     for name in ("USE_RAY", "FORCE_TORCHRUN"):
@@ -69,7 +71,7 @@ def _train(
     with hub.explained("model", recipe.model.name):
         AutoConfig.from_pretrained(recipe.model.name, **hub.options(recipe.model))
     try:
-        run_exp(given, [reporting, saving])
+        run_exp(given, hooks)
     except ValueError as error:
         if reporting.model is not None:
             raise

@@ -15,6 +15,7 @@ from tutti_trainer.data import dataset
 from tutti_trainer.data import objective as objectives
 from tutti_trainer.data.plan import Plan
 from tutti_trainer.distributed import world as worlds
+from tutti_trainer.distributed.company import keeping_company
 from tutti_trainer.distributed.parallel import local
 from tutti_trainer.evaluation import generate, in_training, on_ranks
 from tutti_trainer.model import hub, stops
@@ -23,6 +24,7 @@ from tutti_trainer.objectives import choice
 from tutti_trainer.objectives.grpo import Grpo
 from tutti_trainer.objectives.objective import Objective
 from tutti_trainer.protocol import config, events
+from tutti_trainer.shipping import after_training, record, rerun
 from tutti_trainer.training import best, checkpoint, finished, loop, optimizer, result, tensors
 from tutti_trainer.training.engine import Engine
 from tutti_trainer.training.micro_batches import MicroBatches
@@ -47,6 +49,9 @@ def train(recipe: config.Recipe, world: worlds.World, objective: Objective | Non
     view = RankView()
     restarted = world.gather(bool(view.recall(BEGUN)))[0]
     finished.open_output(recipe.output, restarted=restarted, rank=world.rank)
+    rerun.match_threads(recipe)
+    if world.rank == 0:
+        after_training.check_hub(recipe, restarted=restarted)
 
     model_config = hub.load_config(recipe.model)
     tokenizer = hub.load_tokenizer(recipe.model)
@@ -62,6 +67,8 @@ def train(recipe: config.Recipe, world: worlds.World, objective: Objective | Non
 
     learner = learners.build(recipe, model_config, world, objective)
     checkpoints.pin_base(resumed)
+    made = _begin_record(recipe, data, world)
+    checkpoints.trained_with = {part: made.get(part, {}) for part in ("versions", "hardware")}
     generation = stops.generation_config(recipe.model, learner.model, tokenizer, data.terminators)
     stops.warn_if_untrained(learner.model, tokenizer, data.terminators, world)
     parameters = learner.trainable()
@@ -115,15 +122,28 @@ def train(recipe: config.Recipe, world: worlds.World, objective: Objective | Non
         updater.state.clear()
         learner.reference.clear()
         _settle_on_best(recipe, progress, plan, learner, world)
-        result.save(recipe, learner, tokenizer, generation, world)
+        made["steps"] = progress.step
+        result.save(recipe, learner, tokenizer, generation, world, made)
         sample("answer_after")
         if comparison := examination.comparison(progress.baseline):
             progress.summary["comparison"] = comparison
+        with keeping_company(world):
+            if world.rank == 0:
+                after_training.close(recipe, made, progress.summary)
         peaks = world.gather(world.peak_memory())
         kept = checkpoints.last_scheduled()
         events.emit("done", step=progress.step, summary=progress.summary, path=kept, peak_memory_bytes=peaks)
         checkpoints.remove_interim(progress.best.get("step"))
         world.barrier()
+
+
+def _begin_record(recipe: config.Recipe, data: dataset.Dataset, world: worlds.World) -> record.Record:
+    with keeping_company(world):
+        if world.rank != 0:
+            return {}
+        made = record.begin(recipe, world, data.counts)
+        rerun.check_inputs(recipe, made)
+        return made
 
 
 def _plan(recipe: config.Recipe, data: dataset.Dataset, objective: Objective, world: worlds.World) -> Plan:

@@ -15,6 +15,7 @@ from tutti_trainer.model import learner as learners
 from tutti_trainer.objectives import sft
 from tutti_trainer.protocol import config, events
 from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.shipping import record
 from tutti_trainer.training import commit, result, tensors
 
 
@@ -42,4 +43,7 @@ def main(request: dict[str, Any]) -> None:
         identity.check(path, then, identity.of(recipe.model, [recipe.model.adapter]), recipe.model)
     tensors.load_weights(path, learner.trainable(), alone=True)
     generation = stops.generation_config(recipe.model, learner.model, tokenizer, data.terminators)
-    result.save(recipe, learner, tokenizer, generation, world)
+    made = record.begin(recipe, world, data.counts) | {"steps": manifest["step"], "checkpoint": manifest["step"]}
+    # This process's machine and packages are not those that trained.
+    made |= manifest.get("trained_with", {"versions": {}, "hardware": {}})
+    result.save(recipe, learner, tokenizer, generation, world, made)

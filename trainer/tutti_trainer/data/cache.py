@@ -6,6 +6,8 @@ only an entry that nobody holds is removed. `manifest.json` is written last, and
 
 import contextlib
 import fcntl
+import functools
+import hashlib
 import json
 import math
 import os
@@ -54,6 +56,20 @@ def chunks(path: Path | str) -> Iterator[bytes]:
         while chunk := file.read(1 << 20):
             heartbeat.beat(steady=False)
             yield chunk
+
+
+def sha256(path: Path | str) -> str:
+    """A process reads a file once for this, unless the file changes."""
+    status = os.stat(path)
+    return _sha256(str(path), status.st_ino, status.st_size, status.st_ctime_ns)
+
+
+@functools.cache
+def _sha256(path: str, *_: int) -> str:
+    digest = hashlib.sha256()
+    for chunk in chunks(path):
+        digest.update(chunk)
+    return digest.hexdigest()
 
 
 def size_of(entry: Path) -> int:

@@ -43,6 +43,8 @@ class Dataset:
     # For each store: see Pipeline.origins.
     origins: dict[str, dict[str, list[Any]]]
     objective: str
+    # As the `data` event has them.
+    counts: dict[str, Any]
     changes: tuple[str, ...] = ()
 
 
@@ -65,7 +67,7 @@ def prepare(recipe: Recipe, tokenizer: Any, model_config: Any, world: World) -> 
             # On a network's file system, a file that another node removes is gone for those who have mapped it.
             weakref.finalize(stores["train"], hold.pop_all().close)
     train, held_out = _splits(recipe, stores)
-    _report({**shared.tallies["train"], "fingerprint": shared.fingerprint}, train, held_out)
+    counts = _report({**shared.tallies["train"], "fingerprint": shared.fingerprint}, train, held_out)
     return Dataset(
         train,
         held_out,
@@ -75,6 +77,7 @@ def prepare(recipe: Recipe, tokenizer: Any, model_config: Any, world: World) -> 
         shared.terminators,
         shared.origins,
         shared.tallies["train"]["objective"],
+        counts,
         tuple(shared.changes),
     )
 
@@ -101,7 +104,7 @@ def _rows(store: Store, examples: NDArray[np.int64]) -> int:
     return len(np.unique(store.groups[examples]))
 
 
-def _report(tally: dict[str, Any], train: Split, held_out: Split | None) -> None:
+def _report(tally: dict[str, Any], train: Split, held_out: Split | None) -> dict[str, Any]:
     eval_rows = _rows(held_out.store, held_out.examples) if held_out else 0
     if held_out:
         seen = np.isin(held_out.store.hashes[held_out.examples], train.store.hashes[train.examples])
@@ -116,4 +119,5 @@ def _report(tally: dict[str, Any], train: Split, held_out: Split | None) -> None
         "trained_tokens": int(train.store.trained_counts[train.examples].sum()),
         "eval_rows": eval_rows,
     }
-    events.emit("data", data={**tally, **counts})
+    events.emit("data", data=tally | counts)
+    return tally | counts

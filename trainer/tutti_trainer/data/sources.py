@@ -127,6 +127,7 @@ def _load(source: Source) -> Any:
                 split=source.split,
                 data_dir=source.hub_dir or None,
                 data_files=files,
+                revision=source.revision or None,
                 keep_in_memory=False,
             )
         except ValueError as error:

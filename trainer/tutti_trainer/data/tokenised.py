@@ -86,13 +86,10 @@ def _stamps(paths: list[str]) -> list[tuple[int, int]]:
 
 
 def _content(path: str) -> str:
-    digest = hashlib.sha256()
     try:
-        for chunk in cache.chunks(path):
-            digest.update(chunk)
+        return cache.sha256(path)
     except OSError as error:
         raise sources.unreadable(path, error) from None
-    return digest.hexdigest()
 
 
 def _key(recipe: Recipe, tokenizer: Any, pipeline: Pipeline, parts: list[Source], salt: str) -> str:

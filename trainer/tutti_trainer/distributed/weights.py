@@ -32,6 +32,10 @@ class Piece(NamedTuple):
 Location = list[Piece]
 
 
+def unwrapped(name: str) -> str:
+    return _WRAPPING.sub("", name)
+
+
 def locate(spec: Model, model: Any) -> dict[str, Location] | None:
     """Where each of the model's tensors is, or None if transformers would have to compute some."""
     pieces = []
@@ -89,18 +93,18 @@ def fill(model: Any, locations: dict[str, Location]) -> None:
         if isinstance(layer, ShardableLinear):
             # Scales belong to blocks of the whole matrix, so each rank reads all of one matrix at a time.
             matrix = torch.empty(layer.stored_shape)
-            _read(locations[_WRAPPING.sub("", f"{name}.weight")], matrix, 0)
+            read(locations[unwrapped(f"{name}.weight")], matrix, 0)
             layer.pack(matrix)
             filled.add(id(layer.weight))
     for name, tensor in model.state_dict(keep_vars=True).items():
-        location = locations.get(_WRAPPING.sub("", name))
+        location = locations.get(unwrapped(name))
         if location is None or id(tensor) in filled:
             continue
         filled.add(id(tensor))
-        _read(location, local(tensor), first_row(tensor))
+        read(location, local(tensor), first_row(tensor))
 
 
-def _read(location: Location, into: torch.Tensor, first: int) -> None:
+def read(location: Location, into: torch.Tensor, first: int) -> None:
     """Fills `into` with the weight's rows from `first` on."""
     if into.ndim == 0:
         with safe_open(location[0].path, "pt") as file:

@@ -1,27 +1,52 @@
 """Makes of LLaMA-Factory's output a model that is prompted as it was trained, and that knows when to stop."""
 
 import json
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from transformers import TrainerCallback
+
+from tutti_trainer.distributed.world import World
 from tutti_trainer.llamafactory.callbacks import shape_of
 from tutti_trainer.model import stops
 from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Recipe
+from tutti_trainer.shipping import card, record, rerun
 from tutti_trainer.training import finished
 
 _PROCESSORS = ("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")
 _TEMPLATE_KEYS = ("template", "default_system", "tool_format", "enable_thinking")
 
 
-def finish(recipe: Recipe, arguments: dict[str, Any], model: Any, tokenizer: Any) -> None:
+class Recording(TrainerCallback):
+    """Begins the result's record once the inputs are loaded. It goes before the callbacks that write anything."""
+
+    def __init__(self, recipe: Recipe, stage: str) -> None:
+        self._recipe, self._stage = recipe, stage
+        self.made: record.Record = {}
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
+        if not state.is_world_process_zero:
+            return
+        world = World(0, args.world_size, 0, int(os.environ["LOCAL_WORLD_SIZE"]), args.device)
+        counts: dict[str, Any] = {"objective": self._stage}
+        # A stream has no length.
+        with suppress(TypeError, AttributeError):
+            counts["rows"] = len(parts["train_dataloader"].dataset)
+        self.made = record.begin(self._recipe, world, counts)
+        rerun.check_inputs(self._recipe, self.made)
+
+
+def finish(recipe: Recipe, arguments: dict[str, Any], model: Any, tokenizer: Any, made: record.Record) -> None:
     folder = Path(recipe.output.model_dir)
     if (adapter := folder / "adapter_config.json").exists():
         # peft also saves embeddings that were only resized.
         if not arguments.get("resize_vocab"):
             finished.verify_adapter(folder, [shape_of(p) for p in model.parameters() if p.requires_grad])
         base = {"base_model_name_or_path": recipe.model.origin or recipe.model.name}
+        base |= {"revision": commit} if (commit := made["base_model"]["commit"]) else {}
         adapter.write_text(json.dumps(json.loads(adapter.read_text()) | base, indent=2))
     elif not any(folder.glob("model*.safetensors")):
         raise RuntimeError("no weights were saved; ZeRO-3 needs stage3_gather_16bit_weights_on_model_save: true")
@@ -31,6 +56,9 @@ def finish(recipe: Recipe, arguments: dict[str, Any], model: Any, tokenizer: Any
     names |= {file.name for file in finished.loaded_in(folder)}
     for pattern in (*_PROCESSORS, "generation_config.json"):
         names |= {file.name for file in folder.glob(pattern)}
+    record.add_weights(made, folder)
+    # LLaMA-Factory has put its own card there, which names paths of this machine.
+    names |= set(record.write(made, folder, card.FILE))
     finished.mark(recipe.output, sorted(names))
 
 

@@ -69,6 +69,11 @@ def _new(model: Any, recipe: Recipe, lora: Lora) -> Any:
 
 def load(model: Any, folder: str, *, trainable: bool) -> Any:
     """Like `add`, for an adapter that exists."""
+    return apply(model, *read_for(model, folder), folder, trainable=trainable)
+
+
+def read_for(model: Any, folder: str) -> tuple[Any, dict[str, torch.Tensor]]:
+    """An adapter's config and tensors, under the names that `model` has."""
     config, saved = _read(folder)
     if architectures.is_multimodal(model.config) and not any(".language_model." in name for name in saved):
         # It was trained on the text model alone, whose layers lie one level higher.
@@ -76,15 +81,25 @@ def load(model: Any, folder: str, *, trainable: bool) -> Any:
         if not isinstance(config.target_modules, str):
             config.target_modules = {architectures.name_in_whole_model(name) for name in config.target_modules}
         config.exclude_modules = config.exclude_modules or _excluded(model)
+    return config, saved
+
+
+def apply(
+    model: Any, config: Any, saved: dict[str, torch.Tensor], folder: str, *, trainable: bool, name: str = "default"
+) -> Any:
+    """`model` may be peft's wrapper around other adapters already."""
     config.inference_mode = not trainable
     try:
-        adapted = peft.get_peft_model(model, config)
-        result = peft.set_peft_model_state_dict(adapted, saved)
+        if isinstance(adapted := model, peft.PeftModel):
+            adapted.add_adapter(name, config)
+        else:
+            adapted = peft.get_peft_model(model, config, adapter_name=name)
+        result = peft.set_peft_model_state_dict(adapted, saved, adapter_name=name)
     except (RuntimeError, ValueError) as error:
         raise InputError(f"the adapter in {folder} does not fit its base model: {error}") from None
     # peft would only warn, and then answer as the base model.
-    own = (".lora_", ".modules_to_save.")
-    if odd := [*result.unexpected_keys, *(name for name in result.missing_keys if any(part in name for part in own))]:
+    own = re.compile(rf"\.(lora_\w+|modules_to_save)\.{name}\b")
+    if odd := [*result.unexpected_keys, *filter(own.search, result.missing_keys)]:
         raise InputError(f"the adapter in {folder} does not fit its base model: {min(odd)} has no counterpart")
     return adapted
 

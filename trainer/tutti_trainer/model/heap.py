@@ -1,4 +1,4 @@
-"""Sets glibc's allocator for training on a CPU."""
+"""Sets glibc's allocator for work on a CPU."""
 
 import ctypes
 import platform

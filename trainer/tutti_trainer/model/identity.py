@@ -9,13 +9,15 @@ import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from tutti_trainer.protocol.config import Model
 from tutti_trainer.protocol.errors import InputError
 from tutti_trainer.training.commit import START_AFRESH
 
 Pin = dict[str, str]
+# What a result says of where it came from (shipping/record.py).
+RECORD = "provenance.json"
 
 # In the order in which the loaders prefer them.
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
@@ -31,15 +33,46 @@ _READERS = 16
 def of(model: Model, adapters: list[str]) -> Pin:
     """For after loading, when a Hub model's files are in the cache. It makes no request."""
     folder = _folder(model.name, model.revision, "config.json")
-    pin = {"name": model.origin or model.name, "commit": _commit_of(model), "config": ""}
+    pin = {"name": model.origin or model.name, "commit": _commit_of(model), "config": _config_digest(folder)}
     pin["weights"] = _digest(_weight_files(folder, _WEIGHTS))
-    if folder:
-        settings = json.loads((folder / "config.json").read_bytes())
-        text = json.dumps({key: settings[key] for key in settings if key not in _NOT_THE_MODEL}, sort_keys=True)
-        pin["config"] = hashlib.sha256(text.encode()).hexdigest()
     folders = [_folder(name, "main", "adapter_config.json") for name in adapters if name]
     pin["adapter"] = _digest([file for found in folders for file in _weight_files(found, _ADAPTER_WEIGHTS)])
     return pin
+
+
+def of_folder(folder: Path) -> str:
+    """One digest for a model or an adapter, or none if the folder holds neither."""
+    weights = _digest(_weight_files(folder, _WEIGHTS + _ADAPTER_WEIGHTS))
+    config = _config_digest(_folder(str(folder), "", "config.json"))
+    return weights and hashlib.sha256((weights + config).encode()).hexdigest()
+
+
+def _config_digest(folder: Path | None) -> str:
+    if not folder:
+        return ""
+    settings = json.loads((folder / "config.json").read_bytes())
+    text = json.dumps({key: settings[key] for key in settings if key not in _NOT_THE_MODEL}, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def recorded_base(result: str) -> dict[str, str]:
+    """What a result's record says of its base model. Results of earlier releases and other trainers have none."""
+    try:
+        return dict(json.loads(Path(result, RECORD).read_bytes())["base_model"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
+
+
+def is_base_of(result: str, model: Model) -> bool:
+    """For after loading. What cannot be told passes."""
+    then = recorded_base(result).get("weights")
+    return not then or of(model, [])["weights"] in (then, "")
+
+
+def check_base_of(result: str, model: Model) -> None:
+    if not is_base_of(result, model):
+        message = f"the weights of {model.origin or model.name} are not those that the adapter was trained on"
+        raise InputError(message, "Put the earlier files back.")
 
 
 def _commit_of(model: Model) -> str:
@@ -96,20 +129,26 @@ def _digest(files: list[Path]) -> str:
         return hashlib.sha256(b"".join(readers.map(_sample_file, files))).hexdigest() if files else ""
 
 
+def header_of(file: BinaryIO) -> dict[str, Any]:
+    """The tensors of a safetensors file that has just been opened. Their offsets count from where this leaves it."""
+    tensors: dict[str, Any] = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+    tensors.pop("__metadata__", None)
+    return tensors
+
+
 def _sample_file(path: Path) -> bytes:
     digest = hashlib.sha256()
     with path.open("rb", buffering=0) as file:
         if path.suffix != ".safetensors":
             digest.update(_sample(file, 0, path.stat().st_size, _SAMPLES_PER_FILE))
             return digest.digest()
-        header_bytes = int.from_bytes(file.read(8), "little")
-        tensors = json.loads(file.read(header_bytes))
-        tensors.pop("__metadata__", None)
+        tensors = header_of(file)
+        data_start = file.tell()
         samples = max(2, min(_MOST_SAMPLES_PER_TENSOR, _SAMPLES_PER_FILE // max(1, len(tensors))))
         for name, tensor in sorted(tensors.items()):
             start, end = tensor["data_offsets"]
             digest.update(json.dumps([name, tensor["dtype"], tensor["shape"]]).encode())
-            digest.update(_sample(file, 8 + header_bytes + start, end - start, samples))
+            digest.update(_sample(file, data_start + start, end - start, samples))
     return digest.digest()
 
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from tutti_trainer.model import adapter, base, hub
+from tutti_trainer.model import adapter, base, hub, identity
+from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Model
 
 
@@ -14,12 +15,36 @@ def in_folder(original: Model, folder: str) -> Model:
     return dataclasses.replace(original, name=folder, tokenizer="", revision="main", chat_template="")
 
 
+def base_of(original: Model, folder: str) -> Model:
+    """The base model at the commit that the result in `folder` was trained on, wherever its branch is now."""
+    then = identity.recorded_base(folder)
+    pinned = then.get("name") == original.name and then.get("commit")
+    return dataclasses.replace(original, revision=pinned) if pinned else original
+
+
 def load(original: Model, folder: str | None, dtype: torch.dtype, device: torch.device) -> Any:
     """The model in `folder` with any adapter merged in, or with no folder the base model."""
-    has_adapter = folder is not None and Path(folder, "adapter_config.json").exists()
-    spec = base.unquantised(original if folder is None or has_adapter else in_folder(original, folder))
-    model = base.load(spec, hub.load_config(spec), dtype, device, dtype)
-    return _merged(model, folder) if folder and has_adapter else model
+    if folder and not Path(folder, "adapter_config.json").exists():
+        return _whole(in_folder(original, folder), dtype, device)
+    if not folder:
+        return _whole(original, dtype, device)
+    spec = base_of(original, folder)
+    model = _whole(spec, dtype, device)
+    warn_of_other_base(folder, spec)
+    return _merged(model, folder)
+
+
+def _whole(spec: Model, dtype: torch.dtype, device: torch.device) -> Any:
+    return base.load(base.unquantised(spec), hub.load_config(spec), dtype, device, dtype)
+
+
+def warn_of_other_base(folder: str, spec: Model) -> None:
+    if not identity.is_base_of(folder, spec):
+        events.notice(f"the weights of {spec.origin or spec.name} are not those that the adapter was trained on")
+
+
+def mark_untied(config: Any) -> None:
+    config.tie_word_embeddings = config.get_text_config().tie_word_embeddings = False
 
 
 def _merged(model: Any, folder: str) -> Any:
@@ -31,5 +56,5 @@ def _merged(model: Any, folder: str) -> Any:
         # Merging into one of two tied matrices would change both, and saving would keep only one.
         layer = head.get_base_layer() if hasattr(head, "get_base_layer") else getattr(head, "original_module", head)
         layer.weight = torch.nn.Parameter(layer.weight.detach().clone())
-        model.config.tie_word_embeddings = False
+        mark_untied(model.config)
     return adapted.merge_and_unload()

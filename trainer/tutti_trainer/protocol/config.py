@@ -1,6 +1,6 @@
 """The resolved recipe. Go has validated it and filled in every default (internal/recipe)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tutti_trainer.protocol.errors import InputError
@@ -61,6 +61,8 @@ class Source:
     columns: list[str] | None = None
     hub_dir: str = ""
     hub_files: list[str] | None = None
+    # A record pins a Hub data set to its commit.
+    revision: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -243,6 +245,15 @@ class Output:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Hub:
+    """Where a result is pushed to."""
+
+    repo: str
+    private: bool
+    overwrite: bool
+
+
+@dataclass(frozen=True, kw_only=True)
 class Recipe:
     dialect: str
     model: Model
@@ -258,6 +269,9 @@ class Recipe:
     eval: Cadence
     save: Cadence
     output: Output
+    hub: Hub | None = None
+    # The JSON itself, for the result's record.
+    resolved: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
 
 def _source(raw: dict[str, Any]) -> Source:
@@ -291,4 +305,6 @@ def parse(raw: dict[str, Any]) -> Recipe:
         eval=Cadence(**raw["eval"]),
         save=Cadence(**raw["save"]),
         output=Output(**raw["output"]),
+        hub=Hub(**raw["hub"]) if raw.get("hub") else None,
+        resolved=raw,
     )

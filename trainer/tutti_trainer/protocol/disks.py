@@ -1,8 +1,11 @@
 """Says which folder's disk is full, since the error of a failed write names none."""
 
 import os
+import re
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from tutti_trainer.coordination.store import ENV_STATE
@@ -64,3 +67,16 @@ def explain(error: BaseException, outputs: list[Path]) -> ExplainedError:
         return suspects[holder] if holder else _full(file.parent, file.name, remedy)
     present = [folder for folder in suspects if folder.exists()]
     return suspects[min(present, key=lambda folder: shutil.disk_usage(folder).free, default=_temporary())]
+
+
+@contextmanager
+def exporting() -> Iterator[None]:
+    """For the commands that write a new folder, which Go removes after a failure."""
+    try:
+        yield
+    except Exception as error:
+        # NumPy reports a short write in its own words.
+        if not is_full(error) and not re.fullmatch(r"\d+ requested and \d+ written", str(error)):
+            raise
+        hint = "Make room, or choose a folder on another disk."
+        raise ExplainedError("DiskFull", "the disk is full, and nothing was written", hint) from None

@@ -73,6 +73,8 @@ class Checkpoints:
         """`changes` says why the same data may give other tokens than in an earlier release."""
         self._model, self._changes = recipe.model, changes
         self._pin: identity.Pin = {}
+        # The versions and the hardware, for the record of a model that is made of a checkpoint.
+        self.trained_with: dict[str, Any] = {}
         self._output, self._world, self._fixed = recipe.output, world, fixed
         self._folder, self._view = Path(recipe.output.dir), RankView()
         self._mirror = Mirror(recipe.output.mirror) if recipe.output.mirror else None
@@ -172,7 +174,12 @@ class Checkpoints:
             checksums = tensors.write(state, draft, group)
             if self._world.rank == 0:
                 self._view.check()
-                header = {"format": FORMAT, "settings": self._fixed, "base": self._pin}
+                header = {
+                    "format": FORMAT,
+                    "settings": self._fixed,
+                    "base": self._pin,
+                    "trained_with": self.trained_with,
+                }
                 commit.seal(draft, final, header | manifest, checksums)
                 if self._mirror:
                     self._mirror.put(final)

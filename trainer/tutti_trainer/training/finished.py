@@ -74,10 +74,15 @@ def _listed_in(marker: Path) -> list[str]:
         return []
 
 
+def files_of(folder: Path) -> list[str]:
+    """Those of the result that tutti has written there, or is replacing."""
+    return _listed_in(folder / COMPLETE) + _listed_in(folder / _INCOMPLETE)
+
+
 def clear(folder: Path, incoming: Iterable[str]) -> None:
     """Makes way for files of these names or patterns. What tutti did not write is set aside."""
     incoming = list(incoming)
-    own = _listed_in(folder / COMPLETE) + _listed_in(folder / _INCOMPLETE)
+    own = files_of(folder)
     loaded = loaded_in(folder)
     in_the_way = loaded | {file for pattern in incoming for file in folder.glob(pattern)}
     # A marker is a file like any other, so its names are only compared with what lies in the folder.

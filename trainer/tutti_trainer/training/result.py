@@ -13,10 +13,12 @@ from tutti_trainer.model import hub
 from tutti_trainer.model.learner import Learner
 from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Recipe
+from tutti_trainer.shipping import card, record
 from tutti_trainer.training import commit, finished
 
 
-def save(recipe: Recipe, learner: Learner, tokenizer: Any, generation: Any, world: World) -> None:
+def save(recipe: Recipe, learner: Learner, tokenizer: Any, generation: Any, world: World, made: record.Record) -> None:
+    """`made` is rank 0's record, which is completed here."""
     events.phase("Saving the model")
     if world.size > 1 and not learner.strategy.lockstep:
         _check_ranks_agree(learner, world)
@@ -30,6 +32,8 @@ def save(recipe: Recipe, learner: Learner, tokenizer: Any, generation: Any, worl
         draft = folder / f".model.{view.generation}.partial"
         commit.empty_folder(draft)
         if learner.adapter:
+            settings = learner.adapter.peft_config["default"]
+            settings.revision = made["base_model"]["commit"] or settings.revision
             wrapped = {f"base_model.model.{name}": tensor for name, tensor in tensors.items()}
             learner.adapter.save_pretrained(draft, state_dict=wrapped, save_embedding_layers=False)
             # peft's model card is an empty form.
@@ -42,6 +46,8 @@ def save(recipe: Recipe, learner: Learner, tokenizer: Any, generation: Any, worl
         tokenizer.save_pretrained(draft)
         generation.save_pretrained(draft)
         hub.copy_processor(recipe.model, learner.model.config, draft)
+        record.add_weights(made, draft)
+        record.write(made, draft, card.name_in(folder))
         files = sorted(str(file.relative_to(draft)) for file in draft.rglob("*") if file.is_file())
         view.check()
         _publish(draft, folder)

@@ -1,0 +1,192 @@
+package recipe
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"tutti.dev/tutti/internal/document"
+)
+
+const (
+	// recordKey tells a result's record from a recipe, and has the version of its format.
+	recordKey    = "tutti_record"
+	recordFormat = 1
+	// localMark starts the name of an input that was a file or a folder.
+	localMark = "./"
+	inputsKey = "tutti.inputs"
+)
+
+// record is what running a provenance.json again needs of it.
+type record struct {
+	Format   int             `json:"tutti_record"`
+	Recipe   json.RawMessage `json:"recipe"`
+	PathsID  string          `json:"paths_id"`
+	Hardware struct {
+		Device       string `json:"device"`
+		Ranks        int    `json:"ranks"`
+		RanksPerNode int    `json:"ranks_per_node"`
+	} `json:"hardware"`
+}
+
+// rerunKeys are those that --set may change in a record, besides where it runs and which trackers it has.
+var rerunKeys = strings.Fields("output_dir save_model_dir overwrite_output_dir resume_from_checkpoint trust_remote_code " +
+	"model_name_or_path dataset_name push_to_hub hub_model_id hub_private_repo tutti.hub_overwrite")
+
+func isRecord(root *yaml.Node) bool {
+	key, _ := document.Find(root, recordKey)
+	return key != nil
+}
+
+// loadRecord gives the recipe that made a result. The trainer compares the inputs, since only it may reach them.
+func loadRecord(file string, root *yaml.Node, options Options) (*Recipe, error) {
+	d, recorded, err := draftOfRecord(file, root)
+	if err != nil {
+		return nil, err
+	}
+	d.options = options
+	base := d.Model.Name
+	moved := map[string]string{}
+	keys := d.rerunKeys(&moved)
+	d.read(d.override(&yaml.Node{Kind: yaml.MappingNode}, options.Set), keys)
+	d.readFlags(keys)
+	if d.has("model_name_or_path") {
+		moved[strings.TrimPrefix(base, localMark)], d.Model.Name = d.Model.Name, base
+	}
+	if files := d.Data.Train.Files; d.has("dataset_name") && len(files) == 1 {
+		moved[strings.TrimPrefix(files[0], localMark)] = d.dataset
+	} else if d.has("dataset_name") {
+		d.fail("dataset_name", "the record's data is not one file; say where each is with --input NAME=PATH")
+	}
+	d.settleTrackers()
+	d.settleHub()
+	d.settlePlacement()
+	d.placeAsRecorded(recorded)
+	d.findRecordedInputs(recorded.PathsID, moved)
+	d.locateOutput(options.ForTraining && !options.OnCluster)
+	return d.finish()
+}
+
+func draftOfRecord(file string, root *yaml.Node) (*draft, record, error) {
+	var (
+		whole    map[string]any
+		recorded record
+	)
+	err := root.Decode(&whole)
+	text, notJSON := json.Marshal(whole)
+	err = cmp.Or(err, notJSON, json.Unmarshal(text, &recorded))
+	if recorded.Format > recordFormat {
+		return nil, recorded, document.Problem{File: file, Message: "a later tutti wrote this record; upgrade tutti"}
+	}
+	d := newDraft(file, TRL)
+	d.Recipe = Recipe{Output: d.Output}
+	decoder := json.NewDecoder(bytes.NewReader(recorded.Recipe))
+	decoder.DisallowUnknownFields()
+	if err = cmp.Or(err, decoder.Decode(&d.Recipe)); err != nil {
+		message := "the record's recipe cannot be read (" + err.Error() + "); upgrade tutti, or use the file as it was written"
+		return nil, recorded, document.Problem{File: file, Message: message}
+	}
+	if d.Format != Format || d.Model.Name == "" || recorded.Hardware.RanksPerNode < 1 {
+		return nil, recorded, document.Problem{File: file, Message: "the record is not whole; use the file as it was written"}
+	}
+	delete(whole, "recipe")
+	d.provenance.Earlier = whole
+	if d.Model.TrustRemoteCode {
+		d.notice("the record has trust_remote_code, so the model's own Python code will run")
+	}
+	return d, recorded, nil
+}
+
+func (d *draft) rerunKeys(moved *map[string]string) []key {
+	keys := slices.Concat(d.trackerKeys(), d.placementKeys(), []key{
+		named(inputsKey, textMap(moved)),
+		named("tutti.allow_changed_inputs", flag(&d.provenance.AllowChanges)),
+	})
+	free := names(keys)
+	for _, k := range d.trainerKeys() {
+		if slices.Contains(free, k.names[0]) {
+			continue
+		}
+		if !slices.Contains(rerunKeys, k.names[0]) {
+			k.parse = func(*yaml.Node) error {
+				return errors.New("a record runs as it was; to change this, start from the recipe")
+			}
+		}
+		keys = append(keys, k)
+	}
+	return keys
+}
+
+// placeAsRecorded keeps the number of ranks, on which a step's rows and its rounding depend.
+func (d *draft) placeAsRecorded(recorded record) {
+	p, hardware := &d.Placement, recorded.Hardware
+	p.Nodes = cmp.Or(p.Nodes, max(1, hardware.Ranks/hardware.RanksPerNode))
+	p.Procs = cmp.Or(p.Procs, hardware.RanksPerNode)
+	if p.GPUs == nil && hardware.Device == "cpu" {
+		p.GPUs = new(0)
+	} else if p.GPUs == nil {
+		p.GPUs = new(hardware.RanksPerNode)
+	}
+	if p.Nodes > MaxNodes || p.Procs > MaxProcs {
+		d.fail("hardware", "%d ranks are more than tutti starts", hardware.Ranks)
+	}
+}
+
+// findRecordedInputs looks where the user says, then where this machine had them, and then under their names.
+func (d *draft) findRecordedInputs(pathsID string, moved map[string]string) {
+	var earlier []string
+	if d.options.RecallPaths != nil {
+		earlier = d.options.RecallPaths(pathsID)
+	}
+	inputs := d.recordedInputs()
+	var known []string
+	for i, input := range inputs {
+		name, wasLocal := strings.CutPrefix(*input, localMark)
+		known = append(known, name)
+		place, isMoved := moved[name]
+		switch {
+		case isMoved:
+		case !wasLocal:
+			place = name
+		case len(earlier) == len(inputs) && (IsURI(earlier[i]) || exists(earlier[i])):
+			place = earlier[i]
+		default:
+			place = *input
+		}
+		*input = d.locateRecorded(name, place, wasLocal || isMoved)
+	}
+	for _, name := range slices.Sorted(maps.Keys(moved)) {
+		if !slices.Contains(known, name) {
+			d.fail(inputsKey, "the record has no input %s%s", name, document.Suggest(name, known))
+		}
+	}
+}
+
+func (d *draft) locateRecorded(name, place string, mayBeLocal bool) string {
+	kind := WholeFolder
+	if dataKind(place) == DataFile || strings.HasSuffix(place, ".py") {
+		kind = DataFile
+	}
+	if path := d.standIn(name, place, kind); path != "" {
+		return path
+	}
+	if path := d.find(place); mayBeLocal && path != "" {
+		return path
+	}
+	if id, isID := d.onHub(place); isID {
+		return id
+	}
+	if !IsURI(place) {
+		d.fail(name, "%s does not exist under the working directory or beside the record; say where it is with --input %s=PATH",
+			strings.TrimPrefix(place, localMark), name)
+	} else {
+		d.failMissing(name, place)
+	}
+	return place
+}

@@ -1,0 +1,103 @@
+"""The model card: a record in words, under the header that the Hub reads."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tutti_trainer.training import finished
+
+FILE = "README.md"
+# For an output folder that has a README of the user's.
+SPARE_FILE = "MODEL_CARD.md"
+_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+
+
+def name_in(folder: Path) -> str:
+    is_users = (folder / FILE).exists() and FILE not in finished.files_of(folder)
+    return SPARE_FILE if is_users else FILE
+
+
+def text(record: dict[str, Any]) -> str:
+    sections = [_header(record), _introduction(record), _scores(record), _inputs(record), _training(record)]
+    return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def _code(value: Any) -> str:
+    """Keeps a user's name for something as text."""
+    return "`" + " ".join(str(value).split()).replace("`", "'").replace("|", r"\|") + "`"
+
+
+def _table(head: tuple[str, ...], rows: list[tuple[Any, ...]]) -> str:
+    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in [head, ("---",) * len(head), *rows])
+
+
+def _objective(record: dict[str, Any]) -> str:
+    return str(record["data"].get("objective") or "sft")
+
+
+def _header(record: dict[str, Any]) -> str:
+    base = record["base_model"]
+    on_hub = [entry for entry in record["inputs"] if _HUB_ID.fullmatch(entry["name"])]
+    fields = {
+        "base_model": base["name"] if _HUB_ID.fullmatch(base["name"]) else None,
+        **{key: base.get(key) for key in ("license", "license_name", "license_link")},
+        "datasets": sorted({entry["name"] for entry in on_hub if entry["role"] == "training data"}),
+        "pipeline_tag": "text-generation",
+        "tags": ["tutti", _objective(record)],
+    }
+    return f"---\n{yaml.safe_dump({key: value for key, value in fields.items() if value}, sort_keys=False)}---"
+
+
+def _introduction(record: dict[str, Any]) -> str:
+    base, lora = record["base_model"], record["recipe"]["lora"]
+    method = f"a LoRA adapter of rank {lora['r']}" if lora else "the model's own weights"
+    license_name = base.get("license_name") or base["license"]
+    terms = f"is under the licence {_code(license_name)}" if license_name else "states no licence in its card"
+    return (
+        f"# A fine-tune of {_code(base['name'].removeprefix('./'))}\n\n"
+        f"tutti trained {method} with {_objective(record).upper()}, and finished on {record['created'][:10]}. "
+        f"The base model {terms}. Prompt this model with the chat template that comes with it.\n\n"
+        "`provenance.json` has the whole recipe. `tutti run provenance.json` trains it again from the same inputs."
+    )
+
+
+def _number(value: float | None) -> str:
+    return "" if value is None else f"{value:.3f}"
+
+
+def _scores(record: dict[str, Any]) -> str:
+    scores, rows = record.get("evaluation", {}), []
+    if "eval_loss_after" in scores:
+        rows.append(("Loss", _number(scores.get("eval_loss_before")), _number(scores["eval_loss_after"])))
+    if headline := scores.get("headline"):
+        rows.append((_code(headline["name"]), _number(headline.get("before")), _number(headline.get("after"))))
+    for name, score in scores.get("tuned", {}).items():
+        interval = f"{_number(score['low'])} to {_number(score['high'])}, on {score['rows']} rows"
+        before = scores["base"].get(name, {}).get("value")
+        rows.append((_code(name), _number(before), f"{_number(score['value'])} ({interval})"))
+    if general := scores.get("general_questions"):
+        rows.append((f"General questions right, of {general['questions']}", general["base"], general["tuned"]))
+    return "## Scores on held-out rows\n\n" + _table(("Metric", "Base model", "This model"), rows) if rows else ""
+
+
+def _inputs(record: dict[str, Any]) -> str:
+    rows = []
+    for entry in record["inputs"]:
+        kind = next(kind for kind in ("commit", "sha256", "fingerprint") if kind in entry)
+        known = f"{kind} {_code(entry[kind])}" if entry[kind] else ""
+        rows.append((entry["role"].capitalize(), _code(entry["name"].removeprefix("./")), known))
+    return "## Inputs\n\n" + _table(("Input", "Name", "Identity"), rows)
+
+
+def _training(record: dict[str, Any]) -> str:
+    data, hardware = record["data"], record["hardware"]
+    counts = {"Rows": "rows", "Tokens": "tokens", "Trained tokens": "trained_tokens", "Held-out rows": "eval_rows"}
+    rows = [(title, f"{data[name]:,}") for title, name in counts.items() if name in data]
+    rows.append(("Steps", f"{record['steps']:,}"))
+    # The checkpoints of earlier releases have neither.
+    if hardware:
+        versions = (_code(f"{name} {version}") for name, version in record["versions"].items())
+        rows += [("Ranks", f"{hardware['ranks']}, on {_code(hardware['name'])}"), ("Versions", ", ".join(versions))]
+    return "## Training\n\n" + _table(("Figure", "Value"), rows)

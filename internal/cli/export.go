@@ -1,44 +1,82 @@
 package cli
 
 import (
-	"context"
+	"cmp"
+	"fmt"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/export"
-	"tutti.dev/tutti/internal/pycmd"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/display"
+	"tutti.dev/tutti/internal/gguf"
+	"tutti.dev/tutti/internal/ship"
+	"tutti.dev/tutti/internal/stage"
 )
 
 func newExport() *cobra.Command {
-	var merge bool
 	cmd := &cobra.Command{
-		Use:               "export NAME DIR",
-		Short:             "Copy a run's adapter or model to a new folder",
-		Long:              "Copy a run's adapter or model, with its tokenizer, to a new or empty folder that transformers and peft can load.",
-		Example:           "  tutti export quickstart ./adapter\n  tutti export quickstart ./model --merge",
+		Use:   "export NAME DIR",
+		Short: "Write a run's adapter, merged model or GGUF to a new folder",
+		Long: `Copy a run's adapter or model, with its tokenizer, model card and record, to a new or empty folder that
+transformers and peft can load. --format gguf writes the whole model for llama.cpp, with a Modelfile for Ollama,
+and checks that llama.cpp prompts, stops and answers as the run does.`,
+		Example: `  tutti export quickstart ./adapter
+  tutti export quickstart ./model --merge
+  tutti export quickstart ./gguf --format gguf --quantize q4_k_m`,
 		Args:              cobra.ExactArgs(2),
 		ValidArgsFunction: completeRun(cobra.ShellCompDirectiveFilterDirs),
 	}
-	out, where := addFormat(cmd), addWhere(cmd).withCheckpoint()
-	cmd.Flags().BoolVar(&merge, "merge", false, "fold the adapter into the base model's weights")
+	out, where, form := addFormat(cmd), addWhere(cmd).withCheckpoint(), addForm(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		r, err := where.model(args[0], true)
+		if err := cmp.Or(form.Check(), where.locator().Check()); err != nil {
+			return badUsage(err)
+		}
+		ctx, stop := interruptible(cmd)
+		defer stop()
+		model, err := ship.Open(ctx, where.locator(), args[0])
 		if err != nil {
 			return err
 		}
-		if merge && r.Lora == nil {
-			stderr(cmd).Notice("--merge: the run trained all weights, so there is no adapter to merge")
+		var result struct {
+			Dir  string       `json:"dir"`
+			GGUF *gguf.Report `json:"gguf,omitempty"`
 		}
-		return exportInto(cmd, out, args[1], func(draft string) error {
-			if !merge || r.Lora == nil {
-				return export.Copy(r.Output.ModelDir, draft)
-			}
-			request := map[string]any{"recipe": r, "model_dir": r.Output.ModelDir, "to": draft}
-			return withTrainer(cmd, "merge", request, func(_ context.Context, p *pycmd.Process) error {
-				return p.Until("", func(run.Event) {})
-			})
+		result.Dir, err = fillNewFolder(args[1], func(draft string) (err error) {
+			result.GGUF, err = model.Fill(ctx, draft, *form, false)
+			return err
 		})
+		if err != nil {
+			return err
+		}
+		if showGGUF(cmd, result.GGUF); result.GGUF != nil {
+			modelfile := display.Quote(filepath.Join(args[1], "Modelfile"))
+			fmt.Fprintf(stderr(cmd), "For Ollama: ollama create %s -f %s\n", args[0], modelfile)
+		}
+		return out.print(cmd, result, func(s display.Screen) { fmt.Fprintln(s, result.Dir) })
 	}
 	return cmd
+}
+
+// addForm adds the flags that say in which form a model leaves.
+func addForm(cmd *cobra.Command) *ship.Form {
+	form, flags := new(ship.Form), cmd.Flags()
+	flags.BoolVar(&form.Merge, "merge", false, "fold the adapter into the base model's weights")
+	flags.StringVar(&form.Format, "format", "", "safetensors (default), or gguf for llama.cpp and Ollama")
+	flags.StringVar(&form.Quantize, "quantize", "", "the GGUF's `type`, such as q8_0 or q4_k_m (default: "+gguf.DefaultType+")")
+	flags.BoolVar(&form.NoCheck, "no-check", false, "do not run the GGUF in llama.cpp")
+	completeWith(cmd, "format", ship.Safetensors, ship.GGUF)
+	completeWith(cmd, "quantize", gguf.Types()...)
+	return form
+}
+
+func showGGUF(cmd *cobra.Command, report *gguf.Report) {
+	if report == nil {
+		return
+	}
+	fmt.Fprintf(stderr(cmd), "%s: %s\n", report.File, stage.Size(report.Bytes))
+	if report.Check != nil {
+		for _, line := range report.Check.Lines() {
+			fmt.Fprintln(stderr(cmd), " ", line)
+		}
+	}
 }

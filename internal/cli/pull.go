@@ -32,21 +32,23 @@ func newPull() *cobra.Command {
 		if _, _, err := locate.Finished(ctx, args[0], r); err != nil {
 			return err
 		}
-		return exportInto(cmd, out, args[1], func(draft string) error { return r.Pull(ctx, draft) })
+		to, err := fillNewFolder(args[1], func(draft string) error { return r.Pull(ctx, draft) })
+		if err != nil {
+			return err
+		}
+		return out.print(cmd, map[string]string{"dir": to}, func(s display.Screen) { fmt.Fprintln(s, to) })
 	}
 	return cmd
 }
 
-// exportInto fills a new folder, and prints its path.
-func exportInto(cmd *cobra.Command, out *format, dir string, fill func(draft string) error) error {
+// fillNewFolder returns the folder's absolute path.
+func fillNewFolder(dir string, fill func(draft string) error) (string, error) {
 	to, err := filepath.Abs(dir)
 	if err == nil {
 		err = export.Into(to, fill)
 	}
 	if errors.Is(err, export.ErrOccupied) {
-		return badUsage(err)
-	} else if err != nil {
-		return err
+		err = badUsage(err)
 	}
-	return out.print(cmd, map[string]string{"dir": to}, func(s display.Screen) { fmt.Fprintln(s, to) })
+	return to, err
 }

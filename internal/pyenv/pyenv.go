@@ -138,7 +138,7 @@ func (b Builder) once(ctx context.Context, dir, program string, build func(lock 
 	}
 	lock, err := filelock.Try(dir + ".lock")
 	if errors.Is(err, filelock.ErrHeld) {
-		fmt.Fprintln(b.Log, "Waiting for another tutti, which is setting up Python")
+		fmt.Fprintln(b.Log, "Waiting for another tutti, which is installing the same")
 		lock, err = filelock.Wait(ctx, dir+".lock")
 	}
 	if err != nil {

@@ -58,3 +58,28 @@ def test_preparing_ten_times_gsm8k_needs_no_more_than_its_token_store(shop, llam
 
     (small, _), (large, tokens) = peak_and_tokens(1), peak_and_tokens(10)
     assert large - small < 5 * tokens < 64 * MIB
+
+
+MERGE = """
+import json, sys
+from tutti_trainer.commands import merge
+merge.main(json.loads(sys.argv[1]))
+print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_merging_takes_no_more_memory_with_more_layers(shop):
+    peaks, sizes = {}, {}
+    for layers in (2, 12):
+        wide = {"hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": layers, "head_dim": 192}
+        model = tiny.model(shop.path("base"), initializer_range=0.02, **wide)
+        recipe = shop.resolve(model, tiny.pairs(1, most=2), max_steps=1, **LORA)
+        folder = shop.train(model, tiny.pairs(1, most=2), max_steps=1, **LORA).folder
+        to = shop.path("merged")
+        request = json.dumps({"recipe": recipe, "model_dir": str(folder), "to": str(to)})
+        env = {**os.environ, "PYTHONPATH": str(ROOT / "trainer")}
+        peaks[layers] = int(subprocess.check_output([sys.executable, "-c", MERGE, request], env=env)) << 10
+        sizes[layers] = (to / "model.safetensors").stat().st_size
+    assert sizes[12] - sizes[2] > 300 * MIB
+    assert peaks[12] - peaks[2] < 50 * MIB

@@ -1,0 +1,171 @@
+"""Folds an adapter into its base model, one tensor at a time.
+
+The base model's files are copied, and the tensors that the adapter changes are written over in place. So the result
+has the layout that the model's makers chose, and memory does not grow with the number of layers.
+"""
+
+import json
+import math
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft.tuners import lora
+from safetensors import safe_open
+from safetensors.torch import save_file
+
+from tutti_trainer.distributed import weights
+from tutti_trainer.model import adapter, base, heap, hub, identity, precision, stops, tuned
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.config import Model
+from tutti_trainer.protocol.errors import InputError
+
+_PEFT_PREFIX = "base_model.model."
+
+
+def merge(original: Model, folder: str, to: Path) -> None:
+    spec = base.unquantised(tuned.base_of(original, folder))
+    config = hub.load_config(spec)
+    to.mkdir(exist_ok=True)
+    heap.give_back()
+    plan = None if base.is_quantised(config) or spec.trust_remote_code else _Plan.of(spec, config, folder)
+    if plan:
+        identity.check_base_of(folder, spec)
+        plan.write(to)
+        model = plan.model
+    else:
+        events.notice("this adapter and base cannot be merged tensor by tensor, so the whole model is loaded")
+        # Summing in float32 rounds once; saving in the base's format keeps its size.
+        model = tuned.load(spec, folder, torch.float32, torch.device("cpu"))
+        identity.check_base_of(folder, spec)
+        model.generation_config = stops.base_generation_config(spec, config)
+        model.to(precision.stored_dtype(config)).save_pretrained(to)
+    model.config.architectures = config.architectures or [type(model).__name__]
+    save_settings(model.config, precision.stored_dtype(config), to)
+    own = tuned.in_folder(spec, folder)
+    tokenizer = hub.load_tokenizer(own)
+    stops.generation_config(own, model, tokenizer, []).save_pretrained(to)
+    tokenizer.save_pretrained(to)
+    hub.copy_processor(spec, model.config, to)
+
+
+def save_settings(config: Any, dtype: torch.dtype, to: Path) -> None:
+    for part in (config, *(getattr(config, name, None) for name in config.sub_configs)):
+        if part is not None:
+            part.dtype = dtype
+    config.save_pretrained(to)
+
+
+class _Plan:
+    """`model` has the adapter, and weights that were never written to, which therefore take no memory."""
+
+    def __init__(self, spec: Model, model: Any, locations: dict[str, weights.Location]) -> None:
+        self.model, self._spec, self._locations = model, spec, locations
+        self._weights: dict[str, torch.Tensor] = model.state_dict(keep_vars=True)
+        # Tensors that the adapter holds whole, such as a trained head.
+        self._replaced: dict[str, torch.Tensor] = {}
+        self._layers: dict[str, Any] = {}
+        # A head that was tied to the embeddings, and so has no place in the base model's files.
+        self._unstored = ""
+
+    @classmethod
+    def of(cls, spec: Model, config: Any, folder: str) -> "_Plan | None":
+        model = base.skeleton(spec, config, torch.float32)
+        settings, saved = adapter.read_for(model, folder)
+        locations = weights.locate(spec, model)
+        # Other initialisations, such as PiSSA, change the base as the adapter is loaded.
+        if not locations or settings.init_lora_weights not in (True, False, "gaussian") or settings.lora_bias:
+            return None
+        plan = cls(spec, model, locations)
+        return plan if plan._take(settings, saved, folder) else None
+
+    def _take(self, settings: Any, saved: dict[str, torch.Tensor], folder: str) -> bool:
+        for key in [key for key in saved if ".lora_" not in key]:
+            name = weights.unwrapped(key.removeprefix(_PEFT_PREFIX))
+            if name not in self._weights or self._weights[name].shape != saved[key].shape:
+                return False
+            self._replaced[name] = saved.pop(key)
+        adapted_modules = {weights.unwrapped(key.removeprefix(_PEFT_PREFIX)).partition(".lora_")[0] for key in saved}
+        if not self._untie(adapted_modules | {name.rpartition(".")[0] for name in self._replaced}):
+            return False
+        settings.modules_to_save, settings.bias = None, "none"
+        name_of = {id(weight): name for name, weight in self._weights.items()}
+        for layer in adapter.apply(self.model, settings, saved, folder, trainable=False).modules():
+            if isinstance(layer, lora.LoraLayer):
+                weight = layer.get_param() if isinstance(layer, lora.ParamWrapper) else layer.get_base_layer().weight
+                self._layers[name_of[id(weight)]] = layer
+        return True
+
+    def _untie(self, changed_modules: set[str]) -> bool:
+        head, embeddings = self.model.get_output_embeddings(), self.model.get_input_embeddings()
+        ends = {module: name for name, module in self.model.named_modules() if module in (head, embeddings)}
+        if head.weight is not embeddings.weight or not changed_modules & set(ends.values()):
+            return True
+        name = f"{ends[head]}.weight"
+        head.weight = self._weights[name] = torch.nn.Parameter(torch.empty_like(head.weight))
+        tuned.mark_untied(self.model.config)
+        if both_stored := weights.locate(self._spec, self.model):
+            self._locations = both_stored
+            return True
+        self._unstored = name
+        return not self._locations[name][0].key.endswith(name)
+
+    @torch.no_grad()
+    def _merged(self, name: str) -> torch.Tensor:
+        weight = self._weights[name]
+        if name in self._replaced:
+            weight.data = self._replaced.pop(name).float()
+        else:
+            weights.read(self._locations[name], weight.data, 0)
+        if name in self._layers:
+            self._layers[name].merge()
+        value, weight.data = weight.data, torch.empty(0)
+        return value
+
+    def write(self, to: Path) -> None:
+        sources = hub.weight_files(self._spec)
+        count = len(sources) + bool(self._unstored)
+        names = [f"model-{number + 1:05}-of-{count:05}.safetensors" for number in range(count)]
+        shards = [to / name for name in (names if count > 1 else ["model.safetensors"])]
+        copies = dict(zip(sources, shards, strict=False))
+        for source, copy in copies.items():
+            shutil.copyfile(source, copy)
+        for name in sorted({*self._layers, *self._replaced} - {self._unstored}):
+            numbers = self._merged(name).flatten()
+            for piece in self._locations[name]:
+                size = math.prod(piece.shape)
+                _overwrite(copies[piece.path], piece.key, _as_stored(numbers[:size], piece))
+                numbers = numbers[size:]
+        if self._unstored:
+            head = _as_stored(self._merged(self._unstored), self._locations[self._unstored][0])
+            save_file({self._unstored: head}, shards[-1], {"format": "pt"})
+        if count > 1:
+            _write_index(shards, to / "model.safetensors.index.json")
+
+
+def _as_stored(numbers: torch.Tensor, piece: weights.Piece) -> torch.Tensor:
+    with safe_open(piece.path, "pt") as file:
+        dtype = (file.get_slice(piece.key)[:0] if piece.shape else file.get_tensor(piece.key)).dtype
+    stored = numbers.to(dtype).contiguous()
+    if not all(bound.isfinite() for bound in stored.aminmax()):
+        raise InputError(f"the merged {piece.key} is not finite in {dtype}", "Serve the adapter without merging it.")
+    return stored
+
+
+def _overwrite(shard: Path, key: str, value: torch.Tensor) -> None:
+    with shard.open("r+b") as file:
+        start, _ = identity.header_of(file)[key]["data_offsets"]
+        file.seek(start, os.SEEK_CUR)
+        file.write(value.view(torch.uint8).numpy().data)
+
+
+def _write_index(shards: list[Path], index: Path) -> None:
+    places, size = {}, 0
+    for shard in shards:
+        with shard.open("rb") as file:
+            for key, tensor in identity.header_of(file).items():
+                places[key] = shard.name
+                size += tensor["data_offsets"][1] - tensor["data_offsets"][0]
+    index.write_text(json.dumps({"metadata": {"total_size": size}, "weight_map": places}, indent=2, sort_keys=True))

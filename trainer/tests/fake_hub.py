@@ -1,5 +1,6 @@
 """A Hugging Face Hub on loopback, with as much of its API as its real clients need."""
 
+import base64
 import hashlib
 import json
 import re
@@ -55,6 +56,99 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(404, {}, X_Error_Code="EntryNotFound")
 
     do_HEAD = do_POST = do_GET
+
+
+class Uploads(Handler):
+    """Takes commits as the Hub does, with large files through Git LFS. Each repository is {commit: files}."""
+
+    commit = ""
+
+    def do_GET(self):
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        path = unquote(urlparse(self.path).path)
+        if not path.startswith("/lfs/") and self.headers.get("Authorization") != f"Bearer {self.server.token}":
+            return self.reply(401, {"error": "Invalid credentials"})
+        for pattern, answer in (
+            ("/api/repos/create", self.create),
+            ("/api/validate-yaml", lambda: self.reply(200, {})),
+            (r"/api/models/([^/]+/[^/]+)", self.about),
+            (r"/api/models/([^/]+/[^/]+)/tree/(\w+)", self.tree),
+            (r"/api/models/[^/]+/[^/]+/preupload/main", self.modes),
+            (r"/[^/]+/[^/]+\.git/info/lfs/objects/batch", self.batch),
+            (r"/lfs/(\w+)", self.store),
+            (r"/api/models/([^/]+/[^/]+)/commit/main", self.take_commit),
+        ):
+            if match := re.fullmatch(pattern, path):
+                return answer(*match.groups())
+        self.reply(404, {})
+
+    do_POST = do_PUT = do_GET
+
+    def create(self):
+        asked = json.loads(self.body)
+        name = f"{asked.get('organization') or 'me'}/{asked['name']}"
+        status = 409 if name in self.server.repos else 200
+        self.server.repos.setdefault(name, {COMMIT: {".gitattributes": b""}})
+        self.server.private.setdefault(name, bool(asked.get("private")) or asked.get("visibility") == "private")
+        self.reply(status, {"url": f"http://{self.headers['Host']}/{name}"})
+
+    def about(self, name):
+        self.reply(200, {"id": name, "sha": list(self.server.repos[name])[-1], "private": self.server.private[name]})
+
+    def tree(self, name, commit):
+        entries = []
+        for path, content in self.server.repos[name][commit].items():
+            blob = hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
+            large = {"lfs": {"oid": hashlib.sha256(content).hexdigest(), "size": len(content), "pointerSize": 1}}
+            entries.append({**entry(path, content), "oid": blob, **(large if is_large(path) else {})})
+        self.reply(200, entries)
+
+    def modes(self):
+        paths = [file["path"] for file in json.loads(self.body)["files"]]
+        modes = [{"path": p, "uploadMode": "lfs" if is_large(p) else "regular", "shouldIgnore": False} for p in paths]
+        self.reply(200, {"files": modes})
+
+    def batch(self):
+        objects = json.loads(self.body)["objects"]
+        for wanted in objects:
+            if wanted["oid"] not in self.server.blobs:
+                wanted["actions"] = {"upload": {"href": f"http://{self.headers['Host']}/lfs/{wanted['oid']}"}}
+        self.reply(200, {"transfer": "basic", "objects": objects})
+
+    def store(self, oid):
+        self.server.blobs[oid] = self.server.tamper(self.body)
+        self.server.uploads.append(oid)
+        self.reply(200, {})
+
+    def take_commit(self, name):
+        if self.server.refuses_commits:
+            return self.reply(400, {"error": "the connection was cut"})
+        history = self.server.repos[name]
+        files = dict(list(history.values())[-1])
+        for line in map(json.loads, self.body.splitlines()):
+            kind, value = line["key"], line["value"]
+            if kind == "deletedFile":
+                del files[value["path"]]
+            elif kind != "header":
+                large = kind == "lfsFile"
+                files[value["path"]] = self.server.blobs[value["oid"]] if large else base64.b64decode(value["content"])
+        commit = f"{len(history):040}"
+        history[commit] = files
+        self.reply(200, {"commitOid": commit, "commitUrl": f"http://{self.headers['Host']}/{name}/commit/{commit}"})
+
+
+def is_large(path):
+    return path.endswith((".safetensors", ".gguf"))
+
+
+@contextmanager
+def taking_uploads(token):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Uploads) as server:
+        server.repos, server.private, server.blobs, server.uploads = {}, {}, {}, []
+        server.token, server.refuses_commits, server.tamper = token, False, lambda content: content
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
 
 
 @contextmanager

@@ -1,0 +1,20 @@
+"""`tutti push` to the Hub (internal/push/hub.go)."""
+
+from pathlib import Path
+from typing import Any
+
+from tutti_trainer.protocol import events
+from tutti_trainer.protocol.config import Hub
+from tutti_trainer.shipping import to_hub
+
+
+def main(request: dict[str, Any]) -> None:
+    """Without files it only finds out whether a push could work."""
+    hub = Hub(**request["hub"])
+    repository = to_hub.Repository(hub, "Choose another repository, or add --overwrite.")
+    if not request["files"]:
+        return
+    if repository.is_private and not hub.private:
+        events.notice(f"{repository.name} exists and stays private; its settings on the Hub can change that")
+    commit = repository.push({name: Path(path) for name, path in request["files"].items()})
+    events.emit("text", name=repository.name, message=commit)

@@ -63,7 +63,7 @@ lock: build
 		"$$(../$(TUTTI) env --uv)" pip compile --quiet --upgrade --universal --python-version 3.11 \
 			--no-header --no-annotate requirements$$kind.txt --output-file constraints$$kind.txt >/dev/null || exit; done
 	cd trainer && pins=$$("$$(../$(TUTTI) env --uv)" pip compile --quiet --universal --python-version 3.11 \
-		--no-header --no-annotate requirements-serve.txt --constraint constraints.txt) && \
+		--no-header --no-annotate requirements-serve.txt requirements-serve-tests.txt --constraint constraints.txt) && \
 		echo "$$pins" | awk -F== 'NR == FNR { pinned[$$1]; next } !($$1 in pinned)' constraints.txt - >constraints-serve.txt
 
 e2e-full: e2e-local

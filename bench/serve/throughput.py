@@ -22,6 +22,8 @@ from huggingface_hub import snapshot_download
 
 ROOT = Path(__file__).parents[2]
 FLOOR = 0.95
+# Eight clients together get at least this many times the rate of one.
+BATCHING_GAIN = 3
 TOPICS = ["the sea", "a fox", "winter", "a clock", "Paris", "bread", "the moon", "a violin"]
 
 
@@ -77,7 +79,7 @@ def server(command: list[str], home: str) -> Iterator[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a Hub id or a folder")
-    parser.add_argument("--tokens", type=int, default=16, help="tokens to an answer")
+    parser.add_argument("--tokens", type=int, default=64, help="tokens to an answer")
     parser.add_argument("--rounds", type=int, default=3, help="for eight clients; one client gets three times as many")
     parser.add_argument("--also", action="append", default=[], metavar="NAME=URL", help="a server that already runs")
     args = parser.parse_args()
@@ -97,7 +99,7 @@ def main() -> None:
         for url, model in servers.values():
             speed(url, model, 1, 4)
         print(f"{'tokens/s':<22}{'clients':>8}{'median':>8}  range")
-        ratios = []
+        ratios, own = [], {}
         for clients in (1, 8):
             rates: dict[str, list[float]] = {name: [] for name in servers}
             for _ in range(args.rounds * (3 if clients == 1 else 1)):
@@ -105,8 +107,12 @@ def main() -> None:
                     rates[name].append(speed(url, model, clients, args.tokens))
             for name, values in rates.items():
                 print(f"{name:<22}{clients:>8}{statistics.median(values):>8.1f}  {min(values):.1f}-{max(values):.1f}")
-            ratios.append(statistics.median(rates["tutti serve"]) / statistics.median(rates["transformers serve"]))
+            own[clients] = statistics.median(rates["tutti serve"])
+            ratios.append(own[clients] / statistics.median(rates["transformers serve"]))
             print(f"{'ratio':<22}{clients:>8}{ratios[-1]:>8.2f}", flush=True)
+    print(f"eight clients get {own[8] / own[1]:.2f} times the rate of one")
+    if own[8] < BATCHING_GAIN * own[1]:
+        sys.exit(f"that is below {BATCHING_GAIN}")
     if min(ratios) < FLOOR:
         sys.exit(f"tutti serve is below {FLOOR} of the bare engine")
 

@@ -13,7 +13,7 @@ import (
 )
 
 // clusterFlags work only with --on k8s.
-var clusterFlags = []string{"kserve", "expose", "image", "memory", "s3-secret", "claim", "timeout", "dry-run", "delete"}
+var clusterFlags = []string{"kserve", "expose", "image", "memory", "s3-secret", "pull-secret", "claim", "timeout", "dry-run", "delete"}
 
 // serving is one `tutti serve` command line.
 type serving struct {
@@ -26,16 +26,18 @@ type serving struct {
 
 func newServe() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "serve NAME|FOLDER [-- VLLM-ARGUMENTS...]",
+		Use:   "serve NAME|FOLDER... [-- VLLM-ARGUMENTS...]",
 		Short: "Put a model behind an OpenAI-compatible API",
 		Long: `Serve a run's model, or any transformers or PEFT folder. Clients ask for NAME to get the tuned model, and for
-NAME-base to get the base model. The engine is vLLM where there is an NVIDIA GPU, and otherwise transformers' server.
+NAME-base to get the base model. The engine is vLLM where there is an NVIDIA GPU, and otherwise transformers.
+Several adapters of one base model share a server, each under its own name.
 TUTTI_API_KEY sets the key that clients must send; a --host beyond this machine needs one.
 
 With --on k8s the server stays in the cluster until --delete: an InferenceService where KServe is installed,
-and otherwise a Deployment. The model may then also be a pvc:// or s3:// URI.`,
+and otherwise a Deployment. The model may then also be a pvc://, s3:// or oci:// URI.`,
 		Example: `  tutti serve quickstart
   tutti serve saves/lora --name support --port 8080
+  tutti serve billing shipping returns
   tutti serve gsm8k --on k8s --gpus 1
   tutti serve gsm8k --on k8s --delete`,
 		ValidArgsFunction: completeRun(cobra.ShellCompDirectiveNoFileComp),
@@ -43,7 +45,7 @@ and otherwise a Deployment. The model may then also be a pvc:// or s3:// URI.`,
 			if dash := cmd.ArgsLenAtDash(); dash >= 0 {
 				args = args[:dash]
 			}
-			return cobra.ExactArgs(1)(cmd, args)
+			return cobra.MinimumNArgs(1)(cmd, args)
 		},
 	}
 	s := &serving{cmd: cmd, out: addFormat(cmd)}
@@ -57,7 +59,10 @@ and otherwise a Deployment. The model may then also be a pvc:// or s3:// URI.`,
 	flags.BoolVar(&s.TrustRemoteCode, "trust-remote-code", false, "run Python code that the model brings")
 	s.addClusterFlags()
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		s.Subject, s.Extra = args[0], args[1:]
+		if dash := cmd.ArgsLenAtDash(); dash >= 0 {
+			args, s.Extra = args[:dash], args[dash:]
+		}
+		s.Subject, s.Others = args[0], args[1:]
 		s.Host, s.Port = address.host, address.port
 		s.GPUsGiven = flags.Changed("gpus")
 		s.Where = where.locator()

@@ -63,6 +63,9 @@ func (s *Server) Await(ctx context.Context, c *cluster.Cluster, report func(stri
 // endpoint also returns the commands that come before curl.
 func (s *Server) endpoint(l look) (Endpoint, []string) {
 	e := Endpoint{URL: l.url + "/v1", Models: []string{s.Model.Name}, NeedsKey: true}
+	for _, other := range s.Model.Others {
+		e.Models = append(e.Models, other.Name)
+	}
 	if s.needsBase() {
 		e.Models = append(e.Models, BaseName(s.Model.Name))
 	}

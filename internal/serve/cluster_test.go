@@ -122,6 +122,9 @@ func TestKServeObjectsFitTheRealSchemas(t *testing.T) {
 		"an adapter on another claim": {"Knative", "pvc://models/gsm", nil, []string{
 			"storageUri: pvc://models/gsm\n", "!readonly", "claimName: tutti", "--lora-modules=gsm=/mnt/models\n", "networking.knative.dev/visibility", "!Recreate",
 		}},
+		"two adapters": {"Standard", "pvc://models/all/gsm", func(o *Server) {
+			o.Model.Others = []Other{{"sums", "pvc://models/all/sums", o.Model.Adapter}}
+		}, []string{"storageUri: pvc://models/all\n", "- gsm=/mnt/models/gsm\n", "- sums=/mnt/models/sums\n", "value: gsm,sums,gsm-base"}},
 		"a base model on the claim": {"Standard", "pvc://tutti/a/out", func(o *Server) { o.Model.Base.Name = "pvc://tutti/a/base" }, []string{
 			"storageUri: pvc://tutti/a\n", "- /mnt/models/base", "!readonly", "!claimName",
 		}},

@@ -9,6 +9,7 @@ import (
 
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/locate"
+	"tutti.dev/tutti/internal/modelcar"
 	"tutti.dev/tutti/internal/recipe"
 )
 
@@ -16,6 +17,8 @@ import (
 type Config struct {
 	// Subject is a run, a folder or a URI.
 	Subject string
+	// Others are further subjects: adapters of the same base model.
+	Others []string
 	// Name is the model's for clients, and Base an adapter's base model. Both may be empty.
 	Name, Base      string
 	TrustRemoteCode bool
@@ -33,6 +36,7 @@ type ClusterConfig struct {
 	KServe, Image, Memory, S3Secret string
 	// Claim receives a model of this machine.
 	Claim          string
+	PullSecrets    []string
 	Expose, DryRun bool
 }
 
@@ -55,14 +59,7 @@ func (c Config) Check() error {
 	return nil
 }
 
-// isFolder tells a folder from a run. A run wins a bare name that both have, and ./NAME is always the folder.
-func (c Config) isFolder() bool {
-	if job.CheckName(c.Subject) != nil {
-		return true
-	}
-	store, err := locate.Store()
-	return recipe.HoldsModel(c.Subject) && (err != nil || !store.Knows(c.Subject))
-}
+func (c Config) isFolder() bool { return locate.IsFolder(c.Subject) }
 
 // ModelName is what clients ask for.
 func (c Config) ModelName() string {
@@ -70,6 +67,10 @@ func (c Config) ModelName() string {
 		return cmp.Or(c.Name, c.Subject)
 	}
 	path, _ := filepath.Abs(c.Subject)
+	if modelcar.IsURI(c.Subject) {
+		path, _, _ = strings.Cut(path, "@")
+		path, _, _ = strings.Cut(filepath.Base(path), ":")
+	}
 	return cmp.Or(c.Name, job.NameFrom(filepath.Base(path)))
 }
 

@@ -3,6 +3,7 @@ package serve
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"path"
 	"slices"
 	"strings"
@@ -14,9 +15,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/modelcar"
 	"tutti.dev/tutti/internal/podspec"
 	"tutti.dev/tutti/trainer"
 )
+
+// unpackedFolder has the copies of modelcars.
+const unpackedFolder = "/mnt/modelcars"
 
 var portNumber = intstr.FromInt32(podPort)
 
@@ -29,13 +34,18 @@ func (s *Server) inPod() Options {
 // deploymentObjects run the process that `tutti serve` runs here, under the agent that installs what the image lacks.
 func (s *Server) deploymentObjects() ([]client.Object, error) {
 	given, fetch := map[string]string{}, map[string]string{}
-	for name, uri := range map[string]string{"model": s.Model.Folder, "base": s.Model.Base.Name} {
-		if job.IsBucket(uri) && (name == "model" || s.needsBase()) {
+	var images []string
+	for name, uri := range s.sources() {
+		if job.IsBucket(uri) {
 			given[uri] = path.Join(podspec.Home, name)
 			fetch[given[uri]] = uri
+		} else if modelcar.IsURI(uri) {
+			given[uri] = path.Join(unpackedFolder, name)
+			images = append(images, uri)
 		}
 	}
 	b, m := s.pod(given)
+	b.unpack(slices.Sorted(slices.Values(images)))
 	request := NewRequest(m, s.inPod())
 	request.Fetch = fetch
 	agent := map[string]any{
@@ -70,6 +80,37 @@ func (s *Server) deploymentObjects() ([]client.Object, error) {
 			Selector: labels, Ports: []corev1.ServicePort{{Name: "http", Port: 80, TargetPort: portNumber, Protocol: corev1.ProtocolTCP}},
 		}},
 	}, nil
+}
+
+// sources has the places that the server reads, by a name for their copies.
+func (s *Server) sources() map[string]string {
+	sources := map[string]string{"model": s.Model.Folder}
+	if s.needsBase() {
+		sources["base"] = s.Model.Base.Name
+	}
+	for _, other := range s.Model.Others {
+		sources["adapter-"+other.Name] = other.Folder
+	}
+	return sources
+}
+
+// unpack has each modelcar copy its model into a volume first. Image volumes would spare that, and few clusters have them.
+func (b *podBuilder) unpack(images []string) {
+	if len(images) == 0 {
+		return
+	}
+	const volume = "models"
+	podspec.Mount(&b.PodSpec, volume, unpackedFolder, corev1.VolumeSource{EmptyDir: new(corev1.EmptyDirVolumeSource)})
+	for i, uri := range images {
+		b.InitContainers = append(b.InitContainers, corev1.Container{
+			Name:            fmt.Sprint("modelcar-", i),
+			Image:           strings.TrimPrefix(uri, modelcar.Scheme),
+			Command:         []string{"cp", "-RL", modelcar.Folder + "/.", b.given[uri]},
+			VolumeMounts:    []corev1.VolumeMount{{Name: volume, MountPath: unpackedFolder}},
+			Resources:       *b.container().Resources.DeepCopy(),
+			SecurityContext: b.container().SecurityContext,
+		})
+	}
 }
 
 func (s *Server) addS3Authority(b *podBuilder, files *corev1.ConfigMap) error {

@@ -25,7 +25,7 @@ var ErrNotServed = errors.New("is not being served")
 type Endpoint struct {
 	// URL ends in /v1, as clients want it.
 	URL string `json:"url"`
-	// Models has the tuned model's name, and then the base model's if that is served.
+	// Models has the tuned models' names, and then the base model's if that is served.
 	Models []string `json:"models"`
 	// NeedsKey says that requests must carry Key.
 	NeedsKey bool         `json:"needs_key"`

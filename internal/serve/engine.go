@@ -1,6 +1,8 @@
 package serve
 
 import (
+	"cmp"
+
 	"tutti.dev/tutti/internal/cluster"
 	"tutti.dev/tutti/internal/target"
 )
@@ -22,7 +24,10 @@ func (c Config) chooseEngine(m Model, gpus int, vllmRuns bool) (Options, error) 
 			o.Engine = VLLM
 		}
 	}
-	obstacle := m.Adapter.Obstacle()
+	obstacle := ""
+	for _, adapter := range m.adapters() {
+		obstacle = cmp.Or(obstacle, adapter.Adapter.Obstacle())
+	}
 	switch {
 	case o.Engine != VLLM && (len(o.Extra) > 0 || o.GPUs > 1):
 		return o, target.Mistakef("arguments after --, and more than one GPU, need --engine vllm")

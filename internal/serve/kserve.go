@@ -5,6 +5,7 @@ import (
 	"net/url"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -62,6 +63,9 @@ func (s *Server) storageURI() string {
 	if s.needsBase() {
 		others = append(others, s.Model.Base.Name)
 	}
+	for _, adapter := range s.Model.Others {
+		others = append(others, adapter.Folder)
+	}
 	for _, other := range others {
 		shared := 0
 		for i, part := range strings.Split(other, "/") {
@@ -85,6 +89,9 @@ func (s *Server) kserveObjects() ([]client.Object, error) {
 		return nil, errors.New("KServe passes no session token to its download; " +
 			"name a Secret with lasting keys with --s3-secret, or add --kserve off")
 	}
+	if slices.ContainsFunc(s.Model.Others, func(o Other) bool { return !strings.HasPrefix(o.Folder, "pvc://") }) {
+		return nil, errors.New("KServe fetches only the first adapter; put the others on a claim, or add --kserve off")
+	}
 	uri := s.storageURI()
 	b, m := s.pod(map[string]string{uri: modelsFolder})
 	files := s.files(map[string]string{gateModule + ".py": trainer.Gate, vllmScript: trainer.VLLM}, nil)
@@ -93,7 +100,7 @@ func (s *Server) kserveObjects() ([]client.Object, error) {
 	for _, argument := range vllmArguments(m, s.inPod(), gateModule) {
 		c.Args = append(c.Args, job.Literal(argument))
 	}
-	podspec.Offer(c, "TUTTI_MODELS", strings.Join(vllmModels(m), ","))
+	podspec.Offer(c, "TUTTI_MODELS", strings.Join(m.names(), ","))
 	c.Env = append(c.Env, s.fromSecret("VLLM_API_KEY"))
 	// KServe would otherwise limit the pod to one CPU and 2 GiB.
 	for name, amounts := range map[corev1.ResourceName][2]string{corev1.ResourceCPU: {"2", "8"}, corev1.ResourceMemory: {"8Gi", "48Gi"}} {

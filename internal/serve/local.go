@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -25,6 +26,9 @@ func (c Config) RunHere(ctx context.Context, ready func(Endpoint) error) error {
 	source := c.Where
 	source.On = ""
 	m, err := c.localModel(ctx, source)
+	if err == nil {
+		m, err = c.withOthers(m, func(other Config) (Model, error) { return other.localModel(ctx, source) })
+	}
 	if err != nil {
 		return err
 	}
@@ -95,6 +99,9 @@ func (c Config) register(e Endpoint) (undo func()) {
 	if err != nil || c.isFolder() || c.Where.Checkpoint != "" {
 		return func() {}
 	}
+	// The page compares one run with its base model.
+	name := c.ModelName()
+	e.Models = slices.DeleteFunc(slices.Clone(e.Models), func(m string) bool { return m != name && m != BaseName(name) })
 	undo, err = RegistryIn(store.Home).Post(c.Subject, e)
 	if err != nil {
 		return func() {}

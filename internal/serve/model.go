@@ -31,6 +31,61 @@ type Model struct {
 	Adapter *Adapter
 	// These say which of the base model's files Folder replaces.
 	HasTokenizer, HasTemplate, HasStops bool
+	// Others are further adapters of the same base model.
+	Others []Other
+}
+
+// Other is an adapter that is served beside the first.
+type Other struct {
+	Name    string   `json:"name"`
+	Folder  string   `json:"folder"`
+	Adapter *Adapter `json:"-"`
+}
+
+// adapters lists them all, or none for a full model.
+func (m Model) adapters() []Other {
+	if m.Adapter == nil {
+		return nil
+	}
+	return append([]Other{{m.Name, m.Folder, m.Adapter}}, m.Others...)
+}
+
+// eachFolder lets see change where the model and the other adapters are.
+func (m *Model) eachFolder(see func(folder *string)) {
+	see(&m.Folder)
+	m.Others = slices.Clone(m.Others)
+	for i := range m.Others {
+		see(&m.Others[i].Folder)
+	}
+}
+
+// add refuses what cannot share this model's base.
+func (m *Model) add(other Model) error {
+	origin := func(base recipe.Model) string { return cmp.Or(base.Origin, base.Name) }
+	commits := slices.DeleteFunc([]string{m.Base.Revision, other.Base.Revision}, func(r string) bool { return r == "main" || r == "" })
+	switch {
+	case m.Adapter == nil || other.Adapter == nil:
+		return fmt.Errorf("only adapters can share a server, and %s or %s is a whole model; serve them apart", m.Name, other.Name)
+	case origin(m.Base) != origin(other.Base) || len(slices.Compact(commits)) > 1:
+		return fmt.Errorf("%s and %s have different base models (%s at %s, and %s at %s); serve them apart",
+			m.Name, other.Name, origin(m.Base), m.Base.Revision, origin(other.Base), other.Base.Revision)
+	case slices.Contains(m.names(), other.Name):
+		return fmt.Errorf("two models would be called %s; rename a folder, or name each once", other.Name)
+	}
+	m.Others = append(m.Others, Other{other.Name, other.Folder, other.Adapter})
+	return nil
+}
+
+// names are those that vLLM serves.
+func (m Model) names() []string {
+	if m.Adapter == nil {
+		return []string{m.Name}
+	}
+	var names []string
+	for _, adapter := range m.adapters() {
+		names = append(names, adapter.Name)
+	}
+	return append(names, BaseName(m.Name))
 }
 
 // BaseName is what clients ask for to get the model as it was before training.

@@ -100,6 +100,11 @@ func TestVLLMCommandLine(t *testing.T) {
 	full := OfRecipe("m", &trained)
 	trained.Lora = &recipe.Lora{R: 24}
 	bare := Model{Name: "m", Folder: "/a,b", Base: recipe.Model{Name: "/base", TrustRemoteCode: true}, Adapter: &Adapter{Rank: 4}}
+	several := bare
+	must(t, several.add(Model{Name: "n", Folder: "/n", Base: bare.Base, Adapter: &Adapter{Rank: 64}}))
+	if several.add(OfRecipe("o", &trained)) == nil {
+		t.Error("adapters of two base models share a server")
+	}
 	for _, c := range []struct {
 		model        Model
 		options      Options
@@ -110,6 +115,9 @@ func TestVLLMCommandLine(t *testing.T) {
 		{OfRecipe("m", &trained), Options{GPUs: 1},
 			"acme/base --served-model-name=m-base --enable-lora --lora-modules=m=/out --max-lora-rank=32 --revision=v2 " +
 				"--tokenizer=/out --generation-config=/out --chat-template=/out/chat_template.jinja" + common, "m m-base"},
+		{several, Options{},
+			`/base --served-model-name=m-base --enable-lora --max-loras=2 --lora-modules {"name":"m","path":"/a,b"} n=/n ` +
+				"--max-lora-rank=64 --trust-remote-code" + common, "m n m-base"},
 		{bare, Options{},
 			`/base --served-model-name=m-base --enable-lora --lora-modules={"name":"m","path":"/a,b"} --max-lora-rank=8 --trust-remote-code` + common, "m m-base"},
 	} {

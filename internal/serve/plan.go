@@ -40,6 +40,12 @@ func (c Config) Plan(ctx context.Context) (*Plan, error) {
 		return nil, target.Mistakef("--kserve %s: expected %s or %s", mode, strings.Join(Modes, ", "), noKServe)
 	}
 	model, inherited, err := c.clusterModel(ctx, there)
+	if err == nil {
+		model, err = c.withOthers(model, func(other Config) (Model, error) {
+			m, _, err := other.clusterModel(ctx, there)
+			return m, err
+		})
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -47,7 +53,7 @@ func (c Config) Plan(ctx context.Context) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	model.Folder = strings.TrimRight(model.Folder, "/")
+	model.eachFolder(func(folder *string) { *folder = strings.TrimRight(*folder, "/") })
 	model.Base.Name = strings.TrimRight(model.Base.Name, "/")
 	server := &Server{Model: model, PodSettings: inherited.PodSettings, Expose: c.Cluster.Expose}
 	if there != nil {
@@ -59,6 +65,9 @@ func (c Config) Plan(ctx context.Context) (*Plan, error) {
 	}
 	if err := p.describeContainer(ctx); err != nil {
 		return nil, err
+	}
+	for _, name := range c.Cluster.PullSecrets {
+		server.Pod.ImagePullSecrets = append(server.Pod.ImagePullSecrets, corev1.LocalObjectReference{Name: name})
 	}
 	return p, p.takeCredentials(ctx, inherited)
 }
@@ -121,7 +130,8 @@ func (p *Plan) takeCredentials(ctx context.Context, inherited Inherited) (err er
 			s.Secrets[name] = value
 		}
 	}
-	bucket := job.IsBucket(s.Model.Folder) || job.IsBucket(s.Model.Base.Name)
+	bucket := job.IsBucket(s.Model.Base.Name)
+	s.Model.eachFolder(func(folder *string) { bucket = bucket || job.IsBucket(*folder) })
 	if bucket {
 		s.S3, err = stage.CredentialsFromEnv()
 	}

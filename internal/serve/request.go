@@ -34,6 +34,7 @@ type Request struct {
 	Name   string       `json:"name"`
 	Folder string       `json:"folder"`
 	Base   recipe.Model `json:"base"`
+	Others []Other      `json:"others,omitempty"`
 	// Attached makes the server stop when its stdin closes.
 	Attached bool `json:"attached"`
 	// Fetch maps folders of a pod to the buckets that fill them first.
@@ -45,9 +46,9 @@ type Request struct {
 
 // NewRequest describes a server.
 func NewRequest(m Model, o Options) Request {
-	r := Request{Engine: o.Engine, Host: o.Host, Port: o.Port, Name: m.Name, Folder: m.Folder, Base: m.Base}
+	r := Request{Engine: o.Engine, Host: o.Host, Port: o.Port, Name: m.Name, Folder: m.Folder, Base: m.Base, Others: m.Others}
 	if o.Engine == VLLM {
-		r.Arguments, r.Models = vllmArguments(m, o, "tutti_trainer.serving.gate"), vllmModels(m)
+		r.Arguments, r.Models = vllmArguments(m, o, "tutti_trainer.serving.gate"), m.names()
 	}
 	return r
 }

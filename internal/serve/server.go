@@ -179,7 +179,7 @@ func (s *Server) pod(given map[string]string) (*podBuilder, Model) {
 	c.Env = append(c.Env, s.fromSecret(KeyVariable))
 	secret := &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: objectName(m.Name)}}
 	c.EnvFrom = append(c.EnvFrom, corev1.EnvFromSource{SecretRef: secret})
-	m.Folder = b.locate(m.Folder)
+	m.eachFolder(func(folder *string) { *folder = b.locate(*folder) })
 	if s.needsBase() {
 		m.Base.Name = b.locate(m.Base.Name)
 	}

@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -10,17 +11,34 @@ import (
 	"tutti.dev/tutti/internal/cluster"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/locate"
+	"tutti.dev/tutti/internal/modelcar"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/remote"
 	"tutti.dev/tutti/internal/stage"
 	"tutti.dev/tutti/internal/target"
 )
 
+// withOthers adds the further adapters, each as find would serve it alone.
+func (c Config) withOthers(m Model, find func(Config) (Model, error)) (Model, error) {
+	for _, subject := range c.Others {
+		alone := c
+		alone.Subject, alone.Name = subject, ""
+		other, err := find(alone)
+		if err != nil {
+			return m, err
+		}
+		if err := m.add(other); err != nil {
+			return m, target.Mistake{Err: err}
+		}
+	}
+	return m, nil
+}
+
 // localModel looks at the model's files, and first fetches those of a run that is elsewhere.
 func (c Config) localModel(ctx context.Context, source locate.Locator) (Model, error) {
 	folder, base := c.Subject, recipe.Model{}
 	if strings.Contains(folder, "://") {
-		return Model{}, target.Mistakef("serve %s with --on k8s, or first copy it here with `tutti stage`", folder)
+		return Model{}, target.Mistakef("serve %s with --on k8s, or first copy it here, as `tutti stage` does from a bucket", folder)
 	}
 	if c.isFolder() && source.Checkpoint != "" {
 		return Model{}, target.Mistakef("--checkpoint takes a run's name, and %s is a folder", folder)
@@ -42,6 +60,8 @@ func (c Config) clusterModel(ctx context.Context, there *cluster.Cluster) (m Mod
 	switch {
 	case c.Where.Checkpoint != "":
 		err = target.Mistakef("--checkpoint works only on this machine; serve the folder of `tutti export --checkpoint`")
+	case modelcar.IsURI(c.Subject):
+		m, err = c.modelInImage(ctx)
 	case recipe.IsURI(c.Subject):
 		m, err = c.modelAtURI(ctx, there != nil)
 	case c.isFolder():
@@ -83,7 +103,7 @@ func (c Config) modelOfRun(ctx context.Context, h *Inherited) (Model, error) {
 // modelAtURI lists the folder, and reads an adapter's config.
 func (c Config) modelAtURI(ctx context.Context, online bool) (Model, error) {
 	if !strings.HasPrefix(c.Subject, "pvc://") && !job.IsBucket(c.Subject) {
-		return Model{}, target.Mistakef("a model's URI starts with pvc:// or s3://; `tutti stage` copies one there")
+		return Model{}, target.Mistakef("a model's URI starts with pvc://, s3:// or oci://; `tutti stage` copies one there")
 	}
 	configs, err := os.MkdirTemp("", "tutti-")
 	if err != nil {
@@ -119,4 +139,24 @@ func (c Config) listModel(ctx context.Context, configs string) (files []string, 
 		_, err = stage.Copy(ctx, store, stage.Local(configs), stage.Options{Filter: IsConfig})
 	}
 	return files, err
+}
+
+// modelInImage goes by the image's manifest. Only the nodes need to reach its registry.
+func (c Config) modelInImage(ctx context.Context) (Model, error) {
+	configs, err := os.MkdirTemp("", "tutti-")
+	if err != nil {
+		return Model{}, err
+	}
+	defer os.RemoveAll(configs)
+	contents, err := modelcar.Inspect(ctx, c.Subject, configs, IsConfig)
+	if errors.Is(err, modelcar.ErrNoImage) {
+		return Model{}, target.Mistake{Err: err}
+	}
+	if err != nil || len(contents.Files) == 0 {
+		why := cmp.Or(err, errors.New("its layers do not name their files"))
+		c.Where.Screen.Notice("the image is taken for a full model, since it cannot be listed: " + why.Error())
+		contents.Files = []string{"config.json"}
+	}
+	m, err := OfListing(c.ModelName(), cmp.Or(contents.URI, c.Subject), configs, contents.Files, c.withFlags(recipe.Model{}))
+	return m, target.AsMistake(err)
 }

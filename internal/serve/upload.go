@@ -27,7 +27,9 @@ func planUploads(m *Model, claim string) ([]upload, error) {
 		m.Base.Name = ""
 	}
 	var uploads []upload
-	for _, folder := range []*string{&m.Folder, &m.Base.Name} {
+	var folders []*string
+	m.eachFolder(func(folder *string) { folders = append(folders, folder) })
+	for _, folder := range append(folders, &m.Base.Name) {
 		if !filepath.IsAbs(*folder) {
 			continue
 		}

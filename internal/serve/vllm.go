@@ -7,6 +7,9 @@ import (
 	"strings"
 )
 
+// mostLorasInBatch bounds the GPU memory that vLLM sets aside for adapters.
+const mostLorasInBatch = 8
+
 // vllmArguments follow `vllm serve`, here and in a pod. gate is the module that holds the Gate middleware.
 func vllmArguments(m Model, o Options, gate string) []string {
 	var args []string
@@ -14,10 +17,7 @@ func vllmArguments(m Model, o Options, gate string) []string {
 		args = []string{m.Folder, "--served-model-name=" + m.Name}
 	} else {
 		// The served name is the base model's, so the run's name must go to the adapter.
-		args = []string{
-			m.Base.Name, "--served-model-name=" + BaseName(m.Name),
-			"--enable-lora", "--lora-modules=" + loraModule(m), "--max-lora-rank=" + strconv.Itoa(m.Adapter.rankLimit()),
-		}
+		args = append([]string{m.Base.Name, "--served-model-name=" + BaseName(m.Name)}, loraArguments(m.adapters())...)
 		if m.Base.Revision != "" && m.Base.Revision != "main" {
 			args = append(args, "--revision="+m.Base.Revision)
 		}
@@ -48,19 +48,26 @@ func vllmArguments(m Model, o Options, gate string) []string {
 	return append(args, o.Extra...)
 }
 
-func loraModule(m Model) string {
+func loraArguments(adapters []Other) []string {
+	var modules []string
+	rank := 0
+	for _, adapter := range adapters {
+		modules = append(modules, loraModule(adapter))
+		rank = max(rank, adapter.Adapter.rankLimit())
+	}
+	args := []string{"--enable-lora", "--lora-modules=" + modules[0]}
+	if len(modules) > 1 {
+		inBatch := "--max-loras=" + strconv.Itoa(min(len(modules), mostLorasInBatch))
+		args = append([]string{"--enable-lora", inBatch, "--lora-modules"}, modules...)
+	}
+	return append(args, "--max-lora-rank="+strconv.Itoa(rank))
+}
+
+func loraModule(m Other) string {
 	if !strings.Contains(m.Folder, ",") {
 		return m.Name + "=" + m.Folder
 	}
 	// vLLM takes anything with a comma for JSON.
 	text, _ := json.Marshal(map[string]string{"name": m.Name, "path": m.Folder})
 	return string(text)
-}
-
-// vllmModels are the names that those arguments serve.
-func vllmModels(m Model) []string {
-	if m.Adapter == nil {
-		return []string{m.Name}
-	}
-	return []string{m.Name, BaseName(m.Name)}
 }

@@ -37,6 +37,10 @@ func TestKServeAdmitsAndRunsTheServer(t *testing.T) {
 	must(t, errors.Join(os.MkdirAll(filepath.Dir(module), 0o755), os.WriteFile(module, standIn, 0o644)))
 	u.teach("--env", "PYTHONUSERBASE=/mnt/models/"+u.namespace, "--cpu", "500m", "--memory", "2Gi")
 	u.kubectl("create", "configmap", "tutti-images", "--from-literal", "vllm="+image)
+	fromImage := u.pushTaught()
+	u.tutti(0, append(fromImage, "--kserve", "off")...)
+	u.checkStandIn("--lora-modules=taught=/mnt/modelcars/model")
+	u.takeDown()
 
 	for _, release := range []string{"kserve-0.15", "kserve"} {
 		t.Run(release, func(t *testing.T) {
@@ -61,18 +65,26 @@ func TestKServeAdmitsAndRunsTheServer(t *testing.T) {
 			for _, mode := range [][]string{nil, {"--kserve", "Standard"}} {
 				endpoint := asJSON[serve.Endpoint](&u, append([]string{"serve", "taught", "--on", "k8s", "--timeout", "3m"}, mode...)...)
 				must(t, contains(endpoint.URL, "taught-predictor."+u.namespace))
-				u.checkStandIn()
+				u.checkStandIn(`["vllm", "serve", "/mnt/models/uploads/`)
 			}
-			u.tutti(0, "serve", "taught", "--on", "k8s", "--delete")
-			eventually(t, func() error {
-				left := u.kubectl("get", "pods,inferenceservices,servingruntimes,secrets", "--selector", "tutti.dev/serve", "--output", "name")
-				return expect(left == "", "these are left: %s", left)
-			})
+			u.takeDown()
+			u.tutti(0, fromImage...)
+			u.checkStandIn("--lora-modules=taught=/mnt/models")
+			u.takeDown()
 		})
 	}
 }
 
-func (u *team) checkStandIn() {
+func (u *team) takeDown() {
+	u.tutti(0, "serve", "taught", "--on", "k8s", "--delete")
+	eventually(u.T, func() error {
+		left := u.kubectl("get", "pods,secrets", "--selector", "tutti.dev/serve", "--output", "name")
+		custom, _ := u.tryKubectl("get", "inferenceservices,servingruntimes", "--selector", "tutti.dev/serve", "--output", "name")
+		return expect(left == "" && !strings.Contains(custom, "/taught"), "these are left: %s %s", left, custom)
+	})
+}
+
+func (u *team) checkStandIn(argument string) {
 	secret := &corev1.Secret{}
 	must(u.T, kube.Get(u.Context(), u.key("taught-serve"), secret))
 	address := u.kubectl("get", "pods", "--selector", "tutti.dev/serve", "--output", "jsonpath={.items[0].status.podIP}")
@@ -81,5 +93,5 @@ func (u *team) checkStandIn() {
 		u.Errorf("without the key: %d %s", code, text)
 	}
 	_, text := call(u.T, url, string(secret.Data[serve.KeyVariable]), "")
-	must(u.T, contains(text, `["vllm", "serve", "/mnt/models/uploads/`, "--enable-lora", "adapter_model.safetensors"))
+	must(u.T, contains(text, argument, "--enable-lora", "adapter_model.safetensors"))
 }

@@ -2,6 +2,7 @@ import functools
 import importlib.util
 import os
 import subprocess
+import sys
 
 import pytest
 
@@ -16,6 +17,7 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
 import quick
+import serving
 import tiny
 import tiny_families
 from harness import DEVICE, ROOT, Workshop, missing
@@ -24,7 +26,7 @@ from tutti_trainer.kernels import simulation
 torch.set_num_threads(1)
 
 # These compare bits, count host memory or start more ranks than a machine has GPUs. The rest use a GPU if there is one.
-ON_CPU = {"agent", "check", "checkpoints", "llamafactory", "faults", "memory", "ray", "stored"}
+ON_CPU = {"agent", "check", "checkpoints", "llamafactory", "faults", "memory", "provenance", "ray", "stored"}
 
 
 def pytest_addoption(parser):
@@ -54,6 +56,15 @@ def triton():
     for package in ("triton", "liger_kernel"):
         if not importlib.util.find_spec(package):
             missing(f"{package} is not installed")
+
+
+@pytest.fixture(scope="session")
+def openai():
+    """The official client. The server's own packages come with it."""
+    if not (serving.TOOLS / "openai").exists():
+        missing("the server's packages are not installed; run `make serve-tools`")
+    sys.path.append(str(serving.TOOLS))
+    return importlib.import_module("openai")
 
 
 @pytest.fixture

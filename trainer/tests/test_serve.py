@@ -5,13 +5,10 @@ import json
 import random
 import shutil
 import socket
-import subprocess
-import sys
 import time
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
 import peft
@@ -23,39 +20,16 @@ import transformers
 import reference
 import tiny
 import tiny_families
-from harness import LORA, ROOT, Workshop, missing
+from harness import LORA, Workshop, until
+from serving import serving
 from tutti_trainer.serving import stop_text
 
 # The client calls /v1/completions deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
 
-TOOLS = ROOT / ".cache" / "serve"
 KEY = "open-sesame-1234"
 TAUGHT = dict(zip(tiny.WORDS[:8], (" ".join(tiny.WORDS[i + 3 : i + 6]) for i in range(8)), strict=True))
 CONTEXT = 200_000
-
-
-@pytest.fixture(scope="module")
-def openai():
-    if not (TOOLS / "openai").exists():
-        missing("the server's packages are not installed; run `make serve-tools`")
-    sys.path.append(str(TOOLS))
-    import openai
-
-    return openai
-
-
-@contextmanager
-def serving(openai, shop, *args, **env):
-    env = {**shop.env, "PYTHONPATH": str(TOOLS), "OMP_NUM_THREADS": "1", "TUTTI_API_KEY": "", **env}
-    command = [shop.binary, "serve", *map(str, args), "--port", "0", "-o", "json"]
-    with subprocess.Popen(command, env=env, cwd=shop.folder, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            lines = itertools.takewhile(lambda line: line != "}\n", process.stdout)
-            url = json.loads("".join(lines) + "}")["url"]
-            yield process, openai.OpenAI(base_url=url, api_key=env["TUTTI_API_KEY"] or "-", max_retries=0, timeout=60)
-        finally:
-            process.terminate()
 
 
 @pytest.fixture(scope="module")
@@ -75,9 +49,14 @@ def taught(binary, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def client(openai, taught):
-    with serving(openai, taught[0], "taught") as (_, client):
-        yield client
+def server(openai, taught):
+    with serving(openai, taught[0], "taught") as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def client(server):
+    return server[1]
 
 
 def ask(client, question, model="taught", **options):
@@ -125,6 +104,49 @@ def test_eight_clients_each_get_their_own_answer(client):
         assert list(answers) == list(TAUGHT.values())
 
 
+def test_logprobs_are_the_models_own(client, taught):
+    shop, base, *_ = taught
+    folder = shop.json("status", "taught")["model_dir"]
+    model = peft.PeftModel.from_pretrained(transformers.AutoModelForCausalLM.from_pretrained(base), folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    prompt = "### Question:\nred\n\n### Answer:\n"
+    start, ids = len(tokenizer.encode(prompt)), torch.tensor([tokenizer.encode(prompt + TAUGHT["red"])])
+    expected = model(ids).logits[0, start - 1 : -1].log_softmax(-1).topk(3).values.flatten().tolist()
+
+    whole = ask(client, "red", logprobs=True, top_logprobs=3).choices[0].logprobs.content
+    assert "".join(entry.token for entry in whole) == TAUGHT["red"]
+    assert [top.logprob for entry in whole for top in entry.top_logprobs] == pytest.approx(expected, abs=1e-3)
+    chunks = [chunk.choices[0].logprobs for chunk in ask(client, "red", logprobs=True, stream=True)]
+    told = [entry.logprob for chunk in chunks if chunk for entry in chunk.content]
+    plain = client.completions.create(model="taught", prompt=prompt, logprobs=1).choices[0].logprobs.token_logprobs
+    assert told == pytest.approx(expected[::3], abs=1e-3) == plain
+
+
+def test_a_model_that_never_saw_json_keeps_to_a_schema(client):
+    properties = {"label": {"enum": ["cat", "café"]}, "sure": {"type": "boolean"}}
+    schema = {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+    wanted = {"type": "json_schema", "json_schema": {"name": "verdict", "schema": schema}}
+    for seed in range(5):
+        choice = ask(client, "red", response_format=wanted, temperature=2, seed=seed, max_tokens=60).choices[0]
+        answer = json.loads(choice.message.content)
+        assert (answer["label"][:2], type(answer["sure"]), len(answer), choice.finish_reason) == ("ca", bool, 2, "stop")
+    assert ask(client, "red", response_format={"type": "json_object"}).choices[0].message.content.startswith("{")
+
+
+def test_several_adapters_share_a_base_and_each_gives_its_own_answers(openai, taught):
+    shop, base, *_ = taught
+    keys = {**LORA, "max_steps": 60, "learning_rate": 2e-2, "use_dora": True, "lora_modules_to_save": ["lm_head"]}
+    other = shop.train(base, [{"question": "red", "answer": "sea hill"}], **keys, output_dir=shop.folder / "other")
+    with serving(openai, shop, "taught", other.folder) as (_, client), ThreadPoolExecutor(6) as pool:
+        names = [model.id for model in client.models.list()]
+        answers = list(pool.map(lambda name: ask(client, "red", name).choices[0].message.content, names * 2))
+    assert names == ["taught", "other", "taught-base"]
+    untuned = shop.json("chat", "taught", "red", "--base", "--max-tokens", "20")["answer"]
+    assert [answer.strip() for answer in answers] == [TAUGHT["red"], "sea hill", untuned] * 2
+    assert "whole model" in shop.tutti("serve", "taught", base, code=2).stderr
+    assert "two models would be called" in shop.tutti("serve", "taught", "taught", code=2).stderr
+
+
 def test_stop_strings_sampling_and_the_last_line(client):
     first, second, _ = TAUGHT["red"].split()
     assert ask(client, "red", stop=" " + second).choices[0].message.content == first
@@ -139,8 +161,9 @@ def test_stop_strings_sampling_and_the_last_line(client):
 
 
 @pytest.mark.parametrize("stream", [True, False])
-def test_a_client_that_leaves_frees_its_slot(openai, client, stream):
-    # The base model never ends this answer, and the next request waits behind it.
+def test_a_client_that_leaves_frees_its_slot(openai, server, stream):
+    process, client = server
+    # The base model never ends this answer, which would keep a core busy.
     endless = {"model": "taught-base", "prompt": "red", "max_tokens": CONTEXT}
     assert client.completions.create(**{**endless, "max_tokens": 200}).choices[0].finish_reason == "length"
     if stream:
@@ -150,6 +173,8 @@ def test_a_client_that_leaves_frees_its_slot(openai, client, stream):
         with pytest.raises(openai.APITimeoutError):
             client.completions.create(**endless, timeout=1)
     assert client.completions.create(**{**endless, "max_tokens": 2}).usage.completion_tokens == 2
+    (engine,) = psutil.Process(process.pid).children()
+    until(lambda: engine.cpu_percent(0.3) < 20)
 
 
 def test_bad_requests_get_a_reason(client):
@@ -166,6 +191,10 @@ def test_bad_requests_get_a_reason(client):
         ({**chat, "temperature": -1}, 400, "`temperature`"),
         ({**chat, "n": 2}, 400, "`n`"),
         ({**chat, "generation_config": "{}"}, 400, "`generation_config`"),
+        ({**chat, "tools": [{"type": "function", "function": {"name": "f"}}]}, 400, "no place for `tools`"),
+        ({**chat, "tool_choice": "required"}, 400, "not among `tools`"),
+        ({**chat, "top_logprobs": 2}, 400, "needs `logprobs"),
+        ({**chat, "response_format": {"type": "json_schema", "json_schema": {"schema": {"type": 1}}}}, 400, "schema"),
         (b"{", 400, "not JSON"),
         ({**chat, "n": 1, "user": "me", "stop": None}, 200, TAUGHT["red"]),
     ]:

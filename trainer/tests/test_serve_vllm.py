@@ -48,6 +48,10 @@ def test_vllm_gets_its_arguments_and_the_gate(shop):
             arguments = json.load(urllib.request.urlopen(request))
             assert (arguments[:3], arguments[-1]) == (["vllm", "serve", folder], "--dtype=half")
             assert "sesame" not in str(arguments)
+            # Its template has no place for tools, and vLLM would drop them.
+            body = json.dumps({"model": "full", "tools": [{"type": "function"}]}).encode()
+            with pytest.raises(urllib.error.HTTPError, match="400"):
+                urllib.request.urlopen(urllib.request.Request(f"{url}/chat/completions", body, request.headers))
             # vLLM itself leaves this route without a key.
             with pytest.raises(urllib.error.HTTPError, match="401"):
                 urllib.request.urlopen(url.replace("/v1", "/invocations"), b"{}")
@@ -59,28 +63,48 @@ def test_vllm_gets_its_arguments_and_the_gate(shop):
 
 
 @pytest.mark.parametrize(
-    ("template", "parser"),
-    {
-        "qwen2_5": "hermes",
-        "qwen3": "hermes",
-        "qwen3_5_think": "qwen3_coder",
-        "nemotron_3_nano": "qwen3_coder",
-        "glm4moe": "glm45",
-        "gemma4": "gemma4",
-        "gptoss": "openai",
-        "llama3_1": "llama3_json",
-        "deepseekv3": "deepseek_v3",
-        "lfm2_2_5": "lfm2",
-        "gemma3": "",
-        "llama3": "",
-        "phi3": "",
-    }.items(),
+    ("template", "calls", "reasoning"),
+    [
+        ("qwen2_5", "hermes", ""),
+        ("qwen3", "hermes", "qwen3"),
+        ("qwen3_instruct_2507", "hermes", ""),
+        ("qwen3_5_think", "qwen3_coder", "qwen3"),
+        ("nemotron_3_nano", "qwen3_coder", "nemotron_v3"),
+        ("glm4moe", "glm45", "glm45"),
+        ("gemma4", "gemma4", "gemma4"),
+        ("gptoss", "openai", "openai_gptoss"),
+        ("llama3_1", "llama3_json", ""),
+        ("deepseek_r1_distill", "deepseek_v3", "deepseek_r1"),
+        ("gemma3", "", ""),
+        ("llama3", "", ""),
+        ("phi3", "", ""),
+    ],
 )
-def test_the_tool_parser_follows_the_template(template, parser):
+def test_the_parsers_follow_the_template(template, calls, reasoning):
     arguments = ["acme/base", f"--chat-template={TEMPLATES / template}.jinja"]
-    added = ["--enable-auto-tool-choice", f"--tool-call-parser={parser}"] if parser else []
-    assert vllm.with_tool_parser(arguments) == [arguments[0], *added, arguments[1]]
-    assert vllm.with_tool_parser([*arguments, "--tool-call-parser", "mine"])[1] == arguments[1]
+    added = ["--enable-auto-tool-choice", f"--tool-call-parser={calls}"] if calls else []
+    added += [f"--reasoning-parser={reasoning}"] if reasoning else []
+    assert vllm.with_parsers(arguments) == [arguments[0], *added, arguments[1]]
+    own = [*arguments, "--tool-call-parser", "mine", "--reasoning_parser=mine"]
+    assert vllm.with_parsers(own) == own
+
+
+def test_adapters_bring_their_bases_commit_and_must_agree(tmp_path):
+    for name, commit, template in [("a", "1" * 40, "x"), ("b", "1" * 40, "y"), ("c", "2" * 40, "x")]:
+        (tmp_path / name).mkdir()
+        config = {"base_model_name_or_path": "acme/base", "revision": commit}
+        (tmp_path / name / "adapter_config.json").write_text(json.dumps(config))
+        (tmp_path / name / "chat_template.jinja").write_text(template)
+
+    def line(names):
+        return ["acme/base", "--lora-modules", *(f"{name}={tmp_path / name}" for name in names), "--port=1"]
+
+    assert vllm.with_base_commit(line("ab"))[1] == f"--revision={'1' * 40}"
+    with pytest.raises(SystemExit, match="different commits"):
+        vllm.with_base_commit(line("ac"))
+    vllm._check_templates_agree(vllm._adapters(line("ac")))
+    with pytest.raises(SystemExit, match="one chat template"):
+        vllm._check_templates_agree(vllm._adapters(line("ab")))
 
 
 @pytest.mark.parametrize(
@@ -104,7 +128,7 @@ def test_vllms_own_parser_takes_the_arguments(shop, llama):
     adapter = shop.train(llama, tiny.pairs(4), max_steps=1, **LORA).folder
     comma = shutil.copytree(adapter, shop.folder / "a,b")
     lines = []
-    for folder in (llama, adapter, comma):
+    for folders in ([llama], [adapter], [comma, adapter]):
         flags = [
             "--name=m",
             "--on=k8s",
@@ -114,9 +138,9 @@ def test_vllms_own_parser_takes_the_arguments(shop, llama):
             "--trust-remote-code",
             "--dry-run",
         ]
-        request = shop.json("serve", folder, *flags)["items"][0]["data"]["request.json"]
+        request = shop.json("serve", *folders, *flags)["items"][0]["data"]["request.json"]
         template = f"--chat-template={TEMPLATES / 'qwen3.jinja'}"
-        lines.append(vllm.with_tool_parser([*json.loads(request)["arguments"], template]))
+        lines.append(vllm.with_parsers([*json.loads(request)["arguments"], template]))
 
     def parse(lines):
         env = {"PATH": os.environ["PATH"], "HOME": str(shop.folder), "VLLM_NO_USAGE_STATS": "1", "HF_HUB_OFFLINE": "1"}
@@ -127,7 +151,10 @@ def test_vllms_own_parser_takes_the_arguments(shop, llama):
     assert done.returncode == 0, done.stderr
     answer = json.loads(done.stdout.splitlines()[-1])
     assert {parser for _, parser in vllm._TOOL_PARSERS} <= set(answer["tool_parsers"])
+    assert {parser for _, parser in vllm._REASONING_PARSERS} <= set(answer["reasoning_parsers"])
+    assert [len(options["lora_modules"] or []) for options in answer["parsed"]] == [0, 1, 2]
     for options in answer["parsed"]:
+        assert options["reasoning_parser"] == "qwen3"
         assert (options["tool_call_parser"], options["enable_auto_tool_choice"]) == ("hermes", True)
         assert (options["tensor_parallel_size"], options["max_model_len"]) == (2, -1)
         assert options["override_generation_config"] == {"repetition_penalty": 1.0}

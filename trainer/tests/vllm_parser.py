@@ -10,6 +10,7 @@ from vllm.platforms.cpu import CpuPlatform
 vllm.platforms._current_platform = CpuPlatform()
 
 from vllm.entrypoints.cli.serve import ServeSubcommand  # noqa: E402
+from vllm.reasoning import ReasoningParserManager  # noqa: E402
 from vllm.tool_parsers import ToolParserManager  # noqa: E402
 from vllm.utils.argparse_utils import FlexibleArgumentParser  # noqa: E402
 
@@ -20,4 +21,8 @@ for arguments in json.load(sys.stdin):
     options = parser.parse_args(["serve", *arguments])
     command.validate(options)
     parsed.append(vars(options))
-print("\n" + json.dumps({"parsed": parsed, "tool_parsers": ToolParserManager.list_registered()}, default=str))
+known = {
+    "tool_parsers": ToolParserManager.list_registered(),
+    "reasoning_parsers": ReasoningParserManager.list_registered(),
+}
+print("\n" + json.dumps({"parsed": parsed, **known}, default=str))

@@ -13,7 +13,7 @@ from tutti_trainer.protocol import events
 from tutti_trainer.protocol.errors import InputError
 from tutti_trainer.serving import gate
 
-_PACKAGES = {"transformers": ("torch", "transformers", "peft", "fastapi", "uvicorn", "openai"), "vllm": ("vllm",)}
+_PACKAGES = {"transformers": ("torch", "transformers", "peft", "fastapi", "uvicorn"), "vllm": ("vllm",)}
 
 
 def main(request: dict[str, Any]) -> None:
@@ -44,9 +44,9 @@ def main(request: dict[str, Any]) -> None:
     listener = _bind(host, port)
     from tutti_trainer.serving import engine, loader
 
-    loaders = loader.loaders(request)
-    os.environ[gate.MODELS_VARIABLE] = ",".join(loaders)
-    engine.serve(engine.load(loaders), listener, ready)
+    models = loader.load(request)
+    os.environ[gate.MODELS_VARIABLE] = ",".join(models)
+    engine.serve(models, listener, ready)
 
 
 def _bind(host: str, port: int) -> socket.socket:

@@ -1,1 +1,1 @@
-"""An OpenAI-compatible endpoint around an existing engine."""
+"""An OpenAI-compatible endpoint, on vLLM or on transformers."""

@@ -1,8 +1,8 @@
-"""Checks a request's fields, which transformers' server would ignore or answer with a 500."""
+"""The fields of a request. One that the engine would ignore is refused."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from tutti_trainer.serving.gate import RefusedError
 
@@ -11,22 +11,28 @@ _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     "n": (1,),
     "best_of": (1,),
     "echo": (False,),
-    "logprobs": (False,),
-    "top_logprobs": (0,),
     "presence_penalty": (0,),
     "frequency_penalty": (0,),
     "logit_bias": ({},),
-    "response_format": ({"type": "text"},),
-    "tool_choice": ("auto",),
     "functions": ([],),
     "suffix": ("",),
 }
-_WITHOUT_EFFECT = ("user", "metadata", "store", "service_tier", "parallel_tool_calls")
+_WITHOUT_EFFECT = ("user", "metadata", "store", "service_tier")
+_MOST_LOGPROBS = 20
 
 Stop = Annotated[str, Field(min_length=1, max_length=256)]
 
 
-class _Request(BaseModel):
+class _JsonSchema(BaseModel):
+    body: dict[str, Any] = Field(alias="schema")
+
+
+class _ResponseFormat(BaseModel):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: _JsonSchema | None = None
+
+
+class Request(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     model: str
@@ -37,6 +43,17 @@ class _Request(BaseModel):
     top_p: float | None = Field(None, gt=0, le=1)
     seed: int | None = Field(None, ge=-(1 << 63), lt=1 << 63)
     stop: list[Stop] = Field([], max_length=16)
+    response_format: _ResponseFormat | None = None
+
+    def answer_schema(self) -> dict[str, Any] | None:
+        wanted = self.response_format
+        if wanted is None or wanted.type == "text":
+            return None
+        if wanted.type == "json_object":
+            return {"type": "object"}
+        if wanted.json_schema is None:
+            raise RefusedError(400, "invalid_value", "`response_format.json_schema` is missing.")
+        return wanted.json_schema.body
 
 
 class _Part(BaseModel):
@@ -44,29 +61,50 @@ class _Part(BaseModel):
     text: str
 
 
-class _Message(BaseModel):
+class Message(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: list[_Part] = []
+    name: str | None = None
+    reasoning_content: str | None = Field(None, validation_alias=AliasChoices("reasoning_content", "reasoning"))
     tool_calls: list[dict[str, Any]] | None = None
     tool_call_id: str | None = None
 
 
-class Chat(_Request):
-    messages: list[_Message] = Field(min_length=1)
+class _Function(BaseModel):
+    name: str
+
+
+class NamedTool(BaseModel):
+    type: Literal["function"]
+    function: _Function
+
+
+class Chat(Request):
+    messages: list[Message] = Field(min_length=1)
     max_completion_tokens: int | None = Field(None, ge=1)
-    tools: list[dict[str, Any]] | None = None
+    logprobs: bool = False
+    top_logprobs: int = Field(0, ge=0, le=_MOST_LOGPROBS)
+    tools: list[dict[str, Any]] = []
+    tool_choice: Literal["auto", "none", "required"] | NamedTool = "auto"
+    parallel_tool_calls: bool = True
     chat_template_kwargs: dict[Literal["enable_thinking"], bool] = {}
 
 
-class Completion(_Request):
+class Completion(Request):
     prompt: str = Field(min_length=1)
+    logprobs: int | None = Field(None, ge=0, le=_MOST_LOGPROBS)
 
 
-def checked(kind: type[_Request], body: dict[str, Any]) -> dict[str, Any]:
+Kind = TypeVar("Kind", bound=Request)
+
+
+def checked(kind: type[Kind], body: dict[str, Any]) -> Kind:
     body = {name: value for name, value in body.items() if value is not None and name not in _WITHOUT_EFFECT}
     for name, harmless in _UNSUPPORTED.items():
         if name in body and body.pop(name) not in harmless:
             raise RefusedError(400, "unsupported_parameter", f"`{name}` needs vLLM; this engine does not support it.")
+    if body.get("logprobs") is False:
+        del body["logprobs"]
     if isinstance(body.get("stop"), str):
         body["stop"] = [body["stop"]]
     if isinstance(body.get("prompt"), list) and len(body["prompt"]) == 1:
@@ -74,7 +112,7 @@ def checked(kind: type[_Request], body: dict[str, Any]) -> dict[str, Any]:
     if isinstance(body.get("messages"), list):
         body["messages"] = [_in_parts(message) for message in body["messages"]]
     try:
-        return kind.model_validate(body).model_dump(exclude_none=True)
+        return kind.model_validate(body)
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))
@@ -87,7 +125,5 @@ def _in_parts(message: Any) -> Any:
     content = message.get("content") or []
     return {
         **message,
-        # Chat templates know OpenAI's newer role only by its old name.
-        "role": "system" if message.get("role") == "developer" else message.get("role"),
         "content": [{"type": "text", "text": content}] if isinstance(content, str) else content,
     }

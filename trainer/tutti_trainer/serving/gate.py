@@ -18,6 +18,9 @@ Send = Callable[[Message], Awaitable[None]]
 
 KEY_VARIABLE = "TUTTI_API_KEY"
 MODELS_VARIABLE = "TUTTI_MODELS"
+# Set where the engine would drop a request's tools without a word.
+NO_TOOLS_VARIABLE = "TUTTI_NO_TOOLS"
+NO_TOOLS = "This model's chat template has no place for `tools`, so it would never see them."
 LARGEST_BODY = 4 << 20
 MOST_REQUESTS = 256
 
@@ -96,6 +99,8 @@ class Gate:
         if request.get("model") not in self._models:
             status = 404 if request.get("model") else 400
             raise RefusedError(status, "model_not_found", f"Set `model` to {' or '.join(self._models)}.")
+        if request.get("tools") and request.get("tool_choice") != "none" and os.environ.get(NO_TOOLS_VARIABLE):
+            raise RefusedError(400, "unsupported_parameter", NO_TOOLS)
 
     def _headers(self, scope: Message) -> list[tuple[bytes, bytes]]:
         """The engine may check the key again, and `curl -d` calls its JSON a form."""

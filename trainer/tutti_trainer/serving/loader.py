@@ -1,121 +1,134 @@
-"""Gives transformers' server a model as tutti loads it: adapter merged, with the template and stops of training."""
+"""Loads the models of a server as tutti trained them: with their adapter, template and stop tokens."""
 
-import copy
 import dataclasses
 import json
+import re
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import transformers
-from transformers import GenerationConfig
-from transformers.cli.serving.model_manager import ModelLoader
-from transformers.cli.serving.utils import get_response_template
 
 from tutti_trainer.data import templates
-from tutti_trainer.data.chat_template import ChatTemplate
-from tutti_trainer.model import hub, precision, tuned
+from tutti_trainer.data.chat_template import ChatTemplate, special_tokens
+from tutti_trainer.model import adapter, hub, precision, tuned
 from tutti_trainer.model.stops import base_generation_config
 from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Model
 from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.serving import answer_form
+from tutti_trainer.serving.grammar import Vocabulary
+from tutti_trainer.serving.sampling import Sampling
+from tutti_trainer.serving.worker import Worker
 
-_SAMPLING = ("do_sample", "temperature", "top_k", "top_p")
+# The base model is loaded for its first request, and gives its memory back after this long without one.
+_BASE_IDLE_SECONDS = 600
+# transformers' own default.
+_TOP_K = 50
 
 
-class Loader(ModelLoader):
-    """It is copied into the model's own process. With no `folder` it loads the base model."""
+def _is_adapter(folder: str) -> bool:
+    return Path(folder, "adapter_config.json").exists()
 
-    def __init__(self, base: Model, folder: str | None, spare_template: Any = None) -> None:
-        super().__init__()
-        self._base, self._folder = base, folder
-        self._own = tuned.in_folder(base, folder) if folder else base
-        self.is_adapter = bool(folder and Path(folder, "adapter_config.json").exists())
-        self._config = hub.load_config(base if self.is_adapter else self._own)
-        has_tokenizer = not self.is_adapter or Path(self._own.name, "tokenizer_config.json").exists()
-        self._words = self._own if has_tokenizer else base
-        template = hub.load_tokenizer(self._words).chat_template
+
+class Served:
+    """All of a model but its weights, which `worker` has. With no `folder` it is the base model."""
+
+    def __init__(
+        self, base: Model, folder: str | None, worker: Worker, adapter: str | None = None, spare_template: Any = None
+    ) -> None:
+        self.worker, self.adapter = worker, adapter
+        own = tuned.in_folder(base, folder) if folder else base
+
+        def having(file: str) -> Model:
+            return base if folder and _is_adapter(folder) and not Path(folder, file).exists() else own
+
+        config = hub.load_config(base if folder and _is_adapter(folder) else own)
+        self.context: int = getattr(config.get_text_config(), "max_position_embeddings", None) or 1 << 30
+        self.tokenizer = tokenizer = hub.load_tokenizer(having("tokenizer_config.json"))
         # A result's template has the recipe's system prompt and variables already. The base gets them for comparison.
-        self.template = (template if folder else templates.with_defaults(template, base)) or spare_template
-        self._parser_fits = not self.template or _parser_fits(self._tokenizer(), self._config)
-        self._generation = self._generation_config()
+        template = tokenizer.chat_template if folder else templates.with_defaults(tokenizer.chat_template, base)
+        tokenizer.chat_template = template or spare_template
+        self.template: ChatTemplate | None = None
+        with suppress(InputError):
+            self.template = ChatTemplate(tokenizer) if tokenizer.chat_template else None
 
-    def _generation_config(self) -> Any:
-        """The sampling defaults without penalties, which would bend a taught answer, and every known stop token."""
-        tokenizer = self.load_processor("")
-        has_own = not self.is_adapter or Path(self._own.name, "generation_config.json").exists()
-        saved = base_generation_config(self._own if has_own else self._base, self._config)
+        saved = base_generation_config(having("generation_config.json"), config)
+        self.stops = self._stops(saved)
+        # Without its penalties, which would bend a taught answer.
+        self.sampling = Sampling(0, _TOP_K, 1)
+        if saved.do_sample:
+            top_k = _TOP_K if saved.top_k is None else saved.top_k
+            self.sampling = Sampling(1 if saved.temperature is None else saved.temperature, top_k, saved.top_p or 1)
+        self.vocabulary = Vocabulary(tokenizer, config.get_text_config().vocab_size, self.stops)
+        self.specials = re.compile("|".join(map(re.escape, special_tokens(tokenizer))))
+        self.form = answer_form.AnswerForm()
+        if self.template:
+            stop_texts = list(filter(None, tokenizer.convert_ids_to_tokens(self.stops)))
+            self.form = answer_form.of(self.template, tokenizer, stop_texts)
+
+    def _stops(self, saved: Any) -> list[int]:
         own = saved.eos_token_id if isinstance(saved.eos_token_id, list) else [saved.eos_token_id]
-        stops = [*own, tokenizer.eos_token_id, _end_of_turn(tokenizer)]
-        stops = [token for token in dict.fromkeys(stops) if token is not None]
-        sampling = {name: getattr(saved, name) for name in _SAMPLING} if saved.do_sample else {"do_sample": False}
-        return GenerationConfig(eos_token_id=stops, pad_token_id=stops[0], use_cache=True, **sampling)
-
-    def load_config(self, model_id: str) -> tuple[Any, Any]:
-        config = copy.copy(self._config)
-        if not self._parser_fits:
-            # Where the tokenizer has no parser, the server picks one by this.
-            config.model_type = ""
-        return config, self._generation
-
-    def _tokenizer(self) -> Any:
-        tokenizer = hub.load_tokenizer(self._words)
-        tokenizer.chat_template = self.template
-        return tokenizer
-
-    def load_processor(self, model_id: str) -> Any:
-        tokenizer = self._tokenizer()
-        if not self._parser_fits:
-            tokenizer.response_template = None
-        # These would be given to the model, and GPT-2 adds them to its input.
-        tokenizer.model_input_names = ["input_ids", "attention_mask"]
-        return tokenizer
-
-    def load_model_and_processor(self, model_id: str, on_progress: Any = None) -> tuple[Any, Any]:
-        transformers.logging.set_verbosity_error()
-        model = tuned.load(self._base, self._folder, *precision.for_answering()).eval()
-        model.generation_config = self._generation
-        return model, self.load_processor(model_id)
+        # Other trainers save a template, but not the token that ends its answers.
+        end_of_turn = self.tokenizer.get_vocab().get(self.template.terminator) if self.template else None
+        return [token for token in dict.fromkeys([*own, self.tokenizer.eos_token_id, end_of_turn]) if token is not None]
 
 
-def _parser_fits(tokenizer: Any, config: Any) -> bool:
-    """The parser of a family's answers looks for that family's marks, and without them answers with the prompt too."""
-    parser, question = get_response_template(tokenizer, config), "a probing question"
-    if parser is None:
-        return True
-    try:
-        messages = [{"role": "user", "content": question}]
-        prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
-        return question not in str(tokenizer.parse_response("an answer", parser, prefix=prompt))
-    except (jinja2.TemplateError, ValueError):
-        return True
-
-
-def _end_of_turn(tokenizer: Any) -> int | None:
-    """Other trainers save a template, but not the token that ends its answers."""
-    try:
-        return tokenizer.get_vocab().get(ChatTemplate(tokenizer).terminator) if tokenizer.chat_template else None
-    except InputError:
-        return None
-
-
-def loaders(request: dict[str, Any]) -> dict[str, Loader]:
-    """By the name that clients ask for: the tuned model, and after it the base model if that is known."""
+def load(request: dict[str, Any]) -> dict[str, Served]:
+    """By the name that clients ask for: the tuned models, and after them the base model if that is known."""
+    transformers.logging.set_verbosity_error()
     name, folder = request["name"], request["folder"]
-    if not any(Path(folder, file).exists() for file in ("config.json", "adapter_config.json")):
+    if not (_is_adapter(folder) or Path(folder, "config.json").exists()):
         raise InputError(f"{folder} holds no model", "Name a folder with config.json or adapter_config.json.")
-    base = Model(**request["base"])
-    adapter = Path(folder, "adapter_config.json")
-    if not base.name and adapter.exists():
-        settings = json.loads(adapter.read_text(encoding="utf-8-sig"))
-        revision = settings.get("revision") or "main"
-        base = dataclasses.replace(base, name=settings["base_model_name_or_path"], revision=revision)
-    found = {name: Loader(base, folder)}
-    if not found[name].template:
+    base = _base_of(Model(**request["base"]), folder)
+    if others := request.get("others"):
+        folders = {name: folder} | {other["name"]: other["folder"] for other in others}
+        # peft takes no dot in an adapter's name.
+        adapters = {f"adapter{number}": place for number, place in enumerate(folders.values())}
+        worker = base_worker = Worker(lambda: _with_adapters(base, adapters))
+        models = {own: Served(base, folders[own], worker, key) for own, key in zip(folders, adapters, strict=True)}
+    else:
+        worker, base_worker = Worker(_alone(base, folder)), Worker(_alone(base, None), _BASE_IDLE_SECONDS)
+        models = {name: Served(base, folder, worker)}
+    template = models[name].tokenizer.chat_template
+    if not template:
         events.notice("the model has no chat template, so only /v1/completions works")
     if base.name:
         try:
-            found[f"{name}-base"] = Loader(base, None, found[name].template)
+            models[f"{name}-base"] = Served(base, None, base_worker, spare_template=template)
         except InputError as error:
             events.notice(f"the base model is not served: {error.message}")
-    return found
+    worker.preload()
+    return models
+
+
+def _base_of(given: Model, folder: str) -> Model:
+    if not given.name and _is_adapter(folder):
+        settings = json.loads(Path(folder, "adapter_config.json").read_text(encoding="utf-8-sig"))
+        revision = settings.get("revision") or "main"
+        given = dataclasses.replace(given, name=settings["base_model_name_or_path"], revision=revision)
+    return tuned.base_of(given, folder)
+
+
+def _alone(base: Model, folder: str | None) -> Callable[[], Any]:
+    """Merged, which is faster than an adapter beside the weights."""
+
+    def load_model() -> Any:
+        model = tuned.load(base, folder, *precision.for_answering()).eval()
+        model.generation_config = transformers.GenerationConfig()
+        return model
+
+    return load_model
+
+
+def _with_adapters(base: Model, folders: dict[str, str]) -> Any:
+    """One copy of the base model, which no adapter may change."""
+    adapted = model = _alone(base, None)()
+    for name, folder in folders.items():
+        tuned.warn_of_other_base(folder, base)
+        config, saved = adapter.read_for(model, folder)
+        if config.bias != "none" or config.init_lora_weights not in (True, False, "gaussian"):
+            raise InputError(f"the adapter in {folder} changes its base model's own weights", "Serve it by itself.")
+        adapted = adapter.apply(adapted, config, saved, folder, trainable=False, name=name)
+    return adapted.eval()

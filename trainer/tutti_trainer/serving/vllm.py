@@ -5,6 +5,7 @@ Under KServe this file runs alone, in vLLM's image, so it imports only the stand
 
 import http.client
 import importlib
+import itertools
 import json
 import os
 import re
@@ -29,6 +30,18 @@ _TOOL_PARSERS = (
     (("tool▁call▁begin", "```json"), "deepseek_v3"),
     (("tool▁call▁begin",), "deepseek_v31"),
 )
+# The same for reasoning. deepseek_r1 takes an answer without marks for reasoning, so it comes last.
+_REASONING_PARSERS = (
+    (("<|channel>thought",), "gemma4"),
+    (("<|channel|>analysis",), "openai_gptoss"),
+    (("<seed:think>",), "seed_oss"),
+    (("</think>", "<arg_key>"), "glm45"),
+    (("</think>", "truncate_history_thinking"), "nemotron_v3"),
+    (("</think>", "enable_thinking", "<|im_start|>"), "qwen3"),
+    (("<think>\\n' }}", "<|im_start|>"), "qwen3"),
+    (("<think>\\n'}}",), "deepseek_r1"),
+)
+_MODEL_PATIENCE_SECONDS = 120
 # vLLM's image is built for CUDA 13.
 _LEAST_DRIVER = 580
 
@@ -47,7 +60,13 @@ def run(arguments: list[str]) -> None:
     if needs_forward_compatibility(Path("/")):
         os.environ.setdefault("VLLM_ENABLE_CUDA_COMPATIBILITY", "1")
     command = importlib.import_module("vllm.entrypoints.cli.main")
-    sys.argv = ["vllm", "serve", *with_tool_parser(arguments)]
+    _await_modelcar()
+    _check_templates_agree(_adapters(arguments))
+    template = _template(arguments)
+    if template and not re.search(r"\btools\b", template):
+        # gate.NO_TOOLS_VARIABLE, which this file cannot import.
+        os.environ["TUTTI_NO_TOOLS"] = "1"
+    sys.argv = ["vllm", "serve", *with_base_commit(with_parsers(arguments))]
     command.main()
 
 
@@ -59,20 +78,64 @@ def needs_forward_compatibility(root: Path) -> bool:
     return False
 
 
-def with_tool_parser(arguments: list[str]) -> list[str]:
-    """Without both of these flags, a model that was trained on tools returns its calls as text."""
-    model, *flags = arguments
-    if any(flag.replace("_", "-").startswith("--tool-call-parser") for flag in flags):
+def _await_modelcar() -> None:
+    """KServe starts the server beside the container that links a modelcar's folder into place."""
+    deadline = time.monotonic() + _MODEL_PATIENCE_SECONDS
+    while os.environ.get("MODEL_INIT_MODE") == "async" and not os.path.isdir("/mnt/models"):
+        if time.monotonic() > deadline:
+            sys.exit("the modelcar's /models did not appear; its image needs sh, ln and sleep")
+        time.sleep(0.2)
+
+
+def _has(arguments: list[str], flag: str) -> bool:
+    return any(argument.replace("_", "-").startswith(flag) for argument in arguments)
+
+
+def with_parsers(arguments: list[str]) -> list[str]:
+    """Without these flags, a model's calls and reasoning come back as part of its text."""
+    template, added = _template(arguments), []
+    if not _has(arguments, "--tool-call-parser") and (parser := _first_fit(_TOOL_PARSERS, template)):
+        added += ["--enable-auto-tool-choice", f"--tool-call-parser={parser}"]
+    if not _has(arguments, "--reasoning-parser") and (parser := _first_fit(_REASONING_PARSERS, template)):
+        added.append(f"--reasoning-parser={parser}")
+    return [arguments[0], *added, *arguments[1:]]
+
+
+def _first_fit(parsers: tuple[tuple[tuple[str, ...], str], ...], template: str) -> str:
+    return next((parser for marks, parser in parsers if all(mark in template for mark in marks)), "")
+
+
+def _adapters(arguments: list[str]) -> list[Path]:
+    """The folders that tutti has put after --lora-modules, each as NAME=FOLDER or as JSON."""
+    words = [word for argument in arguments for word in re.split("(?<=^--lora-modules)=", argument)]
+    rest = words[words.index("--lora-modules") + 1 :] if "--lora-modules" in words else []
+    modules = itertools.takewhile(lambda argument: not argument.startswith("-"), rest)
+    return [Path(json.loads(module)["path"] if module[0] == "{" else module.partition("=")[2]) for module in modules]
+
+
+def _text(file: Path) -> str:
+    return file.read_text(encoding="utf-8-sig") if file.exists() else ""
+
+
+def _check_templates_agree(adapters: list[Path]) -> None:
+    if len({_text(folder / "chat_template.jinja") for folder in adapters}) > 1:
+        sys.exit("vLLM has one chat template, and these adapters have several; serve them apart, or on transformers")
+
+
+def with_base_commit(arguments: list[str]) -> list[str]:
+    """An adapter names the commit of its base, which the Hub's branch may have left."""
+    configs = [json.loads(_text(folder / "adapter_config.json") or "{}") for folder in _adapters(arguments)]
+    commits = {config.get("revision") for config in configs if config.get("base_model_name_or_path") == arguments[0]}
+    commits -= {None, "main"}
+    if not commits or _has(arguments, "--revision"):
         return arguments
-    parser = tool_parser(_template(model, flags))
-    return [model, "--enable-auto-tool-choice", f"--tool-call-parser={parser}", *flags] if parser else arguments
+    if len(commits) > 1:
+        sys.exit(f"these adapters were trained on different commits of {arguments[0]}; serve them apart")
+    return [arguments[0], f"--revision={commits.pop()}", *arguments[1:]]
 
 
-def tool_parser(template: str) -> str:
-    return next((parser for marks, parser in _TOOL_PARSERS if all(mark in template for mark in marks)), "")
-
-
-def _template(model: str, flags: list[str]) -> str:
+def _template(arguments: list[str]) -> str:
+    model, *flags = arguments
     named = dict(flag.split("=", 1) for flag in flags if "=" in flag)
     folder = Path(named.get("--tokenizer", model))
     for file in (Path(named.get("--chat-template", folder / "chat_template.jinja")), folder / "tokenizer_config.json"):

@@ -1,0 +1,129 @@
+"""Reads tool calls out of an answer, in the form that the model's chat template writes them."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from transformers.utils.chat_parsing import parse_response
+
+from tutti_trainer.serving.stop_text import shared_start
+
+Call = dict[str, Any]
+Tools = list[dict[str, Any]]
+
+PROBE: Call = {"name": "probe_function", "arguments": {"probe_key": "probe_value"}}
+# Mistral's templates want nine characters.
+PROBE_ID = "probe0001"
+_PROBE_ARGUMENTS = re.compile(r'\{\s*"probe_key"\s*:\s*"probe_value"\s*\}')
+_NAME = r"(?P<name>[\w.-]+)"
+# gpt-oss by itself names a call's channel before its recipient, and its template does that after.
+_CHANNEL = "<|channel|>commentary"
+
+_NAMED = {"transform": {"type": "function", "function": {"name": "{name}", "arguments": "{content}"}}}
+# For transformers' parser, the forms whose arguments are not JSON.
+_OTHER_FORMS = (
+    {
+        "open_pattern": f"<function={_NAME}>",
+        "close": "</function>",
+        "content": "xml-inline",
+        "content_args": {"tag_pattern": r"<parameter=(?P<key>[^>]+)>\n?(?P<value>.*?)\n?</parameter>"},
+        **_NAMED,
+    },
+    {
+        "open_pattern": rf"<tool_call>\s*{_NAME}",
+        "close": "</tool_call>",
+        "content": "xml-inline",
+        "content_args": {"tag_pattern": r"<arg_key>(?P<key>.*?)</arg_key>\s*<arg_value>(?P<value>.*?)</arg_value>"},
+        **_NAMED,
+    },
+    {
+        "open_pattern": f'<(?:\\w+:)?invoke name="{_NAME}">',
+        "close_pattern": r"</(?:\w+:)?invoke>",
+        "content": "xml-inline",
+        "content_args": {"tag_pattern": r'parameter name="(?P<key>[^"]+)">(?P<value>.*?)</(?:\w+:)?parameter>'},
+        **_NAMED,
+    },
+    {
+        "open_pattern": rf"<\|tool_call>call:{_NAME}",
+        "close": "<tool_call|>",
+        "content": "json",
+        "content_args": {"string_delims": [['<|"|>', '<|"|>']], "unquoted_keys": True},
+        **_NAMED,
+    },
+    {"open": "<|tool_call_start|>", "close": "<|tool_call_end|>", "content": "python-call-list"},
+)
+
+
+def _loosely(text: str) -> str:
+    """An expression for a template's text with any spacing, and any id."""
+    return r"\s*".join(re.escape(word) for word in text.split()).replace(PROBE_ID, r"[\w-]*")
+
+
+@dataclass(frozen=True)
+class JsonCalls:
+    """The text before a call's name, between that and its JSON arguments, and after them."""
+
+    opening: str
+    middle: str
+    closing: str
+    # What stands before every name, where `opening` stands only before the first.
+    repeated: str = ""
+
+    @property
+    def marks(self) -> list[str]:
+        return self.opening.split()[:1] + ([_CHANNEL] if _CHANNEL in self.middle else [])
+
+    def read(self, text: str, tools: Tools) -> list[Call]:
+        """Gives none unless all are whole."""
+        before = _loosely(self.repeated or self.opening)
+        middle = r"[^{]*" if _CHANNEL in self.middle else rf"\s*{_loosely(self.middle)}\s*"
+        head, calls, end = re.compile(rf"{before}\s*{_NAME}{middle}"), [], 0
+        while found := head.search(text, end):
+            try:
+                arguments, end = json.JSONDecoder().raw_decode(text, found.end())
+            except ValueError:
+                return []
+            calls.append({"name": found["name"], "arguments": arguments})
+        return [] if re.search(before, text[end:]) else calls
+
+
+# What a forced call is written in, if the template's own form is not JSON.
+PLAIN = JsonCalls('{"name": "', '", "arguments": ', "}")
+# For templates that describe this form to the model, and leave it to the rows to write it.
+TAGGED = JsonCalls('<tool_call>\n{"name": "', '", "arguments": ', "}\n</tool_call>")
+
+
+@dataclass(frozen=True)
+class OtherCalls:
+    """`field` is that of a response template, as transformers defines them."""
+
+    opening: str
+    field: dict[str, Any]
+
+    @property
+    def marks(self) -> list[str]:
+        return self.opening.split()[:1]
+
+    def read(self, text: str, tools: Tools) -> list[Call]:
+        template = {"start_anchor": "\0", "fields": {"calls": {**self.field, "repeats": True}}}
+        try:
+            found = parse_response(text, template, prefix="", tools=tools).get("calls", [])
+        except (ValueError, LookupError):
+            return []
+        calls = [call for item in found for call in (item if isinstance(item, list) else [item])]
+        return [call.get("function", call) for call in calls]
+
+
+Form = JsonCalls | OtherCalls
+
+
+def form_of(one: str, two: str, own_field: dict[str, Any] | None) -> Form | None:
+    """From what a template writes for one PROBE, and for two. `own_field` is the tokenizer's word on it."""
+    opening, named, rest = one.partition(PROBE["name"])
+    candidates: list[Form] = [OtherCalls(opening, field) for field in (own_field, *_OTHER_FORMS) if field]
+    if arguments := _PROBE_ARGUMENTS.search(rest):
+        pieces = two.split(PROBE["name"])
+        repeated = shared_start(opening[::-1], pieces[1][::-1])[::-1] if len(pieces) == 3 else ""
+        candidates.insert(0, JsonCalls(opening, rest[: arguments.start()], rest[arguments.end() :], repeated.strip()))
+    return next((form for form in candidates if named and form.marks and form.read(one, []) == [PROBE]), None)

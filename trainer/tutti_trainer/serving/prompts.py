@@ -1,0 +1,87 @@
+"""Turns a request into a prompt as training did, and says in which form the answer will come."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jinja2
+
+from tutti_trainer.data import tools as tool_data
+from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.serving import calls, fields, grammar
+from tutti_trainer.serving.answer_form import AnswerForm
+from tutti_trainer.serving.gate import NO_TOOLS, RefusedError
+from tutti_trainer.serving.loader import Served
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """A plain completion has no `form`."""
+
+    tokens: list[int]
+    grammar: grammar.Grammar | None
+    form: AnswerForm | None = None
+    thinking: bool = False
+    tools: tuple[dict[str, Any], ...] = ()
+
+
+def _invalid(message: str) -> RefusedError:
+    return RefusedError(400, "invalid_value", message)
+
+
+def of_completion(model: Served, request: fields.Completion) -> Prompt:
+    schema, vocabulary = request.answer_schema(), model.vocabulary
+    rules = None if schema is None else grammar.Grammar(vocabulary, grammar.of_answer(vocabulary, "", schema))
+    return Prompt(model.tokenizer(request.prompt)["input_ids"], rules)
+
+
+def of_chat(model: Served, request: fields.Chat) -> Prompt:
+    if not model.tokenizer.chat_template:
+        raise RefusedError(400, "no_chat_template", "This model has no chat template. Use /v1/completions.")
+    try:
+        tools = [] if request.tool_choice == "none" else tool_data.read_tools(request.tools, False, set())
+        messages = [_message(model, message) for message in request.messages]
+    except InputError as error:
+        raise _invalid(f"{error.message}.") from None
+    text = _render(model, request, messages, tools)
+    if tools and text == _render(model, request, messages, []):
+        raise RefusedError(400, "unsupported_parameter", NO_TOOLS)
+    form = model.form if tools else replace(model.form, call_form=None)
+    lark, schema = "", request.answer_schema()
+    if forced := _forced(request, tools):
+        call_form = form.call_form if isinstance(form.call_form, calls.JsonCalls) else calls.PLAIN
+        form, lark = replace(form, call_form=call_form), grammar.of_call(model.vocabulary, call_form, forced)
+    elif schema is not None:
+        form, lark = replace(form, call_form=None), grammar.of_answer(model.vocabulary, form.lead, schema)
+    thinking = form.is_thinking(text)
+    rules = grammar.Grammar(model.vocabulary, lark, form.thought_closing if thinking else "") if lark else None
+    return Prompt(model.tokenizer.encode(text, add_special_tokens=False), rules, form, thinking, tuple(tools))
+
+
+def _message(model: Served, given: fields.Message) -> dict[str, Any]:
+    message = given.model_dump(exclude_none=True) | {"content": " ".join(part.text for part in given.content)}
+    if message.pop("tool_calls", None):
+        message["tool_calls"] = tool_data.read_calls(given.tool_calls, "tool_calls", False, set())
+    return model.template.fit(message, set()) if model.template else message
+
+
+def _render(model: Served, request: fields.Chat, messages: list[dict[str, Any]], tools: calls.Tools) -> str:
+    options = {"tools": tools or None, "add_generation_prompt": True, "tokenize": False}
+    try:
+        return str(model.tokenizer.apply_chat_template(messages, **options, **request.chat_template_kwargs))
+    except (jinja2.TemplateError, ValueError, LookupError, TypeError) as error:
+        raise _invalid(f"The chat template refuses these messages: {error}") from None
+
+
+def _forced(request: fields.Chat, tools: calls.Tools) -> list[dict[str, Any]]:
+    """The functions of which the model must call one."""
+    if request.tool_choice in ("auto", "none"):
+        return []
+    functions = [tool["function"] for tool in tools if isinstance(tool.get("function"), dict)]
+    functions = [function for function in functions if isinstance(function.get("name"), str)]
+    if isinstance(request.tool_choice, fields.NamedTool):
+        functions = [function for function in functions if function["name"] == request.tool_choice.function.name]
+    if not functions:
+        raise _invalid("`tool_choice` asks for a function that is not among `tools`.")
+    if not all(isinstance(function.get("parameters") or {}, dict) for function in functions):
+        raise _invalid("A function's `parameters` must be a JSON schema.")
+    return functions

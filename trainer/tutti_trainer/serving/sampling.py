@@ -1,0 +1,89 @@
+"""One answer in the making: chooses its tokens, and hands each to whoever waits for it."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import torch
+from transformers import TopKLogitsWarper, TopPLogitsWarper
+
+from tutti_trainer.serving.grammar import Grammar
+
+
+@dataclass(frozen=True)
+class Token:
+    """The log-probabilities are the model's own, before any temperature or grammar. `finish` is OpenAI's reason."""
+
+    id: int
+    finish: str | None
+    logprob: float = 0.0
+    likeliest: tuple[tuple[int, float], ...] = ()
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """A temperature of 0 takes the likeliest token."""
+
+    temperature: float
+    top_k: int
+    top_p: float
+    seed: int | None = None
+
+
+@dataclass
+class Row:
+    prompt: list[int]
+    limit: int
+    stops: list[int]
+    sampling: Sampling
+    hand_over: Callable[[Token | Exception], None]
+    # Which of a shared base model's adapters answers, or None.
+    adapter: str | None = None
+    grammar: Grammar | None = None
+    # How many of the likeliest tokens to report, or None for no log-probabilities at all.
+    top_logprobs: int | None = None
+    tokens: list[int] = field(default_factory=list)
+    # Any thread may set this.
+    has_ended: bool = False
+
+    def __post_init__(self) -> None:
+        # Its own, so that a seed gives the same answer whatever else is being written.
+        seed = self.sampling.seed
+        self._random = torch.Generator().manual_seed(random.getrandbits(63) if seed is None else seed)
+
+    def choose(self, logits: torch.Tensor) -> None:
+        """A failure ends only this row."""
+        try:
+            self.hand_over(self._next(logits.float().cpu()))
+        except Exception as error:
+            self.fail(error)
+
+    def fail(self, error: Exception) -> None:
+        self.has_ended = True
+        self.hand_over(error)
+
+    def _next(self, logits: torch.Tensor) -> Token:
+        token = self._draw(self.grammar.restrict(logits) if self.grammar else logits)
+        self.tokens.append(token)
+        finish = "stop" if token in self.stops else "length" if len(self.tokens) >= self.limit else None
+        if finish:
+            self.has_ended = True
+        elif self.grammar:
+            self.grammar.advance(token)
+        if self.top_logprobs is None:
+            return Token(token, finish)
+        # JSON has no infinity, and OpenAI reports this.
+        logprobs = logits.log_softmax(-1).clamp(min=-9999)
+        values, ids = logprobs.topk(self.top_logprobs)
+        return Token(token, finish, float(logprobs[token]), tuple(zip(ids.tolist(), values.tolist(), strict=True)))
+
+    def _draw(self, logits: torch.Tensor) -> int:
+        sampling = self.sampling
+        if not sampling.temperature:
+            return int(logits.argmax())
+        scores = (logits[None] - logits.max()) / max(sampling.temperature, 1e-6)
+        if sampling.top_k:
+            scores = TopKLogitsWarper(sampling.top_k)(None, scores)
+        if sampling.top_p < 1:
+            scores = TopPLogitsWarper(sampling.top_p)(None, scores)
+        return int(torch.multinomial(scores[0].softmax(-1), 1, generator=self._random))

@@ -1,0 +1,130 @@
+"""The thread that owns a model's weights, and takes its answers through their steps."""
+
+import functools
+import gc
+import math
+import queue
+import threading
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, cast
+
+import peft
+import torch
+from transformers import GenerationConfig
+
+from tutti_trainer.model import architectures
+from tutti_trainer.serving import few_rows
+from tutti_trainer.serving.batch import Batch
+from tutti_trainer.serving.sampling import Row
+
+# Further requests wait their turn, which bounds the memory of the cache.
+MOST_ROWS = 32
+_POLL_SECONDS = 0.2
+
+
+class Worker(threading.Thread):
+    """With `idle_seconds` it loads the model for a first request, and lets it go after that long without one."""
+
+    def __init__(self, load: Callable[[], Any], idle_seconds: float = math.inf) -> None:
+        super().__init__(daemon=True)
+        self._load, self._idle_seconds = load, idle_seconds
+        self._model: Any = None
+        self._waiting: queue.SimpleQueue[Row] = queue.SimpleQueue()
+        self._batches: list[Batch] = []
+        self._closing, self._last_work = False, time.monotonic()
+
+    def preload(self) -> None:
+        self._model = self._load()
+        few_rows.speed_up(self._model)
+
+    def submit(self, row: Row) -> None:
+        self._waiting.put(row)
+
+    def close(self, patience: float) -> None:
+        """Python's exit aborts a thread that is inside PyTorch."""
+        self._closing = True
+        self.join(patience)
+
+    def run(self) -> None:
+        while not self._closing:
+            self._admit()
+            for batch in self._batches:
+                self._work_for(batch.rows, batch.step)
+            self._batches = [batch for batch in self._batches if not all(row.has_ended for row in batch.rows)]
+            if self._model is not None and time.monotonic() - self._last_work > self._idle_seconds:
+                self._model = None
+                gc.collect()
+
+    def _admit(self) -> None:
+        # A count, so that a flood of short requests cannot hold up the answers that are under way.
+        for _ in range(MOST_ROWS - sum(len(batch.rows) for batch in self._batches)):
+            try:
+                row = self._waiting.get(block=not self._batches, timeout=_POLL_SECONDS)
+            except queue.Empty:
+                return
+            if not row.has_ended:
+                self._work_for([row], functools.partial(self._start, row))
+
+    def _start(self, row: Row) -> None:
+        if not _can_share(self._model.config, row):
+            return self._answer_alone(row)
+        fresh = Batch(self._model, row)
+        if host := next((batch for batch in self._batches if batch.takes(fresh)), None):
+            try:
+                host.join(fresh)
+            except Exception as error:
+                # Its cache is then in no known state.
+                for other in host.rows:
+                    other.fail(error)
+                self._batches.remove(host)
+                raise
+        else:
+            self._batches.append(fresh)
+
+    def _work_for(self, rows: list[Row], work: Callable[[], None]) -> None:
+        """Puts the rows' adapter in place, and passes any failure on to them."""
+        try:
+            if self._model is None:
+                self.preload()
+            with self._adapter(rows[0].adapter), torch.no_grad():
+                work()
+        except Exception as error:
+            for row in rows:
+                row.fail(error)
+        self._last_work = time.monotonic()
+
+    def _adapter(self, name: str | None) -> AbstractContextManager[Any]:
+        if not isinstance(self._model, peft.PeftModel):
+            return nullcontext()
+        if name is None:
+            return cast(AbstractContextManager[Any], self._model.disable_adapter())
+        if name != self._model.active_adapter:
+            self._model.set_adapter(name, inference_mode=True)
+        return nullcontext()
+
+    def _answer_alone(self, row: Row) -> None:
+        """For a model whose cache and padding are not known to be the usual ones."""
+
+        def only_the_choice(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+            if not row.has_ended:
+                row.choose(logits[0])
+            token = row.stops[0] if row.has_ended or self._closing else row.tokens[-1]
+            return torch.full_like(logits, -torch.inf).index_fill_(1, torch.tensor([token], device=logits.device), 0)
+
+        ids = torch.tensor([row.prompt], device=self._model.device)
+        settings = GenerationConfig(max_new_tokens=row.limit, eos_token_id=row.stops, pad_token_id=row.stops[0])
+        self._model.generate(
+            input_ids=ids,
+            attention_mask=torch.ones_like(ids),
+            generation_config=settings,
+            logits_processor=[only_the_choice],
+        )
+
+
+def _can_share(config: Any, row: Row) -> bool:
+    """LongRoPE changes the positions of all rows once one of them passes the model's first context."""
+    rope = getattr(config.get_text_config(), "rope_parameters", None) or {}
+    longest = rope["original_max_position_embeddings"] if rope.get("rope_type") == "longrope" else math.inf
+    return architectures.is_unpadded(config) and len(row.prompt) + row.limit <= longest

@@ -95,6 +95,10 @@ func draftOfRecord(file string, root *yaml.Node) (*draft, record, error) {
 	if d.Format != Format || d.Model.Name == "" || recorded.Hardware.RanksPerNode < 1 {
 		return nil, recorded, document.Problem{File: file, Message: "the record is not whole; use the file as it was written"}
 	}
+	// A record comes from anywhere, so it has no say in where results are written or sent.
+	o := &d.Output
+	o.Dir, o.ModelDir, o.Mirror, o.Resume, o.Overwrite = "", "", "", "", false
+	d.Hub, d.Tracking = nil, nil
 	delete(whole, "recipe")
 	d.provenance.Earlier = whole
 	if d.Model.TrustRemoteCode {
@@ -126,7 +130,9 @@ func (d *draft) rerunKeys(moved *map[string]string) []key {
 // placeAsRecorded keeps the number of ranks, on which a step's rows and its rounding depend.
 func (d *draft) placeAsRecorded(recorded record) {
 	p, hardware := &d.Placement, recorded.Hardware
-	p.Nodes = cmp.Or(p.Nodes, max(1, hardware.Ranks/hardware.RanksPerNode))
+	if !d.has("tutti.nodes") {
+		p.Nodes = max(1, hardware.Ranks/hardware.RanksPerNode)
+	}
 	p.Procs = cmp.Or(p.Procs, hardware.RanksPerNode)
 	if p.GPUs == nil && hardware.Device == "cpu" {
 		p.GPUs = new(0)

@@ -112,7 +112,7 @@ def test_any_rows_of_stacked_experts_are_read_from_their_own_tensors(tmp_path, m
     save_file(stored, tmp_path / "file")
     first = rng.randint(0, experts)
     part = torch.empty(rng.randint(0, experts - first), 2 * rows, width)
-    weights._read([weights.Piece(str(tmp_path / "file"), key, [rows, width]) for key in stored], part, first)
+    weights.read([weights.Piece(str(tmp_path / "file"), key, [rows, width]) for key in stored], part, first)
     assert torch.equal(part, whole[first : first + len(part)])
 
 

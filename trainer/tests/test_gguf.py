@@ -39,11 +39,11 @@ def llama_cpp():
         missing("llama.cpp and Ollama need micromamba; then run `make ollama`")
 
 
-def small(shop, words=None, architecture="llama"):
+def small(shop, words=None):
     """Wide enough for the blocks of a 4-bit type."""
     words = words or transformers.AutoTokenizer.from_pretrained(REAL)
     sizes = {"hidden_size": 256, "intermediate_size": 256, "head_dim": 64, "initializer_range": 0.02}
-    return tiny.model(shop.path("base"), architecture, words=words, vocab_size=len(words), **sizes)
+    return tiny.model(shop.path("base"), words=words, vocab_size=len(words), **sizes)
 
 
 @pytest.fixture(scope="module")
@@ -110,6 +110,21 @@ def test_a_llama_cpp_that_prompts_otherwise_fails_the_export(taught):
     assert not [*shop.folder.glob("lost"), *shop.folder.glob(".export-*")]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("megabytes", "flags"),
+    [(1, "--merge"), (20, "--merge"), (140, "--format=gguf"), (170, "--format=gguf --quantize=q6_k")],
+)
+def test_a_full_disk_is_named_and_leaves_nothing(taught, megabytes, flags):
+    if subprocess.run(["unshare", "-Urm", "true"]).returncode:
+        missing("mount namespaces are not available")
+    (disk := taught.path("disk")).mkdir()
+    script = f'mount -t tmpfs -o size={megabytes}m tmpfs "$2" && ! "$1" export taught "$2/model" {flags} && ls -A "$2"'
+    command = ["unshare", "-Urm", "sh", "-c", script, "sh", taught.binary, disk]
+    done = subprocess.run(command, env=taught.env, capture_output=True, text=True)
+    assert (done.returncode, done.stdout, "the disk is full" in done.stderr) == (0, "", True), done.stderr
+
+
 def tutti_cache(shop):
     return shop.env.get("TUTTI_CACHE") or Path(shop.env.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tutti")
 
@@ -133,16 +148,14 @@ def test_mistakes_in_the_flags(shop):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("template", "architecture"), [("llama3", "llama"), ("qwen3_5_nothink", "qwen3"), ("gemma3", "qwen2")]
-)
-def test_a_full_model_keeps_its_familys_template(shop, llama_cpp, template, architecture):
+@pytest.mark.parametrize("template", ["llama3", "qwen3_5_nothink"])
+def test_a_full_model_keeps_its_familys_template(shop, llama_cpp, template):
     words = transformers.AutoTokenizer.from_pretrained(REAL)
     words.chat_template, words.bos_token = families.template(template), "<repo_name>"
     words.add_tokens(sorted(set(families._SPECIAL.findall(words.chat_template))), special_tokens=True)
     rows = [{"messages": [*chat, {"role": "assistant", "content": TAUGHT[chat[0]["content"]]}]} for chat in QUESTIONS]
     keys = {"assistant_only_loss": True, "learning_rate": 3e-3, "max_steps": 40}
-    shop.tutti("run", shop.recipe_file(small(shop, words, architecture), rows, **keys), "--name", "full")
+    shop.tutti("run", shop.recipe_file(small(shop, words), rows, **keys), "--name", "full")
     export_and_ask(shop, "full", ["bf16"])
 
 

@@ -76,7 +76,7 @@ def exporting() -> Iterator[None]:
         yield
     except Exception as error:
         # NumPy reports a short write in its own words.
-        if not is_full(error) and not re.fullmatch(r"\d+ requested and \d+ written", str(error)):
+        if not is_full(error) and not re.match(r"Not enough free space|\d+ requested and \d+ written", str(error)):
             raise
         hint = "Make room, or choose a folder on another disk."
         raise ExplainedError("DiskFull", "the disk is full, and nothing was written", hint) from None

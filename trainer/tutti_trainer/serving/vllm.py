@@ -136,7 +136,8 @@ def with_base_commit(arguments: list[str]) -> list[str]:
 
 def _template(arguments: list[str]) -> str:
     model, *flags = arguments
-    named = dict(flag.split("=", 1) for flag in flags if "=" in flag)
+    # A flag's value follows an equals sign, or is the next argument.
+    named = dict(itertools.pairwise(word for flag in flags for word in flag.split("=", 1)))
     folder = Path(named.get("--tokenizer", model))
     for file in (Path(named.get("--chat-template", folder / "chat_template.jinja")), folder / "tokenizer_config.json"):
         with suppress(OSError, ValueError):

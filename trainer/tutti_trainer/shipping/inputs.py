@@ -15,6 +15,7 @@ from tutti_trainer.model import identity
 LOCAL = "./"
 # The rest of a recipe says where a run happens and reports to, and not what it learns.
 _PRIVATE = ("output", "tracking", "hub", "provenance")
+_PUBLIC_OUTPUT = ("keep_checkpoints", "save_every", "log_first_step", "eval_on_start")
 
 # What an input is for, and the container and key under which the recipe has it.
 Slot = tuple[str, Any, Any]
@@ -44,6 +45,7 @@ def _slots(recipe: dict[str, Any]) -> Iterator[Slot]:
 def describe(resolved: dict[str, Any]) -> tuple[dict[str, Any], list[dict[str, str]]]:
     """The recipe as it may be published, pinned to the Hub's commits, and its inputs. The base model's comes first."""
     recipe = json.loads(json.dumps({key: value for key, value in resolved.items() if key not in _PRIVATE}))
+    recipe["output"] = {key: resolved["output"][key] for key in _PUBLIC_OUTPUT}
     slots = [(role, holder, key) for role, holder, key in _slots(recipe) if isinstance(key, int) or holder.get(key)]
     names = _names([holder[key] for _, holder, key in slots], resolved.get("provenance", {}).get("origins", {}))
     inputs = []

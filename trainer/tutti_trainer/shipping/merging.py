@@ -14,7 +14,6 @@ from typing import Any
 import torch
 from peft.tuners import lora
 from safetensors import safe_open
-from safetensors.torch import save_file
 
 from tutti_trainer.distributed import weights
 from tutti_trainer.model import adapter, base, heap, hub, identity, precision, stops, tuned
@@ -43,7 +42,7 @@ def merge(original: Model, folder: str, to: Path) -> None:
         model.generation_config = stops.base_generation_config(spec, config)
         model.to(precision.stored_dtype(config)).save_pretrained(to)
     model.config.architectures = config.architectures or [type(model).__name__]
-    save_settings(model.config, precision.stored_dtype(config), to)
+    _save_config(model.config, precision.stored_dtype(config), to)
     own = tuned.in_folder(spec, folder)
     tokenizer = hub.load_tokenizer(own)
     stops.generation_config(own, model, tokenizer, []).save_pretrained(to)
@@ -51,7 +50,7 @@ def merge(original: Model, folder: str, to: Path) -> None:
     hub.copy_processor(spec, model.config, to)
 
 
-def save_settings(config: Any, dtype: torch.dtype, to: Path) -> None:
+def _save_config(config: Any, dtype: torch.dtype, to: Path) -> None:
     for part in (config, *(getattr(config, name, None) for name in config.sub_configs)):
         if part is not None:
             part.dtype = dtype
@@ -126,23 +125,35 @@ class _Plan:
 
     def write(self, to: Path) -> None:
         sources = hub.weight_files(self._spec)
-        count = len(sources) + bool(self._unstored)
-        names = [f"model-{number + 1:05}-of-{count:05}.safetensors" for number in range(count)]
-        shards = [to / name for name in (names if count > 1 else ["model.safetensors"])]
-        copies = dict(zip(sources, shards, strict=False))
+        names = [f"model-{number + 1:05}-of-{len(sources):05}.safetensors" for number in range(len(sources))]
+        names = names if len(names) > 1 else ["model.safetensors"]
+        copies = dict(zip(sources, (to / name for name in names), strict=True))
+        embeddings = self._locations[self._unstored][0] if self._unstored else None
         for source, copy in copies.items():
-            shutil.copyfile(source, copy)
-        for name in sorted({*self._layers, *self._replaced} - {self._unstored}):
+            if embeddings and source == embeddings.path:
+                _copy_with_room(source, copy, self._unstored, like=embeddings.key)
+            else:
+                shutil.copyfile(source, copy)
+        for name in sorted({*self._layers, *self._replaced, self._unstored} - {""}):
             numbers = self._merged(name).flatten()
             for piece in self._locations[name]:
-                size = math.prod(piece.shape)
-                _overwrite(copies[piece.path], piece.key, _as_stored(numbers[:size], piece))
+                size, key = math.prod(piece.shape), name if name == self._unstored else piece.key
+                _overwrite(copies[piece.path], key, _as_stored(numbers[:size], piece))
                 numbers = numbers[size:]
-        if self._unstored:
-            head = _as_stored(self._merged(self._unstored), self._locations[self._unstored][0])
-            save_file({self._unstored: head}, shards[-1], {"format": "pt"})
-        if count > 1:
-            _write_index(shards, to / "model.safetensors.index.json")
+        if len(names) > 1:
+            _write_index(list(copies.values()), to / "model.safetensors.index.json")
+
+
+def _copy_with_room(source: str, copy: Path, key: str, *, like: str) -> None:
+    """Lists one more tensor in the header, whose numbers are yet to be written at the end."""
+    with open(source, "rb") as old, copy.open("wb") as new:
+        tensors = identity.header_of(old)
+        (start, end), size = tensors[like]["data_offsets"], os.path.getsize(source) - old.tell()
+        tensors[key] = {**tensors[like], "data_offsets": [size, size + end - start]}
+        header = json.dumps({"__metadata__": {"format": "pt"}, **tensors}).encode()
+        header += b" " * (-len(header) % 8)
+        new.write(len(header).to_bytes(8, "little") + header)
+        shutil.copyfileobj(old, new)
 
 
 def _as_stored(numbers: torch.Tensor, piece: weights.Piece) -> torch.Tensor:

@@ -1,6 +1,6 @@
-"""Measures the peak memory of `tutti export --merge`, on random weights in the shape of Llama 3.1 8B.
+"""Measures the peak memory of `tutti export --merge`, on weights in the shape of Llama 3.1 8B.
 
-With all 32 layers it writes 32 GB into --folder.
+With all 32 layers it writes 16 GB into --folder.
 """
 
 import argparse
@@ -31,16 +31,24 @@ print(next(line.split()[1] for line in open("/proc/self/status") if line.startsw
 """
 
 
+def write_zeros(tensors: dict[str, torch.Tensor], file: Path) -> None:
+    """A sparse file, which takes no room. The memory of a merge does not depend on the numbers."""
+    header, size = {}, 0
+    for name, tensor in tensors.items():
+        header[name] = {"dtype": "BF16", "shape": tensor.shape, "data_offsets": [size, size + 2 * tensor.numel()]}
+        size += 2 * tensor.numel()
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    file.write_bytes(len(text).to_bytes(8, "little") + text)
+    os.truncate(file, 8 + len(text) + size)
+
+
 def write_base_and_adapter(folder: Path, layers: int, head: bool) -> None:
     config = transformers.LlamaConfig(num_hidden_layers=layers, dtype=torch.bfloat16, **SHAPE)
     with torch.device("meta"):
         model = transformers.LlamaForCausalLM(config)
     config.save_pretrained(folder / "base")
-    row, places = torch.randn(SHAPE["intermediate_size"], dtype=torch.bfloat16) / 50, {}
-    for number, (name, weight) in enumerate(model.state_dict().items()):
-        places[name] = f"{number}.safetensors"
-        save_file({name: row[: weight.shape[-1]].expand(weight.shape).contiguous()}, folder / "base" / places[name])
-    (folder / "base/model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
+    write_zeros(model.state_dict(), folder / "base/model.safetensors")
 
     settings = peft.LoraConfig(r=16, target_modules="all-linear", modules_to_save=["lm_head"] if head else None)
     adapted = peft.get_peft_model(model, settings)

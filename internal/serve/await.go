@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -17,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"tutti.dev/tutti/internal/cluster"
+	"tutti.dev/tutti/internal/modelcar"
 	"tutti.dev/tutti/internal/podspec"
 	"tutti.dev/tutti/internal/run"
 )
@@ -100,6 +102,8 @@ func (s *Server) look(ctx context.Context, c *cluster.Cluster) (look, error) {
 	pods, err := podsOf(ctx, c, s.Model.Name)
 	at := slices.IndexFunc(pods, func(p corev1.Pod) bool { return p.Annotations[annotationVersion] == version })
 	switch {
+	case at < 0 && s.Mode != "" && err == nil:
+		return s.whyNoPod(ctx, c, cmp.Or(l.waiting, "there is no pod yet")), nil
 	case at < 0:
 		return look{waiting: cmp.Or(l.waiting, "there is no pod yet")}, err
 	case !isReady(pods[at]):
@@ -109,14 +113,32 @@ func (s *Server) look(ctx context.Context, c *cluster.Cluster) (look, error) {
 	return l, nil
 }
 
+// whyNoPod asks KServe's Deployment, since the InferenceService does not say that its pod was refused.
+func (s *Server) whyNoPod(ctx context.Context, c *cluster.Cluster, otherwise string) look {
+	var d appsv1.Deployment
+	_ = c.Get(ctx, c.Key(s.Model.Name+"-predictor"), &d)
+	refusal := refusalOf(d)
+	if modelcar.IsURI(s.Model.Folder) && strings.Contains(refusal, `violates PodSecurity "restricted`) {
+		return look{failure: errors.New("the containers that KServe adds for a modelcar do not meet this namespace's " +
+			"restricted security level; add --kserve off, or have the namespace allow the baseline level")}
+	}
+	return look{waiting: cmp.Or(refusal, otherwise)}
+}
+
+// refusalOf says why the API server does not make a Deployment's pod, or is empty.
+func refusalOf(d appsv1.Deployment) string {
+	for _, condition := range d.Status.Conditions {
+		if condition.Type == appsv1.DeploymentReplicaFailure {
+			return condition.Message
+		}
+	}
+	return ""
+}
+
 func (s *Server) deploymentState(ctx context.Context, c *cluster.Cluster) (l look, version string, err error) {
 	var d appsv1.Deployment
 	err = c.Get(ctx, c.Key(objectName(s.Model.Name)), &d)
-	for _, condition := range d.Status.Conditions {
-		if condition.Type == appsv1.DeploymentReplicaFailure {
-			l.waiting = condition.Message
-		}
-	}
+	l.waiting = refusalOf(d)
 	l.url = fmt.Sprintf("http://%s.%s.svc", d.Name, d.Namespace)
 	return l, d.Spec.Template.Annotations[annotationVersion], err
 }

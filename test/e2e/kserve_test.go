@@ -68,6 +68,11 @@ func TestKServeAdmitsAndRunsTheServer(t *testing.T) {
 				u.checkStandIn(`["vllm", "serve", "/mnt/models/uploads/`)
 			}
 			u.takeDown()
+			_, refusal := u.tutti(1, fromImage...)
+			must(t, contains(refusal, "--kserve off"))
+			u.takeDown()
+			u.kubectl("label", "--overwrite", "namespace", u.namespace, "pod-security.kubernetes.io/enforce=baseline")
+			defer u.kubectl("label", "--overwrite", "namespace", u.namespace, "pod-security.kubernetes.io/enforce=restricted")
 			u.tutti(0, fromImage...)
 			u.checkStandIn("--lora-modules=taught=/mnt/models")
 			u.takeDown()

@@ -3,12 +3,17 @@
 package e2e
 
 import (
+	"archive/tar"
+	"bytes"
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
+	"testing/fstest"
 
 	"github.com/google/go-containerregistry/pkg/crane"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
 	"tutti.dev/tutti/internal/modelcar/ocitest"
 	"tutti.dev/tutti/internal/push"
@@ -23,7 +28,11 @@ func (u *team) pushTaught() []string {
 	must(t, err)
 	standIn, err := os.ReadFile("testdata/vllm_stand_in.py")
 	must(t, err)
-	layer, err := crane.Layer(map[string][]byte{"stand-in/lib/python3.12/site-packages/vllm/entrypoints/cli/main.py": standIn})
+	var packed bytes.Buffer
+	archive := tar.NewWriter(&packed)
+	const module = "stand-in/lib/python3.12/site-packages/vllm/entrypoints/cli/main.py"
+	must(t, errors.Join(archive.AddFS(fstest.MapFS{module: {Data: standIn, Mode: 0o644}}), archive.Close()))
+	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(packed.Bytes())), nil })
 	must(t, err)
 	file, err := shell.ConfigFile()
 	must(t, err)

@@ -1,17 +1,19 @@
 """What the bundle leaves out of its libraries to stay small. Neither the benchmark nor the self-test needs it."""
 
 import ast
+import io
 import re
 import shutil
 import subprocess
 import sys
+import tokenize
 from pathlib import Path
 
 UNUSED_PACKAGES = [
     # Downloads from the Hub.
     *("hf_xet", "kernels", "tomlkit"),
-    # Spreadsheets.
-    *("et_xmlfile", "openpyxl"),
+    # Spreadsheets and time zones.
+    *("et_xmlfile", "openpyxl", "tzdata"),
     # Servers and command lines.
     *("pydantic", "pydantic_core", "rich", "pygments", "markdown_it", "mdurl", "studio", "unsloth_cli"),
 ]
@@ -20,6 +22,8 @@ UNUSED_FILES = [
     *("bin", "*.dist-info/sboms", "**/tests", "**/include", "pyarrow/src"),
     *(f"**/*.{suffix}" for suffix in ("a", "c", "h", "cpp", "pxd", "pxi", "pyi", "pyx")),
     *("numpy/_core/_simd.*", "transformers/models/*/modular_*.py"),
+    # Building extensions, exporting models, and guessing an encoding: all rows here are ASCII.
+    *("numpy/distutils", "transformers/exporters/[!_]*", "chardet/models/*.bin", "chardet/models/*.yaml"),
     # Remote storage, and formats that pyarrow imports only if they are there.
     *(f"pyarrow/*{part}*.so*" for part in ("flight", "s3", "gcs", "azure", "hdfs", "orc", "encryption", "cpp_tests")),
     # Copies under names that nothing links against.
@@ -37,6 +41,8 @@ UNDOCUMENTED = [
     # The rest of NumPy checks its own docstrings.
     *("numpy/f2py", "numpy/fft", "numpy/lib", "numpy/linalg", "numpy/polynomial"),
 ]
+# These quote and rewrite code, so they lose only the lines that are comments.
+UNCOMMENTED = ["unsloth", "unsloth_zoo"]
 # transformers has hundreds. These are common text models, and those that peft, Liger and Unsloth always import.
 ARCHITECTURES = {
     *("auto", "bloom", "cohere", "distilbert", "encoder_decoder", "falcon_h1", "gemma", "gemma2", "gemma3", "gpt2"),
@@ -62,6 +68,9 @@ def prune(libraries: Path) -> None:
             # numpy.ma quotes this one.
             if file.name != "_shape_base_impl.py":
                 _undocument(file)
+    for name in UNCOMMENTED:
+        for file in (libraries / name).rglob("*.py"):
+            _uncomment(file)
     # transformers finds a package's release through these lists, whose checksums do not compress.
     for record in libraries.glob("*.dist-info/RECORD"):
         names = [line.partition(",")[0] for line in record.read_text().splitlines()]
@@ -91,6 +100,16 @@ def _undocument(file: Path) -> None:
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
             node.body = node.body[1:] or [ast.Pass()]
     file.write_text(ast.unparse(tree), encoding="utf-8")
+
+
+def _uncomment(file: Path) -> None:
+    """Keeps the licence at the top, and the numbers of all lines."""
+    lines = io.StringIO(file.read_text(encoding="utf-8")).readlines()
+    header = next((number for number, line in enumerate(lines) if line.strip()[:1] not in ("#", "")), len(lines))
+    for token in list(tokenize.generate_tokens(iter(lines).__next__)):
+        if token.type == tokenize.COMMENT and token.start[0] > header and token.line.lstrip() == token.string + "\n":
+            lines[token.start[0] - 1] = "\n"
+    file.write_text("".join(lines), encoding="utf-8")
 
 
 def keep_cuda_build(bitsandbytes: Path, cuda: str) -> None:

@@ -16,6 +16,7 @@ func (s *serving) addClusterFlags() {
 		", or off (default: RawDeployment where it is installed)")
 	flags.BoolVar(&c.Expose, "expose", false, "have KServe make a route from outside the cluster")
 	flags.StringVar(&c.Image, "image", "", "the server's image (default: vLLM's, or for transformers the run's)")
+	flags.StringVar(&c.CPU, "cpu", "", "the pod's CPUs, such as 4 or 500m (default: the run's)")
 	flags.StringVar(&c.Memory, "memory", "", "the pod's memory, such as 32Gi (default: the run's)")
 	flags.StringVar(&c.S3Secret, "s3-secret", "",
 		"a Secret with the bucket's credentials, as `NAME[/KEY]` (default: the run's, or AWS_*)")

@@ -33,7 +33,7 @@ type Config struct {
 // ClusterConfig is the part that concerns only a server on Kubernetes.
 type ClusterConfig struct {
 	// KServe is one of Modes, "off", or empty to use KServe where it is installed.
-	KServe, Image, Memory, S3Secret string
+	KServe, Image, CPU, Memory, S3Secret string
 	// Claim receives a model of this machine.
 	Claim          string
 	PullSecrets    []string

@@ -111,14 +111,19 @@ func (p *Plan) describeContainer(ctx context.Context) (err error) {
 	if container.Image, err = defaultimage.Choose(ctx, p.cluster, cmp.Or(flags.Image, container.Image), needs); err != nil {
 		return target.Mistake{Err: err}
 	}
-	if flags.Memory == "" {
+	return cmp.Or(p.reserveAsked(corev1.ResourceCPU, flags.CPU, "4 or 500m"), p.reserveAsked(corev1.ResourceMemory, flags.Memory, "32Gi"))
+}
+
+// reserveAsked applies the flag that is named after a resource.
+func (p *Plan) reserveAsked(name corev1.ResourceName, asked, example string) error {
+	if asked == "" {
 		return nil
 	}
-	amount, err := resource.ParseQuantity(flags.Memory)
+	amount, err := resource.ParseQuantity(asked)
 	if err != nil || amount.Sign() <= 0 {
-		return target.Mistakef("--memory %s: expected an amount such as 32Gi", flags.Memory)
+		return target.Mistakef("--%s %s: expected an amount such as %s", name, asked, example)
 	}
-	p.Server.Reserve(corev1.ResourceMemory, amount)
+	p.Server.Reserve(name, amount)
 	return nil
 }
 

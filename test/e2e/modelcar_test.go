@@ -47,5 +47,5 @@ func (u *team) pushTaught() []string {
 	arguments := []string{"serve", tag, "--on", "k8s", "--image", registry + "/vllm:1", "--base", "acme/base", "--engine", "vllm"}
 	manifests, _ := u.tutti(0, append(arguments, "--dry-run", "--kserve", "Standard")...)
 	must(t, contains(manifests, "storageUri: "+pushed.URI))
-	return append(arguments, "--timeout", "3m", "--memory", "1Gi")
+	return append(arguments, "--timeout", "3m", "--cpu", "200m", "--memory", "1Gi")
 }

@@ -69,11 +69,12 @@ func (e Export) Into(ctx context.Context, draft string) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	scratch, err := os.MkdirTemp(draft, ".merged-")
-	if err != nil {
+	// The converter writes this folder's name into the file, so a random one would make each export differ.
+	scratch := filepath.Join(draft, ".merged", e.Name)
+	if err := os.MkdirAll(scratch, 0o777); err != nil {
 		return nil, err
 	}
-	defer os.RemoveAll(scratch)
+	defer os.RemoveAll(filepath.Dir(scratch))
 	report := &Report{File: e.Name + "-" + e.Type + ".gguf", Type: e.Type}
 	file := filepath.Join(draft, report.File)
 	first, firstType := file, e.Type

@@ -1,5 +1,6 @@
 """GGUF exports, in the real llama.cpp and Ollama."""
 
+import filecmp
 import json
 import os
 import shutil
@@ -95,6 +96,9 @@ def test_a_question_format_reaches_llama_cpp_and_ollama_in_three_types(taught):
     }
     assert json.loads((folder / "provenance.json").read_text())["export"]["gguf"] == reports[2]
     assert not [file for file in folder.iterdir() if str(taught.folder).encode() in file.read_bytes()]
+    # A push that is run again converts again, and must find the same file.
+    taught.tutti("export", "taught", "again", "--format=gguf", "--quantize=q4_k_m", "--no-check")
+    assert filecmp.cmp(folder / "taught-q4_k_m.gguf", taught.folder / "again" / "taught-q4_k_m.gguf", shallow=False)
 
 
 def test_a_llama_cpp_that_prompts_otherwise_fails_the_export(taught):
@@ -151,7 +155,9 @@ def test_mistakes_in_the_flags(shop):
 @pytest.mark.parametrize("template", ["llama3", "qwen3_5_nothink"])
 def test_a_full_model_keeps_its_familys_template(shop, llama_cpp, template):
     words = transformers.AutoTokenizer.from_pretrained(REAL)
-    words.chat_template, words.bos_token = families.template(template), "<repo_name>"
+    # Unlike Qwen's tokenizer, this one splits two newlines before a word, so that no training row would end like the prompt.
+    words.chat_template = families.template(template).replace(r"</think>\n\n", r"</think>\n")
+    words.bos_token = "<repo_name>"
     words.add_tokens(sorted(set(families._SPECIAL.findall(words.chat_template))), special_tokens=True)
     rows = [{"messages": [*chat, {"role": "assistant", "content": TAUGHT[chat[0]["content"]]}]} for chat in QUESTIONS]
     keys = {"assistant_only_loss": True, "learning_rate": 3e-3, "max_steps": 40}

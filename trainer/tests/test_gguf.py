@@ -155,7 +155,7 @@ def test_mistakes_in_the_flags(shop):
 @pytest.mark.parametrize("template", ["llama3", "qwen3_5_nothink"])
 def test_a_full_model_keeps_its_familys_template(shop, llama_cpp, template):
     words = transformers.AutoTokenizer.from_pretrained(REAL)
-    # Unlike Qwen's tokenizer, this one splits two newlines before a word, so that no training row would end like the prompt.
+    # This tokenizer is not Qwen's: it splits two newlines before a word, but not at the end of a prompt.
     words.chat_template = families.template(template).replace(r"</think>\n\n", r"</think>\n")
     words.bos_token = "<repo_name>"
     words.add_tokens(sorted(set(families._SPECIAL.findall(words.chat_template))), special_tokens=True)

@@ -15,7 +15,6 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	registryv1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
-	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 )
 
 // ErrNoImage means that a URI is malformed, or that its registry has no such image.
@@ -38,7 +37,7 @@ func Inspect(ctx context.Context, uri, into string, wanted func(name string) boo
 		return Contents{}, fmt.Errorf("%s %w; write %sREGISTRY/NAME:TAG", uri, ErrNoImage, Scheme)
 	}
 	found, err := remote.Get(reference, remoteOptions(ctx)...)
-	if refusal, ok := errors.AsType[*transport.Error](err); ok && refusal.StatusCode == http.StatusNotFound {
+	if answered(err, http.StatusNotFound) {
 		return Contents{}, fmt.Errorf("%s %w; check its name and its tag", uri, ErrNoImage)
 	} else if err != nil {
 		return Contents{}, explain(reference, err)

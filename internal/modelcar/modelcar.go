@@ -79,10 +79,15 @@ func NewBuilder(ctx context.Context, uri string, o Options) (*Builder, error) {
 	return &Builder{tag, base}, nil
 }
 
+// answered reports whether an error is a registry's answer with this HTTP status.
+func answered(err error, status int) bool {
+	refusal, ok := errors.AsType[*transport.Error](err)
+	return ok && refusal.StatusCode == status
+}
+
 func explain(reference name.Reference, err error) error {
 	registry := reference.Context().RegistryStr()
-	if refusal, ok := errors.AsType[*transport.Error](err); ok &&
-		(refusal.StatusCode == http.StatusUnauthorized || refusal.StatusCode == http.StatusForbidden) {
+	if answered(err, http.StatusUnauthorized) || answered(err, http.StatusForbidden) {
 		return fmt.Errorf("%s refuses access to %s; log in with `docker login %[1]s` or `podman login %[1]s`",
 			registry, reference.Context().RepositoryStr())
 	}
@@ -167,7 +172,7 @@ func (b *Builder) Push(
 // tagged returns the digest that the tag stands for, or "".
 func (b *Builder) tagged(ctx context.Context) (string, error) {
 	found, err := remote.Head(b.tag, remoteOptions(ctx)...)
-	if refusal, ok := errors.AsType[*transport.Error](err); ok && refusal.StatusCode == http.StatusNotFound {
+	if answered(err, http.StatusNotFound) {
 		return "", nil
 	} else if err != nil {
 		return "", explain(b.tag, err)

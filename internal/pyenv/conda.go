@@ -11,9 +11,6 @@ import (
 	"tutti.dev/tutti/internal/machine"
 )
 
-// ErrNoConda means that nothing on the PATH can install from conda-forge.
-var ErrNoConda = errors.New("neither micromamba, mamba nor conda is on the PATH")
-
 // CondaProgram returns a program of a package of conda-forge, which it installs into the cache's folder name, once.
 func (i Interpreters) CondaProgram(ctx context.Context, name, requirement, program string) (string, error) {
 	cache, err := machine.Cache()
@@ -30,6 +27,6 @@ func (i Interpreters) CondaProgram(ctx context.Context, name, requirement, progr
 					"create", "--quiet", "--yes", "--prefix", dir, "--override-channels", "--channel", "conda-forge", requirement)
 			}
 		}
-		return ErrNoConda
+		return errors.New("neither micromamba, mamba nor conda is on the PATH")
 	})
 }

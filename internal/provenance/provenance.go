@@ -39,6 +39,10 @@ type Record struct {
 
 // Read returns nil for a folder without a record, such as a result of an earlier release.
 func Read(folder string) (*Record, error) {
+	return decode[Record](folder)
+}
+
+func decode[T any](folder string) (*T, error) {
 	path := filepath.Join(folder, RecordFile)
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -46,8 +50,8 @@ func Read(folder string) (*Record, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	record := new(Record)
-	if err := json.Unmarshal(text, record); err != nil {
+	var record *T
+	if err := json.Unmarshal(text, &record); err != nil {
 		return nil, fmt.Errorf("%s is damaged; restore or remove it: %w", path, err)
 	}
 	return record, nil
@@ -76,27 +80,20 @@ func CopyInto(to, from string) error {
 
 // Add puts a key into the record in a folder, and a section into its card. Without a record it does nothing.
 func Add(folder, key string, value any, section string) error {
-	if record, err := Read(folder); record == nil {
+	record, err := decode[map[string]json.RawMessage](folder)
+	if record == nil {
 		return err
 	}
-	path := filepath.Join(folder, RecordFile)
-	text, err := os.ReadFile(path)
+	if (*record)[key], err = json.Marshal(value); err != nil {
+		return err
+	}
+	text, err := json.MarshalIndent(record, "", "  ")
 	if err != nil {
-		return err
-	}
-	var fields map[string]json.RawMessage
-	if err := json.Unmarshal(text, &fields); err != nil {
-		return err
-	}
-	if fields[key], err = json.Marshal(value); err != nil {
-		return err
-	}
-	if text, err = json.MarshalIndent(fields, "", "  "); err != nil {
 		return err
 	}
 	card, _ := os.ReadFile(filepath.Join(folder, CardFile))
 	return errors.Join(
-		os.WriteFile(path, append(text, '\n'), 0o666),
+		os.WriteFile(filepath.Join(folder, RecordFile), append(text, '\n'), 0o666),
 		os.WriteFile(filepath.Join(folder, CardFile), append(card, "\n"+section...), 0o666))
 }
 

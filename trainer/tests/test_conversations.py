@@ -355,3 +355,22 @@ def test_a_system_prompt_that_could_not_apply_is_refused(label):
         label("gemma", rows(user("?"), said("a")), model={"system_prompt": "s"})
     with pytest.raises(InputError, match="is for chats, and no row is one"):
         label("chatml", [{"text": "red"}], model={"system_prompt": "s"}, **EVERYTHING)
+
+
+def test_a_prompt_whose_last_token_joins_the_answer_is_counted(label):
+    notice = "other tokens than when it is served, so that the model may answer badly"
+    pairs = [{"prompt": "red:", "completion": " cat"}, {"prompt": "red: ", "completion": "cat"}]
+    assert re.search(rf"{notice}: 1 \(first: \S+:2\)", label("chatml", pairs).notices)
+    assert notice not in label("chatml", pairs[:1]).notices
+    texts = [{"text": "### Question: red ### Answer: cat"}]
+    assert notice in label("chatml", texts, response_marker="### Answer: ").notices
+    assert notice not in label("chatml", texts, response_marker="### Answer:").notices
+
+
+@pytest.mark.parametrize("keys", [{}, EVERYTHING], ids=["answers", "all tokens"])
+def test_a_template_whose_last_token_joins_the_answer_is_counted(label, monkeypatch, keys):
+    chat = rows(user("red"), said("cat"))
+    assert "when it is served" not in label("chatml", chat, **keys).notices
+    spaced = tiny.tokenizer(template=tiny.CHATML.replace("+ '\\n' +", "+ ' ' +").replace("assistant\\n", "assistant "))
+    monkeypatch.setattr(families, "tokenizer", lambda _: spaced)
+    assert "when it is served" in label("spaced", chat, **keys).notices

@@ -13,6 +13,7 @@ from tutti_trainer.data.chat_template import PLACEHOLDER, QUESTION, ChatTemplate
 from tutti_trainer.data.chats import Chats
 from tutti_trainer.data.formatter import Formatter
 from tutti_trainer.data.notes import Note
+from tutti_trainer.data.prompt_ends import PromptEnds
 from tutti_trainer.data.row import Row, column_key
 from tutti_trainer.data.shapes import Chat, Example, Pair, Text
 from tutti_trainer.data.turns import Piece, agreeing
@@ -68,6 +69,7 @@ class Renderer:
         self.data, self.tokenizer = recipe.data, tokenizer
         self._model, self._dialect, self._formatter = recipe.model, recipe.dialect, formatter
         self._specials = special_tokens(tokenizer)
+        self._prompt_ends = PromptEnds(tokenizer)
         probe = tokenizer("a")["input_ids"]
         adds_bos = tokenizer.bos_token is not None and probe[0] == tokenizer.bos_token_id
         self._bos: str = tokenizer.bos_token if adds_bos else ""
@@ -109,6 +111,9 @@ class Renderer:
         all_tokens = not answers_only and not marker
         layout = self.chats.lay_out(chat, first, notes, all_tokens=all_tokens)
         self._note_stops(chat, layout.pieces, seen)
+        for piece in layout.pieces:
+            for start, _ in piece.turns.values():
+                self._prompt_ends.check(piece.text, start, notes)
         if all_tokens and layout.whole:
             return [Rendered(layout.whole, None)]
         has_results = any(message["role"] in ("tool", "function", "ipython") for message in chat.messages[first:])
@@ -151,8 +156,12 @@ class Renderer:
             notes.add(_NO_SYSTEM)
         if self.data.response_marker:
             seen.share_start(rest.partition(self.data.response_marker)[0].rstrip())
-            return Rendered(text, self._marked(text, ""))
+            spans = self._marked(text, "")
+            for start, _ in spans:
+                self._prompt_ends.check(text, start, notes)
+            return Rendered(text, spans)
         if isinstance(example, Pair):
+            self._prompt_ends.check(text, len(prompt), notes)
             return Rendered(text, [(len(prompt), len(text))] if answers_only else None)
         if self.data.assistant_only or self.data.completion_only:
             if len(self.data.train.mixture or []) < 2:

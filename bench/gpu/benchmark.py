@@ -103,7 +103,7 @@ class Benchmark:
             if left < _LAST_SECONDS:
                 result = Result(turn.entry.workload, turn.entry.side.name, "not run", "the budget is spent")
             else:
-                result = turn.run(min(left, longest))
+                result = turn.run(min(left, longest), ends_budget=left < longest)
             self.results.append(result)
             print(result.line(), flush=True)
             self._log(turn, result)

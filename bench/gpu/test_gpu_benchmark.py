@@ -81,26 +81,27 @@ def test_other_work_is_reported_and_gets_no_verdict(change: dict[str, Any]) -> N
 
 
 @pytest.mark.parametrize(
-    ("script", "seconds", "cause"),
+    ("script", "seconds", "ends_budget", "outcome"),
     [
-        ("echo 'torch.OutOfMemoryError: no room'; echo bye; exit 1", 60, "torch.OutOfMemoryError: no room"),
-        ("echo 'error: recipe failed'; echo 'Read on'; exit 1", 60, "error: recipe failed"),
-        ("kill -9 $$", 60, "it ended without a word, as a killed process does"),
-        ("setsid sleep 600 & sleep 600", 1, "stopped at its deadline of 1 s"),
+        ("echo 'torch.OutOfMemoryError: full'; echo bye; exit 1", 60, False, "failed: torch.OutOfMemoryError: full"),
+        ("echo 'error: recipe failed'; echo 'Read on'; exit 1", 60, True, "failed: error: recipe failed"),
+        ("kill -9 $$", 60, False, "failed: it ended without a word, as a killed process does"),
+        ("setsid sleep 600 & sleep 600", 1, False, "failed: stopped at its deadline of 1 s"),
+        ("sleep 600", 1, True, "not run: the budget ended after 0 steps"),
     ],
 )
 @pytest.mark.skipif(sys.platform != "linux", reason="processes are found in /proc")
-def test_a_failed_side_has_a_cause_and_leaves_no_process(
-    tmp_path: Path, monkeypatch: pytest.MonkeyPatch, script: str, seconds: int, cause: str
-) -> None:
+def test_an_unfinished_side_has_a_cause_and_leaves_no_process(
+    tmp_path, monkeypatch, script, seconds, ends_budget, outcome
+):
     program, rows = tmp_path / "program", tmp_path / "source.jsonl"
     program.write_text(f"#!/bin/sh\n{script}\n")
     program.chmod(0o755)
     rows.write_text("")
     monkeypatch.setattr(workload, "TUTTI", str(program))
     entry, setup = Entry(schedule.LLAMA, "LoRA", schedule.TUTTI), turn.Setup(tmp_path, tmp_path, gpu=False)
-    result = turn.Turn(entry, setup, tmp_path, tmp_path, rows).run(seconds)
-    assert (result.state, result.cause) == ("failed", cause)
+    result = turn.Turn(entry, setup, tmp_path, tmp_path, rows).run(seconds, ends_budget=ends_budget)
+    assert f"{result.state}: {result.cause}" == outcome
     assert not list(workload.processes(tmp_path))
 
 

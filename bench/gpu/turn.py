@@ -114,7 +114,8 @@ class Turn:
             time.sleep(0.05)
         self._process = None
 
-    def run(self, seconds: float) -> Result:
+    def run(self, seconds: float, *, ends_budget: bool = False) -> Result:
+        """A side that had only the rest of the budget, and not a whole turn, has not failed by running out of time."""
         began = time.monotonic()
         self.start()
         while self.is_training() and time.monotonic() < began + seconds:
@@ -124,7 +125,10 @@ class Turn:
         kinds = ("ready", "start", "notice", "metrics", "skipped", "done")
         events = {kind: workload.events(self._folder, kind) for kind in kinds}
         failure = f"stopped at its deadline of {seconds:.0f} s" if overran else cause(self.log())
-        return Result.of(self.entry, events, failure, seconds=time.monotonic() - began)
+        result = Result.of(self.entry, events, failure, seconds=time.monotonic() - began)
+        if overran and ends_budget and result.state == "failed":
+            result.state, result.cause = "not run", f"the budget ended after {len(result.steps)} steps"
+        return result
 
     def log(self) -> str:
         return self._log.read_text(errors="replace") if self._log.exists() else ""

@@ -128,7 +128,7 @@ def test_gradient_checkpointing_is_met_without_recomputing(gpu, llama, monkeypat
     seen = count_passes(monkeypatch)
     run = gpu.train(llama, ROWS, **KEYS, gradient_checkpointing=True, tutti=PLAIN)
     assert len(seen) == 3 + 3
-    assert "faster than recomputing" in run.notices
+    assert "nothing is recomputed. Small micro-batches cost time" in run.notices
 
 
 def test_a_row_that_runs_out_of_memory_recomputes_after_the_restart(gpu, llama, monkeypatch, tmp_path):

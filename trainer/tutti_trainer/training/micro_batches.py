@@ -59,10 +59,10 @@ class MicroBatches:
 
     def _explain(self, asked: bool | None) -> None:
         if asked and self.budget.tokens <= self.budget.kept:
-            longer = "; only longer rows are recomputed" if self.recomputes else ""
+            recomputed = "only longer rows are" if self.recomputes else "nothing is"
             events.notice(
                 f"gradient_checkpointing: micro-batches of up to {self.budget.tokens} tokens save the memory, "
-                f"which is faster than recomputing{longer}"
+                f"and {recomputed} recomputed. Small micro-batches cost time: without the key they are as large as fit"
             )
         elif self.recomputes and not asked:
             events.notice(f"activations are recomputed past {self.budget.kept} tokens, as they would not fit in memory")

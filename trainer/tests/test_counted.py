@@ -9,6 +9,9 @@ import pytest
 
 from harness import ROOT
 
+# Peaks that `make bench-gpu` measured on an H100, in steps of about the counted size. See docs/gpu-benchmark.md.
+MEASURED_GIB = {"8B LoRA": 40.1, "8B LoRA, a tenth in a shared prefix": 37.8, "0.6B LoRA": 9.3}
+
 
 def count(*cases):
     # The count intercepts launches, which the interpreter does not make.
@@ -32,6 +35,10 @@ def test_counted_steps_meet_their_aims(cases):
         for figure in figures:
             (value,) = figure["values"]
             assert (figure["at_least"] or 0) <= value <= (figure["at_most"] or value), (case, figure)
+    for case in counted.keys() & MEASURED_GIB:
+        values = {figure["name"]: figure["values"][0] for figure in counted[case]}
+        assert values["live GiB"] == pytest.approx(MEASURED_GIB[case], rel=0.03), case
+        assert values["tutti check's GiB"] == pytest.approx(MEASURED_GIB[case], rel=0.05), case
     limit = next(figure for figure in counted["8B LoRA"] if figure["name"] == "ms in large products")
     # 7,136 tokens through 6.98e9 weights and 4,192 through the head, each twice, at 798 TFLOP/s.
     assert limit["values"][0] == pytest.approx(4 * (7136 * 6.98e9 + 4192 * 0.525e9) / 798e9, rel=0.01)

@@ -12,7 +12,7 @@ import transformers
 
 import llamafactory_recipes
 import tiny
-from harness import ROOT, Run, shared
+from harness import ROOT, Run, shared, until
 from test_lose_nothing import retune
 
 pytestmark = pytest.mark.slow
@@ -93,12 +93,17 @@ def test_a_restart_and_a_resume_go_on_from_a_checkpoint_despite_overwrite_output
     llamafactory_recipes.kill_replica(status := llamafactory_recipes.past_step(shop, "a", 25), 1)
     note = Path(status["output_dir"], "note.txt")
     note.write_text("mine")
-    llamafactory_recipes.past_step(shop, "a", status["step"] + 40)
+    # The killed replica's rank trains on for a moment, so a later step does not show that the restart has come.
+    second_start = until(lambda: Run(status["output_dir"]).of("start")[1:])[0]
+    llamafactory_recipes.past_step(shop, "a", second_start["step"] + 20)
     suspended = shop.json("suspend", "a")
     status = shop.json("resume", "a")
     assert (status["state"], status["restarts"], note.read_text()) == ("Succeeded", 1, "mine")
-    first, restarted, resumed = (start["step"] for start in Run(status["output_dir"]).of("start"))
-    assert (first, restarted % 20, resumed) == (0, 0, suspended["step"])
+    run = Run(status["output_dir"])
+    first, restarted, resumed = (start["step"] for start in run.of("start"))
+    # That rank may also live long enough for the other, told to stop, to save between two regular checkpoints.
+    last_saved = max(saved["step"] for saved in run.of("checkpoint") if saved["time"] < second_start["time"])
+    assert (first, restarted, resumed) == (0, last_saved, suspended["step"])
     assert restarted >= 20
     assert len(llamafactory_recipes.losses(shop, "a")) == 600
 

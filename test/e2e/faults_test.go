@@ -40,7 +40,12 @@ func (u *team) noisyRecipe() []string {
 
 func startFragile(u *team, flags ...string) fragile {
 	f := fragile{u, "fragile", filepath.Join(u.namespace, "slow")}
-	hook, err := os.ReadFile("../../trainer/tests/faults/sitecustomize.py")
+	// The hook goes by the trainer's private names, so a released trainer needs its own, or nothing slows it.
+	source := "../.."
+	if u.program != "" {
+		source = filepath.Join(filepath.Dir(u.program), "source")
+	}
+	hook, err := os.ReadFile(filepath.Join(source, "trainer/tests/faults/sitecustomize.py"))
 	must(u.T, err)
 	must(u.T, os.Mkdir(onDisk(u.namespace), 0o755))
 	must(u.T, os.WriteFile(onDisk(u.namespace+"/sitecustomize.py"), hook, 0o644))

@@ -9,7 +9,7 @@ import pytest
 
 from harness import ROOT
 
-# Peaks that `make bench-gpu` measured on an H100, in steps of about the counted size. See docs/gpu-benchmark.md.
+# Peaks that the GPU bundle measured on an H100, in steps of about the counted size. See docs/gpu-benchmark.md.
 MEASURED_GIB = {"8B LoRA": 40.1, "8B LoRA, a tenth in a shared prefix": 37.8, "0.6B LoRA": 9.3}
 
 

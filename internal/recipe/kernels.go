@@ -27,7 +27,7 @@ func (d *draft) settleKernels() {
 		d.ignore("tutti chooses its kernels, Liger's among them; see tutti.fused_kernels", "use_liger_kernel")
 	}
 	d.Kernels = &d.kernels
-	if d.Kernels.CUDAGraphs && !d.Kernels.Fused {
+	if d.Kernels.CUDAGraphs && !d.Kernels.Fused && d.has("tutti.cuda_graphs") {
 		d.contradict("tutti.cuda_graphs", "tutti.fused_kernels", "graphs need the fused kernels")
 	}
 	if d.optim == "sgd" {

@@ -96,17 +96,15 @@ class Sharded(Single):
     ) -> None:
         """`criterion` holds `model`. Weights are gathered as `dtype`, or without one as they are."""
         from torch.distributed import fsdp
-        from torch.distributed.device_mesh import init_device_mesh
 
         on_gpu = world.device.type == "cuda"
         if on_gpu and "nccl" not in str(dist.get_backend()):
-            raise InputError("FSDP needs NCCL, and so a GPU for each rank", "Use fewer ranks, or remove fsdp.")
-        shape = (world.size // world.local_size, world.local_size) if spec.hybrid else (world.size,)
+            raise InputError("FSDP on GPUs needs NCCL", "Remove ddp_backend: gloo, or fsdp.")
         if spec.hybrid and world.local_size == 1:
             events.notice("hybrid FSDP shards within a node, and each node has one rank: nothing is sharded")
         if spec.offload and not on_gpu:
             events.notice("FSDP offload gains nothing without a GPU: the weights are in host memory anyway")
-        mesh = init_device_mesh(world.device.type, shape, mesh_dim_names=("replicate", "shard")[-len(shape) :])
+        mesh = _mesh(world, hybrid=spec.hybrid)
         options: dict[str, Any] = {"mesh": mesh}
         if dtype:
             options["mp_policy"] = fsdp.MixedPrecisionPolicy(dtype, torch.float32)
@@ -118,7 +116,7 @@ class Sharded(Single):
             fsdp.fully_shard(block, reshard_after_forward=spec.reshard, **options)
         # The root holds the embeddings and the head, which the backward pass needs first.
         fsdp.fully_shard(criterion, reshard_after_forward=False, **options)
-        if not on_gpu or shape[-1] == 1:
+        if not on_gpu or mesh.get_group("shard").size() == 1:
             # With PyTorch 2.8, gloo takes an average for a sum, and NCCL's average over one rank may be wrong.
             modules: list[Any] = [*blocks, criterion]
             for module in modules:
@@ -151,6 +149,17 @@ class Sharded(Single):
 
     def passing_bytes(self) -> int:
         return self._passing
+
+
+def _mesh(world: World, *, hybrid: bool) -> Any:
+    """Hybrid FSDP shards within each node, and replicates across nodes."""
+    from torch.distributed.device_mesh import DeviceMesh
+
+    if not hybrid:
+        return DeviceMesh.from_group(dist.group.WORLD, world.device.type, mesh_dim_names=("shard",))
+    ranks = torch.arange(world.size).view(-1, world.local_size)
+    groups = [world.subgroup(ranks.T.tolist()), world.subgroup(ranks.tolist())]
+    return DeviceMesh.from_group(groups, world.device.type, ranks, mesh_dim_names=("replicate", "shard"))
 
 
 def _passing_bytes(

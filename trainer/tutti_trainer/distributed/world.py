@@ -11,7 +11,11 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from tutti_trainer.distributed import wire
 from tutti_trainer.protocol.config import Train
+
+# Set where a machine has more ranks than GPUs.
+ENV_SHARED_GPUS = "TUTTI_SHARED_GPUS"
 
 
 @dataclass(frozen=True)
@@ -21,17 +25,22 @@ class World:
     local_rank: int
     local_size: int
     device: torch.device
+    timeout: timedelta | None = None
 
     def barrier(self) -> None:
         self.sum([0.0])
 
     def gather(self, value: Any) -> list[Any]:
-        """Every rank's value, by rank."""
-        if self.size == 1:
-            return [value]
-        values: list[Any] = [None] * self.size
-        dist.all_gather_object(values, value)
-        return values
+        """Every rank's value, by rank. `wire.dumps` says what a value may be."""
+        return wire.gather(value) if self.size > 1 else [value]
+
+    def subgroup(self, partition: list[list[int]] | None = None, backend: str | None = None) -> Any:
+        """This rank's group among `partition`, by default all ranks. Every rank must call this.
+
+        PyTorch would give a new group its default timeout, and not that of the run.
+        """
+        partition = partition or [list(range(self.size))]
+        return dist.new_subgroups_by_enumeration(partition, timeout=self.timeout, backend=backend)[0]
 
     def sum(self, values: list[float]) -> list[float]:
         if self.size == 1:
@@ -57,17 +66,19 @@ def join(train: Train) -> World:
     """Joins the process group that torchrun's variables describe."""
     rank, size = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
     local_rank, local_size = int(os.environ.get("LOCAL_RANK", "0")), int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-    device, backend = torch.device("cpu"), "gloo"
+    device, backend, timeout = torch.device("cpu"), "gloo", timedelta(seconds=train.timeout_seconds)
     # ROCm builds answer to "cuda" and "nccl" too.
     if torch.cuda.is_available() and not train.use_cpu:
         device = torch.device("cuda", local_rank % torch.cuda.device_count())
         torch.cuda.set_device(device)
-        # NCCL refuses two ranks on one GPU.
-        if train.backend != "gloo" and not os.environ.get("TUTTI_SHARED_GPUS"):
+        if train.backend != "gloo":
             backend = "cpu:gloo,cuda:nccl"
+        if os.environ.get(ENV_SHARED_GPUS):
+            # NCCL refuses two ranks on one card of one host. As two hosts they talk through sockets, on loopback.
+            os.environ.update(NCCL_HOSTID=f"rank-{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
     if "MASTER_ADDR" in os.environ and not dist.is_initialized():
-        dist.init_process_group(backend, timeout=timedelta(seconds=train.timeout_seconds))
-    return World(rank, size, local_rank, local_size, device)
+        dist.init_process_group(backend, timeout=timeout)
+    return World(rank, size, local_rank, local_size, device, timeout)
 
 
 def leave() -> None:

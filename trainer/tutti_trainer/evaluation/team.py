@@ -1,19 +1,39 @@
 """Shares answering among the ranks of a job. Rank 0 runs the command; the others only do what it hands them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from tutti_trainer.data.encode import Tokens
 from tutti_trainer.distributed.world import World
-from tutti_trainer.evaluation.decoding import Decoder
+from tutti_trainer.evaluation.decoding import Answer, Decoder
 from tutti_trainer.model import hub, precision, tuned
 from tutti_trainer.protocol.config import Model
 
 # Rank 0 saves the answers after each round.
 _ROWS_OF_A_RANK = 512
 
-# Yields the number and the result of each item, in any order. It must be fit for pickling.
-Task = Callable[[Decoder, list[Any]], Iterable[tuple[int, Any]]]
+
+@dataclass(frozen=True)
+class Answering:
+    limit: int
+
+    def __call__(self, decoder: Decoder, prompts: list[list[int]]) -> Iterator[tuple[int, Answer]]:
+        return decoder.answers(prompts, self.limit)
+
+
+@dataclass(frozen=True)
+class Preferring:
+    """Whether the first of a pair has on average the more likely tokens."""
+
+    def __call__(self, decoder: Decoder, pairs: list[tuple[Tokens, ...]]) -> Iterator[tuple[int, float | None]]:
+        for number, pair in enumerate(pairs):
+            means = [decoder.mean_log_prob(tokens) for tokens in pair]
+            yield number, float(means[0] > means[1]) if means else None
+
+
+# Yields the number and the result of each item, in any order. It is a dataclass, since functions cannot be sent.
+Task = Answering | Preferring
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import torch
-import torch.distributed as dist
 
 from tutti_trainer.coordination import heartbeat
 from tutti_trainer.distributed.world import World
@@ -29,7 +28,7 @@ class Saver:
         self._checkpoints, self._tensors, self._world, self._every = checkpoints, tensors, world, every
         # Where every rank has everything, one writes. Shards need a group that training does not use at the same time.
         self._writes = sharded or world.rank == 0
-        self._group = dist.new_group(backend="gloo") if sharded else None
+        self._group = world.subgroup(backend="gloo") if sharded else None
         self._thread = ThreadPoolExecutor(1, "checkpoint")
         self._writing: Future[None] | None = None
         self._saved_at, self._interval = time.monotonic(), every if every > 0 else pace.cheap_interval(0, 0)

@@ -7,8 +7,8 @@ from typing import Any
 
 import safetensors.torch
 import torch
-import torch.distributed as dist
 
+from tutti_trainer.distributed import wire
 from tutti_trainer.distributed.parallel import first_row, local
 from tutti_trainer.model import architectures
 from tutti_trainer.protocol.errors import InputError
@@ -31,13 +31,12 @@ def write(tensors: dict[str, torch.Tensor], draft: Path, group: Any) -> dict[str
     from torch.distributed import checkpoint as dcp
 
     def gather(value: Any) -> list[Any]:
-        values = [value] * (group.size() if group else 1)
-        if group:
-            dist.all_gather_object(values, value, group)
-        return values
+        return wire.gather(value, group) if group else [value]
 
+    # Copying ahead synchronises a CUDA stream, which in a new thread opens a context on GPU 0 for every rank.
+    writer = dcp.FileSystemWriter(draft, per_thread_copy_ahead=0)
     try:
-        dcp.save(tensors, checkpoint_id=draft, process_group=group, no_dist=group is None)
+        dcp.save(tensors, storage_writer=writer, process_group=group, no_dist=group is None)
     except dcp.CheckpointException as error:
         # It is no Exception, and hides what went wrong.
         cause: BaseException = next(iter(error.failures.values()))[0]

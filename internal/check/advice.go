@@ -188,7 +188,9 @@ func (s Setting) waste(gpusPerNode int) (found []lint.Finding) {
 	if s.Device.GPU && z.fsdp != nil && !idleHybrid && roomy(func(s *Setting) { s.Recipe.FSDP = nil }) {
 		warn("needless-sharding", "the whole model fits on each GPU with room to spare, and FSDP only adds traffic: use --set fsdp=no_shard")
 	}
-	if asked := s.Recipe.Train.Recompute; asked != nil && *asked && z.recompute && s.Longest > 0 && roomy(func(s *Setting) { s.Recipe.Train.Recompute = new(false) }) {
+	// On a GPU the trainer recomputes only what does not fit.
+	asked := !s.Device.GPU && z.recompute
+	if asked && s.Longest > 0 && roomy(func(s *Setting) { s.Recipe.Train.Recompute = new(false) }) {
 		warn("needless-recompute", "there is room for all activations, and recomputing them costs time: use --set gradient_checkpointing=false")
 	}
 	return found

@@ -68,7 +68,7 @@ func newDraft(file, dialect string) *draft {
 		Save:   Cadence{"steps", 500},
 		Output: Output{EvalOnStart: true, LogLevel: "warning", SaveEvery: SaveWhenCheap},
 	}
-	d.kernels = Kernels{Fused: true, SharedPrefixes: true}
+	d.kernels = Kernels{Fused: true, SharedPrefixes: true, CUDAGraphs: true}
 	d.scoring.Compare = true
 	d.objective, d.rounds = Objective{DesirableWeight: 1, UndesirableWeight: 1}, defaultSampling()
 	d.lora = Lora{R: 16, Alpha: 32, Dropout: 0.05, Bias: "none", Init: "true"}

@@ -70,7 +70,7 @@ type Cluster struct {
 	PackageIndex string
 	// RunAsUser is nil to choose by the cluster, and 0 to leave the user to the cluster or the image.
 	RunAsUser *int
-	// NetworkPolicy is nil to make one only where the namespace isolates its pods.
+	// NetworkPolicy is nil to make one wherever the user may.
 	NetworkPolicy *bool
 }
 

@@ -154,6 +154,7 @@ type Train struct {
 	Backend        string  `json:"backend"`
 	TimeoutSeconds int     `json:"timeout_seconds"`
 	ShrinkOnOOM    bool    `json:"shrink_on_oom"`
+	FP8            bool    `json:"fp8,omitempty"`
 	// RouterLoss weighs the auxiliary loss of a mixture of experts.
 	RouterLoss *float64 `json:"router_loss,omitempty"`
 }
@@ -164,6 +165,8 @@ type Kernels struct {
 	SharedPrefixes   bool `json:"shared_prefixes"`
 	CUDAGraphs       bool `json:"cuda_graphs"`
 	MicroBatchTokens int  `json:"micro_batch_tokens"`
+	// MaxGPUMemory is in bytes, and 0 for the whole card.
+	MaxGPUMemory int64 `json:"max_gpu_memory,omitempty"`
 }
 
 // FSDP says how to shard. Without Reshard, weights stay gathered from the forward to the backward pass.

@@ -117,6 +117,7 @@ class Train:
     backend: str
     timeout_seconds: int
     shrink_on_oom: bool
+    fp8: bool = False
     router_loss: float | None = None
 
 
@@ -129,6 +130,8 @@ class Kernels:
     cuda_graphs: bool = False
     # 0 leaves the choice to the trainer.
     micro_batch_tokens: int = 0
+    # In bytes. 0 is the whole card.
+    max_gpu_memory: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

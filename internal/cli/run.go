@@ -14,7 +14,7 @@ import (
 )
 
 func newRun() *cobra.Command {
-	var detach, dryRun bool
+	var detach, dryRun, trustCode bool
 	cmd := &cobra.Command{
 		Use:   "run FILE... [-- SCRIPT ARGS...]",
 		Short: "Start a recipe, a Python script or a job's manifests, and follow it",
@@ -42,6 +42,7 @@ provenance.json trains that result again.`,
 		"where an input of a provenance.json is now, as `NAME=PATH`",
 	}})
 	name := flags.String("name", "", "the run's name (default: from the file)")
+	flags.BoolVar(&trustCode, "trust-code", false, "let a provenance.json run its code and rewards, and install packages")
 	flags.BoolVarP(&detach, "detach", "d", false, "start the run, print its name and return")
 	flags.BoolVar(&dryRun, "dry-run", false, "print the job and what goes with it, and start nothing")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -52,6 +53,10 @@ provenance.json trains that result again.`,
 		}
 		request.Name, request.Files = *name, args
 		request.Flags = append(request.Flags, inputs()...)
+		if trustCode {
+			trust := recipe.Flag{Name: "trust-code", Key: recipe.TrustKey, Values: []string{"true"}}
+			request.Flags = append(request.Flags, trust)
+		}
 		if dash := cmd.ArgsLenAtDash(); dash >= 0 {
 			request.Files, request.ScriptArgs = args[:dash], args[dash:]
 		}

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -18,6 +19,7 @@ const (
 	// recordKey tells a result's record from a recipe, and has the version of its format.
 	recordKey    = "tutti_record"
 	recordFormat = 1
+	recordFile   = "provenance.json"
 	// localMark starts the name of an input that was a file or a folder.
 	localMark = "./"
 	inputsKey = "tutti.inputs"
@@ -44,6 +46,20 @@ func isRecord(root *yaml.Node) bool {
 	return key != nil
 }
 
+// CheckRecord refuses a file that passes for a record, by its name or by a key, and would be read as something else.
+// A recipe or a manifest runs whatever it names, and needs no flag for that.
+func CheckRecord(file string, documents []*yaml.Node, isManifest func(*yaml.Node) bool) error {
+	if !strings.EqualFold(filepath.Base(file), recordFile) && !slices.ContainsFunc(documents, isRecord) {
+		return nil
+	}
+	if len(documents) != 1 || !isRecord(documents[0]) || isManifest(documents[0]) {
+		message := "this looks like a result's record, and is a recipe or a manifest, which can run any code; " +
+			"read it, and to run it give it another name and no " + recordKey
+		return document.Problem{File: file, Message: message}
+	}
+	return nil
+}
+
 // loadRecord gives the recipe that made a result. The trainer compares the inputs, since only it may reach them.
 func loadRecord(file string, root *yaml.Node, options Options) (*Recipe, error) {
 	d, recorded, err := draftOfRecord(file, root)
@@ -53,11 +69,17 @@ func loadRecord(file string, root *yaml.Node, options Options) (*Recipe, error) 
 	d.options = options
 	base := d.Model.Name
 	moved := map[string]string{}
-	keys := d.rerunKeys(&moved)
+	var trusted bool
+	keys := append(d.rerunKeys(&moved), named(TrustKey, flag(&trusted)))
 	d.read(d.override(&yaml.Node{Kind: yaml.MappingNode}, options.Set), keys)
 	d.readFlags(keys)
 	if d.has("model_name_or_path") {
 		moved[strings.TrimPrefix(base, localMark)], d.Model.Name = d.Model.Name, base
+	}
+	d.refuseUntrustedCode(trusted)
+	d.refuseOutsidePaths()
+	if err := d.problems.Err(); err != nil {
+		return nil, err
 	}
 	if files := d.Data.Train.Files; d.has("dataset_name") && len(files) == 1 {
 		moved[strings.TrimPrefix(files[0], localMark)] = d.dataset
@@ -95,15 +117,9 @@ func draftOfRecord(file string, root *yaml.Node) (*draft, record, error) {
 	if d.Format != Format || d.Model.Name == "" || recorded.Hardware.RanksPerNode < 1 {
 		return nil, recorded, document.Problem{File: file, Message: "the record is not whole; use the file as it was written"}
 	}
-	// A record comes from anywhere, so it has no say in where results are written or sent.
-	o := &d.Output
-	o.Dir, o.ModelDir, o.Mirror, o.Resume, o.Overwrite = "", "", "", "", false
-	d.Hub, d.Tracking = nil, nil
+	d.dropDestinations()
 	delete(whole, "recipe")
 	d.provenance.Earlier = whole
-	if d.Model.TrustRemoteCode {
-		d.notice("the record has trust_remote_code, so the model's own Python code will run")
-	}
 	return d, recorded, nil
 }
 

@@ -35,6 +35,9 @@ func readFiles(files []string) (in input, err error) {
 		if len(nodes) == 0 {
 			return in, document.Problem{File: file, Message: "the file is empty"}
 		}
+		if err := recipe.CheckRecord(file, nodes, job.IsManifest); err != nil {
+			return in, err
+		}
 		for _, node := range nodes {
 			in.documents = append(in.documents, job.Document{File: file, Node: node})
 		}

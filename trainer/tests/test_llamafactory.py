@@ -40,7 +40,7 @@ def test_an_adapter_is_trained_reported_chatted_with_and_exported(shop, llama):
     assert (shop.folder / "merged/model.safetensors").exists()
     for name in ("provenance.json", "README.md"):
         assert str(shop.folder.parent) not in (shop.folder / "merged" / name).read_text()
-    assert "bit for bit" in shop.tutti("run", "merged/provenance.json").stderr
+    assert "bit for bit" in shop.tutti("run", "merged/provenance.json", "--trust-code").stderr
 
 
 def test_a_model_stored_in_bf16_trains_in_float32_on_a_cpu(shop, tmp_path):

@@ -1,0 +1,91 @@
+package recipe
+
+import (
+	"maps"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// TrustKey lets a record run its code. Only the command line can set it.
+const TrustKey = "tutti.trust_code"
+
+// recordedCode describes each way in which a record would run code that is not tutti's, or install a package.
+func (d *draft) recordedCode() (code []string) {
+	if d.Model.TrustRemoteCode && !d.has("trust_remote_code") {
+		code = append(code, "the Python code of "+d.Model.Name+" (trust_remote_code)")
+	}
+	// transformers takes any other name for a repository of kernels.
+	if !slices.Contains([]string{"", "sdpa", "eager"}, d.Model.Attention) {
+		code = append(code, "the attention kernel "+d.Model.Attention)
+	}
+	for _, reward := range d.Objective.Rewards() {
+		isBuiltIn := slices.Contains(Metrics, reward.Name) ||
+			slices.Contains(slices.Collect(maps.Values(builtInRewards)), reward.Name)
+		switch {
+		case reward.File != "":
+			code = append(code, "the reward "+reward.File+":"+reward.Function)
+		case reward.Module != "":
+			code = append(code, "the reward "+reward.Module+"."+reward.Function)
+		case reward.Model == "" && !isBuiltIn:
+			code = append(code, "the reward "+reward.Name)
+		}
+	}
+	for _, requirement := range d.Objective.Packages() {
+		code = append(code, "the package "+requirement)
+	}
+	if d.Scoring != nil {
+		for _, metric := range d.Scoring.Metrics {
+			if !slices.Contains(Metrics, metric) {
+				code = append(code, "the metric "+metric)
+			}
+		}
+	}
+	if d.LlamaFactory != nil {
+		code = append(code, "LLaMA-Factory, with arguments, data scripts and a DeepSpeed config that tutti cannot vet")
+	}
+	return code
+}
+
+// refuseUntrustedCode comes before any input is looked up, so that a refused record causes no request.
+func (d *draft) refuseUntrustedCode(trusted bool) {
+	if code := d.recordedCode(); len(code) > 0 && !trusted {
+		d.fail("recipe", "this record would run or install %s. If you trust it, add --trust-code to `tutti run`, or "+
+			"--set %s=true to any command", strings.Join(code, "; "), TrustKey)
+	}
+}
+
+// llamaFactoryDestination matches the arguments that say where LLaMA-Factory writes, reports or pushes.
+var llamaFactoryDestination = regexp.MustCompile(
+	`^(push_to_hub|use_swanlab|tokenized_path|(hub|export|swanlab|trackio)_.*|` +
+		`(cache|logging|profiler_output)_dir|offload_folder)$`)
+
+// dropDestinations leaves a record, which comes from anywhere, no say in where results are written or sent.
+func (d *draft) dropDestinations() {
+	o := &d.Output
+	o.Dir, o.ModelDir, o.Mirror, o.Resume, o.Overwrite = "", "", "", "", false
+	d.Hub, d.Tracking = nil, nil
+	if f := d.LlamaFactory; f != nil {
+		maps.DeleteFunc(f.Arguments, func(key string, _ any) bool { return llamaFactoryDestination.MatchString(key) })
+		maps.DeleteFunc(f.Inputs, func(key string, _ []string) bool { return llamaFactoryDestination.MatchString(key) })
+	}
+}
+
+// refuseOutsidePaths keeps a record from training on, and uploading, files of the user's that lie elsewhere.
+func (d *draft) refuseOutsidePaths() {
+	var paths []string
+	for _, input := range d.recordedInputs() {
+		if name, isLocal := strings.CutPrefix(*input, localMark); isLocal {
+			paths = append(paths, name)
+		}
+	}
+	for _, source := range d.Data.Sources() {
+		paths = slices.Concat(paths, source.HubFiles, []string{source.Hub, source.HubDir})
+	}
+	for _, path := range paths {
+		if path != "" && (!filepath.IsLocal(path) || path[0] == '~') {
+			d.fail("recipe", "no record of tutti's has a path such as %s; use the file as it was written", path)
+		}
+	}
+}

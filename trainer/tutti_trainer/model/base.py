@@ -8,6 +8,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
 from tutti_trainer.model import architectures, hub
+from tutti_trainer.protocol import cudnn
 from tutti_trainer.protocol.config import Model
 from tutti_trainer.protocol.errors import InputError
 
@@ -23,6 +24,7 @@ def _loader(config: Any) -> Any:
 
 
 def load(spec: Model, config: Any, dtype: torch.dtype, device: torch.device, compute: torch.dtype) -> Any:
+    cudnn.avoid_attention()
     stored = getattr(config, "quantization_config", None)
     if isinstance(stored, dict) and (method := stored.get("quant_method")) in _FOR_INFERENCE:
         if spec.bits:
@@ -50,6 +52,7 @@ def skeleton(spec: Model, config: Any, dtype: torch.dtype) -> Any:
     """The model with weights that were never written to, which therefore take no memory."""
     from transformers.initialization import no_init_weights
 
+    cudnn.avoid_attention()
     options = {"attn_implementation": "eager"} if spec.attention == "eager" else {}
     with no_init_weights():
         model = _loader(config).from_config(

@@ -42,6 +42,7 @@ type draft struct {
 	fp16, flash, liger, forVLLM     bool
 	doEval                          bool
 	mixedPrecision, sampling, optim string
+	packingStrategy                 string
 	warmupRatio                     float64
 	fsdpWords                       []string
 	useFSDP, offload                bool
@@ -58,7 +59,7 @@ func newDraft(file, dialect string) *draft {
 		Format:  Format,
 		Dialect: dialect,
 		Model:   Model{Revision: "main", Dtype: "float32", QuantType: "nf4"},
-		Data:    Data{AddBOS: true, MaxLength: 1024, LongRows: "truncate", Shuffle: true},
+		Data:    Data{AddBOS: true, DefaultLength: 1024, LongRows: "truncate", Shuffle: true},
 		Optimizer: Optimizer{
 			Name: "adamw", LearningRate: 2e-5, Beta1: 0.9, Beta2: 0.999, Epsilon: 1e-8, MaxGradNorm: 1, Schedule: "linear",
 		},
@@ -74,7 +75,7 @@ func newDraft(file, dialect string) *draft {
 	d.lora = Lora{R: 16, Alpha: 32, Dropout: 0.05, Bias: "none", Init: "true"}
 	switch dialect {
 	case FMS:
-		d.Model.Dtype, d.Data.MaxLength, d.Optimizer.LearningRate, d.lora.R = "bfloat16", 4096, 5e-5, 8
+		d.Model.Dtype, d.Data.DefaultLength, d.Optimizer.LearningRate, d.lora.R = "bfloat16", 4096, 5e-5, 8
 		d.Log, d.Save.Strategy, d.Train.Recompute = Cadence{"epoch", 500}, "epoch", new(false)
 	case LlamaFactory:
 		d.Data, d.Optimizer, d.Log, d.Eval, d.Save = Data{}, Optimizer{}, Cadence{}, Cadence{}, Cadence{}

@@ -109,6 +109,7 @@ func (d *draft) dataKeys() []key {
 		{names: []string{"max_length", "max_seq_length"}, parse: limit(&t.MaxLength, 2), nullable: true},
 		named("tutti.long_rows", oneOf(&t.LongRows, "truncate", "drop", "fail")),
 		named("packing", flag(&t.Packing)),
+		named("packing_strategy", oneOf(&d.packingStrategy, "bfd", "bfd_split", "ffd=bfd", "bfd-requeue=bfd_split")),
 		named("train_sampling_strategy", oneOf(&d.sampling, "random", "sequential", "group_by_length")),
 		named("dataloader_drop_last", flag(&t.DropLast)),
 		named("data_seed", whole(&t.Seed, 0, math.MaxUint32)),
@@ -222,6 +223,5 @@ func refusedKeys() []key {
 		refused("label_smoothing_factor optim_args optim_target_modules eval_delay "+
 			"add_special_tokens ignore_data_skip do_predict dataset_kwargs.skip_prepare_dataset data_config_path", "remove the key"),
 		refused("truncation_mode", "rows are cut at their end; see tutti.long_rows", "keep_start"),
-		refused("packing_strategy", "packing is best fit, and never mixes examples", "bfd", "bfd_split", "ffd"),
 	)
 }

@@ -138,6 +138,8 @@ func numbers(into *[]float64) parser {
 // settleObjective narrows the objectives down by the keys that were given.
 func (d *draft) settleObjective() {
 	names, narrowedBy := d.possibleObjectives()
+	// TRL's ORPO and fms-hf-tuning leave the routers' loss to the model's config, where it is usually off.
+	d.Train.ModelRouterLoss = d.Train.RouterLoss == nil && d.Dialect == TRL && d.objectiveName != ORPO
 	if !slices.Contains(names, GRPO) {
 		d.ignore(ownLoader, "shuffle_dataset")
 	}
@@ -242,8 +244,8 @@ func (d *draft) objectiveNeeds() (needs []objectiveNeed) {
 			needs = append(needs, objectiveNeed{key, objectives})
 		}
 	}
-	for _, key := range strings.Fields("packing data_formatter_template response_template dataset_text_field " +
-		"neftune_noise_alpha router_aux_loss_coef") {
+	const sftOnly = "packing data_formatter_template response_template dataset_text_field neftune_noise_alpha"
+	for key := range strings.FieldsSeq(sftOnly) {
 		if d.has(key) && !isOff(d.given[key].value, "text") {
 			needs = append(needs, objectiveNeed{key, []string{SFT}})
 		}

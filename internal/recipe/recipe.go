@@ -1,6 +1,8 @@
 // Package recipe turns the files of TRL, fms-hf-tuning and LLaMA-Factory into one typed, validated Recipe.
 package recipe
 
+import "cmp"
+
 // Format is the version of the JSON that the trainer reads (trainer/tutti_trainer/protocol/config.py).
 const Format = 1
 
@@ -122,7 +124,15 @@ type Data struct {
 	Shuffle           bool    `json:"shuffle"`
 	DropLast          bool    `json:"drop_last"`
 	Seed              int     `json:"seed"`
+	// DefaultLength is set where the recipe has no max_length. It is the size of a pack, and what an estimate assumes
+	// of rows that it has not read. It cuts nothing.
+	DefaultLength int `json:"default_length,omitempty"`
+	// HoldoutCopiesTogether keeps the copies of a row on one side. Stored runs without it held out other rows.
+	HoldoutCopiesTogether bool `json:"holdout_copies_together,omitempty"`
 }
+
+// PackLength is the most tokens in a pack, unless one row has more.
+func (d *Data) PackLength() int { return cmp.Or(d.MaxLength, d.DefaultLength) }
 
 // Optimizer covers the schedule too. Warmup is a number of steps, or below 1 a share of the run.
 type Optimizer struct {
@@ -154,9 +164,10 @@ type Train struct {
 	Backend        string  `json:"backend"`
 	TimeoutSeconds int     `json:"timeout_seconds"`
 	ShrinkOnOOM    bool    `json:"shrink_on_oom"`
-	FP8            bool    `json:"fp8,omitempty"`
 	// RouterLoss weighs the auxiliary loss of a mixture of experts.
 	RouterLoss *float64 `json:"router_loss,omitempty"`
+	// ModelRouterLoss takes the model's own weight where RouterLoss is nil, even if its config leaves the loss off.
+	ModelRouterLoss bool `json:"model_router_loss,omitempty"`
 }
 
 // Kernels says how a step is computed, which never changes what is learned. MicroBatchTokens of 0 goes by free memory.

@@ -26,6 +26,7 @@ func (d *draft) reconcile() {
 	d.settlePrecision()
 	d.settleSharding()
 	d.settleLabels()
+	d.settleLengths()
 	d.settleObjective()
 	d.settleSchedule()
 	d.settleReports()
@@ -143,15 +144,33 @@ func (d *draft) settleLabels() {
 	if data.Packing && data.ResponseMarker != "" {
 		d.notice("response_template also holds under packing, so only answers train; fms-hf-tuning would train on every token")
 	}
-	if data.Packing && data.MaxLength == 0 {
-		d.fail("packing", "needs max_length, which is the size of a pack")
-	}
 	if !d.has("data_seed") {
 		data.Seed = d.Train.Seed
 	}
 	data.Shuffle = d.sampling != "sequential"
 	if d.sampling == "group_by_length" {
 		d.ignore(noPadding, "train_sampling_strategy")
+	}
+}
+
+func (d *draft) settleLengths() {
+	data := &d.Data
+	if d.has("max_length") {
+		data.DefaultLength = 0
+	}
+	if data.Packing && data.PackLength() == 0 {
+		d.fail("packing", "needs max_length, which is the size of a pack")
+	}
+	switch {
+	case d.packingStrategy != "bfd_split":
+	case !data.Packing:
+		d.ignore("packing is off", "packing_strategy")
+	case d.has("tutti.long_rows") && data.LongRows != "truncate":
+		d.ignore("tutti.long_rows is "+data.LongRows, "packing_strategy")
+	case d.has("tutti.long_rows"):
+		d.contradict("packing_strategy", "tutti.long_rows", "one splits long rows and the other cuts them")
+	default:
+		data.LongRows = "split"
 	}
 }
 

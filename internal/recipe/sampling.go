@@ -150,7 +150,7 @@ func (d *draft) settleSampling() {
 	}
 	// Only prompts are tokenised, and TRL does not limit them.
 	if !d.has("max_length") || d.has("max_prompt_length") {
-		d.Data.MaxLength = d.promptLimit
+		d.Data.MaxLength, d.Data.DefaultLength = d.promptLimit, 0
 	}
 	if d.has("shuffle_dataset") {
 		d.Data.Shuffle, d.Objective.Candidates[0].Shuffle = d.shufflePrompts, d.shufflePrompts

@@ -67,6 +67,7 @@ func (d *draft) locateData() {
 	default:
 		d.heldOutBeside(train)
 	}
+	d.Data.HoldoutCopiesTogether = d.Data.Holdout > 0
 	if ok && !mixed && train.Hub == "" && !isDir(filepath.Join(d.find(d.dataset), d.subset)) {
 		d.ignore("the data is local", "dataset_config")
 	}

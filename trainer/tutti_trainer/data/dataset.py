@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import hashlib
 import weakref
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tutti_trainer.data import tokenised
+from tutti_trainer.data import holdout, tokenised
 from tutti_trainer.data.store import Store
 from tutti_trainer.distributed.company import keeping_company
 from tutti_trainer.distributed.world import World
@@ -36,6 +37,7 @@ class Dataset:
 
     train: Split
     eval: Split | None
+    # Of a pack, or without packing of a row.
     max_length: int
     fingerprint: str
     chat_template: Any
@@ -61,43 +63,56 @@ def prepare(recipe: Recipe, tokenizer: Any, model_config: Any, world: World) -> 
         else:
             raise InputError("the nodes read different data", "Give every node the same files.")
         shared: tokenised.Tokenised = everyone[world.rank - world.local_rank]
-        stores = {name: Store(Path(shared.folder, name)) for name in shared.tallies}
+        stores = {name: Store(Path(shared.folder, name), shared.moved) for name in shared.tallies}
         world.barrier()
         if shared.cached:
             # On a network's file system, a file that another node removes is gone for those who have mapped it.
             weakref.finalize(stores["train"], hold.pop_all().close)
-    train, held_out = _splits(recipe, stores)
-    counts = _report({**shared.tallies["train"], "fingerprint": shared.fingerprint}, train, held_out)
+    tally, fingerprint, changes = shared.tallies["train"], shared.fingerprint, shared.changes
+    train, held_out, moved_by_copies = _splits(recipe, stores, tally["objective"])
+    if moved_by_copies:
+        # A checkpoint from before this rule has trained on some of the rows that are now held out.
+        fingerprint = hashlib.sha256(fingerprint.encode() + train.examples.tobytes()).hexdigest()
+        changes = [*changes, "the copies of a repeated row are held out together, which changes the rows that train"]
+    counts = _report({**tally, "fingerprint": fingerprint}, train, held_out)
     return Dataset(
         train,
         held_out,
         shared.max_length,
-        shared.fingerprint,
+        fingerprint,
         shared.chat_template,
         shared.terminators,
         shared.origins,
-        shared.tallies["train"]["objective"],
+        tally["objective"],
         counts,
-        tuple(shared.changes),
+        tuple(changes),
     )
 
 
-def _splits(recipe: Recipe, stores: dict[str, Store]) -> tuple[Split, Split | None]:
-    store, holdout = stores["train"], recipe.data.holdout
+def _splits(recipe: Recipe, stores: dict[str, Store], objective: str) -> tuple[Split, Split | None, bool]:
+    """The training rows, the held-out rows, and whether repeated rows changed the choice."""
+    store, amount = stores["train"], recipe.data.holdout
     everything = np.arange(len(store))
     if "eval" in stores:
-        return Split(store, everything), Split(stores["eval"], np.arange(len(stores["eval"])))
-    if not holdout:
-        return Split(store, everything), None
+        return Split(store, everything), Split(stores["eval"], np.arange(len(stores["eval"]))), False
+    if not amount:
+        return Split(store, everything), None, False
     # The pieces of one chat repeat each other, so they are held out together.
     rows = int(store.groups[-1]) + 1
-    count = int(holdout) if holdout >= 1 else min(max(1, round(holdout * rows)), _MAX_HELD_OUT_BY_SHARE)
+    count = int(amount) if amount >= 1 else min(max(1, round(amount * rows)), _MAX_HELD_OUT_BY_SHARE)
     count = min(count, recipe.data.max_eval_rows or count)
     if count >= rows:
         hint = "Lower tutti.holdout, name other rows in tutti.eval_data, or set eval_strategy: no."
         raise InputError(f"holding out {count} of {rows} rows leaves nothing to train on", hint)
-    held = np.isin(store.groups, np.random.RandomState(recipe.data.seed).permutation(rows)[:count])
-    return Split(store, everything[~held]), Split(store, everything[held])
+    held = by_row = holdout.choose(np.arange(rows), count, recipe.data.seed)
+    if recipe.data.holdout_copies_together:
+        sets = holdout.duplicate_sets(store.groups, holdout.content_keys(store, objective))
+        held = holdout.choose(sets, count, recipe.data.seed)
+    if held.all():
+        hint = "Add other rows, name some in tutti.eval_data, or remove tutti.holdout and set eval_strategy: no."
+        raise InputError(f"all {rows} rows are copies of each other, so none can be held out", hint)
+    chosen = held[store.groups]
+    return Split(store, everything[~chosen]), Split(store, everything[chosen]), not np.array_equal(held, by_row)
 
 
 def _rows(store: Store, examples: NDArray[np.int64]) -> int:
@@ -107,7 +122,8 @@ def _rows(store: Store, examples: NDArray[np.int64]) -> int:
 def _report(tally: dict[str, Any], train: Split, held_out: Split | None) -> dict[str, Any]:
     eval_rows = _rows(held_out.store, held_out.examples) if held_out else 0
     if held_out:
-        seen = np.isin(held_out.store.hashes[held_out.examples], train.store.hashes[train.examples])
+        keys = [holdout.content_keys(split.store, tally["objective"])[split.examples] for split in (held_out, train)]
+        seen = np.isin(keys[0], keys[1])
         if seen.any():
             events.notice(
                 f"held-out rows that also stand in the training data: {_rows(held_out.store, held_out.examples[seen])} "

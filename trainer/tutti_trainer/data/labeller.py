@@ -16,6 +16,7 @@ from tutti_trainer.protocol.config import Recipe
 from tutti_trainer.protocol.errors import InputError
 
 _UNASKED = Note("rows that train an answer to no question")
+_SPLIT_NOT_CUT = Note("", change="packing_strategy bfd_split splits every long row, where bfd cuts chats and answers")
 
 
 class Batch(NamedTuple):
@@ -35,7 +36,7 @@ class Labelled:
     """The examples lie end to end, because many small arrays are slow to pass between processes."""
 
     tokens: Tokens = field(default_factory=lambda: Tokens(np.empty(0, np.int32), np.empty(0, np.bool_)))
-    # The lengths of the examples, in groups that must stay together: the pieces of one chat.
+    # The lengths of the examples, in groups that must stay together: the pieces of one row.
     groups: list[list[int]] = field(default_factory=list)
     # What each example has attached.
     attached: list[bytes] = field(default_factory=list)
@@ -65,12 +66,16 @@ class Labeller:
         self._positions = positions
         self._data, self._tokenizer = recipe.data, tokenizer
         self._vocabulary, self._limit = vocabulary, max_length
+        self.pack_length = min(recipe.data.pack_length or max_length, max_length)
         self.shapes = Shapes(recipe.data, tokenizer.eos_token)
         self.renderer = Renderer(recipe, tokenizer, self.shapes.formatter)
         self._encoder = Encoder(tokenizer)
         why = "are longer than" if recipe.data.long_rows == "drop" else "have nothing to train on within"
         self.dropped = Note(f"rows dropped because they {why} max_length {max_length}")
         self.cut = Note(f"rows cut at max_length {max_length}, which lose their stop token")
+        self._split = Note(f"rows split every {self.pack_length} tokens, whose later pieces train without their start")
+        usual = recipe.data.default_length
+        self._kept_whole = Note("", change=f"rows of over {usual} tokens stay whole unless max_length is {usual}")
 
     def remedy(self, longest: int) -> str:
         """How to keep a row of that length whole."""
@@ -107,6 +112,7 @@ class Labeller:
             ids, trained = np.concatenate([e.ids for e in examples]), np.concatenate([e.trained for e in examples])
             result.tokens, result.attached = Tokens(ids, trained), [example.attached for example in examples]
             result.tally.tokens, result.tally.trained_tokens = len(ids), int(trained.sum())
+            result.tally.longest_example = max(map(len, examples))
         return result
 
     def _try_render(self, row: Row, schema: Schema, result: Labelled) -> tuple[list[Rendered] | InputError, set[Note]]:
@@ -142,11 +148,17 @@ class Labeller:
         limit, examples = self._limit, self._examples(texts)
         longest = max(map(len, examples))
         tally.longest = max(tally.longest, longest)
-        kept = examples
+        kept, is_over_a_pack = examples, self._data.packing and longest > self.pack_length
+        if is_over_a_pack and texts[0].document:
+            tally.split_rows += 1
+            return [[piece] for piece in examples[0].pieces(self.pack_length)]
+        if is_over_a_pack and self._data.long_rows == "split":
+            kept = [piece for example in examples for piece in example.pieces(self.pack_length)]
+            longest = self.pack_length
+            notes |= {self._split, _SPLIT_NOT_CUT}
+        elif 0 < self._data.default_length < min(longest, limit):
+            notes.add(self._kept_whole)
         if longest > limit:
-            if self._data.packing and texts[0].document:
-                tally.split_rows += 1
-                return [[piece] for piece in examples[0].pieces(limit)]
             if self._data.long_rows == "fail":
                 hint = f"Set tutti.long_rows to truncate or drop, or {self.remedy(longest)}."
                 raise InputError(f"{longest} tokens is more than max_length {limit}", hint)

@@ -39,7 +39,7 @@ class Pipeline:
         positions = getattr(text_config, "max_position_embeddings", None) or 0
         self.max_length: int = recipe.data.max_length or 1 << 30
         if 0 < positions < self.max_length:
-            if recipe.data.max_length or not recipe.objective.sampling:
+            if recipe.data.max_length:
                 events.notice(f"max_length is lowered to {positions}, the most that this model reads")
             self.max_length = positions
         shapes, names = Shapes(recipe.data, tokenizer.eos_token), recipe.objective.names()
@@ -57,6 +57,7 @@ class Pipeline:
             self._why += f"; learning_rate is {rate:g}, as in TRL"
         limits = (self.vocabulary, self.max_length, positions)
         self._labeller = post_training.labeller_for(self._recipe, tokenizer, *limits)
+        self.pack_length = self._labeller.pack_length
         self._shown_at = time.monotonic()
 
     def serving_template(self) -> Any:

@@ -29,7 +29,7 @@ _RESULTS = Note("", change="only the assistant's own words now train in a chat w
 
 
 class Rendered(NamedTuple):
-    """`spans` is None when every token trains. Only a `document` may be split over packs."""
+    """`spans` is None when every token trains. Packing splits a `document` without being asked."""
 
     text: str
     spans: list[Span] | None

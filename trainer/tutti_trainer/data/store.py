@@ -1,7 +1,10 @@
 """The token store: five bytes per token in files that a node's ranks map and share."""
 
 import hashlib
+import json
+import re
 import struct
+from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
@@ -60,10 +63,17 @@ class InMemory:
         return self._examples[index]
 
 
-class Store:
-    """Stays readable after its folder is removed."""
+def path_renamer(moved: dict[str, str]) -> Callable[[str], str]:
+    """Replaces paths in one pass and the longest first, since a new path may be, or begin with, an old one."""
+    pattern = re.compile("|".join(map(re.escape, sorted(moved, key=len, reverse=True))))
+    return (lambda text: pattern.sub(lambda found: moved[found[0]], text)) if moved else str
 
-    def __init__(self, folder: Path) -> None:
+
+class Store:
+    """Stays readable after its folder is removed. `moved` maps the paths that it was made from to this run's."""
+
+    def __init__(self, folder: Path, moved: dict[str, str] | None = None) -> None:
+        self._rename = path_renamer(moved or {})
         self._ids = np.memmap(folder / "ids", dtype=np.int32, mode="r")
         self._trained = np.memmap(folder / "trained", dtype=np.bool_, mode="r")
         records = np.fromfile(folder / "records", dtype=np.int64).reshape(-1, 5)
@@ -82,5 +92,8 @@ class Store:
 
     def __getitem__(self, index: int) -> Tokens:
         part = slice(self._ends[index] - self.lengths[index], self._ends[index])
-        attached = self._attached[self._attached_bounds[index] : self._attached_bounds[index + 1]]
-        return Tokens(self._ids[part], self._trained[part], attached.tobytes())
+        attached = self._attached[self._attached_bounds[index] : self._attached_bounds[index + 1]].tobytes()
+        if b"\n" in attached:
+            where, row = attached.split(b"\n")
+            attached = json.dumps(self._rename(json.loads(where))).encode() + b"\n" + row
+        return Tokens(self._ids[part], self._trained[part], attached)

@@ -12,6 +12,8 @@ class Tally:
     tokens: int = 0
     trained_tokens: int = 0
     longest: int = 0
+    # Of what trains, once rows are cut or split.
+    longest_example: int = 0
     truncated_rows: int = 0
     truncated_tokens: int = 0
     split_rows: int = 0
@@ -25,6 +27,6 @@ class Tally:
 
     def add(self, other: "Tally") -> None:
         for name, count in vars(other).items():
-            if isinstance(count, int) and name != "longest":
-                setattr(self, name, getattr(self, name) + count)
-        self.longest = max(self.longest, other.longest)
+            if isinstance(count, int):
+                own = getattr(self, name)
+                setattr(self, name, max(own, count) if name.startswith("longest") else own + count)

@@ -7,14 +7,14 @@ import json
 import os
 import shutil
 import tempfile
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from importlib import metadata, resources
 from pathlib import Path
 from typing import Any
 
 from tutti_trainer.data import cache, sources
 from tutti_trainer.data.pipeline import Pipeline, Tally
-from tutti_trainer.data.store import Writer
+from tutti_trainer.data.store import Writer, path_renamer
 from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Recipe, Source
 from tutti_trainer.protocol.errors import ExplainedError, InputError
@@ -22,7 +22,10 @@ from tutti_trainer.protocol.errors import ExplainedError, InputError
 
 @dataclass(frozen=True)
 class Tokenised:
-    """`folder` has a store for each of `tallies`. `paths` are the files read, as `notices` name them."""
+    """`folder` has a store for each of `tallies`. `paths` are the files read, as `notices` and the stores name them.
+
+    `moved` gives this run's path for each, if the tokens were made from equal files elsewhere.
+    """
 
     folder: str
     tallies: dict[str, dict[str, Any]]
@@ -35,6 +38,7 @@ class Tokenised:
     paths: list[str]
     origins: dict[str, dict[str, list[Any]]]
     cached: bool = False
+    moved: dict[str, str] = field(default_factory=dict)
 
 
 def obtain(recipe: Recipe, tokenizer: Any, model_config: Any, hold: contextlib.ExitStack, salt: str = "") -> Tokenised:
@@ -96,6 +100,7 @@ def _key(recipe: Recipe, tokenizer: Any, pipeline: Pipeline, parts: list[Source]
     """Files count by name and content, not by place or time: a cluster fetches them anew for each run."""
     # These choose among the tokens, and do not make them.
     settings = replace(recipe.data, train=Source(), eval=None, holdout=0, shuffle=False, drop_last=False, seed=0)
+    settings = replace(settings, holdout_copies_together=False)
     code = [file for file in resources.files("tutti_trainer.data").iterdir() if file.is_file()]
     sampling = recipe.objective.sampling
     ingredients = {
@@ -103,6 +108,8 @@ def _key(recipe: Recipe, tokenizer: Any, pipeline: Pipeline, parts: list[Source]
             [asdict(replace(part, files=None)), [(Path(p).name, _content(p)) for p in pipeline.reader.files(part)]]
             for part in parts
         ],
+        # One file that is listed twice cannot be renamed into two.
+        "distinct files": len({path for part in parts for path in pipeline.reader.files(part)}),
         "splits": [len(recipe.data.train.mixture or []), recipe.data.eval is not None],
         "settings": [asdict(settings), recipe.dialect, pipeline.max_length, pipeline.vocabulary],
         "objective": [recipe.objective.names(), pipeline.objective, sampling.max_tokens if sampling else 0],
@@ -121,11 +128,10 @@ def _key(recipe: Recipe, tokenizer: Any, pipeline: Pipeline, parts: list[Source]
 def _recalled(kept: Tokenised, folder: Path, paths: list[str]) -> Tokenised:
     """Gives the notices of the run that made the tokens, about the files where they now lie."""
     events.phase("Preparing the data: its tokens are in the cache")
-    for message in kept.notices:
-        for old, new in dict(zip(kept.paths, paths, strict=True)).items():
-            message = message.replace(old, new)
+    moved = dict(zip(kept.paths, paths, strict=True)) if kept.paths != paths else {}
+    for message in map(path_renamer(moved), kept.notices):
         events.notice(message)
-    return replace(kept, folder=str(folder))
+    return replace(kept, folder=str(folder), moved=moved)
 
 
 def _write(recipe: Recipe, pipeline: Pipeline, folder: Path, paths: list[str]) -> Tokenised:
@@ -150,7 +156,7 @@ def _write(recipe: Recipe, pipeline: Pipeline, folder: Path, paths: list[str]) -
         folder=str(folder),
         tallies=tallies,
         fingerprint=fingerprint,
-        max_length=pipeline.max_length,
+        max_length=pipeline.pack_length if recipe.data.packing else pipeline.max_length,
         chat_template=chat_template,
         terminators=sorted(pipeline.seen.terminators),
         changes=changes,

@@ -36,7 +36,8 @@ def pairs(run: Trained, questions: list[Question]) -> list[tuple[Tokens, ...]]:
     if any("chosen" not in preferences.keyed(question.fields) for question in questions):
         return []
     as_dpo = replace(run.recipe.objective, candidates=[Candidate(name="dpo", learning_rate=0, shuffle=False)])
-    limit = run.recipe.data.max_length or _NO_LIMIT
+    positions = getattr(run.model_config.get_text_config(), "max_position_embeddings", None) or _NO_LIMIT
+    limit = min(run.recipe.data.max_length or positions, positions)
     labeller = labeller_for(replace(run.recipe, objective=as_dpo), run.tokenizer, _NO_LIMIT, limit, 0)
     batches = (Batch(Schema("chosen/rejected"), [Row(question.where, question.fields)]) for question in questions)
     return [next(groups_of(labeller.label(batch)), ()) for batch in batches]

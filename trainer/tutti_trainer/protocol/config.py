@@ -85,6 +85,14 @@ class Data:
     shuffle: bool
     drop_last: bool
     seed: int
+    # Set where the recipe has no max_length. It sizes packs, and cuts nothing.
+    default_length: int = 0
+    # Stored runs without it held out other rows, which `tutti eval` must find again.
+    holdout_copies_together: bool = False
+
+    @property
+    def pack_length(self) -> int:
+        return self.max_length or self.default_length
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,8 +125,9 @@ class Train:
     backend: str
     timeout_seconds: int
     shrink_on_oom: bool
-    fp8: bool = False
     router_loss: float | None = None
+    # Without a router_loss, the model's own applies even if its config leaves that loss off.
+    model_router_loss: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

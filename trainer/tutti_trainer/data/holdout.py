@@ -1,0 +1,51 @@
+"""Chooses the rows that tutti.holdout takes, so that no copy of a held-out row trains."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tutti_trainer.data.store import Store
+from tutti_trainer.protocol.config import SFT
+
+
+def content_keys(store: Store, objective: str) -> NDArray[np.int64]:
+    """For each example, a number that it shares with its copies.
+
+    In SFT the whole row counts, since many chats that were split begin with the same greeting. Elsewhere each answer
+    counts by itself, since a row's chosen answer may be another's rejected one.
+    """
+    if objective != SFT:
+        return store.hashes
+    first_examples = np.flatnonzero(np.diff(store.groups, prepend=-1))
+    keys: NDArray[np.int64] = np.add.reduceat(store.hashes, first_examples)[store.groups]
+    return keys
+
+
+def duplicate_sets(rows: NDArray[np.int64], keys: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Numbers the connected sets of rows that share a key, in the order of their first rows.
+
+    `rows` and `keys` have an entry for each example, and the result one for each row.
+    """
+    key_numbers = np.unique(keys, return_inverse=True)[1]
+    first = np.arange(rows[-1] + 1)
+    while True:
+        first_of_key = np.full(len(keys), len(first))
+        np.minimum.at(first_of_key, key_numbers, first[rows])
+        merged = first.copy()
+        np.minimum.at(merged, rows, first_of_key[key_numbers])
+        if np.array_equal(merged, first):
+            return np.unique(first, return_inverse=True)[1]
+        first = merged[merged]
+
+
+def choose(sets: NDArray[np.int64], count: int, seed: int) -> NDArray[np.bool_]:
+    """Marks the rows of whole sets, up to `count` rows. If every set is larger, it takes the smallest."""
+    sizes, taken = np.bincount(sets), []
+    # RandomState, unlike Generator, promises the same stream in every NumPy release.
+    order = np.random.RandomState(seed).permutation(len(sizes))
+    for number in order:
+        if sizes[number] <= count:
+            taken.append(number)
+            count -= sizes[number]
+        if not count:
+            break
+    return np.isin(sets, taken or order[sizes[order].argmin()])

@@ -2,6 +2,7 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -64,6 +65,9 @@ func (r *Report) Estimate(ctx context.Context, bundle *job.Bundle, target Target
 		return nil
 	}
 	s, gpus := settingOf(ctx, bundle, resolved, target)
+	if k := resolved.Kernels; k != nil && k.MaxGPUMemory > 0 && s.Device.GPU {
+		s.Device.Memory = min(cmp.Or(s.Device.Memory, k.MaxGPUMemory), k.MaxGPUMemory)
+	}
 	if r.Data != nil {
 		s.Longest, s.Mean = r.Data.Longest, r.Data.Tokens/max(1, r.Data.Rows)
 		s.Objective = r.Data.Objective

@@ -62,24 +62,19 @@ def test_experts_without_adapters_and_misspelt_ones_are_named(shop, models):
 
 
 @pytest.mark.parametrize("family", ["qwen3_moe", "gpt_oss", "granitemoehybrid", "qwen3_5_moe", "qwen4_moe", "mixtral"])
-def test_the_auxiliary_loss_is_transformers_own_for_each_row(shop, models, family):
+def test_the_auxiliary_loss_is_transformers_own_for_the_step(shop, models, family):
     base = models(family)
     run = shop.train(base, ROWS, max_steps=1, router_aux_loss_coef=0.5, gradient_checkpointing=True)
     model, tokenizer = reference.declared(base), transformers.AutoTokenizer.from_pretrained(base)
-    batches = [reference.padded(tokenizer, [row]) for row in ROWS]
-    shares = torch.tensor([float((batch["labels"] != -100).sum()) for batch in batches])
-    shares /= shares.sum()
-    plain = torch.stack([model(**batch).loss for batch in batches]) @ shares
-    auxiliary = torch.stack([model(**batch, output_router_logits=True).aux_loss for batch in batches]) @ shares
+    batch = reference.padded(tokenizer, ROWS)
+    plain, auxiliary = model(**batch).loss, model(**batch, output_router_logits=True).aux_loss
     (plain + 0.5 * auxiliary).backward()
     norm = torch.stack([p.grad.norm() for p in model.parameters() if p.grad is not None]).norm()
     found = [run.series(name)[0] for name in ("loss", "aux_loss", "grad_norm")]
     assert found == pytest.approx([(plain + 0.5 * auxiliary).item(), auxiliary.item(), norm.item()], rel=2e-4)
 
 
-def test_the_auxiliary_loss_is_named_where_it_is_off_and_refused_where_there_is_none(shop, models, llama):
-    assert "set router_aux_loss_coef: 0.001" in shop.train(models("qwen3_moe"), ROWS, max_steps=1).notices
-    assert "auxiliary" not in shop.train(models("qwen3_moe"), ROWS, max_steps=1, router_aux_loss_coef=0).notices
+def test_the_auxiliary_loss_is_refused_where_there_is_none(shop, llama):
     with pytest.raises(InputError, match="llama has no auxiliary loss"):
         shop.train(llama, ROWS, router_aux_loss_coef=0.1)
 

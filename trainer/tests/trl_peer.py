@@ -8,6 +8,7 @@ import trl
 from trl.experimental import orpo
 
 TRAINERS = {
+    "sft": (trl.SFTConfig, trl.SFTTrainer),
     "dpo": (trl.DPOConfig, trl.DPOTrainer),
     "kto": (trl.KTOConfig, trl.KTOTrainer),
     "orpo": (orpo.ORPOConfig, orpo.ORPOTrainer),

@@ -20,8 +20,8 @@ class LogProbs(NamedTuple):
 
     each: torch.Tensor
     total: torch.Tensor
-    # For each example, how unevenly a mixture's routers spread it, if the objective asks.
-    imbalances: torch.Tensor | None = None
+    # See routers.routing. It is there if the objective asks.
+    routing: torch.Tensor | None = None
 
 
 class Chunk(NamedTuple):

@@ -1,23 +1,21 @@
-"""The auxiliary loss that keeps a mixture's routers from favouring some experts."""
+"""What a mixture's routers did with a micro-batch, for the load-balancing loss (objectives/balance.py)."""
 
 import torch
 
 from tutti_trainer.kernels.batch import Batch, take
 
 
-def imbalances(logits: tuple[torch.Tensor, ...], chosen: int, batch: Batch) -> torch.Tensor:
-    """The Switch Transformer's loss for each example. `logits` has each layer's, and a token takes `chosen` experts.
+def routing(logits: tuple[torch.Tensor, ...], chosen: int, batch: Batch) -> torch.Tensor:
+    """Each expert's probabilities, and how often it was picked, as (2, experts).
 
-    transformers takes it over a micro-batch, which would make the result depend on how a step is cut.
+    Both are summed over the examples' tokens and averaged over layers. A token picks `chosen` experts.
     """
-    odds = torch.stack(logits).float().softmax(-1)
-    picks = torch.zeros_like(odds).scatter_(-1, odds.topk(chosen).indices, 1.0)
-    by_token = torch.stack((odds.mean(0), picks.mean(0)), dim=1)
+    probabilities = torch.stack(logits).float().softmax(-1)
+    picks = torch.zeros_like(probabilities).scatter_(-1, probabilities.topk(chosen).indices, 1.0)
+    by_token = torch.stack((probabilities.mean(0), picks.mean(0)), dim=1)
     if batch.spans is None:
         rows = by_token.unflatten(0, batch.ids.shape)
-        examples = [row[:length] for row, length in zip(rows, batch.lengths, strict=True)]
-    else:
-        source = batch.spans.source
-        examples = list((by_token if source is None else take(by_token, 0, source)).split(batch.lengths))
-    means = torch.stack([example.mean(0) for example in examples])
-    return (means[:, 0] * means[:, 1]).sum(-1) * odds.shape[-1]
+        return torch.cat([row[:length] for row, length in zip(rows, batch.lengths, strict=True)]).sum(0)
+    # A shared prefix counts once for each example that has it.
+    source = batch.spans.source
+    return (by_token if source is None else take(by_token, 0, source)).sum(0)

@@ -35,7 +35,7 @@ class Scorer(nn.Module):
     def __init__(
         self, model: Any, choice: Choice, device: torch.device, *, autocast: bool, noise: float, routers: bool
     ) -> None:
-        """`noise` is NEFTune's alpha, and `routers` asks for their imbalances."""
+        """`noise` is NEFTune's alpha, and `routers` asks for what they did."""
         super().__init__()
         self.model, self.choice, self.device = model, choice, device
         self.graphs: Graphs | None = None
@@ -83,16 +83,16 @@ class Scorer(nn.Module):
 
     def _with_head(self, batch: Batch, head: Head) -> LogProbs:
         if self.graphs and self.training and not self.model.is_activation_checkpointing:
-            states, imbalances = self.graphs(batch), None
+            states, routing = self.graphs(batch), None
         else:
             result = self._layers(batch, None)
-            states, imbalances = result.last_hidden_state.flatten(0, 1), self._imbalances(result, batch)
+            states, routing = result.last_hidden_state.flatten(0, 1), self._routing(result, batch)
         hidden = take(states, 0, batch.trained)
         if (scaling := architectures.scaling(self.model.config) * self.choice.temperature) != 1:
             hidden = hidden / scaling
         with self.autocast():
             log_probs = head.log_probs(self.model.get_output_embeddings(), hidden, batch.targets)
-        return log_probs._replace(imbalances=imbalances)
+        return log_probs._replace(routing=routing)
 
     def _with_logits(self, batch: Batch) -> LogProbs:
         self.choice.keys.keys = batch.dropout_keys
@@ -103,9 +103,9 @@ class Scorer(nn.Module):
             if self.choice.temperature != 1:
                 logits = logits / self.choice.temperature
             log_probs = of_logits(logits, batch.targets)
-        return log_probs._replace(imbalances=self._imbalances(result, batch))
+        return log_probs._replace(routing=self._routing(result, batch))
 
-    def _imbalances(self, result: Any, batch: Batch) -> torch.Tensor | None:
+    def _routing(self, result: Any, batch: Batch) -> torch.Tensor | None:
         if "output_router_logits" not in self._options:
             return None
-        return routers.imbalances(result.router_logits, self.model.config.get_text_config().num_experts_per_tok, batch)
+        return routers.routing(result.router_logits, self.model.config.get_text_config().num_experts_per_tok, batch)

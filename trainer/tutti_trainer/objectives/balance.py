@@ -1,8 +1,17 @@
-"""The load-balancing loss of a mixture of experts: how much it weighs in a run."""
+"""The load-balancing loss of a mixture of experts, which any objective may have added to it.
+
+It is the Switch Transformer's: the experts' mean probabilities times the shares of tokens that pick them. transformers
+takes the means over a micro-batch. Here they are over the step, so that ranks and micro-batches change nothing.
+"""
 
 from dataclasses import replace
 from typing import Any
 
+from tutti_trainer.data.plan import Group, Indexes, members
+from tutti_trainer.data.store import Examples
+from tutti_trainer.kernels.batch import Batch
+from tutti_trainer.kernels.head import LogProbs
+from tutti_trainer.objectives.objective import Objective, Policy, Sums, Work
 from tutti_trainer.protocol.config import Recipe
 from tutti_trainer.protocol.errors import InputError
 
@@ -22,6 +31,45 @@ def coefficient(recipe: Recipe, config: Any) -> float:
 
 
 def settled(recipe: Recipe, config: Any) -> Recipe:
-    """The recipe with the coefficient that applies, or with None if the loss is off, for checkpoints to compare."""
+    """The recipe with the coefficient that applies, or with None if the loss is off, which checkpoints compare."""
     weight = coefficient(recipe, config)
     return replace(recipe, train=replace(recipe.train, router_loss=weight or None, model_router_loss=False))
+
+
+def added_to(objective: Objective, recipe: Recipe) -> Objective:
+    """For a recipe that is `settled`."""
+    return Balanced(objective, recipe.train.router_loss) if recipe.train.router_loss else objective
+
+
+class Balanced(Objective):
+    routers = True
+
+    def __init__(self, inner: Objective, coefficient: float) -> None:
+        self._inner, self._coefficient = inner, coefficient
+        self.summed, self.uses_reference, self.headline = inner.summed, inner.uses_reference, inner.headline
+        self.metrics = (*inner.metrics, "aux_loss")
+
+    def groups(self, examples: Indexes) -> Indexes:
+        return self._inner.groups(examples)
+
+    def prepare(self, store: Examples, groups: list[Group], step: int, policy: Policy) -> Work:
+        work = self._inner.prepare(store, groups, step, policy)
+        tokens = int(work.store.lengths[members(work.groups)].sum())
+        # The loop divides every sum by the weight.
+        self._scale = max(1, work.weight) / tokens**2
+        self._picks = policy.expert_picks(work)
+        return work
+
+    def sums(self, log_probs: LogProbs, batch: Batch) -> Sums:
+        assert log_probs.routing is not None
+        loss, metrics = self._inner.sums(log_probs, batch)
+        probabilities, own_picks = log_probs.routing
+        picks = own_picks if self._picks is None else self._picks
+        imbalance = (probabilities * picks).sum() * len(picks) * self._scale
+        return Sums(loss + self._coefficient * imbalance, metrics | {"aux_loss": imbalance})
+
+    def state(self) -> dict[str, Any]:
+        return self._inner.state()
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._inner.restore(state)

@@ -5,12 +5,12 @@ from typing import Any
 from tutti_trainer.data.dataset import Dataset
 from tutti_trainer.data.post_training import GOOD
 from tutti_trainer.distributed.world import World
-from tutti_trainer.objectives import sft
 from tutti_trainer.objectives.dpo import Dpo
 from tutti_trainer.objectives.grpo import Grpo
 from tutti_trainer.objectives.kto import Kto
 from tutti_trainer.objectives.objective import Objective
 from tutti_trainer.objectives.orpo import Orpo
+from tutti_trainer.objectives.sft import Sft
 from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import SFT, Recipe
 from tutti_trainer.protocol.errors import InputError
@@ -34,10 +34,11 @@ def of(recipe: Recipe, data: Dataset, tokenizer: Any, model_config: Any, world: 
 def _make(recipe: Recipe, data: Dataset, tokenizer: Any, model_config: Any, world: World) -> Objective:
     settings = recipe.objective
     if settings.name == SFT:
-        return sft.for_model(recipe, model_config)
+        return Sft()
     if settings.sampling:
         rounds = Rounds(recipe, data, tokenizer, model_config, world)
-        return Grpo(settings.beta, (settings.loss_types or ["dapo"])[0], settings.sampling, rounds)
+        loss_type, balanced = (settings.loss_types or ["dapo"])[0], bool(recipe.train.router_loss)
+        return Grpo(settings.beta, loss_type, settings.sampling, rounds, balanced=balanced)
     if settings.name == "kto":
         _advise_on_labels(recipe, data, world)
         return Kto(settings, data.max_length)

@@ -19,7 +19,9 @@ from tutti_trainer.rollouts.rounds import Round, Rounds
 class Grpo(Objective):
     headline = "reward"
 
-    def __init__(self, beta: float, loss_type: str, settings: Sampling, rounds: Rounds) -> None:
+    def __init__(self, beta: float, loss_type: str, settings: Sampling, rounds: Rounds, *, balanced: bool) -> None:
+        """`balanced` says that a load-balancing loss is added, which every token has a part in."""
+        self._balanced = balanced
         self._beta, self._type, self._settings, self.rounds = beta, loss_type, settings, rounds
         self.uses_reference = beta > 0
         self.metrics = ("clip_ratio/low_mean", "clip_ratio/high_mean", "clip_ratio/region_mean")
@@ -32,11 +34,13 @@ class Grpo(Objective):
         place = (step - 1) % self.rounds.steps if step else 0
         sampled = self._round if place and self._round else self.rounds.play(prompts, step)
         size = len(sampled.completions) // len(prompts)
-        examples = InMemory([_joined(prompts[n // size], ids) for n, ids in enumerate(sampled.completions)])
         counted = np.array([stopped or not self._settings.mask_truncated for stopped in sampled.stopped])
+        # As in TRL, only the prompt of a masked completion has a part in the load-balancing loss.
+        completions = [[] if self._balanced and not counted[n] else ids for n, ids in enumerate(sampled.completions)]
+        examples = InMemory([_joined(prompts[n // size], ids) for n, ids in enumerate(completions)])
         self._advantages, self._lengths = np.array(sampled.advantages), examples.trained_counts
         # Without a pull to the reference, a completion with no advantage has no gradient.
-        acting = counted & ((self._advantages != 0) | self.uses_reference)
+        acting = (counted & ((self._advantages != 0) | self.uses_reference)) | self._balanced
 
         def work_on(numbers: Any, weight: float = 1, **others: Any) -> Work:
             kept, skipped = numbers[acting[numbers]], int(examples.lengths[numbers[~acting[numbers]]].sum())

@@ -52,11 +52,14 @@ class Policy(Protocol):
     def reference_totals(self, work: Work) -> dict[int, float]:
         """The reference's sum for each example of the data, which is computed once for all epochs."""
 
+    def expert_picks(self, work: Work) -> torch.Tensor | None:
+        """How often the work's tokens pick each expert. None if it is one micro-batch, whose own pass shows that."""
+
 
 class Objective:
     # Whether the loss needs only the total of the log-probabilities.
     summed = False
-    # Whether it needs the imbalances of a mixture's routers.
+    # Whether it needs what a mixture's routers did: `LogProbs.routing`.
     routers = False
     uses_reference = False
     # The names of the metrics in its sums, which a rank without examples must know too.
@@ -105,14 +108,16 @@ class Criterion(nn.Module):
         super().__init__()
         self.scorer, self._objective = scorer, objective
 
-    def forward(self, batch: Batch, *, each_token: bool = False) -> Any:
+    def forward(self, batch: Batch, *, each_token: bool = False, routing: bool = False) -> Any:
         """The summed loss, and the same with the metrics after it, as one vector without a gradient.
 
-        With `each_token`, only the log-probabilities.
+        With `each_token`, only the log-probabilities, and with `routing` only what the routers did.
         """
         log_probs = self.scorer(batch)
         if each_token:
             return log_probs.each
+        if routing:
+            return log_probs.routing
         if batch.group_sizes:
             loss, metrics = self._objective.sums(log_probs, batch)
         else:

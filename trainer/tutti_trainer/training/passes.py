@@ -7,12 +7,14 @@ for a pass. So it is right for any adapter, new or tuned, and needs no second mo
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from tutti_trainer.coordination import heartbeat
+from tutti_trainer.data.encode import Tokens
 from tutti_trainer.data.plan import Group, Plan, members
 from tutti_trainer.data.store import Examples
 from tutti_trainer.distributed.parallel import local
@@ -35,6 +37,17 @@ def must_stop(learner: Learner, world: World, stop_requests: list[int]) -> bool:
     return bool(world.sum([asked])[0] if learner.strategy.lockstep else asked)
 
 
+class _Unscored:
+    """The same examples with no token trained, which spares a pass the output head."""
+
+    def __init__(self, store: Examples) -> None:
+        self._store, self.lengths, self.trained_counts = store, store.lengths, np.zeros_like(store.trained_counts)
+
+    def __getitem__(self, index: int) -> Tokens:
+        ids = self._store[index].ids
+        return Tokens(ids, np.zeros(len(ids), np.bool_))
+
+
 class Passes:
     """An objective's `Policy`. Without a `plan` it is for the held-out rows."""
 
@@ -52,27 +65,45 @@ class Passes:
         self._totals: dict[int, float] = {}
 
     def log_probs(self, work: Work, *, reference: bool = False) -> dict[int, NDArray[np.float32]]:
+        with self._as_reference() if reference else nullcontext():
+            results, abandoned = self._run(work, each_token=True)
+        mine = {
+            example: values.numpy()
+            for batch, each in results
+            for example, values in zip(batch.examples, each.cpu().split(batch.trained_counts), strict=False)
+        }
+        return {example: values for share in self._gather(mine, abandoned) for example, values in share.items()}
+
+    def expert_picks(self, work: Work) -> torch.Tensor | None:
+        if self._world.size == 1 and len(self._micro_batches.cut(work, self._batch_size)) == 1:
+            return None
+        results, abandoned = self._run(replace(work, store=_Unscored(work.store)), routing=True)
+        # A rank without examples has run a filler.
+        mine = [picks.tolist() for batch, (_, picks) in results if batch.examples]
+        everyone = [picks for share in self._gather(mine, abandoned) for picks in share]
+        return torch.tensor(everyone, dtype=torch.float64).sum(0).float().to(self._world.device)
+
+    def _run(self, work: Work, **wanted: bool) -> tuple[list[tuple[Batch, torch.Tensor]], bool]:
+        """This rank's micro-batches with what the criterion gives for them, and whether it was asked to stop."""
         learner, abandoned = self._learner, False
         batches, results = self._micro_batches.cut(work, self._batch_size), []
         learner.criterion.eval()
-        with torch.no_grad(), self._as_reference() if reference else nullcontext():
+        with torch.no_grad():
             for done, groups in enumerate(batches):
                 if abandoned := must_stop(learner, self._world, self._stop_requests):
                     break
                 heartbeat.beat(steady=True, passes_left=len(batches) - done)
                 with self._micro_batches.fitting(work, groups):
                     batch = collate(learner, work.store, groups)
-                    results.append((batch, learner.criterion(batch, each_token=True)))
+                    results.append((batch, learner.criterion(batch, **wanted)))
             learner.strategy.rest()
-        mine = {
-            example: values.numpy()
-            for batch, each in results
-            for example, values in zip(batch.examples, each.cpu().split(batch.trained_counts), strict=False)
-        }
+        return results, abandoned
+
+    def _gather(self, mine: Any, abandoned: bool) -> tuple[Any, ...]:
         shares, abandoning = zip(*self._world.gather((mine, abandoned)), strict=True)
         if any(abandoning):
             raise StoppedError
-        return {example: values for share in shares for example, values in share.items()}
+        return shares
 
     def reference_totals(self, work: Work) -> dict[int, float]:
         for group in work.groups:
@@ -91,6 +122,7 @@ class Passes:
         finally:
             self._swap()
 
+    @torch.no_grad()
     def _swap(self) -> None:
         for parameter, other in self._learner.reference:
             own = local(parameter.detach())

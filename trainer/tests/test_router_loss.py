@@ -77,3 +77,18 @@ def test_grpos_loss_is_trls_on_given_completions(shop, mixture, monkeypatch, own
 @pytest.mark.parametrize("keys", [{"router_aux_loss_coef": 0}, {"fms": True}])
 def test_it_is_off_at_0_and_in_fms_recipes(shop, mixture, keys):
     assert not shop.train(mixture, tiny.pairs(4), max_steps=1, **keys).series("aux_loss")
+
+
+def test_a_dense_model_whose_config_names_experts_trains(shop, tmp_path):
+    run = shop.train(tiny.model(tmp_path / "doge", "doge"), tiny.pairs(4), max_steps=1)
+    assert run.series("aux_loss") == [0]
+
+
+@pytest.mark.cpu
+def test_ranks_change_nothing_even_if_one_has_no_row(shop, mixture):
+    rows, keys = pairs(5), {**IN_ORDER, "learning_rate": 1e-4}
+    halved = keys | {"per_device_train_batch_size": 2}
+    cases = {"ddp": shop.resolve(mixture, rows, **halved), "fsdp": shop.resolve(mixture, rows, **halved, fsdp=True)}
+    alone = shop.train(mixture, rows, **keys)
+    for run in shop.train_on_ranks(2, cases).values():
+        agree(run, alone.series)

@@ -32,7 +32,7 @@ OPTIONS = {
     "phi3": {"sliding_window": 6},
     "qwen3": {"use_sliding_window": True, "sliding_window": 6, "max_window_layers": 1},
     "gemma3_text": {"sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"]},
-    "mixtral": {"num_local_experts": 4},
+    "mixtral": {"num_local_experts": 4, "router_aux_loss_coef": 0.0},
     "mamba": {"state_size": 4},
 }
 

@@ -116,6 +116,9 @@ PROCESSOR = {"image_processor_type": "Any", "size": 8}
 def model(folder, family):
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(family, **json.loads(json.dumps(SETTINGS[family])))
+    # The plain loops that these models are compared with add no load-balancing loss.
+    if hasattr(config.get_text_config(), "router_aux_loss_coef"):
+        config.get_text_config().router_aux_loss_coef = 0.0
     loader = transformers.AutoModelForImageTextToText if family in MULTIMODAL else transformers.AutoModelForCausalLM
     made = loader.from_config(config)
     with torch.no_grad():

@@ -10,6 +10,9 @@ def routing(logits: tuple[torch.Tensor, ...], chosen: int, batch: Batch) -> torc
 
     Both are summed over the examples' tokens and averaged over layers. A token picks `chosen` experts.
     """
+    if not logits:
+        # A dense model of a family with experts, such as Doge, has their settings and no router.
+        return torch.zeros(2, 1, device=batch.ids.device)
     probabilities = torch.stack(logits).float().softmax(-1)
     picks = torch.zeros_like(probabilities).scatter_(-1, probabilities.topk(chosen).indices, 1.0)
     by_token = torch.stack((probabilities.mean(0), picks.mean(0)), dim=1)

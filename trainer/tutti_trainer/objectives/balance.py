@@ -19,8 +19,8 @@ from tutti_trainer.protocol.errors import InputError
 def coefficient(recipe: Recipe, config: Any) -> float:
     """The recipe's, or else the model's own where the recipe's dialect or the model's config turns the loss on."""
     text, asked = config.get_text_config(), recipe.train.router_loss
-    experts = getattr(text, "num_local_experts", 0) or getattr(text, "num_experts", 0)
-    if not (experts and hasattr(text, "output_router_logits")):
+    experts = getattr(text, "num_local_experts", 0) or getattr(text, "num_experts", 0) or 0
+    if not (experts > 1 and hasattr(text, "output_router_logits")):
         if asked:
             raise InputError(f"router_aux_loss_coef: {config.model_type} has no auxiliary loss", "Remove the key.")
         return 0.0

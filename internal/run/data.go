@@ -2,17 +2,19 @@ package run
 
 // DataReport accounts for the training data.
 type DataReport struct {
-	Shape           string `json:"shape"`
-	Rows            int    `json:"rows"`
-	Tokens          int    `json:"tokens"`
-	TrainedTokens   int    `json:"trained_tokens"`
-	Longest         int    `json:"longest"`
-	TruncatedRows   int    `json:"truncated_rows"`
-	TruncatedTokens int    `json:"truncated_tokens"`
-	SplitRows       int    `json:"split_rows"`
-	DroppedRows     int    `json:"dropped_rows"`
-	EmptyRows       int    `json:"empty_rows"`
-	EvalRows        int    `json:"eval_rows"`
+	Shape         string `json:"shape"`
+	Rows          int    `json:"rows"`
+	Tokens        int    `json:"tokens"`
+	TrainedTokens int    `json:"trained_tokens"`
+	Longest       int    `json:"longest"`
+	// LongestExample is the longest that trains, once rows are cut or split. A stored run may have none.
+	LongestExample  int `json:"longest_example,omitempty"`
+	TruncatedRows   int `json:"truncated_rows"`
+	TruncatedTokens int `json:"truncated_tokens"`
+	SplitRows       int `json:"split_rows"`
+	DroppedRows     int `json:"dropped_rows"`
+	EmptyRows       int `json:"empty_rows"`
+	EvalRows        int `json:"eval_rows"`
 	// Objective is empty in the runs of releases that had only SFT.
 	Objective string `json:"objective,omitempty"`
 	// ExcludedRows say themselves that they are not to train.

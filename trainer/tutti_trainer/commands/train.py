@@ -20,7 +20,7 @@ from tutti_trainer.distributed.parallel import local
 from tutti_trainer.evaluation import generate, in_training, on_ranks
 from tutti_trainer.model import hub, stops
 from tutti_trainer.model import learner as learners
-from tutti_trainer.objectives import choice
+from tutti_trainer.objectives import balance, choice
 from tutti_trainer.objectives.grpo import Grpo
 from tutti_trainer.objectives.objective import Objective
 from tutti_trainer.protocol import config, events
@@ -56,7 +56,7 @@ def train(recipe: config.Recipe, world: worlds.World, objective: Objective | Non
     model_config = hub.load_config(recipe.model)
     tokenizer = hub.load_tokenizer(recipe.model)
     data = dataset.prepare(recipe, tokenizer, model_config, world)
-    recipe = objectives.settled(recipe, data.objective)
+    recipe = balance.settled(objectives.settled(recipe, data.objective), model_config)
     objective = objective or choice.of(recipe, data, tokenizer, model_config, world)
     plan = _plan(recipe, data, objective, world)
     examination = in_training.Examination(recipe, data, plan, tokenizer, model_config, world)
@@ -65,7 +65,8 @@ def train(recipe: config.Recipe, world: worlds.World, objective: Objective | Non
     checkpoints = checkpoint.Checkpoints(recipe, world, fixed, data.changes)
     resumed = checkpoints.find(restarted=restarted)
 
-    learner = learners.build(recipe, model_config, world, objective)
+    balanced = balance.added_to(objective, recipe)
+    learner = learners.build(recipe, model_config, world, balanced)
     checkpoints.pin_base(resumed)
     made = _begin_record(recipe, data, world)
     checkpoints.trained_with = {part: made.get(part, {}) for part in ("versions", "hardware")}
@@ -99,7 +100,7 @@ def train(recipe: config.Recipe, world: worlds.World, objective: Objective | Non
     sizes = {"max_length": data.max_length, "longest": plan.longest, "step_tokens": plan.tokens_per_rank}
     micro_batches = MicroBatches(recipe, learner, updater, world, **sizes)
     with loop.stop_requests() as stop_requests:
-        engine = Engine(recipe, learner, objective, updater, micro_batches, world, stop_requests, plan)
+        engine = Engine(recipe, learner, balanced, updater, micro_batches, world, stop_requests, plan)
         generator = on_ranks.Generator(learner, tokenizer, generation.eos_token_id, world, stop_requests)
         examination.attach(generator)
         if isinstance(objective, Grpo):

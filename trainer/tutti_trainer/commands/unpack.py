@@ -38,7 +38,7 @@ def main(request: dict[str, Any]) -> None:
     data = contestants.prepared(recipe, tokenizer, model_config, request["data"])
     tokenizer.chat_template = data.chat_template
     with events.silenced():
-        learner = learners.build(recipe, model_config, world, sft.for_model(recipe, model_config))
+        learner = learners.build(recipe, model_config, world, sft.Sft())
     if then := manifest.get("base"):
         identity.check(path, then, identity.of(recipe.model, [recipe.model.adapter]), recipe.model)
     tensors.load_weights(path, learner.trainable(), alone=True)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,9 @@ from tutti_trainer.data.row import Row
 from tutti_trainer.distributed.world import World
 from tutti_trainer.evaluation import held_out
 from tutti_trainer.evaluation.answer_store import AnswerStore, key_of
-from tutti_trainer.evaluation.decoding import Answer, Decoder
+from tutti_trainer.evaluation.decoding import Answer
 from tutti_trainer.evaluation.questions import Asker, Question
-from tutti_trainer.evaluation.team import Task, Team, Weights
+from tutti_trainer.evaluation.team import Answering, Preferring, Task, Team, Weights
 from tutti_trainer.model import hub, identity, precision, stops, tuned
 from tutti_trainer.protocol import config, events
 from tutti_trainer.protocol.errors import InputError
@@ -56,12 +56,6 @@ def prepared(recipe: config.Recipe, tokenizer: Any, model_config: Any, then: dic
     return data
 
 
-def _prefers_first(decoder: Decoder, pairs: list[tuple[Tokens, ...]]) -> Iterator[tuple[int, float | None]]:
-    for number, pair in enumerate(pairs):
-        means = [decoder.mean_log_prob(tokens) for tokens in pair]
-        yield number, float(means[0] > means[1]) if means else None
-
-
 class Contestant:
     def __init__(self, run: Trained, team: Team, *, base: bool) -> None:
         self.name, self._run, self._team, self._base = "base" if base else run.name, run, team, base
@@ -92,14 +86,14 @@ class Contestant:
     def prefers_chosen(self, pairs: list[tuple[Tokens, ...]]) -> list[float | None]:
         """For each pair, whether the chosen answer's tokens are on average the more likely ones."""
         events.phase(f"Asking {self.name} which answers it prefers")
-        return [verdict for _, verdict in sorted(self._map(_prefers_first, pairs))]
+        return [verdict for _, verdict in sorted(self._map(Preferring(), pairs))]
 
     def answer(self, questions: list[Question], limit: int, earlier: int = 0, total: int = 0) -> list[Answer]:
         """`earlier` and `total` count rows, for the progress of a file that is answered in parts."""
         keys = [key_of(question.prompt, limit) for question in questions]
         unanswered = {key: q for key, q in zip(keys, questions, strict=True) if key not in self._store.entries}
         waiting, shown = list(unanswered.items()), 0.0
-        made = self._map(partial(Decoder.answers, limit=limit), [question.prompt for _, question in waiting])
+        made = self._map(Answering(limit), [question.prompt for _, question in waiting])
         for done, (number, answer) in enumerate(made, earlier + len(keys) - len(waiting) + 1):
             key, question = waiting[number]
             self._store.add(key, prompt=question.text, text=answer.text, stopped=answer.stopped)

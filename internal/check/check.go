@@ -69,7 +69,7 @@ func (r *Report) Estimate(ctx context.Context, bundle *job.Bundle, target Target
 		s.Device.Memory = min(cmp.Or(s.Device.Memory, k.MaxGPUMemory), k.MaxGPUMemory)
 	}
 	if r.Data != nil {
-		s.Longest, s.Mean = r.Data.Longest, r.Data.Tokens/max(1, r.Data.Rows)
+		s.Longest, s.Mean = r.Data.LongestExample, r.Data.Tokens/max(1, r.Data.Rows)
 		s.Objective = r.Data.Objective
 	}
 	for _, reward := range resolved.Objective.Rewards() {

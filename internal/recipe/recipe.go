@@ -206,11 +206,13 @@ const SaveWhenCheap = -1
 
 // Output says where results go. Dir is empty until a run gives it one.
 type Output struct {
-	Dir             string `json:"dir"`
-	ModelDir        string `json:"model_dir"`
-	Resume          string `json:"resume"`
-	Overwrite       bool   `json:"overwrite"`
-	KeepCheckpoints int    `json:"keep_checkpoints"`
+	Dir       string `json:"dir"`
+	ModelDir  string `json:"model_dir"`
+	Resume    string `json:"resume"`
+	Overwrite bool   `json:"overwrite"`
+	// ResumeByDefault says that Resume is the dialect's default, which does not go on past a finished model.
+	ResumeByDefault bool `json:"resume_by_default,omitempty"`
+	KeepCheckpoints int  `json:"keep_checkpoints"`
 	// SaveEvery is the seconds between interim checkpoints: 0 for none, and SaveWhenCheap to let the trainer choose.
 	SaveEvery    float64 `json:"save_every"`
 	LogFirstStep bool    `json:"log_first_step"`

@@ -15,7 +15,3 @@ class Sft(Objective):
 
     def sums(self, log_probs: LogProbs, batch: Batch) -> Sums:
         return Sums(-log_probs.total, {})
-
-
-def for_model(*_: object) -> Sft:
-    return Sft()

@@ -254,6 +254,8 @@ class Output:
     sample_prompt: str
     # Where in S3 the latest checkpoint is kept, for nodes that share no folder.
     mirror: str = ""
+    # `resume` is the dialect's default, which does not go on past a finished model.
+    resume_by_default: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -42,6 +42,7 @@ provenance.json trains that result again.`,
 		"where an input of a provenance.json is now, as `NAME=PATH`",
 	}})
 	name := flags.String("name", "", "the run's name (default: from the file)")
+	include := flags.StringArray("include", nil, "send a file, a folder or a `pattern` along with a script to a cluster")
 	flags.BoolVar(&trustCode, "trust-code", false, "let a provenance.json run its code and rewards, and install packages")
 	flags.BoolVarP(&detach, "detach", "d", false, "start the run, print its name and return")
 	flags.BoolVar(&dryRun, "dry-run", false, "print the job and what goes with it, and start nothing")
@@ -51,7 +52,7 @@ provenance.json trains that result again.`,
 		if err != nil {
 			return err
 		}
-		request.Name, request.Files = *name, args
+		request.Name, request.Files, request.Include = *name, args, *include
 		request.Flags = append(request.Flags, inputs()...)
 		if trustCode {
 			trust := recipe.Flag{Name: "trust-code", Key: recipe.TrustKey, Values: []string{"true"}}
@@ -81,6 +82,8 @@ func addRunFlags(where *where) func() (spec.Request, error) {
 	gpus := flags.Int("gpus", 0, "GPUs per node (default: here, this machine's, divided among the nodes; on a cluster, none)")
 	addSet(cmd, &request.Set)
 	flags.StringArrayVar(&request.Volumes, "volume", nil, "on a cluster, a claim's mount path, and here a manifest's folder for it, as `NAME=DIR`")
+	hubToken := flags.Bool("hub-token", false,
+		"send your Hub token to Kubernetes, or with =false never (default: if an input or a push needs it)")
 	placement, workload := addPlacement(cmd), addWorkload(cmd)
 	return func() (spec.Request, error) {
 		if where.on == "" && flags.Changed("workload") {
@@ -88,6 +91,9 @@ func addRunFlags(where *where) func() (spec.Request, error) {
 		}
 		if flags.Changed("gpus") {
 			request.GPUs = gpus
+		}
+		if flags.Changed("hub-token") {
+			request.HubToken = hubToken
 		}
 		request.Flags = append(placement(), workload()...)
 		return request, cmp.Or(where.locator().Check(), checkWidth(cmd))

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"tutti.dev/tutti/internal/locate"
+	"tutti.dev/tutti/internal/outbound"
 	"tutti.dev/tutti/internal/target"
 )
 
@@ -39,6 +40,9 @@ func askThere(ctx context.Context, errand *locate.Errand, command string, o Opti
 	errand.Placement.Packages = slices.Concat(errand.Placement.Packages, o.packages())
 	if o.JudgeURL != "" {
 		errand.Secrets = []string{judgeKey}
+	}
+	if len(o.Tasks) > 0 {
+		errand.Secrets = append(errand.Secrets, outbound.HubToken)
 	}
 	return explainInterruption(ctx, errand.Run(ctx, dir))
 }

@@ -88,9 +88,9 @@ func FromScript(name, file string, args []string, placement recipe.Placement) (*
 	return b.finish(agent, policy, append([]string{"torchrun"}, scriptArgs(script, args)...)), nil
 }
 
-// FromCode is FromScript for a cluster, to which the code beside the script must be uploaded too.
-func FromCode(name, file string, args []string, placement recipe.Placement) (*Bundle, error) {
-	archive, err := packCode(file)
+// FromCode is FromScript for a cluster, to which files of the script's folder must be uploaded too.
+func FromCode(name, file string, files, args []string, placement recipe.Placement) (*Bundle, error) {
+	archive, err := packCode(file, files)
 	if err != nil {
 		return nil, err
 	}

@@ -4,82 +4,52 @@ import (
 	"archive/zip"
 	"bytes"
 	"fmt"
-	"io/fs"
+	"io"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strings"
 
 	"tutti.dev/tutti/internal/document"
 )
 
-const (
-	codeFile = "code.zip"
-	// A larger file with one of these endings is data.
-	maxSettingsFile = 64 << 10
-	maxEntries      = 20000
-)
+const codeFile = "code.zip"
 
-var (
-	codeEndings     = []string{".py", ".sh"}
-	settingsEndings = []string{".yaml", ".yml", ".json", ".toml", ".cfg", ".ini", ".txt", ".jinja"}
-	mayHoldSecrets  = regexp.MustCompile(`(?i)secret|credential|password|kubeconfig|(^|[^a-z])(token|key)s?([^a-z]|$)`)
-)
-
-// packCode zips a script with the code and the small settings files in and under its folder.
-func packCode(script string) ([]byte, error) {
-	if _, err := document.ReadText(script); err != nil {
-		return nil, err
-	}
-	tooMuch := document.Problem{File: script, Message: fmt.Sprintf("the code beside it must fit in %d KiB, compressed, and %d files; "+
-		"give the script a folder of its own, or install the rest with tutti.packages", maxScript>>10, maxEntries)}
+// packCode zips files of a script's folder.
+func packCode(script string, files []string) ([]byte, error) {
+	tooMuch := document.Problem{File: script, Message: fmt.Sprintf(
+		"the code and the files that go with it must fit in %d KiB, compressed; give the script a folder of its own, "+
+			"give data as arguments, or install the rest with tutti.packages", maxScript>>10)}
 	var archive bytes.Buffer
-	writer, folder, seen := zip.NewWriter(&archive), os.DirFS(filepath.Dir(script)), 0
-	err := fs.WalkDir(folder, ".", func(name string, entry fs.DirEntry, err error) error {
-		if seen++; seen > maxEntries || archive.Len() > maxScript {
-			return tooMuch
+	writer := zip.NewWriter(&archive)
+	for _, name := range slices.Sorted(slices.Values(files)) {
+		if err := addFile(writer, filepath.Dir(script), name); err != nil {
+			return nil, err
 		}
-		if err != nil || name == "." {
-			return nil
+		if archive.Len() > maxScript {
+			return nil, tooMuch
 		}
-		if entry.IsDir() && !holdsCode(folder, name) {
-			return fs.SkipDir
-		}
-		if name != filepath.Base(script) && !isUploaded(folder, name) {
-			return nil
-		}
-		content, err := fs.ReadFile(folder, name)
-		if err != nil {
-			return err
-		}
-		file, err := writer.Create(name)
-		if err == nil {
-			_, err = file.Write(content)
-		}
-		return err
-	})
-	if err == nil {
-		err = writer.Close()
 	}
+	err := writer.Close()
 	if err == nil && archive.Len() > maxScript {
 		err = tooMuch
 	}
 	return archive.Bytes(), err
 }
 
-func holdsCode(folder fs.FS, name string) bool {
-	_, notEnvironment := fs.Stat(folder, name+"/pyvenv.cfg")
-	base := filepath.Base(name)
-	return notEnvironment != nil && base[0] != '.' && !slices.Contains([]string{"__pycache__", "node_modules", "site-packages"}, base)
-}
-
-func isUploaded(folder fs.FS, name string) bool {
-	info, err := fs.Stat(folder, name)
-	if err != nil || !info.Mode().IsRegular() || info.Name()[0] == '.' {
-		return false
+func addFile(writer *zip.Writer, folder, name string) error {
+	file, err := os.Open(filepath.Join(folder, name))
+	if err != nil {
+		return err
 	}
-	ending := strings.ToLower(filepath.Ext(name))
-	return slices.Contains(codeEndings, ending) && info.Size() <= document.MaxSize ||
-		slices.Contains(settingsEndings, ending) && info.Size() <= maxSettingsFile && !mayHoldSecrets.MatchString(name)
+	defer file.Close()
+	entry, err := writer.Create(name)
+	if err != nil {
+		return err
+	}
+	size, err := io.Copy(entry, io.LimitReader(file, document.MaxSize+1))
+	if size > document.MaxSize {
+		message := fmt.Sprintf("larger than the limit of %d KiB; give it to the script as an argument", document.MaxSize>>10)
+		return document.Problem{File: file.Name(), Message: message}
+	}
+	return err
 }

@@ -1,5 +1,6 @@
-// Package netpolicy makes the NetworkPolicies under which jobs work in a namespace that denies traffic by default.
-// A user's policy opens only a job's pods to each other. What lies beyond them is for an administrator to open.
+// Package netpolicy makes the NetworkPolicies that keep strangers from a job's ranks, and those under which jobs work in
+// a namespace that denies traffic by default. A user's policy opens nothing that was closed but a job's pods to each
+// other. The rest is for an administrator to open.
 package netpolicy
 
 import (
@@ -49,18 +50,34 @@ func Look(ctx context.Context, c *cluster.Cluster, podLabels map[string]string) 
 
 // ForPeers admits to the pods that have a label only each other, on any port: ranks choose theirs at random.
 // It has rules for egress only where that is denied already, since they would themselves deny all the rest.
-func ForPeers(name string, label map[string]string, isolation Isolation) *networkingv1.NetworkPolicy {
+// The served ports stay open to all, where they were.
+func ForPeers(name string, label map[string]string, isolation Isolation, served ...Port) *networkingv1.NetworkPolicy {
 	own := metav1.LabelSelector{MatchLabels: label}
 	peers := []networkingv1.NetworkPolicyPeer{{PodSelector: &own}}
 	policy := newPolicy(name, own)
 	policy.Labels = maps.Clone(label)
 	policy.Spec.PolicyTypes = []networkingv1.PolicyType{networkingv1.PolicyTypeIngress}
 	policy.Spec.Ingress = []networkingv1.NetworkPolicyIngressRule{{From: peers}}
+	if len(served) > 0 && !isolation.Ingress {
+		policy.Spec.Ingress = append(policy.Spec.Ingress, networkingv1.NetworkPolicyIngressRule{Ports: served})
+	}
 	if isolation.Egress {
 		policy.Spec.PolicyTypes = append(policy.Spec.PolicyTypes, networkingv1.PolicyTypeEgress)
 		policy.Spec.Egress = []networkingv1.NetworkPolicyEgressRule{{To: peers}, toDNS()}
 	}
 	return policy
+}
+
+// Try returns the refusal with which roles, a quota or a webhook would meet a policy. It creates nothing, and leaves
+// any other failure for the real request to report.
+func Try(ctx context.Context, c *cluster.Cluster, policy *networkingv1.NetworkPolicy) error {
+	trial := policy.DeepCopy()
+	trial.Namespace = c.Address.Namespace
+	if err := c.Create(ctx, trial, client.DryRunAll); apierrors.IsForbidden(err) || apierrors.IsBadRequest(err) ||
+		apierrors.IsInvalid(err) {
+		return err
+	}
+	return nil
 }
 
 func newPolicy(name string, pods metav1.LabelSelector) *networkingv1.NetworkPolicy {

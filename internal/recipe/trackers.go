@@ -53,10 +53,14 @@ func (t *Tracking) Secrets() (names []string) {
 	if t == nil {
 		return nil
 	}
-	if t.WandB != nil {
+	if t.WandB != nil && !slices.Contains([]string{"offline", "dryrun", "disabled"}, t.WandB.Mode) {
 		names = append(names, "WANDB_API_KEY")
 	}
-	return append(names, "MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD")
+	// An empty URI may come from a Secret.
+	if t.MLflow != nil && !strings.HasPrefix(t.MLflow.URI, "sqlite:") {
+		names = append(names, "MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD")
+	}
+	return names
 }
 
 // Packages lists the Python requirements of the trackers that are asked for.

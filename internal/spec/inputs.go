@@ -6,12 +6,12 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/machine"
+	"tutti.dev/tutti/internal/outbound"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/remote"
 )
@@ -23,7 +23,7 @@ type Layout struct {
 	// Cache is the ranks' folder into which the other remote inputs are fetched.
 	Cache string
 	// Upload returns the ranks' path for a file or folder of this machine. It is nil if they run on this machine.
-	Upload func(ctx context.Context, from string) (string, error)
+	Upload func(ctx context.Context, from string, purpose outbound.Purpose) (string, error)
 }
 
 // PlaceInputs gives each input of a recipe its path among the ranks, and returns what must be fetched to those paths.
@@ -57,10 +57,28 @@ func PlaceInputs(ctx context.Context, places *remote.Places, r *recipe.Recipe, l
 	}
 	r.EachInput(func(at *string) {
 		if err == nil && onThisMachine(*at) {
-			*at, err = layout.Upload(ctx, *at)
+			*at, err = layout.Upload(ctx, *at, purposeOf(r, at))
 		}
 	})
 	return fetch, err
+}
+
+// purposeOf says what the trainer reads in the input at a place in the recipe, if that is a folder.
+func purposeOf(r *recipe.Recipe, at *string) outbound.Purpose {
+	if at == &r.Output.Resume {
+		return outbound.Opaque
+	}
+	if f := r.LlamaFactory; f != nil {
+		if media := f.Inputs["media_dir"]; len(media) > 0 && at == &media[0] {
+			return outbound.Media
+		}
+		for i := range f.Datasets {
+			if at == &f.Datasets[i].Path {
+				return outbound.Data
+			}
+		}
+	}
+	return outbound.Model
 }
 
 func (l Layout) mounted(uri string) (string, error) {
@@ -122,9 +140,3 @@ func isInput(name string) bool {
 	info, err := os.Stat(name)
 	return err == nil && (info.Mode().IsRegular() || recipe.HoldsModel(name))
 }
-
-// notModel matches what lies in a model's folder and is not needed to load it.
-var notModel = regexp.MustCompile(`(^|/)(\.git|\.cache|checkpoint-\d+)/`)
-
-// IsUploaded reports whether a file within an input's folder is sent to a cluster.
-func IsUploaded(name string) bool { return !notModel.MatchString(name) }

@@ -10,6 +10,7 @@ import (
 
 	"tutti.dev/tutti/internal/document"
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/outbound"
 	"tutti.dev/tutti/internal/provenance"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/remote"
@@ -29,12 +30,16 @@ func Read(ctx context.Context, places *remote.Places, request Request, site Site
 		return Spec{}, errors.New(
 			"--volume is for manifests and clusters; here a " + in.kind + " uses this machine's paths")
 	}
+	if len(request.Include) > 0 && in.kind != job.KindScript {
+		return Spec{}, errors.New("--include is for a Python script; a " + in.kind + " names its files itself")
+	}
 	s := Spec{
-		Name:    request.Name,
-		Taken:   func(string) bool { return false },
-		DryRun:  request.DryRun,
-		request: request,
-		site:    site,
+		HubToken: request.HubToken,
+		Name:     request.Name,
+		Taken:    func(string) bool { return false },
+		DryRun:   request.DryRun,
+		request:  request,
+		site:     site,
 	}
 	options := s.options(ctx, places)
 	switch in.kind {
@@ -47,6 +52,9 @@ func Read(ctx context.Context, places *remote.Places, request Request, site Site
 	}
 	if err == nil && request.Name != "" && (s.Manifests == nil || !site.OnCluster) {
 		err = job.CheckName(request.Name)
+	}
+	if err == nil && site.OnCluster {
+		err = s.refuseCredentials()
 	}
 	return s, err
 }
@@ -98,7 +106,10 @@ func (s *Spec) readScript(file string, options recipe.Options) error {
 	}
 	s.Script, s.Args, s.Notices = file, s.request.ScriptArgs, notices
 	s.takePlacement(placement, file)
-	return nil
+	if s.site.OnCluster {
+		s.Code, err = outbound.SelectCode(file, s.Args, s.request.Include)
+	}
+	return err
 }
 
 // takePlacement lets the flags overrule the file.

@@ -3,6 +3,7 @@ package spec
 
 import (
 	"tutti.dev/tutti/internal/manifest"
+	"tutti.dev/tutti/internal/outbound"
 	"tutti.dev/tutti/internal/recipe"
 )
 
@@ -14,6 +15,10 @@ type Request struct {
 	GPUs              *int
 	Set, Volumes      []string
 	Flags             []recipe.Flag
+	// Include has patterns for files that go to a cluster with a script.
+	Include []string
+	// HubToken is nil to send the Hub's token only where it is needed.
+	HubToken *bool
 	// DryRun skips the checks that concern only this machine, or need the cluster.
 	DryRun bool
 }
@@ -33,9 +38,11 @@ type Spec struct {
 	Name, Stem string
 	Taken      func(string) bool
 
-	Recipe    *recipe.Recipe
-	Script    string
-	Args      []string
+	Recipe *recipe.Recipe
+	Script string
+	Args   []string
+	// Code is what goes along with a Script to a cluster.
+	Code      outbound.Code
 	Manifests *manifest.Manifests
 	// An Errand runs in place of training, and Recipe then only says what its ranks need installed.
 	Errand *Errand
@@ -43,7 +50,9 @@ type Spec struct {
 	Placement recipe.Placement
 	// Folders stand in for the volumes of manifests that run on this machine, as NAME=DIR.
 	Folders []string
-	Notices []string
+	// HubToken is as in Request.
+	HubToken *bool
+	Notices  []string
 	// DryRun uses the cluster where it answers, and does without where it does not.
 	DryRun bool
 

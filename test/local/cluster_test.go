@@ -1,8 +1,6 @@
 package local_test
 
 import (
-	"archive/zip"
-	"bytes"
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
@@ -98,7 +96,7 @@ tutti: {nodes: 3, gpus: 2, gpu_resource: amd, cpu: 8, memory: 64Gi, queue: a, pr
 	if !*p.job.Spec.RunPolicy.Suspend || p.job.Labels["kueue.x-k8s.io/queue-name"] != "" || p.kinds[len(p.kinds)-1] != "Job" {
 		t.Errorf("the job is not held: %+v", p.job.ObjectMeta)
 	}
-	u.contains(notices, "AWS_SECRET_ACCESS_KEY, HF_TOKEN", "tutti stage ")
+	u.contains(notices, "with the keys AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY\n", "tutti stage ")
 	if strings.Contains(p.text+notices, "hf_secret_value") || strings.Contains(p.text+notices, "a-secret-key") {
 		t.Error("a credential was printed")
 	}
@@ -116,26 +114,6 @@ tutti:
   grace_period: soon
 `))
 	u.contains(said, "r.yaml:4: tutti.memory", "r.yaml:5:", "r.yaml:6:", "r.yaml:7:", "r.yaml:8:", "--toleration: expected the effect", "--label: expected NAME=VALUE")
-}
-
-func TestAScriptTakesItsCodeAndLeavesDataAndCredentials(t *testing.T) {
-	u := newUser(t)
-	for _, name := range []string{"lib/a.py", "settings.yaml", "rows.jsonl", ".env", "credentials.json", "venv/pyvenv.cfg", "venv/b.py", ".git/c.py"} {
-		u.write("code/"+name, "")
-	}
-	p, _ := u.dryRun(u.write("code/train.py", ""), "--on", "k8s")
-	packed := p.configs["train-script"].BinaryData["code.zip"]
-	archive, err := zip.NewReader(bytes.NewReader(packed), int64(len(packed)))
-	if err != nil {
-		t.Fatal(err)
-	}
-	var names []string
-	for _, file := range archive.File {
-		names = append(names, file.Name)
-	}
-	if !slices.Equal(names, []string{"lib/a.py", "settings.yaml", "train.py"}) {
-		t.Errorf("packed %s", names)
-	}
 }
 
 func TestALocalRunFetchesWhatItsRecipeNames(t *testing.T) {

@@ -85,8 +85,8 @@ func (t *tester) attempt(ctx context.Context) (replicas []*replica, absent []Fau
 	if err != nil {
 		return nil, nil, err
 	}
-	if isolation.Isolated() && workload.MayCreate(ctx, t.cluster, netpolicy.Kind.Group, "networkpolicies") {
-		parts = append(parts, netpolicy.ForPeers(spec.Name, files.Labels, isolation))
+	if policy := netpolicy.ForPeers(spec.Name, files.Labels, isolation); netpolicy.Try(ctx, t.cluster, policy) == nil {
+		parts = append(parts, policy)
 	}
 	var made []client.Object
 	defer func() { t.remove(spec.Name, made) }()

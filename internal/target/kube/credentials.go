@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"os"
@@ -10,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/outbound"
 	"tutti.dev/tutti/internal/podspec"
 	"tutti.dev/tutti/internal/secret"
 	"tutti.dev/tutti/internal/stage"
@@ -20,23 +22,15 @@ func (s *Submission) secretName() string { return s.name + "-environment" }
 
 // takeCredentials picks from this environment what the run will need, and nothing else.
 func (s *Submission) takeCredentials(ctx context.Context) error {
-	if token := stage.HubFromEnv().Token; token != "" {
-		s.secrets["HF_TOKEN"] = token
-	}
-	var names []string
-	if r := s.spec.Recipe; r != nil {
-		names = r.Tracking.Secrets()
-	}
-	if s.spec.Errand != nil {
-		names = s.spec.Errand.Secrets
-	}
-	for _, name := range names {
-		if value := os.Getenv(name); value != "" {
-			s.secrets[name] = value
-		}
+	s.takeHubToken(ctx)
+	if errand := s.spec.Errand; errand != nil {
+		isHubToken := func(name string) bool { return name == outbound.HubToken }
+		s.takeVariables(slices.DeleteFunc(slices.Clone(errand.Secrets), isHubToken), "the evaluation needs it")
+	} else if r := s.spec.Recipe; r != nil {
+		s.takeVariables(r.Tracking.Secrets(), "a tracker logs in")
 	}
 	if index := s.placement.PackageIndex; secret.InURL(index) {
-		s.secrets["PIP_INDEX_URL"] = index
+		s.addSecrets(map[string]string{"PIP_INDEX_URL": index}, "it has the index's password")
 	}
 	name, key, _ := strings.Cut(s.placement.S3Secret, "/")
 	if name == "" && !job.UsesS3(s.fetch, s.upload) || name != "" && !s.online {
@@ -47,7 +41,7 @@ func (s *Submission) takeCredentials(ctx context.Context) error {
 		return target.Mistake{Err: err}
 	}
 	if name == "" {
-		maps.Copy(s.secrets, s.lasting(ctx, credentials).Env())
+		s.addSecrets(s.lasting(ctx, credentials).Env(), "the run uses S3")
 		return nil
 	}
 	// A storage-config with one entry needs no key named.
@@ -56,6 +50,72 @@ func (s *Submission) takeCredentials(ctx context.Context) error {
 		s.placement.S3Secret = name + "/" + slices.Collect(maps.Keys(stored.Data))[0]
 	}
 	return nil
+}
+
+func (s *Submission) addSecrets(values map[string]string, why string) {
+	maps.Copy(s.secrets, values)
+	s.listSecrets(values, why)
+}
+
+func (s *Submission) listSecrets(values map[string]string, why string) {
+	if names := slices.Sorted(maps.Keys(values)); len(names) > 0 {
+		s.sent.Add("%s, in the Secret %s, since %s", strings.Join(names, ", "), s.secretName(), why)
+	}
+}
+
+func (s *Submission) takeVariables(names []string, why string) {
+	values := map[string]string{}
+	for _, name := range names {
+		if value := os.Getenv(name); value != "" {
+			values[name] = value
+		}
+	}
+	s.addSecrets(values, why)
+}
+
+func (s *Submission) takeHubToken(ctx context.Context) {
+	hub := stage.HubFromEnv()
+	if hub.Token == "" {
+		return
+	}
+	if why := s.whyHubToken(ctx, hub); why != "" {
+		s.addSecrets(map[string]string{outbound.HubToken: hub.Token}, why)
+	}
+}
+
+// whyHubToken returns "" if the pods do without this machine's token.
+func (s *Submission) whyHubToken(ctx context.Context, hub stage.Hub) string {
+	if asked := s.spec.HubToken; asked != nil && *asked {
+		return "--hub-token asks for it"
+	} else if asked != nil || s.podsHave(ctx, outbound.HubToken) {
+		return ""
+	}
+	var repositories []outbound.Repository
+	why := s.hubUse
+	if errand := s.spec.Errand; errand != nil {
+		for _, own := range errand.Runs {
+			repositories = append(repositories, outbound.Repositories(own.Recipe)...)
+		}
+		if slices.Contains(errand.Secrets, outbound.HubToken) {
+			why = "a benchmark's data may be gated"
+		}
+	} else if r := s.spec.Recipe; r != nil {
+		repositories, why = outbound.Repositories(r), cmp.Or(outbound.WhyTokenAnyway(r), why)
+	}
+	if why != "" {
+		return why
+	}
+	// The Hub that matters is the one that the pods will ask.
+	hub.Endpoint = strings.TrimRight(cmp.Or(s.placement.Env["HF_ENDPOINT"], hub.Endpoint), "/")
+	return outbound.WhyToken(ctx, hub, repositories)
+}
+
+// podsHave reports whether one of the user's own Secrets gives the pods a variable.
+func (s *Submission) podsHave(ctx context.Context, variable string) bool {
+	return s.online && slices.ContainsFunc(s.placement.Secrets, func(name string) bool {
+		var stored corev1.Secret
+		return s.target.Cluster.Get(ctx, s.target.Cluster.Key(name), &stored) == nil && len(stored.Data[variable]) > 0
+	})
 }
 
 // lasting leaves session keys out where the pods have a role of their own, since such keys expire within hours.

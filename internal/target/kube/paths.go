@@ -17,6 +17,7 @@ import (
 
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/outbound"
 	"tutti.dev/tutti/internal/podspec"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/spec"
@@ -25,7 +26,10 @@ import (
 )
 
 // upload is a file or folder of this machine, and its path in the pods.
-type upload struct{ from, to string }
+type upload struct {
+	outbound.Upload
+	to string
+}
 
 // placeRecipe gives every path of the recipe its place in the pods.
 func (s *Submission) placeRecipe(ctx context.Context, r *recipe.Recipe) error {
@@ -49,22 +53,32 @@ func (s *Submission) onClaim(uri string) string {
 }
 
 // planUpload names the copy after its content, so that no later run, from any machine, uploads it again.
-func (s *Submission) planUpload(ctx context.Context, from string) (string, error) {
-	listing, err := stage.Local(from).List(ctx)
+func (s *Submission) planUpload(ctx context.Context, from string, purpose outbound.Purpose) (string, error) {
+	needed, err := outbound.Select(ctx, from, purpose)
 	digest := sha256.New()
-	for _, f := range listing.Files {
-		if listing.Single {
-			err = cmp.Or(err, hashFile(digest, from))
-		} else if spec.IsUploaded(f.Name) {
-			fmt.Fprintln(digest, f.Name, f.Size)
-			err = cmp.Or(err, hashFile(digest, filepath.Join(from, f.Name)), ctx.Err())
+	if needed.Single {
+		err = cmp.Or(err, hashFile(digest, from))
+		s.hubUse = cmp.Or(s.hubUse, outbound.HubUseOf(from))
+	}
+	for _, name := range needed.Files {
+		info, missing := os.Stat(filepath.Join(from, name))
+		if err = cmp.Or(err, missing, ctx.Err()); err != nil {
+			break
 		}
+		fmt.Fprintln(digest, name, info.Size())
+		err = hashFile(digest, filepath.Join(from, name))
 	}
-	u := upload{from, fmt.Sprintf("%s/uploads/%x/%s", s.storage.root, digest.Sum(nil)[:10], filepath.Base(from))}
-	if !slices.Contains(s.uploads, u) {
-		s.uploads = append(s.uploads, u)
+	to := fmt.Sprintf("%s/uploads/%x/%s", s.storage.root, digest.Sum(nil)[:10], filepath.Base(from))
+	if !slices.ContainsFunc(s.uploads, func(u upload) bool { return u.to == to }) {
+		s.uploads = append(s.uploads, upload{needed, to})
+		s.sent.AddUpload(needed)
 	}
-	return u.to, err
+	return to, err
+}
+
+// planOpaque is for what a script or an errand is given.
+func (s *Submission) planOpaque(ctx context.Context, from string) (string, error) {
+	return s.planUpload(ctx, from, outbound.Opaque)
 }
 
 func hashFile(into io.Writer, name string) error {
@@ -84,7 +98,7 @@ func (s *Submission) placeArguments(ctx context.Context) ([]string, error) {
 			return given, nil
 		}
 		s.notice(given + " is uploaded, and the script is given its path in the pods")
-		return s.planUpload(ctx, absolute)
+		return s.planOpaque(ctx, absolute)
 	})
 }
 

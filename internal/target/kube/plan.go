@@ -16,6 +16,7 @@ import (
 	"tutti.dev/tutti/internal/fabric"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/netpolicy"
+	"tutti.dev/tutti/internal/outbound"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/remote"
 	"tutti.dev/tutti/internal/run"
@@ -50,6 +51,9 @@ type Submission struct {
 	upload  *job.Transfer
 	secrets map[string]string
 	secret  *corev1.Secret
+	// sent lists what leaves this machine. hubUse says why the user's own code may need the Hub's token.
+	sent   outbound.List
+	hubUse string
 	// parts are the run's objects other than its job and ConfigMaps. The prepare Job is not among them.
 	parts   []client.Object
 	prepare client.Object
@@ -63,11 +67,14 @@ func (t *Target) Plan(ctx context.Context, places *remote.Places, what spec.Spec
 		Notices: what.Notices, target: t, places: places, spec: what, placement: &what.Placement, online: t.Cluster != nil,
 		mounts: map[string]string{}, secrets: map[string]string{}, notes: map[string]string{annotationFormat: format},
 	}
-	steps := []func(context.Context) error{s.chooseName, s.chooseKind, s.chooseImage, s.chooseStorage, s.buildJob, s.planNetworkPolicy, s.equipAgent}
-	if what.Manifests != nil {
-		steps = []func(context.Context) error{s.chooseName, s.chooseKind, s.takeManifests, s.planNetworkPolicy}
+	steps := []func(context.Context) error{
+		s.chooseName, s.chooseKind, s.chooseImage, s.chooseStorage, s.buildJob, s.findIsolation, s.equipAgent,
 	}
-	steps = append(steps, s.place, s.attachNetworks, s.checkReferences, s.checkQueue, s.addPrepareJob, s.finish)
+	if what.Manifests != nil {
+		steps = []func(context.Context) error{s.chooseName, s.chooseKind, s.takeManifests, s.findIsolation}
+	}
+	steps = append(steps,
+		s.place, s.addNetworkPolicy, s.attachNetworks, s.checkReferences, s.checkQueue, s.addPrepareJob, s.finish)
 	for _, step := range steps {
 		if err := step(ctx); err != nil {
 			return nil, err
@@ -77,7 +84,7 @@ func (t *Target) Plan(ctx context.Context, places *remote.Places, what spec.Spec
 		Name:      s.name,
 		Bundle:    &s.Bundle,
 		Placement: *s.placement,
-		Notices:   s.Notices,
+		Notices:   append(s.Notices, s.sent.Notices()...),
 		Print:     func() (target.Printout, error) { return target.Manifests(s.printable()), nil },
 		Submit:    s.Submit,
 	}, nil
@@ -134,6 +141,7 @@ func (s *Submission) takeManifests(context.Context) error {
 		return target.Mistakef("the job names the namespace %s, and you are in %s; add -n %[1]s", own, s.target.namespace())
 	}
 	s.secrets = m.LiftSecrets(s.secretName())
+	s.listSecrets(s.secrets, "the manifest spells them out")
 	s.Bundle = m.Bundle
 	for claim, at := range s.placement.Volumes {
 		s.mounts[claim] = at
@@ -144,11 +152,13 @@ func (s *Submission) takeManifests(context.Context) error {
 func (s *Submission) buildJob(ctx context.Context) (err error) {
 	var bundle *job.Bundle
 	if errand := s.spec.Errand; errand != nil {
-		bundle, err = errand.Job(ctx, s.name, *s.placement, s.planUpload)
+		bundle, err = errand.Job(ctx, s.name, *s.placement, s.planOpaque)
 	} else if r := s.spec.Recipe; r == nil {
+		s.sent.AddCode(s.spec.Code)
+		s.hubUse = s.spec.Code.HubUse
 		var args []string
 		if args, err = s.placeArguments(ctx); err == nil {
-			bundle, err = job.FromCode(s.name, s.spec.Script, args, *s.placement)
+			bundle, err = job.FromCode(s.name, s.spec.Script, s.spec.Code.Files(), args, *s.placement)
 		}
 	} else if err = s.placeRecipe(ctx, r); err == nil {
 		r.Placement = *s.placement

@@ -36,7 +36,10 @@ func (t *Target) Selftest(
 		target: t, placement: &placement, name: "tutti-selftest-" + rand.String(5), online: true,
 		openShift: cluster.IsOpenShift(t.Cluster), secrets: map[string]string{}, notes: map[string]string{},
 	}
-	steps := []func(context.Context) error{s.chooseImage, s.buildSelftest, s.place, s.attachNetworks, s.checkReferences, s.checkSelftestQueue, s.finish}
+	steps := []func(context.Context) error{
+		s.chooseImage, s.buildSelftest, s.findIsolation, s.place, s.addNetworkPolicy, s.attachNetworks,
+		s.checkReferences, s.checkSelftestQueue, s.finish,
+	}
 	for _, step := range steps {
 		if err := step(ctx); err != nil {
 			return selftest.Report{}, err

@@ -150,6 +150,7 @@ func (n namespace) write(name, text string) []string {
 
 func (n namespace) recipe() spec.Request {
 	n.Setenv("HF_TOKEN", "hf_not_a_real_token")
+	n.Setenv("HF_HUB_OFFLINE", "1")
 	return spec.Request{Files: n.write("r.yaml", "model_name_or_path: acme/model\ndataset_name: acme/rows\ntutti: {nodes: 2, gpus: 2}\n")}
 }
 

@@ -18,7 +18,6 @@ import (
 
 	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/remote"
-	"tutti.dev/tutti/internal/spec"
 	"tutti.dev/tutti/internal/stage"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/target/kube/workload"
@@ -76,7 +75,13 @@ func (s *Submission) noticeWhatIsNotPrinted() {
 			s.secretName(), strings.Join(slices.Sorted(maps.Keys(s.secrets)), ", ")))
 	}
 	for _, u := range s.uploads {
-		s.notice(fmt.Sprintf("nothing is uploaded; before the job starts, run: tutti stage %s %s", display.Quote(u.from), display.Quote(claimURI(s.mounts, u.to))))
+		words := append([]string{u.From, claimURI(s.mounts, u.to)}, u.StageFlags()...)
+		for i, word := range words {
+			if !strings.HasPrefix(word, "--") {
+				words[i] = display.Quote(word)
+			}
+		}
+		s.notice("nothing is uploaded; before the job starts, run: tutti stage " + strings.Join(words, " "))
 	}
 }
 
@@ -154,10 +159,10 @@ func (s *Submission) uploadAll(ctx context.Context) error {
 		claim, inside, _ := stage.ParseClaim(claimURI(s.mounts, u.to))
 		session, err := s.places.Claim(ctx, s.placement, claim)
 		if err == nil {
-			err = remote.Copy(ctx, s.target.Screen, "Uploading "+u.from, stage.Local(u.from), session.At(inside), spec.IsUploaded)
+			err = remote.Copy(ctx, s.target.Screen, "Uploading "+u.From, stage.Local(u.From), session.At(inside), u.Has)
 		}
 		if err != nil {
-			return fmt.Errorf("cannot upload %s: %w", u.from, err)
+			return fmt.Errorf("cannot upload %s: %w", u.From, err)
 		}
 	}
 	return nil

@@ -24,7 +24,7 @@ func (s *submission) buildErrand(ctx context.Context, name string) (*job.Bundle,
 			return nil, err
 		}
 	}
-	return s.spec.Errand.Job(ctx, name, s.spec.Placement, s.planUpload)
+	return s.spec.Errand.Job(ctx, name, s.spec.Placement, s.planOpaque)
 }
 
 // bringInputs uploads and fetches again what a run did, since its folders on the nodes have gone.
@@ -48,6 +48,7 @@ func (s *submission) bringInputs(own spec.ErrandRun, r record) error {
 	if err != nil {
 		return fmt.Errorf("the files that came with %s are on the machine that started it; go there, or add --here", own.Name)
 	}
+	s.workingDir.sent.Add("the inputs that were uploaded with %s, again", own.Name)
 	for name, content := range files {
 		if strings.HasPrefix(name, inputsFolder) {
 			s.workingDir.kept[moved(name)] = content

@@ -20,6 +20,7 @@ import (
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/gang"
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/outbound"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/remote"
 	"tutti.dev/tutti/internal/run"
@@ -56,7 +57,7 @@ func (t *Target) Plan(ctx context.Context, places *remote.Places, what spec.Spec
 		target:     t,
 		places:     places,
 		spec:       what,
-		workingDir: workingDir{inputs: map[string]string{}, placed: map[string]string{}, kept: map[string][]byte{}},
+		workingDir: workingDir{inputs: map[string]string{}, placed: map[input]string{}, kept: map[string][]byte{}},
 	}
 	name, err := s.chooseName(ctx)
 	if err != nil {
@@ -72,7 +73,7 @@ func (t *Target) Plan(ctx context.Context, places *remote.Places, what spec.Spec
 		Name:      name,
 		Bundle:    &s.Bundle,
 		Placement: what.Placement,
-		Notices:   s.spec.Notices,
+		Notices:   append(s.spec.Notices, s.workingDir.sent.Notices()...),
 		Print:     s.print,
 		Submit:    s.submit,
 	}, nil
@@ -158,16 +159,17 @@ func (s *submission) build(ctx context.Context, name string) error {
 }
 
 func (s *submission) buildScript(ctx context.Context, name string) (*job.Bundle, error) {
+	s.workingDir.sent.AddCode(s.spec.Code)
 	args, err := s.spec.PlaceArguments(func(given, absolute string) (string, error) {
 		if !s.spec.Placement.IsShared(absolute) {
 			s.notice(given + " is uploaded with the job, and the script is given its path there")
 		}
-		return s.planUpload(ctx, absolute)
+		return s.planOpaque(ctx, absolute)
 	})
 	if err != nil {
 		return nil, err
 	}
-	return job.FromCode(name, s.spec.Script, args, s.spec.Placement)
+	return job.FromCode(name, s.spec.Script, s.spec.Code.Files(), args, s.spec.Placement)
 }
 
 func (s *submission) buildRecipe(ctx context.Context, name string) (*job.Bundle, error) {
@@ -185,11 +187,16 @@ func (s *submission) buildRecipe(ctx context.Context, name string) (*job.Bundle,
 	return bundle, bundle.KeepPlacement(r.Placement)
 }
 
-func (s *submission) planUpload(ctx context.Context, name string) (string, error) {
+func (s *submission) planUpload(ctx context.Context, name string, purpose outbound.Purpose) (string, error) {
 	if s.spec.Placement.IsShared(name) {
 		return name, nil
 	}
-	return s.workingDir.add(ctx, name)
+	return s.workingDir.add(ctx, name, purpose)
+}
+
+// planOpaque is for what a script or an errand is given.
+func (s *submission) planOpaque(ctx context.Context, name string) (string, error) {
+	return s.planUpload(ctx, name, outbound.Opaque)
 }
 
 // onSharedFolder knows that a remote input which is no URI lies in one of tutti.shared.

@@ -16,8 +16,7 @@ import (
 	"slices"
 	"strings"
 
-	"tutti.dev/tutti/internal/spec"
-	"tutti.dev/tutti/internal/stage"
+	"tutti.dev/tutti/internal/outbound"
 	"tutti.dev/tutti/internal/target"
 )
 
@@ -30,29 +29,35 @@ const inputsFolder = "inputs/"
 type workingDir struct {
 	// inputs maps names in the folder to files here.
 	inputs map[string]string
-	placed map[string]string
+	placed map[input]string
 	// kept are files that came with earlier runs.
 	kept map[string][]byte
 	size int64
+	sent outbound.List
+}
+
+// input is a file or a folder of this machine, and what it is read for.
+type input struct {
+	from    string
+	purpose outbound.Purpose
 }
 
 // add returns where the ranks find a file or a folder of this machine.
-func (w *workingDir) add(ctx context.Context, from string) (string, error) {
-	if w.placed[from] != "" {
-		return w.placed[from], nil
+func (w *workingDir) add(ctx context.Context, from string, purpose outbound.Purpose) (string, error) {
+	key := input{from, purpose}
+	if w.placed[key] != "" {
+		return w.placed[key], nil
 	}
 	at := fmt.Sprintf("%s%d/%s", inputsFolder, len(w.placed), filepath.Base(from))
-	listing, err := stage.Local(from).List(ctx)
-	for _, file := range listing.Files {
-		if listing.Single {
-			file.Name = ""
-		}
-		if spec.IsUploaded(file.Name) {
-			w.inputs[path.Join(at, file.Name)] = filepath.Join(from, file.Name)
-			w.size += file.Size
-		}
+	needed, err := outbound.Select(ctx, from, purpose)
+	if needed.Single {
+		w.inputs[at] = from
 	}
-	w.placed[from] = at
+	for _, name := range needed.Files {
+		w.inputs[path.Join(at, name)] = filepath.Join(from, name)
+	}
+	w.placed[key], w.size = at, w.size+needed.Size
+	w.sent.AddUpload(needed)
 	if w.size > maxWorkingDir {
 		err = fmt.Errorf("with %s, the inputs are more than the %d MiB that can be uploaded with a Ray job; "+
 			"put it in S3 with `tutti stage`, or in a folder that all nodes see, and list that in tutti.shared",

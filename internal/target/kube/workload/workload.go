@@ -47,6 +47,8 @@ type Info struct {
 	Install string
 	// Parts are the kinds of its Needs and Parts.
 	Parts []schema.GroupVersionKind
+	// DashboardPorts are those of its pods at which controllers and dashboards follow a job.
+	DashboardPorts []int32
 	// HasRuntimes says that it takes Request.Runtime.
 	HasRuntimes bool
 	// Relayed says that one pod's log has all ranks' output, and that the job prepares itself.

@@ -27,6 +27,9 @@ const (
 	maxName       = 47
 	startPatience = 10 * time.Minute
 	pidFile       = podspec.Home + "/.tutti-pid"
+	// KubeRay's operator follows a job at the dashboard, which asks for the cluster's token.
+	dashboardPort = 8265
+	metricsPort   = 8080
 	// Ray ends everything when its pod is told to go, so the driver and the agents are told first.
 	stopFirst = `p=$(cat ` + pidFile + `) && kill $p || exit 0; while [ -e ` + pidFile + ` ]; do sleep 1; done; sleep 2`
 )
@@ -57,7 +60,7 @@ func toRayJob(j *v1.PyTorchJob) (*unstructured.Unstructured, error) {
 	if threads := podspec.Variable(c, "OMP_NUM_THREADS"); threads != nil {
 		plan.Env = map[string]string{threads.Name: threads.Value}
 	}
-	head, submitter := rayPod(j, partHead, 8265), rayPod(j, partSubmitter, 0)
+	head, submitter := rayPod(j, partHead, dashboardPort), rayPod(j, partSubmitter, 0)
 	podspec.Offer(podspec.Main(&head.Spec), job.EnvRay, plan.String())
 	submitter.Spec.RestartPolicy = corev1.RestartPolicyNever
 	// Nothing goes through the object store.

@@ -45,8 +45,9 @@ func (Kind) Info() workload.Info {
 		KueueFramework:   "ray.io/rayjob",
 		Install: "It comes with KubeRay. Without that, give the address of a running Ray cluster with --address or " +
 			"RAY_ADDRESS, or use --on k8s",
-		Relayed:  true,
-		NeedsRay: true,
+		Relayed:        true,
+		DashboardPorts: []int32{dashboardPort, metricsPort},
+		NeedsRay:       true,
 	}
 }
 

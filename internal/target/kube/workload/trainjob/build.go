@@ -23,7 +23,7 @@ import (
 // OpenShift AI's controller polls this port of a job that has this annotation, for its dashboard.
 const (
 	annotationProgress = "trainer.opendatahub.io/progression-tracking"
-	progressPort       = "28080"
+	progressPort       = 28080
 )
 
 // Build implements workload.Kind. The TrainJob says all that it can, so that a runtime never has to change.
@@ -65,7 +65,7 @@ func (Kind) Build(ctx context.Context, request workload.Request) (*workload.Buil
 	template := converted.Spec.ReplicatedJobs[0].Pod()
 	if request.Bundle.Kind == job.KindRecipe {
 		metav1.SetMetaDataAnnotation(&made.ObjectMeta, annotationProgress, "true")
-		podspec.Offer(podspec.Main(&template.Spec), "TUTTI_PROGRESS_PORT", progressPort)
+		podspec.Offer(podspec.Main(&template.Spec), "TUTTI_PROGRESS_PORT", strconv.Itoa(progressPort))
 	}
 	parts, err := splitTemplate(template, schema)
 	if err != nil {

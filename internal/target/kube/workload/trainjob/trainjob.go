@@ -23,6 +23,7 @@ func (Kind) Info() workload.Info {
 		PodLabel:         jobset.LabelName,
 		KueueFramework:   "trainer.kubeflow.org/trainjob",
 		Parts:            append(jobset.Kind{}.Info().Parts, runtimeKind),
+		DashboardPorts:   []int32{progressPort},
 		HasRuntimes:      true,
 		Install: "An administrator can install Kubeflow Trainer, or on OpenShift AI set trainer to Managed in the " +
 			"DataScienceCluster",

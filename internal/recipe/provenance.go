@@ -22,6 +22,8 @@ type Provenance struct {
 	// Earlier is the record that is being run again, without its recipe.
 	Earlier      map[string]any `json:"earlier,omitempty"`
 	AllowChanges bool           `json:"allow_changes,omitempty"`
+	// Trial marks a sweep's trial, which tells it from another run of its name.
+	Trial string `json:"trial,omitempty"`
 }
 
 // NoteOrigin says that the ranks find a URI at a path.

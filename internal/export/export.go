@@ -2,6 +2,7 @@
 package export
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,17 +13,24 @@ import (
 	"slices"
 
 	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/scratch"
 )
 
 // ErrOccupied means that exporting would overwrite something.
 var ErrOccupied = errors.New("is not an empty folder; name a new one")
 
-// Into has fill write a draft, and moves that to dir.
+// draftPrefix starts the name of the hidden folder in which a model is written.
+const draftPrefix = ".export-"
+
+// Into has fill write a draft, and moves that to dir. It replaces nothing, also of what arrives meanwhile.
 func Into(dir string, fill func(draft string) error) error {
+	dir = filepath.Clean(dir)
+	occupied := fmt.Errorf("%s %w", dir, ErrOccupied)
+	scratch.RemoveAbandoned(dir, draftPrefix)
 	entries, err := os.ReadDir(dir)
 	isNew := errors.Is(err, fs.ErrNotExist)
 	if len(entries) > 0 || err != nil && !isNew {
-		return fmt.Errorf("%s %w", dir, ErrOccupied)
+		return occupied
 	}
 	// An existing folder may be a mount point or the working directory, and so cannot be replaced.
 	parent := dir
@@ -32,27 +40,43 @@ func Into(dir string, fill func(draft string) error) error {
 	if err := os.MkdirAll(parent, 0o777); err != nil {
 		return err
 	}
-	private, err := os.MkdirTemp(parent, ".export-")
+	draft, err := scratch.New(parent, draftPrefix)
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(private)
-	draft := filepath.Join(private, "model")
-	if err := os.Mkdir(draft, 0o777); err != nil {
+	defer draft.Remove()
+	if err := fill(draft.Path); err != nil {
 		return err
 	}
-	if err := fill(draft); err != nil {
-		return err
-	}
-	applyUmask(draft)
+	applyUmask(draft.Path)
 	if isNew {
-		return os.Rename(draft, dir)
+		err = os.Rename(draft.Path, dir)
+	} else {
+		err = moveUp(draft.Path, dir)
 	}
-	entries, err = os.ReadDir(draft)
+	if errors.Is(err, fs.ErrExist) {
+		return occupied
+	}
+	return err
+}
+
+// moveUp needs dir to hold only the draft. Of two exports, at least one therefore sees the other's draft or files.
+func moveUp(draft, dir string) error {
+	if entries, err := os.ReadDir(dir); err != nil || len(entries) > 1 {
+		return cmp.Or(err, fs.ErrExist)
+	}
+	entries, err := os.ReadDir(draft)
+	slices.SortStableFunc(entries, func(a, b fs.DirEntry) int { return ConfigsLast(a.Name(), b.Name()) })
 	for _, entry := range entries {
 		err = errors.Join(err, os.Rename(filepath.Join(draft, entry.Name()), filepath.Join(dir, entry.Name())))
 	}
 	return err
+}
+
+// ConfigsLast orders a model's files by name, since loaders take a config as the sign of a whole model.
+func ConfigsLast(a, b string) int {
+	last := []string{"Modelfile", "config.json", "adapter_config.json"}
+	return cmp.Compare(slices.Index(last, a), slices.Index(last, b))
 }
 
 // applyUmask gives files the mode that the umask left to their new folder. safetensors writes through a temporary

@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/scratch"
 	"tutti.dev/tutti/internal/stage"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/trainer"
@@ -42,19 +44,19 @@ func (b bucket) send(ctx context.Context, files []stage.LocalFile) (uri, digest 
 	if err != nil {
 		return "", "", err
 	}
-	list, err := os.CreateTemp("", "tutti-")
+	folder, err := scratch.Temp()
 	if err != nil {
 		return "", "", err
 	}
-	defer os.Remove(list.Name())
-	_, err = list.WriteString(sums)
-	if err = errors.Join(err, list.Close()); err != nil {
+	defer folder.Remove()
+	list := filepath.Join(folder.Path, sumsFile)
+	if err := os.WriteFile(list, []byte(sums), 0o600); err != nil {
 		return "", "", err
 	}
 	bar := stage.NewBar(b.Where.Screen, "Pushing")
 	defer bar.Clear()
 	err = stage.Publication{
-		Files:     append([]stage.LocalFile{{Name: sumsFile, Path: list.Name(), Size: int64(len(sums))}}, files...),
+		Files:     append([]stage.LocalFile{{Name: sumsFile, Path: list, Size: int64(len(sums))}}, files...),
 		Belongs:   trainer.ModelFile.MatchString,
 		Overwrite: b.Overwrite,
 		Progress:  bar.Show,

@@ -48,7 +48,7 @@ func linkFolder(from, draft string, names []string) error {
 	return provenance.CopyInto(draft, from)
 }
 
-// publishable lists a draft's files, with the configs last: loaders take those as the sign of a whole model.
+// publishable lists a draft's files in the order in which they must arrive.
 func (c Config) publishable(draft string, record *provenance.Record) (files []stage.LocalFile, err error) {
 	if record == nil {
 		c.Where.Screen.Notice("this model has no " + provenance.RecordFile + ", since this release of tutti did not train it")
@@ -71,12 +71,8 @@ func (c Config) publishable(draft string, record *provenance.Record) (files []st
 		}
 		return err
 	})
-	slices.SortStableFunc(files, func(a, b stage.LocalFile) int { return cmp.Compare(lateness(a.Name), lateness(b.Name)) })
+	slices.SortStableFunc(files, func(a, b stage.LocalFile) int { return export.ConfigsLast(a.Name, b.Name) })
 	return files, err
-}
-
-func lateness(name string) int {
-	return slices.Index([]string{"Modelfile", "config.json", adapterConfig}, name)
 }
 
 // hideBasePath takes out of an adapter's config where on a machine its base model was.

@@ -13,6 +13,7 @@ import (
 	"tutti.dev/tutti/internal/locate"
 	"tutti.dev/tutti/internal/machine"
 	"tutti.dev/tutti/internal/provenance"
+	"tutti.dev/tutti/internal/scratch"
 	"tutti.dev/tutti/internal/ship"
 	"tutti.dev/tutti/internal/stage"
 	"tutti.dev/tutti/internal/target"
@@ -74,11 +75,12 @@ func (c Config) push(ctx context.Context) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	draft, err := scratchFolder()
+	folder, err := scratchFolder()
 	if err != nil {
 		return nil, err
 	}
-	defer os.RemoveAll(draft)
+	defer folder.Remove()
+	draft := folder.Path
 	result := new(Result)
 	if result.GGUF, err = fill(draft); err != nil {
 		return nil, err
@@ -138,14 +140,14 @@ func (c Config) source(ctx context.Context) (func(draft string) (*gguf.Report, e
 }
 
 // scratchFolder is in the cache, since a temporary folder is seldom large enough for a merged model.
-func scratchFolder() (string, error) {
+func scratchFolder() (*scratch.Folder, error) {
 	cache, err := machine.Cache()
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	parent := filepath.Join(cache, "pushes")
 	if err := os.MkdirAll(parent, 0o700); err != nil {
-		return "", err
+		return nil, err
 	}
-	return os.MkdirTemp(parent, "")
+	return scratch.New(parent, "")
 }

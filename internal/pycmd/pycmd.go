@@ -16,6 +16,7 @@ import (
 	"strings"
 
 	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/scratch"
 	"tutti.dev/tutti/internal/secret"
 	"tutti.dev/tutti/trainer"
 )
@@ -30,7 +31,7 @@ type Process struct {
 	cmd     *exec.Cmd
 	events  *bufio.Reader
 	stderr  bytes.Buffer
-	scratch string
+	scratch *scratch.Folder
 	notice  func(string)
 }
 
@@ -40,20 +41,22 @@ func Start(
 	ctx context.Context, python, command string, request any, notice func(string), env ...string,
 ) (p *Process, err error) {
 	p = &Process{notice: notice}
-	if p.scratch, err = os.MkdirTemp("", "tutti-"); err != nil {
+	if p.scratch, err = scratch.Temp(); err != nil {
 		return nil, err
 	}
-	defer func(scratch string) {
+	defer func(folder *scratch.Folder) {
 		if err != nil {
-			os.RemoveAll(scratch)
+			folder.Remove()
 		}
 	}(p.scratch)
-	if err := unpack(p.scratch, request); err != nil {
+	dir := p.scratch.Path
+	if err := unpack(dir, request); err != nil {
 		return nil, err
 	}
-	p.cmd = exec.CommandContext(ctx, python, filepath.Join(p.scratch, trainer.ArchiveName), command, filepath.Join(p.scratch, requestFile))
+	p.cmd = exec.CommandContext(ctx, python, filepath.Join(dir, trainer.ArchiveName), command, filepath.Join(dir, requestFile))
 	// Only rank 0 reports, and the caller may itself be in a pod of a job.
 	p.cmd.Env = slices.Concat(os.Environ(), env, []string{"RANK=0"})
+	endWithParent(p.cmd)
 	p.cmd.Stderr = &p.stderr
 	if p.Input, err = p.cmd.StdinPipe(); err != nil {
 		return nil, err
@@ -125,5 +128,5 @@ func (p *Process) Close() {
 		_ = p.cmd.Process.Kill()
 		_ = p.cmd.Wait()
 	}
-	os.RemoveAll(p.scratch)
+	p.scratch.Remove()
 }

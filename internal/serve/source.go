@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"os"
 	"slices"
 	"strings"
 
@@ -14,6 +13,7 @@ import (
 	"tutti.dev/tutti/internal/modelcar"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/remote"
+	"tutti.dev/tutti/internal/scratch"
 	"tutti.dev/tutti/internal/stage"
 	"tutti.dev/tutti/internal/target"
 )
@@ -105,12 +105,12 @@ func (c Config) modelAtURI(ctx context.Context, online bool) (Model, error) {
 	if !strings.HasPrefix(c.Subject, "pvc://") && !job.IsBucket(c.Subject) {
 		return Model{}, target.Mistakef("a model's URI starts with pvc://, s3:// or oci://; `tutti stage` copies one there")
 	}
-	configs, err := os.MkdirTemp("", "tutti-")
+	configs, err := scratch.Temp()
 	if err != nil {
 		return Model{}, err
 	}
-	defer os.RemoveAll(configs)
-	files, err := c.listModel(ctx, configs)
+	defer configs.Remove()
+	files, err := c.listModel(ctx, configs.Path)
 	switch {
 	case c.Cluster.DryRun && (!online && errors.Is(err, cluster.ErrNone) || errors.Is(err, stage.ErrUnreachable)):
 		c.Where.Screen.Notice("the folder is taken for a full model, since it cannot be read: " + err.Error())
@@ -120,7 +120,7 @@ func (c Config) modelAtURI(ctx context.Context, online bool) (Model, error) {
 	case err != nil:
 		return Model{}, err
 	}
-	m, err := OfListing(c.ModelName(), c.Subject, configs, files, c.withFlags(recipe.Model{}))
+	m, err := OfListing(c.ModelName(), c.Subject, configs.Path, files, c.withFlags(recipe.Model{}))
 	return m, target.AsMistake(err)
 }
 
@@ -143,12 +143,12 @@ func (c Config) listModel(ctx context.Context, configs string) (files []string, 
 
 // modelInImage goes by the image's manifest. Only the nodes need to reach its registry.
 func (c Config) modelInImage(ctx context.Context) (Model, error) {
-	configs, err := os.MkdirTemp("", "tutti-")
+	configs, err := scratch.Temp()
 	if err != nil {
 		return Model{}, err
 	}
-	defer os.RemoveAll(configs)
-	contents, err := modelcar.Inspect(ctx, c.Subject, configs, IsConfig)
+	defer configs.Remove()
+	contents, err := modelcar.Inspect(ctx, c.Subject, configs.Path, IsConfig)
 	if errors.Is(err, modelcar.ErrNoImage) {
 		return Model{}, target.Mistake{Err: err}
 	}
@@ -157,6 +157,7 @@ func (c Config) modelInImage(ctx context.Context) (Model, error) {
 		c.Where.Screen.Notice("the image is taken for a full model, since it cannot be listed: " + why.Error())
 		contents.Files = []string{"config.json"}
 	}
-	m, err := OfListing(c.ModelName(), cmp.Or(contents.URI, c.Subject), configs, contents.Files, c.withFlags(recipe.Model{}))
+	m, err := OfListing(c.ModelName(), cmp.Or(contents.URI, c.Subject), configs.Path, contents.Files,
+		c.withFlags(recipe.Model{}))
 	return m, target.AsMistake(err)
 }

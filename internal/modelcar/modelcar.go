@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -32,6 +33,10 @@ const (
 	noBase = "scratch"
 	// fileAnnotation names the file in a layer, so that a reader need not fetch the layer to know it.
 	fileAnnotation = "org.opencontainers.image.title"
+	// leastSettling is how long a push waits, once it has set the tag, before it believes that the tag is its own.
+	leastSettling = 2 * time.Second
+	// LargestLayer is the least of the common registries' limits, GitHub's. Quay's default is twice that.
+	LargestLayer = 10_000_000_000
 )
 
 // ErrTaken means that pushing would move a tag.
@@ -153,20 +158,57 @@ func (b *Builder) Push(
 	if err != nil {
 		return "", "", err
 	}
-	there, err := b.tagged(ctx)
-	if err != nil {
+	if err := b.checkTag(ctx, own, overwrite); err != nil {
 		return "", "", err
 	}
-	if there != "" && there != own.String() && !overwrite {
-		return "", "", fmt.Errorf("%s %w", b.tag, ErrTaken)
+	byDigest := b.tag.Context().Digest(own.String())
+	if err := b.write(ctx, byDigest, image, progress); err != nil {
+		return "", "", b.untagged(err)
 	}
-	if err := b.write(ctx, image, progress); err != nil {
-		return "", "", fmt.Errorf("%w\nThe tag was not set; the same command goes on from the files that have arrived", explain(b.tag, err))
+	return Scheme + byDigest.String(), own.String(), b.setTag(ctx, image, own, overwrite)
+}
+
+func (b *Builder) untagged(err error) error {
+	return fmt.Errorf("%w\nThe tag was not set; the same command goes on from the files that have arrived",
+		explain(b.tag, err))
+}
+
+// checkTag refuses a tag that stands for another image.
+func (b *Builder) checkTag(ctx context.Context, own registryv1.Hash, overwrite bool) error {
+	there, err := b.tagged(ctx)
+	if err == nil && there != "" && there != own.String() && !overwrite {
+		return fmt.Errorf("%s %w", b.tag, ErrTaken)
 	}
-	if there, err = b.tagged(ctx); err == nil && there != own.String() {
-		err = fmt.Errorf("after the push, %s is %q and not %s", b.tag, there, own)
+	return err
+}
+
+// setTag tags an image that has arrived. Registries have no conditional write, so this is Fischer's mutual exclusion:
+// look, write, wait for longer than another push can take between those two steps, and look again.
+func (b *Builder) setTag(ctx context.Context, image registryv1.Image, own registryv1.Hash, overwrite bool) error {
+	began := time.Now()
+	if err := b.checkTag(ctx, own, overwrite); err != nil {
+		return err
 	}
-	return Scheme + b.tag.Context().Digest(own.String()).String(), own.String(), err
+	// As an image, it would have each of its layers looked up first.
+	manifest := struct{ manifestOnly }{image}
+	if err := remote.Put(b.tag, manifest, remoteOptions(ctx)...); err != nil {
+		return b.untagged(err)
+	}
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(max(leastSettling, 3*time.Since(began))):
+	}
+	there, err := b.tagged(ctx)
+	if err == nil && there != own.String() {
+		return fmt.Errorf("%s %w, which was pushed at the same time", b.tag, ErrTaken)
+	}
+	return err
+}
+
+type manifestOnly interface {
+	RawManifest() ([]byte, error)
+	MediaType() (types.MediaType, error)
 }
 
 // tagged returns the digest that the tag stands for, or "".
@@ -180,7 +222,9 @@ func (b *Builder) tagged(ctx context.Context) (string, error) {
 	return found.Digest.String(), nil
 }
 
-func (b *Builder) write(ctx context.Context, image registryv1.Image, progress func(stage.Progress)) error {
+func (b *Builder) write(
+	ctx context.Context, to name.Digest, image registryv1.Image, progress func(stage.Progress),
+) error {
 	updates, shown := make(chan registryv1.Update), make(chan struct{})
 	go func() {
 		defer close(shown)
@@ -189,7 +233,7 @@ func (b *Builder) write(ctx context.Context, image registryv1.Image, progress fu
 		}
 	}()
 	// Write closes the channel.
-	err := remote.Write(b.tag, image, append(remoteOptions(ctx), remote.WithProgress(updates))...)
+	err := remote.Write(to, image, append(remoteOptions(ctx), remote.WithProgress(updates))...)
 	<-shown
 	return err
 }

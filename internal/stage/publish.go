@@ -32,12 +32,17 @@ type Publication struct {
 }
 
 // Into puts the files into a folder of a bucket. Those that an earlier try has brought are not sent again.
+//
+// Every write is conditional, so of two sets that are published at once, the one whose first file comes second fails
+// with ErrTaken. The closing comparison is for servers that ignore the condition.
 func (p Publication) Into(ctx context.Context, store Store) error {
 	b, isBucket := store.(*bucket)
 	if !isBucket {
 		return failf(ErrInvalid, "%s is not in a bucket", store)
 	}
-	c := &copier{src: Local(""), dst: b, buffers: newBuffers(), report: p.Progress}
+	exclusive := *b
+	exclusive.exclusive = true
+	c := &copier{src: Local(""), dst: &exclusive, buffers: newBuffers(), report: p.Progress}
 	var files []File
 	for _, file := range p.Files {
 		entry, err := localDisk{}.stat(ctx, file.Path)
@@ -54,12 +59,30 @@ func (p Publication) Into(ctx context.Context, store Store) error {
 		return err
 	}
 	for _, f := range files {
-		if err := c.file(ctx, f); err != nil {
+		err := c.file(ctx, f)
+		if errors.Is(err, ErrTaken) {
+			// It may be the same set, or this write itself, whose answer was lost.
+			if err := stillThere(ctx, c, f); err != nil {
+				return err
+			}
+		} else if err != nil {
 			return fmt.Errorf("copying %s: %w", f.Name, err)
 		}
 		// The server has checked each part against its MD5 sum.
 		if arrived, err := b.stat(ctx, f.Name); err != nil || arrived.Size != f.Size {
 			return errors.Join(fmt.Errorf("%s has not arrived whole", f.Name), err)
+		}
+	}
+	return stillThere(ctx, c, files...)
+}
+
+// stillThere fails with ErrTaken if the destination has anything else under one of the files' names.
+func stillThere(ctx context.Context, c *copier, files ...File) error {
+	for _, f := range files {
+		if same, err := c.isThere(ctx, &f); err != nil {
+			return err
+		} else if !same {
+			return fmt.Errorf("%s %w: another program has written %s meanwhile", c.dst, ErrTaken, f.Name)
 		}
 	}
 	return nil

@@ -27,6 +27,8 @@ type bucket struct {
 	signed       bool
 	// opaque is set once an answer shows encryption under which ETags are no checksums.
 	opaque *atomic.Bool
+	// exclusive makes a write fail with ErrTaken if the object exists.
+	exclusive bool
 }
 
 func openBucket(location string, c Credentials) (*bucket, error) {

@@ -8,6 +8,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"maps"
+	"net/http"
 	"os"
 	"path"
 	"path/filepath"
@@ -80,7 +81,7 @@ func (b *bucket) create(ctx context.Context, name string, source File) (*draft, 
 		return &draft{
 			write: func(ctx context.Context, whole block) error {
 				sum := md5.Sum(whole.data)
-				return b.call(ctx, transferTries, key, func() error {
+				return b.put(ctx, key, options, func(options minio.PutObjectOptions) error {
 					_, err := b.client().PutObject(ctx, b.name, key, bytes.NewReader(whole.data), int64(len(whole.data)),
 						base64.StdEncoding.EncodeToString(sum[:]), "", options)
 					return err
@@ -107,6 +108,29 @@ func (b *bucket) create(ctx context.Context, name string, source File) (*draft, 
 		}
 	}
 	return &draft{unordered: true, write: u.write, commit: u.commit, discard: u.discard}, nil
+}
+
+// put makes the request with which an object appears: for an exclusive bucket, a conditional write.
+func (b *bucket) put(
+	ctx context.Context, key string, options minio.PutObjectOptions, request func(minio.PutObjectOptions) error,
+) error {
+	var status int
+	if b.exclusive {
+		conditional := options
+		conditional.SetMatchETagExcept("*")
+		err := b.call(ctx, transferTries, key, func() error {
+			err := request(conditional)
+			status = minio.ToErrorResponse(err).StatusCode
+			return err
+		})
+		// Amazon answers 409 while the other write is under way.
+		if status == http.StatusPreconditionFailed || status == http.StatusConflict {
+			return ErrTaken
+		} else if status != http.StatusNotImplemented {
+			return err
+		}
+	}
+	return b.call(ctx, transferTries, key, func() error { return request(options) })
 }
 
 func (u *upload) resume(ctx context.Context) bool {
@@ -150,12 +174,14 @@ func (u *upload) commit(ctx context.Context) error {
 	for _, number := range slices.Sorted(maps.Keys(u.parts)) {
 		parts = append(parts, minio.CompletePart{PartNumber: number, ETag: u.parts[number]})
 	}
-	err := u.call(ctx, transferTries, u.key, func() error {
-		_, err := u.client().CompleteMultipartUpload(ctx, u.name, u.key, u.id, parts, minio.PutObjectOptions{})
+	err := u.put(ctx, u.key, minio.PutObjectOptions{}, func(options minio.PutObjectOptions) error {
+		_, err := u.client().CompleteMultipartUpload(ctx, u.name, u.key, u.id, parts, options)
 		return err
 	})
 	if err == nil {
 		_ = os.Remove(u.note)
+	} else if errors.Is(err, ErrTaken) {
+		u.discard(ctx)
 	}
 	return err
 }

@@ -45,7 +45,7 @@ var (
 
 func (d *draft) llamaFactoryKeys() []key {
 	keys := slices.DeleteFunc(d.trainerKeys(), func(k key) bool { return !slices.Contains(sharedWithLlamaFactory, k.names[0]) })
-	keys = slices.Concat(keys, d.trackerKeys(), d.placementKeys())
+	keys = slices.Concat(keys, d.trackerKeys(), d.hubKeys(), d.placementKeys())
 	for _, name := range llamaFactoryLaunchKeys {
 		keys = append(keys, named(name, func(*yaml.Node) error { return nil }))
 	}
@@ -147,7 +147,20 @@ func (d *draft) settleLlamaFactory() {
 			"`serve` do not load; to use those, merge the earlier ones into model_name_or_path with `tutti export --merge`")
 	}
 	d.settleTrackers()
+	d.settleLlamaFactoryHub()
 	d.settlePlacement()
+}
+
+// settleLlamaFactoryHub has tutti push. LLaMA-Factory's own push is public, and sends checkpoints as they are saved.
+func (d *draft) settleLlamaFactoryHub() {
+	f := d.LlamaFactory
+	if revision := f.text("hub_revision"); d.pushToHub && revision != "" && revision != "main" {
+		d.fail("hub_revision", "tutti pushes only to the main branch; remove this key, and name another hub_model_id")
+	}
+	d.ignore("only the finished model is pushed", "hub_always_push")
+	delete(f.Arguments, "hub_revision")
+	delete(f.Arguments, "hub_always_push")
+	d.settleHub()
 }
 
 // Compiler is what DeepSpeed needs to build its operators for a CPU, or "" if this recipe uses none.

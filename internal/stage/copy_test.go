@@ -211,7 +211,9 @@ func TestBothEndsComputeTheSameChecksums(t *testing.T) {
 	session, dir, _ := claim(t)
 	for _, size := range []int{0, 1, 999, 1000, 1001, 3000} {
 		tree{"f": noise(6, size)}.write(t, dir)
-		for _, kind := range []digest{{Kind: "md5"}, {Kind: "sha256"}, {Kind: "git"}, {Kind: "parts", Part: 1000}} {
+		for _, kind := range []digest{
+			{Kind: "md5"}, {Kind: "sha256"}, {Kind: "git"}, {Kind: "git-sha256"}, {Kind: "parts", Part: 1000},
+		} {
 			here, err := localDisk{}.sum(t.Context(), dir+"/f", kind)
 			must(t, err)
 			if there, err := session.remote.sum(t.Context(), "f", kind); there != here {

@@ -8,16 +8,26 @@ import (
 	"fmt"
 	"hash"
 	"hash/fnv"
+	"strings"
 	"time"
 )
 
 // digest is a checksum that a store publishes. commands/files.py computes the same kinds.
 type digest struct {
-	// Kind is md5, sha256, git (a blob's id) or parts (S3's ETag of a multipart upload); empty if there is none.
+	// Kind is md5, sha256, git or git-sha256 (a blob's id) or parts (S3's ETag of a multipart upload).
+	// It is empty if there is none.
 	Kind string `json:"kind"`
 	// Part is the size of each part but the last.
 	Part int64  `json:"part"`
 	Sum  string `json:"-"`
+}
+
+// blobID goes by the id's length, since a Git repository is in SHA-1 or in SHA-256.
+func blobID(id string) digest {
+	if len(id) == hex.EncodedLen(sha256.Size) {
+		return digest{Kind: "git-sha256", Sum: id}
+	}
+	return digest{Kind: "git", Sum: id}
 }
 
 type summer struct {
@@ -30,13 +40,15 @@ type summer struct {
 func (d digest) summer(size int64) *summer {
 	s := &summer{digest: d}
 	switch d.Kind {
-	case "sha256":
+	case "sha256", "git-sha256":
 		s.Hash = sha256.New()
 	case "git":
 		s.Hash = sha1.New()
-		fmt.Fprintf(s.Hash, "blob %d\x00", size)
 	default:
 		s.Hash = md5.New()
+	}
+	if strings.HasPrefix(d.Kind, "git") {
+		fmt.Fprintf(s.Hash, "blob %d\x00", size)
 	}
 	return s
 }

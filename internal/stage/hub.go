@@ -125,7 +125,7 @@ func (r *repository) List(ctx context.Context) (listing Listing, err error) {
 			} else if e.Path == r.path {
 				name, listing.Single = path.Base(name), true
 			}
-			sum := digest{Kind: "git", Sum: e.OID}
+			sum := blobID(e.OID)
 			if e.LFS != nil {
 				sum = digest{Kind: "sha256", Sum: e.LFS.OID}
 			}

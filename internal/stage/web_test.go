@@ -2,7 +2,7 @@ package stage
 
 import (
 	"bytes"
-	"crypto/sha1"
+	"crypto"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -75,7 +75,7 @@ func TestWebServersOfEveryKind(t *testing.T) {
 }
 
 // fakeHub serves one private data set, a file to a page, with its large files on another host.
-func fakeHub(t *testing.T, files tree) {
+func fakeHub(t *testing.T, files tree, objectFormat crypto.Hash) {
 	storage := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Authorization") != "" {
 			t.Error("the token went to another host")
@@ -100,7 +100,9 @@ func fakeHub(t *testing.T, files tree) {
 		if entry["oid"] = "of a pointer"; len(content) > smallFile {
 			entry["lfs"] = map[string]string{"oid": fmt.Sprintf("%x", sha256.Sum256(content))}
 		} else {
-			entry["oid"] = fmt.Sprintf("%x", sha1.Sum(fmt.Appendf(nil, "blob %d\x00%s", len(content), content)))
+			id := objectFormat.New()
+			fmt.Fprintf(id, "blob %d\x00%s", len(content), content)
+			entry["oid"] = fmt.Sprintf("%x", id.Sum(nil))
 		}
 		_ = json.NewEncoder(w).Encode([]any{entry, map[string]string{"type": "directory", "path": "data"}})
 	})
@@ -126,7 +128,7 @@ func fakeHub(t *testing.T, files tree) {
 
 func TestHub(t *testing.T) {
 	files := tree{"README #1.md": []byte("card"), "data/train.parquet": noise(10, large), "data/test.csv": []byte("a,b"), "database": []byte("db")}
-	fakeHub(t, files)
+	fakeHub(t, files, crypto.SHA1)
 	to, part := t.TempDir(), t.TempDir()
 	copyAll(t, open(t, "", "hf://datasets/org/set"), Local(to))
 	files.expect(t, to)
@@ -149,6 +151,13 @@ func TestHub(t *testing.T) {
 	if _, err := open(t, "", "hf://datasets/org/set").List(t.Context()); !errors.Is(err, ErrDenied) || !strings.Contains(err.Error(), "HF_TOKEN") {
 		t.Errorf("a wrong token: %v", err)
 	}
+}
+
+func TestAHubRepositoryInSHA256(t *testing.T) {
+	files, to := tree{"README.md": []byte("card")}, t.TempDir()
+	fakeHub(t, files, crypto.SHA256)
+	copyAll(t, open(t, "", "hf://datasets/org/set"), Local(to))
+	files.expect(t, to)
 }
 
 func TestMalformedLocations(t *testing.T) {

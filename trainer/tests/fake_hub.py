@@ -72,6 +72,10 @@ class Uploads(Handler):
             ("/api/repos/create", self.create),
             ("/api/validate-yaml", lambda: self.reply(200, {})),
             (r"/api/models/([^/]+/[^/]+)", self.about),
+            (
+                r"/api/models/[^/]+/[^/]+/auth-check/write",
+                lambda: self.reply(200 if self.server.may_write else 403, {}),
+            ),
             (r"/api/models/([^/]+/[^/]+)/tree/(\w+)", self.tree),
             (r"/api/models/[^/]+/[^/]+/preupload/main", self.modes),
             (r"/[^/]+/[^/]+\.git/info/lfs/objects/batch", self.batch),
@@ -85,6 +89,8 @@ class Uploads(Handler):
     do_POST = do_PUT = do_GET
 
     def create(self):
+        if not self.server.may_write:
+            return self.reply(403, {"error": "You don't have the rights to create a model under this namespace"})
         asked = json.loads(self.body)
         name = f"{asked.get('organization') or 'me'}/{asked['name']}"
         status = 409 if name in self.server.repos else 200
@@ -98,7 +104,7 @@ class Uploads(Handler):
     def tree(self, name, commit):
         entries = []
         for path, content in self.server.repos[name][commit].items():
-            blob = hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
+            blob = hashlib.new(self.server.object_format, b"blob %d\0" % len(content) + content).hexdigest()
             large = {"lfs": {"oid": hashlib.sha256(content).hexdigest(), "size": len(content), "pointerSize": 1}}
             entries.append({**entry(path, content), "oid": blob, **(large if is_large(path) else {})})
         self.reply(200, entries)
@@ -127,6 +133,8 @@ class Uploads(Handler):
         files = dict(list(history.values())[-1])
         for line in map(json.loads, self.body.splitlines()):
             kind, value = line["key"], line["value"]
+            if kind == "header" and value.get("parentCommit") not in (None, list(history)[-1]):
+                return self.reply(412, {"error": "A commit has happened since. Please refresh and try again."})
             if kind == "deletedFile":
                 del files[value["path"]]
             elif kind != "header":
@@ -145,6 +153,7 @@ def is_large(path):
 def taking_uploads(token):
     with ThreadingHTTPServer(("127.0.0.1", 0), Uploads) as server:
         server.repos, server.private, server.blobs, server.uploads = {}, {}, {}, []
+        server.may_write, server.object_format = True, "sha1"
         server.token, server.refuses_commits, server.tamper = token, False, lambda content: content
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tutti_trainer.agent import packages
 from tutti_trainer.agent.output import Output
-from tutti_trainer.agent.spec import Place, Spec, recipe_path, state_folder
+from tutti_trainer.agent.spec import Place, Spec, state_folder
 from tutti_trainer.coordination.store import ENV_STATE
 from tutti_trainer.protocol.errors import ExplainedError
 
@@ -96,7 +96,3 @@ def upload(spec: Spec, output: Output) -> None:
         folder = Path(spec.upload["from"])
         names = json.loads((folder / ".complete").read_text())["files"]
         transfer.upload(folder, [*names, ".complete"], spec.upload["uri"])
-        if mirror := json.loads(recipe_path().read_text(encoding="utf-8"))["output"].get("mirror"):
-            from tutti_trainer.transfer.mirror import Mirror
-
-            Mirror(mirror).clear()

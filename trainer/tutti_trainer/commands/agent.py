@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from tutti_trainer.agent import gpus, node, preflight, setup, torchrun
+from tutti_trainer.agent import delivery, gpus, node, preflight, setup, torchrun
 from tutti_trainer.agent import spec as specs
 from tutti_trainer.agent.output import Output
 from tutti_trainer.protocol import disks
@@ -54,6 +54,10 @@ def _run(spec: specs.Spec, place: specs.Place, output: Output) -> int:
     setup.place_triton_cache(spec)
     if spec.exec:
         os.execv(sys.executable, [sys.executable, sys.argv[0], *spec.exec])
+    if place.launch and delivery.is_all_that_remains(spec):
+        if place.node == 0:
+            delivery.deliver(spec, output)
+        return 0
     # The libraries read this as they are imported, which is before torchrun could set it.
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, min(_MOST_THREADS, (os.cpu_count() or 1) // place.procs))))
     spec.offer_shutdown_timeout(os.environ)
@@ -79,7 +83,7 @@ def _run(spec: specs.Spec, place: specs.Place, output: Output) -> int:
     if tracker:
         _finish_tracker(tracker, output)
     if code == 0 and place.node == 0:
-        setup.upload(spec, output)
+        delivery.deliver(spec, output)
     return code
 
 

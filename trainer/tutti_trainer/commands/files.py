@@ -110,14 +110,14 @@ def discard(path: str) -> None:
 
 def checksum(path: str, kind: str, part: int) -> str:
     """See internal/stage/digest.go for the kinds."""
-    make = {"sha256": hashlib.sha256, "git": hashlib.sha1}.get(kind, hashlib.md5)
+    make = {"sha256": hashlib.sha256, "git": hashlib.sha1, "git-sha256": hashlib.sha256}.get(kind, hashlib.md5)
     options: dict[str, Any] = {"usedforsecurity": False} if sys.version_info[:2] != (3, 8) else {}
     size = os.path.getsize(path)
     part = part if kind == "parts" else max(size, 1)
     sums = []
     with open(path, "rb") as file:
         for start in range(0, max(size, 1), part):
-            digest = make(b"blob %d\0" % size if kind == "git" else b"", **options)
+            digest = make(b"blob %d\0" % size if kind.startswith("git") else b"", **options)
             for offset in range(start, min(size, start + part), 1 << 23):
                 heartbeat()
                 digest.update(file.read(min(1 << 23, start + part - offset)))

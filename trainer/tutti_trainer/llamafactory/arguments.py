@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from transformers import AutoConfig
 
+from tutti_trainer.model import hub
 from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Recipe
 
@@ -25,6 +27,8 @@ def build(recipe: Recipe, section: dict[str, Any], scratch: Path, resume: str) -
         "output_dir": recipe.output.dir,
         "ddp_timeout": recipe.train.timeout_seconds,
         "report_to": "none",
+        # The agent pushes, and only the finished model.
+        "push_to_hub": False,
         "resume_from_checkpoint": resume or None,
         # With it, LLaMA-Factory picks no checkpoint by itself, and starts its log again.
         "overwrite_output_dir": not resume,
@@ -36,6 +40,7 @@ def build(recipe: Recipe, section: dict[str, Any], scratch: Path, resume: str) -
         (scratch / "dataset_info.json").write_text(json.dumps(entries))
         arguments["dataset_dir"] = str(scratch)
     _settle_reference(arguments)
+    _keep_rows_whole(arguments, recipe)
     if on_cpu(recipe):
         _fit_to_cpu(arguments)
     elif os.environ.get("TUTTI_SHARED_GPUS"):
@@ -54,6 +59,17 @@ def _settle_reference(arguments: dict[str, Any]) -> None:
     arguments |= {"ref_model": arguments["model_name_or_path"], "ref_model_adapters": adapters}
     arguments.setdefault("ref_model_quantization_bit", arguments.get("quantization_bit"))
     events.notice(f"the reference is a second copy of the model, with {adapters}; ref_model can name another")
+
+
+def _keep_rows_whole(arguments: dict[str, Any], recipe: Recipe) -> None:
+    """LLaMA-Factory would cut rows at 2,048 tokens. Where it packs or scales RoPE, cutoff_len also sets a size."""
+    packs = arguments.get("packing", arguments.get("stage") == "pt") or arguments.get("neat_packing")
+    if "cutoff_len" in arguments or packs or arguments.get("rope_scaling"):
+        return
+    with hub.explained("model", recipe.model.name):
+        config = AutoConfig.from_pretrained(recipe.model.name, **hub.options(recipe.model))
+    if positions := getattr(config.get_text_config(), "max_position_embeddings", 0):
+        arguments["cutoff_len"] = positions
 
 
 def on_cpu(recipe: Recipe) -> bool:

@@ -19,6 +19,11 @@ def name_in(folder: Path) -> str:
     return SPARE_FILE if is_users else FILE
 
 
+def name_among(files: list[str]) -> str:
+    """The card's name in a finished result."""
+    return SPARE_FILE if SPARE_FILE in files else FILE
+
+
 def text(record: dict[str, Any]) -> str:
     sections = [_header(record), _introduction(record), _scores(record), _inputs(record), _training(record)]
     return "\n\n".join(filter(None, sections)) + "\n"

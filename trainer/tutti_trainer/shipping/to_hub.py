@@ -25,7 +25,11 @@ def _explained(repo: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        if getattr(getattr(error, "response", None), "status_code", None) in (401, 403):
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        if status == 412:
+            hint = "Nothing was committed. The same push compares the files anew."
+            raise InputError(f"{repo} was changed during this push", hint) from None
+        if status in (401, 403):
             hint = "Export an HF_TOKEN that may write to it."
             raise InputError(f"the Hub does not let this token write to {repo}", hint) from None
         reason = " ".join(str(error).split())[:300] or type(error).__name__
@@ -42,6 +46,7 @@ class Repository:
         self._hub, self._hint, self._api = hub, overwrite_hint, HfApi()
         with _explained(hub.repo):
             self.name: str = self._api.create_repo(hub.repo, private=hub.private, exist_ok=True).repo_id
+            self._check_may_write()
             about = self._api.model_info(self.name)
             self._head: str = about.sha or ""
             self._files = self._listing(self._head)
@@ -49,6 +54,15 @@ class Repository:
             hint = "Choose another, or ask for a public push: --public, or in a recipe hub_private_repo: false."
             raise InputError(f"{self.name} exists and is public", hint)
         self.is_private = bool(about.private)
+
+    def _check_may_write(self) -> None:
+        """create_repo forgives a refusal if the repository can be read."""
+        try:
+            self._api.auth_check(self.name, write=True)
+        except errors.HfHubHTTPError as error:
+            # A server that only imitates the Hub may lack this route.
+            if error.response.status_code != 404 or isinstance(error, errors.RepositoryNotFoundError):
+                raise
 
     def _listing(self, commit: str) -> dict[str, RepoFile]:
         try:
@@ -94,8 +108,10 @@ def _holds(listing: dict[str, RepoFile], addition: CommitOperationAdd) -> bool:
         return False
     if there.lfs:
         return bool(there.lfs.sha256 == addition.upload_info.sha256.hex())
+    # A Git repository names its objects by either.
+    algorithm = hashlib.sha256 if len(there.blob_id) == 64 else hashlib.sha1
     with addition.as_file() as file:
-        return bool(there.blob_id == hashlib.sha1(b"blob %d\0" % there.size + file.read()).hexdigest())
+        return bool(there.blob_id == algorithm(b"blob %d\0" % there.size + file.read()).hexdigest())
 
 
 def publishable(folder: Path, names: list[str], base_name: str) -> Files:

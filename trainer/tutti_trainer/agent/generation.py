@@ -93,6 +93,9 @@ class Generation:
         self._watchdog.look()
         code = self._child.poll()
         if code == 0 and not self._stopping_since and f"done-{self._place.node}" not in self._notes.names():
+            if self._left_unfinished():
+                self._fail(self._scanner.explain(code, []))
+                return
             self._notes.write(f"done-{self._place.node}", {})
         if self._scanner.done or len(self._notes.names("done-")) == self._place.nodes:
             self._settle(verdict.SUCCESS)
@@ -104,6 +107,13 @@ class Generation:
             self._fail(self._examine_hang())
         elif self._spec.silence_seconds:
             self._listen_for_silence()
+
+    def _left_unfinished(self) -> bool:
+        """Whether the trainer exited with code 0 and no result, as when a user's code ends the process."""
+        if not self._spec.trainer or self._place.node != 0:
+            return False
+        self._output.drain(self._child.output, _PEERS_SECONDS)
+        return not self._scanner.done
 
     def _ranks_died(self) -> bool:
         """Ranks also end when all is done, a moment before node 0 says so."""
@@ -130,7 +140,7 @@ class Generation:
         if all(map(verdict.is_consequence, self._scanner.reported)):
             # torchrun tells how a rank ended only once the others have.
             torchrun.send(list(self._watchdog.pids.values()), signal.SIGKILL)
-            self._wait(lambda: not self._output.reading(self._child.output), 2)
+            self._wait(lambda: not self._output.reading(self._child.output) and self._child.poll() is not None, 2)
         failure = self._scanner.explain(self._child.poll(), first_dead)
         if verdict.is_consequence(failure):
             self._wait(lambda: self._notes.names(OUTCOME) or self._notes.names("stop-"), _PEERS_SECONDS)

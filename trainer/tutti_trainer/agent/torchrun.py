@@ -13,6 +13,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from tutti_trainer.agent import loopback
 
@@ -78,6 +79,23 @@ def _fork(work: Callable[[], object]) -> int:
         os._exit(code)
 
 
+def _report_early_exits() -> None:
+    """torchrun would wait for ever, and silently, for the result of a forked rank that has exited with code 0."""
+    from torch.distributed.elastic.multiprocessing.api import MultiprocessContext
+
+    poll = MultiprocessContext._poll
+
+    def poll_and_report(context: Any) -> Any:
+        result = poll(context)
+        # Forked ranks that finish stay until torchrun has all their results.
+        for local_rank, process in enumerate([] if result else context._pc.processes):
+            if process.exitcode == 0:
+                raise RuntimeError(f"failed (exitcode: 0) local_rank: {local_rank}")
+        return result
+
+    MultiprocessContext._poll = poll_and_report  # type: ignore[method-assign, assignment]
+
+
 class Torchrun:
     """Has a session of its own, so that only the agent decides when it ends."""
 
@@ -96,6 +114,7 @@ class Torchrun:
                 script = Path(env["TMPDIR"], "torch.distributed.run")
                 script.write_text(inspect.getsource(loopback))
                 os.execv(sys.executable, [sys.executable, "-P", str(script), *arguments])
+            _report_early_exits()
             loopback.main(["--start-method=fork", "--run-path", *arguments])
 
         self.pid = _fork(run)

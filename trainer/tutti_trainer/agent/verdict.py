@@ -13,6 +13,12 @@ _LINES_KEPT = 6
 # A shell reports a signal as 128 plus its number, of which Linux has 64.
 _SIGNAL_BASE = 128
 _LAST_SIGNAL = 64
+_UNFINISHED: Note = {
+    "reason": "Error",
+    "message": "exited with code 0 before training was done",
+    "hint": "Something that the recipe runs, such as a reward or a model's own code, ends the process. Mend that.",
+    "permanent": True,
+}
 
 
 def is_consequence(failure: Note) -> bool:
@@ -69,6 +75,10 @@ class LogScanner:
         for failure in self.reported:
             if not is_consequence(failure):
                 return failure
+        if self._exit and self._exit[1] == 0:
+            return {"rank": self._exit[0], **_UNFINISHED}
+        if torchrun_code == 0 and not self.reported:
+            return {"rank": first_dead[0] if first_dead else None, **_UNFINISHED}
         survivors = {failure["rank"] for failure in self.reported}
         silent = [rank for rank in first_dead if rank not in survivors]
         rank, code = self._exit or (None, torchrun_code or -signal.SIGKILL)

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from tutti_trainer.evaluation import parsing
+from tutti_trainer.evaluation import exits, parsing
 from tutti_trainer.evaluation.questions import Question
 from tutti_trainer.protocol.errors import InputError
 
@@ -179,8 +179,9 @@ def load_file(file: str) -> ModuleType:
     # Dataclasses and pickle look a module up by its name.
     sys.modules[name] = module = importlib.util.module_from_spec(spec)
     try:
-        spec.loader.exec_module(module)
-    except Exception as error:
+        with exits.as_exceptions():
+            spec.loader.exec_module(module)
+    except (Exception, SystemExit) as error:
         raise InputError(f"{file} cannot be loaded: {described(error, file)}") from None
     return module
 
@@ -193,7 +194,8 @@ def of_function(function: Callable[..., Any], file: str, name: str) -> Scorer:
 
 def _call(function: Callable[..., Any], name: str, question: Question, answer: str) -> float | None:
     try:
-        score = function(answer, question.expected, dict(question.fields))
+        with exits.as_exceptions():
+            score = function(answer, question.expected, dict(question.fields))
     except (Exception, SystemExit) as error:
         raise InputError(f"{question.where}: {name} raised {described(error, name.rpartition(':')[0])}") from None
     if score is not None and not (isinstance(score, numbers.Real) and math.isfinite(score)):

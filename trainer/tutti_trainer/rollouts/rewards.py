@@ -14,7 +14,7 @@ from typing import Any
 
 from tutti_trainer.coordination import heartbeat
 from tutti_trainer.data import preferences
-from tutti_trainer.evaluation import parsing, scorers
+from tutti_trainer.evaluation import exits, parsing, scorers
 from tutti_trainer.evaluation.questions import Question
 from tutti_trainer.protocol.config import Recipe, Reward
 from tutti_trainer.protocol.errors import InputError
@@ -87,8 +87,9 @@ class Rewards:
         ]
         if isinstance(function, _Metric):
             return function(attempts)
-        result = function(**_accepted(function, arguments))
-        return self._loop.run(result) if inspect.iscoroutine(result) else result
+        with exits.as_exceptions():
+            result = function(**_accepted(function, arguments))
+            return self._loop.run(result) if inspect.iscoroutine(result) else result
 
     def _column(
         self, spec: Reward, function: Callable[..., Any], attempts: list[Attempt], extras: dict[str, Any]
@@ -169,8 +170,9 @@ def _load(spec: Reward, recipe: Recipe, device: Any) -> Callable[..., Any]:
         own: Callable[..., Any] = getattr(built_in, spec.name)
         return own
     try:
-        module = scorers.load_file(spec.file) if spec.file else importlib.import_module(spec.module)
-    except ImportError as error:
+        with exits.as_exceptions():
+            module = scorers.load_file(spec.file) if spec.file else importlib.import_module(spec.module)
+    except (ImportError, SystemExit) as error:
         hint = f"Put {spec.module.replace('.', '/')}.py beside the recipe, or name its package in tutti.packages."
         raise InputError(f"reward_funcs: {spec.module} cannot be imported: {error}", hint) from None
     function: Any = getattr(module, spec.function, None)

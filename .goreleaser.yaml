@@ -7,6 +7,7 @@ before:
 builds:
   - main: ./cmd/tutti
     env: [CGO_ENABLED=0]
+    # An Intel Mac has no PyTorch, and its binary is for driving clusters.
     goos: [linux, darwin]
     goarch: [amd64, arm64]
     flags: [-buildvcs=true]

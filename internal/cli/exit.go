@@ -14,7 +14,7 @@ func exitCode(err error) int {
 	switch {
 	case err == nil:
 		return 0
-	case errors.As(err, &target.Mistake{}), errors.Is(err, pyenv.ErrNoProgram):
+	case errors.As(err, &target.Mistake{}), errors.Is(err, pyenv.ErrNoProgram), errors.Is(err, pyenv.ErrIntelMac):
 		return 2
 	default:
 		return 1

@@ -18,9 +18,17 @@ const (
 	pytorch = "docker.io/pytorch/pytorch:2.11.0-cuda12.8-cudnn9-runtime"
 	// LLaMA-Factory needs a PyTorch before 2.11.
 	olderPyTorch = "docker.io/pytorch/pytorch:2.10.0-cuda12.8-cudnn9"
-	// Red Hat's training images have PyTorch 2.8, nvcc and libibverbs, and run under any user. The first is public.
-	openDataHub = "quay.io/modh/training:py312-cuda128-torch280"
-	redHat      = "registry.redhat.io/rhoai/odh-training-cuda128-torch28-py312-rhel9:v3.0"
+	// Red Hat's universal training images have PyTorch 2.11 for CUDA 13, nvcc and libibverbs, and run under any user.
+	// Open Data Hub's are the public builds. The digest is that of OpenShift AI 3.5.
+	openDataHub     = "quay.io/opendatahub/odh-th-torch-cuda-py312:odh-3.5"
+	openDataHubROCm = "quay.io/opendatahub/odh-th-torch-rocm-py312:odh-3.5"
+	redHat          = "registry.redhat.io/rhoai/odh-th-torch-cuda-py312-rhel9" +
+		"@sha256:884aeeb039f9592252fe0c518acf31803a208757d4fa6500fe79884a022ea52d"
+	// Their forerunners have PyTorch 2.8. They are no longer built, and remain only for LLaMA-Factory.
+	olderOpenDataHub     = "quay.io/modh/training:py312-cuda128-torch280"
+	olderOpenDataHubROCm = "quay.io/modh/training:py312-rocm64-torch280"
+	olderRedHat          = "registry.redhat.io/rhoai/odh-training-cuda128-torch28-py312-rhel9:v3.0"
+	rocm                 = "docker.io/rocm/pytorch:rocm7.0_ubuntu24.04_py3.12_pytorch_release_2.8.0"
 	// Ray's own images keep Python in a home that an arbitrary user cannot enter.
 	rayForAnyUser = "quay.io/modh/ray:2.55.1-py312"
 )
@@ -36,14 +44,15 @@ type Row struct {
 
 var builtIn = []Row{
 	{"nvidia", pytorch, "NVIDIA GPUs, CPUs, and the pods that reach a claim", redHat},
-	{"amd", "docker.io/rocm/pytorch:rocm7.0_ubuntu24.04_py3.12_pytorch_release_2.8.0", "AMD GPUs",
-		"quay.io/modh/training:py312-rocm64-torch280"},
+	{"amd", rocm, "AMD GPUs", openDataHubROCm},
 	{"rdma", openDataHub, "NVIDIA GPUs with tutti.network", redHat},
-	{"llamafactory", olderPyTorch + "-runtime", "LLaMA-Factory", redHat},
-	{"deepspeed", olderPyTorch + "-devel", "LLaMA-Factory with DeepSpeed", redHat},
+	{"llamafactory", olderPyTorch + "-runtime", "LLaMA-Factory", olderRedHat},
+	{"llamafactory-amd", rocm, "LLaMA-Factory on AMD GPUs", olderOpenDataHubROCm},
+	{"llamafactory-rdma", olderOpenDataHub, "LLaMA-Factory with tutti.network", olderRedHat},
+	{"deepspeed", olderPyTorch + "-devel", "LLaMA-Factory with DeepSpeed", olderRedHat},
 	{"ray", "docker.io/rayproject/ray:2.61.0-py312", "RayJobs on CPUs", rayForAnyUser + "-cu128"},
 	{"ray-nvidia", "docker.io/rayproject/ray:2.61.0-py312-gpu", "RayJobs on NVIDIA GPUs", rayForAnyUser + "-cu128"},
-	{"ray-amd", rayForAnyUser + "-rocm64", "RayJobs on AMD GPUs", ""},
+	{"ray-amd", rayForAnyUser + "-rocm64", "RayJobs on AMD GPUs; it lacks PyTorch", ""},
 	{"vllm", "docker.io/vllm/vllm-openai:v" + VLLMVersion, "Serving on NVIDIA GPUs", ""},
 	{"vllm-amd", "docker.io/vllm/vllm-openai-rocm:v" + VLLMVersion, "Serving on AMD GPUs", ""},
 }
@@ -53,6 +62,8 @@ type Needs struct {
 	// GPUResource may be empty.
 	GPUResource                                    string
 	GPUs, RDMA, Ray, LlamaFactory, DeepSpeed, VLLM bool
+	// OwnTorch says that the user's packages name a PyTorch.
+	OwnTorch bool
 }
 
 func (n Needs) purpose() string {
@@ -68,8 +79,12 @@ func (n Needs) purpose() string {
 		return "ray-nvidia"
 	case n.Ray:
 		return "ray"
+	case amd && n.LlamaFactory:
+		return "llamafactory-amd"
 	case amd:
 		return "amd"
+	case n.RDMA && n.GPUs && n.LlamaFactory:
+		return "llamafactory-rdma"
 	case n.RDMA && n.GPUs:
 		return "rdma"
 	case n.DeepSpeed:

@@ -19,7 +19,8 @@ func TestEveryNameIsFullPinnedAndDocumented(t *testing.T) {
 	}
 	for _, row := range slices.Concat(BuiltIn(false), BuiltIn(true)) {
 		registry, _, _ := strings.Cut(row.Image, "/")
-		if tag, err := name.NewTag(row.Image); err != nil || !strings.Contains(registry, ".") || tag.TagStr() == "latest" {
+		reference, err := name.ParseReference(row.Image)
+		if err != nil || !strings.Contains(registry, ".") || reference.Identifier() == "latest" {
 			t.Errorf("%s is short or unpinned", row.Image)
 		}
 		if !strings.Contains(string(doc), "`"+row.Purpose+"`") {
@@ -31,15 +32,18 @@ func TestEveryNameIsFullPinnedAndDocumented(t *testing.T) {
 func TestEachNeedGetsAnImageThatMeetsIt(t *testing.T) {
 	const amd = "amd.com/gpu"
 	for needs, want := range map[Needs][2]string{
-		{}:                                        {"2.11.0-cuda12.8-cudnn9-runtime", "registry.redhat.io"},
-		{RDMA: true}:                              {"2.11.0", "registry.redhat.io"},
-		{RDMA: true, GPUs: true}:                  {"modh/training", "registry.redhat.io"},
-		{LlamaFactory: true}:                      {"2.10.0-cuda12.8-cudnn9-runtime", "torch28"},
-		{LlamaFactory: true, DeepSpeed: true}:     {"2.10.0-cuda12.8-cudnn9-devel", "torch28"},
-		{GPUResource: amd, DeepSpeed: true}:       {"rocm", "rocm"},
-		{Ray: true, GPUs: true}:                   {"py312-gpu", "modh/ray"},
-		{Ray: true, GPUs: true, GPUResource: amd}: {"rocm", "rocm"},
-		{VLLM: true, GPUResource: amd}:            {"openai-rocm", "openai-rocm"},
+		{}:                       {"2.11.0-cuda12.8-cudnn9-runtime", "rhoai/odh-th-torch-cuda"},
+		{RDMA: true}:             {"2.11.0", "registry.redhat.io"},
+		{RDMA: true, GPUs: true}: {"odh-th-torch-cuda", "rhoai/odh-th-torch-cuda"},
+		{GPUResource: amd}:       {"rocm/pytorch", "odh-th-torch-rocm"},
+		{RDMA: true, GPUs: true, LlamaFactory: true}: {"torch280", "torch28"},
+		{GPUResource: amd, LlamaFactory: true}:       {"release_2.8.0", "rocm64-torch280"},
+		{LlamaFactory: true}:                         {"2.10.0-cuda12.8-cudnn9-runtime", "torch28"},
+		{LlamaFactory: true, DeepSpeed: true}:        {"2.10.0-cuda12.8-cudnn9-devel", "torch28"},
+		{GPUResource: amd, DeepSpeed: true}:          {"rocm", "rocm"},
+		{Ray: true, GPUs: true}:                      {"py312-gpu", "modh/ray"},
+		{Ray: true, GPUs: true, GPUResource: amd}:    {"rocm", "rocm"},
+		{VLLM: true, GPUResource: amd}:               {"openai-rocm", "openai-rocm"},
 	} {
 		for i, openShift := range []bool{false, true} {
 			if got := BuiltIn(openShift).For(needs); !strings.Contains(got, want[i]) {
@@ -60,6 +64,7 @@ func TestAnAdministratorsKeys(t *testing.T) {
 		{}:                           "mirror.example.com:5000/hub/pytorch/pytorch:2.11.0-cuda12.8-cudnn9-runtime",
 		{GPUResource: "amd.com/gpu"}: "docker.io/our/rocm:1",
 		{RDMA: true, GPUs: true}:     openDataHub,
+		{GPUResource: "amd.com/gpu", LlamaFactory: true}: "docker.io/our/rocm:1",
 	} {
 		if got := table.For(needs); got != want {
 			t.Errorf("%+v gets %s", needs, got)
@@ -69,5 +74,19 @@ func TestAnAdministratorsKeys(t *testing.T) {
 		if _, err := BuiltIn(false).with(map[string]string{key: "https://example.com"}); !strings.Contains(fmt.Sprint(err), says) {
 			t.Errorf("%s gives %v", key, err)
 		}
+	}
+}
+
+func TestARayJobOnAMDIsRefusedAnImageThatCannotTrain(t *testing.T) {
+	needs := Needs{Ray: true, GPUs: true, GPUResource: "amd.com/gpu"}
+	if image, err := Choose(t.Context(), nil, "", needs); !strings.Contains(fmt.Sprint(err), "PyTorch for ROCm") {
+		t.Errorf("it gets %s, %v", image, err)
+	}
+	if _, err := Choose(t.Context(), nil, "own/image:1", needs); err != nil {
+		t.Error(err)
+	}
+	needs.OwnTorch = true
+	if _, err := Choose(t.Context(), nil, "", needs); err != nil {
+		t.Error(err)
 	}
 }

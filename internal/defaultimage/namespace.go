@@ -43,7 +43,14 @@ func Choose(ctx context.Context, c *cluster.Cluster, named string, needs Needs) 
 	if err != nil {
 		return "", err
 	}
-	return table.For(needs), nil
+	image := table.For(needs)
+	// A mirror changes only the registry.
+	if _, builtIn, _ := strings.Cut(rayForAnyUser+"-rocm64", "/"); strings.HasSuffix(image, builtIn) && !needs.OwnTorch {
+		return "", fmt.Errorf("the default image for RayJobs on AMD GPUs has no PyTorch, and the ordinary build is for "+
+			"NVIDIA's. Name an image that has Ray and a PyTorch for ROCm, with --image or as ray-amd in the ConfigMap "+
+			"%s; or run without Ray, with --on k8s", ConfigMap)
+	}
+	return image, nil
 }
 
 // with applies an administrator's keys. An image that is named there is not sent to a mirror.
@@ -55,7 +62,9 @@ func (t Table) with(keys map[string]string) (Table, error) {
 		if mirror := strings.Trim(keys[mirrorPrefix+registry], "/ \t\r\n"); mirror != "" {
 			row.Image = mirror + "/" + path
 		}
-		row.Image = cmp.Or(strings.TrimSpace(keys[row.Purpose]), row.Image)
+		// An administrator's image for AMD or RDMA serves LLaMA-Factory too, unless that has its own.
+		general := keys[strings.TrimPrefix(row.Purpose, "llamafactory-")]
+		row.Image = cmp.Or(strings.TrimSpace(keys[row.Purpose]), strings.TrimSpace(general), row.Image)
 		if _, err := name.ParseReference(row.Image); err != nil {
 			return nil, fmt.Errorf("%s comes out as %q; write an image or a mirror as in registry.example.com/team", row.Purpose, row.Image)
 		}

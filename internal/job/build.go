@@ -22,9 +22,12 @@ import (
 	"tutti.dev/tutti/trainer"
 )
 
+var namesTorch = regexp.MustCompile(`^torch\s*(==|@)`)
+
 // ImageNeeds says what the image of a recipe, or with nil of a script, must have.
 func ImageNeeds(r *recipe.Recipe, p recipe.Placement) defaultimage.Needs {
 	needs := defaultimage.Needs{GPUResource: p.GPUResource, GPUs: ptr.Deref(p.GPUs, 0) > 0, RDMA: len(p.Networks) > 0}
+	needs.OwnTorch = slices.ContainsFunc(p.Packages, namesTorch.MatchString)
 	if r != nil {
 		needs.LlamaFactory, needs.DeepSpeed = r.LlamaFactory != nil, r.LlamaFactory.UsesDeepSpeed()
 	}

@@ -1,6 +1,9 @@
 package machine
 
 import (
+	"cmp"
+	"encoding/json"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -38,14 +41,18 @@ func TestTheVisibleGPUsAreThoseThatPyTorchSees(t *testing.T) {
 }
 
 func TestTheBuildFollowsTheDriverAndTheCards(t *testing.T) {
-	for listing, want := range map[string]string{
-		"580.65.06, 9.0\n580.65.06, 12.0\n": "",
-		"570.172.08, 9.0\n":                 BackendCUDA12,
-		"580.65.06, 8.0\n580.65.06, 7.0\n":  BackendCUDA12,
-		"":                                  "",
-	} {
-		if got := cudaBackend(listing); got != want {
-			t.Errorf("%q gives %q", listing, got)
+	// The agent passes these too, in trainer/tests/test_torch_on_ray.py.
+	text, err := os.ReadFile("../../trainer/tests/rules/cuda_builds.json")
+	var cases []struct {
+		Listing string
+		CUDA12  bool
+	}
+	if err = cmp.Or(err, json.Unmarshal(text, &cases)); err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range cases {
+		if got := cudaBackend(c.Listing); (got == BackendCUDA12) != c.CUDA12 {
+			t.Errorf("%q gives %q", c.Listing, got)
 		}
 	}
 }

@@ -11,13 +11,11 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"runtime"
 	"strings"
 	"time"
 
 	"tutti.dev/tutti/internal/filelock"
-	"tutti.dev/tutti/internal/machine"
 )
 
 const (
@@ -43,21 +41,6 @@ type Spec struct {
 	Pythons string
 	// Optional packages are added without their dependencies, so they replace nothing. A failure is only reported.
 	Optional []string
-}
-
-// lastForCUDA12 is the last PyTorch whose ordinary build runs on drivers before 580, and on a V100.
-const lastForCUDA12 = "torch==2.10.0\n"
-
-// builtWithTorch matches the pins that hold only for one release of PyTorch.
-var builtWithTorch = regexp.MustCompile(`(?m)^(torch|triton|nvidia-[\w-]+|cuda-[\w-]+|setuptools|sympy|mpmath)==.*\n?`)
-
-// settled turns a build for CUDA 12 into pins, which needs no index but the usual one.
-func (s Spec) settled() Spec {
-	if s.Backend == machine.BackendCUDA12 {
-		s.Backend = ""
-		s.Constraints = lastForCUDA12 + builtWithTorch.ReplaceAllString(s.Constraints, "")
-	}
-	return s
 }
 
 // Builder makes environments under Cache, and reports on Log.
@@ -88,11 +71,14 @@ func Has(ctx context.Context, python, name string) bool {
 
 // Python returns an interpreter that has spec's packages.
 func (b Builder) Python(ctx context.Context, spec Spec) (string, error) {
-	spec = spec.settled()
+	spec, err := spec.settled(platform{runtime.GOOS, runtime.GOARCH, macOSVersion()})
+	if err != nil {
+		return "", err
+	}
 	key := sha256.Sum256([]byte(strings.Join([]string{spec.Requirements, spec.Constraints, spec.Backend, runtime.GOOS, runtime.GOARCH}, "\x00")))
 	dir := filepath.Join(b.Cache, "envs", fmt.Sprintf("%x", key[:6]))
 	python := filepath.Join(dir, "bin", "python")
-	err := b.once(ctx, dir, python, func(lock *os.File) error { return b.build(ctx, spec, dir, lock) })
+	err = b.once(ctx, dir, python, func(lock *os.File) error { return b.build(ctx, spec, dir, lock) })
 	if err != nil || len(spec.Optional) == 0 {
 		return python, err
 	}

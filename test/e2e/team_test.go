@@ -215,5 +215,6 @@ func onDisk(uri string) string {
 
 // made lists what tutti has left in the namespace.
 func (u *team) made() string {
-	return u.kubectl("get", "pytorchjobs,jobs,configmaps,secrets,serviceaccounts,roles,rolebindings", "--selector", "tutti.dev/run", "--output", "name")
+	return u.kubectl("get", "pytorchjobs,jobs,configmaps,secrets,serviceaccounts,roles,rolebindings,networkpolicies",
+		"--selector", "tutti.dev/run", "--output", "name")
 }

@@ -24,6 +24,11 @@ _AT_LEAST = re.compile(r"([\w.-]+)(?:(>=|==|<)([\d.]+))?")
 # These belong to the image: they were built for its accelerator, or what was built for it depends on them.
 _IMAGES_OWN = re.compile(r"(torch|triton|nvidia-|cuda-|numpy|setuptools|sympy|mpmath|networkx)")
 _HINT = "Check tutti.packages, tutti.package_index and tutti.ca_config_map, or use an image that has the packages."
+# Prints "amd" if AMD's driver is there, and a line such as "550.54.15, 8.0" for each NVIDIA card.
+GPU_PROBE = "test -e /dev/kfd && echo amd; timeout 20 nvidia-smi --query-gpu=driver_version,compute_cap --format=csv"
+# The last PyTorch whose ordinary build runs on drivers before 580, and on a V100.
+_LAST_FOR_CUDA_12 = "torch==2.10.0"
+_TORCH_RANGE = re.compile(r"torch([<>][\w.=]+)?")
 
 
 @contextmanager
@@ -69,10 +74,34 @@ def _is_met(requirement: str) -> bool:
     return meets(version(name_of(requirement)), requirement)
 
 
+def _exact(requirements: list[str]) -> set[str]:
+    """The names of those that ask for one version or one file."""
+    return {name_of(r) for r in requirements if "==" in r or "@" in r}
+
+
 def pinned(requirements: list[str], constraints: str) -> list[str]:
     """Gives plain requirements their tested versions, for an installer that takes no constraints."""
-    pins = {name_of(pin): pin for pin in constraints.splitlines() if ";" not in pin}
+    asked = _exact(requirements)
+    pins = {name_of(pin): pin for pin in constraints.splitlines() if ";" not in pin and name_of(pin) not in asked}
     return [pins.get(name_of(r), r) if "==" not in r and _AT_LEAST.fullmatch(r) else r for r in requirements]
+
+
+def fit_torch(requirements: list[str], probes: list[str]) -> list[str]:
+    """For nodes without PyTorch, given what GPU_PROBE printed on each. A build that the user names is left alone.
+
+    Like internal/machine, it passes tests/rules/cuda_builds.json.
+    """
+    torches = [r for r in requirements if name_of(r) == "torch"]
+    if not torches or not all(map(_TORCH_RANGE.fullmatch, torches)):
+        return requirements
+    cards = re.findall(r"(?m)^(\d+)[\d.]*, (\d+\.\d+)", "\n".join(probes))
+    if not cards and any(probe.startswith("amd") for probe in probes):
+        message = "the nodes have AMD GPUs and no PyTorch, and the ordinary build is for NVIDIA's"
+        hint = "Name an image (tutti.image) or an interpreter (tutti.python) that has a PyTorch for ROCm."
+        raise ExplainedError("InstallFailed", message, hint)
+    if any(int(driver) < 580 or float(capability) < 7.5 for driver, capability in cards):
+        return [_LAST_FOR_CUDA_12 if r in torches else r for r in requirements]
+    return requirements
 
 
 def interpreter(root: Path, requirements: list[str], constraints: str, output: Output) -> str:
@@ -84,6 +113,9 @@ def interpreter(root: Path, requirements: list[str], constraints: str, output: O
             raise ExplainedError("InstallFailed", message, "Name another with tutti.image.")
     if all(map(_is_met, requirements)):
         return sys.executable
+    if not version("torch"):
+        probe = subprocess.run(["sh", "-c", GPU_PROBE], capture_output=True, errors="replace")
+        requirements = fit_torch(requirements, [probe.stdout])
     present = sorted(f"{d.name}=={d.version}" for d in metadata.distributions())
     key = repr([sys.version, sys.executable, platform.machine(), present, requirements, constraints])
     folder = root / "packages" / hashlib.sha256(key.encode()).hexdigest()[:12]
@@ -120,7 +152,7 @@ def add_on(root: Path, requirements: list[str], failed: Path, output: Output) ->
 def pins_for(requirements: list[str], constraints: str) -> list[str]:
     """Leaves to the image what it was built with. One without PyTorch, such as Ray's, gets the tested release."""
     keeps_torch = bool(version("torch")) and all(_is_met(r) for r in requirements if name_of(r) == "torch")
-    asked = {name_of(r) for r in requirements if "==" in r}
+    asked = _exact(requirements)
     # The pins of what goes with PyTorch hold only for the pinned PyTorch.
     other_torch = keeps_torch or "torch" in asked
     pins = [
@@ -145,13 +177,21 @@ def _install(folder: Path, requirements: list[str], constraints: str, output: Ou
     )
 
 
+def _index_flags(python: str) -> list[str]:
+    ask = [python, "-m", "pip", "config", "get", "global.index-url"]
+    url = os.environ.get("PIP_INDEX_URL") or subprocess.run(ask, capture_output=True, errors="replace").stdout
+    index = urlsplit(url.strip())
+    if (index.hostname or "").endswith(".redhat.com"):
+        # Red Hat's images point pip to an index that has only the versions of their own release.
+        return ["--extra-index-url=https://pypi.org/simple"]
+    # pip would pass over an index without TLS, and then blame the requirements.
+    return ["--trusted-host=" + index.netloc.rpartition("@")[2]] if index.scheme == "http" else []
+
+
 def _pip(python: str, flags: list[str], requirements: list[str], folder: Path, output: Output) -> None:
     """Leaves `folder` marked as ready, or removes it."""
     command = [python, "-m", "pip", "install", "--no-cache-dir", "--no-input", "--retries=2"]
-    # pip would pass over such an index, and then blame the requirements.
-    if (index := urlsplit(os.environ.get("PIP_INDEX_URL", ""))).scheme == "http":
-        command.append("--trusted-host=" + index.netloc.rpartition("@")[2])
-    command += ["--disable-pip-version-check", *flags, "--", *requirements]
+    command += ["--disable-pip-version-check", *_index_flags(python), *flags, "--", *requirements]
     lines: list[str] = []
     reader, writer = os.pipe()
     output.read(reader, lambda _, line: lines.append(line))

@@ -83,6 +83,9 @@ class Attempt:
         lacking = [r for r in needed if not all(packages.meets(n[2].get(packages.name_of(r), ""), r) for n in nodes)]
         if not lacking:
             return nodes
+        if plan.gpus:
+            probes = self._get([actor.output_of.remote(packages.GPU_PROBE) for actor in self._actors])
+            lacking = packages.fit_torch(lacking, probes)
         self._output.phase("Installing packages")
         index = {name: value for name, value in plan.env.items() if name.startswith("PIP_")}
         return self._create_actors({"pip": packages.pinned(lacking, spec.constraints), "env_vars": index}, [])

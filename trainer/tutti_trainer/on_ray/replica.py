@@ -45,6 +45,9 @@ class Replica:
                 versions[name] = metadata.version(name)
         return ray.util.get_node_ip_address(), str(self._folder), versions
 
+    def output_of(self, script: str) -> str:
+        return subprocess.run(["sh", "-c", script], capture_output=True, errors="replace").stdout
+
     def touch(self, path: str) -> None:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         Path(path).touch()

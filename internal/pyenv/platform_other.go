@@ -1,0 +1,5 @@
+//go:build !darwin
+
+package pyenv
+
+func macOSVersion() string { return "" }

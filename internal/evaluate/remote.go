@@ -10,6 +10,7 @@ import (
 
 	"tutti.dev/tutti/internal/locate"
 	"tutti.dev/tutti/internal/outbound"
+	"tutti.dev/tutti/internal/scratch"
 	"tutti.dev/tutti/internal/target"
 )
 
@@ -48,15 +49,15 @@ func askThere(ctx context.Context, errand *locate.Errand, command string, o Opti
 }
 
 func predictThere(ctx context.Context, errand *locate.Errand, o Options, see func(line string)) error {
-	scratch, err := os.MkdirTemp("", "tutti-")
+	folder, err := scratch.Temp()
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(scratch)
-	if err := askThere(ctx, errand, "predict", o, scratch); err != nil {
+	defer folder.Remove()
+	if err := askThere(ctx, errand, "predict", o, folder.Path); err != nil {
 		return err
 	}
-	text, err := os.ReadFile(filepath.Join(scratch, "predictions.jsonl"))
+	text, err := os.ReadFile(filepath.Join(folder.Path, "predictions.jsonl"))
 	for line := range strings.Lines(string(text)) {
 		see(strings.TrimSuffix(line, "\n"))
 	}

@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"context"
 	"errors"
 	"path/filepath"
 	"slices"
@@ -17,6 +18,25 @@ type input struct {
 	kind      string
 	documents []job.Document
 	scripts   []string
+}
+
+// readUntilInterrupted gives up when ctx ends, since reading a pipe cannot be cancelled.
+func readUntilInterrupted(ctx context.Context, files []string) (input, error) {
+	type result struct {
+		in  input
+		err error
+	}
+	done := make(chan result, 1)
+	go func() {
+		in, err := readFiles(files)
+		done <- result{in, err}
+	}()
+	select {
+	case <-ctx.Done():
+		return input{}, context.Cause(ctx)
+	case r := <-done:
+		return r.in, r.err
+	}
 }
 
 func readFiles(files []string) (in input, err error) {

@@ -18,7 +18,7 @@ import (
 
 // Read reads and checks a request's files, and writes nothing. Its errors are the user's mistakes.
 func Read(ctx context.Context, places *remote.Places, request Request, site Site) (Spec, error) {
-	in, err := readFiles(request.Files)
+	in, err := readUntilInterrupted(ctx, request.Files)
 	if err != nil {
 		return Spec{}, err
 	}
@@ -94,6 +94,7 @@ func (s *Spec) readRecipe(d job.Document, options recipe.Options) error {
 	if err != nil {
 		return err
 	}
+	r.Provenance.Trial = s.request.Trial
 	s.Recipe, s.Notices = r, r.Notices
 	s.takePlacement(r.Placement, d.File)
 	return nil
@@ -157,7 +158,7 @@ func (s *Spec) readManifests(in input, options recipe.Options) error {
 
 // ReadRecipe reads a recipe for a command that trains nothing, and fetches its remote inputs.
 func ReadRecipe(ctx context.Context, places *remote.Places, file string, set []string) (*recipe.Recipe, error) {
-	in, err := readFiles([]string{file})
+	in, err := readUntilInterrupted(ctx, []string{file})
 	if err != nil {
 		return nil, err
 	}

@@ -19,6 +19,8 @@ type Request struct {
 	Include []string
 	// HubToken is nil to send the Hub's token only where it is needed.
 	HubToken *bool
+	// Trial goes into the recipe of a sweep's trial, as recipe.Provenance.Trial.
+	Trial string
 	// DryRun skips the checks that concern only this machine, or need the cluster.
 	DryRun bool
 }

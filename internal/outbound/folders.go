@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/stage"
 )
 
@@ -41,8 +42,17 @@ type Upload struct {
 	clutter []string
 }
 
-// StageFlags makes `tutti stage` copy the same files, by naming those that go or those that stay, whichever are fewer.
-func (u Upload) StageFlags() (flags []string) {
+// StageCommand is a line for a shell that copies the same files to a URI.
+func (u Upload) StageCommand(to string) string {
+	command := "tutti stage " + display.Quote(u.From) + " " + display.Quote(to)
+	for pair := range slices.Chunk(u.stageFlags(), 2) {
+		command += " " + pair[0] + " " + display.Quote(pair[1])
+	}
+	return command
+}
+
+// stageFlags names the files that go or those that stay, whichever are fewer.
+func (u Upload) stageFlags() (flags []string) {
 	flag, names := "--exclude", slices.Concat(u.Left, u.clutter)
 	if len(u.Files) < len(names) {
 		flag, names = "--include", u.Files

@@ -28,7 +28,7 @@ func TestAFolderSendsWhatItsPurposeNeeds(t *testing.T) {
 			t.Errorf("purpose %d sends %s, %v", purpose, got, err)
 		}
 		patterns := map[string][]string{}
-		for pair := range slices.Chunk(u.StageFlags(), 2) {
+		for pair := range slices.Chunk(u.stageFlags(), 2) {
 			patterns[pair[0]] = append(patterns[pair[0]], pair[1])
 		}
 		for name := range folder {

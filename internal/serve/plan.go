@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -13,8 +14,8 @@ import (
 
 	"tutti.dev/tutti/internal/cluster"
 	"tutti.dev/tutti/internal/defaultimage"
-	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/outbound"
 	"tutti.dev/tutti/internal/stage"
 	"tutti.dev/tutti/internal/target"
 )
@@ -49,7 +50,7 @@ func (c Config) Plan(ctx context.Context) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	uploads, err := planUploads(&model, c.Cluster.Claim)
+	uploads, err := planUploads(ctx, &model, c.Cluster.Claim)
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +70,36 @@ func (c Config) Plan(ctx context.Context) (*Plan, error) {
 	for _, name := range c.Cluster.PullSecrets {
 		server.Pod.ImagePullSecrets = append(server.Pod.ImagePullSecrets, corev1.LocalObjectReference{Name: name})
 	}
-	return p, p.takeCredentials(ctx, inherited)
+	if err := p.takeCredentials(ctx, inherited); err != nil {
+		return nil, err
+	}
+	p.dropUnneededToken(ctx)
+	return p, nil
+}
+
+// dropUnneededToken keeps the Hub's token only for a base model that is not public.
+func (p *Plan) dropUnneededToken(ctx context.Context) {
+	s := p.Server
+	if s.Secrets[outbound.HubToken] == "" {
+		return
+	}
+	if !s.needsBase() || outbound.WhyToken(ctx, stage.HubFromEnv(), outbound.Models(s.Model.Base.Name)) == "" {
+		delete(s.Secrets, outbound.HubToken)
+	}
+}
+
+// announce lists what goes to the cluster.
+func (p *Plan) announce() {
+	var sent outbound.List
+	for _, u := range p.uploads {
+		sent.AddUpload(u.Upload)
+	}
+	if names := slices.Sorted(maps.Keys(p.Server.secretValues())); len(names) > 0 {
+		sent.Add("%s, in the Secret %s", strings.Join(names, ", "), objectName(p.Server.Model.Name))
+	}
+	for _, notice := range sent.Notices() {
+		p.config.Where.Screen.Notice(notice)
+	}
 }
 
 // connect returns nil for a dry run without a cluster.
@@ -160,13 +190,14 @@ func (p *Plan) Print() (target.Printout, error) {
 	screen := p.config.Where.Screen
 	screen.Notice(p.Server.SecretNotice())
 	for _, u := range p.uploads {
-		screen.Notice("nothing is uploaded; first run: tutti stage " + display.Quote(u.from) + " " + display.Quote(u.to))
+		screen.Notice("nothing is uploaded; first run: " + u.StageCommand(u.to))
 	}
 	return target.Manifests(printable), nil
 }
 
 // Submit uploads the model if need be, and applies the server.
 func (p *Plan) Submit(ctx context.Context) error {
+	p.announce()
 	if err := p.config.uploadAll(ctx, p.uploads); err != nil {
 		return err
 	}

@@ -6,19 +6,22 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/outbound"
 	"tutti.dev/tutti/internal/remote"
 	"tutti.dev/tutti/internal/stage"
 	"tutti.dev/tutti/internal/target"
 )
 
 // upload is a folder of this machine, and the URI of its copy.
-type upload struct{ from, to string }
+type upload struct {
+	outbound.Upload
+	to string
+}
 
 // planUploads puts URIs in place of this machine's folders. A full model does without a base that is not there yet.
-func planUploads(m *Model, claim string) ([]upload, error) {
+func planUploads(ctx context.Context, m *Model, claim string) ([]upload, error) {
 	if err := m.CheckBase(); err != nil {
 		return nil, target.Mistake{Err: err}
 	}
@@ -38,8 +41,12 @@ func planUploads(m *Model, claim string) ([]upload, error) {
 		if err != nil {
 			return nil, err
 		}
+		needed, err := outbound.Select(ctx, *folder, outbound.Model)
+		if err != nil {
+			return nil, err
+		}
 		uri := fmt.Sprintf("pvc://%s/served/%s-%x", claim, job.NameFrom(filepath.Base(*folder)), digest[:5])
-		uploads = append(uploads, upload{from: *folder, to: uri})
+		uploads = append(uploads, upload{needed, uri})
 		*folder = uri
 	}
 	return uploads, nil
@@ -58,19 +65,17 @@ func fingerprint(folder string) ([]byte, error) {
 	return digest.Sum(nil), err
 }
 
-// uploadAll leaves out subfolders, which hold checkpoints and logs.
 func (c Config) uploadAll(ctx context.Context, uploads []upload) error {
 	places := c.Where.Places()
 	defer places.Close()
-	atTop := func(name string) bool { return !strings.Contains(name, "/") }
 	for _, u := range uploads {
 		to, err := places.Open(ctx, c.helper(), u.to)
 		if err == nil {
-			err = remote.Copy(ctx, c.Where.Screen, "Uploading "+u.from, stage.Local(u.from), to, atTop)
+			err = remote.Copy(ctx, c.Where.Screen, "Uploading "+u.From, stage.Local(u.From), to, u.Has)
 		}
 		if err != nil {
 			return fmt.Errorf("cannot copy %s to the claim %s (--claim names another): %w",
-				u.from, c.Cluster.Claim, err)
+				u.From, c.Cluster.Claim, err)
 		}
 	}
 	return nil

@@ -111,3 +111,15 @@ func TestAPasswordThatAJobWouldShowIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestAServerGetsTheModelsFilesAndNoTokenThatItCanDoWithout(t *testing.T) {
+	u := newUser(t)
+	u.env = append(u.env, "HF_TOKEN=hf_saved")
+	for _, name := range append(credentialFiles, "config.json") {
+		u.write("model/"+name, "{}")
+	}
+	_, notices := u.tutti(0, "serve", "./model", "--on", "k8s", "--dry-run")
+	if u.contains(notices, "--include '/config.json'\n"); strings.Contains(notices, "HF_TOKEN") {
+		t.Error(notices)
+	}
+}

@@ -16,7 +16,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
-	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/remote"
 	"tutti.dev/tutti/internal/stage"
 	"tutti.dev/tutti/internal/target"
@@ -75,13 +74,7 @@ func (s *Submission) noticeWhatIsNotPrinted() {
 			s.secretName(), strings.Join(slices.Sorted(maps.Keys(s.secrets)), ", ")))
 	}
 	for _, u := range s.uploads {
-		words := append([]string{u.From, claimURI(s.mounts, u.to)}, u.StageFlags()...)
-		for i, word := range words {
-			if !strings.HasPrefix(word, "--") {
-				words[i] = display.Quote(word)
-			}
-		}
-		s.notice("nothing is uploaded; before the job starts, run: tutti stage " + strings.Join(words, " "))
+		s.notice("nothing is uploaded; before the job starts, run: " + u.StageCommand(claimURI(s.mounts, u.to)))
 	}
 }
 

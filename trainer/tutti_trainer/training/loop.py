@@ -94,6 +94,8 @@ class Loop:
                 self._save(interim=True)
             self.saver.finish()
             raise
+        finally:
+            self._meter.show()
         self.saver.finish()
 
     def _is_over(self) -> bool:
@@ -150,6 +152,7 @@ class _Meter:
         self._total, self._first, self._utilisation = plan.total_steps, progress.step, utilisation
         self._progress = progress
         self._started, self._shown = time.perf_counter(), -math.inf
+        self._unshown: dict[str, Any] = {}
         self.reset()
 
     def add(self, step: int, result: StepResult, seconds: float) -> None:
@@ -157,18 +160,25 @@ class _Meter:
         self._operations += result.operations
         self._seconds += seconds
         now = time.perf_counter()
+        self._unshown = {
+            "step": step,
+            "loss": result.metrics["loss"],
+            "tokens_per_second": result.tokens / seconds,
+            "seconds_left": (now - self._started) / (step - self._first) * (self._total - step),
+            **({"reward": result.metrics["reward"]} if "reward" in result.metrics else {}),
+        }
+        self._last_work = result.operations, seconds
         if now - self._shown >= _PROGRESS_EVERY_SECONDS or step == self._total:
             self._shown = now
-            figures = {
-                "loss": result.metrics["loss"],
-                "tokens_per_second": result.tokens / seconds,
-                "eval_loss": self._progress.summary.get("eval_loss_after"),
-                "seconds_left": (now - self._started) / (step - self._first) * (self._total - step),
-            }
-            if "reward" in result.metrics:
-                figures["reward"] = result.metrics["reward"]
-            gpu = self._utilisation.figures(result.operations, seconds) | self._utilisation.capacity()
-            events.emit("progress", keep=False, step=step, **figures, **gpu)
+            self.show()
+
+    def show(self) -> None:
+        """Reports the latest step, unless that is done. However a run ends, its status has that step's loss."""
+        if self._unshown:
+            gpu = self._utilisation.figures(*self._last_work) | self._utilisation.capacity()
+            eval_loss = self._progress.summary.get("eval_loss_after")
+            events.emit("progress", keep=False, **self._unshown, eval_loss=eval_loss, **gpu)
+            self._unshown = {}
 
     def throughput(self) -> dict[str, float]:
         """Since the last reset."""

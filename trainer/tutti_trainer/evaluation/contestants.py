@@ -12,10 +12,11 @@ from tutti_trainer.data.row import Row
 from tutti_trainer.distributed.world import World
 from tutti_trainer.evaluation import held_out
 from tutti_trainer.evaluation.answer_store import AnswerStore, key_of
+from tutti_trainer.evaluation.answerer import answerer_of
 from tutti_trainer.evaluation.decoding import Answer
 from tutti_trainer.evaluation.questions import Asker, Question
 from tutti_trainer.evaluation.team import Answering, Preferring, Task, Team, Weights
-from tutti_trainer.model import hub, identity, precision, stops, tuned
+from tutti_trainer.model import hub, precision, stops, tuned
 from tutti_trainer.protocol import config, events
 from tutti_trainer.protocol.errors import InputError
 
@@ -66,11 +67,8 @@ class Contestant:
 
     @cached_property
     def _store(self) -> AnswerStore:
-        model, folder = self._run.recipe.model, Path(self._run.recipe.output.model_dir)
-        hub.weight_files(model)
-        weights = [] if self._base else sorted(folder.glob("*.safetensors"))
-        stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in weights]
-        key = key_of(identity.of(model, []), stamps, self._weights.stops)
+        hub.weight_files(self._run.recipe.model)
+        key = key_of(answerer_of(self._weights, self._run.tokenizer))
         return AnswerStore(self._run.folder / f"{'base' if self._base else 'tuned'}-{key[:12]}.jsonl")
 
     def load(self) -> Any:

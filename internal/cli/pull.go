@@ -29,10 +29,11 @@ func newPull() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if _, _, err := locate.Finished(ctx, args[0], r); err != nil {
+		_, status, err := locate.Finished(ctx, args[0], r)
+		if err != nil {
 			return err
 		}
-		to, err := fillNewFolder(args[1], func(draft string) error { return r.Pull(ctx, draft) })
+		to, err := fillNewFolder(args[1], func(draft string) error { return locate.Pull(ctx, r, status, draft) })
 		if err != nil {
 			return err
 		}

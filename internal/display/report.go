@@ -1,6 +1,7 @@
 package display
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"strings"
@@ -75,7 +76,7 @@ func (s Screen) Status(r run.Status, now time.Time) {
 	row("Output", r.OutputDir)
 	row("Checkpoint", r.Checkpoint)
 	if r.State == run.Succeeded {
-		row("Model", r.ModelDir)
+		row("Model", cmp.Or(r.ModelGone, r.ModelDir))
 		row("Uploaded to", r.Uploaded)
 	}
 	for _, replica := range r.Replicas {

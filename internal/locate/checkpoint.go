@@ -37,24 +37,20 @@ func (l Locator) checkpointModel(ctx context.Context, name string, r target.Run)
 	if err != nil {
 		return nil, err
 	}
-	kept := keptCheckpoints(trained.Output.Dir)
+	kept := ownCheckpoints(trained.Output.Dir, events)
 	step, err := chooseCheckpoint(l.Checkpoint, name, kept, run.Metrics(events), trained)
 	if err != nil {
-		return nil, err
+		return nil, cmp.Or(errCheckpointGone(l.Checkpoint, name, kept, events, trained), err)
 	}
 	if l.Checkpoint == Best {
 		l.Screen.Notice(fmt.Sprintf("the best checkpoint that %s has kept is that of step %d", name, step))
-	}
-	written, err := os.Stat(filepath.Join(kept[step], checkpointManifest))
-	if err != nil {
-		return nil, err
 	}
 	folder, err := Belongings(status)
 	if err != nil {
 		return nil, err
 	}
 	// A run that goes back to an earlier checkpoint writes the later ones anew.
-	dir := filepath.Join(folder, "models", fmt.Sprintf("%d-%d", step, written.ModTime().UnixNano()))
+	dir := filepath.Join(folder, "models", fmt.Sprintf("%d-%.16s", step, checkpointDigest(kept[step])))
 	if !recipe.HoldsModel(dir) {
 		request := map[string]any{"recipe": trained, "checkpoint": kept[step], "data": run.DataOf(events)}
 		err = export.Into(dir, func(draft string) error {
@@ -127,7 +123,7 @@ func chooseCheckpoint(choice, name string, kept map[int]string, history run.Hist
 	if at := slices.IndexFunc(wanted, func(step int) bool { return kept[step] != "" }); at >= 0 {
 		return wanted[at], nil
 	}
-	steps := strings.ReplaceAll(strings.Trim(fmt.Sprint(slices.Sorted(maps.Keys(kept))), "[]"), " ", ", ")
+	steps := listSteps(kept)
 	switch {
 	case r.LlamaFactory != nil:
 		return 0, err
@@ -137,6 +133,26 @@ func chooseCheckpoint(choice, name string, kept map[int]string, history run.Hist
 		return 0, target.Mistakef("--checkpoint best of %s: none of the steps %s was evaluated; name one of them", name, steps)
 	}
 	return 0, target.Mistakef("--checkpoint %s of %s: name best, or one of the steps %s", choice, name, steps)
+}
+
+func listSteps(kept map[int]string) string {
+	return strings.ReplaceAll(strings.Trim(fmt.Sprint(slices.Sorted(maps.Keys(kept))), "[]"), " ", ", ")
+}
+
+// errCheckpointGone is nil unless the run once had a checkpoint of the choice.
+func errCheckpointGone(choice, name string, kept map[int]string, events []run.Event, r *recipe.Recipe) error {
+	wanted, _ := wantedSteps(choice, name, run.Metrics(events), r)
+	once := run.CheckpointsOf(events)
+	at := slices.IndexFunc(wanted, func(step int) bool { _, had := once[step]; return had })
+	if at < 0 {
+		return nil
+	}
+	remedy := "none of its checkpoints is left"
+	if len(kept) > 0 {
+		remedy = "name one of the steps " + listSteps(kept)
+	}
+	return target.Mistakef("the checkpoint of step %d of %s is gone from %s, pruned or replaced by another run's; %s",
+		wanted[at], name, r.Output.Dir, remedy)
 }
 
 // wantedSteps returns the step that is named, or all that were evaluated, from the best to the worst.

@@ -93,7 +93,12 @@ func (e *Errand) add(ctx context.Context, name string, r target.Run) error {
 		return err
 	}
 	own := spec.ErrandRun{Name: name, Recipe: trained, Data: run.DataOf(history)}
+	// A run whose reports never arrived cannot say which model is its own.
+	if status.TotalSteps > 0 {
+		own.ModelDigest = &status.ModelDigest
+	}
 	if e.locator.Checkpoint != "" {
+		own.Checkpoints = run.CheckpointsOf(history)
 		own.Steps, err = wantedSteps(e.locator.Checkpoint, name, run.Metrics(history), trained)
 	}
 	e.Runs, e.Statuses = append(e.Runs, own), append(e.Statuses, status)
@@ -165,6 +170,9 @@ func (e *Errand) submit(ctx context.Context) (string, target.Run, error) {
 	})
 	if err != nil {
 		return "", nil, err
+	}
+	for _, notice := range plan.Notices {
+		e.locator.Screen.Notice(notice)
 	}
 	r, err := plan.Submit(ctx)
 	return plan.Name, r, err

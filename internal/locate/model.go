@@ -25,8 +25,8 @@ func Finished(ctx context.Context, name string, r target.Run) (*recipe.Recipe, r
 		err = fmt.Errorf("%s has no model yet; wait for it with `tutti wait %[1]s`", name)
 	case status.State != run.Succeeded:
 		err = fmt.Errorf("%s has no model, because its state is %s; see `tutti status %[1]s`", name, status.State)
-	case status.Target == Local && !recipe.HoldsModel(trained.Output.ModelDir):
-		err = fmt.Errorf("the model of %s is no longer in %s; move it back", name, trained.Output.ModelDir)
+	case status.Target == Local:
+		err = checkLocalModel(status)
 	}
 	return trained, status, err
 }
@@ -93,7 +93,7 @@ func (l Locator) fetch(ctx context.Context, name string, r target.Run, status ru
 	if recipe.HoldsModel(dir) {
 		return nil
 	}
-	return export.Into(dir, func(draft string) error { return r.Pull(ctx, draft) })
+	return export.Into(dir, func(draft string) error { return Pull(ctx, r, status, draft) })
 }
 
 func cacheOf(kind string, status run.Status) (string, error) {

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -59,10 +60,19 @@ func FinishedBy(folder string) string {
 	return marker.Run
 }
 
-func holdsCheckpoint(folder string) bool {
+var checkpointName = regexp.MustCompile(`^checkpoint-\d+$`)
+
+func checkpointsIn(folder string) (paths []string) {
 	entries, _ := os.ReadDir(folder)
-	return slices.ContainsFunc(entries, func(e os.DirEntry) bool { return strings.HasPrefix(e.Name(), "checkpoint-") })
+	for _, entry := range entries {
+		if checkpointName.MatchString(entry.Name()) {
+			paths = append(paths, filepath.Join(folder, entry.Name()))
+		}
+	}
+	return paths
 }
+
+func holdsCheckpoint(folder string) bool { return len(checkpointsIn(folder)) > 0 }
 
 // SetOutputDir gives a recipe that names no output folder this one.
 func (r *Recipe) SetOutputDir(dir string) {
@@ -70,12 +80,17 @@ func (r *Recipe) SetOutputDir(dir string) {
 	r.Output.ModelDir = cmp.Or(r.Output.ModelDir, dir)
 }
 
+const isBaseModel = "is the base model's folder; choose another"
+
 func (d *draft) locateOutput(forTraining bool) {
-	o := &d.Output
+	o, base := &d.Output, strings.NewReplacer(d.standIns...).Replace(d.Model.Name)
 	for key, path := range map[string]*string{"output_dir": &o.Dir, "save_model_dir": &o.ModelDir} {
 		scheme, _, isURI := strings.Cut(*path, "://")
 		if isURI && scheme != "s3" && scheme != "pvc" {
 			d.fail(key, "expected a folder, s3:// or pvc://")
+		} else if isURI && strings.TrimRight(*path, "/") == strings.TrimRight(base, "/") {
+			// The trainer sees only a copy of a bucket, so it cannot tell.
+			d.fail(key, isBaseModel)
 		} else if !isURI && *path != "" && !d.options.OnCluster {
 			*path = absolute(*path)
 		}
@@ -94,7 +109,7 @@ func (d *draft) settleResume(check bool) {
 	switch {
 	case !given:
 		if d.Dialect != TRL && !o.Overwrite {
-			o.Resume = ResumeAuto
+			o.Resume, o.ResumeByDefault = ResumeAuto, true
 		}
 	case isOff(e.value):
 	case strings.EqualFold(d.resume, ResumeAuto):
@@ -111,13 +126,15 @@ func (d *draft) settleResume(check bool) {
 	}
 }
 
-// guardOutput refuses to write where that would fail after the training, or destroy something unasked.
+// guardOutput refuses to write where that would fail after the training, or destroy something unasked. The trainer applies
+// the rule again where the folder is (training/output_folder.py), and both pass the cases in trainer/tests/rules.
 func (d *draft) guardOutput() {
 	const remedy = "choose another folder, or set overwrite_output_dir: true"
 	o := &d.Output
 	// Asking to resume is asking to carry on in this folder.
-	continues := d.has("resume_from_checkpoint") && o.Resume != "" && holdsCheckpoint(o.Dir) &&
-		(o.Resume == ResumeLatest || o.Resume == ResumeAuto || filepath.Dir(o.Resume) == o.Dir)
+	continues := o.Resume != "" && !o.ResumeByDefault && holdsCheckpoint(o.Dir) &&
+		(o.Resume == ResumeLatest || o.Resume == ResumeAuto || sameFile(filepath.Dir(o.Resume), o.Dir))
+	isBase := func(path string) bool { return filepath.IsAbs(d.Model.Name) && sameFile(path, d.Model.Name) }
 	folders := map[string]string{"output_dir": o.Dir}
 	if o.ModelDir != o.Dir {
 		folders["save_model_dir"] = o.ModelDir
@@ -125,8 +142,10 @@ func (d *draft) guardOutput() {
 	for key, folder := range folders {
 		switch {
 		case folder == "" || IsURI(folder):
-		case sameFile(folder, d.Model.Name) && filepath.IsAbs(d.Model.Name):
-			d.fail(key, "is the base model's folder; choose another")
+		case isBase(folder):
+			d.fail(key, isBaseModel)
+		case key == "output_dir" && slices.ContainsFunc(checkpointsIn(folder), isBase):
+			d.fail(key, "has the base model among its checkpoints; choose another")
 		case !writable(folder):
 			d.fail(key, "%s is not a folder that you can write to", folder)
 		case folder == o.ModelDir && d.Lora == nil && holdsOtherConfig(folder):

@@ -25,6 +25,9 @@ type Event struct {
 	TotalSteps int     `json:"total_steps,omitempty"`
 	Left       float64 `json:"seconds_left,omitempty"`
 	Path       string  `json:"path,omitempty"`
+	// Digest is the identity of a checkpoint, and at the end of the model. Checkpoints has those that a start finds.
+	Digest      string         `json:"digest,omitempty"`
+	Checkpoints map[int]string `json:"checkpoints,omitempty"`
 	// Reward is in the progress of GRPO.
 	Reward *float64 `json:"reward,omitempty"`
 
@@ -155,6 +158,10 @@ func (s *Status) Apply(e Event) {
 	case EventPhase:
 		s.Phase = e.Message
 	case EventStart:
+		if e.Step != s.Step {
+			// They were those of a step that is taken again.
+			s.Loss, s.Reward = nil, nil
+		}
 		s.Step, s.TotalSteps, s.Regrouping = e.Step, e.TotalSteps, false
 	case EventProgress:
 		s.Phase, s.Step, s.Loss, s.TokensPerSecond, s.SecondsLeft = "", e.Step, &e.Loss, e.TokensPerSecond, e.Left
@@ -167,7 +174,7 @@ func (s *Status) Apply(e Event) {
 	case EventRestart:
 		s.LastRestart, s.Regrouping = new(e.Failure()), s.Kind == job.KindRecipe
 	case EventDone:
-		s.Step, s.Summary, s.Checkpoint = e.Step, e.Summary, e.Path
+		s.Step, s.Summary, s.Checkpoint, s.ModelDigest = e.Step, e.Summary, e.Path, e.Digest
 		s.EvalLoss = cmp.Or(e.Summary.EvalLossAfter, s.EvalLoss)
 	}
 }

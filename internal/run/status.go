@@ -70,6 +70,10 @@ type Status struct {
 	Workload string `json:"workload,omitempty"`
 	// Uploaded is the URI to which the model was copied.
 	Uploaded string `json:"uploaded,omitempty"`
+	// ModelDigest is the identity of the model, by its content. Runs of earlier releases have none.
+	ModelDigest string `json:"model_digest,omitempty"`
+	// ModelGone says in a sentence that ModelDir, on this machine, no longer holds that model.
+	ModelGone string `json:"model_gone,omitempty"`
 	// Regrouping lasts from a restart within the replicas until training goes on.
 	Regrouping bool `json:"-"`
 }
@@ -167,6 +171,12 @@ func (r Run) SetLastStatus(status Status) error {
 
 // Status returns how the run stands, even if its supervisor died before it could say.
 func (r Run) Status() (Status, error) {
+	status, err := r.lastStatus()
+	r.noteGoneModel(&status)
+	return status, err
+}
+
+func (r Run) lastStatus() (Status, error) {
 	var status Status
 	if err := r.read(r.statusPath(), &status); err != nil || status.State.AtRest() || r.Active() {
 		return status, err

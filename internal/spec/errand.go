@@ -27,6 +27,9 @@ type ErrandRun struct {
 	Data   run.DataReport `json:"data"`
 	// Steps, if there are any, make the first of them that has a checkpoint the run's model.
 	Steps []int `json:"steps,omitempty"`
+	// ModelDigest and Checkpoints tell the run's own from what another run has left at their paths.
+	ModelDigest *string        `json:"model_digest,omitempty"`
+	Checkpoints map[int]string `json:"checkpoints,omitempty"`
 }
 
 // Job makes the errand's job. upload is as in Layout.

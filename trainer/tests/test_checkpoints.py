@@ -91,7 +91,7 @@ def test_dying_during_a_save_keeps_the_only_checkpoint(shop, llama, monkeypatch)
         (ROWS[1:], {}, "training data"),
         (ROWS, {"learning_rate": 1e-3}, r"learning_rate \(was 0.005, is 0.001\)"),
         (ROWS, {"per_device_train_batch_size": 4}, "global batch"),
-        (ROWS, LORA, "LoRA settings"),
+        (ROWS, LORA, "use_peft"),
     ],
 )
 def test_changed_data_or_settings_are_refused_by_name(shop, llama, rows, change, named):

@@ -30,7 +30,11 @@ func (s *supervisor) upload(to run.Upload) {
 	}}
 	defer places.Close()
 	placement := recipe.Placement{Image: to.Image, Cluster: recipe.Cluster{S3Secret: to.S3Secret}}
-	if err := places.PutModel(ctx, &placement, s.status.ModelDir, to.URI); err != nil {
+	trained, err := s.plan.record.Recipe()
+	if err == nil {
+		err = places.PutModel(ctx, &placement, s.status.ModelDir, to.URI, trained.Output.Overwrite)
+	}
+	if err != nil {
 		s.state.Stage = v1.StageFailed
 		s.cause = &run.Failure{
 			Reason: "UploadFailed", Message: s.redactor.Replace(err.Error()),

@@ -44,6 +44,7 @@ function one(run) {
     run.state === "Failed" && run.failure && cause("div.callout.bad", "", run.failure),
     run.state === "Restarting" && run.last_restart && cause("div.callout", "Restarting after ", run.last_restart),
     !atRest(run) && run.waiting && cause("div.callout", "Waiting: ", run.waiting),
+    run.model_gone && h("div.callout.bad", h("b", "Model gone"), h("p", run.model_gone)),
     run.state === "Suspended" && h("p.callout", "Continue it with ", h("code", command("resume", run))),
   ];
 }

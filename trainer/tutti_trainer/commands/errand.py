@@ -17,7 +17,7 @@ from tutti_trainer.distributed import world as worlds
 from tutti_trainer.evaluation.team import Team
 from tutti_trainer.protocol import config, events
 from tutti_trainer.protocol.errors import InputError
-from tutti_trainer.training import commit
+from tutti_trainer.training import commit, finished, marker
 
 _MOST_BYTES, _PART_CHARS = 256 << 20, 12_000
 # The other ranks wait while rank 0 reads rows, scores, or runs the harness.
@@ -31,6 +31,8 @@ def main(request: dict[str, Any]) -> None:
             run["answers"] = str(Path(run["recipe"]["output"]["dir"], ".answers").absolute())
             if run.get("steps") and os.environ["RANK"] == "0":
                 run["recipe"]["output"]["model_dir"] = str(_unpacked(run))
+            elif "model_digest" in run and os.environ["RANK"] == "0":
+                finished.check_still_there(run["name"], Path(run["recipe"]["output"]["model_dir"]), run["model_digest"])
         if request["command"] == "unpack":
             _send(Path(runs[0]["recipe"]["output"]["model_dir"]))
             return
@@ -54,18 +56,29 @@ def _lead(request: dict[str, Any], command: str, team: Team, folder: Path) -> No
         file.writelines(line + "\n" for line in predict.lines(request, team))
 
 
+def _is_own(checkpoint: Path, digests: dict[int, str]) -> bool:
+    """Earlier releases reported no digests, and wrote format 1."""
+    if any(digests.values()):
+        return digests.get(commit.step_of(checkpoint)) == commit.digest_of(checkpoint)
+    return marker.read(checkpoint / commit.MANIFEST).get("format") == 1
+
+
 def _unpacked(run: dict[str, Any]) -> Path:
     """The first of the wanted steps that is kept, as a model among the run's answers."""
     paths = commit.checkpoints_in(Path(run["recipe"]["output"]["dir"]))
-    kept = {int(path.name.rpartition("-")[2]): path for path in paths if (path / commit.MANIFEST).exists()}
+    own = {int(step): digest for step, digest in run.get("checkpoints", {}).items()}
+    kept = {commit.step_of(path): path for path in paths if _is_own(path, own)}
     step = next((step for step in run["steps"] if step in kept), None)
     if step is None:
         hint = f"Name one of the steps {', '.join(map(str, sorted(kept)))}." if kept else "Set save_steps to keep some."
+        if gone := [step for step in run["steps"] if step in own]:
+            message = f"the checkpoint of step {gone[0]} of {run['name']} is gone, pruned or replaced by another run's"
+            raise InputError(message, hint if kept else "")
         raise InputError(f"--checkpoint: {run['name']} has kept no such checkpoint", hint)
     events.notice(f"the checkpoint of {run['name']} is that of step {step}")
-    folder = Path(run["answers"], "models", f"{step}-{(kept[step] / commit.MANIFEST).stat().st_mtime_ns}")
+    folder = Path(run["answers"], "models", f"{step}-{commit.digest_of(kept[step])[:16]}")
     # The marker is written last, so a folder without it is made again.
-    if not (folder / ".complete").exists():
+    if not (folder / marker.COMPLETE).exists():
         folder.mkdir(parents=True, exist_ok=True)
         unpack.main({"recipe": run["recipe"], "checkpoint": kept[step], "data": run["data"], "to": str(folder)})
     return folder

@@ -17,7 +17,7 @@ from tutti_trainer.model import hub
 from tutti_trainer.protocol import config, events
 from tutti_trainer.protocol.errors import InputError
 from tutti_trainer.shipping import after_training, rerun
-from tutti_trainer.training import finished
+from tutti_trainer.training import marker, output_folder
 
 _RESUME, _DONE = "tutti/resume", "tutti/done"
 
@@ -32,25 +32,27 @@ def main(request: dict[str, Any]) -> None:
     store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), timeout=patience)
     checkpoints = Checkpoints(recipe)
     if rank == 0:
-        store.set(_RESUME, _open_output(recipe.output, checkpoints))
+        store.set(_RESUME, _open_output(recipe, checkpoints))
     with tempfile.TemporaryDirectory() as scratch:
         given = arguments.build(recipe, request["factory"], Path(scratch), store.get(_RESUME).decode())
         recording, reporting = result.Recording(recipe, given.get("stage", "sft")), callbacks.Reporting()
-        _train(recipe, given, reporting, [recording, reporting, callbacks.Saving(recipe.output, checkpoints, given)])
+        _train(recipe, given, reporting, [recording, reporting, callbacks.Saving(recipe, checkpoints, given)])
     if rank == 0:
         made = recording.made | {"steps": reporting.step}
         result.finish(recipe, given, reporting.model, reporting.tokenizer, made)
+        digest = marker.digest_of(Path(recipe.output.model_dir))
         after_training.close(recipe, made, reporting.summary)
-        events.emit("done", step=reporting.step, summary=reporting.summary, path=checkpoints.finish())
+        events.emit("done", step=reporting.step, summary=reporting.summary, path=checkpoints.finish(), digest=digest)
         store.set(_DONE, "")
     # A rank that left before rank 0 has reported would be taken for dead.
     store.wait([_DONE])
 
 
-def _open_output(output: config.Output, checkpoints: Checkpoints) -> str:
+def _open_output(recipe: config.Recipe, checkpoints: Checkpoints) -> str:
     """Returns the checkpoint to resume from, or nothing."""
     restarted = bool(RankView().recall(BEGUN))
-    finished.open_output(output, restarted=restarted, rank=0)
+    output_folder.enter(recipe, restarted=restarted, rank=0)
+    after_training.check_hub(recipe, restarted=restarted)
     if resume := checkpoints.choose(restarted=restarted):
         events.notice(f"resuming from {resume}")
     return resume

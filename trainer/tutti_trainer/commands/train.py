@@ -25,7 +25,7 @@ from tutti_trainer.objectives.grpo import Grpo
 from tutti_trainer.objectives.objective import Objective
 from tutti_trainer.protocol import config, events
 from tutti_trainer.shipping import after_training, record, rerun
-from tutti_trainer.training import best, checkpoint, finished, loop, optimizer, result, tensors
+from tutti_trainer.training import best, checkpoint, loop, marker, optimizer, output_folder, result, settings, tensors
 from tutti_trainer.training.engine import Engine
 from tutti_trainer.training.micro_batches import MicroBatches
 from tutti_trainer.training.saver import Saver
@@ -46,9 +46,8 @@ def main(request: dict[str, Any]) -> None:
 
 def train(recipe: config.Recipe, world: worlds.World, objective: Objective | None = None) -> None:
     transformers.logging.set_verbosity(transformers.logging.log_levels[recipe.output.log_level])
-    view = RankView()
-    restarted = world.gather(bool(view.recall(BEGUN)))[0]
-    finished.open_output(recipe.output, restarted=restarted, rank=world.rank)
+    restarted = world.gather(bool(RankView().recall(BEGUN)))[0]
+    output_folder.enter(recipe, restarted=restarted, rank=world.rank)
     rerun.match_threads(recipe)
     if world.rank == 0:
         after_training.check_hub(recipe, restarted=restarted)
@@ -61,7 +60,7 @@ def train(recipe: config.Recipe, world: worlds.World, objective: Objective | Non
     plan = _plan(recipe, data, objective, world)
     examination = in_training.Examination(recipe, data, plan, tokenizer, model_config, world)
     tokenizer.chat_template = data.chat_template
-    fixed = checkpoint.settings(recipe, data.fingerprint, plan.global_batch)
+    fixed = settings.of(recipe, data, plan.global_batch)
     checkpoints = checkpoint.Checkpoints(recipe, world, fixed, data.changes)
     resumed = checkpoints.find(restarted=restarted)
 
@@ -106,11 +105,11 @@ def train(recipe: config.Recipe, world: worlds.World, objective: Objective | Non
         if isinstance(objective, Grpo):
             objective.rounds.attach(generator, plan.total_steps)
         # Nothing of an earlier run goes before this one can start.
-        if not resumed:
-            checkpoints.start_afresh()
         if world.rank == 0:
-            view.remember(BEGUN, 0)
-        _announce(learner, plan, micro_batches, engine, world, progress.step)
+            output_folder.take(recipe, resumed[0] if resumed else None)
+        setup = _setup(learner, plan, micro_batches, engine, world)
+        inherited = checkpoints.digests() if world.rank == 0 else {}
+        events.emit("start", step=progress.step, total_steps=plan.total_steps, setup=setup, checkpoints=inherited)
         if not resumed:
             events.phase("Measuring the base model")
             if data.eval and recipe.output.eval_on_start:
@@ -124,7 +123,10 @@ def train(recipe: config.Recipe, world: worlds.World, objective: Objective | Non
         learner.reference.clear()
         _settle_on_best(recipe, progress, plan, learner, world)
         made["steps"] = progress.step
+        if world.rank == 0:
+            output_folder.check_owner(recipe.output)
         result.save(recipe, learner, tokenizer, generation, world, made)
+        digest = marker.digest_of(Path(recipe.output.model_dir))
         sample("answer_after")
         if comparison := examination.comparison(progress.baseline):
             progress.summary["comparison"] = comparison
@@ -132,8 +134,8 @@ def train(recipe: config.Recipe, world: worlds.World, objective: Objective | Non
             if world.rank == 0:
                 after_training.close(recipe, made, progress.summary)
         peaks = world.gather(world.peak_memory())
-        kept = checkpoints.last_scheduled()
-        events.emit("done", step=progress.step, summary=progress.summary, path=kept, peak_memory_bytes=peaks)
+        left = {"path": checkpoints.last_scheduled(), "digest": digest}
+        events.emit("done", step=progress.step, summary=progress.summary, peak_memory_bytes=peaks, **left)
         checkpoints.remove_interim(progress.best.get("step"))
         world.barrier()
 
@@ -178,11 +180,11 @@ def _settle_on_best(
         progress.summary["headline"] = found["headline"]
 
 
-def _announce(
-    learner: learners.Learner, plan: Plan, micro_batches: MicroBatches, engine: Engine, world: worlds.World, step: int
-) -> None:
+def _setup(
+    learner: learners.Learner, plan: Plan, micro_batches: MicroBatches, engine: Engine, world: worlds.World
+) -> dict[str, Any]:
     everything = list(learner.model.parameters())
-    setup = {
+    return {
         "ranks": world.size,
         "strategy": learner.strategy.name,
         "device": world.device.type,
@@ -197,7 +199,6 @@ def _announce(
         "trained_parameters": sum(parameter.numel() for parameter in learner.trainable().values()),
         "parameters_per_rank": world.gather(sum(local(parameter).numel() for parameter in everything)),
     }
-    events.emit("start", step=step, total_steps=plan.total_steps, setup=setup)
 
 
 def _sample(learner: learners.Learner, tokenizer: Any, prompt: str, stop_tokens: list[int]) -> str:

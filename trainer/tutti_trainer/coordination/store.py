@@ -15,8 +15,9 @@ FORMAT = 1
 ENV_STATE = "TUTTI_STATE"
 ENV_SERVER = "TUTTI_STORE"
 ENV_GENERATION = "TUTTI_GENERATION"
+_ENV_JOB = "TUTTI_JOB_UID"
 OUTCOME = "outcome"
-# Once a run has begun, what lies in its output folder is its own.
+# Once a run has begun, what lies in its output folder is its own. The note has the run's id.
 BEGUN = "begun-"
 # The step up to which the metrics have left the agent.
 RELAYED = "relayed"
@@ -111,6 +112,16 @@ def open_store() -> SharedStore:
     return SharedStore(Path(os.environ[ENV_STATE]))
 
 
+def new_run_id() -> str:
+    return os.environ.get(_ENV_JOB) or (uuid.uuid4().hex if ENV_GENERATION in os.environ else "")
+
+
+def run_id() -> str:
+    """Lasts through restarts and resumes, which on Kubernetes may make a new job. Without an agent it is empty."""
+    begun = open_store().numbered(BEGUN) if ENV_SERVER in os.environ or ENV_STATE in os.environ else {}
+    return str(begun.get(0, {}).get("run") or os.environ.get(_ENV_JOB, ""))
+
+
 class RankView:
     """A rank's view of the store. Without an agent there is none, and nothing to remember or to fence."""
 
@@ -129,6 +140,10 @@ class RankView:
     def relayed_step(self) -> int:
         note = self._store.read(RELAYED) if self._store else None
         return int(note["step"]) if note else 0
+
+    def begin(self, run: str) -> None:
+        if self._store:
+            self._store.write(f"{BEGUN}0", {"run": run})
 
     def remember(self, prefix: str, number: int) -> None:
         if self._store:

@@ -12,12 +12,14 @@ import torch.distributed as dist
 from transformers import TrainerCallback
 
 from tutti_trainer.coordination import heartbeat
-from tutti_trainer.coordination.store import BEGUN, RankView
+from tutti_trainer.coordination.store import RankView
+from tutti_trainer.distributed import wire
+from tutti_trainer.llamafactory import settings
 from tutti_trainer.llamafactory.checkpoints import Checkpoints
 from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Output
+from tutti_trainer.protocol.config import Recipe
 from tutti_trainer.protocol.errors import ExplainedError, StoppedError
-from tutti_trainer.training import finished, pace
+from tutti_trainer.training import finished, output_folder, pace
 
 _PROGRESS_EVERY_SECONDS = 0.2
 _IN_PROGRESS = ("loss", "tokens_per_second", "gpu_memory_bytes")
@@ -28,13 +30,6 @@ _NOT_METRICS = ("tutti", "event", "time", "keep", "num_input_tokens_seen", "trai
 def shape_of(parameter: torch.Tensor) -> list[int]:
     """ZeRO-3 leaves a parameter empty between uses."""
     return list(getattr(parameter, "ds_shape", parameter.shape))
-
-
-def _gather(value: Any) -> list[Any]:
-    values = [value] * (dist.get_world_size() if dist.is_initialized() else 1)
-    if len(values) > 1:
-        dist.all_gather_object(values, value)
-    return values
 
 
 def _numbers(logs: dict[str, Any]) -> dict[str, float]:
@@ -74,7 +69,7 @@ class Reporting(TrainerCallback):
             "global_batch": args.train_batch_size * args.gradient_accumulation_steps * args.world_size,
             "parameters": sum(math.prod(shape_of(p)) for p in everything),
             "trained_parameters": sum(math.prod(shape_of(p)) for p in everything if p.requires_grad),
-            "parameters_per_rank": _gather(sum(getattr(p, "ds_tensor", p).numel() for p in everything)),
+            "parameters_per_rank": wire.gather(sum(getattr(p, "ds_tensor", p).numel() for p in everything)),
         }
         if args.device.type == "cuda":
             card = torch.cuda.get_device_properties(args.device)
@@ -129,26 +124,33 @@ class Reporting(TrainerCallback):
                 self._figures |= _numbers(logs) | {"step": self.step, "eval_loss": loss}
                 events.emit("metrics", keep=True, **self._figures)
 
-    def _show_progress(self, state: Any) -> None:
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        """A suspension ends with a save."""
+        self._show_progress(state, at_once=True)
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._show_progress(state, at_once=True)
+
+    def _show_progress(self, state: Any, *, at_once: bool = False) -> None:
         (began, first), now = self._began, time.monotonic()
-        if now - self._shown >= _PROGRESS_EVERY_SECONDS or self.step == state.max_steps:
+        # A resumed run may have no step left to take, and then has no loss.
+        if self._figures and (at_once or now - self._shown >= _PROGRESS_EVERY_SECONDS):
             self._shown, left = now, (now - began) / max(1, self.step - first) * (state.max_steps - self.step)
             shown = {name: self._figures[name] for name in _IN_PROGRESS if name in self._figures}
             events.emit("progress", keep=False, step=self.step, seconds_left=left, **shown)
 
 
 class Saving(TrainerCallback):
-    def __init__(self, output: Output, checkpoints: Checkpoints, arguments: dict[str, Any]) -> None:
+    def __init__(self, recipe: Recipe, checkpoints: Checkpoints, arguments: dict[str, Any]) -> None:
+        output, self._recipe = recipe.output, recipe
         self._output, self._checkpoints, self._arguments = output, checkpoints, arguments
         self._interval = output.save_every if output.save_every > 0 else pace.cheap_interval(0, 0)
         self._asked_to_stop = self._stopping = self._interim = False
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_train_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
         if state.is_world_process_zero:
-            self._checkpoints.pin_base(self._arguments)
-            if not state.global_step:
-                self._checkpoints.start_afresh()
-            RankView().remember(BEGUN, 0)
+            inputs = settings.of_inputs(self._recipe, parts["train_dataloader"], args.world_size)
+            self._checkpoints.start(self._arguments, inputs)
         self._saved_at = time.monotonic()
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_asked_to_stop", True))
 
@@ -161,6 +163,7 @@ class Saving(TrainerCallback):
         stopping, due = (bool(wish) and state.global_step < state.max_steps for wish in wishes.tolist())
         self._stopping, self._interim = stopping, not control.should_save
         control.should_save |= stopping or due
+        control.should_log |= stopping
         self._begin(state, control)
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -177,11 +180,11 @@ class Saving(TrainerCallback):
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         # Each rank has files of its own to finish.
-        _gather(None)
+        wire.gather(None)
         if state.is_world_process_zero:
             path = self._checkpoints.seal(state.global_step, interim=self._interim, best=state.best_model_checkpoint)
             events.emit("checkpoint", step=state.global_step, path=str(path))
-        _gather(None)
+        wire.gather(None)
         self._saved_at = time.monotonic()
         if self._output.save_every < 0:
             self._interval = pace.cheap_interval(self._saved_at - self._began_at, 0)
@@ -192,6 +195,7 @@ class Saving(TrainerCallback):
         events.phase("Saving the model")
         if state.is_world_process_zero:
             RankView().check()
+            output_folder.check_owner(self._output)
             folder = Path(self._output.model_dir)
             finished.clear(folder, _about_to_write(folder, adapter=hasattr(parts["model"], "peft_config")))
 

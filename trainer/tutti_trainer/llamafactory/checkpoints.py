@@ -5,22 +5,30 @@ from pathlib import Path
 from typing import Any
 
 from tutti_trainer.coordination.store import RankView
+from tutti_trainer.llamafactory import settings as factory_settings
 from tutti_trainer.model import identity
 from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Recipe
 from tutti_trainer.protocol.errors import InputError
-from tutti_trainer.training import belongings, commit
+from tutti_trainer.training import commit, output_folder, settings
 from tutti_trainer.transfer.mirror import Mirror
 
 # A checkpoint that tutti asked for, on time or on a request to stop.
 _INTERIM = ".interim"
 _PIN = "tutti_base.json"
+_SETTINGS = "tutti_settings.json"
+
+
+def _is_cut_off(checkpoint: Path) -> bool:
+    return commit.unfinished(checkpoint).exists()
 
 
 class Checkpoints:
     def __init__(self, recipe: Recipe) -> None:
         output, self._model = recipe.output, recipe.model
         self._pin: identity.Pin = {}
+        self._inputs: settings.Settings = {}
+        self._recipe, self._settings = recipe, factory_settings.of_recipe(recipe)
         self._output, self._folder = output, Path(output.dir)
         self._mirror = Mirror(output.mirror) if output.mirror else None
 
@@ -31,34 +39,43 @@ class Checkpoints:
             self._mirror.get(self._folder)
         existing = commit.checkpoints_in(self._folder)
         own = existing if restarted or resume in ("auto", "latest") else []
-        named = [Path(resume)] if resume not in ("", "auto", "latest") else []
+        named = [path] if (path := output_folder.named_checkpoint(self._output)) else []
         for path in own + named:
-            if (path / "trainer_state.json").exists() and not commit.unfinished(path).exists():
+            if (path / "trainer_state.json").exists() and not _is_cut_off(path):
+                # LLaMA-Factory would fail in its own words on some changes, before the inputs can be compared.
+                self._check_settings(path, with_inputs=False)
                 return str(path)
             events.notice(f"{path} is skipped: it was not saved to the end")
-        if named or (resume == "latest" and not restarted):
-            raise InputError(f"{named[0] if named else self._folder} holds no whole checkpoint of LLaMA-Factory")
-        if existing and not (own or self._output.overwrite):
-            raise InputError(
-                f"{self._folder} holds checkpoints", "Set resume_from_checkpoint: auto. " + commit.START_AFRESH
-            )
+        # Starting again costs only a first checkpoint that was cut off.
+        costly = own and (output_folder.holds_model(self._folder) or not all(map(_is_cut_off, own)))
+        if named or (not restarted and (resume == "latest" or costly)):
+            message = f"{named[0] if named else self._folder} holds no whole checkpoint of LLaMA-Factory"
+            raise InputError(message, commit.START_AFRESH)
         return ""
 
-    def start_afresh(self) -> None:
-        """An earlier run's checkpoints would pass for this run's after a restart."""
-        if self._output.overwrite:
-            belongings.remove_checkpoints(self._folder)
-        events.release()
+    def _check_settings(self, path: Path, *, with_inputs: bool) -> None:
+        """Checkpoints of earlier releases, and those of LLaMA-Factory alone, have no settings to compare."""
+        if (path / _SETTINGS).exists():
+            then = json.loads((path / _SETTINGS).read_text())
+            parts = ["recipe", "inputs"] if with_inputs else ["recipe"]
+            now = {"recipe": self._settings, "inputs": self._inputs}
+            if changed := [change for part in parts for change in settings.changes(then[part], now[part], str)]:
+                raise settings.refusal(path, changed)
 
-    def pin_base(self, arguments: dict[str, Any]) -> None:
-        """For when the model is loaded. Checkpoints of earlier releases have no pin to check."""
+    def start(self, arguments: dict[str, Any], inputs: settings.Settings) -> None:
+        """For when the model and the data are loaded. Checkpoints of earlier releases have no pin to check."""
         adapters = [name.strip() for name in (arguments.get("adapter_name_or_path") or "").split(",")]
-        self._pin = identity.of(self._model, adapters)
-        if (resume := arguments["resume_from_checkpoint"]) and Path(resume, _PIN).exists():
-            identity.check(Path(resume), json.loads(Path(resume, _PIN).read_text()), self._pin, self._model)
+        self._pin, self._inputs = identity.of(self._model, adapters), inputs
+        resumed = Path(arguments["resume_from_checkpoint"]) if arguments["resume_from_checkpoint"] else None
+        if resumed and (resumed / _PIN).exists():
+            identity.check(resumed, json.loads((resumed / _PIN).read_text()), self._pin, self._model)
+        if resumed:
+            self._check_settings(resumed, with_inputs=True)
+        output_folder.take(self._recipe, resumed)
 
     def begin(self, step: int) -> None:
         RankView().check()
+        output_folder.check_owner(self._output)
         commit.unfinished(self._folder / f"checkpoint-{step}").touch()
 
     def seal(self, step: int, *, interim: bool, best: str | None) -> Path:
@@ -68,12 +85,13 @@ class Checkpoints:
         else:
             (path / _INTERIM).unlink(missing_ok=True)
         (path / _PIN).write_text(json.dumps(self._pin))
+        (path / _SETTINGS).write_text(json.dumps({"recipe": self._settings, "inputs": self._inputs}))
         commit.apply_umask(path.rglob("*"))
         for file in [*path.rglob("*"), path]:
             commit.sync(file)
         commit.unfinished(path).unlink(missing_ok=True)
         if self._mirror:
-            self._mirror.put(path)
+            self._mirror.put(path, also_keep=Path(best or "").name)
         # LLaMA-Factory's own pruning would count interim checkpoints, and come before this one is whole.
         existing = commit.checkpoints_in(self._folder)
         older = existing[existing.index(path) :]

@@ -1,6 +1,5 @@
 """Tells what tutti wrote in an output folder from what others did. Only the first is ever removed."""
 
-import json
 import tempfile
 from pathlib import Path
 
@@ -13,8 +12,8 @@ JOURNAL = "events.jsonl"
 def is_model_config(path: Path) -> bool:
     """A recipe may be named config.json too."""
     try:
-        return "model_type" in json.loads(path.read_bytes())
-    except (OSError, ValueError, TypeError):
+        return b'"model_type"' in path.read_bytes()
+    except OSError:
         return False
 
 
@@ -24,7 +23,7 @@ def is_journal(path: Path) -> bool:
         return events.START.encode().startswith(file.read(len(events.START)))
 
 
-def set_aside(paths: list[Path]) -> None:
+def set_aside(paths: list[Path], why: str = "tutti did not write them") -> None:
     """Moves files of one folder that are in a run's way into a new folder beside them."""
     if not paths:
         return
@@ -32,15 +31,15 @@ def set_aside(paths: list[Path]) -> None:
     commit.apply_umask([shelter])
     for path in paths:
         path.rename(shelter / path.name)
-    events.notice(f"moved to {shelter}, as tutti did not write them: {', '.join(path.name for path in paths)}")
+    events.notice(f"moved to {shelter}, as {why}: {', '.join(path.name for path in paths)}")
 
 
-def remove_checkpoints(folder: Path) -> None:
+def remove_checkpoints(folder: Path, checkpoints: list[Path]) -> None:
     """Call it while the folder still has the earlier run's journal, which lists LLaMA-Factory's checkpoints."""
     journal = folder / JOURNAL
     lines = journal.read_text(errors="replace").splitlines() if journal.exists() else []
     saved = {f"checkpoint-{e['step']}" for e in map(events.decode, lines) if e and e["event"] == "checkpoint"}
-    for path in commit.checkpoints_in(folder):
+    for path in checkpoints:
         if path.name in saved or (path / commit.MANIFEST).exists() or commit.unfinished(path).exists():
             commit.discard(path)
-    set_aside(commit.checkpoints_in(folder))
+    set_aside([path for path in checkpoints if path.exists()])

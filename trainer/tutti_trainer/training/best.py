@@ -30,26 +30,33 @@ def is_out_of_patience(best: dict[str, Any], scoring: Scoring) -> bool:
     return bool(0 < scoring.patience <= best.get("waited", 0))
 
 
+def _as_of(checkpoint: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((checkpoint / commit.MANIFEST).read_text())["progress"]["loop"]["best"])
+    except (OSError, ValueError, KeyError):
+        return {}
+
+
 def named_by(checkpoint: Path) -> str:
     """The folder's name of the best checkpoint, as of this one."""
-    try:
-        return Path(json.loads((checkpoint / commit.MANIFEST).read_text())["progress"]["loop"]["best"]["path"]).name
-    except (OSError, ValueError, KeyError):
-        return ""
+    return Path(_as_of(checkpoint).get("path", "")).name
+
+
+def _find(best: dict[str, Any], output: Path) -> tuple[Path, str]:
+    """Returns its path, and what is wrong with it. The output folder may have been moved, or used by another run."""
+    named = Path(best["path"])
+    for path in (named, output / named.name):
+        # The best checkpoint names itself, with the value that it reached.
+        if all(_as_of(path).get(part) == best[part] for part in ("step", "value")):
+            return path, commit.damage(path, json.loads((path / commit.MANIFEST).read_text())["crc32"])
+    return named, "another run's checkpoint has taken its place" if _as_of(named) else "it is gone"
 
 
 def restore(best: dict[str, Any], output: Path, learner: Learner, world: World) -> None:
     """Only rank 0 reads an unsharded checkpoint, since the nodes may share no folder."""
-    path, sharded, problem = Path(best["path"]), learner.strategy.lockstep, ""
-    if not path.exists():
-        # The output folder may have been moved since.
-        path = output / path.name
-    if world.rank == 0:
-        try:
-            problem = commit.damage(path, json.loads((path / commit.MANIFEST).read_text())["crc32"])
-        except (OSError, ValueError, KeyError):
-            problem = "it is gone"
-    if problem := world.gather(problem)[0]:
+    sharded = learner.strategy.lockstep
+    path, problem = world.gather(_find(best, output) if world.rank == 0 else None)[0]
+    if problem:
         message = f"load_best_model_at_end cannot load {path}: {problem}"
         raise ExplainedError("OutputLost", message, "`tutti export --checkpoint STEP` takes any other checkpoint.")
     if sharded or world.rank == 0:

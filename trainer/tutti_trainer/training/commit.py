@@ -1,5 +1,6 @@
 """Folders that are either whole or absent, whenever the process dies."""
 
+import hashlib
 import json
 import os
 import re
@@ -20,6 +21,18 @@ def checkpoints_in(folder: Path) -> list[Path]:
     """Newest first."""
     found = [(int(m[1]), p) for p in folder.glob("checkpoint-*") if (m := re.fullmatch(r"checkpoint-(\d+)", p.name))]
     return [path for _, path in sorted(found, reverse=True)]
+
+
+def step_of(checkpoint: Path) -> int:
+    return int(checkpoint.name.rpartition("-")[2])
+
+
+def digest_of(checkpoint: Path) -> str:
+    """A checkpoint's identity, since its manifest has the other files' checksums (internal/locate/identity.go)."""
+    try:
+        return hashlib.sha256((checkpoint / MANIFEST).read_bytes()).hexdigest()
+    except OSError:
+        return ""
 
 
 def unfinished(checkpoint: Path) -> Path:

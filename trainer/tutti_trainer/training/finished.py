@@ -1,65 +1,26 @@
 """What makes a folder a finished model, whichever trainer wrote it."""
 
+import hashlib
 import json
-import os
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from safetensors import safe_open
 
-from tutti_trainer.coordination.store import RankView
+from tutti_trainer.coordination import store
+from tutti_trainer.data import cache
+from tutti_trainer.model import identity
 from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Output
 from tutti_trainer.protocol.errors import InputError
-from tutti_trainer.tracking import journal as journals
-from tutti_trainer.training import belongings, commit
+from tutti_trainer.training import belongings, commit, marker
+from tutti_trainer.training.marker import COMPLETE
 
-# The marker that fms-hf-tuning's users wait for. Beside the model, it lists the files for `tutti export`.
-COMPLETE = ".complete"
 # Lists tutti's files while one result is replacing another.
 _INCOMPLETE = ".incomplete"
-_MODEL_MARKERS = (COMPLETE, "adapter_config.json", "model.safetensors")
 # The files that loaders go by, in place of which those of an earlier result would be loaded.
 LOADED = ("adapter_config.json", "adapter_model.*", "config.json", "model.safetensors*", "model-*-of-*.safetensors")
-
-
-def open_output(output: Output, *, restarted: bool, rank: int) -> None:
-    """Makes the folder, in which this run's events are kept. An earlier run's stay until `events.release`."""
-    journal = Path(output.dir, belongings.JOURNAL)
-    if not restarted:
-        _guard(output)
-    if journal.exists() and not belongings.is_journal(journal):
-        raise InputError(
-            f"{journal} is not tutti's, and a run writes a file of that name", "Choose another output_dir."
-        )
-    lost = restarted and not (journal.exists() or output.mirror or commit.checkpoints_in(journal.parent))
-    journal.parent.mkdir(parents=True, exist_ok=True)
-    events.keep_in(journal, hold=output.overwrite and not (restarted or output.resume) and rank == 0)
-    if lost:
-        events.notice(f"the output folder {output.dir} was deleted or emptied, so training starts again from step 0")
-    if restarted and rank == 0:
-        _repeat_metrics(journal)
-
-
-def _repeat_metrics(journal: Path) -> None:
-    """Lines die with a killed agent, and the steps before a checkpoint are not taken again. Readers drop repeats."""
-    relayed = RankView().relayed_step()
-    for event in journals.read(journal, journals.Cursor()).metrics:
-        if event["step"] > relayed:
-            print(json.dumps(event), flush=True)
-
-
-def _guard(output: Output) -> None:
-    """On a cluster this is the first look at the folder; locally, Go has made the same check."""
-    folder = Path(output.model_dir)
-    continues = output.resume and any(Path(output.dir).glob("checkpoint-*"))
-    taken = any((folder / name).exists() for name in _MODEL_MARKERS) or belongings.is_model_config(
-        folder / "config.json"
-    )
-    if taken and not (output.overwrite or continues):
-        hint = "Choose another folder, or set overwrite_output_dir: true."
-        raise InputError(f"{output.model_dir} already holds a finished model", hint)
 
 
 def loaded_in(folder: Path) -> set[Path]:
@@ -67,11 +28,9 @@ def loaded_in(folder: Path) -> set[Path]:
     return {file for file in found if file.name != "config.json" or belongings.is_model_config(file)}
 
 
-def _listed_in(marker: Path) -> list[str]:
-    try:
-        return list(json.loads(marker.read_text())["files"])
-    except (OSError, ValueError, KeyError, TypeError):
-        return []
+def _listed_in(path: Path) -> list[str]:
+    files = marker.read(path).get("files")
+    return files if isinstance(files, list) else []
 
 
 def files_of(folder: Path) -> list[str]:
@@ -99,11 +58,34 @@ def clear(folder: Path, incoming: Iterable[str]) -> None:
 
 
 def mark(output: Output, files: list[str]) -> None:
-    commit.apply_umask(Path(output.model_dir, name) for name in files)
-    Path(output.dir, COMPLETE).touch()
-    marker = {"format": 1, "files": files, "run": os.environ.get("TUTTI_JOB_UID", "")}
-    Path(output.model_dir, COMPLETE).write_text(json.dumps(marker))
-    Path(output.model_dir, _INCOMPLETE).unlink(missing_ok=True)
+    """Call it once the record is in the folder, which has the weights' checksums."""
+    folder = Path(output.model_dir)
+    commit.apply_umask(folder / name for name in files)
+    weights = marker.read(folder / identity.RECORD)["weights_sha256"]
+    # The record and the card are written again, with the closing scores.
+    others = [name for name in files if name not in (*weights, identity.RECORD) and not name.endswith(".md")]
+    sums = weights | {name: cache.sha256(folder / name) for name in others}
+    digest = hashlib.sha256(json.dumps(sums, sort_keys=True).encode()).hexdigest()
+    text = json.dumps({"format": 1, "files": files, "run": store.run_id(), "digest": digest, "weights": weights})
+    # Programs that wait for the marker may read it at once.
+    (folder / _INCOMPLETE).write_text(text)
+    (folder / _INCOMPLETE).replace(folder / COMPLETE)
+    if not Path(output.dir, COMPLETE).exists():
+        Path(output.dir, COMPLETE).touch()
+
+
+def check_still_there(name: str, folder: Path, digest: str) -> None:
+    """For a job on a cluster, where Go cannot look (internal/locate/identity.go)."""
+    found, gone = marker.read(folder / COMPLETE), f"the model of {name} is gone from {folder}"
+    if not found:
+        raise InputError(f"{gone}: it is no longer there", "Move it back.")
+    if found.get("digest", "") != digest:
+        raise InputError(f"{gone}: another model has taken its place")
+    marked = (folder / COMPLETE).stat().st_mtime_ns
+    for file, checksum in found.get("weights", {}).items():
+        path = folder / file
+        if not path.exists() or (path.stat().st_ctime_ns >= marked and cache.sha256(path) != checksum):
+            raise InputError(f"{gone}: {file} has been replaced or removed")
 
 
 def verify_adapter(folder: Path, shapes: list[list[int]]) -> None:

@@ -1,4 +1,4 @@
-"""Keeps a run's latest checkpoint in S3, where a restart on other nodes finds it."""
+"""Keeps a run's latest checkpoint in S3, and its best one, where a restart on other nodes finds it."""
 
 from pathlib import Path
 
@@ -11,21 +11,22 @@ class Mirror:
     def __init__(self, uri: str) -> None:
         self._uri = uri
 
-    def put(self, checkpoint: Path) -> None:
+    def put(self, checkpoint: Path, *, also_keep: str = "") -> None:
         """Earlier checkpoints go only once this one is whole."""
         names = [str(file.relative_to(checkpoint)) for file in checkpoint.rglob("*") if file.is_file()]
         (checkpoint / _WHOLE).touch()
         upload(checkpoint, [*(name for name in names if name != _WHOLE), _WHOLE], f"{self._uri}/{checkpoint.name}")
-        self.clear(but=checkpoint.name)
+        self.clear(but=(checkpoint.name, also_keep))
 
     def get(self, folder: Path) -> None:
-        whole = [name.partition("/")[0] for name in s3.Bucket(self._uri).names() if name.endswith("/" + _WHOLE)]
-        if latest := max(whole, key=lambda name: int(name.partition("-")[2]), default=""):
-            fetch(f"{self._uri}/{latest}/", folder / latest)
+        for name in s3.Bucket(self._uri).names():
+            checkpoint, _, file = name.partition("/")
+            if file == _WHOLE:
+                fetch(f"{self._uri}/{checkpoint}/", folder / checkpoint)
 
-    def clear(self, *, but: str = "") -> None:
+    def clear(self, *, but: tuple[str, ...] = ()) -> None:
         bucket = s3.Bucket(self._uri)
         # The marks go first, so that a half-removed checkpoint is never taken for a whole one.
         for name in sorted(bucket.names(), key=lambda name: not name.endswith(_WHOLE)):
-            if name.partition("/")[0] != but:
+            if name.partition("/")[0] not in but:
                 bucket.remove(name)

@@ -1,0 +1,199 @@
+"""What a run must keep for a checkpoint to mean the same: every field of the recipe, unless it is declared harmless."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from tutti_trainer.data.dataset import Dataset
+from tutti_trainer.protocol.config import SFT, Recipe
+from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.training import commit
+
+Settings = dict[str, Any]
+
+TRAINING_DATA, HELD_OUT_DATA = "training data", "held-out rows"
+GLOBAL_BATCH = "global batch"
+
+# Fields and whole sections that may change, by the reason why.
+_HARMLESS = {
+    "only gives defaults": "dialect resolved",
+    "compared by content, in model/identity.py": "model.name model.origin model.revision model.adapter",
+    "compared by the tokens that come of it": (
+        "model.tokenizer data.train data.eval data.long_rows data.max_length data.default_length "
+        "data.holdout_copies_together"
+    ),
+    "compared as it applies": (
+        "train.batch_size train.accumulation train.model_router_loss objective.candidates objective.sampling.rewards "
+        "eval"
+    ),
+    "the run's length, and which step it ends with": (
+        "train.epochs train.max_steps scoring.patience scoring.threshold scoring.load_best"
+    ),
+    "how and where a step is computed": (
+        "kernels fsdp model.attention train.eval_batch_size train.recompute train.use_cpu train.backend "
+        "train.timeout_seconds train.shrink_on_oom"
+    ),
+    "what is reported and kept": "log save output hub scoring.compare scoring.metrics",
+}
+HARMLESS = frozenset(" ".join(_HARMLESS.values()).split())
+
+# The user's key for each field that is not named like it.
+KEYS = {
+    "model.bits": "load_in_4bit or load_in_8bit",
+    "model.quant_type": "bnb_4bit_quant_type",
+    "model.double_quant": "use_bnb_nested_quant",
+    "model.system_prompt": "tutti.system_prompt",
+    "lora": "use_peft",
+    "lora.r": "lora_r",
+    "lora.alpha": "lora_alpha",
+    "lora.dropout": "lora_dropout",
+    "lora.targets": "lora_target_modules",
+    "lora.parameters": "lora_target_parameters",
+    "lora.modules_to_save": "lora_modules_to_save",
+    "lora.init": "init_lora_weights",
+    "lora.rslora": "use_rslora",
+    "lora.dora": "use_dora",
+    "data.holdout": "tutti.holdout",
+    "data.max_train_rows": "max_train_samples",
+    "data.max_eval_rows": "max_eval_samples",
+    "data.text_field": "dataset_text_field",
+    "data.template": "data_formatter_template",
+    "data.response_marker": "response_template",
+    "data.instruction_marker": "instruction_template",
+    "data.assistant_only": "assistant_only_loss",
+    "data.completion_only": "completion_only_loss",
+    "data.add_bos": "dataset_kwargs.add_special_tokens",
+    "data.pack_length": "max_length",
+    "data.shuffle": "train_sampling_strategy or shuffle_dataset",
+    "data.drop_last": "dataloader_drop_last",
+    "data.seed": "data_seed",
+    "optimizer.name": "optim",
+    "optimizer.beta1": "adam_beta1",
+    "optimizer.beta2": "adam_beta2",
+    "optimizer.epsilon": "adam_epsilon",
+    "optimizer.schedule": "lr_scheduler_type",
+    "optimizer.schedule_kwargs": "lr_scheduler_kwargs",
+    "optimizer.warmup": "warmup_steps or warmup_ratio",
+    "train.neftune_alpha": "neftune_noise_alpha",
+    "train.router_loss": "router_aux_loss_coef",
+    "scoring.best_metric": "metric_for_best_model",
+    "eval.cadence": "eval_strategy or eval_steps",
+    "objective.name": "tutti.objective",
+    "objective.loss_types": "loss_type",
+    "objective.sampling.reward_names": "reward_funcs",
+    "objective.sampling.generations": "num_generations",
+    "objective.sampling.eval_generations": "num_generations_eval",
+    "objective.sampling.max_tokens": "max_completion_length",
+    "objective.sampling.iterations": "num_iterations",
+    "objective.sampling.steps": "steps_per_generation",
+    "objective.sampling.batch": "generation_batch_size",
+    "objective.sampling.scale": "scale_rewards",
+    "objective.sampling.level": "importance_sampling_level",
+    "objective.sampling.mask_truncated": "mask_truncated_completions",
+    "objective.sampling.bias_correction": "use_bias_correction_kl",
+}
+_LONGEST_SHOWN = 80
+
+
+def key_of(field: str) -> str:
+    return KEYS.get(field, field.rpartition(".")[2])
+
+
+def _fields(section: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """A field at its default is left out, so that one which a later release adds is absent from both sides."""
+    for field in dataclasses.fields(section):
+        name, value = prefix + field.name, getattr(section, field.name)
+        if name in HARMLESS or value == field.default:
+            continue
+        if dataclasses.is_dataclass(value):
+            yield name, True
+            yield from _fields(value, name + ".")
+        else:
+            yield name, value
+
+
+def of(recipe: Recipe, data: Dataset, global_batch: int) -> Settings:
+    """For a recipe whose objective is settled."""
+    objective, found = recipe.objective, dict(_fields(recipe))
+    if objective.name == SFT:
+        found = {name: value for name, value in found.items() if not name.startswith("objective.")}
+    found |= {TRAINING_DATA: data.fingerprint, GLOBAL_BATCH: global_batch, "objective.name": objective.name}
+    found["lora"] = recipe.lora is not None
+    if data.eval:
+        found[HELD_OUT_DATA] = hashlib.sha256(data.eval.store.hashes[data.eval.examples].tobytes()).hexdigest()
+    if recipe.data.packing:
+        found["data.pack_length"] = recipe.data.pack_length
+    if recipe.scoring.best_metric or recipe.optimizer.schedule in ("reduce_lr_on_plateau", "greedy"):
+        found["eval.cadence"] = [recipe.eval.strategy, recipe.eval.steps]
+    if sampling := objective.sampling:
+        # Rewards count by name, so that a function can be mended or moved.
+        found["objective.sampling.reward_names"] = [reward.name for reward in sampling.rewards]
+        found["objective.sampling.reward_weights"] = [reward.weight for reward in sampling.rewards]
+    return dict(json.loads(json.dumps(found, default=dataclasses.asdict)))
+
+
+def changes(then: Settings, now: Settings, key: Callable[[str], str] = key_of) -> list[str]:
+    """Each in the user's terms. Where a whole section has come or gone, its fields are not listed."""
+    names = sorted(name for name in {*then, *now} if then.get(name) != now.get(name))
+    sections = tuple(name + "." for name in names)
+    if "objective.name" in names:
+        names = [name for name in names if name == "objective.name" or not name.startswith("objective.")]
+    return [_describe(key(name), then.get(name), now.get(name)) for name in names if not name.startswith(sections)]
+
+
+def _describe(name: str, old: Any, new: Any) -> str:
+    is_long = max(len(json.dumps(value)) for value in (old, new)) > _LONGEST_SHOWN
+    return name if is_long or name in (TRAINING_DATA, HELD_OUT_DATA) else _was_and_is(name, old, new)
+
+
+def refusal(checkpoint: Path, changed: list[str], why: str = "", way_back: str = "") -> InputError:
+    message = f"cannot resume from {checkpoint}, because of changed {', '.join(changed)}"
+    return InputError(f"{message}. {why}" if why else message, f"{way_back} {commit.START_AFRESH}".strip())
+
+
+def changes_since_format_1(manifest: dict[str, Any], recipe: Recipe, now: Settings) -> list[str]:
+    """Such a checkpoint has a list of some settings, which grew from release to release."""
+    optimizer, lora, objective = recipe.optimizer, recipe.lora, recipe.objective
+    own = dataclasses.asdict(objective)
+    sampling = own.pop("sampling") or {}
+    sampling["rewards"] = [[reward["name"], reward["weight"]] for reward in sampling.get("rewards", [])]
+    listed = {
+        "quantisation": recipe.model.bits,
+        "LoRA settings": lora and {k: v for k, v in dataclasses.asdict(lora).items() if v or k != "parameters"},
+        "router_aux_loss_coef": recipe.train.router_loss or None,
+        TRAINING_DATA: now[TRAINING_DATA],
+        "tutti.holdout": recipe.data.holdout,
+        "packing": recipe.data.packing and recipe.data.pack_length,
+        GLOBAL_BATCH: now[GLOBAL_BATCH],
+        "seed": [recipe.train.seed, recipe.data.seed],
+        "optim": optimizer.name,
+        "learning_rate": optimizer.learning_rate,
+        "lr_scheduler_type": optimizer.schedule,
+        "lr_scheduler_kwargs": optimizer.schedule_kwargs or None,
+        "warmup_steps": optimizer.warmup,
+        "weight_decay": optimizer.weight_decay,
+        "Adam's betas and epsilon": [optimizer.beta1, optimizer.beta2, optimizer.epsilon],
+        "max_grad_norm": optimizer.max_grad_norm,
+        "neftune_noise_alpha": recipe.train.neftune_alpha,
+        "metric_for_best_model": [recipe.scoring.best_metric, recipe.scoring.greater_is_better],
+        "the order of rows": [recipe.data.shuffle, recipe.data.drop_last],
+        "tutti.objective": objective.name,
+        **({} if objective.name == SFT else own | sampling),
+    }
+    # Where a checkpoint has the base model's identity, that counts and its name does not.
+    if not manifest.get("base", {}).get("weights"):
+        model = recipe.model
+        listed |= {"model_name_or_path": model.origin or model.name, "model_revision": model.revision}
+    then = {"tutti.objective": SFT, **manifest["settings"]}
+    then["tutti.holdout"] = then.pop("held-out rows")
+    then["router_aux_loss_coef"] = then.get("router_aux_loss_coef") or None
+    differing = [name for name in then if then[name] != listed.get(name, then[name])]
+    return [name if name == TRAINING_DATA else _was_and_is(name, then[name], listed[name]) for name in differing]
+
+
+def _was_and_is(name: str, old: Any, new: Any) -> str:
+    was, now = ("unset" if value is None else json.dumps(value) for value in (old, new))
+    return f"{name} (was {was}, is {now})"

@@ -36,7 +36,7 @@ func (c Code) Files() []string { return slices.Concat(c.Sources, c.Others) }
 
 // SelectCode takes the code in and under a script's folder. It takes another file only if include matches it, or if
 // it is small and the script, a module that it imports, an argument or a file of settings names it. What looks like a
-// credential needs include, or for code an import.
+// credential needs include, or for code an import. Variables count as arguments, in the form NAME=VALUE.
 func SelectCode(script string, args, include []string) (Code, error) {
 	if _, err := document.ReadText(script); err != nil {
 		return Code{}, err
@@ -57,6 +57,10 @@ func SelectCode(script string, args, include []string) (Code, error) {
 	for s.takeNamed() {
 	}
 	s.takeOtherCode()
+	// A module of the user's own, such as evaluate.py, hides the library of that name.
+	maps.DeleteFunc(s.named.packages, func(name string, _ bool) bool {
+		return s.sent[name+".py"] || s.sent[name+"/__init__.py"]
+	})
 	code := Code{Withheld: s.withheld, HubUse: s.named.hubUse()}
 	for _, name := range slices.Sorted(maps.Keys(s.sent)) {
 		if isCode(name) {
@@ -157,10 +161,12 @@ func (s *selection) include(pattern string) error {
 // readArgument leaves a file to be uploaded as an input, and reads what that names.
 func (s *selection) readArgument(arg string) {
 	value := arg
-	if _, after, joined := strings.Cut(arg, "="); joined && strings.HasPrefix(arg, "-") {
+	name, after, joined := strings.Cut(arg, "=")
+	if joined {
 		value = after
 	}
-	if info, err := os.Stat(value); err != nil || !info.Mode().IsRegular() {
+	isUploaded := !joined || strings.HasPrefix(name, "-")
+	if info, err := os.Stat(value); err != nil || !info.Mode().IsRegular() || !isUploaded {
 		s.named.addLiteral(value)
 	} else if slices.Contains(settingsEndings, ending(value)) && info.Size() <= smallFile {
 		s.named.addFile(filepath.Base(value), string(readHead(value, smallFile)))

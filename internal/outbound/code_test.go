@@ -79,9 +79,9 @@ func TestImportsArgumentsAndSettingsNameFilesAndOtherScriptsDoNot(t *testing.T) 
 		"conf/small.yaml": "deepspeed: {config: zero.json}",
 		"zero.json":       "{}",
 	})
-	code := mustSelectCode(t, []string{"--config=given.yaml"}, nil)
+	code := mustSelectCode(t, []string{"--config=given.yaml", "LABELS=labels.csv"}, nil)
 	if got := fmt.Sprint(code.Sources, code.Others); got !=
-		"[lib/words.py train.py upload.py] [conf/small.yaml lib/stop.txt zero.json]" {
+		"[lib/words.py train.py upload.py] [conf/small.yaml labels.csv lib/stop.txt zero.json]" {
 		t.Errorf("it sends %s", got)
 	}
 }
@@ -136,6 +136,18 @@ func TestNoScriptSendsAFileWithoutAWordOfItsName(t *testing.T) {
 		}
 		if sent := mustSelectCode(t, nil, nil).Others; len(sent) > 0 {
 			t.Fatalf("%q sends %s", script.String(), sent)
+		}
+	}
+}
+
+func TestOnlyAnImportOfTheHubsOwnClientsCountsAsItsUse(t *testing.T) {
+	for script, want := range map[string]bool{
+		"import os, datasets as d": true, "def f():\n    from transformers.utils import a": true, "import lib.uses": true,
+		"from lib import datasets": false, "import evaluate": false, "print('import transformers')": false,
+	} {
+		inFolderWith(t, files{"train.py": script, "evaluate.py": "", "lib/uses.py": "import peft"})
+		if use := mustSelectCode(t, nil, nil).HubUse; (use != "") != want {
+			t.Errorf("%q gives %q", script, use)
 		}
 	}
 }

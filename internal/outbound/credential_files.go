@@ -19,10 +19,15 @@ var (
 		`(token|(^|/)(auth|tokens)|(^|[^a-z])keys?)(\.\w+)?$|(^|/)(keys|tokens)/|\.(env|pem|p12|pfx)$`)
 	// knownToken has the published prefixes of the Hub, AWS, OpenAI, GitHub, Slack and Google.
 	knownToken = regexp.MustCompile(`-----BEGIN [A-Z ]*PRIVATE KEY|\b(hf_[A-Za-z0-9]{30}|A[KS]IA[0-9A-Z]{16}|` +
-		`sk-[\w-]{20}|gh[pousr]_\w{30}|github_pat_\w{20}|xox[bp]-\w|AIza[\w-]{35})`)
+		`sk-(proj-|ant-api\d+-)?\w{20}|gh[pousr]_\w{30}|github_pat_\w{20}|xox[bp]-\w|AIza[\w-]{35})`)
 	assignedSecret = regexp.MustCompile(`(?i)(secret(_access)?_key|api_?key|password|client_secret|` +
 		`(access|refresh|auth|hf|hub)_token)["']?[ \t]*[:=][ \t]*["']?[\w/+.-]{12}`)
 )
+
+// HoldsCredential reports whether a value has a well-known kind of token in it, or a URL with a password.
+func HoldsCredential(value string) bool {
+	return knownToken.MatchString(value) || trainer.URLPassword.MatchString(value)
+}
 
 // looksLikeCredential judges a file by its name within a folder, and by its first bytes.
 func looksLikeCredential(name string, head []byte) bool {

@@ -113,7 +113,7 @@ func (m *mentions) hubUse() string {
 		return "the code reads it"
 	}
 	for _, name := range hubClients {
-		if m.modules[name] {
+		if m.packages[name] {
 			return "the code imports " + name + ", and may load what is gated or private"
 		}
 	}

@@ -1,6 +1,7 @@
 package outbound
 
 import (
+	"cmp"
 	"path"
 	"regexp"
 	"slices"
@@ -17,11 +18,14 @@ type mentions struct {
 	whole map[string]bool
 	// modules has each word of an import, and folders each name through which a path may lead.
 	modules, folders map[string]bool
+	// packages has the first name of each absolute import.
+	packages map[string]bool
 }
 
 func newMentions() *mentions {
 	return &mentions{
 		paths: map[string][]string{}, whole: map[string]bool{}, modules: map[string]bool{}, folders: map[string]bool{},
+		packages: map[string]bool{},
 	}
 }
 
@@ -35,6 +39,7 @@ var (
 	placeholder = regexp.MustCompile(`\$?\{[^{}\n]*\}|\$\w+|%[sd]`)
 	pathWord    = regexp.MustCompile(`[\pL\pN_./*+@-]+`)
 	identifier  = regexp.MustCompile(`\w+`)
+	firstName   = regexp.MustCompile(`^\w+`)
 	dottedName  = regexp.MustCompile(`^\w+(\.\w+)+$`)
 )
 
@@ -51,6 +56,9 @@ func (m *mentions) addFile(name, text string) {
 	}
 	for _, match := range pythonImport.FindAllStringSubmatch(pythonText.ReplaceAllString(text, ""), -1) {
 		m.addModules(match[1] + " " + match[2])
+		for imported := range strings.SplitSeq(cmp.Or(match[1], match[2]), ",") {
+			m.packages[firstName.FindString(strings.TrimSpace(imported))] = true
+		}
 	}
 }
 
@@ -139,7 +147,7 @@ func (m *mentions) namesFile(name string) bool {
 // namesGroupOf reports whether a file is in a folder that is named, or matches a pattern.
 func (m *mentions) namesGroupOf(name string) bool {
 	// Hydra's configs are named without their ending.
-	if stem, isYAML := strings.CutSuffix(name, ".yaml"); isYAML && m.whole[path.Base(stem)] && m.modules["hydra"] {
+	if stem, isYAML := strings.CutSuffix(name, ".yaml"); isYAML && m.whole[path.Base(stem)] && m.packages["hydra"] {
 		return true
 	}
 	for folder := path.Dir(name); folder != "."; folder = path.Dir(folder) {

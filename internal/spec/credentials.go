@@ -6,8 +6,8 @@ import (
 	"maps"
 	"slices"
 
+	"tutti.dev/tutti/internal/outbound"
 	"tutti.dev/tutti/internal/secret"
-	"tutti.dev/tutti/trainer"
 )
 
 // refuseCredentials keeps passwords out of a job, which a cluster shows to more people than it does a Secret.
@@ -18,10 +18,14 @@ func (s *Spec) refuseCredentials() error {
 	}
 	var problems []error
 	for _, name := range slices.Sorted(maps.Keys(s.Placement.Env)) {
-		if trainer.URLPassword.MatchString(s.Placement.Env[name]) {
+		if outbound.HoldsCredential(s.Placement.Env[name]) {
 			problems = append(problems, fmt.Errorf(
-				"tutti.env: %s holds a password, which would be written to the job; %s", name, remedy))
+				"tutti.env: %s holds a password or a token, which would be written to the job; %s", name, remedy))
 		}
+	}
+	if at := slices.IndexFunc(s.Args, outbound.HoldsCredential); at >= 0 {
+		problems = append(problems, fmt.Errorf("the script's argument %d holds a password or a token, which would be "+
+			"written to the job; have the script read it from a variable, and %s", at+1, remedy))
 	}
 	if s.site.OnRay && secret.InURL(s.Placement.PackageIndex) {
 		problems = append(problems, errors.New("tutti.package_index holds a password, which Ray would show to all "+

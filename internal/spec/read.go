@@ -108,7 +108,11 @@ func (s *Spec) readScript(file string, options recipe.Options) error {
 	s.Script, s.Args, s.Notices = file, s.request.ScriptArgs, notices
 	s.takePlacement(placement, file)
 	if s.site.OnCluster {
-		s.Code, err = outbound.SelectCode(file, s.Args, s.request.Include)
+		words := slices.Clone(s.Args)
+		for name, value := range placement.Env {
+			words = append(words, name+"="+value)
+		}
+		s.Code, err = outbound.SelectCode(file, words, s.request.Include)
 	}
 	return err
 }

@@ -104,8 +104,9 @@ func TestAPasswordThatAJobWouldShowIsRefused(t *testing.T) {
 		{"--address", "http://127.0.0.1:1", "--set", "tutti.package_index=" + address},
 		{"--address", "http://127.0.0.1:1", "--env", "HTTPS_PROXY=" + address},
 		{"--on", "k8s", "--env", "HTTPS_PROXY=" + address},
+		{"--on", "k8s", "--", "--index=" + address},
 	} {
-		_, said := u.tutti(2, append([]string{"run", "recipe.yaml", "--dry-run"}, flags...)...)
+		_, said := u.tutti(2, append([]string{"run", u.write("a.py", ""), "--dry-run"}, flags...)...)
 		if u.contains(said, "holds a password"); strings.Contains(said, "hidden") {
 			t.Error(said)
 		}

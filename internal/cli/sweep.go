@@ -58,6 +58,9 @@ interruption, the same command continues the sweep.`, sweep.MaxTrials),
 		if err := out.print(cmd, result, func(screen display.Screen) { printSweep(screen, result) }); err != nil {
 			return err
 		}
+		if name := result.Suspended(); name != "" {
+			return fmt.Errorf("%s is suspended, so no trial is the best yet; the same command continues the sweep", name)
+		}
 		if result.Best == "" {
 			return errors.New("no trial succeeded with a value of " + result.Metric)
 		}
@@ -93,7 +96,9 @@ func printSweep(s display.Screen, r sweep.Result) {
 		if trial.Failure != "" {
 			fmt.Fprintf(s, "\n%s failed: %s\n", trial.Name, display.Plain(trial.Failure))
 		}
-		if trial.State == run.Succeeded && trial.Name != r.Best {
+		if trial.ModelGone != "" {
+			fmt.Fprintf(s, "\n%s\n", display.Plain(trial.ModelGone))
+		} else if trial.State == run.Succeeded && trial.Name != r.Best {
 			others += " " + trial.Name
 		}
 	}

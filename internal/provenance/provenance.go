@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"unicode"
 
 	"tutti.dev/tutti/internal/run"
 )
@@ -35,6 +36,15 @@ type Record struct {
 	Data struct {
 		Fingerprint string `json:"fingerprint"`
 	} `json:"data"`
+	Inputs []Input `json:"inputs"`
+	// IncludedAdapters counts the earlier adapters within one of LLaMA-Factory's. Earlier releases included none.
+	IncludedAdapters *int `json:"included_adapters"`
+}
+
+// Input is something that a run has read. Only a single file has a SHA256.
+type Input struct {
+	Name   string `json:"name"`
+	SHA256 string `json:"sha256"`
 }
 
 // Read returns nil for a folder without a record, such as a result of an earlier release.
@@ -121,7 +131,13 @@ func AddEvaluation(folder, name string, e *run.Evaluation) error {
 	return Add(folder, "later_evaluation", scores, section.String())
 }
 
-// code keeps a name from the data as text in a Markdown table.
+// code keeps a name from the data as text in a Markdown table, and in a terminal (shipping/card.py does the same).
 func code(name string) string {
-	return "`" + strings.NewReplacer("`", "'", "|", `\|`).Replace(strings.Join(strings.Fields(name), " ")) + "`"
+	printable := strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return unicode.ReplacementChar
+	}, strings.Join(strings.Fields(name), " "))
+	return "`" + strings.NewReplacer("`", "'", "|", `\|`).Replace(printable) + "`"
 }

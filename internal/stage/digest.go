@@ -85,6 +85,14 @@ func (f File) identity() string {
 	return shortHash(fmt.Sprint(f.Size, f.version, f.stampedAt(time.Time{}).UnixNano()))
 }
 
+// Version is like identity, but stays when the same content is written again, if the store has a checksum or a tag.
+func (f File) Version() string {
+	if f.version != "" {
+		return fmt.Sprint(f.Size, " ", f.version)
+	}
+	return fmt.Sprint(f.Size, " ", f.identity())
+}
+
 // stampedAt is the modification time of a copy. Servers tell whole seconds, so the fraction is free to record the version.
 func (f File) stampedAt(now time.Time) time.Time {
 	if !f.modified.IsZero() {

@@ -102,14 +102,30 @@ func (r *repository) ask(ctx context.Context, location string, into any) (next s
 	return next, r.explain(err)
 }
 
+// Commit returns what a revision stands for now. A data set's id starts with datasets/.
+func (h Hub) Commit(ctx context.Context, id, revision string) (string, error) {
+	r, err := openHub(id+"@"+url.PathEscape(revision), h)
+	if err != nil {
+		return "", err
+	}
+	return r.commit(ctx)
+}
+
+func (r *repository) api() string { return r.home + "/api/" + r.kind + "/" + r.id }
+
+func (r *repository) commit(ctx context.Context) (string, error) {
+	var commit struct{ SHA string }
+	_, err := r.ask(ctx, r.api()+"/revision/"+url.PathEscape(r.revision), &commit)
+	return commit.SHA, err
+}
+
 // List pins the revision to its commit, so that all files are of one.
 func (r *repository) List(ctx context.Context) (listing Listing, err error) {
-	api := r.home + "/api/" + r.kind + "/" + r.id
-	var commit struct{ SHA string }
-	if _, err := r.ask(ctx, api+"/revision/"+url.PathEscape(r.revision), &commit); err != nil {
+	commit, err := r.commit(ctx)
+	if err != nil {
 		return listing, err
 	}
-	for next := api + "/tree/" + url.PathEscape(commit.SHA) + "?recursive=true"; next != ""; {
+	for next := r.api() + "/tree/" + url.PathEscape(commit) + "?recursive=true"; next != ""; {
 		var page []struct {
 			Type, Path, OID string
 			Size            int64
@@ -133,8 +149,8 @@ func (r *repository) List(ctx context.Context) (listing Listing, err error) {
 			if strings.Trim(sum.Sum, "*") == "" {
 				sum = digest{}
 			}
-			key := r.page() + "/resolve/" + url.PathEscape(commit.SHA) + "/" + (&url.URL{Path: e.Path}).EscapedPath()
-			listing.Files = append(listing.Files, File{Name: name, Size: e.Size, key: key, version: cmp.Or(sum.Sum, commit.SHA), digest: sum})
+			key := r.page() + "/resolve/" + url.PathEscape(commit) + "/" + (&url.URL{Path: e.Path}).EscapedPath()
+			listing.Files = append(listing.Files, File{Name: name, Size: e.Size, key: key, version: cmp.Or(sum.Sum, commit), digest: sum})
 		}
 	}
 	if len(listing.Files) == 0 {

@@ -3,6 +3,7 @@ package sweep
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -19,6 +20,7 @@ import (
 	"tutti.dev/tutti/internal/document"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/remote"
 	"tutti.dev/tutti/internal/spec"
 )
 
@@ -38,20 +40,24 @@ func (s *Sweep) plan(ctx context.Context) (*record, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &record{Format: format, Result: Result{Name: name, Metric: metric}}
+	r := &record{Format: format, ID: rand.Text(), Result: Result{Name: name, Metric: metric}}
 	for i, settings := range grid {
 		trial := Trial{Name: name + "-" + strconv.Itoa(i+1), Settings: settings, State: NotStarted}
-		request, err := s.requestOf(ctx, trial, metric)
+		request, resolved, err := s.requestOf(ctx, trial, metric)
 		if err != nil {
 			return nil, fmt.Errorf("with %s:\n%w", strings.Join(settings.Assignments(), " "), err)
 		}
 		r.Trials, s.requests = append(r.Trials, trial), append(s.requests, request)
+		s.places.Restore(resolved, func(in remote.Input, inside string) string {
+			return strings.TrimSuffix(in.URI+"/"+inside, "/")
+		})
+		s.recipes = append(s.recipes, resolved)
 	}
-	text, err := os.ReadFile(file)
-	if err != nil {
+	if s.text, err = os.ReadFile(file); err != nil {
 		return nil, err
 	}
-	r.Asked, err = digest(text, metric, s.Request.Set, s.Request.Nodes, s.Request.Procs, grid)
+	r.Inputs = s.inputs.read(ctx, s.recipes, s.places)
+	r.Asked, err = digest(s.text, metric, s.Request.Set, s.Request.Nodes, s.Request.Procs, grid)
 	return r, err
 }
 
@@ -72,33 +78,32 @@ func (s *Sweep) metric(ctx context.Context, first Settings) (string, error) {
 	return recipe.EvalLoss, nil
 }
 
-func (s *Sweep) requestOf(ctx context.Context, trial Trial, metric string) (spec.Request, error) {
+func (s *Sweep) requestOf(ctx context.Context, trial Trial, metric string) (spec.Request, *recipe.Recipe, error) {
 	request := s.Request
 	request.Name = trial.Name
 	request.Set = slices.Concat(request.Set, trial.Settings.Assignments())
 	own, err := ownFolders(request, trial.Name)
 	if err != nil {
-		return request, err
+		return request, nil, err
 	}
 	request.Set = append(request.Set, own...)
 	r, err := s.readRecipe(ctx, request)
 	switch {
 	case err != nil:
-		return request, err
 	case r.LlamaFactory != nil && metric != recipe.EvalLoss:
-		return request, errors.New("LLaMA-Factory reports only the held-out loss; leave out --metric")
+		err = errors.New("LLaMA-Factory reports only the held-out loss; leave out --metric")
 	case r.LlamaFactory == nil && r.Scoring == nil:
-		return request, errors.New("no rows are held out, so the trials cannot be compared; add --set tutti.holdout=0.1")
+		err = errors.New("no rows are held out, so the trials cannot be compared; add --set tutti.holdout=0.1")
 	case recipe.IsOfObjective(metric):
 		if r.Objective == nil || metric == "eval_reward" && r.Objective.Name() != recipe.GRPO {
-			return request, fmt.Errorf("--metric %s is not one of this objective's", s.Metric)
+			err = fmt.Errorf("--metric %s is not one of this objective's", s.Metric)
 		}
 	case metric != recipe.EvalLoss:
 		metrics := append(slices.Clone(r.Scoring.Metrics), recipe.ScorerOf(metric))
 		request.Set = append(request.Set, "tutti.metrics=["+strings.Join(metrics, ",")+"]")
 		_, err = s.readRecipe(ctx, request)
 	}
-	return request, err
+	return request, r, err
 }
 
 func (s *Sweep) readRecipe(ctx context.Context, request spec.Request) (*recipe.Recipe, error) {

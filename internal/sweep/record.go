@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"tutti.dev/tutti/internal/export"
 	"tutti.dev/tutti/internal/run"
@@ -38,6 +39,8 @@ type Trial struct {
 	Step       int    `json:"step"`
 	TotalSteps int    `json:"total_steps"`
 	Failure    string `json:"failure,omitempty"`
+	// ModelGone is the run's own. Its value still says how good its settings are.
+	ModelGone string `json:"model_gone,omitempty"`
 }
 
 // record is what a sweep keeps, so that the same command goes on with it.
@@ -45,8 +48,17 @@ type record struct {
 	Format int `json:"format"`
 	// Asked is a digest of the recipe and the flags. The trials of another would not compare.
 	Asked string `json:"asked"`
+	// Inputs are what the recipe's names stood for when the sweep began. Earlier releases kept none, and no ID.
+	Inputs []input `json:"inputs,omitempty"`
+	// ID is random, and goes into the recipe of each trial.
+	ID string `json:"id,omitempty"`
+	// UnmarkedUntil is when an earlier release last wrote the record. Its trials have no mark, and began before then.
+	UnmarkedUntil time.Time `json:"unmarked_until,omitzero"`
 	Result
 }
+
+// mark is what a trial has as its recipe.Provenance.Trial.
+func (r *record) mark(trial string) string { return r.ID + "/" + trial }
 
 func digest(parts ...any) (string, error) {
 	text, err := json.Marshal(parts)
@@ -72,6 +84,10 @@ func read(path string) (*record, error) {
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	if info, err := os.Stat(path); err == nil && r.ID == "" {
+		// A file's time is a little coarse, and a cluster has its own clock.
+		r.UnmarkedUntil = info.ModTime().Add(time.Second)
 	}
 	return r, nil
 }

@@ -40,7 +40,14 @@ type Sweep struct {
 
 	places   *remote.Places
 	requests []spec.Request
-	record   *record
+	// recipes are the trials', with remote inputs as URIs, and text is that of their file.
+	recipes []*recipe.Recipe
+	text    []byte
+	inputs  inputReader
+	record  *record
+	// orphans has the trials that were under way here when this command began. Their own command has gone, so they are
+	// about to be suspended.
+	orphans map[int]bool
 	// runs has the trials that are under way, by their index.
 	runs map[int]target.Run
 	// evalLosses are those of the last look, by which a new evaluation shows.
@@ -49,14 +56,20 @@ type Sweep struct {
 
 // Run starts the trials that have not run, resumes the suspended ones, and returns when all have ended.
 func (s *Sweep) Run(ctx context.Context) (Result, error) {
-	s.places, s.runs = s.Where.Places(), map[int]target.Run{}
+	s.places, s.runs, s.orphans = s.Where.Places(), map[int]target.Run{}, map[int]bool{}
 	defer s.places.Close()
 	destination, err := s.Where.Destination()
 	if err != nil {
 		return Result{}, err
 	}
+	s.inputs = inputReader{destination.Site.OnCluster, map[fileVersion]string{}}
 	if s.record, err = s.plan(ctx); err != nil {
 		return Result{}, target.Mistake{Err: err}
+	}
+	// A helper pod would keep a claim from the trials' nodes.
+	s.places.Close()
+	if ctx.Err() != nil {
+		return Result{}, errors.New("interrupted; no trial was started")
 	}
 	if s.Parallel == 0 && destination.Site.OnCluster {
 		// A cluster's scheduler or queue knows what fits.
@@ -76,7 +89,9 @@ func (s *Sweep) Run(ctx context.Context) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	err = s.follow(ctx, waiting, path)
+	if err = s.follow(ctx, waiting, path); err == nil {
+		err = s.checkInputs(ctx, s.places)
+	}
 	if ctx.Err() != nil {
 		err = s.interrupted(path)
 	}
@@ -89,48 +104,64 @@ func (s *Sweep) takeUp(ctx context.Context, store run.Store, path string) (waiti
 	if err != nil {
 		return nil, err
 	}
-	isSame := earlier != nil && earlier.Asked == s.record.Asked
+	isKnown := func(trial Trial) bool { return store.Knows(trial.Name) }
+	if first := slices.IndexFunc(s.record.Trials, isKnown); first >= 0 {
+		if err := s.continueFrom(earlier, s.record.Trials[first].Name); err != nil {
+			return nil, err
+		}
+	}
 	for i, trial := range s.record.Trials {
 		if !store.Knows(trial.Name) {
 			waiting = append(waiting, i)
 			continue
 		}
-		if !isSame {
-			return nil, target.Mistakef("there is already a run named %s, and not from this recipe and grid; choose another --name", trial.Name)
-		}
 		r, err := s.Where.Open(ctx, trial.Name)
 		if err == nil {
 			s.runs[i] = r
-			err = s.look(ctx, i)
+			err = s.look(ctx, i, true)
 		}
 		if err != nil && !errors.Is(err, run.ErrNotFound) {
 			return nil, err
 		}
-		if state := s.record.Trials[i].State; state == run.Suspended || state == NotStarted || lostItsSupervisor(ctx, r) {
+		if s.record.Trials[i].State == NotStarted || wasCutShort(ctx, r) {
+			delete(s.runs, i)
 			waiting = append(waiting, i)
+		} else if s.runs[i] != nil && r.Attached() {
+			s.orphans[i] = true
 		}
 	}
 	return waiting, s.record.write(path)
 }
 
-// lostItsSupervisor tells a trial that died with its machine from one that has failed by itself.
-func lostItsSupervisor(ctx context.Context, r target.Run) bool {
+// wasCutShort tells a trial that is suspended, or died with its machine, from one that has failed by itself.
+func wasCutShort(ctx context.Context, r target.Run) bool {
 	status, err := r.Status(ctx)
-	return err == nil && status.Failure != nil && status.Failure.Reason == "SupervisorLost"
+	isLost := status.Failure != nil && status.Failure.Reason == "SupervisorLost"
+	return err == nil && (status.State == run.Suspended || isLost)
 }
 
 func (s *Sweep) follow(ctx context.Context, waiting []int, path string) error {
 	var saved []Trial
 	for failures := 0; ctx.Err() == nil; {
 		if len(waiting) > 0 && len(s.runs) < s.Parallel {
+			if err := s.checkInputs(ctx, nil); err != nil {
+				return err
+			}
 			s.start(ctx, waiting[0])
 			waiting = waiting[1:]
 			s.Show(s.record.Result)
 			continue
 		}
 		var err error
-		for i := range s.runs {
-			err = errors.Join(err, s.look(ctx, i))
+		for i, r := range s.runs {
+			err = errors.Join(err, s.look(ctx, i, false))
+			if s.orphans[i] && s.runs[i] == nil && wasCutShort(ctx, r) {
+				waiting = slices.Insert(waiting, 0, i)
+				delete(s.orphans, i)
+			}
+		}
+		if _, isFinal := errors.AsType[target.Mistake](err); isFinal {
+			return err
 		}
 		if failures++; err == nil {
 			failures = 0
@@ -159,6 +190,7 @@ func (s *Sweep) start(ctx context.Context, i int) {
 	var r target.Run
 	var err error
 	if trial.State == NotStarted {
+		s.requests[i].Trial = s.record.mark(trial.Name)
 		r, err = launch.Start(ctx, s.Where, s.requests[i])
 	} else if r, err = s.Where.Open(ctx, trial.Name); err == nil {
 		err = r.Resume(ctx, 0, 0)
@@ -172,7 +204,8 @@ func (s *Sweep) start(ctx context.Context, i int) {
 }
 
 // look brings a trial up to date, and stops following one that is at rest.
-func (s *Sweep) look(ctx context.Context, i int) error {
+// It makes sure of the run at the first look and at the last, since a name may pass to another run at any time.
+func (s *Sweep) look(ctx context.Context, i int, isFirst bool) error {
 	trial, r := &s.record.Trials[i], s.runs[i]
 	status, err := r.Status(ctx)
 	if errors.Is(err, run.ErrNotFound) || errors.Is(err, os.ErrNotExist) {
@@ -181,6 +214,11 @@ func (s *Sweep) look(ctx context.Context, i int) error {
 		return nil
 	} else if err != nil {
 		return err
+	}
+	if isFirst || status.State.AtRest() {
+		if err := s.checkTrial(ctx, trial.Name, r, status); err != nil {
+			return err
+		}
 	}
 	// On a cluster the events take a pod to read, so they are read only when there is a new evaluation.
 	if s.record.Metric == recipe.EvalLoss && !status.State.AtRest() {
@@ -193,6 +231,7 @@ func (s *Sweep) look(ctx context.Context, i int) error {
 		trial.Value, s.evalLosses[i] = valueOf(run.Metrics(events), s.record.Metric, status.Summary.BestStep), status.EvalLoss
 	}
 	trial.State, trial.Step, trial.TotalSteps = status.State, status.Step, status.TotalSteps
+	trial.ModelGone = status.ModelGone
 	if status.Failure != nil {
 		trial.Failure = status.Failure.String()
 	}
@@ -212,8 +251,19 @@ func valueOf(history run.History, metric string, bestStep int) *float64 {
 	return nil
 }
 
-// best takes the first of equals.
+// Suspended names a trial that somebody has suspended, or is empty.
+func (r Result) Suspended() string {
+	if at := slices.IndexFunc(r.Trials, func(t Trial) bool { return t.State == run.Suspended }); at >= 0 {
+		return r.Trials[at].Name
+	}
+	return ""
+}
+
+// best takes the first of equals, and none while a suspended trial may yet be better.
 func best(r Result) (name string) {
+	if r.Suspended() != "" {
+		return ""
+	}
 	sign, top := 1.0, 0.0
 	if r.Metric == recipe.EvalLoss {
 		sign = -1
@@ -238,7 +288,7 @@ func (s *Sweep) interrupted(path string) error {
 		if r.Attached() {
 			fate = "the trials under way are suspended"
 			_, _ = target.Watch(ctx, r, func(run.Status) error { return nil })
-			_ = s.look(ctx, i)
+			_ = s.look(ctx, i, false)
 		}
 	}
 	return errors.Join(fmt.Errorf("interrupted; %s, and the same command continues the sweep", fate), s.record.write(path))

@@ -88,6 +88,9 @@ func (c Config) modelOfRun(ctx context.Context, h *Inherited) (Model, error) {
 		return c.localModel(ctx, elsewhere)
 	}
 	trained, status, err := locate.Finished(ctx, c.Subject, r)
+	if err == nil && !c.Cluster.DryRun {
+		err = c.Where.CheckModel(ctx, c.helper(), status)
+	}
 	if err != nil {
 		return Model{}, err
 	}

@@ -32,8 +32,7 @@ class _Answer:
         self._arrived: asyncio.Queue[Token | Exception] = asyncio.Queue()
         length, loop = len(prompt.tokens), asyncio.get_running_loop()
         if not 0 < length < model.context:
-            message = f"The prompt has {length} tokens, and this model reads {model.context}, answer included."
-            raise RefusedError(400, "context_length_exceeded", message)
+            raise prompts.too_long(model, length)
         limit, top_logprobs = request.max_tokens, request.logprobs
         if isinstance(request, fields.Chat):
             if request.top_logprobs and not request.logprobs:

@@ -91,6 +91,12 @@ class Gate:
     def _check(self, body: bytes) -> None:
         try:
             request = json.loads(body)
+            # JSON can spell half of a surrogate pair, which no tokenizer takes.
+            json.dumps(request, ensure_ascii=False).encode()
+        except UnicodeEncodeError as error:
+            half = ascii(error.object[error.start])[1:-1]
+            message = f"The body has {half}, which is half of a character. Do not cut text within a surrogate pair."
+            raise RefusedError(400, "invalid_value", message) from None
         except (ValueError, RecursionError) as error:
             raise RefusedError(400, "invalid_json", f"The body is not JSON: {error}") from None
         if not isinstance(request, dict):

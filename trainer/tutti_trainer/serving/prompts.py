@@ -1,5 +1,6 @@
 """Turns a request into a prompt as training did, and says in which form the answer will come."""
 
+import threading
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +12,11 @@ from tutti_trainer.serving import calls, fields, grammar
 from tutti_trainer.serving.answer_form import AnswerForm
 from tutti_trainer.serving.gate import NO_TOOLS, RefusedError
 from tutti_trainer.serving.loader import Served
+
+_PIECE_CHARACTERS = 1 << 14
+# More tokens than a cut within a word or a special token adds.
+_TOKENS_PER_CUT = 64
+_ONE_LONG_PROMPT = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -28,10 +34,29 @@ def _invalid(message: str) -> RefusedError:
     return RefusedError(400, "invalid_value", message)
 
 
+def too_long(model: Served, length: int | str) -> RefusedError:
+    message = f"The prompt has {length} tokens, and this model reads {model.context}, answer included."
+    return RefusedError(400, "context_length_exceeded", message)
+
+
+def _tokens(model: Served, text: str, *, add_special_tokens: bool) -> list[int]:
+    """A tokenizer takes some hundred bytes for each character, so a long text is first counted in pieces."""
+    if len(text) <= _PIECE_CHARACTERS:
+        return list(model.tokenizer.encode(text, add_special_tokens=add_special_tokens))
+    least = 0
+    for start in range(0, len(text), _PIECE_CHARACTERS):
+        piece = model.tokenizer.encode(text[start : start + _PIECE_CHARACTERS], add_special_tokens=False)
+        least += max(0, len(piece) - _TOKENS_PER_CUT)
+        if least >= model.context:
+            raise too_long(model, f"at least {least}")
+    with _ONE_LONG_PROMPT:
+        return list(model.tokenizer.encode(text, add_special_tokens=add_special_tokens))
+
+
 def of_completion(model: Served, request: fields.Completion) -> Prompt:
     schema, vocabulary = request.answer_schema(), model.vocabulary
     rules = None if schema is None else grammar.Grammar(vocabulary, grammar.of_answer(vocabulary, "", schema))
-    return Prompt(model.tokenizer(request.prompt)["input_ids"], rules)
+    return Prompt(_tokens(model, request.prompt, add_special_tokens=True), rules)
 
 
 def of_chat(model: Served, request: fields.Chat) -> Prompt:
@@ -54,7 +79,7 @@ def of_chat(model: Served, request: fields.Chat) -> Prompt:
         form, lark = replace(form, call_form=None), grammar.of_answer(model.vocabulary, form.lead, schema)
     thinking = form.is_thinking(text)
     rules = grammar.Grammar(model.vocabulary, lark, form.thought_closing if thinking else "") if lark else None
-    return Prompt(model.tokenizer.encode(text, add_special_tokens=False), rules, form, thinking, tuple(tools))
+    return Prompt(_tokens(model, text, add_special_tokens=False), rules, form, thinking, tuple(tools))
 
 
 def _message(model: Served, given: fields.Message) -> dict[str, Any]:

@@ -16,6 +16,7 @@ import (
 	"tutti.dev/tutti/internal/pyenv"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/scratch"
 	"tutti.dev/tutti/internal/target"
 )
 
@@ -50,12 +51,12 @@ func (a Asker) Evaluate(ctx context.Context, o Options, names []string) (*run.Ev
 			return nil, target.Mistakef("%s is named twice, or as the base model is; give each run once", name)
 		}
 	}
-	scratch, err := os.MkdirTemp("", "tutti-")
+	folder, err := scratch.Temp()
 	if err != nil {
 		return nil, err
 	}
-	defer os.RemoveAll(scratch)
-	file := filepath.Join(scratch, latestReport)
+	defer folder.Remove()
+	file := filepath.Join(folder.Path, latestReport)
 	errand, err := a.beside(ctx, o, names...)
 	if err != nil {
 		return nil, err
@@ -65,7 +66,7 @@ func (a Asker) Evaluate(ctx context.Context, o Options, names []string) (*run.Ev
 		return nil, err
 	}
 	if errand != nil {
-		err = askThere(ctx, errand, "evaluate", o, scratch)
+		err = askThere(ctx, errand, "evaluate", o, folder.Path)
 	} else {
 		err = a.ask(ctx, "evaluate", request{o, runs, file}, func(run.Event) {})
 	}

@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+
+	"tutti.dev/tutti/internal/scratch"
 )
 
 const module = "tutti.dev/tutti"
@@ -49,12 +51,12 @@ func Binary(ctx context.Context, arch string, progress io.Writer) ([]byte, error
 	if err != nil {
 		return nil, err
 	}
-	dir, err := os.MkdirTemp("", "tutti-image-")
+	dir, err := scratch.Temp()
 	if err != nil {
 		return nil, err
 	}
-	defer os.RemoveAll(dir)
-	path := filepath.Join(dir, "tutti")
+	defer dir.Remove()
+	path := filepath.Join(dir.Path, "tutti")
 	_, _ = fmt.Fprintf(progress, "Building a static tutti for linux/%s from %s. The first time takes a few minutes.\n", arch, source)
 	build := exec.CommandContext(ctx, "go", "build", "-ldflags=-s -w", "-o", path, "./cmd/tutti")
 	build.Dir, build.Stdout, build.Stderr = source, progress, progress

@@ -5,7 +5,6 @@ import (
 	"archive/tar"
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -20,6 +19,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
+
+	"tutti.dev/tutti/internal/scratch"
 )
 
 // DefaultTag suits an image that is loaded into the nodes. It names no public registry, so nothing can be pulled
@@ -80,15 +81,16 @@ func New(tag name.Tag, binary []byte, arch string) (*Image, error) {
 // Save writes an archive for docker load, podman load, kind load image-archive or ctr images import.
 func (i *Image) Save(path string) error {
 	// A failure must leave neither half an archive nor a damaged earlier one.
-	file, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+"-*")
+	folder, err := scratch.New(filepath.Dir(path), ".image-")
 	if err != nil {
 		return fmt.Errorf("writing %s: %w", path, err)
 	}
-	defer os.Remove(file.Name())
-	if err := errors.Join(tarball.Write(i.tag, i.image, file), file.Chmod(0o644), file.Close()); err != nil {
+	defer folder.Remove()
+	draft := filepath.Join(folder.Path, "image.tar")
+	if err := tarball.WriteToFile(draft, i.tag, i.image); err != nil {
 		return fmt.Errorf("writing %s: %w", path, err)
 	}
-	return os.Rename(file.Name(), path)
+	return os.Rename(draft, path)
 }
 
 // Push uploads the image with the credentials of docker login or podman login, and returns its name by digest.

@@ -30,8 +30,9 @@ def text(record: dict[str, Any]) -> str:
 
 
 def _code(value: Any) -> str:
-    """Keeps a user's name for something as text."""
-    return "`" + " ".join(str(value).split()).replace("`", "'").replace("|", r"\|") + "`"
+    """Keeps a user's name for something as text, in Markdown and in a terminal. internal/provenance does the same."""
+    printable = "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in " ".join(str(value).split()))
+    return "`" + printable.replace("`", "'").replace("|", r"\|") + "`"
 
 
 def _table(head: tuple[str, ...], rows: list[tuple[Any, ...]]) -> str:
@@ -58,6 +59,8 @@ def _header(record: dict[str, Any]) -> str:
 def _introduction(record: dict[str, Any]) -> str:
     base, lora = record["base_model"], record["recipe"]["lora"]
     method = f"a LoRA adapter of rank {lora['r']}" if lora else "the model's own weights"
+    if earlier := record.get("included_adapters"):
+        method = f"a LoRA adapter, which has {earlier} earlier {'ones' if earlier > 1 else 'one'} inside it,"
     license_name = base.get("license_name") or base["license"]
     terms = f"is under the licence {_code(license_name)}" if license_name else "states no licence in its card"
     return (

@@ -4,7 +4,6 @@ The base model's files are copied, and the tensors that the adapter changes are 
 has the layout that the model's makers chose, and memory does not grow with the number of layers.
 """
 
-import json
 import math
 import os
 import shutil
@@ -20,6 +19,7 @@ from tutti_trainer.model import adapter, base, heap, hub, identity, precision, s
 from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Model
 from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.shipping import shards
 
 _PEFT_PREFIX = "base_model.model."
 
@@ -40,7 +40,7 @@ def merge(original: Model, folder: str, to: Path) -> None:
         model = tuned.load(spec, folder, torch.float32, torch.device("cpu"))
         identity.check_base_of(folder, spec)
         model.generation_config = stops.base_generation_config(spec, config)
-        model.to(precision.stored_dtype(config)).save_pretrained(to)
+        model.to(precision.stored_dtype(config)).save_pretrained(to, max_shard_size=shards.SHARD_BYTES)
     model.config.architectures = config.architectures or [type(model).__name__]
     _save_config(model.config, precision.stored_dtype(config), to)
     own = tuned.in_folder(spec, folder)
@@ -125,8 +125,7 @@ class _Plan:
 
     def write(self, to: Path) -> None:
         sources = hub.weight_files(self._spec)
-        names = [f"model-{number + 1:05}-of-{len(sources):05}.safetensors" for number in range(len(sources))]
-        names = names if len(names) > 1 else ["model.safetensors"]
+        names = shards.names(len(sources))
         copies = dict(zip(sources, (to / name for name in names), strict=True))
         embeddings = self._locations[self._unstored][0] if self._unstored else None
         for source, copy in copies.items():
@@ -141,7 +140,8 @@ class _Plan:
                 _overwrite(copies[piece.path], key, _as_stored(numbers[:size], piece))
                 numbers = numbers[size:]
         if len(names) > 1:
-            _write_index(list(copies.values()), to / "model.safetensors.index.json")
+            shards.write_index(list(copies.values()))
+        shards.split_large(to)
 
 
 def _copy_with_room(source: str, copy: Path, key: str, *, like: str) -> None:
@@ -150,9 +150,7 @@ def _copy_with_room(source: str, copy: Path, key: str, *, like: str) -> None:
         tensors = identity.header_of(old)
         (start, end), size = tensors[like]["data_offsets"], os.path.getsize(source) - old.tell()
         tensors[key] = {**tensors[like], "data_offsets": [size, size + end - start]}
-        header = json.dumps({"__metadata__": {"format": "pt"}, **tensors}).encode()
-        header += b" " * (-len(header) % 8)
-        new.write(len(header).to_bytes(8, "little") + header)
+        shards.write_header(new, tensors)
         shutil.copyfileobj(old, new)
 
 
@@ -170,13 +168,3 @@ def _overwrite(shard: Path, key: str, value: torch.Tensor) -> None:
         start, _ = identity.header_of(file)[key]["data_offsets"]
         file.seek(start, os.SEEK_CUR)
         file.write(value.view(torch.uint8).numpy().data)
-
-
-def _write_index(shards: list[Path], index: Path) -> None:
-    places, size = {}, 0
-    for shard in shards:
-        with shard.open("rb") as file:
-            for key, tensor in identity.header_of(file).items():
-                places[key] = shard.name
-                size += tensor["data_offsets"][1] - tensor["data_offsets"][0]
-    index.write_text(json.dumps({"metadata": {"total_size": size}, "weight_map": places}, indent=2, sort_keys=True))

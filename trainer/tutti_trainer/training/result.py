@@ -13,7 +13,7 @@ from tutti_trainer.model import hub
 from tutti_trainer.model.learner import Learner
 from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Recipe
-from tutti_trainer.shipping import card, record
+from tutti_trainer.shipping import card, record, shards
 from tutti_trainer.training import commit, finished
 
 
@@ -40,7 +40,7 @@ def save(recipe: Recipe, learner: Learner, tokenizer: Any, generation: Any, worl
             (draft / "README.md").unlink(missing_ok=True)
             finished.verify_adapter(draft, [list(parameter.shape) for parameter in learner.trainable().values()])
         else:
-            learner.model.save_pretrained(draft, state_dict=tensors)
+            learner.model.save_pretrained(draft, state_dict=tensors, max_shard_size=shards.SHARD_BYTES)
             learner.model.config.dtype = learner.formats.weights
             learner.model.config.save_pretrained(draft)
         tokenizer.save_pretrained(draft)

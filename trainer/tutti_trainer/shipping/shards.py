@@ -1,0 +1,73 @@
+"""Keeps a model's files small enough for the layers of OCI registries, of which some take at most 10 GB."""
+
+import json
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from tutti_trainer.model import identity
+
+# transformers' own default is 50 GB. One tensor that is larger than this gets a shard of its own.
+SHARD_BYTES = 4 * 10**9
+INDEX = "model.safetensors.index.json"
+_COPY_BYTES = 1 << 24
+
+
+def names(count: int) -> list[str]:
+    if count == 1:
+        return ["model.safetensors"]
+    return [f"model-{number + 1:05}-of-{count:05}.safetensors" for number in range(count)]
+
+
+def write_header(file: BinaryIO, tensors: dict[str, Any]) -> None:
+    header = json.dumps({"__metadata__": {"format": "pt"}, **tensors}).encode()
+    header += b" " * (-len(header) % 8)
+    file.write(len(header).to_bytes(8, "little") + header)
+
+
+def write_index(shards: list[Path]) -> None:
+    places, size = {}, 0
+    for shard in shards:
+        with shard.open("rb") as file:
+            for key, tensor in identity.header_of(file).items():
+                places[key] = shard.name
+                size += tensor["data_offsets"][1] - tensor["data_offsets"][0]
+    index = {"metadata": {"total_size": size}, "weight_map": places}
+    shards[0].with_name(INDEX).write_text(json.dumps(index, indent=2, sort_keys=True))
+
+
+def split_large(folder: Path) -> None:
+    """For weights that others have laid out. The usual shards of 5 GB stay as they are."""
+    files = sorted([*folder.glob("model.safetensors"), *folder.glob("model-*-of-*.safetensors")])
+    largest = SHARD_BYTES * 3 // 2
+    if all(file.stat().st_size <= largest for file in files):
+        return
+    parts = [part for file in files for part in (_split(file) if file.stat().st_size > largest else [file])]
+    # A part may have the name that another is about to get.
+    drafts = [part.replace(folder / f".model-{number}.partial") for number, part in enumerate(parts)]
+    shards = [draft.replace(folder / name) for draft, name in zip(drafts, names(len(drafts)), strict=True)]
+    if len(shards) > 1:
+        write_index(shards)
+
+
+def _split(path: Path) -> list[Path]:
+    """Copies bytes from the end, and cuts the file as it goes, so that it needs room for only one more shard."""
+    with path.open("r+b") as source:
+        tensors = identity.header_of(source)
+        data_start = source.tell()
+        groups: list[tuple[int, dict[str, Any]]] = []
+        for key, tensor in sorted(tensors.items(), key=lambda item: item[1]["data_offsets"]):
+            start, end = tensor["data_offsets"]
+            if not groups or end - groups[-1][0] > SHARD_BYTES:
+                groups.append((start, {}))
+            first, group = groups[-1]
+            group[key] = {**tensor, "data_offsets": [start - first, end - first]}
+        parts = [path.with_name(f".{path.name}.{number}.partial") for number in range(len(groups))]
+        for part, (first, group) in reversed(list(zip(parts, groups, strict=True))):
+            source.seek(data_start + first)
+            with part.open("wb") as target:
+                write_header(target, group)
+                while block := source.read(_COPY_BYTES):
+                    target.write(block)
+            source.truncate(data_start + first)
+    path.unlink()
+    return parts

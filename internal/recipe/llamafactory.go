@@ -142,10 +142,6 @@ func (d *draft) settleLlamaFactory() {
 		rank, _ := f.Arguments["lora_rank"].(int)
 		d.Lora = &Lora{R: cmp.Or(rank, 8), Bias: "none", Dora: f.Arguments["use_dora"] == true, ModulesToSave: f.list("additional_target")}
 	}
-	if adapters := len(f.list("adapter_name_or_path")); d.Lora != nil && (adapters > 1 || adapters == 1 && f.Arguments["create_new_adapter"] == true) {
-		d.notice("adapter_name_or_path: the result is right only on top of the earlier adapters, which `tutti chat`, `export` and " +
-			"`serve` do not load; to use those, merge the earlier ones into model_name_or_path with `tutti export --merge`")
-	}
 	d.settleTrackers()
 	d.settleLlamaFactoryHub()
 	d.settlePlacement()
@@ -175,6 +171,15 @@ func (f *LlamaFactorySettings) Compiler(gpus int) string {
 		return "c++"
 	}
 	return ""
+}
+
+// StacksAdapters reports whether the adapter that trains may lie on top of others. It is false for nil.
+func (f *LlamaFactorySettings) StacksAdapters() bool {
+	if f == nil {
+		return false
+	}
+	count := len(f.Inputs["adapter_name_or_path"])
+	return count > 1 || count == 1 && f.Arguments["create_new_adapter"] == true
 }
 
 // UsesDeepSpeed is false for nil.

@@ -61,12 +61,11 @@ func TestLlamaFactorysMistakesAreFoundBeforeLaunch(t *testing.T) {
 	}
 }
 
-func TestAnAdapterThatNeedsEarlierOnesIsANotice(t *testing.T) {
+func TestAnAdapterThatLiesOnEarlierOnesIsKnown(t *testing.T) {
 	inLlamaFactoryFolder(t)
 	for keys, want := range map[string]bool{"a/b": false, "a/b,a/c": true, "a/b\ncreate_new_adapter: true": true} {
-		notices := mustLoad(t, factory+"adapter_name_or_path: "+keys).Notices
-		if strings.Contains(strings.Join(notices, ""), "on top of the earlier adapters") != want {
-			t.Errorf("%q gave %q", keys, notices)
+		if mustLoad(t, factory+"adapter_name_or_path: "+keys).LlamaFactory.StacksAdapters() != want {
+			t.Errorf("%q gave %v", keys, !want)
 		}
 	}
 }

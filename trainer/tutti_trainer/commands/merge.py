@@ -5,6 +5,7 @@ from typing import Any
 
 import transformers
 
+from tutti_trainer.llamafactory import stored_adapters
 from tutti_trainer.protocol import config, disks
 from tutti_trainer.shipping import merging
 
@@ -12,4 +13,7 @@ from tutti_trainer.shipping import merging
 @disks.exporting()
 def main(request: dict[str, Any]) -> None:
     transformers.logging.set_verbosity_error()
-    merging.merge(config.parse(request["recipe"]).model, request["model_dir"], Path(request["to"]))
+    if request.get("earlier_adapters"):
+        stored_adapters.complete(request["recipe"], Path(request["to"]))
+    else:
+        merging.merge(config.parse(request["recipe"]).model, request["model_dir"], Path(request["to"]))

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from transformers import AutoConfig
 
+from tutti_trainer.llamafactory import adapters
 from tutti_trainer.model import hub
 from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Recipe
@@ -39,6 +40,7 @@ def build(recipe: Recipe, section: dict[str, Any], scratch: Path, resume: str) -
         }
         (scratch / "dataset_info.json").write_text(json.dumps(entries))
         arguments["dataset_dir"] = str(scratch)
+    adapters.settle(arguments)
     _settle_reference(arguments)
     _keep_rows_whole(arguments, recipe)
     if on_cpu(recipe):

@@ -9,11 +9,12 @@ from typing import Any
 from transformers import TrainerCallback
 
 from tutti_trainer.distributed.world import World
+from tutti_trainer.llamafactory import adapters
 from tutti_trainer.llamafactory.callbacks import shape_of
 from tutti_trainer.model import stops
 from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Recipe
-from tutti_trainer.shipping import card, record, rerun
+from tutti_trainer.shipping import card, record, rerun, shards
 from tutti_trainer.training import finished
 
 _PROCESSORS = ("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")
@@ -48,8 +49,10 @@ def finish(recipe: Recipe, arguments: dict[str, Any], model: Any, tokenizer: Any
         base = {"base_model_name_or_path": recipe.model.origin or recipe.model.name}
         base |= {"revision": commit} if (commit := made["base_model"]["commit"]) else {}
         adapter.write_text(json.dumps(json.loads(adapter.read_text()) | base, indent=2))
+        made[adapters.INCLUDED] = adapters.include(arguments, folder)
     elif not any(folder.glob("model*.safetensors")):
         raise RuntimeError("no weights were saved; ZeRO-3 needs stage3_gather_16bit_weights_on_model_save: true")
+    shards.split_large(folder)
     terminators = _settle_template(arguments, tokenizer) if arguments.get("stage") != "pt" else []
     names = {Path(file).name for file in tokenizer.save_pretrained(folder) if Path(file).exists()}
     stops.generation_config(recipe.model, model, tokenizer, terminators).save_pretrained(folder)

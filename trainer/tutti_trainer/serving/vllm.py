@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 # The marks with which a template writes a call, and vLLM's parser for them. The first that fits counts.
 _TOOL_PARSERS = (
@@ -66,7 +67,7 @@ def run(arguments: list[str]) -> None:
     if template and not re.search(r"\btools\b", template):
         # gate.NO_TOOLS_VARIABLE, which this file cannot import.
         os.environ["TUTTI_NO_TOOLS"] = "1"
-    sys.argv = ["vllm", "serve", *with_base_commit(with_parsers(arguments))]
+    sys.argv = ["vllm", "serve", *with_rank_limit(with_base_commit(with_parsers(arguments)))]
     command.main()
 
 
@@ -122,9 +123,23 @@ def _check_templates_agree(adapters: list[Path]) -> None:
         sys.exit("vLLM has one chat template, and these adapters have several; serve them apart, or on transformers")
 
 
+def _adapter_configs(arguments: list[str]) -> list[dict[str, Any]]:
+    return [json.loads(_text(folder / "adapter_config.json") or "{}") for folder in _adapters(arguments)]
+
+
+def with_rank_limit(arguments: list[str]) -> list[str]:
+    """For a run on a cluster tutti goes by the recipe, whose rank is too low if the run began with other adapters."""
+    flag, rank = "--max-lora-rank=", max((config.get("r", 0) for config in _adapter_configs(arguments)), default=0)
+    return [
+        # vLLM takes the powers of two.
+        f"{flag}{1 << (rank - 1).bit_length()}" if word.startswith(flag) and int(word[len(flag) :]) < rank else word
+        for word in arguments
+    ]
+
+
 def with_base_commit(arguments: list[str]) -> list[str]:
     """An adapter names the commit of its base, which the Hub's branch may have left."""
-    configs = [json.loads(_text(folder / "adapter_config.json") or "{}") for folder in _adapters(arguments)]
+    configs = _adapter_configs(arguments)
     commits = {config.get("revision") for config in configs if config.get("base_model_name_or_path") == arguments[0]}
     commits -= {None, "main"}
     if not commits or _has(arguments, "--revision"):

@@ -64,6 +64,9 @@ var yamlError = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
 func Parse(path, text string) ([]*yaml.Node, error) {
 	// YAML reads nearly all JSON, but not its escaped emoji or every tab.
 	if node, ok := parseJSON(text); ok {
+		if err := checkLimits(path, node); err != nil {
+			return nil, err
+		}
 		return []*yaml.Node{node}, nil
 	}
 	var documents []*yaml.Node
@@ -75,7 +78,11 @@ func Parse(path, text string) ([]*yaml.Node, error) {
 		} else if err != nil {
 			return nil, syntaxProblem(path, text, err)
 		}
-		if root := node.Content[0]; !IsNull(root) {
+		root := node.Content[0]
+		if err := checkLimits(path, root); err != nil {
+			return nil, err
+		}
+		if !IsNull(root) {
 			documents = append(documents, root)
 		}
 	}

@@ -16,7 +16,8 @@ func FuzzParse(f *testing.F) {
 		if err != nil && !errors.As(err, &Problem{}) {
 			t.Fatalf("%v does not name its file", err)
 		}
-		if strings.HasPrefix(text, "{") && json.Valid([]byte(text)) && len(documents) != 1 {
+		isOverALimit := err != nil && strings.Contains(err.Error(), "the limit of")
+		if strings.HasPrefix(text, "{") && json.Valid([]byte(text)) && !isOverALimit && len(documents) != 1 {
 			t.Fatalf("valid JSON gave %d documents, and %v", len(documents), err)
 		}
 		for _, root := range documents {

@@ -1,6 +1,8 @@
 package document
 
 import (
+	"errors"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -27,6 +29,13 @@ func assign(root *yaml.Node, assignment string) (mistake string) {
 	if !ok || slices.Contains(steps, "") {
 		return strconv.Quote(assignment) + " must look like KEY=VALUE, as in learning_rate=1e-4"
 	}
+	value := parseValue(text)
+	var over Problem
+	if errors.As(checkLimits(SetFlag, value), &over) {
+		return path + ": " + over.Message
+	} else if len(steps) > MaxDepth {
+		return fmt.Sprintf("%.60s...: nested deeper than the limit of %d levels", path, MaxDepth)
+	}
 	node, key := root, new(yaml.Node)
 	for _, step := range steps {
 		// A copy, so that other users of an anchor keep their value.
@@ -41,7 +50,7 @@ func assign(root *yaml.Node, assignment string) (mistake string) {
 			key, node = new(yaml.Node), node.Content[index]
 		}
 	}
-	*node, key.Line = *parseValue(text), 0
+	*node, key.Line = *value, 0
 	return ""
 }
 

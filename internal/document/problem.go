@@ -25,6 +25,9 @@ func (p Problem) Error() string {
 	return p.File + ": " + p.Message
 }
 
+// ProblemsShown is the most that one message lists.
+const ProblemsShown = 100
+
 // Problems are reported together, so that one edit can mend them all.
 type Problems []Problem
 
@@ -33,8 +36,11 @@ func (ps Problems) Error() string {
 		return ps[0].Error()
 	}
 	lines := []string{fmt.Sprintf("%d problems:", len(ps))}
-	for _, p := range ps {
+	for _, p := range ps[:min(len(ps), ProblemsShown)] {
 		lines = append(lines, "  "+p.Error())
+	}
+	if len(ps) > ProblemsShown {
+		lines = append(lines, fmt.Sprintf("  and %d more", len(ps)-ProblemsShown))
 	}
 	return strings.Join(lines, "\n")
 }
@@ -48,10 +54,12 @@ func (ps Problems) Err() error {
 	return slices.Compact(ps)
 }
 
+const longestSuggested = 200
+
 // Suggest returns "; did you mean X?" for the candidate closest to a misspelt word, or "" if none is close.
 func Suggest(word string, candidates []string) string {
 	best, least := "", max(2, len(word)/3)+1
-	if len(word) > 200 {
+	if len(word) > longestSuggested {
 		return ""
 	}
 	for _, candidate := range candidates {

@@ -27,8 +27,8 @@ func (d *draft) chatKeys() []key {
 // templateVariables takes a mapping, or JSON text. In Jinja any text is true, so `off` must not stay text.
 func templateVariables(into *map[string]any) parser {
 	return func(node *yaml.Node) error {
-		if node.Decode(into) != nil && json.Unmarshal([]byte(node.Value), into) != nil {
-			return expected("`name: value` lines", node)
+		if err := decodeArguments(node, into); err != nil {
+			return err
 		}
 		for _, name := range slices.Sorted(maps.Keys(*into)) {
 			if !jinjaName.MatchString(name) || slices.Contains(reservedVariables, name) {

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
+
+	"tutti.dev/tutti/internal/document"
 )
 
 // MaxNodes and MaxProcs bound a run's width, so that a slip of the finger is refused and not started.
@@ -82,7 +84,7 @@ func (d *draft) loraKeys() []key {
 		named("init_lora_weights", oneOf(&l.Init, "true", "false", "gaussian", "yes=true", "no=false")),
 		named("use_rslora", flag(&l.RSLora)),
 		named("use_dora", flag(&l.Dora)),
-		named("lora_task_type task_type", oneOf(new(string), "CAUSAL_LM")),
+		named("lora_task_type task_type", taskType),
 		named("lora_post_process_for_vllm", flag(&d.forVLLM)),
 	}
 }
@@ -222,6 +224,24 @@ func refusedKeys() []key {
 		refused("deepspeed accelerate_launch_args.use_deepspeed", "use `fsdp: full_shard` to shard"),
 		refused("label_smoothing_factor optim_args optim_target_modules eval_delay "+
 			"add_special_tokens ignore_data_skip do_predict dataset_kwargs.skip_prepare_dataset data_config_path", "remove the key"),
+		refused("label_names parallelism_config", "remove the key"),
+		refused("full_determinism", "seed fixes the rows, dropout and samples, but a GPU's kernels may add in any order"),
 		refused("truncation_mode", "rows are cut at their end; see tutti.long_rows", "keep_start"),
+		[]key{named("accelerator_config", acceleratorConfig)},
 	)
+}
+
+// acceleratorConfig accepts transformers' own defaults. Others, such as split_batches, change a step's rows.
+func acceleratorConfig(node *yaml.Node) error {
+	if node.Kind != yaml.MappingNode && !isOff(node) {
+		return errors.New("not supported; remove the key, and see accelerate_config")
+	}
+	for pair := range slices.Chunk(node.Content, 2) {
+		name, value := pair[0].Value, document.Resolve(pair[1])
+		isIdle := slices.Contains([]string{"even_batches", "use_seedable_sampler", "non_blocking"}, name)
+		if !isIdle && !isOff(value) && !document.IsNull(value) {
+			return errors.New(name + " is not supported; remove it")
+		}
+	}
+	return nil
 }

@@ -1,7 +1,6 @@
 package recipe
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -76,6 +75,9 @@ func Load(file string, root *yaml.Node, options Options) (*Recipe, error) {
 		return nil, err
 	}
 	d := newDraft(file, dialectOf(root))
+	if err := refuseOtherTrainers(file, root); err != nil && d.LlamaFactory == nil {
+		return nil, err
+	}
 	d.options = options
 	d.read(d.override(root, options.Set), d.keys())
 	d.readFlags(d.keys())
@@ -182,9 +184,11 @@ func (d *draft) entries(mapping *yaml.Node, prefix string, depth int) []entry {
 			d.failAt(e, "expected indented `key: value` lines, found "+describe(e.value))
 		}
 	}
-	merged = slices.DeleteFunc(merged, func(m entry) bool {
-		return slices.ContainsFunc(own, func(e entry) bool { return e.name == m.name })
-	})
+	isOwn := map[string]bool{}
+	for _, e := range own {
+		isOwn[e.name] = true
+	}
+	merged = slices.DeleteFunc(merged, func(m entry) bool { return isOwn[m.name] })
 	return append(merged, own...)
 }
 
@@ -200,17 +204,19 @@ func (d *draft) read(entries []entry, keys []key) {
 	for _, e := range entries {
 		k, known := byName[e.name]
 		if !known {
-			listing := "; check its spelling, or remove it"
-			if d.LlamaFactory != nil {
-				listing = " in LLaMA-Factory's pinned release"
-			}
-			d.failAt(e, "unknown key"+cmp.Or(d.withCaveat(suggestKey(e.name, keys)), listing))
+			d.failAt(e, d.unknownKey(e, keys))
 			continue
 		}
 		earlier, repeated := chosen[k.names[0]]
 		switch {
 		case !repeated || e.overridden() && !earlier.overridden():
 			chosen[k.names[0]] = e
+		case earlier.overridden() == e.overridden() && !k.nullable && (document.IsNull(e.value) || document.IsNull(earlier.value)):
+			// A dump of transformers' arguments has both names of a renamed key, and null under one.
+			if !document.IsNull(e.value) {
+				chosen[k.names[0]] = e
+			}
+		case len(d.problems) > document.ProblemsShown:
 		case earlier.overridden() == e.overridden() && describe(earlier.value) != describe(e.value):
 			d.failAt(e, fmt.Sprintf("is %s, but %s says %s; keep one", describe(e.value), earlier.place(), describe(earlier.value)))
 		}
@@ -227,37 +233,9 @@ func (d *draft) read(entries []entry, keys []key) {
 	}
 }
 
-// withCaveat keeps a suggestion from leading straight to a refusal.
-func (d *draft) withCaveat(suggestion string) string {
-	suggests := func(name string) bool { return strings.HasSuffix(suggestion, " "+name+"?") }
-	if d.LlamaFactory == nil && slices.ContainsFunc(names(refusedKeys()), suggests) {
-		return suggestion + " That is not supported, so remove it"
-	}
-	return suggestion
-}
-
 func (e entry) place() string {
 	if e.overridden() {
 		return document.SetFlag + " " + e.name
 	}
 	return fmt.Sprintf("%s on line %d", e.name, e.line)
-}
-
-// Names that other tools, or habit, give to our keys.
-var otherNames = map[string]string{
-	"model": "model_name_or_path", "model_name": "model_name_or_path", "base_model": "model_name_or_path",
-	"dataset": "dataset_name", "data": "dataset_name", "lr": "learning_rate", "epochs": "num_train_epochs",
-	"num_epochs": "num_train_epochs", "batch_size": "per_device_train_batch_size", "lora_rank": "lora_r",
-	"cutoff_len": "max_length", "val_size": "tutti.holdout", "max_samples": "max_train_samples", "steps": "max_steps",
-}
-
-func suggestKey(name string, keys []key) string {
-	names := names(keys)
-	bare := name[strings.LastIndex(name, ".")+1:]
-	for _, candidate := range []string{otherNames[name], bare, "tutti." + bare} {
-		if slices.Contains(names, candidate) {
-			return "; did you mean " + candidate + "?"
-		}
-	}
-	return document.Suggest(name, names)
 }

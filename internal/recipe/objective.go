@@ -217,6 +217,11 @@ func (d *draft) possibleObjectives() (names []string, narrowedBy string) {
 		// GRPO has no default reward, so its keys alone choose it.
 		names = slices.DeleteFunc(names, func(name string) bool { return name == GRPO })
 	}
+	if d.objectiveName == "" {
+		if byName := d.narrowByName(names); len(byName) < len(names) {
+			return byName, ""
+		}
+	}
 	return names, narrowedBy
 }
 
@@ -275,7 +280,7 @@ func (d *draft) objectiveOfLoss() (objective string) {
 	}
 	for _, name := range types {
 		if !slices.Contains(all, name) {
-			d.fail("loss_type", "%q is not supported: %s%s", name, strings.Join(described, "; "), document.Suggest(name, all))
+			d.fail("loss_type", "%q is not supported: %s%s", name, strings.Join(described, "; "), document.SuggestKey(name, all))
 			return ""
 		}
 		if !slices.Contains(lossTypes[objective], name) || len(types) > 1 && objective != DPO {

@@ -1,6 +1,7 @@
 package recipe
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -62,6 +63,22 @@ func (d *draft) onHub(name string) (string, bool) {
 	return name, hubID.MatchString(name) && formatOf(name) == "" && (!hasOwner || d.find(owner) == "")
 }
 
+// failMissingOrOnHub is for the keys that take a Hub id too.
+func (d *draft) failMissingOrOnHub(key, name string) {
+	if d.suggestFile(name) == "" && hubID.MatchString(name) && formatOf(name) == "" {
+		d.fail(key, "%s does not exist; for a Hub id, write %s%s", name, hubPrefix, name)
+	} else {
+		d.failMissing(key, name)
+	}
+}
+
+func (d *draft) suggestFile(path string) (hint string) {
+	for _, candidate := range d.candidates(path) {
+		hint = cmp.Or(hint, document.SuggestFile(candidate))
+	}
+	return hint
+}
+
 func (d *draft) failMissing(key, path string) {
 	if IsURI(path) {
 		// Its contents are looked at only once all else is right.
@@ -70,15 +87,8 @@ func (d *draft) failMissing(key, path string) {
 		}
 		return
 	}
-	hint := ""
-	for _, candidate := range d.candidates(path) {
-		if hint == "" {
-			hint = document.SuggestFile(candidate)
-		}
-	}
-	if hint == "" && hubID.MatchString(path) && formatOf(path) == "" {
-		hint = "; for a Hub id, write " + hubPrefix + path
-	} else if hint == "" && !filepath.IsAbs(path) {
+	hint := d.suggestFile(path)
+	if hint == "" && !filepath.IsAbs(path) {
 		hint = " under the working directory or beside the recipe"
 	} else if hint == "" && d.options.OnRay {
 		hint = " here; if the nodes have it, list its folder in tutti.shared"
@@ -108,7 +118,9 @@ func (d *draft) locateModel() {
 	if d.has("chat_template") {
 		d.contradict("chat_template_path", "chat_template", "keep one")
 	} else if path := d.find(d.chatTemplatePath); path == "" {
-		d.failMissing("chat_template_path", d.chatTemplatePath)
+		// The file is read here, so neither a Hub id nor a cluster's volume can stand for it.
+		const remedy = "; expected a Jinja file on this machine. For another model's template, download its chat_template.jinja"
+		d.fail("chat_template_path", "%s does not exist%s", d.chatTemplatePath, cmp.Or(d.suggestFile(d.chatTemplatePath), remedy))
 	} else if template, err := document.ReadText(path); err != nil {
 		d.fail("chat_template_path", "expected a Jinja file: %v", err)
 	} else {
@@ -132,7 +144,7 @@ func (d *draft) modelAt(key, name, needs string) string {
 	case path == "" && isID:
 		return id
 	case path == "":
-		d.failMissing(key, name)
+		d.failMissingOrOnHub(key, name)
 	case exists(filepath.Join(path, adapterConfig)) && needs == "config.json":
 		remedy := "name its base with this key, and the adapter with tutti.adapter"
 		if d.LlamaFactory != nil {

@@ -195,7 +195,7 @@ func TestNothingIsIgnoredSilently(t *testing.T) {
 }
 
 func TestDataIsFound(t *testing.T) {
-	dir := inFolder(t, "sub/rows.jsonl", "sub/only.csv", "set/train.jsonl", "set/train-0.parquet", "set/test.jsonl", "set/latest.jsonl",
+	dir := inFolder(t, "sub/rows.jsonl", "sub/only.csv", "set/train.jsonl", "set/test.jsonl", "set/latest.jsonl",
 		"hub/main/train-0.parquet", "hub/main/train-1.parquet", "hub/other/train-0.parquet", "loose/a.csv", "loose/b.csv", "loose/README.txt")
 	files := func(names ...string) *Source {
 		s := new(Source)

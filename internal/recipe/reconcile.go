@@ -100,7 +100,7 @@ func (d *draft) settleSharding() {
 			on, d.offload = true, d.offload || w == "offload"
 		case !slices.Contains(strategies, w):
 			options := append(slices.Clone(strategies), "auto_wrap", "offload")
-			d.fail("fsdp", "%q is not one of %s%s", w, strings.Join(options, ", "), document.Suggest(w, options))
+			d.fail("fsdp", "%q is not one of %s%s", w, strings.Join(options, ", "), document.SuggestKey(w, options))
 		case strategy != "" && strategy != w:
 			d.fail("fsdp", "%s contradicts %s; choose one", w, strategy)
 		default:

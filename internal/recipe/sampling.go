@@ -133,6 +133,9 @@ func (d *draft) samplingKeys() []key {
 			"transformers_continuous_batching_config cache_implementation ds3_gather_for_generation"),
 		d.idleKey("`tutti ui` always shows sampled completions", "log_completions num_completions_to_print "+
 			"log_unique_prompts log_multimodal"),
+		d.idleKey("that loss is not supported", "sapo_temperature_neg sapo_temperature_pos vespo_k_pos vespo_lambda_pos "+
+			"vespo_k_neg vespo_lambda_neg"),
+		d.idleKey("there is no entropy bonus", "entropy_coef_min entropy_coef_max entropy_coef_delta entropy_target"),
 		refused("repetition_penalty top_entropy_quantile", "remove the key", "1", "1.0"),
 		refused("multi_objective_aggregation", "rewards are summed, and then normalised", "sum_then_normalize"),
 		refused("generation_kwargs", "use temperature, top_p, top_k and min_p"),
@@ -227,7 +230,7 @@ func (d *draft) reward(name string) Reward {
 		}
 		slices.Sort(known)
 		d.fail("reward_funcs", "%q is not module.function, FILE.py:FUNCTION or one of %s%s",
-			name, strings.Join(known, ", "), document.Suggest(name, known))
+			name, strings.Join(known, ", "), document.SuggestKey(name, known))
 		return Reward{}
 	}
 	dot := strings.LastIndex(name, ".")

@@ -1,17 +1,14 @@
 package recipe
 
 import (
-	"encoding/json"
-	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"tutti.dev/tutti/internal/document"
 )
 
-// formats is in the order of preference, for a folder that holds the same rows in several.
+// formats is in the order in which they are advised, for a folder that holds several.
 var formats = []string{".jsonl", ".ndjson", ".parquet", ".json", ".csv", ".tsv", ".txt", ".arrow", ".xlsx"}
 
 var binaryFormats = []string{".parquet", ".arrow", ".xlsx"}
@@ -76,7 +73,7 @@ func (d *draft) locateData() {
 // heldOutBeside uses the data folder's test split, or else some of the training rows.
 func (d *draft) heldOutBeside(train Source) {
 	if folder := d.find(d.dataset); len(train.Mixture) == 0 && isDir(folder) {
-		if files := d.splitFiles(folder, d.subset, d.evalSplit); len(files) > 0 && !slices.Equal(files, train.Files) {
+		if files := d.splitFiles("dataset_name", folder, d.subset, d.evalSplit); len(files) > 0 && !slices.Equal(files, train.Files) {
 			d.Data.Eval = &Source{Files: files}
 			return
 		}
@@ -96,19 +93,22 @@ func (d *draft) source(key, name, subset, split string) (Source, bool) {
 		}
 		return Source{Hub: id, Subset: subset, Split: split}, true
 	case path == "":
-		if files := d.glob(name); len(files) > 0 {
+		if files := d.glob(key, name); len(files) > 0 {
 			return Source{Files: files}, true
 		}
-		d.failMissing(key, name)
+		d.failMissingOrOnHub(key, name)
 	case isDir(path):
-		files := d.splitFiles(path, subset, split)
-		if len(files) == 0 && (key == "tutti.eval_data" || split == "train") {
-			files = d.oneFormat(slices.DeleteFunc(dataFiles(path), namedAsSplit))
+		problems := len(d.problems)
+		files := d.splitFiles(key, path, subset, split)
+		if len(files) == 0 && len(d.problems) == problems && (key == "tutti.eval_data" || split == "train") {
+			files = d.wholeFolder(key, path, subset)
 		}
 		if len(files) > 0 {
 			return Source{Files: files}, true
 		}
-		d.fail(key, "the folder %s has no data file for the split %q, such as %s.jsonl", name, split, split)
+		if len(d.problems) == problems {
+			d.fail(key, "the folder %s has no data file for the split %q, such as %s.jsonl", name, split, split)
+		}
 	case formatOf(path) == "":
 		d.fail(key, "%s is not a data file; expected %s", name, strings.Join(formats, ", "))
 	default:
@@ -118,88 +118,4 @@ func (d *draft) source(key, name, subset, split string) (Source, bool) {
 		return Source{Files: []string{path}}, true
 	}
 	return Source{}, false
-}
-
-func (d *draft) glob(pattern string) []string {
-	for _, candidate := range d.candidates(pattern) {
-		matches, _ := filepath.Glob(candidate)
-		if matches = slices.DeleteFunc(matches, func(m string) bool { return formatOf(m) == "" }); len(matches) > 0 {
-			return matches
-		}
-	}
-	return nil
-}
-
-// splitFiles finds a split as the Hub lays it out: in files or a folder named after it, maybe under the subset or data/.
-func (d *draft) splitFiles(folder, subset, split string) []string {
-	for _, sub := range []string{subset, "", "data"} {
-		at := filepath.Join(folder, sub)
-		files := slices.DeleteFunc(dataFiles(at), func(file string) bool { return !hasWord(file, regexp.QuoteMeta(split)) })
-		if files = append(files, dataFiles(filepath.Join(at, split))...); len(files) > 0 {
-			return d.oneFormat(files)
-		}
-	}
-	return nil
-}
-
-func hasWord(file, pattern string) bool {
-	return regexp.MustCompile(`(?i)(^|[^a-z])(` + pattern + `)([^a-z]|$)`).MatchString(filepath.Base(file))
-}
-
-func namedAsSplit(file string) bool {
-	return hasWord(file, "train|test|eval|dev|val|valid|validation")
-}
-
-// notData also has Excel's lock files, and what the datasets library caches beside a saved table.
-var notData = regexp.MustCompile(
-	`(?i)^(\.|~\$|readme|licen[cs]e|dataset_info|dataset_dict|state\.json|cache-.*\.arrow$)`)
-
-// savedShards returns the files of a folder from save_to_disk, where those of an earlier save may still lie.
-func savedShards(folder string) (files []string) {
-	var state struct {
-		Files []struct{ Filename string } `json:"_data_files"`
-	}
-	text, err := document.ReadText(filepath.Join(folder, "state.json"))
-	if err != nil || json.Unmarshal([]byte(text), &state) != nil {
-		return nil
-	}
-	for _, file := range state.Files {
-		files = append(files, filepath.Join(folder, filepath.Base(file.Filename)))
-	}
-	return files
-}
-
-func dataFiles(folder string) []string {
-	if files := savedShards(folder); len(files) > 0 {
-		return files
-	}
-	entries, _ := os.ReadDir(folder)
-	var files []string
-	for _, entry := range entries {
-		if !entry.IsDir() && formatOf(entry.Name()) != "" && !notData.MatchString(entry.Name()) {
-			files = append(files, filepath.Join(folder, entry.Name()))
-		}
-	}
-	return files
-}
-
-// oneFormat keeps the files of one format, because others are usually copies that would double the rows.
-func (d *draft) oneFormat(files []string) []string {
-	for _, format := range formats {
-		var kept, skipped []string
-		for _, file := range files {
-			if formatOf(file) == format {
-				kept = append(kept, file)
-			} else {
-				skipped = append(skipped, filepath.Base(file))
-			}
-		}
-		if len(kept) > 0 {
-			if len(skipped) > 0 {
-				d.notice("%s holds several formats: its %s files are read, and not %s", filepath.Dir(kept[0]), format, strings.Join(skipped, ", "))
-			}
-			return kept
-		}
-	}
-	return nil
 }

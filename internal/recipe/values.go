@@ -149,7 +149,7 @@ func oneOf(into *string, options ...string) parser {
 				return nil
 			}
 		}
-		return fmt.Errorf("%w%s", expected("one of "+strings.Join(names, ", "), node), document.Suggest(node.Value, names))
+		return fmt.Errorf("%w%s", expected("one of "+strings.Join(names, ", "), node), document.SuggestKey(node.Value, names))
 	}
 }
 
@@ -180,11 +180,24 @@ func textMap(into *map[string]string) parser {
 	}
 }
 
+// maxArgumentDepth leaves Jinja's parser, which recurses a dozen times for each level, within Python's stack.
+const maxArgumentDepth = 20
+
+func decodeArguments(node *yaml.Node, into *map[string]any) error {
+	if node.Decode(into) != nil && json.Unmarshal([]byte(node.Value), into) != nil {
+		return expected("`name: value` lines", node)
+	}
+	if document.Depth(*into) > maxArgumentDepth {
+		return fmt.Errorf("nested deeper than the limit of %d levels", maxArgumentDepth)
+	}
+	return nil
+}
+
 // keywords takes arguments for a Python function, as a mapping or as JSON text.
 func keywords(into *map[string]any) parser {
 	return func(node *yaml.Node) error {
-		if node.Decode(into) != nil && json.Unmarshal([]byte(node.Value), into) != nil {
-			return expected("`name: value` lines", node)
+		if err := decodeArguments(node, into); err != nil {
+			return err
 		}
 		for name, value := range *into {
 			if s, isText := value.(string); isText {

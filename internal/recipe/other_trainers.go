@@ -1,0 +1,116 @@
+package recipe
+
+import (
+	"errors"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"tutti.dev/tutti/internal/document"
+)
+
+// otherTrainer is one of TRL's that tutti lacks. TRL takes the trainer from the command line, so its config can have
+// the very keys of one of our objectives.
+type otherTrainer struct {
+	name string
+	// keys are in none of the configs that tutti reads.
+	keys string
+	// runsAs is the objective that its config is taken for without those keys. A file or an output folder that is
+	// named after the trainer, by one of words, is then the only sign.
+	runsAs, words string
+}
+
+var otherTrainers = []otherTrainer{
+	{"reward modelling", "center_rewards_coefficient", DPO, "reward rm"},
+	{"RLOO", "normalize_advantages reward_clip_range rloo_k", GRPO, "rloo"},
+	{"CPO or SimPO", "cpo_alpha simpo_gamma", DPO, "cpo simpo"},
+	{"TPO", "tpo_alpha tpo_l_gamma", DPO, "tpo"},
+	{"BCO", "prompt_sample_size min_density_ratio max_density_ratio", KTO, "bco"},
+	{"GMPO", "", GRPO, "gmpo"},
+	{"SDPO", "use_successful_as_teacher distillation_weight", GRPO, "sdpo"},
+	{"A2PO", "num_value_samples filter_all_incorrect", GRPO, "a2po"},
+	{"asynchronous GRPO or distillation", "max_staleness weight_sync_steps max_concurrent_rollouts", "", ""},
+	{"PPO or online DPO", "reward_model_path num_ppo_epochs missing_eos_penalty", "", ""},
+	{"distillation", "teacher_model_name_or_path teacher_model_server_url teacher_model_kind lmbda seq_kd", "", ""},
+}
+
+const ourObjectives = "tutti trains SFT, DPO, KTO, ORPO and GRPO"
+
+// refuseOtherTrainers gives one problem for such a file. Removing its unknown keys would train something else.
+func refuseOtherTrainers(file string, root *yaml.Node) error {
+	for _, trainer := range otherTrainers {
+		for name := range strings.FieldsSeq(trainer.keys) {
+			if key, _ := document.Find(root, name); key != nil {
+				return document.Problem{File: file, Line: key.Line,
+					Message: name + ": this is a config for " + trainer.name + ", and " + ourObjectives}
+			}
+		}
+	}
+	return nil
+}
+
+// taskType keeps a reward model's config from being mended into one of DPO.
+func taskType(node *yaml.Node) error {
+	if strings.EqualFold(node.Value, "SEQ_CLS") {
+		return errors.New("SEQ_CLS is for reward models and classifiers, and " + ourObjectives)
+	}
+	return oneOf(new(string), "CAUSAL_LM")(node)
+}
+
+var (
+	nameWord = regexp.MustCompile(`[a-z0-9]+`)
+	// fillerWord says nothing of what is trained.
+	fillerWord = regexp.MustCompile(`^(config|model|modell?ing|train|trainer|training|q?lora|full|v?\d+)$`)
+)
+
+// trainerWord returns the word by which a file or folder is named after a trainer. A name with several has none.
+func trainerWord(name string) string {
+	words := slices.DeleteFunc(nameWord.FindAllString(strings.ToLower(name), -1), fillerWord.MatchString)
+	var found []string
+	for i, word := range words {
+		isOther := slices.ContainsFunc(otherTrainers, func(t otherTrainer) bool { return t.isNamed(word) })
+		// These two are also plain words, as in reward_hacking.yaml.
+		isPlain := (word == "reward" || word == "rm") && i < len(words)-1
+		if isOther && !isPlain || slices.Contains([]string{SFT, DPO, KTO, ORPO, GRPO}, word) {
+			found = append(found, word)
+		}
+	}
+	if len(found) != 1 {
+		return ""
+	}
+	return found[0]
+}
+
+func (t otherTrainer) isNamed(word string) bool {
+	return slices.Contains(strings.Fields(t.words), word)
+}
+
+// narrowByName goes by the name of the file, or else of output_dir, where the keys allow `possible` and the recipe
+// does not name its objective.
+func (d *draft) narrowByName(possible []string) []string {
+	name := filepath.Base(d.file)
+	word := trainerWord(strings.TrimSuffix(name, filepath.Ext(name)))
+	if word == "" && !d.given["output_dir"].overridden() {
+		name = filepath.Base(d.Output.Dir)
+		word = trainerWord(name)
+	}
+	const key = "tutti.objective"
+	switch {
+	case word == KTO && len(possible) > 1 && slices.Contains(possible, KTO) && name == filepath.Base(d.file):
+		// KTO takes DPO's pairs too.
+		d.notice("the objective is KTO, because of the name %s", name)
+		return []string{KTO}
+	case word == ORPO && slices.Contains(possible, DPO) && len(possible) > 1:
+		d.fail(key, "is required: %s is named after ORPO, whose keys DPO has too; write orpo, or another objective", name)
+	}
+	for _, trainer := range otherTrainers {
+		if trainer.isNamed(word) && slices.Contains(possible, trainer.runsAs) {
+			d.fail(key, "is required: %s is named after %s, and %s. If you mean one of those, name it, "+
+				"as in --set %s=%s", name, trainer.name, ourObjectives, key, trainer.runsAs)
+		}
+	}
+	return possible
+}

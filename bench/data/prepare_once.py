@@ -68,7 +68,7 @@ def with_trl(resolved: dict[str, Any], cores: int) -> dict[str, Any]:
         bf16=False,
         report_to=[],
         assistant_only_loss=True,
-        max_length=resolved["data"]["max_length"],
+        max_length=resolved["data"]["max_length"] or None,
         dataset_num_proc=cores,
     )
     start = time.perf_counter()

@@ -149,7 +149,10 @@ def main() -> None:
         "8B LoRA": lambda: figures(count(LLAMA_8B, LORA), speed=19000, kernels=4500),
         "8B LoRA, a tenth in a shared prefix": lambda: figures(count(LLAMA_8B, LORA, common=22)),
         "8B LoRA, gradient_checkpointing": lambda: figures(
-            count(LLAMA_8B, LORA | {"gradient_checkpointing": True}), speed=2 * 7700, gib=28
+            count(LLAMA_8B, LORA | {"gradient_checkpointing": True}), speed=19000, kernels=4500
+        ),
+        "8B LoRA, max_gpu_memory 30Gi": lambda: figures(
+            count(LLAMA_8B, LORA | {"tutti": {"max_gpu_memory": "30Gi"}}), speed=19000, gib=29
         ),
         "8B LoRA, dtype float32": lambda: figures(count(LLAMA_8B, LORA | {"dtype": "float32"})),
         "8B LoRA, fused_kernels off": lambda: figures(count(LLAMA_8B, LORA | {"tutti": {"fused_kernels": False}})),

@@ -13,8 +13,6 @@ const (
 	mostTokens          = 16384
 	fewestTokens        = 1024
 	fewestShardedTokens = 8192
-	frugalTokens        = 2560
-	frugalBytes         = 4 << 30
 	usableShare         = 0.9
 	workingTensors      = 4
 )
@@ -79,7 +77,7 @@ func (s Setting) size() sizing {
 	}
 	z.narrow = gpu && z.lora != nil && !z.lora.Dora && z.held > z.computed
 
-	limit := cmp.Or(r.Data.MaxLength, s.Longest, unlimitedRow)
+	limit := cmp.Or(r.Data.MaxLength, s.Longest, r.Data.DefaultLength, unlimitedRow)
 	limit = min(limit, cmp.Or(s.Shape.positions, limit))
 	row := min(limit, cmp.Or(s.Longest, limit))
 	switch z.objective = cmp.Or(s.Objective, r.Objective.Name()); z.objective {
@@ -92,7 +90,9 @@ func (s Setting) size() sizing {
 	}
 	batch, mean := r.Train.BatchSize*row, min(row, cmp.Or(s.Mean, row))
 	if r.Data.Packing {
-		batch, mean = r.Train.BatchSize*limit, limit
+		// A row that is longer than a pack has one to itself.
+		mean = min(r.Data.PackLength(), cmp.Or(s.Shape.positions, math.MaxInt))
+		batch = max(row, r.Train.BatchSize*mean)
 	}
 	z.row = float64(row)
 	if gpu {
@@ -118,9 +118,6 @@ func (z *sizing) cutForGPU(step float64) {
 	perToken := z.Shape.layers*z.layer() + working
 	kept := max(1, room/perToken)
 	asked := z.Recipe.Train.Recompute
-	if asked != nil && *asked {
-		kept = min(kept, max(frugalTokens, frugalBytes/perToken))
-	}
 	fewest := float64(fewestTokens)
 	if z.fsdp != nil {
 		fewest = fewestShardedTokens

@@ -28,7 +28,7 @@ func TestTheEstimateAssumesWhatTheTrainerDoes(t *testing.T) {
 	chunks := fmt.Sprintf(`{"cpu": 1 << %d, "cuda": 1 << %d}`, bits.Len(cpuChunkLogits)-1, bits.Len(gpuChunkLogits)-1)
 	limits := []string{
 		fmt.Sprint(cpuMicroBatchTokens), fmt.Sprint(mostTokens), fmt.Sprintf("%d, %d", fewestTokens, fewestShardedTokens),
-		fmt.Sprintf("%d, %d << 30", frugalTokens, frugalBytes>>30), fmt.Sprint(usableShare), fmt.Sprint(workingTensors), chunks,
+		fmt.Sprint(usableShare), fmt.Sprint(workingTensors), chunks,
 		fmt.Sprintf("1 << %d, 1 << %d", bits.Len(cpuDecodedTokens)-1, bits.Len(gpuDecodedTokens)-1),
 	}
 	here := slices.Concat(flatKinds, inexact, gatedMLPs, limits)
@@ -40,7 +40,6 @@ func TestTheEstimateAssumesWhatTheTrainerDoes(t *testing.T) {
 			value("training/budget.py", "CPU_TOKENS"),
 			value("training/budget.py", "_MOST_TOKENS"),
 			value("training/budget.py", "_FEWEST_TOKENS, _FEWEST_SHARDED_TOKENS"),
-			value("training/budget.py", "_FRUGAL_TOKENS, _FRUGAL_BYTES"),
 			value("training/memory.py", "_USABLE"),
 			value("training/memory.py", "_WORKING_TENSORS"),
 			value("kernels/head.py", "CHUNK_LOGITS"),

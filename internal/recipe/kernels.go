@@ -1,6 +1,14 @@
 package recipe
 
-import "strings"
+import (
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/api/resource"
+)
+
+// leastGPUMemory leaves some room beside what the driver itself takes.
+const leastGPUMemory = 2 << 30
 
 func (d *draft) kernelKeys() []key {
 	k := &d.kernels
@@ -9,6 +17,15 @@ func (d *draft) kernelKeys() []key {
 		named("tutti.shared_prefixes", flag(&k.SharedPrefixes)),
 		named("tutti.cuda_graphs", flag(&k.CUDAGraphs)),
 		named("tutti.micro_batch_tokens", limit(&k.MicroBatchTokens, 1)),
+		named("tutti.max_gpu_memory", func(node *yaml.Node) error {
+			var size string
+			if err := quantity(&size, "20Gi", leastGPUMemory)(node); err != nil {
+				return err
+			}
+			amount := resource.MustParse(size)
+			k.MaxGPUMemory = amount.Value()
+			return nil
+		}),
 	}
 }
 

@@ -1,5 +1,6 @@
 """Compiles each kernel for cards that are absent, with the arguments that tutti gives it for an 8B model."""
 
+import importlib
 import json
 
 import torch
@@ -8,8 +9,9 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import make_backend
 from triton.runtime.jit import JITFunction, create_function_from_signature
 
-from tutti_trainer.kernels import dropout, head_triton, liger
+from tutti_trainer.kernels import dropout, four_bit_triton, head_triton, liger, rounding_triton
 from tutti_trainer.kernels.dropout_triton import TritonProducts
+from tutti_trainer.protocol import hub_kernels
 
 TARGETS = [
     GPUTarget("cuda", 80, 32),
@@ -53,3 +55,11 @@ liger.rotate(*(random(1, TOKENS, heads, 128).transpose(1, 2) for heads in (32, 8
 for activation in ("silu", "gelu"):
     liger.gating(activation).forward(*[random(TOKENS, 14336)] * 2)
     liger.gating(activation).backward(*[random(TOKENS, 14336)] * 3)
+hub_kernels.keep_off()
+quantize_4bit = importlib.import_module("bitsandbytes.functional").quantize_4bit
+for twice in (False, True):
+    codes, state = quantize_4bit(random(64, 4096).detach(), quant_type="nf4", compress_statistics=twice)
+    four_bit_triton.expand(codes, state, torch.bfloat16)
+moments = {"step": torch.ones(()), "exp_avg": random(4096), "exp_avg_sq": random(4096)}
+group = {"lr": 1e-5, "weight_decay": 0, "eps": 1e-8, "betas": (0.9, 0.999)}
+rounding_triton.update(random(4096), random(4096), moments, group, 7)

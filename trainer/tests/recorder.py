@@ -6,7 +6,17 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 
 class Recorder(TorchDispatchMode):
-    replays = 0
+    replays = pool_bytes = 0
+    # What a replay takes of the time of a pass without a graph.
+    replay_share = 0.5
+
+    def seconds(self, work):
+        before = Recorder.replays
+        work()
+        return 1 if Recorder.replays == before else self.replay_share
+
+    def start_afresh(self):
+        pass
 
     def warm_up(self, work):
         return work()

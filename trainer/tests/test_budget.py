@@ -32,8 +32,8 @@ def test_a_micro_batch_fits_and_recomputes_only_where_splitting_is_not_enough(se
     ("room", "asked", "sharded", "expected"),
     [
         (35 * GIB, None, False, Budget(10240, 10240)),
-        (35 * GIB, True, False, Budget(2560, 2560)),
-        (35 * GIB, True, True, Budget(8192, 2560)),
+        (35 * GIB, True, False, Budget(10240, 10240)),
+        (8.75 * GIB, True, True, Budget(8192, 2560)),
         (1.75 * GIB, None, False, Budget(3584, 512)),
         (1.75 * GIB, False, False, Budget(512, 512)),
         (-GIB, None, False, Budget(1, 1)),

@@ -124,11 +124,20 @@ def test_micro_batches_follow_free_memory_and_only_long_rows_recompute(gpu, llam
     assert_same(tight, roomy)
 
 
-def test_gradient_checkpointing_is_met_without_recomputing(gpu, llama, monkeypatch):
+def test_gradient_checkpointing_uses_the_memory_that_is_free(gpu, llama, monkeypatch):
     seen = count_passes(monkeypatch)
     run = gpu.train(llama, ROWS, **KEYS, gradient_checkpointing=True, tutti=PLAIN)
     assert len(seen) == 3 + 3
-    assert "nothing is recomputed. Small micro-batches cost time" in run.notices
+    assert (setup(run)["micro_batch_tokens"], setup(run)["recompute"]) == (16384, False)
+
+
+def test_max_gpu_memory_bounds_the_micro_batches(gpu, tmp_path):
+    model = tiny.model(tmp_path / "model", intermediate_size=4096)
+    whole, half, quarter = (
+        setup(gpu.train(model, ROWS, **KEYS, **LORA, tutti=PLAIN | limit))["micro_batch_tokens"]
+        for limit in ({}, {"max_gpu_memory": "4Gi"}, {"max_gpu_memory": "3Gi"})
+    )
+    assert whole > half > quarter
 
 
 def test_a_row_that_runs_out_of_memory_recomputes_after_the_restart(gpu, llama, monkeypatch, tmp_path):
@@ -211,12 +220,13 @@ def graphed(gpu, monkeypatch):
     if DEVICE.type == "cpu":
         pytest.importorskip("triton", minversion="3.5", reason="the recorder needs a later interpreter")
         monkeypatch.setattr(graphs, "Recorder", Recorder)
+        monkeypatch.setattr(graphs, "recorder", lambda _: graphs.Recorder())
         monkeypatch.setattr(graphs, "TOKENS", 8)
         monkeypatch.setattr(graphs, "KEYS", 32)
         # They are tested above, and would take the interpreter long.
         monkeypatch.setitem(sys.modules, "tutti_trainer.kernels.liger", None)
         monkeypatch.delattr("tutti_trainer.kernels.liger", raising=False)
-    return {**DROPOUT, "bf16": DEVICE.type == "cuda", "tutti": {"cuda_graphs": True, "micro_batch_tokens": 25}}
+    return {**DROPOUT, "bf16": DEVICE.type == "cuda", "tutti": {"micro_batch_tokens": 25}}
 
 
 @pytest.mark.parametrize("keys", [{}, {"use_peft": False}], ids=["lora", "full"])
@@ -228,11 +238,27 @@ def test_graphs_change_nothing(gpu, llama, graphed, keys):
     assert_same(run, gpu.train(llama, ROWS, **graphed | keys | {"tutti": PLAIN}), 3e-2 if graphed["bf16"] else 2e-4)
 
 
+@pytest.mark.skipif(DEVICE.type != "cpu", reason="counts the stand-in's replays")
+@pytest.mark.parametrize(("bound", "replays"), [("speed", 4), ("memory", 0), ("time", 0)])
+def test_graphs_stay_off_where_they_do_not_pay_or_pass_a_bound(gpu, llama, graphed, monkeypatch, bound, replays):
+    owner, name, value = {
+        "speed": (Recorder, "replay_share", 0.95),
+        "memory": (Recorder, "pool_bytes", 80 << 30),
+        "time": (graphs, "_FREE_SECONDS", -1000),
+    }[bound]
+    monkeypatch.setattr(owner, name, value)
+    before = Recorder.replays
+    run = gpu.train(llama, ROWS[:1], **graphed | {"use_peft": False})
+    # One recording is checked and timed, in both directions.
+    assert Recorder.replays == before + replays
+    assert "graphs" not in run.notices
+
+
 def test_a_graph_that_replays_wrongly_is_not_used(gpu, llama, graphed, monkeypatch):
     record = graphs.Recorder.record
     monkeypatch.setattr(graphs.Recorder, "record", lambda self, work: (record(self, work)[0], lambda: None))
     run = gpu.train(llama, ROWS, **graphed | {"use_peft": False})
-    assert "CUDA graphs are off: a graph's results differ" in run.notices
+    assert "CUDA graphs are off, which may be slower: a graph's results differ" in run.notices
     plain = gpu.train(llama, ROWS, **graphed | {"use_peft": False, "tutti": PLAIN})
     assert_same(run, plain, 3e-2 if graphed["bf16"] else 2e-4)
 

@@ -16,6 +16,8 @@ from tutti_trainer.protocol.config import Train
 
 # Set where a machine has more ranks than GPUs.
 ENV_SHARED_GPUS = "TUTTI_SHARED_GPUS"
+# What the driver and the libraries take of a GPU, beside PyTorch's allocator.
+RUNTIME_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,12 @@ class World:
 
     def device_name(self) -> str:
         return torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "CPU"
+
+    def limit_gpu_memory(self, limit: int) -> None:
+        """Past `limit` bytes this rank runs out of memory, as on a smaller card. 0 is the whole card."""
+        if limit and self.device.type == "cuda":
+            total = torch.cuda.get_device_properties(self.device).total_memory
+            torch.cuda.set_per_process_memory_fraction(min(1.0, (limit - RUNTIME_BYTES) / total), self.device)
 
     def peak_memory(self) -> int:
         """The most bytes that this rank has held on its device."""

@@ -13,8 +13,9 @@ import torch
 from torch import nn
 
 from tutti_trainer.data.encode import Tokens
-from tutti_trainer.kernels import dropout, gating, head, layers, lora
+from tutti_trainer.kernels import dropout, gating, head, layers, lora, rounding
 from tutti_trainer.kernels.batch import collate, send
+from tutti_trainer.model import four_bit
 
 
 class MismatchError(Exception):
@@ -160,6 +161,30 @@ class Checks:
         self._compare(
             lambda gate, up: gating.Gated.apply(gate, up, chosen), lambda gate, up: activation(gate) * up, inputs
         )
+
+    def update(self, update: rounding.Update) -> None:
+        """The steps are far below the weights' precision, so they agree only if the same weights were rounded up."""
+        count = 20011
+        start, grad, mean, root = (self._random(count, spread=0.02, dtype=torch.bfloat16) for _ in range(4))
+        group = {"lr": 3e-5, "weight_decay": 20.0, "eps": 1e-3, "betas": (0.9, 0.999)}
+        results = []
+        for function in (update, rounding.plain_update):
+            weight, step = start.clone(), torch.full((), 300.0, device=self._device)
+            state = {"step": step, "exp_avg": mean.clone(), "exp_avg_sq": root.square()}
+            function(weight, grad, state, group | {"amsgrad": False, "maximize": False}, (1 << 31) - count // 2)
+            results.append((weight, state["exp_avg"], state["exp_avg_sq"]))
+        for what, ours, plain in zip(("weights", "first moments", "second moments"), *results, strict=True):
+            if (share := float((ours != plain).float().mean())) > 0.005:
+                raise MismatchError(f"{share:.1%} of the {what} differ from plain PyTorch's")
+
+    def four_bit(self, expand: four_bit.Expand) -> None:
+        from bitsandbytes.functional import quantize_4bit
+
+        matrix = self._random(self._tokens, 1088, spread=0.02)
+        for kind, twice in itertools.product(("nf4", "fp4"), (False, True)):
+            codes, state = quantize_4bit(matrix, quant_type=kind, compress_statistics=twice)
+            plain = four_bit.plain_expand(codes, state, torch.float32)
+            self._agree("an expanded matrix", expand(codes, state, self._dtype), plain)
 
     def delta_rule(self, fused: Callable[..., Any], plain: Callable[..., Any], layer: Any) -> None:
         rows, heads = (2, self._tokens), layer.num_v_heads

@@ -20,12 +20,13 @@ from tutti_trainer.kernels import (
     lora,
     lora_cpu,
     recurrent,
+    rounding,
     simulation,
 )
 from tutti_trainer.kernels.checks import Checks
 from tutti_trainer.kernels.scorer import Choice
 from tutti_trainer.kernels.trials import Trials
-from tutti_trainer.model import architectures
+from tutti_trainer.model import architectures, four_bit
 from tutti_trainer.model.precision import Precision
 from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Recipe
@@ -73,6 +74,17 @@ def install(model: Any, recipe: Recipe, formats: Precision, world: World, *, sum
     return choice
 
 
+def update_of(choice: Choice) -> rounding.Update:
+    """The optimizer's step for bfloat16 weights."""
+    return _fused_update() if choice.names.get("optimizer") == "triton" else rounding.plain_update
+
+
+def _fused_update() -> rounding.Update:
+    from tutti_trainer.kernels import rounding_triton
+
+    return rounding_triton.update
+
+
 def obstacle(device: torch.device) -> str:
     """Why no fused kernel can run on the device, if none can."""
     if device.type == "cuda" and not torch.version.hip and torch.cuda.get_device_capability(device) < (8, 0):
@@ -95,6 +107,7 @@ class _GpuChooser:
     def choose(self) -> None:
         events.phase("Checking the GPU's kernels")
         self._lora()
+        self._four_bit()
         if self._choice.flat:
             self._attention()
         if self._choice.head:
@@ -104,6 +117,8 @@ class _GpuChooser:
             self._rotary()
             self._gating()
         self._linear_attention()
+        if any(weight.requires_grad and weight.dtype == torch.bfloat16 for weight in self._model.parameters()):
+            self._passes("optimizer", "triton", lambda: self._checks.update(_fused_update()))
         self._trials.report()
 
     def _passes(self, part: str, name: str, check: Callable[[], object]) -> bool:
@@ -177,6 +192,18 @@ class _GpuChooser:
         products = kernels() if dropping and self._passes("lora", "triton", check) else dropout.PlainProducts()
         for number, layer in enumerate(plain):
             layer.forward = lora.Forward(layer, number, products, self._choice.keys, self._device)
+
+    def _four_bit(self) -> None:
+        packed = list(filter(four_bit.is_packed, self._model.modules()))
+
+        def kernel() -> four_bit.Expand:
+            from tutti_trainer.kernels import four_bit_triton
+
+            return four_bit_triton.expand
+
+        if packed and self._passes("4-bit", "triton", lambda: self._checks.four_bit(kernel())):
+            for layer in packed:
+                layer.expand_with = kernel()
 
     def _norms(self) -> None:
         kinds = {(type(m), m.weight.shape, m.weight.dtype): m for m in layers.norms(self._text)}

@@ -17,6 +17,7 @@ from tutti_trainer.model.precision import compute_dtype
 
 # A grouped product wants rows of a multiple of 16 bytes.
 _RANK_MULTIPLE = 8
+_LINEAR_BY_LOOP = with_global(moe._grouped_linear, "_grouped_mm", torch.ops.transformers.grouped_mm_fallback)
 
 
 def install(model: Any) -> None:
@@ -31,6 +32,13 @@ def install(model: Any) -> None:
         experts.forward = partial(forward, experts)
 
 
+def _linear(inputs: torch.Tensor, weight: torch.Tensor, offsets: torch.Tensor, *rest: Any) -> torch.Tensor:
+    """transformers takes an MI200 or MI300 for a Hopper, but ROCm has no grouped product before PyTorch 2.9."""
+    linear = _LINEAR_BY_LOOP if torch.version.hip and torch.__version__ < "2.9" else moe._grouped_linear
+    outputs: torch.Tensor = linear(inputs, weight, offsets, *rest)
+    return outputs
+
+
 def _product(
     wrappers: list[Any],
     inputs: torch.Tensor,
@@ -42,7 +50,7 @@ def _product(
     """`inputs` are sorted by expert, and `offsets` say where each one's end."""
     dtype = compute_dtype(weight)
     inputs = inputs.to(dtype)
-    outputs: torch.Tensor = moe._grouped_linear(inputs, weight.to(dtype), offsets, bias, is_transposed)
+    outputs = _linear(inputs, weight.to(dtype), offsets, bias, is_transposed)
     for wrapper in wrappers:
         if wrapper.get_param() is weight:
             name, count = wrapper.active_adapters[0], wrapper.num_experts
@@ -50,7 +58,7 @@ def _product(
             down = wrapper.lora_A[name].weight.to(dtype).unflatten(0, (count, -1))
             up = wrapper.lora_B[name].weight.to(dtype).unflatten(1, (-1, count)).permute(2, 0, 1)
             spare = -down.shape[1] % _RANK_MULTIPLE
-            low = moe._grouped_linear(inputs, functional.pad(down, (0, 0, 0, spare)), offsets)
-            added = moe._grouped_linear(low, functional.pad(up, (0, spare)).contiguous(), offsets)
+            low = _linear(inputs, functional.pad(down, (0, 0, 0, spare)), offsets)
+            added = _linear(low, functional.pad(up, (0, spare)).contiguous(), offsets)
             outputs = outputs.add(added, alpha=wrapper.scaling[name])
     return outputs

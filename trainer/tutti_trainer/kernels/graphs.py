@@ -1,6 +1,9 @@
 """Replays the layers as CUDA graphs, because a small model's time goes to launching kernels. The head stays outside."""
 
 import dataclasses
+import math
+import time
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +15,11 @@ from tutti_trainer.protocol import events
 
 # A graph serves one shape, so sizes are rounded up to these.
 TOKENS, KEYS, EXAMPLES = 256, 1024, 64
-_MOST_GRAPHS = 32
+# Recording stops while it has taken more than these seconds and this share of the run so far.
+_FREE_SECONDS, _TIME_SHARE = 15, 0.05
+_MOST_GRAPHS = 64
+# A replay must take less than this share of a pass without a graph.
+PAYING_SHARE = 0.9
 # FlashAttention's backward pass sums in no fixed order.
 _TOLERANCE = 2e-2
 
@@ -25,6 +32,7 @@ class Recorder:
 
     def __init__(self) -> None:
         self._pool, self._stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
+        self.pool_bytes = 0
 
     def warm_up(self, work: Callable[[], Any]) -> Any:
         """Kernels compile and libraries set up for a stream in a first pass on it, which cannot be recorded."""
@@ -34,12 +42,39 @@ class Recorder:
         self._stream.synchronize()
         return result
 
+    def seconds(self, work: Callable[[], Any]) -> float:
+        """Raises if `work` waits for the device. A recording would fail there, and leave CUDA's state broken."""
+
+        def without_waiting() -> None:
+            with warnings.catch_warnings(action="ignore"):
+                torch.cuda.set_sync_debug_mode("error")
+            try:
+                work()
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+
+        torch.cuda.synchronize()
+        began = time.monotonic()
+        self.warm_up(without_waiting)
+        return time.monotonic() - began
+
     def record(self, work: Callable[[], Any]) -> tuple[Any, Replay]:
         graph = torch.cuda.CUDAGraph()
         # Other threads, such as NCCL's and the checkpoint's, go on calling CUDA.
         with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+            before = torch.cuda.memory_reserved()
             result = work()
+        self.pool_bytes += torch.cuda.memory_reserved() - before
         return result, graph.replay
+
+    def start_afresh(self) -> None:
+        """For when all graphs have been dropped, and their pool with them."""
+        self._pool, self.pool_bytes = torch.cuda.graph_pool_handle(), 0
+        torch.cuda.empty_cache()
+
+
+def recorder(device: torch.device) -> Recorder | None:
+    return Recorder() if device.type == "cuda" else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,23 +88,25 @@ class _Graph:
 
 
 class Graphs:
+    """Records a size of micro-batch only while that pays, and within bounds on memory and time."""
+
     def __init__(self, states: States, parameters: dict[str, torch.nn.Parameter], recorder: Recorder) -> None:
         self._states, self._parameters, self._recorder = states, parameters, recorder
         self._graphs: dict[tuple[int, ...], _Graph] = {}
-        self._sums = next(iter(parameters.values())).new_empty(
-            sum(parameter.numel() for parameter in parameters.values()), dtype=torch.float32
-        )
-        self._failed = False
+        self._count = sum(parameter.numel() for parameter in parameters.values())
+        self._spare_bytes = self._token_bytes = self._spent = 0.0
+        self._began = time.monotonic()
+        # Graphs have paid up to the first number of tokens, and are not tried from the second on.
+        self._paying, self._too_many = 0, math.inf
+
+    def allow(self, spare_bytes: float, token_bytes: float) -> None:
+        """`token_bytes` is what a token takes in a pass. Checking a graph takes three copies of the gradients."""
+        self._spare_bytes, self._token_bytes = spare_bytes - 3 * 4 * self._count, token_bytes
 
     def __call__(self, batch: Batch) -> torch.Tensor:
         shape = _shape(batch)
-        if shape not in self._graphs and len(self._graphs) < _MOST_GRAPHS and not self._failed:
-            try:
-                self._graphs[shape] = self._record(batch, shape)
-            except (RuntimeError, ValueError) as error:
-                self._failed = True
-                self._graphs.clear()
-                events.notice(f"CUDA graphs are off: {describe(error)}")
+        if shape not in self._graphs and self._may_record(shape[0]):
+            self._add(batch, shape)
         if shape not in self._graphs:
             return self._states(batch, None)
         graph = self._graphs[shape]
@@ -77,33 +114,64 @@ class Graphs:
         states: torch.Tensor = _Replayed.apply(graph, *self._parameters.values())
         return states
 
-    def _record(self, batch: Batch, shape: tuple[int, ...]) -> _Graph:
-        inputs = _blank(batch, shape)
+    def _may_record(self, tokens: int) -> bool:
+        fits = self._recorder.pool_bytes + tokens * self._token_bytes <= self._spare_bytes
+        in_time = self._spent <= _FREE_SECONDS + _TIME_SHARE * (time.monotonic() - self._began)
+        return fits and in_time and tokens < self._too_many and len(self._graphs) < _MOST_GRAPHS
+
+    def _add(self, batch: Batch, shape: tuple[int, ...]) -> None:
+        began, tokens = time.monotonic(), shape[0]
+        try:
+            if graph := self._record(batch, shape, timed=tokens > 1.25 * self._paying):
+                self._graphs[shape] = graph
+            else:
+                self._too_many = max(0.8 * tokens, self._paying + 1)
+        except (RuntimeError, ValueError) as error:
+            self._too_many = 0
+            self._graphs.clear()
+            events.notice(f"CUDA graphs are off, which may be slower: {describe(error)}")
+        if not self._graphs:
+            self._recorder.start_afresh()
+        self._spent += time.monotonic() - began
+
+    def _record(self, batch: Batch, shape: tuple[int, ...], *, timed: bool) -> _Graph | None:
+        """Returns nothing if it is `timed` and does not pay."""
+        recorder, inputs = self._recorder, _blank(batch, shape)
         _fill(inputs, batch)
         # These share the parameters' memory but not DDP's hooks, which belong to another stream.
         stand_ins = {name: parameter.detach().requires_grad_() for name, parameter in self._parameters.items()}
+        other = next(iter(self._graphs.values()), None)
+        sums = other.sums if other else batch.ids.new_empty(self._count, dtype=torch.float32)
 
         def backward(states: torch.Tensor, incoming: torch.Tensor) -> None:
             grads = torch.autograd.grad(states, list(stand_ins.values()), incoming)
-            torch.cat([grad.flatten().float() for grad in grads], out=self._sums)
+            torch.cat([grad.flatten().float() for grad in grads], out=sums)
 
         def without_graph() -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
             states = self._states(inputs, stand_ins)
-            incoming = torch.randn(states.shape, generator=torch.Generator().manual_seed(0)).to(states)
+            incoming = torch.empty_like(states).normal_(generator=torch.Generator(states.device).manual_seed(0))
             backward(states, incoming)
-            return states.detach(), incoming, self._sums.clone()
+            return states.detach(), incoming, sums.clone()
 
-        plain_states, incoming, plain_sums = self._recorder.warm_up(without_graph)
-        states, replay_forward = self._recorder.record(lambda: self._states(inputs, stand_ins))
-        _, replay_backward = self._recorder.record(lambda: backward(states, incoming))
-        self._sums.zero_()
+        plain_states, incoming, plain_sums = recorder.warm_up(without_graph)
+        plain_seconds = recorder.seconds(lambda: backward(self._states(inputs, stand_ins), incoming)) if timed else 0
+        states, replay_forward = recorder.record(lambda: self._states(inputs, stand_ins))
+        _, replay_backward = recorder.record(lambda: backward(states, incoming))
+        sums.zero_()
         replay_forward()
         errors = [(states.detach() - plain_states).float().norm() / plain_states.float().norm()]
         replay_backward()
-        errors.append((self._sums - plain_sums).norm() / plain_sums.norm())
+        errors.append((sums - plain_sums).norm() / plain_sums.norm())
         if not all(error <= _TOLERANCE for error in errors):
             raise ValueError("a graph's results differ from those without one")
-        return _Graph(inputs, replay_forward, states.detach(), incoming, replay_backward, self._sums)
+        if timed:
+            if (
+                recorder.seconds(lambda: [replay() for replay in (replay_forward, replay_backward)])
+                > PAYING_SHARE * plain_seconds
+            ):
+                return None
+            self._paying = shape[0]
+        return _Graph(inputs, replay_forward, states.detach(), incoming, replay_backward, sums)
 
 
 class _Replayed(torch.autograd.Function):

@@ -1,6 +1,7 @@
 """4-bit base weights: expanding them, and a layer for them that FSDP can shard."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,22 +16,29 @@ from tutti_trainer.protocol.config import Model
 _BLOCK = 64
 _ALIGNMENT = 16
 
+# Makes the matrix from its codes and bitsandbytes' state.
+Expand = Callable[[torch.Tensor, Any, torch.dtype], torch.Tensor]
+
 
 def is_packed(layer: Any) -> bool:
     return isinstance(layer, ShardableLinear) or type(layer).__name__ == "Linear4bit"
 
 
-def expand(layer: Any, weight: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """The matrix, as (outputs, inputs). `weight` is the layer's, as it was in the forward pass."""
+def plain_expand(codes: torch.Tensor, state: Any, dtype: torch.dtype) -> torch.Tensor:
     from bitsandbytes.functional import dequantize_4bit
 
-    if isinstance(layer, ShardableLinear):
-        codes, state = layer.unpack(weight)
-    else:
-        codes, state = weight.data, copy.copy(layer.weight.quant_state)
+    state = copy.copy(state)
     state.dtype = dtype
     expanded: torch.Tensor = dequantize_4bit(codes, state)
     return expanded
+
+
+def expand(layer: Any, weight: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """The matrix, as (outputs, inputs). `weight` is the layer's, as it was in the forward pass."""
+    packed = layer.unpack(weight) if isinstance(layer, ShardableLinear) else (weight.data, layer.weight.quant_state)
+    # kernels/choice.py gives a layer a faster way.
+    chosen: Expand = vars(layer).get("expand_with", plain_expand)
+    return chosen(*packed, dtype)
 
 
 class ShardableLinear(nn.Module):

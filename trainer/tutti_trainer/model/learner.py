@@ -7,7 +7,7 @@ import torch
 
 from tutti_trainer.distributed import parallel, weights
 from tutti_trainer.distributed.world import World
-from tutti_trainer.kernels import choice, graphs
+from tutti_trainer.kernels import choice, graphs, lora, rounding
 from tutti_trainer.kernels.scorer import Scorer
 from tutti_trainer.model import architectures, loading, precision
 from tutti_trainer.objectives.objective import Criterion, Objective
@@ -29,6 +29,7 @@ class Learner:
     strategy: parallel.Single
     formats: precision.Precision
     reference: list[tuple[torch.nn.Parameter, torch.Tensor]]
+    update: rounding.Update
 
     def trainable(self) -> dict[str, torch.nn.Parameter]:
         return {name: parameter for name, parameter in self.model.named_parameters() if parameter.requires_grad}
@@ -37,6 +38,7 @@ class Learner:
 def build(recipe: Recipe, config: Any, world: World, objective: Objective) -> Learner:
     events.phase(f"Loading {recipe.model.name}")
     formats = precision.choose(recipe, config, world.device)
+    world.limit_gpu_memory(recipe.kernels.max_gpu_memory)
     loaded = loading.load(recipe, config, formats, world)
     model, adapter, fsdp, gathered = loaded.model, loaded.adapter, loaded.fsdp, loaded.gathered
     if recipe.objective.disable_dropout and recipe.objective.name != SFT:
@@ -58,11 +60,11 @@ def build(recipe: Recipe, config: Any, world: World, objective: Objective) -> Le
         strategy = parallel.Replicated(criterion) if world.size > 1 else parallel.Single(criterion)
     if loaded.locations:
         weights.fill(model, loaded.locations)
-    if recipe.kernels.cuda_graphs:
-        _add_graphs(scorer, recipe, sharded=fsdp is not None)
+    if recipe.kernels.cuda_graphs and not fsdp:
+        _add_graphs(scorer, recipe, world.device)
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad and objective.uses_reference]
     reference = [(parameter, parallel.local(parameter.detach()).clone()) for parameter in trained]
-    return Learner(model, adapter, scorer, criterion, strategy, formats, reference)
+    return Learner(model, adapter, scorer, criterion, strategy, formats, reference, choice.update_of(chosen))
 
 
 def _disable_dropout(model: Any) -> None:
@@ -73,19 +75,18 @@ def _disable_dropout(model: Any) -> None:
             module.attention_dropout = 0.0
 
 
-def _add_graphs(scorer: Scorer, recipe: Recipe, *, sharded: bool) -> None:
-    trained = {name: p for name, p in architectures.text_model(scorer.model).named_parameters() if p.requires_grad}
-    obstacles = {
-        "they need a GPU": not scorer.choice.on_gpu,
-        "they need FlashAttention": scorer.choice.names["attention"] != "flash",
-        "recurrent layers run a row for each example": scorer.choice.recurrent,
-        "experts get other tokens in every pass": any(map(architectures.is_experts, scorer.model.modules())),
-        "FSDP moves the weights that they read": sharded,
-        "NEFTune's noise is drawn for each example": recipe.train.neftune_alpha > 0,
-        "nothing trains below the head": not trained,
-    }
-    if obstacle := next((reason for reason, applies in obstacles.items() if applies), ""):
-        events.notice(f"CUDA graphs are off: {obstacle}")
-        return
-    scorer.graphs = graphs.Graphs(scorer.states, trained, graphs.Recorder())
-    scorer.choice.names["graphs"] = "cuda"
+def _add_graphs(scorer: Scorer, recipe: Recipe, device: torch.device) -> None:
+    """A graph repeats the same kernels on the same memory, so nothing in the layers may vary but their input."""
+    body = architectures.text_model(scorer.model)
+    trained = {name: parameter for name, parameter in body.named_parameters() if parameter.requires_grad}
+    # tutti's LoRA layers never call their Dropout modules.
+    unused = {m for layer in body.modules() if isinstance(layer.forward, lora.Forward) for m in layer.modules()}
+    varies = (
+        scorer.choice.recurrent
+        or recipe.train.neftune_alpha > 0
+        or any(map(architectures.is_experts, body.modules()))
+        or any(isinstance(m, torch.nn.Dropout) and m.p > 0 and m not in unused for m in body.modules())
+    )
+    if trained and not varies and scorer.choice.names["attention"] == "flash" and (recorder := graphs.recorder(device)):
+        scorer.graphs = graphs.Graphs(scorer.states, trained, recorder)
+        scorer.choice.names["graphs"] = "cuda"

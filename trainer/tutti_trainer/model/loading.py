@@ -44,6 +44,10 @@ def load(recipe: Recipe, config: Any, formats: precision.Precision, world: World
         events.notice("these weights cannot be read shard by shard, so each rank first loads all into host memory")
 
     adapter = _adapt(model, recipe)
+    if fsdp:
+        # FSDP wants one format for all that trains, and peft widens only the adapter itself.
+        trained = [weight for weight in model.parameters() if weight.requires_grad and weight.dtype != torch.float32]
+        base.retype(trained, torch.float32, None, loaded=True)
     packed = fsdp is not None and recipe.model.bits == 4
     if packed:
         four_bit.make_shardable(model, recipe.model, world.device, loaded=locations is None)

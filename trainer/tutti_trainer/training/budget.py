@@ -9,8 +9,6 @@ CPU_TOKENS = 1280
 _MOST_TOKENS = 16384
 # With fewer, launching kernels costs more than recomputing would. Under FSDP each micro-batch gathers all weights too.
 _FEWEST_TOKENS, _FEWEST_SHARDED_TOKENS = 1024, 8192
-# What "little memory" allows: enough tokens to fill the card, or for a small model as many as these bytes hold.
-_FRUGAL_TOKENS, _FRUGAL_BYTES = 2560, 4 << 30
 
 
 @dataclass(frozen=True)
@@ -30,10 +28,11 @@ class Costs:
 
 
 def choose(costs: Costs, room: float, step_tokens: int, *, checkpointing: bool | None, sharded: bool) -> Budget:
-    """`room` is the bytes for activations, and `step_tokens` what a rank has in a usual step."""
+    """`room` is the bytes for activations, and `step_tokens` what a rank has in a usual step.
+
+    `checkpointing` only has a say when it is False. Users set it to True so that the run fits, which it does anyway.
+    """
     kept = max(1, int(room / costs.kept))
-    if checkpointing:
-        kept = min(kept, max(_FRUGAL_TOKENS, int(_FRUGAL_BYTES / costs.kept)))
     fewest = min(step_tokens, _FEWEST_SHARDED_TOKENS if sharded else _FEWEST_TOKENS)
     if kept >= fewest or checkpointing is False:
         return Budget(min(kept, _MOST_TOKENS), kept)

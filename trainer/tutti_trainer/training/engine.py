@@ -15,6 +15,7 @@ from tutti_trainer.model.learner import Learner
 from tutti_trainer.objectives.objective import Objective, Work
 from tutti_trainer.protocol.config import Recipe
 from tutti_trainer.protocol.errors import StoppedError
+from tutti_trainer.training import optimizer as optimizers
 from tutti_trainer.training.micro_batches import MicroBatches
 from tutti_trainer.training.passes import Passes, collate, must_stop
 from tutti_trainer.training.utilisation import Utilisation
@@ -82,8 +83,7 @@ class Engine:
         metrics = self._means_unless_abandoned(mine, work, abandoned)
         if 0 < (limit := self._recipe.optimizer.max_grad_norm) < grad_norm + 1e-6:
             torch._foreach_mul_(grads, limit / (grad_norm + 1e-6))
-        self._optimizer.step()
-        self._optimizer.zero_grad()
+        optimizers.step(self._optimizer, self._learner.update, seed)
         tokens = int(work.store.lengths[members(work.groups)].sum()) + work.skipped_tokens
         return StepResult(metrics, grad_norm, tokens, operations)
 

@@ -8,7 +8,7 @@ import torch
 
 from tutti_trainer.data.encode import Tokens
 from tutti_trainer.distributed.parallel import local
-from tutti_trainer.distributed.world import World
+from tutti_trainer.distributed.world import ENV_SHARED_GPUS, RUNTIME_BYTES, World
 from tutti_trainer.model.learner import Learner
 from tutti_trainer.training.budget import Costs
 
@@ -21,13 +21,15 @@ _WORKING_TENSORS = 4
 _SIMULATED_BYTES = 80 << 30
 
 
-def free_bytes(world: World) -> int:
+def free_bytes(world: World, limit: int) -> int:
+    """`limit` is the most that this rank may take in all, or 0."""
     if world.device.type != "cuda":
-        return _SIMULATED_BYTES
+        return limit or _SIMULATED_BYTES
     torch.cuda.empty_cache()
     world.barrier()
-    sharing = -(-world.local_size // torch.cuda.device_count()) if os.environ.get("TUTTI_SHARED_GPUS") else 1
-    return int(torch.cuda.mem_get_info(world.device)[0]) // sharing
+    sharing = -(-world.local_size // torch.cuda.device_count()) if os.environ.get(ENV_SHARED_GPUS) else 1
+    free = int(torch.cuda.mem_get_info(world.device)[0]) // sharing
+    return min(free, limit - RUNTIME_BYTES - torch.cuda.memory_reserved(world.device)) if limit else free
 
 
 def _saved_sizes(learner: Learner, length: int) -> list[int]:
@@ -47,7 +49,9 @@ def _saved_sizes(learner: Learner, length: int) -> list[int]:
     return [size for _, size in saved.values()]
 
 
-def measure(learner: Learner, optimizer: torch.optim.Optimizer, world: World, longest: int) -> tuple[Costs, float]:
+def measure(
+    learner: Learner, optimizer: torch.optim.Optimizer, world: World, longest: int, limit: int = 0
+) -> tuple[Costs, float]:
     """A token's costs in a row of `longest`, and the room for tokens. Every rank must call this."""
     graphs, learner.scorer.graphs = learner.scorer.graphs, None
     learner.criterion.train()
@@ -66,7 +70,7 @@ def measure(learner: Learner, optimizer: torch.optim.Optimizer, world: World, lo
     config = learner.model.config.get_text_config()
     layers, working = config.num_hidden_layers, _WORKING_TENSORS * widest
     recomputed = min(kept, layers * config.hidden_size * learner.formats.weights.itemsize + 2 * kept / layers)
-    room = _USABLE * free_bytes(world) - constant - _yet_to_come(learner, optimizer, world)
+    room = _USABLE * free_bytes(world, limit) - constant - _yet_to_come(learner, optimizer, world)
     return Costs(kept + working, recomputed + working), min(world.gather(room))
 
 

@@ -39,7 +39,7 @@ class MicroBatches:
         self._on_gpu, self._view, asked = learner.scorer.choice.on_gpu, RankView(), recipe.train.recompute
         if self._on_gpu:
             events.phase("Sizing micro-batches")
-            costs, room = memory.measure(learner, optimizer, world, longest)
+            costs, room = memory.measure(learner, optimizer, world, longest, recipe.kernels.max_gpu_memory)
             chosen = budget.choose(costs, room, step_tokens, checkpointing=asked, sharded=learner.strategy.lockstep)
         else:
             chosen = Budget(budget.CPU_TOKENS, 0 if asked else UNLIMITED)
@@ -54,18 +54,12 @@ class MicroBatches:
         if self.recomputes and not self._layers:
             events.notice(f"{type(learner.model).__name__} does not support gradient checkpointing, so it is off")
             self.recomputes = False
-        elif self._on_gpu:
-            self._explain(asked)
-
-    def _explain(self, asked: bool | None) -> None:
-        if asked and self.budget.tokens <= self.budget.kept:
-            recomputed = "only longer rows are" if self.recomputes else "nothing is"
-            events.notice(
-                f"gradient_checkpointing: micro-batches of up to {self.budget.tokens} tokens save the memory, "
-                f"and {recomputed} recomputed. Small micro-batches cost time: without the key they are as large as fit"
-            )
-        elif self.recomputes and not asked:
+        elif self.recomputes and self._on_gpu:
             events.notice(f"activations are recomputed past {self.budget.kept} tokens, as they would not fit in memory")
+        if graphs := learner.scorer.graphs:
+            # Steps vary in size, and a pass without a graph must still fit beside the graphs' own memory.
+            largest = min(self.budget.kept, max(longest, min(self.budget.tokens, 2 * step_tokens)))
+            graphs.allow(room - largest * costs.kept, costs.kept)
 
     def cut(self, work: Work, batch_size: int) -> list[list[Group]]:
         store, groups = work.store, work.groups

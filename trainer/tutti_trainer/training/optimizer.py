@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 
+from tutti_trainer.kernels import rounding
 from tutti_trainer.protocol.config import Optimizer
 from tutti_trainer.protocol.errors import InputError
 
@@ -22,6 +24,27 @@ def create(spec: Optimizer, parameters: dict[str, torch.nn.Parameter]) -> torch.
     return torch.optim.AdamW(
         groups, lr=spec.learning_rate, betas=(spec.beta1, spec.beta2), eps=spec.epsilon, fused=True
     )
+
+
+@torch.no_grad()
+def step(optimizer: torch.optim.Optimizer, update: rounding.Update, seed: int) -> None:
+    """Takes a step and clears the gradients. `update` moves the bfloat16 weights; all ranks have the same `seed`."""
+    weights = [(group, weight) for group in optimizer.param_groups for weight in group["params"]]
+    keys = np.random.default_rng(seed).integers(1 << 31, size=len(weights)).tolist()
+    for (group, weight), key in zip(weights, keys, strict=True):
+        if weight.dtype != torch.bfloat16 or weight.grad is None:
+            continue
+        state = optimizer.state[weight]
+        if isinstance(optimizer, torch.optim.AdamW):
+            if not state:
+                state["step"] = torch.zeros((), device=weight.device)
+                state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(weight), torch.zeros_like(weight)
+            state["step"] += 1
+        update(weight, weight.grad, state, group, key)
+        # The optimizer passes over a weight that has no gradient.
+        weight.grad = None
+    optimizer.step()
+    optimizer.zero_grad()
 
 
 class Schedule:

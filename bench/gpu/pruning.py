@@ -47,6 +47,7 @@ UNCOMMENTED = ["unsloth", "unsloth_zoo"]
 ARCHITECTURES = {
     *("auto", "bloom", "cohere", "distilbert", "encoder_decoder", "falcon_h1", "gemma", "gemma2", "gemma3", "gpt2"),
     *("granite", "llama", "llava", "mistral", "mixtral", "phi3", "qwen2", "qwen3", "qwen3_moe", "siglip"),
+    "qwen3_5",
 }
 
 

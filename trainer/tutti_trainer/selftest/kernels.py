@@ -78,6 +78,20 @@ def _mlp(machine: Machine) -> None:
     checks.gating(liger.gating("gelu"), get_activation("gelu_pytorch_tanh"), 14336)
 
 
+def _four_bit(machine: Machine) -> None:
+    checks = _checks(machine, "bitsandbytes")
+    from tutti_trainer.kernels import four_bit_triton
+
+    checks.four_bit(four_bit_triton.expand)
+
+
+def _optimizer(machine: Machine) -> None:
+    checks = _checks(machine, "triton")
+    from tutti_trainer.kernels import rounding_triton
+
+    checks.update(rounding_triton.update)
+
+
 CHECKS: dict[str, Callable[[Machine], None]] = {
     "attention": lambda machine: _attention(machine, share=False),
     "shared prefixes": lambda machine: _attention(machine, share=True),
@@ -86,6 +100,8 @@ CHECKS: dict[str, Callable[[Machine], None]] = {
     "norm": _norm,
     "rotary": _rotary,
     "mlp": _mlp,
+    "4-bit": _four_bit,
+    "optimizer": _optimizer,
 }
 
 

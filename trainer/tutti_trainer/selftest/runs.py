@@ -1,6 +1,5 @@
 """Short real runs, each held against a float32 reference."""
 
-import functools
 import importlib.util
 import json
 import os
@@ -16,12 +15,13 @@ import torch.distributed as dist
 
 from tutti_trainer.commands import train
 from tutti_trainer.coordination import heartbeat, store
+from tutti_trainer.distributed.world import ENV_SHARED_GPUS
 from tutti_trainer.objectives.objective import Criterion
-from tutti_trainer.selftest import workload
+from tutti_trainer.selftest import decoding, reference, workload
 from tutti_trainer.selftest.machine import Machine
 from tutti_trainer.selftest.processes import CheckFailedError, CheckSkippedError, Processes
+from tutti_trainer.selftest.workload import Recipe
 
-Recipe = dict[str, Any]
 Fault = Callable[[Recipe, int], None]
 # For the loss and the gradient's norm, by whether the run is in bf16.
 _TOLERANCES = {True: (0.01, 0.05), False: (0.002, 0.01)}
@@ -32,52 +32,92 @@ _CHECKPOINT_STEP = 2
 class Runs:
     def __init__(self, machine: Machine, processes: Processes, folder: Path) -> None:
         self._machine, self._processes, self._folder = machine, processes, folder
-        self._reference = functools.cache(lambda **kind: processes.call(partial(workload.reference, folder, **kind)))
+        self._curves: dict[str, reference.Curve] = {}
+        sharded = {"fsdp": _FSDP}
         self.checks: dict[str, Callable[[], str]] = {
             "lora": lambda: self._compare(self._recipe("lora")),
             "lora with dropout": self._dropout,
             "qlora": lambda: self._compare(self._recipe("qlora", four_bit=True)),
             "full": lambda: self._compare(self._recipe("full", lora=False)),
+            "full in bf16": self._narrow,
+            "sliding windows": lambda: self._compare(self._recipe("windows", base="windows")),
+            "experts": lambda: self._compare(self._recipe("experts", lora=False, base="experts")),
+            "hybrid": lambda: self._compare(self._recipe("hybrid", base="hybrid")),
+            "dpo": lambda: self._compare(self._recipe("dpo", objective="dpo")),
+            "grpo": lambda: self._compare(self._recipe("grpo", objective="grpo")),
+            "decoding": lambda: processes.call(partial(decoding.check, folder)),
+            "recomputation": self._recomputation,
             "offload": self._offload,
             "cuda graphs": self._graphs,
-            "kill and resume": self._kill,
+            "kill and resume": lambda: self._kill(self._recipe("kill")),
             "out of memory": self._out_of_memory,
             "ddp": lambda: self._on_two_ranks(self._recipe("ddp")),
-            "fsdp": lambda: self._on_two_ranks(self._recipe("fsdp", lora=False) | {"fsdp": _FSDP}),
-            "fsdp with qlora": lambda: self._on_two_ranks(self._recipe("fsdp-qlora", four_bit=True) | {"fsdp": _FSDP}),
+            "fsdp": lambda: self._on_two_ranks(self._recipe("fsdp", lora=False) | sharded),
+            "fsdp with qlora": lambda: self._on_two_ranks(self._recipe("fsdp-qlora", four_bit=True) | sharded),
+            "fsdp, kill and resume": lambda: self._on_two_ranks(self._recipe("fsdp-kill") | sharded, self._kill),
         }
 
-    def _recipe(self, name: str, *, lora: bool = True, four_bit: bool = False) -> Recipe:
+    def _recipe(self, name: str, *, lora: bool = True, four_bit: bool = False, **kind: str) -> Recipe:
         if four_bit and not importlib.util.find_spec("bitsandbytes"):
             raise CheckSkippedError("bitsandbytes is not installed")
-        recipe = workload.recipe(self._folder, name, lora=lora)
+        recipe = workload.recipe(self._folder, name, lora=lora, **kind)
         recipe["model"]["bits"] = 4 if four_bit else 0
         return recipe
+
+    def _reference(self, recipe: Recipe) -> reference.Curve:
+        key = json.dumps([recipe["model"]["name"], recipe["model"]["bits"], recipe["lora"], recipe["objective"]])
+        if key not in self._curves:
+            self._curves[key] = self._processes.call(partial(reference.curve, recipe))
+        return self._curves[key]
 
     def _need_gpu(self) -> None:
         if not self._machine.gpus:
             raise CheckSkippedError("needs a GPU")
 
     def _train(self, recipe: Recipe, *, ranks: int = 1, generation: int = 0, fault: Fault | None = None) -> None:
-        backend = "cpu:gloo,cuda:nccl" if self._machine.gpus else "gloo"
-        works = [partial(_rank, recipe, rank, ranks, backend, generation, fault) for rank in range(ranks)]
+        works = [partial(_rank, recipe, rank, ranks, self._machine.gpus, generation, fault) for rank in range(ranks)]
         self._processes.call_together(works)
 
-    def _compare(self, recipe: Recipe, expected: workload.Curve | None = None, **options: Any) -> str:
+    def _compare(self, recipe: Recipe, expected: reference.Curve | None = None, **options: Any) -> str:
         self._train(recipe, **options)
-        expected = expected or self._reference(lora=bool(recipe["lora"]), four_bit=bool(recipe["model"]["bits"]))
-        errors = []
+        expected, errors = expected or self._reference(recipe), {}
         columns = zip(zip(*_curve(recipe), strict=True), zip(*expected, strict=True), strict=True)
         limits = _TOLERANCES[self._machine.bf16]
         for name, limit, (found, wanted) in zip(("loss", "gradient's norm"), limits, columns, strict=True):
+            # GRPO's loss is near 0 whatever the model does.
+            if name == "loss" and "sampling" in recipe["objective"]:
+                continue
             for step, (ours, theirs) in enumerate(zip(found, wanted, strict=True), 1):
                 if not abs(ours / theirs - 1) <= limit:
                     raise CheckFailedError(f"at step {step} the {name} is {ours:.4f}, and should be {theirs:.4f}")
-            errors.append(max(abs(ours / theirs - 1) for ours, theirs in zip(found, wanted, strict=True)))
+            errors[name] = max(abs(ours / theirs - 1) for ours, theirs in zip(found, wanted, strict=True))
         kernels = _events(recipe, "start")[-1]["setup"]["kernels"]
         fused = ", ".join(part for part, name in kernels.items() if name != "pytorch") or "none"
-        fall = f"the loss fell from {expected[0][0]:.2f} to {_curve(recipe)[-1][0]:.2f}"
-        return f"{fall}, within {errors[0]:.2%} of float32" + (f"; fused: {fused}" if self._machine.gpus else "")
+        fall = f"the loss fell from {expected[0][0]:.2f} to {_curve(recipe)[-1][0]:.2f},"
+        detail = (
+            f"{fall if 'loss' in errors else 'the gradients are'} within {next(iter(errors.values())):.2%} of float32"
+        )
+        return detail + (f"; fused: {fused}" if self._machine.gpus else "")
+
+    def _narrow(self) -> str:
+        if not self._machine.bf16:
+            raise CheckSkippedError("needs a GPU with bf16")
+        recipe = self._recipe("narrow", lora=False)
+        recipe["model"]["dtype"] = "bfloat16"
+        return self._compare(recipe)
+
+    def _recomputation(self) -> str:
+        """A GPU recomputes only what does not fit, as it learns from running out of memory."""
+        recipe = self._recipe("recomputation")
+        if self._machine.gpus:
+            recipe["kernels"]["micro_batch_tokens"] = 1
+            detail = self._restarted(recipe, _refuse_at_first, "OutOfMemory")
+        else:
+            recipe["train"]["recompute"] = True
+            detail = self._compare(recipe)
+        if not _events(recipe, "start")[-1]["setup"]["recompute"]:
+            raise CheckFailedError("nothing was recomputed")
+        return detail
 
     def _dropout(self) -> str:
         """peft draws other masks, so the reference is the trainer's own plain path, cut into other micro-batches."""
@@ -98,25 +138,26 @@ class Runs:
         self._need_gpu()
         recipe = self._recipe("graphs") | {"kernels": {"cuda_graphs": True, "micro_batch_tokens": 200}}
         detail = self._compare(recipe)
+        if "graphs" not in _events(recipe, "start")[-1]["setup"]["kernels"]:
+            raise CheckSkippedError("needs FlashAttention")
         for notice in _events(recipe, "notice"):
             if "CUDA graphs are off" in notice["message"]:
-                tried = "graphs" in _events(recipe, "start")[-1]["setup"]["kernels"]
-                raise (CheckFailedError if tried else CheckSkippedError)(notice["message"])
+                raise CheckFailedError(notice["message"])
         return detail
 
-    def _restarted(self, recipe: Recipe, fault: Fault, reason: str) -> str:
+    def _restarted(self, recipe: Recipe, fault: Fault, reason: str, ranks: int = 1) -> str:
         try:
-            self._train(recipe, fault=fault)
+            self._train(recipe, ranks=ranks, fault=fault)
         except CheckFailedError as failure:
             if failure.reason != reason:
                 raise
         else:
             raise CheckFailedError("the planted fault did not stop the run")
-        return self._compare(recipe, generation=1, fault=fault)
+        return self._compare(recipe, ranks=ranks, generation=1, fault=fault)
 
-    def _kill(self) -> str:
-        recipe = self._recipe("kill") | {"save": {"strategy": "steps", "steps": _CHECKPOINT_STEP}}
-        detail = self._restarted(recipe, _die_after_a_checkpoint, "SIGKILL")
+    def _kill(self, recipe: Recipe, *, ranks: int = 1) -> str:
+        recipe = recipe | {"save": {"strategy": "steps", "steps": _CHECKPOINT_STEP}}
+        detail = self._restarted(recipe, _die_after_a_checkpoint, "SIGKILL", ranks)
         if (step := _events(recipe, "start")[-1]["step"]) != _CHECKPOINT_STEP:
             raise CheckFailedError(f"the run went on from step {step}, and not from its checkpoint")
         return f"resumed at step {step}; {detail}"
@@ -126,12 +167,10 @@ class Runs:
         detail = self._restarted(recipe, _refuse_whole_steps, "OutOfMemory")
         return f"went on with {_events(recipe, 'start')[-1]['setup']['micro_batch_tokens']} tokens at a time; {detail}"
 
-    def _on_two_ranks(self, recipe: Recipe) -> str:
-        if self._machine.gpus == 1:
-            raise CheckSkippedError("NCCL needs two GPUs")
+    def _on_two_ranks(self, recipe: Recipe, check: Callable[..., str] | None = None) -> str:
         recipe["train"]["batch_size"] = workload.ROWS // 2
-        detail = self._compare(recipe, ranks=2)
-        return f"{'NCCL' if self._machine.gpus else 'gloo, not NCCL,'} on two ranks; {detail}"
+        how = {0: "gloo, not NCCL, on two ranks", 1: "NCCL on two ranks of one card, which proves logic and not speed"}
+        return f"{how.get(self._machine.gpus, 'NCCL on two ranks')}; {(check or self._compare)(recipe, ranks=2)}"
 
 
 def _events(recipe: Recipe, kind: str) -> list[dict[str, Any]]:
@@ -139,19 +178,20 @@ def _events(recipe: Recipe, kind: str) -> list[dict[str, Any]]:
     return [event for event in map(json.loads, lines) if event["event"] == kind]
 
 
-def _curve(recipe: Recipe) -> workload.Curve:
+def _curve(recipe: Recipe) -> reference.Curve:
     return list({m["step"]: (m["loss"], m["grad_norm"]) for m in _events(recipe, "metrics")}.values())
 
 
-def _rank(recipe: Recipe, rank: int, ranks: int, backend: str, generation: int, fault: Fault | None) -> None:
+def _rank(recipe: Recipe, rank: int, ranks: int, gpus: int, generation: int, fault: Fault | None) -> None:
     """Stands in for the agent and torchrun. The ranks meet in a file, so nothing listens beyond loopback."""
     state = recipe["output"]["dir"] + "-state"
     place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks}
-    place |= {store.ENV_GENERATION: generation}
+    place |= {store.ENV_GENERATION: generation} | ({ENV_SHARED_GPUS: 1} if 0 < gpus < ranks else {})
     os.environ.update({name: str(value) for name, value in place.items()}, **{store.ENV_STATE: state})
     torch.set_num_threads(1)
     if ranks > 1 or recipe["fsdp"]:
-        dist.init_process_group(backend, store=dist.FileStore(f"{state}.ranks", ranks), rank=rank, world_size=ranks)
+        meeting = dist.FileStore(f"{state}.ranks-{generation}", ranks)
+        dist.init_process_group("cpu:gloo,cuda:nccl" if gpus else "gloo", store=meeting, rank=rank, world_size=ranks)
 
     def before_pass(module: torch.nn.Module, inputs: tuple[Any, ...]) -> None:
         if fault and isinstance(module, Criterion) and heartbeat.step():
@@ -170,6 +210,15 @@ def _die_after_a_checkpoint(recipe: Recipe, _: int) -> None:
 
 
 def _refuse_whole_steps(_: Recipe, rows: int) -> None:
-    """A real failure of the device's allocator."""
     if rows == workload.ROWS:
-        torch.empty(1 << 50, dtype=torch.uint8, device="cuda" if torch.cuda.is_available() else "cpu")
+        _run_out_of_memory()
+
+
+def _refuse_at_first(_: Recipe, __: int) -> None:
+    if os.environ[store.ENV_GENERATION] == "0":
+        _run_out_of_memory()
+
+
+def _run_out_of_memory() -> None:
+    """A real failure of the device's allocator."""
+    torch.empty(1 << 50, dtype=torch.uint8, device="cuda" if torch.cuda.is_available() else "cpu")

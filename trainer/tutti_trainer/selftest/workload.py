@@ -1,24 +1,41 @@
-"""A small model with its rows, the recipe that trains it, and what a plain float32 loop on the CPU makes of them."""
+"""Small models with their rows, and the recipes that train them."""
 
 import json
 import random
 from pathlib import Path
 from typing import Any
 
-import peft
 import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-STEPS, ROWS = 6, 8
-_WORDS, _RANK, _ALPHA, _SEED = 512, 8, 32, 42
-_RATES = {True: 3e-3, False: 5e-4}
+Recipe = dict[str, Any]
 
-# Each step's loss and gradient norm.
-Curve = list[tuple[float, float]]
+STEPS, ROWS, COMPLETIONS = 6, 8, 4
+_WORDS = 512
+_SIZES = {"vocab_size": _WORDS, "num_hidden_layers": 2, "initializer_range": 0.05, "hidden_size": 256, "head_dim": 64}
+_SIZES |= {"intermediate_size": 704, "num_attention_heads": 4, "num_key_value_heads": 2}
+_LINEAR_HEADS = {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
+_LINEAR_HEADS |= {"linear_key_head_dim": 64, "linear_value_head_dim": 64}
+MODELS: dict[str, dict[str, Any]] = {
+    "dense": {"model_type": "llama"},
+    "windows": {"model_type": "mistral", "sliding_window": 16},
+    "experts": {"model_type": "qwen3_moe", "num_experts": 4, "num_experts_per_tok": 3, "moe_intermediate_size": 128},
+    "hybrid": {"model_type": "qwen3_5_text", "layer_types": ["linear_attention", "full_attention"], **_LINEAR_HEADS},
+}
+# It notes what was sampled, so that a plain loop can train on the same completions.
+_REWARD = """
+import json, pathlib
+
+def even(prompts, completion_ids, trainer_state, **_):
+    rewards = [sum(token % 2 == 0 for token in ids) / len(ids) for ids in completion_ids]
+    note = json.dumps([[prompt.split(), *rest] for prompt, *rest in zip(prompts, completion_ids, rewards)])
+    pathlib.Path(__file__).with_name(f"sampled-{trainer_state.global_step}.json").write_text(note)
+    return rewards
+"""
 
 
-def _rows() -> list[tuple[list[int], list[int]]]:
+def rows() -> list[tuple[list[int], list[int]]]:
     """Prompts and answers of uneven lengths. The prompts begin alike. Word 0 ends a text."""
     draw = random.Random(0)
 
@@ -28,35 +45,44 @@ def _rows() -> list[tuple[list[int], list[int]]]:
     return [([*range(100, 112), *words(30)], words(50)) for _ in range(ROWS)]
 
 
+def pairs() -> list[tuple[list[int], list[int], list[int]]]:
+    """Each prompt with its answer, and that answer backwards."""
+    return [(prompt, answer, answer[::-1]) for prompt, answer in rows()]
+
+
 def write(folder: Path) -> None:
-    sizes = {"hidden_size": 256, "intermediate_size": 704, "num_attention_heads": 4, "num_key_value_heads": 2}
-    config = transformers.LlamaConfig(vocab_size=_WORDS, num_hidden_layers=2, initializer_range=0.05, **sizes)
-    torch.manual_seed(0)
-    # In bf16, so that every run starts from the same numbers.
-    transformers.LlamaForCausalLM(config).bfloat16().save_pretrained(folder / "model")
     core = Tokenizer(models.WordLevel({"</s>": 0, **{f"w{n}": n for n in range(1, _WORDS)}}, unk_token="w1"))
     core.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token="</s>").save_pretrained(folder / "model")
-    texts = (["".join(f" w{word}" for word in part) for part in row] for row in _rows())
-    lines = (json.dumps({"prompt": prompt, "completion": answer}) + "\n" for prompt, answer in texts)
-    (folder / "rows.jsonl").write_text("".join(lines))
+    for name, settings in MODELS.items():
+        config = transformers.AutoConfig.for_model(**_SIZES | settings, bos_token_id=None, eos_token_id=0)
+        torch.manual_seed(0)
+        # In bf16, so that every run starts from the same numbers.
+        transformers.AutoModelForCausalLM.from_config(config).bfloat16().save_pretrained(folder / name)
+        transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token="</s>").save_pretrained(folder / name)
+    files = {"sft": ("prompt", "completion"), "dpo": ("prompt", "chosen", "rejected"), "grpo": ("prompt",)}
+    for objective, columns in files.items():
+        texts = (["".join(f" w{word}" for word in part) for part in row] for row in pairs())
+        lines = (json.dumps(dict(zip(columns, row, strict=False))) + "\n" for row in texts)
+        (folder / f"{objective}.jsonl").write_text("".join(lines))
+    (folder / "reward.py").write_text(_REWARD)
 
 
-def recipe(folder: Path, name: str, *, lora: bool) -> dict[str, Any]:
+def recipe(folder: Path, name: str, *, lora: bool, base: str = "dense", objective: str = "sft") -> Recipe:
     """As internal/recipe would resolve it. A pod has no binary to ask."""
-    output = str(folder / name)
-    model = {"name": str(folder / "model"), "revision": "main", "dtype": "float32", "attention": "sdpa", "bits": 0}
+    output, rate = str(folder / f"run-{name}"), 3e-3 if lora and objective == "sft" else 5e-4
+    model = {"name": str(folder / base), "revision": "main", "dtype": "float32", "attention": "sdpa", "bits": 0}
     model |= {"trust_remote_code": False, "quant_type": "nf4", "double_quant": False}
-    adapter = {"r": _RANK, "alpha": _ALPHA, "dropout": 0, "targets": ["all-linear"], "modules_to_save": None}
+    adapter = {"r": 8, "alpha": 32, "dropout": 0, "targets": ["all-linear"], "modules_to_save": None}
     adapter |= {"bias": "none", "init": "true", "rslora": False, "dora": False}
-    data: dict[str, Any] = {"train": {"files": [str(folder / "rows.jsonl")]}, "long_rows": "fail", "max_length": 1024}
+    data: dict[str, Any] = {"train": {"files": [str(folder / f"{objective}.jsonl")]}}
+    data |= {"long_rows": "fail", "max_length": 1024}
     data |= dict.fromkeys(("holdout", "max_train_rows", "max_eval_rows", "seed"), 0)
     data |= dict.fromkeys(("text_field", "template", "response_marker", "instruction_marker"), "")
     data |= dict.fromkeys(("add_bos", "packing", "shuffle", "drop_last"), False)
-    optimizer = {"name": "adamw", "learning_rate": _RATES[lora], "weight_decay": 0, "beta1": 0.9, "beta2": 0.999}
+    optimizer = {"name": "adamw", "learning_rate": rate, "weight_decay": 0, "beta1": 0.9, "beta2": 0.999}
     optimizer |= {"epsilon": 1e-8, "max_grad_norm": 1, "schedule": "constant", "schedule_kwargs": None, "warmup": 0}
     train = {"epochs": 0, "max_steps": STEPS, "batch_size": ROWS, "eval_batch_size": ROWS, "accumulation": 1}
-    train |= {"neftune_alpha": 0, "seed": _SEED, "use_cpu": False, "timeout_seconds": 120, "shrink_on_oom": True}
+    train |= {"neftune_alpha": 0, "seed": 42, "use_cpu": False, "timeout_seconds": 120, "shrink_on_oom": True}
     saving = {"dir": output, "model_dir": output, "resume": "", "overwrite": False, "keep_checkpoints": 0}
     saving |= {"save_every": 0, "log_first_step": False, "eval_on_start": False, "log_level": "error"}
     return {
@@ -66,8 +92,9 @@ def recipe(folder: Path, name: str, *, lora: bool) -> dict[str, Any]:
         "lora": adapter if lora else None,
         "data": data | dict.fromkeys(("eval", "assistant_only", "completion_only")),
         "optimizer": optimizer,
-        "train": train | {"backend": ""} | dict.fromkeys(("bf16", "tf32", "recompute")),
-        "kernels": {},
+        "train": train | {"backend": "", "router_loss": 0} | dict.fromkeys(("bf16", "tf32", "recompute")),
+        "kernels": {"cuda_graphs": True},
+        "objective": _objective(folder, objective, rate),
         "fsdp": None,
         "log": {"strategy": "steps", "steps": 1},
         "eval": {"strategy": "no", "steps": 1},
@@ -76,26 +103,13 @@ def recipe(folder: Path, name: str, *, lora: bool) -> dict[str, Any]:
     }
 
 
-def reference(folder: Path, *, lora: bool, four_bit: bool) -> Curve:
-    """Uses transformers and peft, a row at a time, and nothing of the trainer's."""
-    model = transformers.LlamaForCausalLM.from_pretrained(folder / "model", dtype=torch.float32)
-    if four_bit:
-        from bitsandbytes.functional import dequantize_4bit, quantize_4bit
-
-        for weight in (weight for weight in model.model.layers.parameters() if weight.ndim == 2):
-            weight.data = dequantize_4bit(*quantize_4bit(weight.data, quant_type="nf4"))
-    if lora:
-        torch.manual_seed(_SEED)
-        model = peft.get_peft_model(model, peft.LoraConfig(r=_RANK, lora_alpha=_ALPHA, target_modules="all-linear"))
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimizer = torch.optim.AdamW(trained, lr=_RATES[lora], weight_decay=0)
-    rows = [(torch.tensor([*prompt, *answer, 0]), len(prompt)) for prompt, answer in _rows()]
-    curve = []
-    for _ in range(STEPS):
-        logits = torch.cat([model(input_ids=ids[None]).logits[0, start - 1 : -1] for ids, start in rows])
-        loss = torch.nn.functional.cross_entropy(logits, torch.cat([ids[start:] for ids, start in rows]))
-        loss.backward()
-        curve.append((loss.item(), torch.nn.utils.clip_grad_norm_(trained, 1.0).item()))
-        optimizer.step()
-        optimizer.zero_grad()
-    return curve
+def _objective(folder: Path, name: str, rate: float) -> dict[str, Any]:
+    settings: dict[str, Any] = {"candidates": [{"name": name, "learning_rate": rate, "shuffle": False}]}
+    if name != "grpo":
+        return settings | {"beta": 0.02}
+    reward = {"name": "even", "weight": 1, "file": str(folder / "reward.py"), "function": "even"}
+    sampling: dict[str, Any] = {"rewards": [reward], "generations": COMPLETIONS, "eval_generations": COMPLETIONS}
+    sampling |= {"max_tokens": 12, "temperature": 1, "top_p": 1, "top_k": 0, "min_p": 0, "iterations": 1, "steps": 1}
+    sampling |= {"batch": 0, "epsilon": 0.2, "epsilon_high": 0.2, "scale": "none", "level": "token"}
+    sampling |= {"mask_truncated": False, "bias_correction": True}
+    return settings | {"sampling": sampling, "loss_types": ["dapo"]}

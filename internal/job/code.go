@@ -48,7 +48,8 @@ func addFile(writer *zip.Writer, folder, name string) error {
 	}
 	size, err := io.Copy(entry, io.LimitReader(file, document.MaxSize+1))
 	if size > document.MaxSize {
-		message := fmt.Sprintf("larger than the limit of %d KiB; give it to the script as an argument", document.MaxSize>>10)
+		message := fmt.Sprintf("larger than the limit of %d KiB; give it to the script as an argument",
+			document.MaxSize>>10)
 		return document.Problem{File: file.Name(), Message: message}
 	}
 	return err

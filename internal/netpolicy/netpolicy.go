@@ -1,5 +1,5 @@
-// Package netpolicy makes the NetworkPolicies that keep strangers from a job's ranks, and those under which jobs work in
-// a namespace that denies traffic by default. A user's policy opens nothing that was closed but a job's pods to each
+// Package netpolicy makes the NetworkPolicies that keep strangers from a job's ranks, and those under which jobs work
+// in a namespace that denies traffic by default. Of what was closed, a user's policy opens only a job's pods to each
 // other. The rest is for an administrator to open.
 package netpolicy
 

@@ -142,7 +142,8 @@ func TestNoScriptSendsAFileWithoutAWordOfItsName(t *testing.T) {
 
 func TestOnlyAnImportOfTheHubsOwnClientsCountsAsItsUse(t *testing.T) {
 	for script, want := range map[string]bool{
-		"import os, datasets as d": true, "def f():\n    from transformers.utils import a": true, "import lib.uses": true,
+		"import os, datasets as d": true, "def f():\n    from transformers.utils import a": true,
+		"import lib.uses":          true,
 		"from lib import datasets": false, "import evaluate": false, "print('import transformers')": false,
 	} {
 		inFolderWith(t, files{"train.py": script, "evaluate.py": "", "lib/uses.py": "import peft"})

@@ -11,11 +11,13 @@ import (
 func TestEachMacGetsAPyTorchThatItHasWheelsFor(t *testing.T) {
 	own, factory := specOf(trainer.Own)(""), specOf(trainer.LlamaFactory)("")
 	old, err := own.settled(platform{"darwin", "arm64", "13.6.1"})
-	if err != nil || !strings.HasPrefix(old.Constraints, "torch==2.11.0\n") || strings.Contains(old.Constraints, "\ntorch==") {
+	if err != nil || !strings.HasPrefix(old.Constraints, "torch==2.11.0\n") ||
+		strings.Contains(old.Constraints, "\ntorch==") {
 		t.Errorf("macOS 13 gets %s, %v", old.Constraints, err)
 	}
 	for macOS, spec := range map[string]Spec{"14.0": own, "26.1": own, "": own, "13.6.1": factory} {
-		if got, err := spec.settled(platform{"darwin", "arm64", macOS}); err != nil || got.Constraints != spec.Constraints {
+		got, err := spec.settled(platform{"darwin", "arm64", macOS})
+		if err != nil || got.Constraints != spec.Constraints {
 			t.Errorf("macOS %q gets other pins, or %v", macOS, err)
 		}
 	}

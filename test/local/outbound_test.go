@@ -57,7 +57,7 @@ func (u *user) sendToRay(args ...string) (workingDir []byte, notices string) {
 
 func TestAScriptTakesItsCodeAndWhatIsNamedAndListsThem(t *testing.T) {
 	u := newUser(t)
-	others := []string{"lib/a.py", "settings.yaml", "unnamed.yaml", "asked.csv", "venv/pyvenv.cfg", "venv/b.py", ".git/c.py"}
+	others := strings.Fields("lib/a.py settings.yaml unnamed.yaml asked.csv venv/pyvenv.cfg venv/b.py .git/c.py")
 	for _, name := range append(others, credentialFiles...) {
 		u.write("code/"+name, "")
 	}

@@ -28,8 +28,10 @@ func (n namespace) logIn() {
 			refuse(http.StatusUnauthorized, "RepoNotFound")
 		case strings.Contains(at, "/broken"):
 			refuse(http.StatusBadGateway, "")
+		case strings.HasPrefix(at, "/api/") && strings.Contains(at, "/gated"):
+			fmt.Fprint(w, `{"gated": "auto"}`)
 		case strings.HasPrefix(at, "/api/"):
-			fmt.Fprintf(w, `{"gated": %s}`, map[bool]string{true: `"auto"`, false: "false"}[strings.Contains(at, "/gated")])
+			fmt.Fprint(w, `{"gated": false}`)
 		case strings.HasPrefix(at, "/datasets/"):
 			refuse(http.StatusNotFound, "EntryNotFound")
 		case strings.Contains(at, "/gated"):
@@ -110,7 +112,7 @@ func TestAnErrandGetsTheTokenForItsModelsAndNotForTheirPush(t *testing.T) {
 
 func TestOnlyATrackerThatLogsInGetsItsKeys(t *testing.T) {
 	n := newNamespace(t, "trainer", "jobsets")
-	for _, name := range []string{"WANDB_API_KEY", "MLFLOW_TRACKING_TOKEN", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"} {
+	for _, name := range strings.Fields("WANDB_API_KEY MLFLOW_TRACKING_TOKEN AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY") {
 		n.Setenv(name, "a-value")
 	}
 	for _, c := range []struct{ settings, mode, want string }{

@@ -95,6 +95,9 @@ func (d *draft) splitFiles(key, folder, subset, split string) []string {
 			continue
 		}
 		if _, loose := partition(others, hasWord(splitNames)); len(loose) > 0 && split == d.trainSplit {
+			if slices.ContainsFunc(loose, isReadable) {
+				d.refuseChanceNames(key, named, files)
+			}
 			d.notice("%s: the split %s is read, and not %s; to read those too, list them under datasets", at, split, some(loose))
 		}
 		return d.allOrNone(key, files)
@@ -112,9 +115,25 @@ func (d *draft) wholeFolder(key, folder, subset string) []string {
 		return nil
 	}
 	if len(ofOtherSplits) > 0 {
+		d.refuseChanceNames(key, ofOtherSplits, files)
 		d.notice("%s: files named after other splits are left out of %s: %s", folder, d.spelling(key), some(ofOtherSplits))
 	}
 	return d.allOrNone(key, files)
+}
+
+// splitOnly matches a name that is a split's and no more, such as train-00001-of-00004.parquet.
+var splitOnly = regexp.MustCompile(`(?i)^(` + splitNames + `)(\d|[-_.]|of)*(\.\w+(\.gz)?)?$`)
+
+// refuseChanceNames is for a folder in which only some files are named after a split. Among articles,
+// night-train.txt is not the training split, and dev-tools.txt is not held out.
+func (d *draft) refuseChanceNames(key string, named, wouldRead []string) {
+	if _, doubtful := partition(named, func(file string) bool {
+		return splitOnly.MatchString(filepath.Base(file)) || !isReadable(file)
+	}); len(doubtful) > 0 {
+		folder := filepath.Dir(doubtful[0])
+		d.fail(key, "%s has files of no split, and %s, which may be named after one by chance. For the split alone, %s; "+
+			"to read all, rename those", folder, some(doubtful), d.howToName(wouldRead))
+	}
 }
 
 // allOrNone refuses files of which some would be left out. Two formats may hold the same rows or different ones, and

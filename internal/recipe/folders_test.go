@@ -39,6 +39,8 @@ func TestAFolderThatWouldBeReadInPartIsRefusedWithAdviceThatWorks(t *testing.T) 
 		{"a.jsonl b.jsonl.zst", "", "b.jsonl.zst", "a.jsonl"},
 		{"a.jsonl 2026/may/b.jsonl", "", "2026", "a.jsonl"},
 		{"train-0.parquet train-1.parquet train.csv test-0.parquet", "", "train.csv", "train-0.parquet train-1.parquet"},
+		{"cats.txt dogs.txt night-train.txt", "", "by chance", "night-train.txt"},
+		{"cats.txt dev-tools.txt", "", "dev-tools.txt", "cats.txt"},
 		{"train/a.txt train/b.pdf", "", "b.pdf", "train/a.txt"},
 	} {
 		_, _, err := readFrom(t, strings.Fields(c.files), strings.Fields(c.set)...)
@@ -66,6 +68,10 @@ func TestWhatLiesBesideDataIsNoObstacle(t *testing.T) {
 	read, r, err := readFrom(t, append(strings.Fields(beside), want...))
 	if err != nil || !slices.Equal(read, want) || len(r.Notices) > 0 {
 		t.Errorf("got %v, %v", read, err)
+	}
+	read, _, err = readFrom(t, []string{"gsm_train.jsonl", "gsm_test.jsonl", "notes.md"})
+	if !slices.Equal(read, []string{"gsm_train.jsonl"}) {
+		t.Errorf("splits with a common prefix gave %v, %v", read, err)
 	}
 	read, _, err = readFrom(t, []string{"train.jsonl", "small/a.jsonl"}, "dataset_config=small")
 	if !slices.Equal(read, []string{"small/a.jsonl"}) {

@@ -18,7 +18,8 @@ var otherNames = map[string]string{
 	"cutoff_len": "max_length", "max_len": "max_length", "max_seq_len": "max_length", "sequence_len": "max_length",
 	"val_size": "tutti.holdout", "max_samples": "max_train_samples", "hub_model_revision": "hub_revision",
 	"gradient_accumulation": "gradient_accumulation_steps", "lr_scheduler": "lr_scheduler_type", "optimizer": "optim",
-	"lora_target": "lora_target_modules",
+	"lora_target": "lora_target_modules", "dataset_mixer": mixtureKey, "dataset_mixture": mixtureKey,
+	"rl": "tutti.objective", "orpo_alpha": "beta", "tokens": "add_special_tokens",
 }
 
 // unknownKey is what to say of a key that is none of keys.

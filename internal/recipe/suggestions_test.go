@@ -17,6 +17,8 @@ func TestASuggestionNeverLeadsToAnotherMeaning(t *testing.T) {
 		"max_new_length: 5":                    "",
 		"adam_beta3: 0.9":                      "",
 		"load_in_2bit: true":                   "",
+		"rl: dpo":                              "tutti.objective",
+		"orpo_alpha: 0.1":                      "beta",
 		"top_n: 3":                             "",
 		"lora_lr: 1e-4":                        "",
 		"eval_dataset_name: rows.jsonl":        "",

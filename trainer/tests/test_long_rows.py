@@ -11,6 +11,7 @@ import tiny
 from tutti_trainer.data import dataset
 from tutti_trainer.model import hub
 from tutti_trainer.protocol import config
+from tutti_trainer.protocol.errors import InputError
 
 # Each word is one token.
 LONG = "".join(f" {word}" for word in random.Random(0).choices(tiny.WORDS, k=1500))
@@ -109,3 +110,11 @@ def test_a_stored_recipe_cuts_where_it_did_and_a_new_one_says_why_its_tokens_dif
     stored["data"]["max_length"] = stored["data"].pop("default_length")
     assert prepared(shop, stored).counts["tokens"] == 1024
     assert "stay whole unless max_length is 1024" in prepared(shop, resolved).changes[0]
+
+
+@pytest.mark.parametrize("depth", [101, 900, 3000])
+def test_a_row_that_is_nested_too_deeply_is_named(shop, llama, depth):
+    path = shop.path("deep.jsonl")
+    path.write_text('{"text": "cat"}\n{"text": "dog", "more": ' + "[" * depth + "]" * depth + "}\n")
+    with pytest.raises(InputError, match=r"deep\.jsonl:2: .*nested too deeply"):
+        shop.examples(llama, path)

@@ -43,7 +43,7 @@ func (r *reader) mapping(node *yaml.Node, what string, known keys) found {
 		key, value := pair[0], pair[1]
 		if set := known[key.Value]; set == nil {
 			names := slices.Sorted(maps.Keys(known))
-			r.fail(key, "%s has no key %.80q%s", what, key.Value, cmp.Or(document.Suggest(key.Value, names), "; it takes "+strings.Join(names, ", ")))
+			r.fail(key, "%s has no key %.80q%s", what, key.Value, cmp.Or(document.SuggestKey(key.Value, names), "; it takes "+strings.Join(names, ", ")))
 		} else if !document.IsNull(value) {
 			values[key.Value] = value
 			set(key.Value, value)

@@ -19,6 +19,7 @@ from tutti_trainer.protocol.config import SFT, Recipe, Source
 from tutti_trainer.protocol.errors import InputError
 
 BATCH_CHARS = 1 << 18
+MAX_DEPTH = 100
 PROGRESS_SECONDS = 5.0
 _PROBLEMS_SHOWN = 10
 
@@ -149,14 +150,15 @@ class Pipeline:
         def schema() -> Schema:
             return Schema(tally.shape, frozenset(name for name, is_text in holds_text.items() if not is_text))
 
-        for row in rows:
+        for given in rows:
+            row, row_size = _measured(given)
             if row.fields and not tally.shape:
                 tally.shape = self._labeller.shape_of(row)
             for name, value in row.fields.items():
                 if value is not None:
                     holds_text.setdefault(column_key(name), isinstance(value, str))
             batch.append(row)
-            if (size := size + _size(row.fields)) >= BATCH_CHARS:
+            if (size := size + row_size) >= BATCH_CHARS:
                 yield Batch(schema(), batch)
                 batch, size = [], 0
         if batch:
@@ -199,13 +201,23 @@ class Pipeline:
             self.changes.add("the chat template writes today's date into every row")
 
 
-def _size(value: Any) -> int:
+def _measured(row: Row) -> tuple[Row, int]:
+    """A row with its size. One that is too deep to pass to a worker or a template becomes a bad row."""
+    try:
+        return row, _size(row.fields, MAX_DEPTH)
+    except RecursionError:
+        return Row(row.where, {}, f"nested too deeply; the limit is {MAX_DEPTH} levels"), _size({}, MAX_DEPTH)
+
+
+def _size(value: Any, levels_left: int) -> int:
     """Roughly the characters in a value. A row is never taken to be free."""
     if isinstance(value, str):
         return len(value)
     if isinstance(value, dict | list):
+        if not levels_left:
+            raise RecursionError
         items = value.values() if isinstance(value, dict) else value
-        return 64 + sum([len(item) if isinstance(item, str) else _size(item) for item in items])
+        return 64 + sum([len(item) if isinstance(item, str) else _size(item, levels_left - 1) for item in items])
     return len(value) if isinstance(value, bytes) else 8
 
 

@@ -77,7 +77,7 @@ func (t Table) with(keys map[string]string) (Table, error) {
 	}
 	for _, key := range slices.Sorted(maps.Keys(keys)) {
 		if !slices.Contains(known, key) {
-			return nil, fmt.Errorf("unknown key %s%s", key, cmp.Or(document.Suggest(key, known), "; use a purpose, as in nvidia, or mirror.REGISTRY"))
+			return nil, fmt.Errorf("unknown key %s%s", key, cmp.Or(document.SuggestKey(key, known), "; use a purpose, as in nvidia, or mirror.REGISTRY"))
 		}
 	}
 	return t, nil

@@ -158,7 +158,7 @@ func Decode(d Document, into any) document.Problems {
 		var field strictjson.FieldError
 		if errors.As(err, &field) {
 			path := field.FieldPath()
-			hint := document.Suggest(path[strings.LastIndex(path, ".")+1:], fieldNames(reflect.TypeOf(into), map[reflect.Type]bool{}))
+			hint := document.SuggestKey(path[strings.LastIndex(path, ".")+1:], fieldNames(reflect.TypeOf(into), map[reflect.Type]bool{}))
 			problems = append(problems, d.Problem(path, path+": unknown field"+hint))
 		}
 	}

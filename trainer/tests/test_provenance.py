@@ -142,7 +142,7 @@ def test_a_mixture_and_a_reward_leave_no_path_and_run_again(shop, llama):
     ]
     assert str(shop.folder) not in record.read_text()
     places = [f"{Path(llama).name}={llama}", "train.jsonl=en/train.jsonl", "2/train.jsonl=de/train.jsonl"]
-    assert "bit for bit" in again(shop, record, *(f"--input={place}" for place in places)).notices
+    assert "bit for bit" in again(shop, record, "--trust-code", *(f"--input={p}" for p in places)).notices
 
 
 def test_a_readme_of_the_users_stays_where_it_is(shop, llama):

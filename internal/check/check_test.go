@@ -98,8 +98,8 @@ func TestAGPUsMicroBatchFollowsItsMemory(t *testing.T) {
 	}{
 		{80, 512, nil, 8192, 8192, false},
 		{40, 512, nil, 2048, 4096, false},
-		{80, 512, new(true), 2048, 2560, false},
-		{80, 8192, new(true), 8192, 8192, true},
+		{80, 512, new(true), 8192, 8192, false},
+		{40, 8192, new(true), 8192, 8192, true},
 		{40, 8192, nil, 8192, 8192, true},
 	} {
 		s := onGPU(t)

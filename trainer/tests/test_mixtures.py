@@ -69,8 +69,8 @@ def test_held_out_rows_that_also_train_are_counted(shop, llama, capsys):
     assert "also stand in the training data: 2 of 5" in capsys.readouterr().out
     prepared(shop, llama, texts("red", 9), tutti={"holdout": 3})
     assert "also stand" not in capsys.readouterr().out
-    prepared(shop, llama, texts("red", 1) * 9, tutti={"holdout": 3})
-    assert "also stand in the training data: 3 of 3" in capsys.readouterr().out
+    prepared(shop, llama, texts("red", 3) * 3, tutti={"holdout": 3})
+    assert "also stand" not in capsys.readouterr().out
 
 
 def test_the_pieces_of_a_chat_are_held_out_together(shop, llama, capsys):

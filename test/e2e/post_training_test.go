@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 
 	runs "tutti.dev/tutti/internal/run"
@@ -16,7 +15,7 @@ func TestGRPOTakesItsRewardFileToThePods(t *testing.T) {
 	model, err := tinyModel()
 	must(t, err)
 	index, _ := mirror()
-	rows := u.write("rows.jsonl", strings.Repeat(`{"prompt": "red"}`+"\n", 24))
+	rows := u.write("rows.jsonl", distinctRows(`{"prompt": "%d red"}`))
 	reward := u.write("marks.py", "def odd(completion_ids, **_):\n    return [ids[0] % 2 for ids in completion_ids]\n")
 	recipe := u.write("recipe.yaml", fmt.Sprintf(`{model_name_or_path: %q, dataset_name: %q, reward_funcs: [%q], max_steps: 20,
   max_completion_length: 2, learning_rate: 1e-2, tutti: {holdout: 4, image: %q, package_index: %q, ca_config_map: company-ca,

@@ -21,7 +21,7 @@ func TestASweepGoesThroughAQueueAndItsWinnerIsScoredThereAndHere(t *testing.T) {
 	model, err := tinyModel()
 	must(t, err)
 	index, _ := mirror()
-	rows := u.write("rows.jsonl", strings.Repeat(`{"prompt": "red", "completion": " cat dog"}`+"\n", 24))
+	rows := u.write("rows.jsonl", distinctRows(`{"prompt": "%d red", "completion": " cat dog"}`))
 	recipe := u.write("recipe.yaml", fmt.Sprintf(`{model_name_or_path: %q, dataset_name: %q, max_steps: 30, save_steps: 10, tutti: {holdout: 4,
   image: %q, package_index: %q, ca_config_map: company-ca, packages: [boto3], env: {OMP_NUM_THREADS: "1"}}}`, model, rows, image, index.url))
 	result := asJSON[sweep.Result](u, "sweep", recipe, "--name", "grid", "--grid", "learning_rate=1e-9,1e-2", "--metric", "exact",
@@ -42,4 +42,13 @@ func TestASweepGoesThroughAQueueAndItsWinnerIsScoredThereAndHere(t *testing.T) {
 	if left := asJSON[[]runs.Status](u, "ls", "--on", "k8s"); len(left) != 2 {
 		t.Errorf("the errands' jobs are left: %+v", left)
 	}
+}
+
+// distinctRows gives 24 rows with their numbers in them, since copies of one row cannot be held out.
+func distinctRows(format string) string {
+	var rows strings.Builder
+	for number := range 24 {
+		fmt.Fprintf(&rows, format+"\n", number)
+	}
+	return rows.String()
 }

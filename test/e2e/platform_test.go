@@ -77,7 +77,7 @@ func TestANotebookOfAKubeflowProfileTrainsAModel(t *testing.T) {
 	must(t, err)
 	index, _ := mirror()
 	parameters, _ := json.Marshal(map[string]any{
-		"model": model, "data": u.write("rows.jsonl", strings.Repeat(`{"prompt": "red", "completion": " cat dog"}`+"\n", 24)),
+		"model": model, "data": u.write("rows.jsonl", distinctRows(`{"prompt": "%d red", "completion": " cat dog"}`)),
 		"subset": nil, "nodes": 2, "gpus": 0, "memory": "2Gi", "queue": "team", "claim": "tutti",
 		"more": map[string]any{
 			"package_index": index.url, "ca_config_map": "company-ca", "packages": []string{"boto3"}, "service_account": "person",

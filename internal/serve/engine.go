@@ -12,6 +12,7 @@ const noKServe = "off"
 // chooseEngine settles the engine and its GPUs, given how many there are by default, and whether vLLM can use them.
 func (c Config) chooseEngine(m Model, gpus int, vllmRuns bool) (Options, error) {
 	o := c.Options
+	o.AnyBase = c.Base != ""
 	if !c.GPUsGiven {
 		o.GPUs = gpus
 		if o.Engine == VLLM {

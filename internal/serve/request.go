@@ -24,17 +24,20 @@ type Options struct {
 	GPUs   int
 	// Extra arguments go to vLLM, after tutti's.
 	Extra []string
+	// AnyBase says that the user has named the base model, which then need not have the weights that trained.
+	AnyBase bool
 }
 
 // Request is the input of trainer/tutti_trainer/commands/serve.py.
 type Request struct {
-	Engine string       `json:"engine"`
-	Host   string       `json:"host"`
-	Port   int          `json:"port"`
-	Name   string       `json:"name"`
-	Folder string       `json:"folder"`
-	Base   recipe.Model `json:"base"`
-	Others []Other      `json:"others,omitempty"`
+	Engine  string       `json:"engine"`
+	Host    string       `json:"host"`
+	Port    int          `json:"port"`
+	Name    string       `json:"name"`
+	Folder  string       `json:"folder"`
+	Base    recipe.Model `json:"base"`
+	Others  []Other      `json:"others,omitempty"`
+	AnyBase bool         `json:"any_base,omitempty"`
 	// Attached makes the server stop when its stdin closes.
 	Attached bool `json:"attached"`
 	// Fetch maps folders of a pod to the buckets that fill them first.
@@ -47,6 +50,7 @@ type Request struct {
 // NewRequest describes a server.
 func NewRequest(m Model, o Options) Request {
 	r := Request{Engine: o.Engine, Host: o.Host, Port: o.Port, Name: m.Name, Folder: m.Folder, Base: m.Base, Others: m.Others}
+	r.AnyBase = o.AnyBase
 	if o.Engine == VLLM {
 		r.Arguments, r.Models = vllmArguments(m, o, "tutti_trainer.serving.gate"), m.names()
 	}

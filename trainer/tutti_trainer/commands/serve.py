@@ -38,6 +38,7 @@ def main(request: dict[str, Any]) -> None:
     if request["engine"] == "vllm":
         from tutti_trainer.serving import vllm
 
+        _check_bases(request)
         os.environ[gate.MODELS_VARIABLE] = ",".join(request["models"])
         return vllm.serve(request["arguments"], host, port, ready)
 
@@ -47,6 +48,18 @@ def main(request: dict[str, Any]) -> None:
     models = loader.load(request)
     os.environ[gate.MODELS_VARIABLE] = ",".join(models)
     engine.serve(models, listener, ready)
+
+
+def _check_bases(request: dict[str, Any]) -> None:
+    """For vLLM, which loads the weights itself. A base on the Hub is pinned to its commit instead."""
+    if request.get("any_base") or not os.path.isdir(request["base"]["name"]):
+        return
+    from tutti_trainer.model import identity
+    from tutti_trainer.protocol.config import Model
+
+    for folder in (request["folder"], *(other["folder"] for other in request.get("others", []))):
+        if Path(folder, "adapter_config.json").exists():
+            identity.check_base_of(folder, Model(**request["base"]))
 
 
 def _bind(host: str, port: int) -> socket.socket:

@@ -22,7 +22,9 @@ def base_of(original: Model, folder: str) -> Model:
     return dataclasses.replace(original, revision=pinned) if pinned else original
 
 
-def load(original: Model, folder: str | None, dtype: torch.dtype, device: torch.device) -> Any:
+def load(
+    original: Model, folder: str | None, dtype: torch.dtype, device: torch.device, *, any_base: bool = False
+) -> Any:
     """The model in `folder` with any adapter merged in, or with no folder the base model."""
     if folder and not Path(folder, "adapter_config.json").exists():
         return _whole(in_folder(original, folder), dtype, device)
@@ -30,7 +32,7 @@ def load(original: Model, folder: str | None, dtype: torch.dtype, device: torch.
         return _whole(original, dtype, device)
     spec = base_of(original, folder)
     model = _whole(spec, dtype, device)
-    warn_of_other_base(folder, spec)
+    check_base(folder, spec, any_base=any_base)
     return _merged(model, folder)
 
 
@@ -38,8 +40,11 @@ def _whole(spec: Model, dtype: torch.dtype, device: torch.device) -> Any:
     return base.load(base.unquantised(spec), hub.load_config(spec), dtype, device, dtype)
 
 
-def warn_of_other_base(folder: str, spec: Model) -> None:
-    if not identity.is_base_of(folder, spec):
+def check_base(folder: str, spec: Model, *, any_base: bool) -> None:
+    """With `any_base` the user has named the base, and may mean another than the adapter's own."""
+    if not any_base:
+        identity.check_base_of(folder, spec)
+    elif not identity.is_base_of(folder, spec):
         events.notice(f"the weights of {spec.origin or spec.name} are not those that the adapter was trained on")
 
 

@@ -82,14 +82,18 @@ def load(request: dict[str, Any]) -> dict[str, Served]:
     if not (_is_adapter(folder) or Path(folder, "config.json").exists()):
         raise InputError(f"{folder} holds no model", "Name a folder with config.json or adapter_config.json.")
     base = _base_of(Model(**request["base"]), folder)
+    any_base = request.get("any_base", False)
     if others := request.get("others"):
         folders = {name: folder} | {other["name"]: other["folder"] for other in others}
         # peft takes no dot in an adapter's name.
         adapters = {f"adapter{number}": place for number, place in enumerate(folders.values())}
-        worker = base_worker = Worker(lambda: _with_adapters(base, adapters))
+        worker = base_worker = Worker(lambda: _with_adapters(base, adapters, any_base=any_base))
         models = {own: Served(base, folders[own], worker, key) for own, key in zip(folders, adapters, strict=True)}
     else:
-        worker, base_worker = Worker(_alone(base, folder)), Worker(_alone(base, None), _BASE_IDLE_SECONDS)
+        worker, base_worker = (
+            Worker(_alone(base, folder, any_base=any_base)),
+            Worker(_alone(base, None), _BASE_IDLE_SECONDS),
+        )
         models = {name: Served(base, folder, worker)}
     template = models[name].tokenizer.chat_template
     if not template:
@@ -111,22 +115,22 @@ def _base_of(given: Model, folder: str) -> Model:
     return tuned.base_of(given, folder)
 
 
-def _alone(base: Model, folder: str | None) -> Callable[[], Any]:
+def _alone(base: Model, folder: str | None, *, any_base: bool = False) -> Callable[[], Any]:
     """Merged, which is faster than an adapter beside the weights."""
 
     def load_model() -> Any:
-        model = tuned.load(base, folder, *precision.for_answering()).eval()
+        model = tuned.load(base, folder, *precision.for_answering(), any_base=any_base).eval()
         model.generation_config = transformers.GenerationConfig()
         return model
 
     return load_model
 
 
-def _with_adapters(base: Model, folders: dict[str, str]) -> Any:
+def _with_adapters(base: Model, folders: dict[str, str], *, any_base: bool) -> Any:
     """One copy of the base model, which no adapter may change."""
     adapted = model = _alone(base, None)()
     for name, folder in folders.items():
-        tuned.warn_of_other_base(folder, base)
+        tuned.check_base(folder, base, any_base=any_base)
         config, saved = adapter.read_for(model, folder)
         if config.bias != "none" or config.init_lora_weights not in (True, False, "gaussian"):
             raise InputError(f"the adapter in {folder} changes its base model's own weights", "Serve it by itself.")

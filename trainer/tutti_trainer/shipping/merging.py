@@ -38,7 +38,6 @@ def merge(original: Model, folder: str, to: Path) -> None:
         events.notice("this adapter and base cannot be merged tensor by tensor, so the whole model is loaded")
         # Summing in float32 rounds once; saving in the base's format keeps its size.
         model = tuned.load(spec, folder, torch.float32, torch.device("cpu"))
-        identity.check_base_of(folder, spec)
         model.generation_config = stops.base_generation_config(spec, config)
         model.to(precision.stored_dtype(config)).save_pretrained(to, max_shard_size=shards.SHARD_BYTES)
     model.config.architectures = config.architectures or [type(model).__name__]

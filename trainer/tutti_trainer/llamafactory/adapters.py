@@ -52,8 +52,8 @@ def settle(arguments: dict[str, Any]) -> None:
         stacking.check(adapter, is_last=False)
     if not _trains_a_new_one(arguments):
         stacking.check(_read(arguments, _names(arguments)[-1:])[0], is_last=True)
-    elif key := next((key for key in ("use_dora", "pissa_init") if arguments.get(key)), None):
-        raise InputError(f"{key}: such an adapter cannot have the earlier ones inside", stacking.MERGE_FIRST)
+    elif keys := [key for key in ("use_dora", "pissa_init") if arguments.get(key)]:
+        raise InputError(f"{keys[0]}: such an adapter cannot have the earlier ones inside", stacking.MERGE_FIRST)
 
 
 def include(arguments: dict[str, Any], folder: Path) -> int:

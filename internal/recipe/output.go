@@ -62,7 +62,8 @@ func FinishedBy(folder string) string {
 
 var checkpointName = regexp.MustCompile(`^checkpoint-\d+$`)
 
-func checkpointsIn(folder string) (paths []string) {
+// CheckpointsIn returns the paths of a folder's checkpoints.
+func CheckpointsIn(folder string) (paths []string) {
 	entries, _ := os.ReadDir(folder)
 	for _, entry := range entries {
 		if checkpointName.MatchString(entry.Name()) {
@@ -72,7 +73,7 @@ func checkpointsIn(folder string) (paths []string) {
 	return paths
 }
 
-func holdsCheckpoint(folder string) bool { return len(checkpointsIn(folder)) > 0 }
+func holdsCheckpoint(folder string) bool { return len(CheckpointsIn(folder)) > 0 }
 
 // SetOutputDir gives a recipe that names no output folder this one.
 func (r *Recipe) SetOutputDir(dir string) {
@@ -144,7 +145,7 @@ func (d *draft) guardOutput() {
 		case folder == "" || IsURI(folder):
 		case isBase(folder):
 			d.fail(key, isBaseModel)
-		case key == "output_dir" && slices.ContainsFunc(checkpointsIn(folder), isBase):
+		case key == "output_dir" && slices.ContainsFunc(CheckpointsIn(folder), isBase):
 			d.fail(key, "has the base model among its checkpoints; choose another")
 		case !writable(folder):
 			d.fail(key, "%s is not a folder that you can write to", folder)

@@ -5,6 +5,7 @@ the losses that the same release gave for the same recipe, on one rank and witho
 """
 
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -21,12 +22,26 @@ def stored_files(shop):
     return files | {"recipe.json": json.loads(files["recipe.json"])}
 
 
-@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
-def test_a_run_that_an_earlier_release_suspended_resumes_on_more_ranks(shop, archive):
+def unpack(shop, archive):
     with tarfile.open(archive) as opened:
         opened.extractall(shop.folder, filter="data")
     for file in shop.folder.rglob("*.json"):
         file.write_text(file.read_text().replace('"/stored', f'"{shop.folder}'))
+
+
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
+def test_its_trainer_is_not_let_at_another_runs_checkpoints(shop, archive):
+    unpack(shop, archive)
+    output = shop.folder / "home/outputs/stored"
+    shutil.copytree(output / "checkpoint-3", output / "checkpoint-7")
+    assert "move away the checkpoints after step 3" in shop.tutti("resume", "stored", code=2).stderr
+    (output / ".tutti-owner").write_text('{"run": "another"}')
+    assert "another run has started in" in shop.tutti("resume", "stored", code=2).stderr
+
+
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
+def test_a_run_that_an_earlier_release_suspended_resumes_on_more_ranks(shop, archive):
+    unpack(shop, archive)
     before, suspended = stored_files(shop), shop.json("status", "stored")
     assert (suspended["state"], suspended["step"]) == ("Suspended", 3)
 

@@ -10,7 +10,6 @@ import (
 	"tutti.dev/tutti/internal/diagnose"
 	"tutti.dev/tutti/internal/export"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/run"
 	"tutti.dev/tutti/internal/target"
 )
@@ -106,9 +105,12 @@ func (h *handle) Resume(ctx context.Context, nodes, procs int) error {
 	if err != nil {
 		return err
 	}
-	if by := recipe.FinishedBy(status.ModelDir); by != record.UID && recipe.FinishedAt(status.ModelDir).After(status.Created) {
-		return target.Mistakef("%s has held a finished model since %s, and resuming would overwrite it; move it away first",
-			status.ModelDir, recipe.FinishedAt(status.ModelDir).Format(time.DateTime))
+	events, err := h.Events(ctx)
+	if err != nil {
+		return err
+	}
+	if err := checkOutputIsOwn(record, status, events); err != nil {
+		return err
 	}
 	if err := record.ResizeForResume(nodes, procs); err != nil {
 		return target.Mistake{Err: err}
@@ -143,7 +145,7 @@ func (h *handle) Delete(ctx context.Context, purge bool) (string, error) {
 	if err := h.run.Remove(ctx); err != nil {
 		return "", err
 	}
-	if purge && record.OwnsOutput {
+	if purge && record.OwnsOutput && !isTaken(record, status) {
 		return "", os.RemoveAll(status.OutputDir)
 	}
 	if _, err := os.Stat(status.OutputDir); err != nil {

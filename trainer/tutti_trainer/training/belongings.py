@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from tutti_trainer.protocol import events
 from tutti_trainer.training import commit
@@ -34,11 +35,15 @@ def set_aside(paths: list[Path], why: str = "tutti did not write them") -> None:
     events.notice(f"moved to {shelter}, as {why}: {', '.join(path.name for path in paths)}")
 
 
-def remove_checkpoints(folder: Path, checkpoints: list[Path]) -> None:
-    """Call it while the folder still has the earlier run's journal, which lists LLaMA-Factory's checkpoints."""
+def events_in(folder: Path) -> list[dict[str, Any]]:
     journal = folder / JOURNAL
     lines = journal.read_text(errors="replace").splitlines() if journal.exists() else []
-    saved = {f"checkpoint-{e['step']}" for e in map(events.decode, lines) if e and e["event"] == "checkpoint"}
+    return list(filter(None, map(events.decode, lines)))
+
+
+def remove_checkpoints(folder: Path, checkpoints: list[Path]) -> None:
+    """Call it while the folder still has the earlier run's journal, which lists LLaMA-Factory's checkpoints."""
+    saved = {f"checkpoint-{event['step']}" for event in events_in(folder) if event["event"] == "checkpoint"}
     for path in checkpoints:
         if path.name in saved or (path / commit.MANIFEST).exists() or commit.unfinished(path).exists():
             commit.discard(path)

@@ -72,7 +72,7 @@ class Checkpoints:
 
     def _check_settings(self, path: Path, manifest: dict[str, Any]) -> None:
         if manifest["format"] == 1:
-            changed = settings.changes_since_format_1(manifest, self._recipe, self._fixed)
+            changed = settings.changes_since_format_1(path, manifest, self._recipe, self._fixed)
         else:
             changed = settings.changes(manifest["settings"], self._fixed)
         if not changed:

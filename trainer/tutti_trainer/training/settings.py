@@ -10,12 +10,12 @@ from typing import Any
 from tutti_trainer.data.dataset import Dataset
 from tutti_trainer.protocol.config import SFT, Recipe
 from tutti_trainer.protocol.errors import InputError
-from tutti_trainer.training import commit
+from tutti_trainer.training import belongings, commit
 
 Settings = dict[str, Any]
 
 TRAINING_DATA, HELD_OUT_DATA = "training data", "held-out rows"
-GLOBAL_BATCH = "global batch"
+GLOBAL_BATCH, _HELD_OUT_COUNT = "global batch", "number of held-out rows"
 
 # Fields and whole sections that may change, by the reason why.
 _HARMLESS = {
@@ -124,6 +124,7 @@ def of(recipe: Recipe, data: Dataset, global_batch: int) -> Settings:
     found["lora"] = recipe.lora is not None
     if data.eval:
         found[HELD_OUT_DATA] = hashlib.sha256(data.eval.store.hashes[data.eval.examples].tobytes()).hexdigest()
+        found[_HELD_OUT_COUNT] = data.counts["eval_rows"]
     if recipe.data.packing:
         found["data.pack_length"] = recipe.data.pack_length
     if recipe.scoring.best_metric or recipe.optimizer.schedule in ("reduce_lr_on_plateau", "greedy"):
@@ -154,7 +155,7 @@ def refusal(checkpoint: Path, changed: list[str], why: str = "", way_back: str =
     return InputError(f"{message}. {why}" if why else message, f"{way_back} {commit.START_AFRESH}".strip())
 
 
-def changes_since_format_1(manifest: dict[str, Any], recipe: Recipe, now: Settings) -> list[str]:
+def changes_since_format_1(checkpoint: Path, manifest: dict[str, Any], recipe: Recipe, now: Settings) -> list[str]:
     """Such a checkpoint has a list of some settings, which grew from release to release."""
     optimizer, lora, objective = recipe.optimizer, recipe.lora, recipe.objective
     own = dataclasses.asdict(objective)
@@ -190,8 +191,23 @@ def changes_since_format_1(manifest: dict[str, Any], recipe: Recipe, now: Settin
     then = {"tutti.objective": SFT, **manifest["settings"]}
     then["tutti.holdout"] = then.pop("held-out rows")
     then["router_aux_loss_coef"] = then.get("router_aux_loss_coef") or None
+    # max_eval_samples was not listed, and it decides which rows are left to train.
+    if recipe.data.holdout and (count := _held_out_when_saved(checkpoint)):
+        name = f"{_HELD_OUT_COUNT}, which max_eval_samples limits"
+        then[name], listed[name] = count, now.get(_HELD_OUT_COUNT)
     differing = [name for name in then if then[name] != listed.get(name, then[name])]
     return [name if name == TRAINING_DATA else _was_and_is(name, then[name], listed[name]) for name in differing]
+
+
+def _held_out_when_saved(checkpoint: Path) -> int:
+    """From the events beside it, or 0 if it has been moved away from them."""
+    count = latest = 0
+    for event in belongings.events_in(checkpoint.parent):
+        if event["event"] == "data":
+            latest = event["data"]["eval_rows"]
+        elif event["event"] == "checkpoint" and checkpoint.name == f"checkpoint-{event['step']}":
+            count = latest
+    return count
 
 
 def _was_and_is(name: str, old: Any, new: Any) -> str:

@@ -1,0 +1,62 @@
+package local
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/target"
+)
+
+// ownerFile names the run that last began in an output folder (trainer/tutti_trainer/training/output_folder.py).
+const ownerFile = ".tutti-owner"
+
+// ownerOf is "" for the folders of earlier releases.
+func ownerOf(folder string) string {
+	var owner struct{ Run string }
+	text, _ := os.ReadFile(filepath.Join(folder, ownerFile))
+	_ = json.Unmarshal(text, &owner)
+	return owner.Run
+}
+
+// isTaken reports whether another run has begun in this one's output folder.
+func isTaken(record run.Record, status run.Status) bool {
+	owner := ownerOf(status.OutputDir)
+	return owner != "" && owner != record.UID
+}
+
+// checkOutputIsOwn stands in for the trainer's own check, since a run of an earlier release resumes with the trainer
+// that it had, which takes the highest checkpoint of whichever run.
+func checkOutputIsOwn(record run.Record, status run.Status, events []run.Event) error {
+	finished := recipe.FinishedAt(status.ModelDir)
+	if recipe.FinishedBy(status.ModelDir) != record.UID && finished.After(status.Created) {
+		return target.Mistakef("%s has held a finished model since %s, and resuming would overwrite it; move it away first",
+			status.ModelDir, finished.Format(time.DateTime))
+	}
+	if status.TotalSteps == 0 {
+		// It has not begun, so it will look at the folder as a new run does.
+		return nil
+	}
+	if isTaken(record, status) {
+		return target.Mistakef("another run has started in %s since %s did; go on with that run, "+
+			"or start a new one with resume_from_checkpoint and the path of a checkpoint", status.OutputDir, status.Name)
+	}
+	// A run that has failed may have saved a checkpoint without a word of it.
+	if ownerOf(status.OutputDir) != "" || status.State != run.Suspended {
+		return nil
+	}
+	own := run.CheckpointsOf(events)
+	for _, path := range recipe.CheckpointsIn(status.OutputDir) {
+		step, _ := strconv.Atoi(path[strings.LastIndex(path, "-")+1:])
+		if _, wroteIt := own[step]; step > status.Step && !wroteIt {
+			return target.Mistakef("%s is another run's, and %s would go on from it; "+
+				"move away the checkpoints after step %d", path, status.Name, status.Step)
+		}
+	}
+	return nil
+}

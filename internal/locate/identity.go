@@ -15,7 +15,9 @@ import (
 	"tutti.dev/tutti/internal/export"
 	"tutti.dev/tutti/internal/provenance"
 	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/remote"
 	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/scratch"
 	"tutti.dev/tutti/internal/stage"
 	"tutti.dev/tutti/internal/target"
 )
@@ -52,18 +54,17 @@ func (l Locator) CheckModel(ctx context.Context, placement *recipe.Placement, st
 	if err != nil {
 		return err
 	}
-	scratch, err := os.MkdirTemp("", "tutti-")
+	temp, err := scratch.Temp()
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(scratch)
-	isMarker := func(name string) bool { return name == recipe.CompleteMarker }
-	_, err = stage.Copy(ctx, folder, stage.Local(scratch), stage.Options{Filter: isMarker})
-	marker, found := export.ReadMarker(scratch)
+	defer temp.Remove()
+	err = remote.FetchMarker(ctx, folder, temp.Path)
+	marker, found := export.ReadMarker(temp.Path)
 	switch {
 	case found:
-		return checkMarker(status, marker, scratch)
-	case err == nil || errors.Is(err, stage.ErrNotFound):
+		return checkMarker(status, marker, temp.Path)
+	case err == nil:
 		return status.ErrModelGone(run.WhyRemoved)
 	case errors.Is(err, stage.ErrUnreachable):
 		l.Screen.Notice("whether " + status.ModelDir + " still holds the run's model cannot be told from here")

@@ -68,6 +68,9 @@ func (l Locator) Model(ctx context.Context, name string, needsResult bool) (*rec
 	if err == nil && status.State == run.Succeeded {
 		pinBase(trained)
 	}
+	if err == nil && needsResult {
+		err = l.withEarlierAdapters(ctx, trained, status)
+	}
 	return trained, err
 }
 

@@ -14,6 +14,7 @@ import (
 	"tutti.dev/tutti/internal/filelock"
 	"tutti.dev/tutti/internal/machine"
 	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/scratch"
 	"tutti.dev/tutti/internal/secret"
 	"tutti.dev/tutti/internal/stage"
 )
@@ -102,12 +103,12 @@ func baseName(uri string) string {
 }
 
 func (p *Places) mirror(uri string, listing stage.Listing) (root string, err error) {
-	if p.scratch == "" {
-		if p.scratch, err = os.MkdirTemp("", "tutti-names-"); err != nil {
+	if p.scratch == nil {
+		if p.scratch, err = scratch.Temp(); err != nil {
 			return "", err
 		}
 	}
-	root = filepath.Join(p.scratch, strconv.Itoa(len(p.standIns)), baseName(uri))
+	root = filepath.Join(p.scratch.Path, strconv.Itoa(len(p.standIns)), baseName(uri))
 	p.standIns = append(p.standIns, standIn{root, uri})
 	if listing.Single {
 		listing.Files = []stage.File{{Name: "."}}

@@ -2,6 +2,7 @@ package remote
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -10,9 +11,14 @@ import (
 
 	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/export"
+	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/scratch"
 	"tutti.dev/tutti/internal/stage"
 )
+
+// claimFile names the run whose model is arriving in a bucket.
+const claimFile = ".incomplete"
 
 // CheckOutput refuses a destination that cannot be written, or that holds a model unless that may be overwritten.
 func (p *Places) CheckOutput(ctx context.Context, placement *recipe.Placement, uri string, overwrite bool) error {
@@ -24,8 +30,10 @@ func (p *Places) CheckOutput(ctx context.Context, placement *recipe.Placement, u
 		return err
 	}
 	listing, err := store.List(ctx)
-	if slices.ContainsFunc(listing.Files, func(f stage.File) bool { return recipe.MarksModel(f.Name) }) {
-		return fmt.Errorf("%s already holds a finished model; choose another place, or set overwrite_output_dir: true", uri)
+	isTaken := func(f stage.File) bool { return recipe.MarksModel(f.Name) || f.Name == claimFile }
+	if slices.ContainsFunc(listing.Files, isTaken) {
+		return fmt.Errorf("%s already holds a finished model, or a part of one; "+
+			"choose another place, or set overwrite_output_dir: true", uri)
 	} else if errors.Is(err, stage.ErrNotFound) {
 		return nil
 	}
@@ -40,14 +48,22 @@ func (p *Places) PutModel(ctx context.Context, placement *recipe.Placement, fold
 		return err
 	}
 	to, err := p.Open(ctx, placement, uri)
-	if err == nil {
-		err = makeWay(ctx, to, folder, files, overwrite)
+	switch {
+	case err != nil:
+	case overwrite:
+		err = removeEarlierModel(ctx, to, files)
+	default:
+		err = claim(ctx, to, folder)
 	}
 	for _, names := range [][]string{files, {recipe.CompleteMarker}} {
 		if err == nil {
 			wanted := func(name string) bool { return slices.Contains(names, name) }
 			err = Copy(ctx, p.Screen, "Uploading", stage.Local(folder), to, wanted)
 		}
+	}
+	if err == nil {
+		// Keys that may only write cannot remove it.
+		_ = stage.Remove(ctx, to, claimFile)
 	}
 	return err
 }
@@ -60,59 +76,88 @@ func filesOf(folder string) ([]string, error) {
 	return export.Files(marker)
 }
 
-// makeWay looks at the destination again, since another run may have finished there while this one trained.
-func makeWay(ctx context.Context, to stage.Store, folder string, files []string, overwrite bool) error {
-	listing, err := to.List(ctx)
-	if errors.Is(err, stage.ErrNotFound) || errors.Is(err, stage.ErrDenied) && overwrite {
-		return nil
-	} else if err != nil {
+// FetchMarker copies the marker of the model in a store into dir, if there is one.
+func FetchMarker(ctx context.Context, from stage.Store, dir string) error {
+	isMarker := func(name string) bool { return name == recipe.CompleteMarker }
+	if err := Copy(ctx, display.Screen{}, "", from, stage.Local(dir), isMarker); !errors.Is(err, stage.ErrNotFound) {
 		return err
-	}
-	scratch, err := os.MkdirTemp("", "tutti-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(scratch)
-	if slices.ContainsFunc(listing.Files, func(f stage.File) bool { return isMarker(f.Name) }) {
-		if err := Copy(ctx, display.Screen{}, "", to, stage.Local(scratch), isMarker); err != nil {
-			return err
-		}
-		own, _ := export.ReadMarker(folder)
-		if theirs, _ := export.ReadMarker(scratch); theirs.Run != own.Run && !overwrite {
-			return fmt.Errorf("another model has been finished in %s since this run started; move it away", to)
-		}
-	}
-	if !overwrite {
-		return nil
-	}
-	// Loaders would prefer an earlier adapter's config, or an earlier model's one file, to what comes now.
-	// The listing is sorted, so the marker goes first.
-	earlier, _ := filesOf(scratch)
-	for _, f := range listing.Files {
-		if (recipe.MarksModel(f.Name) || slices.Contains(earlier, f.Name)) && !slices.Contains(files, f.Name) {
-			if err := stage.Remove(ctx, to, f.Name); err != nil {
-				return err
-			}
-		}
 	}
 	return nil
 }
 
-func isMarker(name string) bool { return name == recipe.CompleteMarker }
+// claim looks at the destination again, since another run may have finished there while this one trained. Of two
+// that come to a bucket at once, only one gets to write the claim.
+func claim(ctx context.Context, to stage.Store, folder string) error {
+	temp, err := scratch.Temp()
+	if err != nil {
+		return err
+	}
+	defer temp.Remove()
+	own, _ := export.ReadMarker(folder)
+	errTaken := fmt.Errorf("another model has been put into %s since this run started; move it away", to)
+	checkMarker := func() error {
+		err := FetchMarker(ctx, to, temp.Path)
+		if theirs, _ := export.ReadMarker(temp.Path); err == nil && recipe.HoldsModel(temp.Path) && theirs.Run != own.Run {
+			return errTaken
+		}
+		return err
+	}
+	if err := checkMarker(); err != nil || !job.IsBucket(to.String()) {
+		return err
+	}
+	text, _ := json.Marshal(map[string]string{"run": own.Run})
+	note := stage.LocalFile{Name: claimFile, Path: filepath.Join(temp.Path, claimFile), Size: int64(len(text))}
+	if err := os.WriteFile(note.Path, text, 0o600); err != nil {
+		return err
+	}
+	err = stage.Publication{Files: []stage.LocalFile{note}, Belongs: func(string) bool { return false }}.Into(ctx, to)
+	if errors.Is(err, stage.ErrTaken) {
+		return errTaken
+	} else if err != nil {
+		return err
+	}
+	return checkMarker()
+}
+
+// removeEarlierModel is needed because loaders would prefer an earlier adapter's config, or an earlier model's one
+// file, to what comes now.
+func removeEarlierModel(ctx context.Context, to stage.Store, incoming []string) error {
+	listing, err := to.List(ctx)
+	if errors.Is(err, stage.ErrNotFound) || errors.Is(err, stage.ErrDenied) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	temp, err := scratch.Temp()
+	if err != nil {
+		return err
+	}
+	defer temp.Remove()
+	err = FetchMarker(ctx, to, temp.Path)
+	earlier, _ := filesOf(temp.Path)
+	// The listing is sorted, so the marker goes first.
+	for _, f := range listing.Files {
+		isStale := (recipe.MarksModel(f.Name) || slices.Contains(earlier, f.Name)) && !slices.Contains(incoming, f.Name)
+		if err == nil && isStale {
+			err = stage.Remove(ctx, to, f.Name)
+		}
+	}
+	return err
+}
 
 // GetModel copies the finished model of the named run into dir, and leaves the checkpoints beside it.
 func GetModel(ctx context.Context, screen display.Screen, name string, from stage.Store, dir string) error {
-	files := []string{recipe.CompleteMarker}
-	wanted := func(name string) bool { return slices.Contains(files, name) }
-	if err := Copy(ctx, display.Screen{}, "", from, stage.Local(dir), wanted); err != nil && !errors.Is(err, stage.ErrNotFound) {
+	if err := FetchMarker(ctx, from, dir); err != nil {
 		return err
 	}
 	marker, err := os.ReadFile(filepath.Join(dir, recipe.CompleteMarker))
 	if err != nil {
 		return fmt.Errorf("the model of %s is no longer in %s", name, from)
 	}
-	if files, err = export.Files(marker); err != nil {
+	files, err := export.Files(marker)
+	if err != nil {
 		return err
 	}
+	wanted := func(name string) bool { return slices.Contains(files, name) }
 	return Copy(ctx, screen, "Pulling "+name, from, stage.Local(dir), wanted)
 }

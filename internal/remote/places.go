@@ -4,7 +4,6 @@ package remote
 import (
 	"context"
 	"fmt"
-	"os"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -13,6 +12,7 @@ import (
 	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/scratch"
 	"tutti.dev/tutti/internal/stage"
 )
 
@@ -25,7 +25,7 @@ type Places struct {
 
 	sessions map[string]*stage.Session
 	standIns []standIn
-	scratch  string
+	scratch  *scratch.Folder
 }
 
 // Close removes the helper pods and the stand-ins.
@@ -35,10 +35,8 @@ func (p *Places) Close() {
 			p.Screen.Notice("a helper pod could not be deleted, and will end by itself: " + err.Error())
 		}
 	}
-	if p.scratch != "" {
-		os.RemoveAll(p.scratch)
-	}
-	p.sessions, p.standIns, p.scratch = nil, nil, ""
+	p.scratch.Remove()
+	p.sessions, p.standIns, p.scratch = nil, nil, nil
 }
 
 // Credentials are those of tutti.s3_secret, or else of the environment.

@@ -146,11 +146,20 @@ def test_a_bucket_is_guarded_before_training_and_again_before_the_upload(shop, l
     with pytest.raises(ExplainedError, match="no longer holds the model of this run"):
         finished_model.upload(adapter, uri, overwrite=True)
     full = shop.train(llama, ROWS, max_steps=1).folder
-    with pytest.raises(InputError, match="another model has been finished"):
+    with pytest.raises(InputError, match="another model has been put into"):
         finished_model.upload(full, uri, overwrite=False)
     assert "adapter_config.json" in there()
     finished_model.upload(full, uri, overwrite=True)
     assert there() == {*json.loads((full / ".complete").read_text())["files"], ".complete", "notes.txt"}
+
+    # A run that comes while another is uploading finds no marker yet.
+    def come_meanwhile(*_):
+        be("a")
+        finished_model.upload(adapter, uri + "-2", overwrite=False)
+
+    monkeypatch.setattr(finished_model.transfer, "upload", come_meanwhile)
+    with pytest.raises(InputError, match="another model has been put into"):
+        finished_model.upload(full, uri + "-2", overwrite=False)
 
 
 def test_the_mirror_keeps_the_best_checkpoint_for_other_nodes(tmp_path, bucket):  # noqa: F811

@@ -1,15 +1,15 @@
 """Takes the finished model to S3 and to the Hub. Until it has arrived, the run has not succeeded."""
 
 import json
-import os
 from contextlib import suppress
 from pathlib import Path
 
-from tutti_trainer.agent import setup
 from tutti_trainer.agent.output import Output
 from tutti_trainer.agent.spec import Spec, recipe_path
+from tutti_trainer.coordination.store import run_id
 from tutti_trainer.protocol import config
 from tutti_trainer.protocol.errors import ExplainedError
+from tutti_trainer.training import marker
 
 # Beside a model whose delivery has failed, with the id of its run. The agents' store says as much, but on Ray that
 # does not outlast a launch.
@@ -20,14 +20,18 @@ def _recipe() -> config.Recipe:
     return config.parse(json.loads(recipe_path().read_text(encoding="utf-8")))
 
 
-def _run_id() -> str:
-    return os.environ.get("TUTTI_JOB_UID", "")
+def check_destination(spec: Spec) -> None:
+    """For the first node, before the ranks start."""
+    if spec.trainer and spec.upload:
+        from tutti_trainer.transfer import finished_model
+
+        finished_model.check_destination(spec.upload["uri"], overwrite=_recipe().output.overwrite)
 
 
 def is_all_that_remains(spec: Spec) -> bool:
     """Whether an earlier launch of this run has trained to the end."""
     with suppress(OSError):
-        return spec.trainer and Path(_recipe().output.model_dir, _TRAINED).read_text() == _run_id()
+        return spec.trainer and Path(_recipe().output.model_dir, _TRAINED).read_text() == run_id()
     return False
 
 
@@ -37,12 +41,16 @@ def deliver(spec: Spec, output: Output) -> None:
         return
     recipe = _recipe()
     try:
-        setup.upload(spec, output)
+        if spec.upload:
+            from tutti_trainer.transfer import finished_model
+
+            output.phase(f"Uploading to {spec.upload['uri']}")
+            finished_model.upload(Path(spec.upload["from"]), spec.upload["uri"], overwrite=recipe.output.overwrite)
         if recipe.hub:
             _push(spec, recipe.hub, Path(recipe.output.model_dir), output)
     except BaseException:
         with suppress(OSError):
-            Path(recipe.output.model_dir, _TRAINED).write_text(_run_id())
+            Path(recipe.output.model_dir, _TRAINED).write_text(run_id())
         raise
     if spec.upload and recipe.output.mirror:
         from tutti_trainer.transfer.mirror import Mirror
@@ -53,6 +61,7 @@ def deliver(spec: Spec, output: Output) -> None:
 def _push(spec: Spec, hub: config.Hub, folder: Path, output: Output) -> None:
     from tutti_trainer.shipping import push_to_hub
 
+    marker.require_own(folder)
     output.phase(f"Pushing to {hub.repo}")
     try:
         output.event("notice", message=f"pushed to {push_to_hub.push(hub, folder)}")

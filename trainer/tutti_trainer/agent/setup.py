@@ -1,6 +1,5 @@
 """What a pod does around training: packages and inputs before it, the upload after it."""
 
-import json
 import os
 import ssl
 import sys
@@ -86,13 +85,3 @@ def fetch(spec: Spec, output: Output) -> None:
 def unpack_code(spec: Spec) -> None:
     if spec.code:
         zipfile.ZipFile(spec.code).extractall()
-
-
-def upload(spec: Spec, output: Output) -> None:
-    if spec.upload:
-        from tutti_trainer import transfer
-
-        output.phase(f"Uploading to {spec.upload['uri']}")
-        folder = Path(spec.upload["from"])
-        names = json.loads((folder / ".complete").read_text())["files"]
-        transfer.upload(folder, [*names, ".complete"], spec.upload["uri"])

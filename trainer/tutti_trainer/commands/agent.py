@@ -71,6 +71,8 @@ def _run(spec: specs.Spec, place: specs.Place, output: Output) -> int:
     if insists and not (preloaded and torchrun.count_gpus() >= least) and (error := gpus.missing(least)):
         raise error
     preflight.check_node(spec, place)
+    if place.node == 0:
+        delivery.check_destination(spec)
     setup.fetch(spec, output)
     setup.unpack_code(spec)
     asked_to_stop: list[int] = []

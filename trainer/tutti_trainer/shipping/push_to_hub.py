@@ -6,7 +6,7 @@ from tutti_trainer.model import identity
 from tutti_trainer.protocol.config import Hub
 from tutti_trainer.protocol.errors import InputError
 from tutti_trainer.shipping import card, to_hub
-from tutti_trainer.training import finished
+from tutti_trainer.training import finished, marker
 
 _OVERWRITE = "Choose another hub_model_id, or set tutti.hub_overwrite: true."
 
@@ -18,7 +18,7 @@ def check(hub: Hub) -> None:
 def push(hub: Hub, folder: Path) -> str:
     """Returns the URI of the commit."""
     names = finished.files_of(folder)
-    if missing := [name for name in (finished.COMPLETE, *names) if not (folder / name).is_file()]:
+    if missing := [name for name in (marker.COMPLETE, *names) if not (folder / name).is_file()]:
         raise InputError(f"{folder} no longer has {missing[0]}", "Put the model's files back.")
     files = to_hub.publishable(folder, names, identity.recorded_base(str(folder))["name"])
     files[card.FILE] = files.pop(card.name_among(names))

@@ -15,10 +15,8 @@ from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Output
 from tutti_trainer.protocol.errors import InputError
 from tutti_trainer.training import belongings, commit, marker
-from tutti_trainer.training.marker import COMPLETE
+from tutti_trainer.training.marker import COMPLETE, INCOMPLETE
 
-# Lists tutti's files while one result is replacing another.
-_INCOMPLETE = ".incomplete"
 # The files that loaders go by, in place of which those of an earlier result would be loaded.
 LOADED = ("adapter_config.json", "adapter_model.*", "config.json", "model.safetensors*", "model-*-of-*.safetensors")
 
@@ -35,7 +33,7 @@ def _listed_in(path: Path) -> list[str]:
 
 def files_of(folder: Path) -> list[str]:
     """Those of the result that tutti has written there, or is replacing."""
-    return _listed_in(folder / COMPLETE) + _listed_in(folder / _INCOMPLETE)
+    return _listed_in(folder / COMPLETE) + _listed_in(folder / INCOMPLETE)
 
 
 def clear(folder: Path, incoming: Iterable[str]) -> None:
@@ -48,7 +46,7 @@ def clear(folder: Path, incoming: Iterable[str]) -> None:
     ours = {file for file in folder.iterdir() if any(fnmatchcase(file.name, name.split("/")[0]) for name in own)}
     ours -= {folder / "config.json"} - loaded
     belongings.set_aside(sorted(in_the_way - ours))
-    (folder / _INCOMPLETE).write_text(json.dumps({"files": own + incoming}))
+    (folder / INCOMPLETE).write_text(json.dumps({"files": own + incoming}))
     (folder / COMPLETE).unlink(missing_ok=True)
     for file in ours:
         if not file.is_dir():
@@ -68,8 +66,8 @@ def mark(output: Output, files: list[str]) -> None:
     digest = hashlib.sha256(json.dumps(sums, sort_keys=True).encode()).hexdigest()
     text = json.dumps({"format": 1, "files": files, "run": store.run_id(), "digest": digest, "weights": weights})
     # Programs that wait for the marker may read it at once.
-    (folder / _INCOMPLETE).write_text(text)
-    (folder / _INCOMPLETE).replace(folder / COMPLETE)
+    (folder / INCOMPLETE).write_text(text)
+    (folder / INCOMPLETE).replace(folder / COMPLETE)
     if not Path(output.dir, COMPLETE).exists():
         Path(output.dir, COMPLETE).touch()
 

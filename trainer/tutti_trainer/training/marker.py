@@ -9,6 +9,8 @@ from tutti_trainer.protocol.errors import ExplainedError
 
 # The name that fms-hf-tuning's users wait for.
 COMPLETE = ".complete"
+# Stands in its place while a model is being written or uploaded.
+INCOMPLETE = ".incomplete"
 # Files whose names make a folder a model or an adapter. A recipe may be named config.json, so that is not among them.
 MODEL_FILES = (
     COMPLETE,

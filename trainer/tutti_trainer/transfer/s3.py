@@ -92,6 +92,10 @@ class Bucket:
     def remove(self, name: str) -> None:
         self._call("delete_object", Key=self.folder + name)
 
+    def create(self, name: str, content: bytes) -> None:
+        """Writes a small object unless there is one of that name."""
+        self._call("put_object", Key=self.folder + name, Body=content, IfNoneMatch="*")
+
     def find(self) -> list[Remote]:
         one = self._head(self.prefix) if self.prefix != self.folder else None
         # An empty object may be a mere marker of a folder.

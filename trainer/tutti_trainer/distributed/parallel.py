@@ -156,7 +156,8 @@ def _mesh(world: World, *, hybrid: bool) -> Any:
     from torch.distributed.device_mesh import DeviceMesh
 
     if not hybrid:
-        return DeviceMesh.from_group(dist.group.WORLD, world.device.type, mesh_dim_names=("shard",))
+        everyone: Any = dist.group.WORLD
+        return DeviceMesh.from_group(everyone, world.device.type, mesh_dim_names=("shard",))
     ranks = torch.arange(world.size).view(-1, world.local_size)
     groups = [world.subgroup(ranks.T.tolist()), world.subgroup(ranks.tolist())]
     return DeviceMesh.from_group(groups, world.device.type, ranks, mesh_dim_names=("replicate", "shard"))

@@ -75,7 +75,7 @@ def curve(recipe: workload.Recipe) -> Curve:
     found = []
     for step in range(workload.STEPS):
         loss = loss_at(step)
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         found.append((loss.item(), torch.nn.utils.clip_grad_norm_(trained, 1.0).item()))
         optimizer.step()
         optimizer.zero_grad()

@@ -5,7 +5,9 @@ import subprocess
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
+import llamafactory_recipes
 import tiny
 from harness import LORA, Run, until
 from test_best import lowest, overfits, same_weights  # noqa: F401
@@ -76,3 +78,27 @@ def test_another_runs_checkpoint_is_not_taken_for_the_best(shop, llama, overfits
     with pytest.raises(ExplainedError, match="another run's checkpoint has taken its place"):
         shop.train(llama, rows, **keys)
     assert same_weights(shop.train(llama, rows, **keys, output_dir=copy).weights, wanted)
+
+
+def test_a_checkpoint_past_the_runs_end_is_refused(shop, llama):
+    rows, keys = tiny.pairs(16), {**LORA, "save_strategy": "steps", "save_steps": 4}
+    checkpoint = shop.train(llama, rows, max_steps=4, **keys).folder / "checkpoint-4"
+    with pytest.raises(ExplainedError, match="this run ends at step 2"):
+        shop.train(llama, rows, max_steps=2, resume_from_checkpoint=checkpoint, **keys)
+
+
+@pytest.mark.slow
+def test_llamafactory_resumes_at_its_last_step_in_a_moved_folder_and_ends_with_its_best(shop, llama):
+    keys = {"save_steps": 2, "eval_strategy": "steps", "eval_steps": 2, "val_size": 4, "load_best_model_at_end": True}
+    # The loss that is best here is the highest, which is the first.
+    keys |= {"metric_for_best_model": "loss", "greater_is_better": True}
+    first = shop.json("run", llamafactory_recipes.recipe(shop, llama, **keys))
+    moved = Run(shutil.move(first["output_dir"], shop.path("moved")))
+    wanted = {name: tensor.clone() for name, tensor in moved.weights.items()}
+    assert same_weights(wanted, load_file(moved.folder / "checkpoint-2/adapter_model.safetensors"))
+    recipe = llamafactory_recipes.recipe(shop, llama, **keys, output_dir=moved.folder, resume_from_checkpoint=True)
+    assert shop.json("run", recipe)["step"] == 6
+    assert same_weights(moved.weights, wanted)
+
+    (moved.folder / "checkpoint-6/optimizer.pt").unlink()
+    assert "has no optimizer's state" in shop.tutti("run", recipe, code=1).stderr

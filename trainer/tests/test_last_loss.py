@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+import llamafactory_recipes
 import tiny
 from harness import Run
 from test_best import overfits  # noqa: F401
@@ -46,3 +47,12 @@ def test_after_stopping_early(shop, llama, last_progress, overfits):  # noqa: F8
     run = shop.train(llama, tiny.pairs(4, most=4), **overfits, early_stopping_patience=1)
     assert len(run.losses) < 30
     assert last_progress() == (len(run.losses), run.losses[-1])
+
+
+@pytest.mark.slow
+def test_after_suspending_llamafactory(shop, llama):
+    recipe = llamafactory_recipes.recipe(shop, llama, max_steps=100_000, logging_steps=50_000, save_steps=50_000)
+    shop.tutti("run", recipe, "--name=a", "--detach")
+    llamafactory_recipes.past_step(shop, "a", 2)
+    status, logged = shop.json("suspend", "a"), shop.json("metrics", "a")[-1]
+    assert (status["step"], status["loss"]) == (logged["step"], logged["loss"])

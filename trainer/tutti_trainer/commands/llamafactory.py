@@ -68,6 +68,7 @@ def _train(recipe: config.Recipe, given: dict[str, Any], reporting: callbacks.Re
     from llamafactory.train.tuner import run_exp
     from transformers import AutoConfig
 
+    callbacks.take_no_step_past_the_end()
     if arguments.on_cpu(recipe):
         arguments.load_as_float32()
     with hub.explained("model", recipe.model.name):

@@ -63,6 +63,8 @@ def train(recipe: config.Recipe, world: worlds.World, objective: Objective | Non
     fixed = settings.of(recipe, data, plan.global_batch)
     checkpoints = checkpoint.Checkpoints(recipe, world, fixed, data.changes)
     resumed = checkpoints.find(restarted=restarted)
+    if resumed:
+        settings.check_length(resumed[0], resumed[1]["step"], plan.total_steps)
 
     balanced = balance.added_to(objective, recipe)
     learner = learners.build(recipe, model_config, world, balanced)

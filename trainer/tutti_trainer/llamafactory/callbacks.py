@@ -15,11 +15,12 @@ from tutti_trainer.coordination import heartbeat
 from tutti_trainer.coordination.store import RankView
 from tutti_trainer.distributed import wire
 from tutti_trainer.llamafactory import settings
-from tutti_trainer.llamafactory.checkpoints import Checkpoints
+from tutti_trainer.llamafactory.checkpoints import Checkpoints, find_best
 from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Recipe
 from tutti_trainer.protocol.errors import ExplainedError, StoppedError
 from tutti_trainer.training import finished, output_folder, pace
+from tutti_trainer.training.settings import check_length
 
 _PROGRESS_EVERY_SECONDS = 0.2
 _IN_PROGRESS = ("loss", "tokens_per_second", "gpu_memory_bytes")
@@ -40,6 +41,20 @@ def _numbers(logs: dict[str, Any]) -> dict[str, float]:
 
 def _gpu_memory(device: torch.device) -> dict[str, float]:
     return {"gpu_memory_bytes": torch.cuda.max_memory_allocated(device)} if device.type == "cuda" else {}
+
+
+def take_no_step_past_the_end() -> None:
+    """transformers looks for the end only after a step, so a run that resumes at its last would take one more."""
+    from transformers import Trainer
+
+    trainer: Any = Trainer
+    run_epoch = trainer._run_epoch
+
+    def run_epoch_if_any_is_left(self: Any, **named: Any) -> None:
+        if self.state.global_step < self.state.max_steps:
+            run_epoch(self, **named)
+
+    trainer._run_epoch = run_epoch_if_any_is_left
 
 
 class Reporting(TrainerCallback):
@@ -148,6 +163,9 @@ class Saving(TrainerCallback):
         self._asked_to_stop = self._stopping = self._interim = False
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
+        check_length(Path(args.resume_from_checkpoint or ""), state.global_step, state.max_steps)
+        if args.load_best_model_at_end and state.best_model_checkpoint:
+            state.best_model_checkpoint = find_best(state, Path(self._output.dir))
         if state.is_world_process_zero:
             inputs = settings.of_inputs(self._recipe, parts["train_dataloader"], args.world_size)
             self._checkpoints.start(self._arguments, inputs)

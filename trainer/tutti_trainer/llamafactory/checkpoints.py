@@ -1,4 +1,4 @@
-"""Tells LLaMA-Factory's whole checkpoints from cut-off ones, since it writes them in place. Only rank 0 uses this."""
+"""Tells LLaMA-Factory's whole checkpoints from cut-off ones, since it writes them in place."""
 
 import json
 from pathlib import Path
@@ -10,7 +10,7 @@ from tutti_trainer.model import identity
 from tutti_trainer.protocol import events
 from tutti_trainer.protocol.config import Recipe
 from tutti_trainer.protocol.errors import InputError
-from tutti_trainer.training import commit, output_folder, settings
+from tutti_trainer.training import commit, marker, output_folder, settings
 from tutti_trainer.transfer.mirror import Mirror
 
 # A checkpoint that tutti asked for, on time or on a request to stop.
@@ -23,7 +23,27 @@ def _is_cut_off(checkpoint: Path) -> bool:
     return commit.unfinished(checkpoint).exists()
 
 
+def _check_has_optimizer(checkpoint: Path) -> None:
+    """transformers would go on with a new optimizer and a new schedule, without a word."""
+    # DeepSpeed keeps it in a folder that is named after the step.
+    if not any(file.name.startswith(("optimizer", "global_step")) for file in checkpoint.iterdir()):
+        message = f"cannot resume from {checkpoint}, which has no optimizer's state, as with save_only_model"
+        raise InputError(message, "To start from its weights, name it in adapter_name_or_path or model_name_or_path.")
+
+
+def find_best(state: Any, output: Path) -> str:
+    """A resumed state names its best checkpoint by a path, and transformers loads whatever lies there, or nothing."""
+    named = Path(state.best_model_checkpoint)
+    for path in (output / named.name, named):
+        if marker.read(path / "trainer_state.json").get("best_metric") == state.best_metric:
+            return str(path)
+    message = f"load_best_model_at_end needs {named}, which is gone or is now another run's"
+    raise InputError(message, "Put it back, or set load_best_model_at_end: false.")
+
+
 class Checkpoints:
+    """Only rank 0 uses this."""
+
     def __init__(self, recipe: Recipe) -> None:
         output, self._model = recipe.output, recipe.model
         self._pin: identity.Pin = {}
@@ -42,6 +62,7 @@ class Checkpoints:
         named = [path] if (path := output_folder.named_checkpoint(self._output)) else []
         for path in own + named:
             if (path / "trainer_state.json").exists() and not _is_cut_off(path):
+                _check_has_optimizer(path)
                 # LLaMA-Factory would fail in its own words on some changes, before the inputs can be compared.
                 self._check_settings(path, with_inputs=False)
                 return str(path)

@@ -155,6 +155,13 @@ def refusal(checkpoint: Path, changed: list[str], why: str = "", way_back: str =
     return InputError(f"{message}. {why}" if why else message, f"{way_back} {commit.START_AFRESH}".strip())
 
 
+def check_length(checkpoint: Path, step: int, total_steps: int) -> None:
+    """The length may change, but a run cannot end before it starts."""
+    if step > total_steps:
+        message = f"cannot resume from {checkpoint}, because this run ends at step {total_steps}"
+        raise InputError(message, "Raise max_steps or num_train_epochs, or name an earlier checkpoint.")
+
+
 def changes_since_format_1(checkpoint: Path, manifest: dict[str, Any], recipe: Recipe, now: Settings) -> list[str]:
     """Such a checkpoint has a list of some settings, which grew from release to release."""
     optimizer, lora, objective = recipe.optimizer, recipe.lora, recipe.objective

@@ -53,7 +53,8 @@ func Start(
 	if err := unpack(dir, request); err != nil {
 		return nil, err
 	}
-	p.cmd = exec.CommandContext(ctx, python, filepath.Join(dir, trainer.ArchiveName), command, filepath.Join(dir, requestFile))
+	p.cmd = exec.CommandContext(ctx, python,
+		filepath.Join(dir, trainer.ArchiveName), command, filepath.Join(dir, requestFile))
 	// Only rank 0 reports, and the caller may itself be in a pod of a job.
 	p.cmd.Env = slices.Concat(os.Environ(), env, []string{"RANK=0"})
 	endWithParent(p.cmd)

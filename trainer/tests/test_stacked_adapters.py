@@ -97,9 +97,10 @@ def test_a_new_adapter_of_llamafactory_is_exported_with_the_earlier_one(shop, ll
     # As c1ae699 saved it.
     for name in ("adapter_config.json", "adapter_model.safetensors"):
         shutil.copy(result / "checkpoint-2" / name, result)
-    record = json.loads((result / "provenance.json").read_text())
-    del record["included_adapters"]
-    (result / "provenance.json").write_text(json.dumps(record))
+    for file, key in ((result / "provenance.json", "included_adapters"), (result / ".complete", "weights")):
+        content = json.loads(file.read_text())
+        del content[key]
+        file.write_text(json.dumps(content))
     away = first.rename(shop.path("away"))
     assert f"the adapter that was in {first}" in shop.tutti("export", "a", shop.path("none"), code=1).stderr
     away.rename(first)

@@ -81,7 +81,8 @@ func (d *draft) glob(key, pattern string) []string {
 	return nil
 }
 
-// splitFiles finds a split as the Hub lays it out: in files or a folder named after it, maybe under the subset or data/.
+// splitFiles finds a split as the Hub lays it out: in files or a folder named after it, maybe under the subset or
+// data/.
 func (d *draft) splitFiles(key, folder, subset, split string) []string {
 	for _, sub := range []string{subset, "", "data"} {
 		at := filepath.Join(folder, sub)

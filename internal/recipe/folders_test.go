@@ -63,7 +63,8 @@ func TestAFolderThatWouldBeReadInPartIsRefusedWithAdviceThatWorks(t *testing.T) 
 }
 
 func TestWhatLiesBesideDataIsNoObstacle(t *testing.T) {
-	const beside = "README.md README_zh.md LICENSE LICENSE.txt .gitattributes .cache/x.json make.py r.yaml logo.png _SUCCESS empty/x.py"
+	const beside = "README.md README_zh.md LICENSE LICENSE.txt .gitattributes .cache/x.json " +
+		"make.py r.yaml logo.png _SUCCESS empty/x.py"
 	want := []string{"a.jsonl", "b.jsonl.gz", "license_questions.jsonl"}
 	read, r, err := readFrom(t, append(strings.Fields(beside), want...))
 	if err != nil || !slices.Equal(read, want) || len(r.Notices) > 0 {
@@ -81,7 +82,8 @@ func TestWhatLiesBesideDataIsNoObstacle(t *testing.T) {
 
 func TestEveryFileOfARandomFolderIsReadOrNamed(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 2))
-	stems, endings := strings.Fields("a b notes train train-2 train/c"), strings.Fields(".jsonl .csv .txt .md .jsonl.gz .docx")
+	stems := strings.Fields("a b notes train train-2 train/c")
+	endings := strings.Fields(".jsonl .csv .txt .md .jsonl.gz .docx")
 	for range 300 {
 		var files []string
 		for range 1 + rng.IntN(4) {

@@ -19,7 +19,7 @@ func anything(*yaml.Node) error { return nil }
 
 func orAuto(parse parser) parser {
 	return func(node *yaml.Node) error {
-		if node.Value == "auto" {
+		if strings.EqualFold(node.Value, "auto") {
 			return nil
 		}
 		return parse(node)
@@ -65,11 +65,13 @@ func (d *draft) idleKeys() []key {
 		d.idleKey("tutti sets DDP up itself", "ddp_bucket_cap_mb ddp_broadcast_buffers ddp_static_graph ignore_bias_buffers"),
 		d.idleIf(noCompiling, isFlag, "", "torch_compile activation_offloading"),
 		d.idleKey(noCompiling, "torch_compile_backend torch_compile_mode"),
-		d.idleKey("tutti chooses its kernels and manages its memory", "liger_kernel_config use_cache torch_empty_cache_steps"),
+		d.idleKey("tutti chooses its kernels and manages its memory",
+			"liger_kernel_config use_cache torch_empty_cache_steps"),
 		d.idleKey("evaluation runs in the precision of training, and keeps only sums", "bf16_full_eval fp16_full_eval "+
 			"prediction_loss_only eval_do_concat_batches eval_use_gather_object eval_accumulation_steps "+
 			"include_for_metrics batch_eval_metrics"),
-		d.idleKey("tutti has its own logs", "log_on_each_node log_level_replica logging_nan_inf_filter debug skip_memory_metrics"),
+		d.idleKey("tutti has its own logs",
+			"log_on_each_node log_level_replica logging_nan_inf_filter debug skip_memory_metrics"),
 		d.idleKey("Trackio is not among the trackers", "trackio_space_id trackio_bucket_id trackio_static_space_id"),
 		d.idleKey("only the finished model is pushed", "hub_always_push"),
 		d.idleKey("tutti saves one checkpoint for all nodes, also when it is stopped, and resumes all of it",

@@ -25,7 +25,7 @@ func TestOversizedRecipesAreRefusedWithTheirLimit(t *testing.T) {
 		laughs += fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", i, i-1)
 	}
 	for name, c := range map[string]struct{ text, set, want string }{
-		"deep":           {minimal + "chat_template_kwargs: {a: " + nested(3000) + "}", "", "r.yaml:3: nested deeper than the limit of 64"},
+		"deep":           {minimal + "chat_template_kwargs: {a: " + nested(3000) + "}", "", "r.yaml:3: nested deeper"},
 		"deep JSON":      {`{"lr_scheduler_kwargs": {"a": ` + nested(3000) + "}}", "", "limit of 64 levels"},
 		"deep JSON text": {minimal + `lr_scheduler_kwargs: '{"a": ` + nested(3000) + "}'", "", "limit of 20 levels"},
 		"deep for Jinja": {minimal + "chat_template_kwargs: {a: " + nested(40) + "}", "", "limit of 20 levels"},

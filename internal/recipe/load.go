@@ -208,16 +208,17 @@ func (d *draft) read(entries []entry, keys []key) {
 			continue
 		}
 		earlier, repeated := chosen[k.names[0]]
+		isPeer := repeated && earlier.overridden() == e.overridden()
 		switch {
 		case !repeated || e.overridden() && !earlier.overridden():
 			chosen[k.names[0]] = e
-		case earlier.overridden() == e.overridden() && !k.nullable && (document.IsNull(e.value) || document.IsNull(earlier.value)):
+		case isPeer && !k.nullable && (document.IsNull(e.value) || document.IsNull(earlier.value)):
 			// A dump of transformers' arguments has both names of a renamed key, and null under one.
 			if !document.IsNull(e.value) {
 				chosen[k.names[0]] = e
 			}
 		case len(d.problems) > document.ProblemsShown:
-		case earlier.overridden() == e.overridden() && describe(earlier.value) != describe(e.value):
+		case isPeer && describe(earlier.value) != describe(e.value):
 			d.failAt(e, fmt.Sprintf("is %s, but %s says %s; keep one", describe(e.value), earlier.place(), describe(earlier.value)))
 		}
 	}

@@ -71,6 +71,9 @@ func trainerWord(name string) string {
 	words := slices.DeleteFunc(nameWord.FindAllString(strings.ToLower(name), -1), fillerWord.MatchString)
 	var found []string
 	for i, word := range words {
+		if i > 0 && slices.Contains([]string{"before", "pre", "for"}, words[i-1]) {
+			continue
+		}
 		isOther := slices.ContainsFunc(otherTrainers, func(t otherTrainer) bool { return t.isNamed(word) })
 		// These two are also plain words, as in reward_hacking.yaml.
 		isPlain := (word == "reward" || word == "rm") && i < len(words)-1
@@ -98,13 +101,14 @@ func (d *draft) narrowByName(possible []string) []string {
 		word = trainerWord(name)
 	}
 	const key = "tutti.objective"
+	isOpen := len(possible) > 1 && slices.Contains(possible, DPO)
 	switch {
-	case word == KTO && len(possible) > 1 && slices.Contains(possible, KTO) && name == filepath.Base(d.file):
-		// KTO takes DPO's pairs too.
-		d.notice("the objective is KTO, because of the name %s", name)
-		return []string{KTO}
-	case word == ORPO && slices.Contains(possible, DPO) && len(possible) > 1:
-		d.fail(key, "is required: %s is named after ORPO, whose keys DPO has too; write orpo, or another objective", name)
+	case (word == DPO || word == KTO) && isOpen && name == filepath.Base(d.file):
+		// The rows cannot decide: KTO takes DPO's pairs too, and pairs often have a column that SFT would train on.
+		d.notice("the objective is %s, because of the name %s; %s names another", strings.ToUpper(word), name, key)
+		return []string{word}
+	case word == ORPO && isOpen:
+		d.fail(key, "is required: %s is named after ORPO, whose keys DPO has too; write orpo, or another", name)
 	}
 	for _, trainer := range otherTrainers {
 		if trainer.isNamed(word) && slices.Contains(possible, trainer.runsAs) {

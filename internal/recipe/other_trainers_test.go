@@ -40,7 +40,8 @@ func TestANameDecidesOnlyWhatTheKeysLeaveOpen(t *testing.T) {
 	inFolder(t)
 	for _, c := range []struct{ file, lines, want string }{
 		{"kto_config.yaml", "", "kto"},
-		{"dpo_config.yaml", "", "sft dpo kto"},
+		{"dpo_config.yaml", "", "dpo"},
+		{"pre-dpo.yaml", "", "sft dpo kto"},
 		{"reward_hacking.yaml", "", "sft dpo kto"},
 		{"dpo_vs_simpo.yaml", "beta: 0.1", "dpo kto"},
 		{"length_reward.yaml", rewarded, "grpo"},

@@ -119,8 +119,9 @@ func (d *draft) locateModel() {
 		d.contradict("chat_template_path", "chat_template", "keep one")
 	} else if path := d.find(d.chatTemplatePath); path == "" {
 		// The file is read here, so neither a Hub id nor a cluster's volume can stand for it.
-		const remedy = "; expected a Jinja file on this machine. For another model's template, download its chat_template.jinja"
-		d.fail("chat_template_path", "%s does not exist%s", d.chatTemplatePath, cmp.Or(d.suggestFile(d.chatTemplatePath), remedy))
+		remedy := cmp.Or(d.suggestFile(d.chatTemplatePath), "; expected a Jinja file on this machine. "+
+			"For another model's template, download its chat_template.jinja")
+		d.fail("chat_template_path", "%s does not exist%s", d.chatTemplatePath, remedy)
 	} else if template, err := document.ReadText(path); err != nil {
 		d.fail("chat_template_path", "expected a Jinja file: %v", err)
 	} else {

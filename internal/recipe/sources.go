@@ -73,7 +73,8 @@ func (d *draft) locateData() {
 // heldOutBeside uses the data folder's test split, or else some of the training rows.
 func (d *draft) heldOutBeside(train Source) {
 	if folder := d.find(d.dataset); len(train.Mixture) == 0 && isDir(folder) {
-		if files := d.splitFiles("dataset_name", folder, d.subset, d.evalSplit); len(files) > 0 && !slices.Equal(files, train.Files) {
+		files := d.splitFiles("dataset_name", folder, d.subset, d.evalSplit)
+		if len(files) > 0 && !slices.Equal(files, train.Files) {
 			d.Data.Eval = &Source{Files: files}
 			return
 		}

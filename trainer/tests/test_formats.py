@@ -116,6 +116,16 @@ def test_tool_chats_give_the_same_tokens_from_every_format_and_the_hub(shop, lla
     assert [row["text"].replace(row["trained"][0], f"[{row['trained'][0]}]") for row in shown] == expected
 
 
+def test_a_file_with_several_tables_is_not_read_in_part(shop, llama, tmp_path):
+    book = workbook(tmp_path / "rows.xlsx", [["text"], ["cat"]], [["text"], ["dog"]])
+    with pytest.raises(InputError, match="several sheets hold rows: 'Sheet', 'Sheet1'"):
+        shop.marked(llama, book)
+    envelope = tmp_path / "rows.json"
+    envelope.write_text(json.dumps({"test": [{"text": "cat"}], "train": [{"text": "dog"}]}))
+    with pytest.raises(InputError, match=r"rows\.json:1: several lists hold rows: 'test', 'train'"):
+        shop.marked(llama, envelope)
+
+
 def test_a_workbook_reads_as_it_looks(shop, llama, tmp_path, capsys):
     cells = [["Title"], [], ["Question", "Answer"], ["a_x000D_\nb", 42.0], [], [0.1 + 0.2, datetime.date(2026, 1, 31)]]
     path = workbook(tmp_path / "rows.xlsx", [["Read me"]], cells)

@@ -47,12 +47,16 @@ def _row(where: str, value: Any) -> Row:
 
 def _unwrap(row: Row, recognises: Recognises) -> Iterator[Row]:
     """Opens an envelope such as {"data": [rows]}."""
-    if not recognises(row.fields):
-        for name, items in row.fields.items():
-            if isinstance(items, list) and items and isinstance(items[0], dict) and recognises(items[0]):
-                yield from (_row(f"{row.where}: {name}[{i}]", item) for i, item in enumerate(items))
-                return
-    yield row
+    fields = {} if recognises(row.fields) else row.fields
+    lists = [name for name, items in fields.items() if isinstance(items, list) and items]
+    match [name for name in lists if isinstance(fields[name][0], dict) and recognises(fields[name][0])]:
+        case []:
+            yield row
+        case [name]:
+            yield from (_row(f"{row.where}: {name}[{i}]", item) for i, item in enumerate(fields[name]))
+        case names:
+            message = f"{row.where}: several lists hold rows: {', '.join(f'{name!r:.60}' for name in names[:5])}"
+            raise InputError(message, "Save each in a file of its own, such as train.json and test.json in one folder.")
 
 
 def _explain(error: Exception) -> str:

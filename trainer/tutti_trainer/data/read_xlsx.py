@@ -20,7 +20,7 @@ _MAX_UNPACKED_BYTES = 2 << 30
 
 
 def read(path: str, recognises: Recognises, notice: Notice) -> Iterator[Row]:
-    """Reads the first visible sheet that has known columns."""
+    """Reads the visible sheet that has known columns."""
     try:
         with _opened(path, values=True) as book, _opened(path, values=False) as formulas:
             visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
@@ -28,6 +28,9 @@ def read(path: str, recognises: Recognises, notice: Notice) -> Iterator[Row]:
             if not heads:
                 return
             headers = ((title, n) for title, head in heads.items() for n, row in enumerate(head) if recognises(row))
+            if len(tables := [repr(title) for title, head in heads.items() if any(map(recognises, head))]) > 1:
+                hint = "Hide the sheets that are not to be read, or save each as a file of its own in one folder."
+                raise InputError(f"{path}: several sheets hold rows: {', '.join(tables)}", hint)
             first = next(iter(heads))
             title, start = next(headers, (first, [any(row) for row in heads[first]].index(True)))
             if others := [repr(other) for other in heads if other != title]:

@@ -92,3 +92,10 @@ def test_ranks_change_nothing_even_if_one_has_no_row(shop, mixture):
     alone = shop.train(mixture, rows, **keys)
     for run in shop.train_on_ranks(2, cases).values():
         agree(run, alone.series)
+
+
+def test_the_gpus_path_counts_the_experts_tokens_too(gpu, models):
+    base, keys = models("qwen3_moe"), {"max_steps": 1, "router_aux_loss_coef": 0.5}
+    whole, cut = (gpu.train(base, tiny.pairs(4), **keys, tutti=own) for own in ({}, {"micro_batch_tokens": 20}))
+    for name in ("loss", "aux_loss", "grad_norm"):
+        assert cut.series(name) == pytest.approx(whole.series(name), rel=2e-4), name

@@ -73,7 +73,7 @@ def prepare(recipe: Recipe, tokenizer: Any, model_config: Any, world: World) -> 
     if moved_by_copies:
         # A checkpoint from before this rule has trained on some of the rows that are now held out.
         fingerprint = hashlib.sha256(fingerprint.encode() + train.examples.tobytes()).hexdigest()
-        changes = [*changes, "the copies of a repeated row are held out together, which changes the rows that train"]
+        changes = [*changes, "copies of a row are now held out together; `tutti resume` keeps a run's own rows"]
     counts = _report({**tally, "fingerprint": fingerprint}, train, held_out)
     return Dataset(
         train,

@@ -1,6 +1,6 @@
 # See docs/evaluation.md.
 HARNESS := .cache/harness
-HARNESS_PACKAGE = $(shell sed -n 's/^const harnessPackage = "\(.*\)"/\1/p' internal/evaluate/evaluate.go)
+HARNESS_PACKAGE = $(shell sed -n 's/^const harnessPackage = "\(.*\)"/\1/p' internal/model/evaluate/evaluate.go)
 
 .PHONY: harness-tools bench-eval
 

@@ -5,7 +5,7 @@ SETUP_ENVTEST := sigs.k8s.io/controller-runtime/tools/setup-envtest@v0.25.3
 
 CONTROLLER_GEN := go tool -modfile=test/tools/controller-gen/go.mod controller-gen
 DEEP_COPIES := $(CONTROLLER_GEN) object paths=./api/v1 output:stdout
-CRD := $(CONTROLLER_GEN) crd:generateEmbeddedObjectMeta=true paths=./api/v1 output:stdout | go run ./internal/install/crdpatch
+CRD := $(CONTROLLER_GEN) crd:generateEmbeddedObjectMeta=true paths=./api/v1 output:stdout | go run ./internal/platform/install/crdpatch
 
 .PHONY: test-tools manifests lint-generated
 
@@ -31,7 +31,7 @@ test-tools: ## Install the API server that the operator's tests run against
 manifests: ## Regenerate the deep copies and deploy/, after a change to api/v1 or deploy/templates
 	$(CONTROLLER_GEN) object paths=./api/v1
 	crd=$$($(CRD)) && printf '%s\n' "$$crd" >deploy/crd.yaml
-	go test ./internal/install -run TestDeployIsCurrent -update
+	go test ./internal/platform/install -run TestDeployIsCurrent -update
 
 lint: lint-generated
 

@@ -21,7 +21,7 @@ serve-tools: build
 
 # Only its parser of arguments runs without a GPU.
 VLLM := .cache/vllm
-VLLM_VERSION = $(shell sed -n 's/^const VLLMVersion = "\(.*\)"/\1/p' internal/defaultimage/defaultimage.go)
+VLLM_VERSION = $(shell sed -n 's/^const VLLMVersion = "\(.*\)"/\1/p' internal/k8s/defaultimage/defaultimage.go)
 vllm-tools: build
 	@[ -e $(VLLM)/.installed-$(VLLM_VERSION) ] || { \
 		$(UV) venv --quiet --clear --no-project --python '>=3.11,<3.14' $(VLLM) && \

@@ -21,7 +21,7 @@ import (
 
 	"github.com/minio/minio-go/v7"
 
-	"tutti.dev/tutti/internal/stage/s3test"
+	"tutti.dev/tutti/internal/storage/stage/s3test"
 )
 
 const (

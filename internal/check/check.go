@@ -12,11 +12,11 @@ import (
 
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/check/lint"
-	"tutti.dev/tutti/internal/gang"
+	"tutti.dev/tutti/internal/host/machine"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/machine"
+	"tutti.dev/tutti/internal/job/gang"
 	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/stage"
+	"tutti.dev/tutti/internal/storage/stage"
 )
 
 // ThisMachine, as a device's memory, means that the run trains here, on whatever this machine has.

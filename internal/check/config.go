@@ -12,9 +12,9 @@ import (
 	"path/filepath"
 	"strings"
 
-	"tutti.dev/tutti/internal/document"
 	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/stage"
+	"tutti.dev/tutti/internal/recipe/document"
+	"tutti.dev/tutti/internal/storage/stage"
 )
 
 const configFile = "config.json"

@@ -9,11 +9,11 @@ import (
 
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/check/lint"
-	"tutti.dev/tutti/internal/document"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/manifest"
 	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/recipe/document"
+	"tutti.dev/tutti/internal/record/run"
+	"tutti.dev/tutti/internal/target/manifest"
 )
 
 // ErrInvalid is the verdict on files that `run` would refuse.

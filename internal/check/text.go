@@ -5,9 +5,9 @@ import (
 	"io"
 	"strings"
 
-	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/document"
-	"tutti.dev/tutti/internal/stage"
+	"tutti.dev/tutti/internal/recipe/document"
+	"tutti.dev/tutti/internal/storage/stage"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 // Write puts the report into words.
@@ -17,10 +17,10 @@ func (r Report) Write(w io.Writer) {
 		if f.File != "" {
 			line = document.Problem{File: f.File, Line: f.Line, Message: line}.Error()
 		}
-		fmt.Fprintln(w, display.Plain(line))
+		fmt.Fprintln(w, terminal.Plain(line))
 	}
 	if r.Data != nil {
-		fmt.Fprintln(w, display.DataReport(*r.Data))
+		fmt.Fprintln(w, terminal.DataReport(*r.Data))
 	}
 	if r.Memory != nil {
 		r.Memory.write(w)

@@ -3,8 +3,8 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/tokencache"
+	"tutti.dev/tutti/internal/storage/tokencache"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 func newCache() *cobra.Command {
@@ -29,7 +29,7 @@ TUTTI_DATA_CACHE names its folder, and TUTTI_DATA_CACHE_GIB its size limit: 20 b
 		if err != nil {
 			return err
 		}
-		return out.print(cmd, usage, func(s display.Screen) { s.TokenCache(usage, clearing) })
+		return out.print(cmd, usage, func(s terminal.Screen) { s.TokenCache(usage, clearing) })
 	}
 	return cmd
 }

@@ -13,10 +13,10 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/document"
-	"tutti.dev/tutti/internal/pycmd"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/host/pycmd"
+	"tutti.dev/tutti/internal/recipe/document"
+	"tutti.dev/tutti/internal/record/run"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 func newChat() *cobra.Command {
@@ -79,7 +79,7 @@ func ask(cmd *cobra.Command, out *format, p *pycmd.Process, prompt string) error
 			e.Message = strings.TrimLeft(e.Message, " \n")
 		}
 		begun = begun || e.Message != ""
-		fmt.Fprint(cmd.OutOrStdout(), display.Plain(e.Message))
+		fmt.Fprint(cmd.OutOrStdout(), terminal.Plain(e.Message))
 	})
 	if err != nil {
 		return err
@@ -88,7 +88,7 @@ func ask(cmd *cobra.Command, out *format, p *pycmd.Process, prompt string) error
 		defer stderr(cmd).Notice("the answer was cut at --max-tokens; the model did not end it")
 	}
 	result := map[string]any{"prompt": prompt, "answer": strings.TrimSpace(answer.Message), "stopped": !answer.Cut}
-	return out.print(cmd, result, func(s display.Screen) { fmt.Fprintln(s) })
+	return out.print(cmd, result, func(s terminal.Screen) { fmt.Fprintln(s) })
 }
 
 func converse(ctx context.Context, cmd *cobra.Command, out *format, p *pycmd.Process) error {

@@ -11,12 +11,12 @@ import (
 
 	"tutti.dev/tutti/internal/check"
 	"tutti.dev/tutti/internal/check/lint"
-	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/launch"
-	"tutti.dev/tutti/internal/locate"
-	"tutti.dev/tutti/internal/pycmd"
-	"tutti.dev/tutti/internal/run"
-	"tutti.dev/tutti/internal/spec"
+	"tutti.dev/tutti/internal/host/pycmd"
+	"tutti.dev/tutti/internal/record/run"
+	"tutti.dev/tutti/internal/runs/launch"
+	"tutti.dev/tutti/internal/runs/locate"
+	"tutti.dev/tutti/internal/target/spec"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 // checking is one `tutti check`.
@@ -77,7 +77,7 @@ Exit codes: 0 no error, 1 bad data, too little memory or a known mistake, 2 a co
 		if errors.Is(verdict, check.ErrInvalid) {
 			verdict = badUsage(verdict)
 		}
-		return errors.Join(out.print(cmd, c.report, func(s display.Screen) { c.report.Write(s) }), verdict)
+		return errors.Join(out.print(cmd, c.report, func(s terminal.Screen) { c.report.Write(s) }), verdict)
 	}
 	return cmd
 }

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/fabric/plan"
-	"tutti.dev/tutti/internal/fabric/rollout"
+	"tutti.dev/tutti/internal/platform/fabric/plan"
+	"tutti.dev/tutti/internal/platform/fabric/rollout"
 )
 
 type applyFlags struct {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/fabric/discover"
+	"tutti.dev/tutti/internal/platform/fabric/discover"
 )
 
 func newClusterDiscover() *cobra.Command {

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/fabric/doctor"
+	"tutti.dev/tutti/internal/platform/fabric/doctor"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 func newClusterDoctor() *cobra.Command {
@@ -30,7 +30,7 @@ func newClusterDoctor() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return errors.Join(out.print(cmd, report, func(s display.Screen) { report.Print(s) }), faultsFound(report.Faults))
+		return errors.Join(out.print(cmd, report, func(s terminal.Screen) { report.Print(s) }), faultsFound(report.Faults))
 	}
 	return cmd
 }

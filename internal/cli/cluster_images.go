@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/cluster"
-	"tutti.dev/tutti/internal/defaultimage"
-	"tutti.dev/tutti/internal/display"
+	"tutti.dev/tutti/internal/k8s/cluster"
+	"tutti.dev/tutti/internal/k8s/defaultimage"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 func newClusterImages() *cobra.Command {
@@ -35,7 +35,7 @@ func newClusterImages() *cobra.Command {
 		if err != nil {
 			return badUsage(err)
 		}
-		return out.print(cmd, table, func(s display.Screen) {
+		return out.print(cmd, table, func(s terminal.Screen) {
 			columns := tabwriter.NewWriter(s, 0, 0, 2, ' ', 0)
 			fmt.Fprintln(columns, "PURPOSE\tIMAGE\tFOR")
 			for _, row := range table {

@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/fabric/nettest"
+	"tutti.dev/tutti/internal/platform/fabric/nettest"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 type nettestFlags struct {
@@ -61,11 +61,11 @@ func newClusterNettest() *cobra.Command {
 		}
 		ctx, stop := interruptible(cmd)
 		defer stop()
-		result, err := nettest.Run(ctx, c, f.Options, func(text string) { fmt.Fprintln(cmd.ErrOrStderr(), display.Plain(text)) })
+		result, err := nettest.Run(ctx, c, f.Options, func(text string) { fmt.Fprintln(cmd.ErrOrStderr(), terminal.Plain(text)) })
 		if err != nil {
 			return err
 		}
-		return errors.Join(out.print(cmd, result, func(s display.Screen) { result.Print(s) }), faultsFound(len(result.Faults)))
+		return errors.Join(out.print(cmd, result, func(s terminal.Screen) { result.Print(s) }), faultsFound(len(result.Faults)))
 	}
 	return cmd
 }

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/netpolicy"
+	"tutti.dev/tutti/internal/k8s/netpolicy"
 	"tutti.dev/tutti/internal/target"
 )
 

@@ -5,9 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/fabric/clusterfile"
-	"tutti.dev/tutti/internal/fabric/plan"
+	"tutti.dev/tutti/internal/platform/fabric/clusterfile"
+	"tutti.dev/tutti/internal/platform/fabric/plan"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 func newClusterPlan() *cobra.Command {
@@ -24,7 +24,7 @@ func newClusterPlan() *cobra.Command {
 			return err
 		}
 		var written error
-		err = out.print(cmd, p, func(s display.Screen) { written = p.Print(s) })
+		err = out.print(cmd, p, func(s terminal.Screen) { written = p.Print(s) })
 		return errors.Join(err, written)
 	}
 	return cmd

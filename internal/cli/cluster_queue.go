@@ -12,9 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"tutti.dev/tutti/internal/cluster"
-	"tutti.dev/tutti/internal/install"
-	"tutti.dev/tutti/internal/kueue"
+	"tutti.dev/tutti/internal/k8s/cluster"
+	"tutti.dev/tutti/internal/k8s/kueue"
+	"tutti.dev/tutti/internal/platform/install"
 	"tutti.dev/tutti/internal/target/kube/workload/kinds"
 )
 

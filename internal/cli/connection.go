@@ -3,8 +3,8 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/cluster"
-	"tutti.dev/tutti/internal/locate"
+	"tutti.dev/tutti/internal/k8s/cluster"
+	"tutti.dev/tutti/internal/runs/locate"
 )
 
 // connection holds the flags that choose a cluster and a namespace.

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/pyenv"
+	"tutti.dev/tutti/internal/host/pyenv"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 func newEnv() *cobra.Command {
@@ -37,7 +37,7 @@ func newEnv() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return out.print(cmd, map[string]string{key: path}, func(s display.Screen) { fmt.Fprintln(s, path) })
+		return out.print(cmd, map[string]string{key: path}, func(s terminal.Screen) { fmt.Fprintln(s, path) })
 	}
 	return cmd
 }

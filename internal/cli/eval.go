@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/evaluate"
+	"tutti.dev/tutti/internal/model/evaluate"
 	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 func newEval() *cobra.Command {
@@ -54,7 +54,7 @@ A run on a cluster is asked by a job there, in its queue and on as many GPUs as 
 		if err != nil {
 			return err
 		}
-		return out.print(cmd, report, func(s display.Screen) { s.Evaluation(report, *shown) })
+		return out.print(cmd, report, func(s terminal.Screen) { s.Evaluation(report, *shown) })
 	}
 	return cmd
 }
@@ -101,8 +101,8 @@ func addAskingPlace(cmd *cobra.Command, o *evaluate.Options) {
 	cmd.Flags().IntVar(&o.Nodes, "nodes", 0, "the nodes of that job (default: as many as the run had)")
 }
 
-func newAsker(w *where) (evaluate.Asker, *display.Progress) {
-	progress := &display.Progress{Screen: stderr(w.cmd)}
+func newAsker(w *where) (evaluate.Asker, *terminal.Progress) {
+	progress := &terminal.Progress{Screen: stderr(w.cmd)}
 	return evaluate.Asker{Where: w.locator(), Progress: progress.Activity, Notice: func(message string) {
 		progress.Clear()
 		progress.Notice(message)

@@ -7,10 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/gguf"
-	"tutti.dev/tutti/internal/ship"
-	"tutti.dev/tutti/internal/stage"
+	"tutti.dev/tutti/internal/model/export"
+	"tutti.dev/tutti/internal/model/gguf"
+	"tutti.dev/tutti/internal/storage/stage"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 func newExport() *cobra.Command {
@@ -33,7 +33,7 @@ and checks that llama.cpp prompts, stops and answers as the run does.`,
 		}
 		ctx, stop := interruptible(cmd)
 		defer stop()
-		model, err := ship.Open(ctx, where.locator(), args[0])
+		model, err := export.Open(ctx, where.locator(), args[0])
 		if err != nil {
 			return err
 		}
@@ -49,22 +49,22 @@ and checks that llama.cpp prompts, stops and answers as the run does.`,
 			return err
 		}
 		if showGGUF(cmd, result.GGUF); result.GGUF != nil {
-			modelfile := display.Quote(filepath.Join(args[1], "Modelfile"))
+			modelfile := terminal.Quote(filepath.Join(args[1], "Modelfile"))
 			fmt.Fprintf(stderr(cmd), "For Ollama: ollama create %s -f %s\n", args[0], modelfile)
 		}
-		return out.print(cmd, result, func(s display.Screen) { fmt.Fprintln(s, result.Dir) })
+		return out.print(cmd, result, func(s terminal.Screen) { fmt.Fprintln(s, result.Dir) })
 	}
 	return cmd
 }
 
 // addForm adds the flags that say in which form a model leaves.
-func addForm(cmd *cobra.Command) *ship.Form {
-	form, flags := new(ship.Form), cmd.Flags()
+func addForm(cmd *cobra.Command) *export.Form {
+	form, flags := new(export.Form), cmd.Flags()
 	flags.BoolVar(&form.Merge, "merge", false, "fold the adapter into the base model's weights")
 	flags.StringVar(&form.Format, "format", "", "safetensors (default), or gguf for llama.cpp and Ollama")
 	flags.StringVar(&form.Quantize, "quantize", "", "the GGUF's `type`, such as q8_0 or q4_k_m (default: "+gguf.DefaultType+")")
 	flags.BoolVar(&form.NoCheck, "no-check", false, "do not run the GGUF in llama.cpp")
-	completeWith(cmd, "format", ship.Safetensors, ship.GGUF)
+	completeWith(cmd, "format", export.Safetensors, export.GGUF)
 	completeWith(cmd, "quantize", gguf.Types()...)
 	return form
 }

@@ -13,10 +13,10 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
-	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/target"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 // follower shows a recipe's progress, or the output of anything else.
@@ -25,11 +25,11 @@ type follower struct {
 	out      *format
 	run      target.Run
 	seen     map[string]bool
-	progress display.Progress
+	progress terminal.Progress
 }
 
 func newFollower(cmd *cobra.Command, out *format, r target.Run) *follower {
-	return &follower{cmd: cmd, out: out, run: r, seen: map[string]bool{}, progress: display.Progress{Screen: stderr(cmd)}}
+	return &follower{cmd: cmd, out: out, run: r, seen: map[string]bool{}, progress: terminal.Progress{Screen: stderr(cmd)}}
 }
 
 // unseen returns the news since the last call.
@@ -73,7 +73,7 @@ func (f *follower) follow(detach bool) error {
 	}
 	if detach {
 		fmt.Fprintf(cmd.ErrOrStderr(), "Started. Follow it with `%s wait %s`.\n", program(), status.Name)
-		return f.out.print(cmd, status, func(s display.Screen) { fmt.Fprintln(s, status.Name) })
+		return f.out.print(cmd, status, func(s terminal.Screen) { fmt.Fprintln(s, status.Name) })
 	}
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, interrupts...)
@@ -113,7 +113,7 @@ func (f *follower) relayLogs(ctx context.Context) error {
 	}
 	return f.run.Logs(ctx, true, func(line run.Line) {
 		if _, _, isEvent := run.ParseEvent(line.Text); !isEvent {
-			fmt.Fprintln(output, display.LogLine(line))
+			fmt.Fprintln(output, terminal.LogLine(line))
 		}
 	})
 }
@@ -132,7 +132,7 @@ func (f *follower) interrupt(ctx context.Context, status run.Status, request run
 
 // conclude reports a run that is at rest. Only success is not an error.
 func conclude(cmd *cobra.Command, out *format, status run.Status) error {
-	err := out.print(cmd, status, func(s display.Screen) {
+	err := out.print(cmd, status, func(s terminal.Screen) {
 		if status.Kind != job.KindRecipe {
 			s = stderr(cmd)
 		}
@@ -148,7 +148,7 @@ func conclude(cmd *cobra.Command, out *format, status run.Status) error {
 		if strings.Contains(status.Failure.Message, "\n") {
 			separator = "\n"
 		}
-		return errors.New(status.Name + " failed:" + separator + display.Cause(*status.Failure))
+		return errors.New(status.Name + " failed:" + separator + terminal.Cause(*status.Failure))
 	}
 	return err
 }

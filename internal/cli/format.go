@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/target"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 // format is the value of -o.
@@ -39,7 +39,7 @@ func (f *format) Set(value string) error {
 }
 
 // print writes a result: value as JSON, or whatever asText writes.
-func (f *format) print(cmd *cobra.Command, value any, asText func(display.Screen)) error {
+func (f *format) print(cmd *cobra.Command, value any, asText func(terminal.Screen)) error {
 	if !f.json {
 		asText(stdout(cmd))
 		return nil
@@ -55,11 +55,11 @@ func (f *format) printDryRun(cmd *cobra.Command, printout target.Printout) error
 	if err != nil {
 		return err
 	}
-	return f.print(cmd, printout.JSON, func(s display.Screen) { _, _ = s.Write(text) })
+	return f.print(cmd, printout.JSON, func(s terminal.Screen) { _, _ = s.Write(text) })
 }
 
-func stdout(cmd *cobra.Command) display.Screen { return display.NewScreen(cmd.OutOrStdout()) }
-func stderr(cmd *cobra.Command) display.Screen { return display.NewScreen(cmd.ErrOrStderr()) }
+func stdout(cmd *cobra.Command) terminal.Screen { return terminal.NewScreen(cmd.OutOrStdout()) }
+func stderr(cmd *cobra.Command) terminal.Screen { return terminal.NewScreen(cmd.ErrOrStderr()) }
 
 func notify(cmd *cobra.Command, notices []string) {
 	for _, notice := range notices {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/image"
+	"tutti.dev/tutti/internal/platform/image"
 )
 
 type imageFlags struct {

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"tutti.dev/tutti/examples"
-	"tutti.dev/tutti/internal/display"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 func newInit() *cobra.Command {
@@ -27,9 +27,9 @@ func newInit() *cobra.Command {
 		} else if err != nil {
 			return err
 		}
-		return out.print(cmd, starter, func(s display.Screen) {
+		return out.print(cmd, starter, func(s terminal.Screen) {
 			fmt.Fprintf(s, "Wrote %s and %s. Next:\n", starter.Recipe, starter.Data)
-			fmt.Fprintf(s, "  %[1]s preview %[2]s\n  %[1]s run %[2]s\n", program(), display.Quote(starter.Recipe))
+			fmt.Fprintf(s, "  %[1]s preview %[2]s\n  %[1]s run %[2]s\n", program(), terminal.Quote(starter.Recipe))
 		})
 	}
 	return cmd

@@ -12,7 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 	runtimelog "sigs.k8s.io/controller-runtime/pkg/log"
 
-	"tutti.dev/tutti/internal/install"
+	"tutti.dev/tutti/internal/platform/install"
 )
 
 type installFlags struct {

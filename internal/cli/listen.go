@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/serve"
+	"tutti.dev/tutti/internal/model/serve"
 )
 
 // listenFlags are --host and --port.

@@ -7,10 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/target"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 func newLogs() *cobra.Command {
@@ -33,7 +33,7 @@ func newLogs() *cobra.Command {
 		output := bufio.NewWriter(cmd.OutOrStdout())
 		all, printed, hasRanks := !cmd.Flags().Changed("rank"), false, status.Kind == job.KindRecipe || status.Kind == job.KindScript
 		err = r.Logs(cmd.Context(), keepOn, func(line run.Line) {
-			line = display.LogLine(line)
+			line = terminal.LogLine(line)
 			hasRanks = hasRanks || run.IsRankStream(line.Stream)
 			// Without torchrun, each replica is one rank.
 			isReplica := !hasRanks && rank >= 0 && rank < len(status.Replicas) && line.Stream == status.Replicas[rank].Name

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/display"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 func newList() *cobra.Command {
@@ -25,7 +25,7 @@ func newList() *cobra.Command {
 		} else if unreadable != nil {
 			stderr(cmd).Notice(unreadable.Error())
 		}
-		return out.print(cmd, runs, func(s display.Screen) {
+		return out.print(cmd, runs, func(s terminal.Screen) {
 			if len(runs) == 0 {
 				fmt.Fprintf(cmd.ErrOrStderr(), "No runs yet. Start one with `%s run FILE`.\n", program())
 			} else {

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/record/run"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 const shownSteps = 12
@@ -41,7 +41,7 @@ func newMetrics() *cobra.Command {
 	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"text", "json", "csv"}, cobra.ShellCompDirectiveNoFileComp))
 	where := addWhere(cmd)
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
-		var histories []display.NamedHistory
+		var histories []terminal.NamedHistory
 		for _, name := range names {
 			r, err := where.open(cmd.Context(), name)
 			if err != nil {
@@ -51,26 +51,26 @@ func newMetrics() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			histories = append(histories, display.NamedHistory{Name: name, Metrics: run.Metrics(events)})
+			histories = append(histories, terminal.NamedHistory{Name: name, Metrics: run.Metrics(events)})
 		}
 		switch {
 		case out.csv:
-			return display.CSV(cmd.OutOrStdout(), histories...)
+			return terminal.CSV(cmd.OutOrStdout(), histories...)
 		case len(histories) > 1:
-			return out.print(cmd, histories, func(s display.Screen) { s.CompareMetrics(histories) })
+			return out.print(cmd, histories, func(s terminal.Screen) { s.CompareMetrics(histories) })
 		}
-		return out.print(cmd, histories[0].Metrics, func(s display.Screen) { printHistory(cmd, s, histories[0]) })
+		return out.print(cmd, histories[0].Metrics, func(s terminal.Screen) { printHistory(cmd, s, histories[0]) })
 	}
 	return cmd
 }
 
-func printHistory(cmd *cobra.Command, s display.Screen, h display.NamedHistory) {
+func printHistory(cmd *cobra.Command, s terminal.Screen, h terminal.NamedHistory) {
 	if len(h.Metrics) == 0 {
 		fmt.Fprintf(cmd.ErrOrStderr(), "%s has logged no step.\n", h.Name)
 		return
 	}
 	s.Plot(h.Metrics)
-	s.Metrics(display.Sample(h.Metrics, shownSteps))
+	s.Metrics(terminal.Sample(h.Metrics, shownSteps))
 	s.FurtherMetrics(h.Metrics)
 	if len(h.Metrics) > shownSteps {
 		fmt.Fprintf(cmd.ErrOrStderr(), "%d of %d logged steps; -o csv and -o json have them all.\n", shownSteps, len(h.Metrics))

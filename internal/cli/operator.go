@@ -15,7 +15,7 @@ import (
 	"k8s.io/klog/v2"
 	runtimelog "sigs.k8s.io/controller-runtime/pkg/log"
 
-	"tutti.dev/tutti/internal/operator"
+	"tutti.dev/tutti/internal/platform/operator"
 )
 
 func newOperator() *cobra.Command {

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"tutti.dev/tutti/internal/operator"
+	"tutti.dev/tutti/internal/platform/operator"
 )
 
 // registerOperatorFlags adds the flags that install passes on to the operator.

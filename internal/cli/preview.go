@@ -7,11 +7,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/pycmd"
+	"tutti.dev/tutti/internal/host/pycmd"
 	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/run"
-	"tutti.dev/tutti/internal/spec"
+	"tutti.dev/tutti/internal/record/run"
+	"tutti.dev/tutti/internal/target/spec"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 // previewRow is an entry of `tutti preview -o json`, so its fields are a contract.
@@ -61,8 +61,8 @@ func newPreview() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		defer fmt.Fprintln(cmd.ErrOrStderr(), display.DataReport(report))
-		return out.print(cmd, previewRows(examples), func(s display.Screen) {
+		defer fmt.Fprintln(cmd.ErrOrStderr(), terminal.DataReport(report))
+		return out.print(cmd, previewRows(examples), func(s terminal.Screen) {
 			number := 0
 			for _, e := range examples {
 				if e.Name != "rejected" {

@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/export"
-	"tutti.dev/tutti/internal/locate"
+	"tutti.dev/tutti/internal/record/resultdir"
+	"tutti.dev/tutti/internal/runs/locate"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 func newPull() *cobra.Command {
@@ -37,7 +37,7 @@ func newPull() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return out.print(cmd, map[string]string{"dir": to}, func(s display.Screen) { fmt.Fprintln(s, to) })
+		return out.print(cmd, map[string]string{"dir": to}, func(s terminal.Screen) { fmt.Fprintln(s, to) })
 	}
 	return cmd
 }
@@ -46,9 +46,9 @@ func newPull() *cobra.Command {
 func fillNewFolder(dir string, fill func(draft string) error) (string, error) {
 	to, err := filepath.Abs(dir)
 	if err == nil {
-		err = export.Into(to, fill)
+		err = resultdir.Into(to, fill)
 	}
-	if errors.Is(err, export.ErrOccupied) {
+	if errors.Is(err, resultdir.ErrOccupied) {
 		err = badUsage(err)
 	}
 	return to, err

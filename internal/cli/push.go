@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/modelcar"
-	"tutti.dev/tutti/internal/push"
+	"tutti.dev/tutti/internal/model/modelcar"
+	"tutti.dev/tutti/internal/model/push"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 func newPush() *cobra.Command {
@@ -54,9 +54,9 @@ Nothing is replaced without --overwrite. After a cut, the same command goes on f
 		}
 		showGGUF(cmd, result.GGUF)
 		if entry := result.Registered; entry != nil {
-			fmt.Fprintf(stderr(cmd), "Registered as version %s of %s\n", display.Plain(entry.Version), display.Plain(entry.Name))
+			fmt.Fprintf(stderr(cmd), "Registered as version %s of %s\n", terminal.Plain(entry.Version), terminal.Plain(entry.Name))
 		}
-		return out.print(cmd, result, func(s display.Screen) { fmt.Fprintf(s, "%s\ndigest: %s\n", result.URI, result.Digest) })
+		return out.print(cmd, result, func(s terminal.Screen) { fmt.Fprintf(s, "%s\ndigest: %s\n", result.URI, result.Digest) })
 	}
 	return cmd
 }

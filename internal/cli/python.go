@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/pycmd"
-	"tutti.dev/tutti/internal/pyenv"
+	"tutti.dev/tutti/internal/host/pycmd"
+	"tutti.dev/tutti/internal/host/pyenv"
 	"tutti.dev/tutti/internal/recipe"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/target"
 )
 

@@ -13,10 +13,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"k8s.io/klog/v2"
-	"tutti.dev/tutti/internal/machine"
+	"tutti.dev/tutti/internal/host/machine"
 
-	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/target/local"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 // Main runs one command line and returns its exit code.
@@ -43,7 +43,7 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		err = badUsage(errors.Join(err, errors.New("See `"+cmd.CommandPath()+" --help`.")))
 	}
 	if err != nil {
-		display.NewScreen(stderr).Error(err)
+		terminal.NewScreen(stderr).Error(err)
 	}
 	return exitCode(err)
 }

@@ -6,11 +6,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/launch"
-	"tutti.dev/tutti/internal/locate"
 	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/spec"
+	"tutti.dev/tutti/internal/runs/launch"
+	"tutti.dev/tutti/internal/runs/locate"
 	"tutti.dev/tutti/internal/target"
+	"tutti.dev/tutti/internal/target/spec"
 )
 
 func newRun() *cobra.Command {

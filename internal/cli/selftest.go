@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/locate"
 	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/selftest"
+	"tutti.dev/tutti/internal/runs/locate"
+	"tutti.dev/tutti/internal/runs/selftest"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 func newSelftest() *cobra.Command {
@@ -79,7 +79,7 @@ func runSelftest(cmd *cobra.Command, out *format, timeout time.Duration, test lo
 	defer stop()
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("it did not end in %s; see --timeout", timeout))
 	defer cancel()
-	screen := &display.Selftest{Results: stdout(cmd), Progress: display.Progress{Screen: stderr(cmd)}}
+	screen := &terminal.Selftest{Results: stdout(cmd), Progress: terminal.Progress{Screen: stderr(cmd)}}
 	if out.json {
 		screen.Results = stderr(cmd)
 	}
@@ -88,7 +88,7 @@ func runSelftest(cmd *cobra.Command, out *format, timeout time.Duration, test lo
 	if err != nil {
 		return err
 	}
-	if err := out.print(cmd, report, func(s display.Screen) { s.SelftestTotals(report) }); err != nil {
+	if err := out.print(cmd, report, func(s terminal.Screen) { s.SelftestTotals(report) }); err != nil {
 		return err
 	}
 	if failed := report.Count(selftest.Failed); failed > 0 {

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/serve"
+	"tutti.dev/tutti/internal/model/serve"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 // clusterFlags work only with --on k8s.
@@ -100,7 +100,7 @@ func (s *serving) checkFlags() error {
 }
 
 func (s *serving) announce(e serve.Endpoint, commands ...string) error {
-	return s.out.print(s.cmd, e, func(screen display.Screen) {
+	return s.out.print(s.cmd, e, func(screen terminal.Screen) {
 		fmt.Fprintf(screen, "Serving %s at %s\n\n", strings.Join(e.Models, " and "), e.URL)
 		for _, line := range commands {
 			fmt.Fprintln(screen, " ", line)

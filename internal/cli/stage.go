@@ -9,10 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/stage"
+	"tutti.dev/tutti/internal/storage/stage"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 // staging holds the flags of `tutti stage`.
@@ -56,10 +56,10 @@ where it stopped.
 		done, err := s.copy(ctx, stderr(cmd), args[0], args[1])
 		switch {
 		case err == nil:
-			return out.print(cmd, done, func(s display.Screen) { fmt.Fprintln(s, done) })
+			return out.print(cmd, done, func(s terminal.Screen) { fmt.Fprintln(s, done) })
 		case ctx.Err() != nil:
 			return errors.New("interrupted; the same command goes on from here")
-		case stage.IsMistake(err):
+		case stage.IsUsageError(err):
 			return badUsage(err)
 		}
 		return err
@@ -67,7 +67,7 @@ where it stopped.
 	return cmd
 }
 
-func (s staging) copy(ctx context.Context, screen display.Screen, from, to string) (done stage.Progress, err error) {
+func (s staging) copy(ctx context.Context, screen terminal.Screen, from, to string) (done stage.Progress, err error) {
 	places := s.connection.locator().Places()
 	defer places.Close()
 	helper := &recipe.Placement{Image: s.image, Cluster: recipe.Cluster{S3Secret: s.secret, PullSecrets: s.pullSecrets}}

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/target"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 func newStatus() *cobra.Command {
@@ -21,6 +21,6 @@ func newStatus() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return out.print(cmd, status, func(s display.Screen) { s.Status(status, time.Now()) })
+		return out.print(cmd, status, func(s terminal.Screen) { s.Status(status, time.Now()) })
 	})
 }

@@ -12,11 +12,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/housekeeping"
-	"tutti.dev/tutti/internal/podspec"
+	"tutti.dev/tutti/internal/k8s/podspec"
+	"tutti.dev/tutti/internal/platform/housekeeping"
 	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/stage"
+	"tutti.dev/tutti/internal/storage/stage"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 type storageFlags struct {
@@ -54,7 +54,7 @@ that is deleted, and all that a run which has not ended may read.`,
 		ctx, stop := interruptible(cmd)
 		defer stop()
 		session, err := places.Claim(ctx, &f.helper, f.claim)
-		if stage.IsMistake(err) {
+		if stage.IsUsageError(err) {
 			return badUsage(err)
 		} else if err != nil {
 			return err
@@ -65,12 +65,12 @@ that is deleted, and all that a run which has not ended may read.`,
 			return err
 		}
 		if len(f.remove) == 0 {
-			return out.print(cmd, report, func(s display.Screen) { printStorage(s, report) })
+			return out.print(cmd, report, func(s terminal.Screen) { printStorage(s, report) })
 		}
 		if err := f.clean(ctx, cmd, claim, report); err != nil {
 			return err
 		}
-		return out.print(cmd, report, func(s display.Screen) { fmt.Fprintf(s, "Removed %s.\n", totalOf(report.Removed)) })
+		return out.print(cmd, report, func(s terminal.Screen) { fmt.Fprintf(s, "Removed %s.\n", totalOf(report.Removed)) })
 	}
 	return cmd
 }
@@ -101,18 +101,18 @@ func (f *storageFlags) clean(ctx context.Context, cmd *cobra.Command, claim hous
 	return err
 }
 
-func printStorage(s display.Screen, report *housekeeping.Report) {
+func printStorage(s terminal.Screen, report *housekeeping.Report) {
 	printEntries(s, report.Entries)
 	unused := slices.DeleteFunc(slices.Clone(report.Entries), func(e housekeeping.Entry) bool { return !e.Unused() })
 	fmt.Fprintf(s, "\nThe claim %s holds %s, and %s are free. No run uses %s.\n",
 		report.Claim, totalOf(report.Entries), stage.Size(report.FreeBytes), totalOf(unused))
 }
 
-func printEntries(s display.Screen, entries []housekeeping.Entry) {
+func printEntries(s terminal.Screen, entries []housekeeping.Entry) {
 	columns := tabwriter.NewWriter(s, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(columns, "PATH\tKIND\tSIZE\tCHANGED\tUSED BY")
 	for _, e := range entries {
-		fmt.Fprintf(columns, "%s\t%s\t%s\t%s\t%s\n", strings.Join(strings.Fields(display.Plain(e.Path)), " "), e.Kind, stage.Size(e.Bytes),
+		fmt.Fprintf(columns, "%s\t%s\t%s\t%s\t%s\n", strings.Join(strings.Fields(terminal.Plain(e.Path)), " "), e.Kind, stage.Size(e.Bytes),
 			e.Modified.Format(time.DateOnly), cmp.Or(strings.Join(e.UsedBy, ", "), "-"))
 	}
 	_ = columns.Flush()

@@ -5,9 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/target"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 func newSuspend() *cobra.Command {
@@ -25,6 +25,6 @@ func newSuspend() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return out.print(cmd, status, func(s display.Screen) { fmt.Fprintln(s, name, status.State) })
+		return out.print(cmd, status, func(s terminal.Screen) { fmt.Fprintln(s, name, status.State) })
 	})
 }

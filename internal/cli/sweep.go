@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/run"
-	"tutti.dev/tutti/internal/sweep"
+	"tutti.dev/tutti/internal/record/run"
+	"tutti.dev/tutti/internal/runs/sweep"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 func newSweep() *cobra.Command {
@@ -42,7 +42,7 @@ interruption, the same command continues the sweep.`, sweep.MaxTrials),
 		if s.Request, err = describe(); err != nil {
 			return err
 		}
-		table := &display.Live{Screen: stderr(cmd)}
+		table := &terminal.Live{Screen: stderr(cmd)}
 		s.Request.Files, s.Where = args, where.locator()
 		s.Where.Screen = table.Above()
 		s.Show = func(r sweep.Result) { table.Show(trialTable(r, table.Terminal)) }
@@ -55,7 +55,7 @@ interruption, the same command continues the sweep.`, sweep.MaxTrials),
 		if err != nil {
 			return err
 		}
-		if err := out.print(cmd, result, func(screen display.Screen) { printSweep(screen, result) }); err != nil {
+		if err := out.print(cmd, result, func(screen terminal.Screen) { printSweep(screen, result) }); err != nil {
 			return err
 		}
 		if name := result.Suspended(); name != "" {
@@ -73,7 +73,7 @@ interruption, the same command continues the sweep.`, sweep.MaxTrials),
 func trialTable(r sweep.Result, withSteps bool) string {
 	var text strings.Builder
 	t := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(t, "TRIAL\tSTATE\t%s\tSETTINGS\n", strings.ToUpper(display.Plain(r.Metric)))
+	fmt.Fprintf(t, "TRIAL\tSTATE\t%s\tSETTINGS\n", strings.ToUpper(terminal.Plain(r.Metric)))
 	for _, trial := range r.Trials {
 		state, value := string(trial.State), "-"
 		if withSteps && trial.State == run.Running {
@@ -82,22 +82,22 @@ func trialTable(r sweep.Result, withSteps bool) string {
 		if trial.Value != nil {
 			value = fmt.Sprintf("%.4f", *trial.Value)
 		}
-		settings := strings.Fields(display.Plain(strings.Join(trial.Settings.Assignments(), " ")))
+		settings := strings.Fields(terminal.Plain(strings.Join(trial.Settings.Assignments(), " ")))
 		fmt.Fprintf(t, "%s\t%s\t%s\t%s\n", trial.Name, state, value, strings.Join(settings, " "))
 	}
 	_ = t.Flush()
 	return text.String()
 }
 
-func printSweep(s display.Screen, r sweep.Result) {
+func printSweep(s terminal.Screen, r sweep.Result) {
 	fmt.Fprint(s, trialTable(r, false))
 	others := ""
 	for _, trial := range r.Trials {
 		if trial.Failure != "" {
-			fmt.Fprintf(s, "\n%s failed: %s\n", trial.Name, display.Plain(trial.Failure))
+			fmt.Fprintf(s, "\n%s failed: %s\n", trial.Name, terminal.Plain(trial.Failure))
 		}
 		if trial.ModelGone != "" {
-			fmt.Fprintf(s, "\n%s\n", display.Plain(trial.ModelGone))
+			fmt.Fprintf(s, "\n%s\n", terminal.Plain(trial.ModelGone))
 		} else if trial.State == run.Succeeded && trial.Name != r.Best {
 			others += " " + trial.Name
 		}

@@ -13,9 +13,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/serve"
-	"tutti.dev/tutti/internal/web"
+	"tutti.dev/tutti/internal/model/serve"
+	"tutti.dev/tutti/internal/ui/terminal"
+	"tutti.dev/tutti/internal/ui/web"
 )
 
 func newUI() *cobra.Command {
@@ -49,7 +49,7 @@ With a --host beyond this machine, the printed address carries a token without w
 		ctx, stop := interruptible(cmd)
 		defer stop()
 		context.AfterFunc(ctx, func() { server.Close() })
-		if err := out.print(cmd, map[string]string{"url": url}, func(s display.Screen) { fmt.Fprintln(s, url) }); err != nil {
+		if err := out.print(cmd, map[string]string{"url": url}, func(s terminal.Screen) { fmt.Fprintln(s, url) }); err != nil {
 			return err
 		}
 		fmt.Fprintln(cmd.ErrOrStderr(), "Open that address. Ctrl-C stops the page, and no run.")

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/machine"
+	"tutti.dev/tutti/internal/host/machine"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 func newVersion() *cobra.Command {
@@ -19,7 +19,7 @@ func newVersion() *cobra.Command {
 	out := addFormat(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		b := machine.ThisBuild()
-		return out.print(cmd, b, func(s display.Screen) { fmt.Fprintln(s, "tutti version", b) })
+		return out.print(cmd, b, func(s terminal.Screen) { fmt.Fprintln(s, "tutti version", b) })
 	}
 	return cmd
 }

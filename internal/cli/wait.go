@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/target"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 func newWait() *cobra.Command {
@@ -31,7 +31,7 @@ func newWait() *cobra.Command {
 			ctx, cancel = context.WithTimeout(ctx, timeout)
 			defer cancel()
 		}
-		progress := display.Progress{Screen: stderr(cmd)}
+		progress := terminal.Progress{Screen: stderr(cmd)}
 		status, err := target.Watch(ctx, r, func(status run.Status) error {
 			if (status.Kind == job.KindRecipe || status.Waiting != nil) && !status.State.AtRest() {
 				progress.Show(status, time.Now())

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/locate"
 	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/runs/locate"
 	"tutti.dev/tutti/internal/target"
 )
 

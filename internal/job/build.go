@@ -15,10 +15,10 @@ import (
 	"k8s.io/utils/ptr"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/defaultimage"
-	"tutti.dev/tutti/internal/document"
-	"tutti.dev/tutti/internal/gang"
+	"tutti.dev/tutti/internal/job/gang"
+	"tutti.dev/tutti/internal/k8s/defaultimage"
 	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/recipe/document"
 	"tutti.dev/tutti/trainer"
 )
 

@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"tutti.dev/tutti/internal/document"
+	"tutti.dev/tutti/internal/recipe/document"
 )
 
 const codeFile = "code.zip"

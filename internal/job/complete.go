@@ -13,9 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/document"
-	"tutti.dev/tutti/internal/gang"
-	"tutti.dev/tutti/internal/secret"
+	"tutti.dev/tutti/internal/host/secret"
+	"tutti.dev/tutti/internal/job/gang"
+	"tutti.dev/tutti/internal/recipe/document"
 )
 
 // LiftedSecret names the Secret that stands in for credentials which a manifest spelled out.

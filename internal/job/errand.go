@@ -6,8 +6,8 @@ import (
 
 	"k8s.io/utils/ptr"
 
+	"tutti.dev/tutti/internal/host/secret"
 	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/secret"
 )
 
 const (

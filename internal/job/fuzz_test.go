@@ -3,7 +3,7 @@ package job
 import (
 	"testing"
 
-	"tutti.dev/tutti/internal/document"
+	"tutti.dev/tutti/internal/recipe/document"
 )
 
 func FuzzFromManifests(f *testing.F) {

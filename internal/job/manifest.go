@@ -14,8 +14,8 @@ import (
 	strictjson "sigs.k8s.io/json"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/document"
-	"tutti.dev/tutti/internal/gang"
+	"tutti.dev/tutti/internal/job/gang"
+	"tutti.dev/tutti/internal/recipe/document"
 )
 
 // Document is one Kubernetes object, and the file that it came from.

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/gang"
+	"tutti.dev/tutti/internal/job/gang"
 )
 
 // EnvRay holds a RayPlan.

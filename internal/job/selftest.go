@@ -6,7 +6,7 @@ import (
 	"path"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/gang"
+	"tutti.dev/tutti/internal/job/gang"
 	"tutti.dev/tutti/internal/recipe"
 )
 

@@ -15,8 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	strictjson "sigs.k8s.io/json"
 
-	"tutti.dev/tutti/internal/document"
-	"tutti.dev/tutti/internal/secret"
+	"tutti.dev/tutti/internal/host/secret"
+	"tutti.dev/tutti/internal/recipe/document"
 )
 
 // present is for a value whose absence matters.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"tutti.dev/tutti/internal/document"
+	"tutti.dev/tutti/internal/recipe/document"
 )
 
 // draft is a Recipe while it is being read: the keys as they were written, before they are reconciled.

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"tutti.dev/tutti/internal/document"
+	"tutti.dev/tutti/internal/recipe/document"
 )
 
 // notData matches what lies beside data: hidden files, Excel's locks, a data set's card and licence, what the datasets

@@ -4,7 +4,7 @@ import (
 	"encoding/json"
 	"testing"
 
-	"tutti.dev/tutti/internal/document"
+	"tutti.dev/tutti/internal/recipe/document"
 )
 
 func FuzzLoad(f *testing.F) {

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"tutti.dev/tutti/internal/document"
+	"tutti.dev/tutti/internal/recipe/document"
 )
 
 // otherNames are the names that other tools, or habit, give to our keys.

@@ -9,7 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"tutti.dev/tutti/internal/document"
+	"tutti.dev/tutti/internal/recipe/document"
 )
 
 // MaxNodes and MaxProcs bound a run's width, so that a slip of the finger is refused and not started.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"tutti.dev/tutti/internal/document"
+	"tutti.dev/tutti/internal/recipe/document"
 )
 
 func nested(depth int) string { return strings.Repeat("[", depth) + "1" + strings.Repeat("]", depth) }

@@ -9,7 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"tutti.dev/tutti/internal/document"
+	"tutti.dev/tutti/internal/recipe/document"
 )
 
 // otherTrainer is one of TRL's that tutti lacks. TRL takes the trainer from the command line, so its config can have

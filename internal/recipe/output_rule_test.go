@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"tutti.dev/tutti/internal/document"
+	"tutti.dev/tutti/internal/recipe/document"
 )
 
 // The trainer passes the same cases, in trainer/tests/test_output_folder.py.

@@ -7,7 +7,7 @@ import (
 	"regexp"
 	"strings"
 
-	"tutti.dev/tutti/internal/document"
+	"tutti.dev/tutti/internal/recipe/document"
 )
 
 // hubPrefix marks a Hub id that could be taken for a path.

@@ -13,7 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"tutti.dev/tutti/internal/secret"
+	"tutti.dev/tutti/internal/host/secret"
 )
 
 // Placement says where and how a run runs. Procs, GPUs, CPU and Memory are per node; zero and nil leave a choice to

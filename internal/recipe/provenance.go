@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"strings"
 
-	"tutti.dev/tutti/internal/machine"
-	"tutti.dev/tutti/internal/secret"
+	"tutti.dev/tutti/internal/host/machine"
+	"tutti.dev/tutti/internal/host/secret"
 )
 
 // Provenance is what the trainer cannot know of itself for a result's record (trainer/tutti_trainer/shipping/record.py).

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"tutti.dev/tutti/internal/document"
+	"tutti.dev/tutti/internal/recipe/document"
 )
 
 // The sharding strategies, in transformers' words.

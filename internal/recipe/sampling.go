@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"tutti.dev/tutti/internal/document"
+	"tutti.dev/tutti/internal/recipe/document"
 )
 
 // Sampling holds GRPO's settings. A round has Batch completions, or with 0 those of Steps steps.

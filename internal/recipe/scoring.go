@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"tutti.dev/tutti/internal/document"
+	"tutti.dev/tutti/internal/recipe/document"
 )
 
 // Metrics are the built-in ones that score an answer against a reference (trainer/tutti_trainer/evaluation/scorers.py).

@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"strings"
 
-	"tutti.dev/tutti/internal/document"
-	"tutti.dev/tutti/internal/secret"
+	"tutti.dev/tutti/internal/host/secret"
+	"tutti.dev/tutti/internal/recipe/document"
 )
 
 // Tracking says which trackers get the metrics (trainer/tutti_trainer/commands/track.py). An empty place is a default

@@ -11,7 +11,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"tutti.dev/tutti/internal/document"
+	"tutti.dev/tutti/internal/recipe/document"
 )
 
 // A parser reads a value by the type of its key, not by its looks: 2e-5 and "False" mean what they say.

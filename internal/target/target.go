@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/remote"
-	"tutti.dev/tutti/internal/run"
-	"tutti.dev/tutti/internal/spec"
+	"tutti.dev/tutti/internal/record/run"
+	"tutti.dev/tutti/internal/storage/remote"
+	"tutti.dev/tutti/internal/target/spec"
 )
 
 // Ray is the name, in flags and statuses, of both ways to run on Ray.
@@ -54,21 +54,21 @@ type Run interface {
 	Pace() time.Duration
 }
 
-// Mistake marks an error in what the user asked for, as opposed to a failure.
-type Mistake struct{ Err error }
+// UsageError marks an error in what the user asked for, as opposed to a failure.
+type UsageError struct{ Err error }
 
-func (m Mistake) Error() string { return m.Err.Error() }
-func (m Mistake) Unwrap() error { return m.Err }
+func (m UsageError) Error() string { return m.Err.Error() }
+func (m UsageError) Unwrap() error { return m.Err }
 
-// Mistakef makes a Mistake.
-func Mistakef(format string, args ...any) error { return Mistake{fmt.Errorf(format, args...)} }
+// UsageErrorf makes a UsageError.
+func UsageErrorf(format string, args ...any) error { return UsageError{fmt.Errorf(format, args...)} }
 
-// AsMistake marks err, unless it is nil.
-func AsMistake(err error) error {
+// AsUsageError marks err, unless it is nil.
+func AsUsageError(err error) error {
 	if err == nil {
 		return nil
 	}
-	return Mistake{err}
+	return UsageError{err}
 }
 
 // Watch calls see with each look at the status, until the run is at rest.

@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	v1 "tutti.dev/tutti/api/v1"
-	runs "tutti.dev/tutti/internal/run"
+	runs "tutti.dev/tutti/internal/record/run"
 )
 
 // fragile is a run of two pods that crawls until it is allowed to finish.

@@ -15,8 +15,8 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	runs "tutti.dev/tutti/internal/run"
-	"tutti.dev/tutti/internal/stage/s3test"
+	runs "tutti.dev/tutti/internal/record/run"
+	"tutti.dev/tutti/internal/storage/stage/s3test"
 )
 
 // guidesFlow trains the tune-to-serve guide's recipe on data in S3, through Kueue, and compares it with a local run.

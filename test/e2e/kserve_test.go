@@ -13,7 +13,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"tutti.dev/tutti/internal/serve"
+	"tutti.dev/tutti/internal/model/serve"
 )
 
 // withGPU has a node offer a GPU that no runtime will deliver.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	runs "tutti.dev/tutti/internal/run"
+	runs "tutti.dev/tutti/internal/record/run"
 )
 
 // The image has no Ray, so its pods mount it.

@@ -15,8 +15,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
-	"tutti.dev/tutti/internal/modelcar/ocitest"
-	"tutti.dev/tutti/internal/push"
+	"tutti.dev/tutti/internal/model/modelcar/ocitest"
+	"tutti.dev/tutti/internal/model/push"
 )
 
 // pushTaught pushes that run as a modelcar, and returns the arguments that serve it with the stand-in for vLLM.

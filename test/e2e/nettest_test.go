@@ -19,9 +19,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/cluster"
-	"tutti.dev/tutti/internal/fabric/nettest"
-	"tutti.dev/tutti/internal/kueue"
+	"tutti.dev/tutti/internal/k8s/cluster"
+	"tutti.dev/tutti/internal/k8s/kueue"
+	"tutti.dev/tutti/internal/platform/fabric/nettest"
 )
 
 // nettest runs the command, and checks that it finds just the faults and leaves nothing behind.

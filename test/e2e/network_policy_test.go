@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"tutti.dev/tutti/internal/podspec"
-	"tutti.dev/tutti/internal/stage"
+	"tutti.dev/tutti/internal/k8s/podspec"
+	"tutti.dev/tutti/internal/storage/stage"
 )
 
 func TestInAnOpenNamespaceAnotherPodReachesOnlyARunsDeclaredPort(t *testing.T) {

@@ -19,10 +19,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/housekeeping"
-	"tutti.dev/tutti/internal/podspec"
-	runs "tutti.dev/tutti/internal/run"
-	"tutti.dev/tutti/internal/stage"
+	"tutti.dev/tutti/internal/k8s/podspec"
+	"tutti.dev/tutti/internal/platform/housekeeping"
+	runs "tutti.dev/tutti/internal/record/run"
+	"tutti.dev/tutti/internal/storage/stage"
 )
 
 // asEditor takes the person's role admin away, and gives another.

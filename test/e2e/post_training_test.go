@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"testing"
 
-	runs "tutti.dev/tutti/internal/run"
+	runs "tutti.dev/tutti/internal/record/run"
 )
 
 func TestGRPOTakesItsRewardFileToThePods(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"os"
 	"testing"
 
-	runs "tutti.dev/tutti/internal/run"
+	runs "tutti.dev/tutti/internal/record/run"
 )
 
 func TestARunOfTheLastReleaseIsFollowedResumedAndDeleted(t *testing.T) {

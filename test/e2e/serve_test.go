@@ -15,8 +15,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"tutti.dev/tutti/internal/serve"
-	"tutti.dev/tutti/internal/stage/s3test"
+	"tutti.dev/tutti/internal/model/serve"
+	"tutti.dev/tutti/internal/storage/stage/s3test"
 )
 
 func call(t *testing.T, url, key, body string) (int, string) {

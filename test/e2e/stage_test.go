@@ -13,8 +13,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"tutti.dev/tutti/internal/stage"
-	"tutti.dev/tutti/internal/stage/s3test"
+	"tutti.dev/tutti/internal/storage/stage"
+	"tutti.dev/tutti/internal/storage/stage/s3test"
 )
 
 // stagingClaim binds a claim to a folder of this machine, which both nodes see.

@@ -16,8 +16,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	v1 "tutti.dev/tutti/api/v1"
-	runs "tutti.dev/tutti/internal/run"
-	"tutti.dev/tutti/internal/stage/s3test"
+	runs "tutti.dev/tutti/internal/record/run"
+	"tutti.dev/tutti/internal/storage/stage/s3test"
 )
 
 const greeter = `import os, sys, einops, pkg.words

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	runs "tutti.dev/tutti/internal/run"
-	"tutti.dev/tutti/internal/sweep"
+	runs "tutti.dev/tutti/internal/record/run"
+	"tutti.dev/tutti/internal/runs/sweep"
 )
 
 func TestASweepGoesThroughAQueueAndItsWinnerIsScoredThereAndHere(t *testing.T) {

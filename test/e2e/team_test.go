@@ -27,7 +27,7 @@ import (
 	clientapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/cert"
 
-	runs "tutti.dev/tutti/internal/run"
+	runs "tutti.dev/tutti/internal/record/run"
 )
 
 const (

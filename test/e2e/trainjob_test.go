@@ -15,7 +15,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
-	runs "tutti.dev/tutti/internal/run"
+	runs "tutti.dev/tutti/internal/record/run"
 )
 
 // withoutPyTorchJobs leaves the cluster with Kueue, a release of Kubeflow Trainer, its JobSet, and no other kind.

@@ -29,7 +29,7 @@ func TestEveryExampleBecomesAJob(t *testing.T) {
 		t.Fatal("no examples were found")
 	}
 	for _, file := range append(files, nested...) {
-		// This one is no job; internal/fabric tests it.
+		// This one is no job; internal/platform/fabric tests it.
 		if filepath.Base(file) == "cluster-roce.yaml" {
 			continue
 		}

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/testserver"
 )
 

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"tutti.dev/tutti/internal/cli"
-	"tutti.dev/tutti/internal/mountns"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/host/mountns"
+	"tutti.dev/tutti/internal/record/run"
 )
 
 const asTutti = "TEST_BINARY_IS_TUTTI"

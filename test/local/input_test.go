@@ -10,7 +10,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/gang"
+	"tutti.dev/tutti/internal/job/gang"
 )
 
 func TestBadInputExitsWith2AndStartsNothing(t *testing.T) {

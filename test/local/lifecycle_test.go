@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/record/run"
 )
 
 // lingering leaves a daemon behind, as careless scripts do, and notes its own process and the daemon's.

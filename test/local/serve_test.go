@@ -3,7 +3,7 @@ package local_test
 import (
 	"testing"
 
-	"tutti.dev/tutti/internal/serve"
+	"tutti.dev/tutti/internal/model/serve"
 )
 
 func TestAServerWithoutGPUsIsShownNoneAndIsAnnounced(t *testing.T) {

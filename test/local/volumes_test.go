@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"testing"
 
-	"tutti.dev/tutti/internal/mountns"
+	"tutti.dev/tutti/internal/host/mountns"
 )
 
 const (

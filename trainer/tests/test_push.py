@@ -1,4 +1,4 @@
-"""Pushes to the Hub, through its own client. internal/push tests S3 and OCI registries."""
+"""Pushes to the Hub, through its own client. internal/model/push tests S3 and OCI registries."""
 
 import json
 from pathlib import Path

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"tutti.dev/tutti/internal/secret"
+	"tutti.dev/tutti/internal/host/secret"
 )
 
 var (

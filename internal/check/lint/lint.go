@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"tutti.dev/tutti/internal/document"
+	"tutti.dev/tutti/internal/recipe/document"
 )
 
 // The severities.

@@ -11,9 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/cluster"
-	"tutti.dev/tutti/internal/defaultimage"
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/k8s/cluster"
+	"tutti.dev/tutti/internal/k8s/defaultimage"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/target/kube/workload"
 	"tutti.dev/tutti/internal/target/kube/workload/kinds"
@@ -25,13 +25,13 @@ func (s *Submission) chooseKind(ctx context.Context) error {
 	if name := s.placement.Workload; name != "" {
 		kind, err := kinds.Named(among, name)
 		if err != nil {
-			return target.Mistake{Err: err}
+			return target.UsageError{Err: err}
 		}
 		among = []workload.Kind{kind}
 	}
 	if written := s.written(); written != nil {
 		if !slices.Contains(among, written.Kind) {
-			return target.Mistakef("a %s runs as it is written, with --on %s; only a PyTorchJob can be converted",
+			return target.UsageErrorf("a %s runs as it is written, with --on %s; only a PyTorchJob can be converted",
 				written.Kind.Info().Kind, written.Kind.Info().Target)
 		}
 		among = []workload.Kind{written.Kind}
@@ -39,7 +39,7 @@ func (s *Submission) chooseKind(ctx context.Context) error {
 		among = slices.DeleteFunc(among, func(kind workload.Kind) bool { return !kind.Info().HasRuntimes })
 	}
 	if len(among) == 0 || s.written() != nil && s.placement.Runtime != "" {
-		return target.Mistakef("runtime: it is for a TrainJob that tutti makes; leave it out")
+		return target.UsageErrorf("runtime: it is for a TrainJob that tutti makes; leave it out")
 	}
 	s.kind = among[0]
 	if s.online {
@@ -48,7 +48,7 @@ func (s *Submission) chooseKind(ctx context.Context) error {
 		case err != nil && s.spec.DryRun:
 			s.goOffline(err)
 		case err != nil:
-			return target.Mistake{Err: err}
+			return target.UsageError{Err: err}
 		default:
 			s.kind = kind
 		}
@@ -64,7 +64,7 @@ func (s *Submission) chooseImage(ctx context.Context) (err error) {
 	needs := job.ImageNeeds(s.spec.Recipe, *s.placement)
 	needs.Ray = s.kind != nil && s.kind.Info().NeedsRay
 	s.placement.Image, err = defaultimage.Choose(ctx, s.cluster(), s.placement.Image, needs)
-	return target.AsMistake(err)
+	return target.AsUsageError(err)
 }
 
 // cluster is nil for a dry run that does without.
@@ -94,14 +94,14 @@ func (s *Submission) build(ctx context.Context, spec *v1.PyTorchJob) (*workload.
 	}
 	built, err := s.kind.Build(ctx, request)
 	if err != nil {
-		return nil, target.Mistake{Err: err}
+		return nil, target.UsageError{Err: err}
 	}
 	if request.Base == nil {
 		return built, nil
 	}
 	for _, need := range s.spec.Manifests.Needs {
 		if s.spellsOutSecret(need) {
-			return nil, target.Mistakef("the %s %s spells out a credential; refer to a Secret, or move it to the job",
+			return nil, target.UsageErrorf("the %s %s spells out a credential; refer to a Secret, or move it to the job",
 				need.GetKind(), need.GetName())
 		}
 		built.Needs = append(built.Needs, need.DeepCopy())

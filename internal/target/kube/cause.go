@@ -10,13 +10,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"tutti.dev/tutti/internal/cluster"
-	"tutti.dev/tutti/internal/diagnose"
-	"tutti.dev/tutti/internal/fabric"
-	"tutti.dev/tutti/internal/gang"
-	"tutti.dev/tutti/internal/kueue"
-	"tutti.dev/tutti/internal/podspec"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/job/gang"
+	"tutti.dev/tutti/internal/k8s/cluster"
+	"tutti.dev/tutti/internal/k8s/kueue"
+	"tutti.dev/tutti/internal/k8s/podspec"
+	"tutti.dev/tutti/internal/platform/fabric"
+	"tutti.dev/tutti/internal/record/diagnose"
+	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/target/kube/workload"
 )
 

@@ -18,10 +18,10 @@ import (
 
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/kueue"
-	"tutti.dev/tutti/internal/podspec"
-	"tutti.dev/tutti/internal/run"
-	"tutti.dev/tutti/internal/stage"
+	"tutti.dev/tutti/internal/k8s/kueue"
+	"tutti.dev/tutti/internal/k8s/podspec"
+	"tutti.dev/tutti/internal/record/run"
+	"tutti.dev/tutti/internal/storage/stage"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/target/kube/workload"
 )
@@ -94,7 +94,7 @@ func (h *handle) Resume(ctx context.Context, nodes, procs int) error {
 		bundle.Kind = job.KindManifest
 	}
 	if err := bundle.ResizeForResume(nodes, procs); err != nil {
-		return target.Mistake{Err: err}
+		return target.UsageError{Err: err}
 	}
 	h.resumedAt = time.Now()
 	resume := func(spec *v1.PyTorchJob) {
@@ -145,7 +145,7 @@ func (h *handle) remake(ctx context.Context, old *view, next job.Bundle) error {
 	}
 	built, err := h.kind.Build(ctx, workload.Request{Cluster: h.Cluster, Bundle: next, Base: old.stored})
 	if err != nil {
-		return target.Mistake{Err: err}
+		return target.UsageError{Err: err}
 	}
 	err = h.Cluster.Create(ctx, built.Job.DeepCopyObject().(client.Object), client.DryRunAll)
 	if client.IgnoreAlreadyExists(err) != nil {

@@ -10,11 +10,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"tutti.dev/tutti/internal/host/secret"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/outbound"
-	"tutti.dev/tutti/internal/podspec"
-	"tutti.dev/tutti/internal/secret"
-	"tutti.dev/tutti/internal/stage"
+	"tutti.dev/tutti/internal/k8s/podspec"
+	"tutti.dev/tutti/internal/storage/outbound"
+	"tutti.dev/tutti/internal/storage/stage"
 	"tutti.dev/tutti/internal/target"
 )
 
@@ -38,7 +38,7 @@ func (s *Submission) takeCredentials(ctx context.Context) error {
 	}
 	credentials, err := s.places.Credentials(ctx, s.placement)
 	if err != nil {
-		return target.Mistake{Err: err}
+		return target.UsageError{Err: err}
 	}
 	if name == "" {
 		s.addSecrets(s.lasting(ctx, credentials).Env(), "the run uses S3")

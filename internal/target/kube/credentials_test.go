@@ -9,9 +9,9 @@ import (
 
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/remote"
-	"tutti.dev/tutti/internal/spec"
+	"tutti.dev/tutti/internal/storage/remote"
 	"tutti.dev/tutti/internal/target"
+	"tutti.dev/tutti/internal/target/spec"
 )
 
 // logIn is `hf auth login` to a Hub that answers as the real one does to a stranger, by each repository's name.

@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"tutti.dev/tutti/internal/document"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/recipe/document"
+	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/target/kube/workload"
 )
@@ -153,5 +153,5 @@ func (t *Target) jobNames(ctx context.Context) ([]string, error) {
 
 func (t *Target) notFound(ctx context.Context, name string) error {
 	names, _ := t.jobNames(ctx)
-	return target.Mistakef("%w %q in the namespace %s%s", run.ErrNotFound, name, t.namespace(), document.Suggest(name, names))
+	return target.UsageErrorf("%w %q in the namespace %s%s", run.ErrNotFound, name, t.namespace(), document.Suggest(name, names))
 }

@@ -11,9 +11,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"tutti.dev/tutti/internal/diagnose"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/record/diagnose"
+	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/target/kube/workload"
 )

@@ -6,7 +6,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/kueue"
+	"tutti.dev/tutti/internal/k8s/kueue"
 	"tutti.dev/tutti/internal/target/kube/workload"
 )
 

@@ -16,13 +16,13 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"tutti.dev/tutti/internal/cluster"
-	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/podspec"
+	"tutti.dev/tutti/internal/k8s/cluster"
+	"tutti.dev/tutti/internal/k8s/podspec"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/target/kube/workload"
 	"tutti.dev/tutti/internal/target/kube/workload/kinds"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 // Name is this target's name in flags and statuses.
@@ -67,14 +67,14 @@ type Target struct {
 	// Cluster may be nil for a dry run.
 	Cluster *cluster.Cluster
 	// Screen shows copies and waits.
-	Screen display.Screen
+	Screen terminal.Screen
 
 	// on is the target's name, if that is not Name.
 	on string
 }
 
 // OnKubeRay is a namespace whose runs are RayJobs.
-func OnKubeRay(c *cluster.Cluster, screen display.Screen) *Target {
+func OnKubeRay(c *cluster.Cluster, screen terminal.Screen) *Target {
 	return &Target{Cluster: c, Screen: screen, on: target.Ray}
 }
 
@@ -104,15 +104,15 @@ func (t *Target) explain(err error) error {
 	case err == nil || errors.Is(err, context.Canceled):
 		return err
 	case errors.Is(err, workload.ErrNotARun):
-		return target.Mistake{Err: err}
+		return target.UsageError{Err: err}
 	case meta.IsNoMatchError(err):
-		return target.Mistake{Err: kinds.Missing(t.kinds())}
+		return target.UsageError{Err: kinds.Missing(t.kinds())}
 	case apierrors.IsUnauthorized(err):
-		return target.Mistakef("%s does not accept your credentials; log in again, or check --token", t.Cluster.Config.Host)
+		return target.UsageErrorf("%s does not accept your credentials; log in again, or check --token", t.Cluster.Config.Host)
 	case apierrors.IsForbidden(err):
-		return target.Mistakef("%w; tutti needs the role edit in the namespace %s, and room in its quota", err, t.namespace())
+		return target.UsageErrorf("%w; tutti needs the role edit in the namespace %s, and room in its quota", err, t.namespace())
 	case apierrors.IsInvalid(err) || apierrors.IsBadRequest(err):
-		return target.Mistake{Err: err}
+		return target.UsageError{Err: err}
 	case errors.As(err, new(*url.Error)):
 		return fmt.Errorf("cannot reach the cluster at %s: %w", t.Cluster.Config.Host, err)
 	}

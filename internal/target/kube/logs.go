@@ -18,9 +18,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/podspec"
-	"tutti.dev/tutti/internal/run"
-	"tutti.dev/tutti/internal/stage"
+	"tutti.dev/tutti/internal/k8s/podspec"
+	"tutti.dev/tutti/internal/record/run"
+	"tutti.dev/tutti/internal/storage/stage"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/target/kube/workload"
 )

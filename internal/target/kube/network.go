@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
-	"tutti.dev/tutti/internal/netpolicy"
+	"tutti.dev/tutti/internal/k8s/netpolicy"
 	"tutti.dev/tutti/internal/target/kube/workload"
 )
 

@@ -8,9 +8,9 @@ import (
 
 	networkingv1 "k8s.io/api/networking/v1"
 
-	"tutti.dev/tutti/internal/spec"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/target/kube"
+	"tutti.dev/tutti/internal/target/spec"
 )
 
 const everyKind = "trainjobs,trainingruntimes,jobsets,rayjobs"

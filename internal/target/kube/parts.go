@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"tutti.dev/tutti/internal/netpolicy"
+	"tutti.dev/tutti/internal/k8s/netpolicy"
 )
 
 var partKinds = []schema.GroupVersionKind{

@@ -17,12 +17,12 @@ import (
 
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/outbound"
-	"tutti.dev/tutti/internal/podspec"
+	"tutti.dev/tutti/internal/k8s/podspec"
 	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/spec"
-	"tutti.dev/tutti/internal/stage"
+	"tutti.dev/tutti/internal/storage/outbound"
+	"tutti.dev/tutti/internal/storage/stage"
 	"tutti.dev/tutti/internal/target/kube/workload"
+	"tutti.dev/tutti/internal/target/spec"
 )
 
 // upload is a file or folder of this machine, and its path in the pods.

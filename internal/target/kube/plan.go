@@ -12,18 +12,18 @@ import (
 	"k8s.io/apimachinery/pkg/util/rand"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"tutti.dev/tutti/internal/cluster"
-	"tutti.dev/tutti/internal/fabric"
+	"tutti.dev/tutti/internal/host/secret"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/netpolicy"
-	"tutti.dev/tutti/internal/outbound"
+	"tutti.dev/tutti/internal/k8s/cluster"
+	"tutti.dev/tutti/internal/k8s/netpolicy"
+	"tutti.dev/tutti/internal/platform/fabric"
 	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/remote"
-	"tutti.dev/tutti/internal/run"
-	"tutti.dev/tutti/internal/secret"
-	"tutti.dev/tutti/internal/spec"
+	"tutti.dev/tutti/internal/record/run"
+	"tutti.dev/tutti/internal/storage/outbound"
+	"tutti.dev/tutti/internal/storage/remote"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/target/kube/workload"
+	"tutti.dev/tutti/internal/target/spec"
 )
 
 // dryRunPatience bounds a dry run's first look at the cluster.
@@ -131,14 +131,14 @@ func (s *Submission) chooseName(ctx context.Context) error {
 }
 
 func (s *Submission) nameInUse() error {
-	return target.Mistakef("%w %s in the namespace %s; choose another name, or remove it with `tutti delete %[2]s --on %[4]s`",
+	return target.UsageErrorf("%w %s in the namespace %s; choose another name, or remove it with `tutti delete %[2]s --on %[4]s`",
 		run.ErrExists, s.name, s.target.namespace(), s.target.name())
 }
 
 func (s *Submission) takeManifests(context.Context) error {
 	m := s.spec.Manifests
 	if own := m.Job.Namespace; s.online && own != "" && own != s.target.namespace() {
-		return target.Mistakef("the job names the namespace %s, and you are in %s; add -n %[1]s", own, s.target.namespace())
+		return target.UsageErrorf("the job names the namespace %s, and you are in %s; add -n %[1]s", own, s.target.namespace())
 	}
 	s.secrets = m.LiftSecrets(s.secretName())
 	s.listSecrets(s.secrets, "the manifest spells them out")
@@ -165,7 +165,7 @@ func (s *Submission) buildJob(ctx context.Context) (err error) {
 		bundle, err = job.FromRecipe(s.name, r)
 	}
 	if err != nil {
-		return target.Mistake{Err: err}
+		return target.UsageError{Err: err}
 	}
 	s.Bundle = *bundle
 	return nil
@@ -216,10 +216,10 @@ func (s *Submission) attachNetworks(ctx context.Context) error {
 	if len(s.placement.Networks) == 0 {
 		return nil
 	} else if !s.online {
-		return target.Mistakef("network: the attachment says which resource to ask for, so this needs the cluster, even for --dry-run")
+		return target.UsageErrorf("network: the attachment says which resource to ask for, so this needs the cluster, even for --dry-run")
 	}
 	if err := fabric.Attach(ctx, s.target.Cluster, s.target.namespace(), s.placement.Networks, s.Job); err != nil {
-		return target.Mistake{Err: err}
+		return target.UsageError{Err: err}
 	}
 	return nil
 }

@@ -13,11 +13,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/gang"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/kueue"
-	"tutti.dev/tutti/internal/podspec"
-	"tutti.dev/tutti/internal/remote"
+	"tutti.dev/tutti/internal/job/gang"
+	"tutti.dev/tutti/internal/k8s/kueue"
+	"tutti.dev/tutti/internal/k8s/podspec"
+	"tutti.dev/tutti/internal/storage/remote"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/target/kube/workload"
 )
@@ -81,11 +81,11 @@ func (s *Submission) place(context.Context) error {
 		}
 		s.placePod(&template.Spec)
 		if err := patchTemplate(template, p.PodTemplate); err != nil {
-			return target.Mistakef("tutti.pod_template: %w", err)
+			return target.UsageErrorf("tutti.pod_template: %w", err)
 		}
 	}
 	if wrong := gang.Validate(s.Job); len(wrong) > 0 {
-		return target.Mistake{Err: wrong.ToAggregate()}
+		return target.UsageError{Err: wrong.ToAggregate()}
 	}
 	return nil
 }

@@ -12,8 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
-	"tutti.dev/tutti/internal/document"
-	"tutti.dev/tutti/internal/kueue"
+	"tutti.dev/tutti/internal/k8s/kueue"
+	"tutti.dev/tutti/internal/recipe/document"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/target/kube/workload"
 )
@@ -76,7 +76,7 @@ func (s *Submission) checkReferences(ctx context.Context) error {
 			}
 		}
 	}
-	return target.AsMistake(errors.Join(missing...))
+	return target.AsUsageError(errors.Join(missing...))
 }
 
 // checkQueue refuses a run whose queue would never admit it, or would be ignored.
@@ -85,7 +85,7 @@ func (s *Submission) checkQueue(ctx context.Context) error {
 		return nil
 	}
 	if err := kueue.Check(ctx, s.target.Cluster, s.Job); err != nil {
-		return target.Mistake{Err: err}
+		return target.UsageError{Err: err}
 	}
 	unsuspended := s.Job.DeepCopy()
 	unsuspended.Spec.RunPolicy.Suspend = new(false)
@@ -94,7 +94,7 @@ func (s *Submission) checkQueue(ctx context.Context) error {
 		// Any refusal will meet the real job too, whose error is the one to report.
 		return nil
 	}
-	return target.AsMistake(workload.CheckQueued(s.target.Cluster, s.kind, trial))
+	return target.AsUsageError(workload.CheckQueued(s.target.Cluster, s.kind, trial))
 }
 
 func (t *Target) lacks(ctx context.Context, ref reference) error {

@@ -13,13 +13,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/rand"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"tutti.dev/tutti/internal/cluster"
+	"tutti.dev/tutti/internal/host/secret"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/kueue"
-	"tutti.dev/tutti/internal/podspec"
+	"tutti.dev/tutti/internal/k8s/cluster"
+	"tutti.dev/tutti/internal/k8s/kueue"
+	"tutti.dev/tutti/internal/k8s/podspec"
 	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/secret"
-	"tutti.dev/tutti/internal/selftest"
+	"tutti.dev/tutti/internal/runs/selftest"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/target/kube/workload"
 )
@@ -88,7 +88,7 @@ func (s *Submission) buildSelftest(context.Context) error {
 
 // checkSelftestQueue has no integration to try, since Kueue always takes plain Jobs.
 func (s *Submission) checkSelftestQueue(ctx context.Context) error {
-	return target.AsMistake(kueue.Check(ctx, s.target.Cluster, s.Job))
+	return target.AsUsageError(kueue.Check(ctx, s.target.Cluster, s.Job))
 }
 
 func (s *Submission) selftestJob(limit time.Duration) *batchv1.Job {

@@ -15,18 +15,18 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"tutti.dev/tutti/internal/cluster"
-	"tutti.dev/tutti/internal/display"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/kueue"
+	"tutti.dev/tutti/internal/k8s/cluster"
+	"tutti.dev/tutti/internal/k8s/kueue"
 	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/remote"
-	"tutti.dev/tutti/internal/run"
-	"tutti.dev/tutti/internal/spec"
+	"tutti.dev/tutti/internal/record/run"
+	"tutti.dev/tutti/internal/storage/remote"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/target/kube"
 	"tutti.dev/tutti/internal/target/kube/workload/kinds"
+	"tutti.dev/tutti/internal/target/spec"
 	"tutti.dev/tutti/internal/testserver"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 // The server has no PyTorchJobs, and no controllers.
@@ -139,7 +139,7 @@ func (n namespace) plan(there *kube.Target, request spec.Request, flags ...strin
 }
 
 func (n namespace) target() *kube.Target {
-	return &kube.Target{Cluster: n.user, Screen: display.Screen{Writer: io.Discard}}
+	return &kube.Target{Cluster: n.user, Screen: terminal.Screen{Writer: io.Discard}}
 }
 
 func (n namespace) write(name, text string) []string {

@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"tutti.dev/tutti/internal/cluster"
-	"tutti.dev/tutti/internal/podspec"
+	"tutti.dev/tutti/internal/k8s/cluster"
+	"tutti.dev/tutti/internal/k8s/podspec"
 	"tutti.dev/tutti/internal/target"
 )
 
@@ -52,7 +52,7 @@ func (s *Submission) chooseStorage(ctx context.Context) error {
 		}
 		shared := slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteMany)
 		if !shared && candidate == name && s.placement.Nodes > 1 {
-			return target.Mistakef("the claim %s is not ReadWriteMany, so %d nodes cannot share it; name another with tutti.storage_claim",
+			return target.UsageErrorf("the claim %s is not ReadWriteMany, so %d nodes cannot share it; name another with tutti.storage_claim",
 				name, s.placement.Nodes)
 		}
 		if shared || candidate == name {
@@ -101,7 +101,7 @@ func (s *Submission) planClaim(ctx context.Context, name string) error {
 			claim.Spec.AccessModes[0] = corev1.ReadWriteOnce
 			s.notice("no storage class is known to offer ReadWriteMany, so the claim " + name + " serves one node at a time")
 		} else if class == "" && !s.spec.DryRun {
-			return target.Mistakef("a run needs a ReadWriteMany claim for its cache, checkpoints and output, and no storage class is known to "+
+			return target.UsageErrorf("a run needs a ReadWriteMany claim for its cache, checkpoints and output, and no storage class is known to "+
 				"offer one (the cluster has: %s). Name a class that does with tutti.storage_class, or a claim with tutti.storage_claim; "+
 				"NFS and CephFS are the usual ones", cmp.Or(strings.Join(names, ", "), "none"))
 		}

@@ -16,8 +16,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
-	"tutti.dev/tutti/internal/remote"
-	"tutti.dev/tutti/internal/stage"
+	"tutti.dev/tutti/internal/storage/remote"
+	"tutti.dev/tutti/internal/storage/stage"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/target/kube/workload"
 )
@@ -139,9 +139,9 @@ func (s *Submission) create(ctx context.Context, object client.Object, options .
 	case apierrors.IsAlreadyExists(err) && kind == "PersistentVolumeClaim":
 		return nil
 	case apierrors.IsAlreadyExists(err):
-		return target.Mistakef("the namespace %s already has a %s named %s; remove it, or choose another name", s.target.namespace(), kind, object.GetName())
+		return target.UsageErrorf("the namespace %s already has a %s named %s; remove it, or choose another name", s.target.namespace(), kind, object.GetName())
 	case apierrors.IsNotFound(err) && strings.HasPrefix(err.Error(), "namespaces "):
-		return target.Mistakef("there is no namespace %s; name another with -n", s.target.namespace())
+		return target.UsageErrorf("there is no namespace %s; name another with -n", s.target.namespace())
 	default:
 		return s.target.explain(err)
 	}

@@ -12,11 +12,11 @@ import (
 	"k8s.io/utils/ptr"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/diagnose"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/kueue"
-	"tutti.dev/tutti/internal/podspec"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/k8s/kueue"
+	"tutti.dev/tutti/internal/k8s/podspec"
+	"tutti.dev/tutti/internal/record/diagnose"
+	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/target/kube/workload"
 )
 

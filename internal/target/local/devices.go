@@ -6,9 +6,9 @@ import (
 	"strconv"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/gang"
+	"tutti.dev/tutti/internal/host/machine"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/machine"
+	"tutti.dev/tutti/internal/job/gang"
 	"tutti.dev/tutti/internal/recipe"
 )
 

@@ -16,8 +16,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/gang"
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/job/gang"
 )
 
 const loopback = "127.0.0.1"

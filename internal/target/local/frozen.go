@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"time"
 
-	"tutti.dev/tutti/internal/proctree"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/host/proctree"
+	"tutti.dev/tutti/internal/record/run"
 )
 
 const frozenCheckEvery = time.Second

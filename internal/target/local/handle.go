@@ -7,10 +7,10 @@ import (
 	"sync"
 	"time"
 
-	"tutti.dev/tutti/internal/diagnose"
-	"tutti.dev/tutti/internal/export"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/record/diagnose"
+	"tutti.dev/tutti/internal/record/resultdir"
+	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/target"
 )
 
@@ -21,7 +21,7 @@ func (t *Target) List(context.Context) ([]run.Status, error) { return t.Store.Li
 func (t *Target) Open(_ context.Context, name string) (target.Run, error) {
 	r, err := t.Store.Open(name)
 	if err != nil {
-		return nil, target.Mistake{Err: err}
+		return nil, target.UsageError{Err: err}
 	}
 	return t.handle(r), nil
 }
@@ -113,7 +113,7 @@ func (h *handle) Resume(ctx context.Context, nodes, procs int) error {
 		return err
 	}
 	if err := record.ResizeForResume(nodes, procs); err != nil {
-		return target.Mistake{Err: err}
+		return target.UsageError{Err: err}
 	}
 	env, err := h.target.setUp(ctx, &record.Bundle)
 	if err != nil {
@@ -121,7 +121,7 @@ func (h *handle) Resume(ctx context.Context, nodes, procs int) error {
 	}
 	_, faults := checkRecord(h.target.Store, record, env)
 	if len(faults) > 0 {
-		return target.Mistakef("%s", faults[0].message)
+		return target.UsageErrorf("%s", faults[0].message)
 	}
 	h.logs.SkipToEnd()
 	return h.target.resume(ctx, h.run, record, env)
@@ -132,7 +132,7 @@ func (h *handle) Pull(_ context.Context, dir string) error {
 	if err != nil {
 		return err
 	}
-	return export.Copy(status.ModelDir, dir)
+	return resultdir.Copy(status.ModelDir, dir)
 }
 
 func (h *handle) Delete(ctx context.Context, purge bool) (string, error) {

@@ -17,13 +17,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/filelock"
-	"tutti.dev/tutti/internal/gang"
-	"tutti.dev/tutti/internal/machine"
-	"tutti.dev/tutti/internal/mountns"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/host/filelock"
+	"tutti.dev/tutti/internal/host/machine"
+	"tutti.dev/tutti/internal/host/mountns"
+	"tutti.dev/tutti/internal/job/gang"
+	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/target"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 // Name is this target's name in flags and statuses.
@@ -41,7 +41,7 @@ const (
 type Target struct {
 	Store run.Store
 	// Screen shows how Python is set up.
-	Screen display.Screen
+	Screen terminal.Screen
 	// Attached runs are suspended when the launching process ends, as a terminal's foreground job would be.
 	Attached bool
 }

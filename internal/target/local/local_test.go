@@ -10,13 +10,13 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"tutti.dev/tutti/internal/diagnose"
-	"tutti.dev/tutti/internal/gang"
+	"tutti.dev/tutti/internal/host/machine"
+	"tutti.dev/tutti/internal/host/mountns"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/machine"
-	"tutti.dev/tutti/internal/mountns"
+	"tutti.dev/tutti/internal/job/gang"
 	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/record/diagnose"
+	"tutti.dev/tutti/internal/record/run"
 )
 
 func TestRanksOutputIsSortedHoweverItsPiecesInterleave(t *testing.T) {

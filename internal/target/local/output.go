@@ -11,8 +11,8 @@ import (
 	"strconv"
 	"strings"
 
-	"tutti.dev/tutti/internal/diagnose"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/record/diagnose"
+	"tutti.dev/tutti/internal/record/run"
 )
 
 // torchrun puts a rank's number between these before each piece of its output. They are control characters so

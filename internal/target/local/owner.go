@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/target"
 )
 
@@ -35,7 +35,7 @@ func isTaken(record run.Record, status run.Status) bool {
 func checkOutputIsOwn(record run.Record, status run.Status, events []run.Event) error {
 	finished := recipe.FinishedAt(status.ModelDir)
 	if recipe.FinishedBy(status.ModelDir) != record.UID && finished.After(status.Created) {
-		return target.Mistakef("%s has held a finished model since %s, and resuming would overwrite it; move it away first",
+		return target.UsageErrorf("%s has held a finished model since %s, and resuming would overwrite it; move it away first",
 			status.ModelDir, finished.Format(time.DateTime))
 	}
 	if status.TotalSteps == 0 {
@@ -43,7 +43,7 @@ func checkOutputIsOwn(record run.Record, status run.Status, events []run.Event) 
 		return nil
 	}
 	if isTaken(record, status) {
-		return target.Mistakef("another run has started in %s since %s did; go on with that run, "+
+		return target.UsageErrorf("another run has started in %s since %s did; go on with that run, "+
 			"or start a new one with resume_from_checkpoint and the path of a checkpoint", status.OutputDir, status.Name)
 	}
 	// A run that has failed may have saved a checkpoint without a word of it.
@@ -54,7 +54,7 @@ func checkOutputIsOwn(record run.Record, status run.Status, events []run.Event) 
 	for _, path := range recipe.CheckpointsIn(status.OutputDir) {
 		step, _ := strconv.Atoi(path[strings.LastIndex(path, "-")+1:])
 		if _, wroteIt := own[step]; step > status.Step && !wroteIt {
-			return target.Mistakef("%s is another run's, and %s would go on from it; "+
+			return target.UsageErrorf("%s is another run's, and %s would go on from it; "+
 				"move away the checkpoints after step %d", path, status.Name, status.Step)
 		}
 	}

@@ -14,12 +14,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/defaultimage"
-	"tutti.dev/tutti/internal/gang"
+	"tutti.dev/tutti/internal/host/machine"
+	"tutti.dev/tutti/internal/host/mountns"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/machine"
-	"tutti.dev/tutti/internal/mountns"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/job/gang"
+	"tutti.dev/tutti/internal/k8s/defaultimage"
+	"tutti.dev/tutti/internal/record/run"
 )
 
 // EnvMounts set to "rewrite" does without mount namespaces even where they work.

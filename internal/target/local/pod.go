@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"tutti.dev/tutti/internal/mountns"
-	"tutti.dev/tutti/internal/proctree"
+	"tutti.dev/tutti/internal/host/mountns"
+	"tutti.dev/tutti/internal/host/proctree"
 )
 
 // podVerb is the hidden first argument with which this binary plays a pod.

@@ -10,10 +10,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"tutti.dev/tutti/internal/diagnose"
-	"tutti.dev/tutti/internal/gang"
-	"tutti.dev/tutti/internal/machine"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/host/machine"
+	"tutti.dev/tutti/internal/job/gang"
+	"tutti.dev/tutti/internal/record/diagnose"
+	"tutti.dev/tutti/internal/record/run"
 )
 
 const (

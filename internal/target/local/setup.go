@@ -5,8 +5,8 @@ import (
 	"maps"
 	"os"
 
+	"tutti.dev/tutti/internal/host/pyenv"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/pyenv"
 )
 
 // environment is what one run's supervisor gets besides this process's own variables.

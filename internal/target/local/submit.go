@@ -13,16 +13,16 @@ import (
 	"strings"
 
 	"tutti.dev/tutti/internal/check"
-	"tutti.dev/tutti/internal/cluster"
-	"tutti.dev/tutti/internal/document"
+	"tutti.dev/tutti/internal/host/machine"
+	"tutti.dev/tutti/internal/host/pyenv"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/machine"
-	"tutti.dev/tutti/internal/pyenv"
+	"tutti.dev/tutti/internal/k8s/cluster"
 	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/remote"
-	"tutti.dev/tutti/internal/run"
-	"tutti.dev/tutti/internal/spec"
+	"tutti.dev/tutti/internal/recipe/document"
+	"tutti.dev/tutti/internal/record/run"
+	"tutti.dev/tutti/internal/storage/remote"
 	"tutti.dev/tutti/internal/target"
+	"tutti.dev/tutti/internal/target/spec"
 )
 
 // startRetries bounds how often a run may lose its name or its output folder to another that starts at the same time.
@@ -45,7 +45,7 @@ type submission struct {
 func (t *Target) Plan(ctx context.Context, places *remote.Places, what spec.Spec) (*target.Plan, error) {
 	s, err := t.newSubmission(ctx, places, what)
 	if err != nil {
-		return nil, target.Mistake{Err: err}
+		return nil, target.UsageError{Err: err}
 	}
 	return &target.Plan{
 		Name:         s.name,
@@ -97,14 +97,14 @@ func (s *submission) submit(ctx context.Context) (target.Run, error) {
 	for retries := startRetries; ; retries-- {
 		fresh, err := s.again(ctx)
 		if err != nil {
-			return nil, target.Mistake{Err: err}
+			return nil, target.UsageError{Err: err}
 		}
 		r, err := s.target.start(fresh.name, fresh.record, env.with(fresh.secrets))
 		if !errors.Is(err, run.ErrExists) && !errors.Is(err, errOutputInUse) {
 			return r, err
 		}
 		if retries == 0 {
-			return nil, target.Mistake{Err: err}
+			return nil, target.UsageError{Err: err}
 		}
 	}
 }

@@ -10,12 +10,12 @@ import (
 	"time"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/diagnose"
-	"tutti.dev/tutti/internal/gang"
+	"tutti.dev/tutti/internal/host/proctree"
+	"tutti.dev/tutti/internal/host/secret"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/proctree"
-	"tutti.dev/tutti/internal/run"
-	"tutti.dev/tutti/internal/secret"
+	"tutti.dev/tutti/internal/job/gang"
+	"tutti.dev/tutti/internal/record/diagnose"
+	"tutti.dev/tutti/internal/record/run"
 )
 
 // blameDelay is how long a replica that only lost its peer is kept quiet about, so that the culprit can exit too.

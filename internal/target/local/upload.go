@@ -6,10 +6,10 @@ import (
 	"time"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/cluster"
+	"tutti.dev/tutti/internal/k8s/cluster"
 	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/remote"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/record/run"
+	"tutti.dev/tutti/internal/storage/remote"
 )
 
 // upload is the supervisor's to do, so that it happens to a detached run too. A run without its upload has failed.

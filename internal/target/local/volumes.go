@@ -14,9 +14,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
-	"tutti.dev/tutti/internal/gang"
+	"tutti.dev/tutti/internal/host/mountns"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/mountns"
+	"tutti.dev/tutti/internal/job/gang"
 	"tutti.dev/tutti/trainer"
 )
 

@@ -18,7 +18,7 @@ import (
 	"strings"
 	"time"
 
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/target"
 )
 
@@ -50,9 +50,9 @@ func Dashboard(address string) (string, error) {
 	u, err := url.Parse(address)
 	switch {
 	case err != nil || !isHost(u.Hostname()) || u.Scheme != "ray" && u.Scheme != "http" && u.Scheme != "https":
-		return "", target.Mistakef("Ray's address must be that of its dashboard, such as http://HOST:8265; check --address and RAY_ADDRESS")
+		return "", target.UsageErrorf("Ray's address must be that of its dashboard, such as http://HOST:8265; check --address and RAY_ADDRESS")
 	case u.User != nil || u.RawQuery != "":
-		return "", target.Mistakef("Ray's address is recorded, so it may hold no credentials; put a token in RAY_AUTH_TOKEN")
+		return "", target.UsageErrorf("Ray's address is recorded, so it may hold no credentials; put a token in RAY_AUTH_TOKEN")
 	case u.Scheme == "ray":
 		return "http://" + net.JoinHostPort(u.Hostname(), dashboardPort), nil
 	}
@@ -76,7 +76,7 @@ func connect(address run.RayAddress, token string) (*client, error) {
 		text, err := os.ReadFile(address.CA)
 		authorities := x509.NewCertPool()
 		if err != nil || !authorities.AppendCertsFromPEM(text) {
-			return nil, target.Mistakef("--certificate-authority: %s is not a readable file of PEM certificates", address.CA)
+			return nil, target.UsageErrorf("--certificate-authority: %s is not a readable file of PEM certificates", address.CA)
 		}
 		transport.TLSClientConfig = &tls.Config{RootCAs: authorities, MinVersion: tls.VersionTLS12}
 	}
@@ -87,7 +87,7 @@ func connect(address run.RayAddress, token string) (*client, error) {
 		}
 		text, err := os.ReadFile(file)
 		if token = strings.TrimSpace(string(text)); err != nil && file != "" {
-			return nil, target.Mistakef("cannot read Ray's token: %w", err)
+			return nil, target.UsageErrorf("cannot read Ray's token: %w", err)
 		}
 	}
 	// A proxy's redirect to its login page must not be given the token.
@@ -115,7 +115,7 @@ func (c *client) call(ctx context.Context, method, path string, body []byte, ans
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case errors.As(err, new(*tls.CertificateVerificationError)):
-		return target.Mistakef("%w; name its authority with --certificate-authority", err)
+		return target.UsageErrorf("%w; name its authority with --certificate-authority", err)
 	case err != nil:
 		return outage{fmt.Errorf("cannot reach Ray's dashboard at %s: %w", c.base, errors.Unwrap(err))}
 	}
@@ -127,7 +127,7 @@ func (c *client) call(ctx context.Context, method, path string, body []byte, ans
 	case code == http.StatusNotFound:
 		return errAbsent
 	case code == http.StatusUnauthorized || code == http.StatusForbidden || code/100 == 3:
-		return target.Mistakef("%s does not accept your credentials; set RAY_AUTH_TOKEN, or give --token", c.base)
+		return target.UsageErrorf("%s does not accept your credentials; set RAY_AUTH_TOKEN, or give --token", c.base)
 	case code/100 != 2:
 		// Ray answers with a traceback, whose last line says it all.
 		lines := strings.Split(strings.TrimSpace(string(text)), "\n")
@@ -136,7 +136,7 @@ func (c *client) call(ctx context.Context, method, path string, body []byte, ans
 		}
 		return err
 	case answer != nil && json.Unmarshal(text, answer) != nil:
-		return target.Mistakef("%s is not a Ray dashboard, whose port is usually %s", c.base, dashboardPort)
+		return target.UsageErrorf("%s is not a Ray dashboard, whose port is usually %s", c.base, dashboardPort)
 	}
 	return nil
 }
@@ -193,7 +193,7 @@ func (c *client) submit(ctx context.Context, r request) error {
 		err = c.call(ctx, http.MethodPost, "/api/jobs/", body, nil)
 	}
 	if errors.Is(err, errAbsent) {
-		return target.Mistakef("%s has no Jobs API; give the address of Ray's dashboard", c.base)
+		return target.UsageErrorf("%s has no Jobs API; give the address of Ray's dashboard", c.base)
 	}
 	return err
 }

@@ -12,9 +12,9 @@ import (
 	"strings"
 	"testing"
 
-	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/target"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 func TestEveryKindOfAddressLeadsToTheDashboard(t *testing.T) {
@@ -61,12 +61,12 @@ func TestADashboardBehindTLSWantsItsAuthorityAndAToken(t *testing.T) {
 	t.Setenv("RAY_AUTH_TOKEN", "")
 	t.Setenv("RAY_AUTH_TOKEN_PATH", token)
 	for _, c := range []struct{ authority, token, want string }{{"", "", "--certificate-authority"}, {authority, "wrong", "RAY_AUTH_TOKEN"}, {authority, "", ""}} {
-		there, err := Connect(run.RayAddress{URL: server.URL, CA: c.authority}, c.token, run.Store{}, display.Screen{})
+		there, err := Connect(run.RayAddress{URL: server.URL, CA: c.authority}, c.token, run.Store{}, terminal.Screen{})
 		if err != nil {
 			t.Fatal(err)
 		}
 		runs, err := there.List(t.Context())
-		if len(runs) > 0 || errors.As(err, new(target.Mistake)) != (c.want != "") || !strings.Contains(fmt.Sprint(err), c.want) {
+		if len(runs) > 0 || errors.As(err, new(target.UsageError)) != (c.want != "") || !strings.Contains(fmt.Sprint(err), c.want) {
 			t.Errorf("%+v gives %v and %v", c, runs, err)
 		}
 	}

@@ -8,7 +8,7 @@ import (
 
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/spec"
+	"tutti.dev/tutti/internal/target/spec"
 )
 
 func (s *submission) buildErrand(ctx context.Context, name string) (*job.Bundle, error) {

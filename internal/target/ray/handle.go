@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/target"
 )
 
@@ -163,13 +163,13 @@ func (h *handle) Resume(ctx context.Context, nodes, procs int) error {
 		return err
 	}
 	if err := next.Bundle.ResizeForResume(nodes, procs); err != nil {
-		return target.Mistake{Err: err}
+		return target.UsageError{Err: err}
 	}
 	next.shape()
 	next.Pauses.Add(v.status(), time.Now())
 	if trained, _ := next.Bundle.Recipe(); trained != nil {
 		if err := next.guardOutput(trained, len(next.Plan.Replicas)); err != nil {
-			return target.Mistake{Err: err}
+			return target.UsageError{Err: err}
 		}
 	}
 	next.Plan.Launch, next.Plan.Host, next.Plan.Begun = len(v), v.latest(eventPlaced).Message, v.latest(run.EventStart).Kind != ""

@@ -18,14 +18,14 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/gang"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/outbound"
+	"tutti.dev/tutti/internal/job/gang"
 	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/remote"
-	"tutti.dev/tutti/internal/run"
-	"tutti.dev/tutti/internal/spec"
+	"tutti.dev/tutti/internal/record/run"
+	"tutti.dev/tutti/internal/storage/outbound"
+	"tutti.dev/tutti/internal/storage/remote"
 	"tutti.dev/tutti/internal/target"
+	"tutti.dev/tutti/internal/target/spec"
 )
 
 const (
@@ -50,7 +50,7 @@ type submission struct {
 // Plan implements target.Target.
 func (t *Target) Plan(ctx context.Context, places *remote.Places, what spec.Spec) (*target.Plan, error) {
 	if what.Manifests != nil {
-		return nil, target.Mistake{Err: job.ErrManifestOnRay}
+		return nil, target.UsageError{Err: job.ErrManifestOnRay}
 	}
 	s := &submission{
 		record:     record{Created: time.Now().UTC(), Plan: newRayPlan(what.Placement)},
@@ -64,7 +64,7 @@ func (t *Target) Plan(ctx context.Context, places *remote.Places, what spec.Spec
 		return nil, err
 	}
 	if err := s.build(ctx, name); err != nil {
-		return nil, target.Mistake{Err: err}
+		return nil, target.UsageError{Err: err}
 	}
 	if err := s.equip(); err != nil {
 		return nil, err
@@ -139,7 +139,7 @@ func (s *submission) chooseName(ctx context.Context) (name string, err error) {
 }
 
 func (t *Target) nameInUse(name string) error {
-	return target.Mistakef(
+	return target.UsageErrorf(
 		"%w %s on the Ray cluster; choose another name, or remove it with `tutti delete %[2]s --on ray`",
 		run.ErrExists, name)
 }

@@ -12,11 +12,11 @@ import (
 	"strings"
 	"time"
 
-	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/export"
 	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/remote"
+	"tutti.dev/tutti/internal/record/resultdir"
+	"tutti.dev/tutti/internal/storage/remote"
 	"tutti.dev/tutti/internal/target"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 const (
@@ -40,7 +40,7 @@ print("tutti-" + "archive:" + base64.b64encode(packed.getvalue()).decode())`
 
 // runScript runs a script on a folder as a job of its own, on one node if host is not "", and returns its log.
 func (h *handle) runScript(ctx context.Context, host, script, folder string) (string, error) {
-	r := request{ID: "tutti-errand-" + strings.ToLower(rand.Text()[:8]), Entrypoint: fmt.Sprintf("python3 -c %s %x", display.Quote(script), folder)}
+	r := request{ID: "tutti-errand-" + strings.ToLower(rand.Text()[:8]), Entrypoint: fmt.Sprintf("python3 -c %s %x", terminal.Quote(script), folder)}
 	if host != "" {
 		r.Resources = map[string]float64{"node:" + host: 0.001}
 	}
@@ -82,7 +82,7 @@ func (h *handle) Pull(ctx context.Context, dir string) error {
 	case recipe.IsURI(l.ModelDir):
 		return h.pullFromS3(ctx, l.ModelDir, dir)
 	case l.ModelDir != "" && recipe.FinishedBy(l.ModelDir) == l.Plan.UID:
-		return export.Copy(l.ModelDir, dir)
+		return resultdir.Copy(l.ModelDir, dir)
 	}
 	host := placed.Message
 	if len(l.Plan.Shared) > 0 {
@@ -95,7 +95,7 @@ func (h *handle) Pull(ctx context.Context, dir string) error {
 	if err == nil {
 		_, sent, _ := strings.Cut(log, archiveMark)
 		sent, _, _ = strings.Cut(sent, "\n")
-		err = export.Untar(base64.NewDecoder(base64.StdEncoding, strings.NewReader(sent)), dir)
+		err = resultdir.Untar(base64.NewDecoder(base64.StdEncoding, strings.NewReader(sent)), dir)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot fetch the model of %s: %w", h.name, err)

@@ -11,10 +11,10 @@ import (
 	"net/http"
 	"slices"
 
-	"tutti.dev/tutti/internal/display"
-	"tutti.dev/tutti/internal/document"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/recipe/document"
+	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/target"
+	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 // Target is one Ray cluster.
@@ -22,13 +22,13 @@ type Target struct {
 	Address run.RayAddress
 	// Store keeps what was uploaded with each run, because Ray drops that once a job has ended.
 	Store  run.Store
-	Screen display.Screen
+	Screen terminal.Screen
 
 	client *client
 }
 
 // Connect makes no call yet. An empty token is looked for where Ray's own command line looks.
-func Connect(address run.RayAddress, token string, store run.Store, screen display.Screen) (*Target, error) {
+func Connect(address run.RayAddress, token string, store run.Store, screen terminal.Screen) (*Target, error) {
 	c, err := connect(address, token)
 	return &Target{Address: address, Store: store, Screen: screen, client: c}, err
 }
@@ -36,7 +36,7 @@ func Connect(address run.RayAddress, token string, store run.Store, screen displ
 func (t *Target) names(ctx context.Context) (names []string, err error) {
 	var jobs []info
 	if err = t.client.call(ctx, http.MethodGet, "/api/jobs/", nil, &jobs); errors.Is(err, errAbsent) {
-		return nil, target.Mistakef("%s has no Jobs API; give the address of Ray's dashboard", t.Address.URL)
+		return nil, target.UsageErrorf("%s has no Jobs API; give the address of Ray's dashboard", t.Address.URL)
 	}
 	for _, j := range jobs {
 		if j.ID != "" && j.Metadata[keyRun] == j.ID {
@@ -68,7 +68,7 @@ func (t *Target) Open(ctx context.Context, name string) (target.Run, error) {
 		if err != nil {
 			return nil, err
 		}
-		return nil, target.Mistakef("%w %q on the Ray cluster at %s%s", run.ErrNotFound, name, t.Address.URL, document.Suggest(name, names))
+		return nil, target.UsageErrorf("%w %q on the Ray cluster at %s%s", run.ErrNotFound, name, t.Address.URL, document.Suggest(name, names))
 	}
 	return &handle{Target: t, name: name}, err
 }

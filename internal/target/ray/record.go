@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/target"
 )
 
@@ -59,7 +59,7 @@ func (r record) request(workingDir string) (request, error) {
 	}
 	text, name := base64.StdEncoding.EncodeToString(packed.Bytes()), r.Bundle.Job.Name
 	if len(text)+len(r.Plan.String()) > maxRecord {
-		return request{}, target.Mistakef("the run's settings are larger than the 64 KiB that a Ray job can carry; join its data into fewer files")
+		return request{}, target.UsageErrorf("the run's settings are larger than the 64 KiB that a Ray job can carry; join its data into fewer files")
 	}
 	return request{
 		ID: submissionID(name, r.Plan.Launch), Entrypoint: "exec " + job.Relocate(job.DriverCommand()) + " " + r.marker(),

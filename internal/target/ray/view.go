@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"tutti.dev/tutti/internal/diagnose"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/record/diagnose"
+	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/target"
 )
 

@@ -16,7 +16,7 @@ import (
 	"slices"
 	"strings"
 
-	"tutti.dev/tutti/internal/outbound"
+	"tutti.dev/tutti/internal/storage/outbound"
 	"tutti.dev/tutti/internal/target"
 )
 
@@ -93,7 +93,7 @@ func (t *Target) workingDirPath(uid string) string {
 func (t *Target) keptWorkingDir(r record) (map[string][]byte, error) {
 	archive, err := zip.OpenReader(t.workingDirPath(r.Plan.UID))
 	if err != nil {
-		return nil, target.Mistakef(
+		return nil, target.UsageErrorf(
 			"Ray does not keep the code and data that came with %s; resume it on the machine that started it",
 			r.Bundle.Job.Name)
 	}

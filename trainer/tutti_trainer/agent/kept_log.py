@@ -1,4 +1,4 @@
-"""A pod's log on shared storage, in parts of which the first and the last two stay (internal/run/logs.go)."""
+"""A pod's log on shared storage, in parts of which the first and the last two stay (internal/record/run/logs.go)."""
 
 import os
 import time

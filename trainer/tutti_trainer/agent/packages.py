@@ -89,7 +89,7 @@ def pinned(requirements: list[str], constraints: str) -> list[str]:
 def fit_torch(requirements: list[str], probes: list[str]) -> list[str]:
     """For nodes without PyTorch, given what GPU_PROBE printed on each. A build that the user names is left alone.
 
-    Like internal/machine, it passes tests/rules/cuda_builds.json.
+    Like internal/host/machine, it passes tests/rules/cuda_builds.json.
     """
     torches = [r for r in requirements if name_of(r) == "torch"]
     if not torches or not all(map(_TORCH_RANGE.fullmatch, torches)):

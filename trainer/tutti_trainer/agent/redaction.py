@@ -1,4 +1,4 @@
-"""Blanks out credentials, by the rules of internal/secret."""
+"""Blanks out credentials, by the rules of internal/host/secret."""
 
 from collections.abc import Mapping
 from urllib.parse import unquote

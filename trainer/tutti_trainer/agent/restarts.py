@@ -1,4 +1,4 @@
-"""Whether to restart after a failure, and how soon. Like internal/gang, it passes tests/rules/restarts.json."""
+"""Whether to restart after a failure, and how soon. Like internal/job/gang, it passes tests/rules/restarts.json."""
 
 import itertools
 import math

@@ -27,7 +27,7 @@ def is_consequence(failure: Note) -> bool:
 
 
 class LogScanner:
-    """Follows the output of one torchrun. Like internal/diagnose, it passes tests/rules/first_cause.json."""
+    """Follows the output of one torchrun. Like internal/record/diagnose, it passes tests/rules/first_cause.json."""
 
     def __init__(self, first_rank: int) -> None:
         self.done = False

@@ -1,4 +1,4 @@
-"""`eval`, `predict` or `--checkpoint` as a job on a run's cluster (internal/locate/errand.go).
+"""`eval`, `predict` or `--checkpoint` as a job on a run's cluster (internal/runs/locate/errand.go).
 
 The result goes back as events, because a job's log is the one way out that every kind of cluster has.
 """

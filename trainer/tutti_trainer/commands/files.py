@@ -1,7 +1,7 @@
 """Serves a folder on stdin and stdout, which is how a client reaches a claim through `exec`.
 
 This file runs alone, on whatever Python 3.8 or later an image has, so it imports only the standard library.
-A request or an answer is a line of JSON followed by `bytes` of content. internal/stage/remote.go is the other end.
+A request or an answer is a line of JSON followed by `bytes` of content. internal/storage/stage/remote.go is the other end.
 """
 
 from __future__ import annotations
@@ -109,7 +109,7 @@ def discard(path: str) -> None:
 
 
 def checksum(path: str, kind: str, part: int) -> str:
-    """See internal/stage/digest.go for the kinds."""
+    """See internal/storage/stage/digest.go for the kinds."""
     make = {"sha256": hashlib.sha256, "git": hashlib.sha1, "git-sha256": hashlib.sha256}.get(kind, hashlib.md5)
     options: dict[str, Any] = {"usedforsecurity": False} if sys.version_info[:2] != (3, 8) else {}
     size = os.path.getsize(path)

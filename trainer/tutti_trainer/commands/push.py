@@ -1,4 +1,4 @@
-"""`tutti push` to the Hub (internal/push/hub.go)."""
+"""`tutti push` to the Hub (internal/model/push/hub.go)."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""`tutti serve`, on this machine and in a pod alike (internal/serve/request.go)."""
+"""`tutti serve`, on this machine and in a pod alike (internal/model/serve/request.go)."""
 
 import importlib.util
 import os

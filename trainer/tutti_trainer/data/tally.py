@@ -1,4 +1,4 @@
-"""The counts of the `Data:` line (internal/run/data.go)."""
+"""The counts of the `Data:` line (internal/record/run/data.go)."""
 
 from dataclasses import dataclass, field
 from typing import Any

@@ -24,7 +24,7 @@ _PROGRESS_SECONDS = 0.5
 
 
 class Trained:
-    """One run of a request: see internal/evaluate."""
+    """One run of a request: see internal/model/evaluate."""
 
     def __init__(self, request: dict[str, Any]) -> None:
         self.name, self.folder, self._data = request["name"], Path(request["answers"]), request["data"]

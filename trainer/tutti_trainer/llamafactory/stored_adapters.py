@@ -1,4 +1,4 @@
-"""Earlier releases saved only the last of a run's adapters (internal/locate/earlier_adapters.go)."""
+"""Earlier releases saved only the last of a run's adapters (internal/runs/locate/earlier_adapters.go)."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""vLLM's own command line, run in this process. Go chooses its arguments (internal/serve/vllm.go).
+"""vLLM's own command line, run in this process. Go chooses its arguments (internal/model/serve/vllm.go).
 
 Under KServe this file runs alone, in vLLM's image, so it imports only the standard library.
 """

@@ -115,7 +115,7 @@ def _holds(listing: dict[str, RepoFile], addition: CommitOperationAdd) -> bool:
 
 
 def publishable(folder: Path, names: list[str], base_name: str) -> Files:
-    """A result's files, without the path of its base model. internal/push does the same for `tutti push`."""
+    """A result's files, without the path of its base model. internal/model/push does the same for `tutti push`."""
     files: Files = {name: folder / name for name in names}
     if "adapter_config.json" in files:
         settings = json.loads((folder / "adapter_config.json").read_bytes())

@@ -8,7 +8,7 @@ from typing import Any
 
 Event = dict[str, Any]
 
-# Every other number in a `metrics` event is a metric (internal/run/metrics.go).
+# Every other number in a `metrics` event is a metric (internal/record/run/metrics.go).
 _NOT_METRICS = ("tutti", "time", "step", "tokens")
 
 

@@ -28,7 +28,7 @@ def step_of(checkpoint: Path) -> int:
 
 
 def digest_of(checkpoint: Path) -> str:
-    """A checkpoint's identity, since its manifest has the other files' checksums (internal/locate/identity.go)."""
+    """A checkpoint's identity, since its manifest has the other files' checksums (internal/runs/locate/identity.go)."""
     try:
         return hashlib.sha256((checkpoint / MANIFEST).read_bytes()).hexdigest()
     except OSError:

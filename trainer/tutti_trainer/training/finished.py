@@ -73,7 +73,7 @@ def mark(output: Output, files: list[str]) -> None:
 
 
 def check_still_there(name: str, folder: Path, digest: str) -> None:
-    """For a job on a cluster, where Go cannot look (internal/locate/identity.go)."""
+    """For a job on a cluster, where Go cannot look (internal/runs/locate/identity.go)."""
     found, gone = marker.read(folder / COMPLETE), f"the model of {name} is gone from {folder}"
     if not found:
         raise InputError(f"{gone}: it is no longer there", "Move it back.")

@@ -1,4 +1,4 @@
-"""Makes an S3 client from the variables that internal/stage/credentials.go reads."""
+"""Makes an S3 client from the variables that internal/storage/stage/credentials.go reads."""
 
 import json
 import os

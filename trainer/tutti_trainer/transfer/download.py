@@ -55,7 +55,7 @@ class Remote:
     checksum: Callable[[], Checksum | None]
 
     def stamp(self, otherwise: float) -> int:
-        """The copy's time, whose fraction records the version as internal/stage/digest.go does (FNV-1a)."""
+        """The copy's time, whose fraction records the version as internal/storage/stage/digest.go does (FNV-1a)."""
         mixed = 0xCBF29CE484222325
         for byte in self.version.encode():
             mixed = (mixed ^ byte) * 0x100000001B3 % 2**64

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/gang"
+	"tutti.dev/tutti/internal/job/gang"
 )
 
 // Convert copies a value into another type through JSON.

@@ -5,8 +5,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"tutti.dev/tutti/internal/podspec"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/k8s/podspec"
+	"tutti.dev/tutti/internal/record/run"
 )
 
 // Phase is how far a job has come, whether or not it is suspended.

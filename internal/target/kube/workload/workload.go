@@ -12,8 +12,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/cluster"
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/k8s/cluster"
 )
 
 // Kind is the adapter of one kind of job.

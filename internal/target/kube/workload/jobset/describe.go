@@ -9,8 +9,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/gang"
-	"tutti.dev/tutti/internal/podspec"
+	"tutti.dev/tutti/internal/job/gang"
+	"tutti.dev/tutti/internal/k8s/podspec"
 	"tutti.dev/tutti/internal/target/kube/workload"
 )
 

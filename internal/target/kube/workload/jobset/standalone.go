@@ -11,7 +11,7 @@ import (
 
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/podspec"
+	"tutti.dev/tutti/internal/k8s/podspec"
 	"tutti.dev/tutti/internal/target/kube/workload"
 )
 

@@ -9,8 +9,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 
-	"tutti.dev/tutti/internal/cluster"
-	"tutti.dev/tutti/internal/document"
+	"tutti.dev/tutti/internal/k8s/cluster"
+	"tutti.dev/tutti/internal/recipe/document"
 	"tutti.dev/tutti/internal/target/kube/workload"
 	"tutti.dev/tutti/internal/target/kube/workload/jobset"
 	"tutti.dev/tutti/internal/target/kube/workload/pytorchjob"

@@ -7,9 +7,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/cluster"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/kueue"
+	"tutti.dev/tutti/internal/k8s/cluster"
+	"tutti.dev/tutti/internal/k8s/kueue"
 	"tutti.dev/tutti/internal/target/kube/workload"
 	"tutti.dev/tutti/internal/target/kube/workload/trainjob"
 )

@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/cluster"
+	"tutti.dev/tutti/internal/k8s/cluster"
 )
 
 // operatorPatience is far longer than an operator takes to write a first status.

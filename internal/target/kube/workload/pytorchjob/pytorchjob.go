@@ -10,9 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/diagnose"
-	"tutti.dev/tutti/internal/gang"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/job/gang"
+	"tutti.dev/tutti/internal/record/diagnose"
+	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/target/kube/workload"
 )
 

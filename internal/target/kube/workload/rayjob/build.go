@@ -17,9 +17,9 @@ import (
 	"k8s.io/utils/ptr"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/fabric"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/podspec"
+	"tutti.dev/tutti/internal/k8s/podspec"
+	"tutti.dev/tutti/internal/platform/fabric"
 	"tutti.dev/tutti/internal/target/kube/workload"
 )
 

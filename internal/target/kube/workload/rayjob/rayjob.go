@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/podspec"
-	"tutti.dev/tutti/internal/run"
+	"tutti.dev/tutti/internal/k8s/podspec"
+	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/target/kube/workload"
 )
 

@@ -12,10 +12,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/gang"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/kueue"
-	"tutti.dev/tutti/internal/podspec"
+	"tutti.dev/tutti/internal/job/gang"
+	"tutti.dev/tutti/internal/k8s/kueue"
+	"tutti.dev/tutti/internal/k8s/podspec"
 	"tutti.dev/tutti/internal/target/kube/workload"
 	"tutti.dev/tutti/internal/target/kube/workload/jobset"
 )

@@ -10,8 +10,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"tutti.dev/tutti/internal/cluster"
-	"tutti.dev/tutti/internal/document"
+	"tutti.dev/tutti/internal/k8s/cluster"
+	"tutti.dev/tutti/internal/recipe/document"
 	"tutti.dev/tutti/internal/target/kube/workload"
 	"tutti.dev/tutti/internal/target/kube/workload/jobset"
 )

@@ -9,7 +9,7 @@ import (
 
 	"k8s.io/client-go/openapi"
 
-	"tutti.dev/tutti/internal/cluster"
+	"tutti.dev/tutti/internal/k8s/cluster"
 )
 
 // served says what a server's TrainJobs can change in their runtime's pods. It would drop any other field silently.

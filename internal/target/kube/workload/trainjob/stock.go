@@ -11,7 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/utils/ptr"
 
-	"tutti.dev/tutti/internal/podspec"
+	"tutti.dev/tutti/internal/k8s/podspec"
 	"tutti.dev/tutti/internal/target/kube/workload"
 )
 

@@ -1,0 +1,127 @@
+package evaluate
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/recipe/document"
+)
+
+// Judge is the metric that asks another model.
+const Judge = "judge"
+
+// Options are the flags of `tutti eval` and `tutti predict`. Zero values leave the choice to the data.
+type Options struct {
+	Files      []string `json:"files"`
+	Metrics    []string `json:"metrics"`
+	Tasks      []string `json:"tasks"`
+	Rows       int      `json:"rows"`
+	MaxTokens  int      `json:"max_tokens"`
+	JudgeURL   string   `json:"judge_url"`
+	JudgeModel string   `json:"judge_model"`
+	// Base makes Predict ask the base model.
+	Base bool `json:"base"`
+	// Here fetches a cluster's run to this machine. Otherwise a job asks it there, on Nodes or as many as it had.
+	Here  bool `json:"-"`
+	Nodes int  `json:"-"`
+}
+
+func (o *Options) asksHeldOutRows() bool {
+	return len(o.Files) == 0 && (len(o.Tasks) == 0 || len(o.Metrics) > 0)
+}
+
+// settle finds the mistakes that need no Python.
+func (o *Options) settle() error {
+	if o.Rows < 0 || o.MaxTokens < 0 || o.Nodes < 0 {
+		return errors.New("--rows, --nodes and --max-tokens must not be negative")
+	}
+	if o.JudgeURL != "" && !slices.Contains(o.Metrics, Judge) {
+		o.Metrics = append(slices.Clip(o.Metrics), Judge)
+	}
+	var problems []error
+	for _, file := range o.Files {
+		problems = append(problems, checkFile(file))
+	}
+	for _, task := range o.Tasks {
+		if fileOfTask(task) != "" {
+			problems = append(problems, checkFile(task))
+		}
+	}
+	for i, metric := range o.Metrics {
+		if slices.Index(o.Metrics, metric) != i {
+			return fmt.Errorf("--metric %s is given twice", metric)
+		}
+		problems = append(problems, o.checkMetric(metric))
+	}
+	return errors.Join(problems...)
+}
+
+// packages lists what the metrics and tasks need beyond the trainer's own.
+func (o *Options) packages() []string {
+	if len(o.Tasks) > 0 {
+		return []string{harnessPackage}
+	} else if slices.Contains(o.Metrics, "chrf") {
+		return []string{recipe.ChrfPackage}
+	}
+	return nil
+}
+
+// fileOfTask is "" for one of the harness's own.
+func fileOfTask(task string) string {
+	if ending := filepath.Ext(task); ending == ".yaml" || ending == ".yml" {
+		return task
+	}
+	return ""
+}
+
+// fileOfMetric is "" unless the name is FILE.py:FUNCTION.
+func fileOfMetric(name string) string {
+	if at := strings.LastIndex(name, ".py:"); at >= 0 && !strings.HasSuffix(name, ":") {
+		return name[:at] + ".py"
+	}
+	return ""
+}
+
+func checkFile(path string) error {
+	switch info, err := os.Stat(path); {
+	case strings.Contains(path, "://"):
+		return errors.New("name a file of this machine, and not a URI; `tutti stage` copies one here")
+	case err != nil:
+		return fmt.Errorf("%s: no such file%s", path, document.SuggestFile(path))
+	case !info.Mode().IsRegular():
+		return fmt.Errorf("%s is not a file; name the files in it", path)
+	}
+	return nil
+}
+
+func (o *Options) checkMetric(name string) error {
+	known := append(slices.Clone(recipe.Metrics), Judge)
+	switch {
+	case name == Judge:
+		return o.checkJudge()
+	case slices.Contains(known, name):
+		return nil
+	case fileOfMetric(name) != "":
+		return checkFile(fileOfMetric(name))
+	}
+	return fmt.Errorf("--metric %q is not one of %s%s", name, strings.Join(known, ", "),
+		cmp.Or(document.Suggest(name, known), ", or FILE.py:FUNCTION"))
+}
+
+func (o *Options) checkJudge() error {
+	address, err := url.Parse(o.JudgeURL)
+	switch {
+	case err != nil || address.Scheme != "http" && address.Scheme != "https" || address.Host == "" || o.JudgeModel == "":
+		return errors.New("a judge needs --judge, as in http://127.0.0.1:8000/v1, and --judge-model")
+	case address.User != nil || address.RawQuery != "":
+		return errors.New("--judge must hold no password or query; export the key as TUTTI_JUDGE_API_KEY")
+	}
+	return nil
+}

@@ -1,0 +1,82 @@
+package evaluate
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"tutti.dev/tutti/internal/host/scratch"
+	"tutti.dev/tutti/internal/runs/locate"
+	"tutti.dev/tutti/internal/storage/outbound"
+	"tutti.dev/tutti/internal/target"
+)
+
+const judgeKey = "TUTTI_JUDGE_API_KEY"
+
+// beside returns the job that asks runs on their cluster, or nil if they are to be asked on this machine.
+func (a Asker) beside(ctx context.Context, o Options, names ...string) (errand *locate.Errand, err error) {
+	if !o.Here {
+		errand, err = a.Where.Beside(ctx, names...)
+	}
+	if errand == nil && err == nil && o.Nodes > 0 {
+		err = target.UsageErrorf("--nodes is for a job on the run's cluster, and this runs on this machine")
+	}
+	if errand == nil {
+		return nil, err
+	}
+	for _, own := range errand.Runs {
+		err = cmp.Or(err, refuseLlamaFactory(own.Name, own.Recipe))
+	}
+	return errand, err
+}
+
+// askThere leaves the command's result in dir.
+func askThere(ctx context.Context, errand *locate.Errand, command string, o Options, dir string) error {
+	errand.Command, errand.Reads = command, o.Files
+	errand.Options = func(place func(string) string) any { return o.placed(place) }
+	errand.Placement.Nodes = cmp.Or(o.Nodes, errand.Placement.Nodes)
+	errand.Placement.Packages = slices.Concat(errand.Placement.Packages, o.packages())
+	if o.JudgeURL != "" {
+		errand.Secrets = []string{judgeKey}
+	}
+	if len(o.Tasks) > 0 {
+		errand.Secrets = append(errand.Secrets, outbound.HubToken)
+	}
+	return explainInterruption(ctx, errand.Run(ctx, dir))
+}
+
+func predictThere(ctx context.Context, errand *locate.Errand, o Options, see func(line string)) error {
+	folder, err := scratch.Temp()
+	if err != nil {
+		return err
+	}
+	defer folder.Remove()
+	if err := askThere(ctx, errand, "predict", o, folder.Path); err != nil {
+		return err
+	}
+	text, err := os.ReadFile(filepath.Join(folder.Path, "predictions.jsonl"))
+	for line := range strings.Lines(string(text)) {
+		see(strings.TrimSuffix(line, "\n"))
+	}
+	return err
+}
+
+// placed returns the options with each file of this machine replaced.
+func (o Options) placed(place func(file string) string) Options {
+	each := func(names []string, fileOf func(name string) string) (placed []string) {
+		for _, name := range names {
+			if file := fileOf(name); file != "" {
+				absolute, _ := filepath.Abs(file)
+				name = place(absolute) + strings.TrimPrefix(name, file)
+			}
+			placed = append(placed, name)
+		}
+		return placed
+	}
+	o.Files = each(o.Files, func(name string) string { return name })
+	o.Metrics, o.Tasks = each(o.Metrics, fileOfMetric), each(o.Tasks, fileOfTask)
+	return o
+}

@@ -1,0 +1,150 @@
+// Package export makes of a run the files that `tutti export` writes and `tutti push` sends.
+package export
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"tutti.dev/tutti/internal/host/pycmd"
+	"tutti.dev/tutti/internal/host/pyenv"
+	"tutti.dev/tutti/internal/model/evaluate"
+	"tutti.dev/tutti/internal/model/gguf"
+	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/record/provenance"
+	"tutti.dev/tutti/internal/record/resultdir"
+	"tutti.dev/tutti/internal/record/run"
+	"tutti.dev/tutti/internal/runs/locate"
+)
+
+// The values of --format.
+const (
+	Safetensors = "safetensors"
+	GGUF        = "gguf"
+)
+
+// Form says in which form a model leaves. The zero Form is the run's result as it is.
+type Form struct {
+	Merge            bool
+	Format, Quantize string
+	NoCheck          bool
+}
+
+// Check finds the mistakes in the flags.
+func (f Form) Check() error {
+	switch {
+	case f.Format != "" && f.Format != Safetensors && f.Format != GGUF:
+		return fmt.Errorf("--format %s: expected %s or %s", f.Format, Safetensors, GGUF)
+	case f.Format != GGUF && (f.Quantize != "" || f.NoCheck):
+		return errors.New("--quantize and --no-check need --format gguf")
+	}
+	return gguf.CheckType(f.Quantize)
+}
+
+// Model is a run's finished model, on this machine.
+type Model struct {
+	name    string
+	trained *recipe.Recipe
+	status  run.Status
+	where   locate.Locator
+}
+
+// Open fetches the model if it is elsewhere.
+func Open(ctx context.Context, where locate.Locator, name string) (*Model, error) {
+	trained, err := where.Model(ctx, name, true)
+	if err != nil {
+		return nil, err
+	}
+	r, err := where.Open(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	status, err := r.Status(ctx)
+	return &Model{name, trained, status, where}, err
+}
+
+// Fill writes the model into an empty folder. With link, weights that stay as they are are linked and not copied.
+// The report is nil for anything but a GGUF.
+func (m *Model) Fill(ctx context.Context, draft string, form Form, link bool) (*gguf.Report, error) {
+	report, err := m.writeWeights(ctx, draft, form, link)
+	if err == nil {
+		err = m.writeRecord(draft, form, report)
+	}
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return nil, errors.New("interrupted; nothing was written")
+	case errors.Is(err, syscall.ENOSPC):
+		return nil, fmt.Errorf("the disk is full, and nothing was written; make room, or choose a folder on another: %w", err)
+	}
+	return report, err
+}
+
+func (m *Model) writeWeights(ctx context.Context, draft string, form Form, link bool) (*gguf.Report, error) {
+	screen, folder := m.where.Screen, m.trained.Output.ModelDir
+	switch {
+	case form.Format == GGUF:
+		// The rows of a run elsewhere might take hours to fetch.
+		hasRows := m.status.Target == locate.Local && m.trained.LlamaFactory == nil
+		return gguf.Export{
+			Name: m.name, Recipe: m.trained, Type: form.Quantize, NoCheck: form.NoCheck, HasRows: hasRows, Screen: screen,
+		}.Into(ctx, draft)
+	case form.Merge && m.trained.Lora != nil:
+		python, err := pyenv.Interpreters{Log: screen}.Trainer(ctx)
+		if err != nil {
+			return nil, err
+		}
+		request := map[string]any{"recipe": m.trained, "model_dir": folder, "to": draft}
+		return nil, pycmd.Run(ctx, python, "merge", request, screen.Notice, func(run.Event) {})
+	case form.Merge:
+		screen.Notice("--merge: the run trained all weights, so there is no adapter to merge")
+	}
+	if link {
+		return nil, resultdir.Link(folder, draft)
+	}
+	return nil, resultdir.Copy(folder, draft)
+}
+
+// writeRecord adds to the run's record what has happened to the model since.
+func (m *Model) writeRecord(draft string, form Form, report *gguf.Report) error {
+	if err := provenance.CopyInto(draft, m.trained.Output.ModelDir); err != nil {
+		return err
+	}
+	if err := os.RemoveAll(filepath.Join(draft, provenance.SpareCardFile)); err != nil {
+		return err
+	}
+	scores, err := m.laterScores()
+	if err == nil && scores != nil {
+		err = provenance.AddEvaluation(draft, m.name, scores)
+	}
+	switch {
+	case err != nil:
+		return err
+	case report != nil:
+		return provenance.Add(draft, "export", map[string]any{"format": GGUF, "gguf": report}, ggufSection(report))
+	case form.Merge && m.trained.Lora != nil:
+		const section = "## This copy\n\nThe adapter has been merged into the base model's weights.\n"
+		return provenance.Add(draft, "export", map[string]any{"format": "merged"}, section)
+	}
+	return nil
+}
+
+// laterScores are those of the last `tutti eval`, which is about the run's model and no checkpoint.
+func (m *Model) laterScores() (*run.Evaluation, error) {
+	if m.where.Checkpoint != "" {
+		return nil, nil
+	}
+	return evaluate.Latest(m.status)
+}
+
+func ggufSection(report *gguf.Report) string {
+	section := fmt.Sprintf("## This copy\n\n`%s` is the whole model as a GGUF of type %s. "+
+		"`ollama create NAME -f Modelfile` adds it to Ollama. ", report.File, report.Type)
+	if report.Check == nil {
+		return section + "It has not been checked.\n"
+	}
+	return section + "llama.cpp ran it as it was exported:\n\n- " + strings.Join(report.Check.Lines(), ".\n- ") + ".\n"
+}

@@ -1,0 +1,107 @@
+package gguf
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"tutti.dev/tutti/internal/host/pycmd"
+	"tutti.dev/tutti/internal/host/pyenv"
+	"tutti.dev/tutti/internal/record/run"
+)
+
+type message struct {
+	Role    string `json:"role"`
+	Content string `json:"content"`
+}
+
+// prompt is as transformers makes it. It is empty for a chat that the template refuses.
+type prompt struct {
+	Text   string `json:"text"`
+	Tokens []int  `json:"tokens"`
+}
+
+type stopToken struct {
+	ID   int    `json:"id"`
+	Text string `json:"text"`
+}
+
+// model is what trainer/tutti_trainer/commands/gguf.py says of the run's model.
+type model struct {
+	// BOS is the first token, if llama.cpp adds it by itself.
+	BOS      string             `json:"bos"`
+	Stops    []stopToken        `json:"stops"`
+	Sampling map[string]float64 `json:"sampling"`
+	// Chats has the prompts of frameChats, and then those of trialChats.
+	Chats []prompt `json:"chats"`
+	Rows  []prompt `json:"rows"`
+}
+
+func (m model) trials() []prompt { return m.Chats[len(frameChats):] }
+
+// converter is the Python process that has written the file, and waits for answers to judge.
+type converter struct {
+	*pycmd.Process
+	model model
+}
+
+func (e Export) convert(ctx context.Context, scratch, file, kind string) (*converter, error) {
+	interpreters := pyenv.Interpreters{Log: e.Screen}
+	python, err := interpreters.Trainer(ctx)
+	if err != nil {
+		return nil, err
+	}
+	packages, err := interpreters.Overlay(ctx, python, "llama.cpp's converter", converterPackages...)
+	if err != nil {
+		return nil, err
+	}
+	request := map[string]any{
+		"recipe": e.Recipe, "scratch": scratch, "file": file, "type": kind, "name": e.Name,
+		"chats": slices.Concat(frameChats, trialChats), "rows": !e.NoCheck && e.HasRows,
+	}
+	path := append([]string{packages}, filepath.SplitList(os.Getenv("PYTHONPATH"))...)
+	process, err := pycmd.Start(ctx, python, "gguf", request, e.Screen.Notice,
+		"PYTHONPATH="+strings.Join(path, string(filepath.ListSeparator)))
+	if err != nil {
+		return nil, err
+	}
+	c := &converter{Process: process}
+	if err := c.await(run.EventReady, &c.model, func(phase string) { fmt.Fprintln(e.Screen, phase) }); err != nil {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+// await decodes the message of the next event of a kind.
+func (c *converter) await(kind string, into any, progress func(string)) error {
+	var text string
+	err := c.Until(kind, func(e run.Event) {
+		if text = e.Message; e.Kind == run.EventPhase {
+			progress(text)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal([]byte(text), into)
+}
+
+// answer is llama.cpp's, with the token that ended it.
+type answer struct {
+	Prompt []int `json:"prompt"`
+	Tokens []int `json:"tokens"`
+}
+
+// agreement counts, for each answer, the tokens that the run's model would have chosen too.
+func (c *converter) agreement(answers []answer) (counts []int, err error) {
+	if err := json.NewEncoder(c.Input).Encode(answers); err != nil {
+		return nil, err
+	}
+	err = c.await(run.EventAnswer, &counts, func(string) {})
+	return counts, err
+}

@@ -1,0 +1,150 @@
+// Package gguf exports a model for llama.cpp and Ollama, with llama.cpp's own tools, and checks what they made.
+package gguf
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"tutti.dev/tutti/internal/host/pyenv"
+	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/recipe/document"
+	"tutti.dev/tutti/internal/target"
+	"tutti.dev/tutti/internal/ui/terminal"
+)
+
+// DefaultType loses next to nothing, and every llama.cpp runs it.
+const DefaultType = "f16"
+
+var (
+	// convertedTypes need only the converter.
+	convertedTypes = []string{"f16", "bf16", "f32", "q8_0"}
+	// quantisedTypes are those of llama-quantize that need no importance matrix.
+	quantisedTypes = strings.Fields("q6_k q5_k_m q5_k_s q5_1 q5_0 q4_k_m q4_k_s q4_1 q4_0 iq4_nl iq4_xs q3_k_l q3_k_m q3_k_s q2_k")
+)
+
+// Types lists the values of --quantize.
+func Types() []string { return slices.Concat(convertedTypes, quantisedTypes) }
+
+// CheckType refuses what is not among Types, in any case.
+func CheckType(kind string) error {
+	if kind = strings.ToLower(kind); kind == "" || slices.Contains(Types(), kind) {
+		return nil
+	}
+	return fmt.Errorf("--quantize %s: expected one of %s%s", kind, strings.Join(Types(), ", "), document.Suggest(kind, Types()))
+}
+
+// Export is one run's conversion.
+type Export struct {
+	Name string
+	// Recipe has this machine's paths.
+	Recipe  *recipe.Recipe
+	Type    string
+	NoCheck bool
+	// HasRows lets the check take prompts from the training data.
+	HasRows bool
+	Screen  terminal.Screen
+}
+
+// Report is part of the output of `tutti export -o json`, so its fields are a contract.
+type Report struct {
+	File  string `json:"file"`
+	Type  string `json:"type"`
+	Bytes int64  `json:"bytes"`
+	// Check is nil if llama.cpp has not run the file.
+	Check *Check `json:"check"`
+}
+
+// Into writes the GGUF and its Modelfile into a draft folder, which meanwhile also holds the merged model.
+func (e Export) Into(ctx context.Context, draft string) (*Report, error) {
+	e.Type = cmp.Or(strings.ToLower(e.Type), DefaultType)
+	quantiser, server, err := e.programs(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// The converter writes this folder's name into the file, so a random one would make each export differ.
+	scratch := filepath.Join(draft, ".merged", e.Name)
+	if err := os.MkdirAll(scratch, 0o777); err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(filepath.Dir(scratch))
+	report := &Report{File: e.Name + "-" + e.Type + ".gguf", Type: e.Type}
+	file := filepath.Join(draft, report.File)
+	first, firstType := file, e.Type
+	if quantiser != "" {
+		// It has the range of any model's weights.
+		first, firstType = filepath.Join(scratch, "whole.gguf"), "bf16"
+	}
+	converter, err := e.convert(ctx, scratch, first, firstType)
+	if err != nil {
+		return nil, err
+	}
+	defer converter.Close()
+	if quantiser != "" {
+		fmt.Fprintln(e.Screen, "Quantising to", e.Type)
+		if err := quantise(ctx, quantiser, first, file, e.Type); err != nil {
+			return nil, err
+		}
+	}
+	ollama := e.ollamaTemplate(converter.model)
+	if err := os.WriteFile(filepath.Join(draft, "Modelfile"), modelfile(report.File, ollama, converter.model), 0o666); err != nil {
+		return nil, err
+	}
+	if server != "" {
+		fmt.Fprintln(e.Screen, "Checking it in llama.cpp")
+		if report.Check, err = e.check(ctx, server, file, converter); err != nil {
+			return nil, fmt.Errorf("%w\nNothing was written; --no-check exports it all the same", err)
+		}
+	}
+	info, err := os.Stat(file)
+	if err != nil {
+		return nil, err
+	}
+	report.Bytes = info.Size()
+	return report, nil
+}
+
+// programs returns "" for one that is not needed, or that the export can do without.
+func (e Export) programs(ctx context.Context) (quantiser, server string, err error) {
+	installer := pyenv.Interpreters{Log: e.Screen}
+	if slices.Contains(quantisedTypes, e.Type) {
+		quantiser, err = findProgram(ctx, installer, "llama-quantize")
+		if err != nil {
+			return "", "", target.UsageErrorf("--quantize %s needs llama.cpp's llama-quantize on the PATH, and it cannot be installed: %v\n"+
+				"Install llama.cpp or micromamba, or choose one of %s", e.Type, err, strings.Join(convertedTypes, ", "))
+		}
+	}
+	if e.NoCheck {
+		return quantiser, "", nil
+	}
+	if server, err = findProgram(ctx, installer, "llama-server"); err != nil && ctx.Err() == nil {
+		e.Screen.Notice("the GGUF is not checked, because llama-server is not on the PATH and cannot be installed: " + err.Error())
+		return quantiser, "", nil
+	}
+	return quantiser, server, err
+}
+
+func quantise(ctx context.Context, program, from, to, kind string) error {
+	output, err := exec.CommandContext(ctx, program, from, to, strings.ToUpper(kind)).CombinedOutput()
+	if err != nil {
+		return programFailure("llama-quantize", output)
+	}
+	return os.Remove(from)
+}
+
+// programFailure has the end of a log that lists every tensor.
+func programFailure(program string, output []byte) error {
+	if _, unknown, found := bytes.Cut(output, []byte("unknown model architecture: ")); found {
+		name, _, _ := bytes.Cut(unknown, []byte("\n"))
+		return fmt.Errorf("this %s does not know the architecture %s; put a later llama.cpp on the PATH", program, name)
+	}
+	lines := strings.Split(strings.TrimSpace(string(output)), "\n")
+	return errors.New(program + " failed; if the disk is full, make room:\n  " + strings.Join(lines[max(0, len(lines)-6):], "\n  "))
+}

@@ -1,0 +1,110 @@
+package serve
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"tutti.dev/tutti/internal/host/machine"
+	"tutti.dev/tutti/internal/host/pycmd"
+	"tutti.dev/tutti/internal/host/pyenv"
+	"tutti.dev/tutti/internal/record/run"
+	"tutti.dev/tutti/internal/runs/locate"
+	"tutti.dev/tutti/internal/target"
+)
+
+// stopPatience is how long a server gets to end its requests and free its devices.
+const stopPatience = 20 * time.Second
+
+// RunHere serves on this machine until ctx ends. It calls ready once the server answers.
+func (c Config) RunHere(ctx context.Context, ready func(Endpoint) error) error {
+	source := c.Where
+	source.On = ""
+	m, err := c.localModel(ctx, source)
+	if err == nil {
+		m, err = c.withOthers(m, func(other Config) (Model, error) { return other.localModel(ctx, source) })
+	}
+	if err != nil {
+		return err
+	}
+	if err := m.CheckBase(); err != nil {
+		return target.UsageError{Err: err}
+	}
+	// vLLM's wheels are for Linux with NVIDIA.
+	vllmRuns := runtime.GOOS == "linux" && machine.TorchBackend() == ""
+	c.Options, err = c.chooseEngine(m, min(1, len(machine.Detect().GPUs)), vllmRuns)
+	if err != nil {
+		return err
+	}
+	// Holding the port reports a clash at once, and not after an installation of minutes.
+	listener, err := Listen(c.Host, c.Port)
+	if err != nil {
+		return err
+	}
+	c.Port = listener.Addr().(*net.TCPAddr).Port
+	packages := func(backend string) pyenv.Spec { return Environment(c.Engine, backend) }
+	python, err := pyenv.Interpreters{Log: c.Where.Screen.Writer}.ChosenOrBuilt(ctx, packages)
+	listener.Close()
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(c.Where.Screen, "Loading %s into %s\n", m.Name, c.Engine)
+	err = c.runEngine(ctx, python, m, ready)
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+// runEngine runs the server until ctx ends. Closing its input asks it to stop, and only later is it killed.
+func (c Config) runEngine(ctx context.Context, python string, m Model, ready func(Endpoint) error) error {
+	request := NewRequest(m, c.Options)
+	request.Attached = true
+	var env []string
+	if c.GPUs == 0 {
+		env = machine.DevicesEnv(nil)
+	}
+	life, kill := context.WithCancel(context.WithoutCancel(ctx))
+	defer kill()
+	process, err := pycmd.Start(life, python, "serve", request, c.Where.Screen.Notice, env...)
+	if err != nil {
+		return err
+	}
+	defer process.Close()
+	defer context.AfterFunc(ctx, func() {
+		process.Input.Close()
+		time.AfterFunc(stopPatience, kill)
+	})()
+	endpoint := Endpoint{URL: Origin(c.Host, c.Port) + "/v1", NeedsKey: os.Getenv(KeyVariable) != ""}
+	err = process.Until(run.EventReady, func(e run.Event) { endpoint.Models = strings.Split(e.Message, ",") })
+	if err != nil {
+		return err
+	}
+	unregister := c.register(endpoint)
+	defer unregister()
+	if err := ready(endpoint); err != nil {
+		return err
+	}
+	return process.Until("", func(run.Event) {})
+}
+
+// register reports no failure: only `tutti ui` reads the registry, so serving goes on without it.
+func (c Config) register(e Endpoint) (undo func()) {
+	store, err := locate.Store()
+	if err != nil || c.isFolder() || c.Where.Checkpoint != "" {
+		return func() {}
+	}
+	// The page compares one run with its base model.
+	name := c.ModelName()
+	e.Models = slices.DeleteFunc(slices.Clone(e.Models), func(m string) bool { return m != name && m != BaseName(name) })
+	undo, err = RegistryIn(store.Home).Post(c.Subject, e)
+	if err != nil {
+		return func() {}
+	}
+	return undo
+}

@@ -1,0 +1,70 @@
+package serve
+
+import (
+	"tutti.dev/tutti/internal/host/pyenv"
+	"tutti.dev/tutti/internal/k8s/defaultimage"
+	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/trainer"
+)
+
+// The engines.
+const (
+	Transformers = "transformers"
+	VLLM         = "vllm"
+)
+
+// KeyVariable holds the API key, so that no command line or manifest does.
+const KeyVariable = "TUTTI_API_KEY"
+
+// Options say how to serve.
+type Options struct {
+	Engine string
+	Host   string
+	Port   int
+	GPUs   int
+	// Extra arguments go to vLLM, after tutti's.
+	Extra []string
+	// AnyBase says that the user has named the base model, which then need not have the weights that trained.
+	AnyBase bool
+}
+
+// Request is the input of trainer/tutti_trainer/commands/serve.py.
+type Request struct {
+	Engine  string       `json:"engine"`
+	Host    string       `json:"host"`
+	Port    int          `json:"port"`
+	Name    string       `json:"name"`
+	Folder  string       `json:"folder"`
+	Base    recipe.Model `json:"base"`
+	Others  []Other      `json:"others,omitempty"`
+	AnyBase bool         `json:"any_base,omitempty"`
+	// Attached makes the server stop when its stdin closes.
+	Attached bool `json:"attached"`
+	// Fetch maps folders of a pod to the buckets that fill them first.
+	Fetch map[string]string `json:"fetch,omitempty"`
+	// Arguments and Models are vLLM's.
+	Arguments []string `json:"arguments,omitempty"`
+	Models    []string `json:"models,omitempty"`
+}
+
+// NewRequest describes a server.
+func NewRequest(m Model, o Options) Request {
+	r := Request{Engine: o.Engine, Host: o.Host, Port: o.Port, Name: m.Name, Folder: m.Folder, Base: m.Base, Others: m.Others}
+	r.AnyBase = o.AnyBase
+	if o.Engine == VLLM {
+		r.Arguments, r.Models = vllmArguments(m, o, "tutti_trainer.serving.gate"), m.names()
+	}
+	return r
+}
+
+// Environment holds an engine's packages. vLLM pins a PyTorch of its own.
+func Environment(engine, backend string) pyenv.Spec {
+	if engine == VLLM {
+		return pyenv.Spec{Requirements: "vllm==" + defaultimage.VLLMVersion + "\n"}
+	}
+	return pyenv.Spec{
+		Requirements: trainer.Own.Requirements + trainer.ServeRequirements,
+		Constraints:  trainer.Own.Constraints + trainer.ServeConstraints,
+		Backend:      backend,
+	}
+}

@@ -1,0 +1,88 @@
+// Package launch starts runs: it reads a spec, has a target plan it, checks the plan and submits it.
+//
+// It changes nothing that a process shares, so one process can start several runs, also at the same time.
+package launch
+
+import (
+	"context"
+
+	"tutti.dev/tutti/internal/check"
+	"tutti.dev/tutti/internal/record/provenance"
+	"tutti.dev/tutti/internal/runs/locate"
+	"tutti.dev/tutti/internal/storage/remote"
+	"tutti.dev/tutti/internal/target"
+	"tutti.dev/tutti/internal/target/spec"
+	"tutti.dev/tutti/internal/ui/terminal"
+)
+
+// Start starts a run where the locator says, and shows notices on its screen. ctx bounds the start, and not the run.
+func Start(ctx context.Context, where locate.Locator, request spec.Request) (target.Run, error) {
+	places := where.Places()
+	defer places.Close()
+	request.DryRun = false
+	plan, destination, err := makePlan(ctx, where, places, request)
+	if err != nil {
+		return nil, err
+	}
+	notify(where.Screen, plan.Notices)
+	if plan.Fetch != nil {
+		if err := plan.Fetch(ctx); err != nil {
+			return nil, err
+		}
+	}
+	// This is the quick part of `tutti check`. The trainer reads the rows before it loads any weights.
+	warnings, err := check.Before(ctx, plan.Bundle, plan.DeviceMemory)
+	notify(where.Screen, warnings)
+	if err != nil {
+		return nil, target.UsageError{Err: err}
+	}
+	r, err := plan.Submit(ctx)
+	if err != nil {
+		return nil, err
+	}
+	destination.Remember(plan.Name)
+	return r, nil
+}
+
+// DryRun returns what Start would submit, and makes nothing.
+func DryRun(ctx context.Context, where locate.Locator, request spec.Request) (target.Printout, error) {
+	places := where.Places()
+	defer places.Close()
+	request.DryRun = true
+	plan, _, err := makePlan(ctx, where, places, request)
+	if err != nil {
+		return target.Printout{}, err
+	}
+	notify(where.Screen, plan.Notices)
+	return plan.Print()
+}
+
+func makePlan(
+	ctx context.Context, where locate.Locator, places *remote.Places, request spec.Request,
+) (*target.Plan, *locate.Destination, error) {
+	destination, err := where.Destination()
+	if err != nil {
+		return nil, nil, err
+	}
+	what, err := spec.Read(ctx, places, request, destination.Site)
+	if err != nil {
+		return nil, nil, target.UsageError{Err: err}
+	}
+	what.Taken = destination.Store.Knows
+	if what.Recipe != nil && !request.DryRun {
+		// Without this note, running the result's record again merely needs --input.
+		_ = provenance.RememberPaths(what.Recipe.Provenance)
+	}
+	there, err := destination.Connect(places, request.DryRun)
+	if err != nil {
+		return nil, nil, err
+	}
+	plan, err := there.Plan(ctx, places, what)
+	return plan, destination, err
+}
+
+func notify(screen terminal.Screen, notices []string) {
+	for _, notice := range notices {
+		screen.Notice(notice)
+	}
+}

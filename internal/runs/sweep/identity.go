@@ -1,0 +1,99 @@
+package sweep
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"tutti.dev/tutti/internal/record/provenance"
+	"tutti.dev/tutti/internal/record/run"
+	"tutti.dev/tutti/internal/runs/locate"
+	"tutti.dev/tutti/internal/storage/remote"
+	"tutti.dev/tutti/internal/target"
+)
+
+// continueFrom makes this the earlier sweep, of which trial is a run, or refuses if their trials would not compare.
+func (s *Sweep) continueFrom(earlier *record, trial string) error {
+	if earlier == nil || earlier.Asked != s.record.Asked {
+		return target.UsageErrorf(
+			"there is already a run named %s, and not from this recipe and grid; choose another --name", trial)
+	}
+	s.record.ID, s.record.UnmarkedUntil = cmp.Or(earlier.ID, rand.Text()), earlier.UnmarkedUntil
+	if earlier.Inputs == nil {
+		return nil
+	}
+	if name := changedInput(earlier.Inputs, s.record.Inputs); name != "" {
+		return s.changed(name)
+	}
+	for i, in := range earlier.Inputs {
+		s.record.Inputs[i].Digest = cmp.Or(s.record.Inputs[i].Digest, in.Digest)
+	}
+	return nil
+}
+
+func (s *Sweep) changed(name string) error {
+	return target.UsageErrorf("%s has changed since the sweep %s began, so its trials would not compare; "+
+		"put it back, or choose another --name", name, s.record.Name)
+}
+
+// checkInputs refuses what has changed while this command ran. Without places it looks only at this machine's files.
+func (s *Sweep) checkInputs(ctx context.Context, places *remote.Places) error {
+	file := s.Request.Files[0]
+	if text, _ := os.ReadFile(file); !bytes.Equal(text, s.text) {
+		return s.changed(file)
+	}
+	if name := changedInput(s.record.Inputs, s.inputs.read(ctx, s.recipes, places)); name != "" && ctx.Err() == nil {
+		return s.changed(name)
+	}
+	return ctx.Err()
+}
+
+// checkTrial refuses a run that only has a trial's name, and a trial that trained on other files than the sweep has.
+func (s *Sweep) checkTrial(ctx context.Context, name string, r target.Run, status run.Status) error {
+	bundle, err := r.Bundle(ctx)
+	if err != nil {
+		return err
+	}
+	trained, err := bundle.Recipe()
+	if err != nil {
+		return err
+	}
+	mark := ""
+	if trained != nil && trained.Provenance != nil {
+		mark = trained.Provenance.Trial
+	}
+	isUnmarkedTrial := trained != nil && mark == "" && status.Created.Before(s.record.UnmarkedUntil)
+	if mark != s.record.mark(name) && !isUnmarkedTrial {
+		return target.UsageErrorf("there is already a run named %s, which the sweep %s did not start; "+
+			"remove it with `tutti delete %[1]s`, or choose another --name", name, s.record.Name)
+	}
+	if status.Target != locate.Local || status.State != run.Succeeded || status.ModelGone != "" {
+		return nil
+	}
+	// The result's record has the files as the trial read them, even if they were put back since.
+	if made, _ := provenance.Read(status.ModelDir); made != nil {
+		for _, read := range made.Inputs {
+			if file := s.otherThan(read); file != "" {
+				return target.UsageErrorf("%s trained on another %s than there is now, so the trials would not compare; "+
+					"put that back, remove the trial with `tutti delete %[1]s`, or choose another --name", name, file)
+			}
+		}
+	}
+	return nil
+}
+
+// otherThan names a file of the sweep that a trial has read with other content. A record has only a path's last part.
+func (s *Sweep) otherThan(read provenance.Input) string {
+	named := slices.DeleteFunc(slices.Clone(s.record.Inputs), func(in input) bool {
+		return filepath.Base(in.Name) != filepath.Base(read.Name)
+	})
+	mayBeIt := func(in input) bool { return !filepath.IsAbs(in.Name) || in.Digest == read.SHA256 }
+	if read.SHA256 == "" || len(named) == 0 || slices.ContainsFunc(named, mayBeIt) {
+		return ""
+	}
+	return named[0].Name
+}

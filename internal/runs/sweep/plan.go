@@ -1,0 +1,141 @@
+package sweep
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/recipe/document"
+	"tutti.dev/tutti/internal/storage/remote"
+	"tutti.dev/tutti/internal/target/spec"
+	"tutti.dev/tutti/internal/ui/terminal"
+)
+
+// plan reads every trial's recipe, so that a wrong key or value starts nothing.
+func (s *Sweep) plan(ctx context.Context) (*record, error) {
+	grid, err := Expand(s.Grid)
+	if err != nil {
+		return nil, err
+	}
+	file := s.Request.Files[0]
+	stem := strings.ToLower(strings.TrimSuffix(filepath.Base(file), filepath.Ext(file)))
+	name := cmp.Or(s.Name, strings.Trim(regexp.MustCompile(`[^a-z0-9]+`).ReplaceAllString(stem, "-"), "-")+"-sweep")
+	if err := job.CheckName(name + "-" + strconv.Itoa(len(grid))); err != nil {
+		return nil, fmt.Errorf("--name: %w", err)
+	}
+	metric, err := s.metric(ctx, grid[0])
+	if err != nil {
+		return nil, err
+	}
+	r := &record{Format: format, ID: rand.Text(), Result: Result{Name: name, Metric: metric}}
+	for i, settings := range grid {
+		trial := Trial{Name: name + "-" + strconv.Itoa(i+1), Settings: settings, State: NotStarted}
+		request, resolved, err := s.requestOf(ctx, trial, metric)
+		if err != nil {
+			return nil, fmt.Errorf("with %s:\n%w", strings.Join(settings.Assignments(), " "), err)
+		}
+		r.Trials, s.requests = append(r.Trials, trial), append(s.requests, request)
+		s.places.Restore(resolved, func(in remote.Input, inside string) string {
+			return strings.TrimSuffix(in.URI+"/"+inside, "/")
+		})
+		s.recipes = append(s.recipes, resolved)
+	}
+	if s.text, err = os.ReadFile(file); err != nil {
+		return nil, err
+	}
+	r.Inputs = s.inputs.read(ctx, s.recipes, s.places)
+	r.Asked, err = digest(s.text, metric, s.Request.Set, s.Request.Nodes, s.Request.Procs, grid)
+	return r, err
+}
+
+// metric is the one that was asked for, or the main one of the first trial's objective.
+func (s *Sweep) metric(ctx context.Context, first Settings) (string, error) {
+	if metric := recipe.EventName(s.Metric); s.Metric != "" {
+		if metric != recipe.EvalLoss && recipe.ScorerOf(metric) == "" && !recipe.IsOfObjective(metric) {
+			return "", fmt.Errorf("--metric %q is not one of %s", s.Metric, recipe.Figures)
+		}
+		return metric, nil
+	}
+	request := s.Request
+	request.Set = slices.Concat(request.Set, first.Assignments())
+	if r, err := s.readRecipe(ctx, request); err == nil {
+		return r.Objective.MainMetric(), nil
+	}
+	// The trial's own reading reports the mistake.
+	return recipe.EvalLoss, nil
+}
+
+func (s *Sweep) requestOf(ctx context.Context, trial Trial, metric string) (spec.Request, *recipe.Recipe, error) {
+	request := s.Request
+	request.Name = trial.Name
+	request.Set = slices.Concat(request.Set, trial.Settings.Assignments())
+	own, err := ownFolders(request, trial.Name)
+	if err != nil {
+		return request, nil, err
+	}
+	request.Set = append(request.Set, own...)
+	r, err := s.readRecipe(ctx, request)
+	switch {
+	case err != nil:
+	case r.LlamaFactory != nil && metric != recipe.EvalLoss:
+		err = errors.New("LLaMA-Factory reports only the held-out loss; leave out --metric")
+	case r.LlamaFactory == nil && r.Scoring == nil:
+		err = errors.New("no rows are held out, so the trials cannot be compared; add --set tutti.holdout=0.1")
+	case recipe.IsOfObjective(metric):
+		if r.Objective == nil || metric == "eval_reward" && r.Objective.Name() != recipe.GRPO {
+			err = fmt.Errorf("--metric %s is not one of this objective's", s.Metric)
+		}
+	case metric != recipe.EvalLoss:
+		metrics := append(slices.Clone(r.Scoring.Metrics), recipe.ScorerOf(metric))
+		request.Set = append(request.Set, "tutti.metrics=["+strings.Join(metrics, ",")+"]")
+		_, err = s.readRecipe(ctx, request)
+	}
+	return request, r, err
+}
+
+func (s *Sweep) readRecipe(ctx context.Context, request spec.Request) (*recipe.Recipe, error) {
+	quiet := s.Where
+	quiet.Screen = terminal.NewScreen(io.Discard)
+	destination, err := quiet.Destination()
+	if err != nil {
+		return nil, err
+	}
+	// A trial that has run has an output, which is no mistake here.
+	request.DryRun = true
+	what, err := spec.Read(ctx, s.places, request, destination.Site)
+	if err == nil && what.Recipe == nil {
+		err = errors.New("a sweep takes a recipe, and not a script or manifests")
+	}
+	return what.Recipe, err
+}
+
+// ownFolders gives a trial a folder of its own in each that the recipe names, since trials would overwrite each other.
+func ownFolders(request spec.Request, name string) (assignments []string, _ error) {
+	documents, err := document.Read(request.Files[0])
+	if err != nil || len(documents) == 0 || documents[0].Kind != yaml.MappingNode {
+		// Reading the recipe says what is wrong.
+		return nil, nil
+	}
+	if err := document.Override(documents[0], request.Set).Err(); err != nil {
+		return nil, err
+	}
+	for _, key := range []string{"output_dir", "save_model_dir"} {
+		if _, value := document.Find(documents[0], key); value != nil && !document.IsNull(value) && value.Value != "" {
+			assignments = append(assignments, key+"="+strconv.Quote(strings.TrimRight(strings.TrimSpace(value.Value), "/")+"/"+name))
+		}
+	}
+	return assignments, nil
+}

@@ -1,0 +1,115 @@
+package sweep
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"tutti.dev/tutti/internal/record/resultdir"
+	"tutti.dev/tutti/internal/record/run"
+)
+
+// format is the version of a sweep's record.
+const format = 1
+
+// NotStarted is the state of a trial that has no run yet.
+const NotStarted run.State = "NotStarted"
+
+// Result is the output of `tutti sweep -o json`, so its fields are a contract.
+type Result struct {
+	Name   string `json:"name"`
+	Metric string `json:"metric"`
+	// Best names a trial, and is empty while none has succeeded with a value.
+	Best   string  `json:"best"`
+	Trials []Trial `json:"trials"`
+}
+
+// Trial is an ordinary run. Value is its latest, and once it has succeeded that of its model.
+type Trial struct {
+	Name     string    `json:"name"`
+	Settings Settings  `json:"settings"`
+	State    run.State `json:"state"`
+	Value    *float64  `json:"value"`
+
+	Step       int    `json:"step"`
+	TotalSteps int    `json:"total_steps"`
+	Failure    string `json:"failure,omitempty"`
+	// ModelGone is the run's own. Its value still says how good its settings are.
+	ModelGone string `json:"model_gone,omitempty"`
+}
+
+// record is what a sweep keeps, so that the same command goes on with it.
+type record struct {
+	Format int `json:"format"`
+	// Asked is a digest of the recipe and the flags. The trials of another would not compare.
+	Asked string `json:"asked"`
+	// Inputs are what the recipe's names stood for when the sweep began. Earlier releases kept none, and no ID.
+	Inputs []input `json:"inputs,omitempty"`
+	// ID is random, and goes into the recipe of each trial.
+	ID string `json:"id,omitempty"`
+	// UnmarkedUntil is when an earlier release last wrote the record. Its trials have no mark, and began before then.
+	UnmarkedUntil time.Time `json:"unmarked_until,omitzero"`
+	Result
+}
+
+// mark is what a trial has as its recipe.Provenance.Trial.
+func (r *record) mark(trial string) string { return r.ID + "/" + trial }
+
+func digest(parts ...any) (string, error) {
+	text, err := json.Marshal(parts)
+	return fmt.Sprintf("%x", sha256.Sum256(text)), err
+}
+
+func pathOf(store run.Store, name string) string {
+	return filepath.Join(store.Home, "sweeps", name+".json")
+}
+
+// read returns nil for a sweep that has never started.
+func read(path string) (*record, error) {
+	text, err := os.ReadFile(path)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, nil
+	}
+	r := new(record)
+	if err == nil {
+		err = json.Unmarshal(text, r)
+	}
+	if err == nil && r.Format > format {
+		err = errors.New("a newer tutti wrote it; upgrade tutti")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	if info, err := os.Stat(path); err == nil && r.ID == "" {
+		// A file's time is a little coarse, and a cluster has its own clock.
+		r.UnmarkedUntil = info.ModTime().Add(time.Second)
+	}
+	return r, nil
+}
+
+func (r *record) write(path string) error {
+	text, err := json.MarshalIndent(r, "", " ")
+	if err != nil {
+		return err
+	}
+	return resultdir.WriteFile(path, text)
+}
+
+// List returns the sweeps that were started from this machine, as their commands last saw them.
+func List(store run.Store) (sweeps []Result, err error) {
+	entries, _ := os.ReadDir(filepath.Dir(pathOf(store, "any")))
+	for _, entry := range entries {
+		if name, isRecord := strings.CutSuffix(entry.Name(), ".json"); isRecord {
+			r, unreadable := read(pathOf(store, name))
+			if err = errors.Join(err, unreadable); r != nil {
+				sweeps = append(sweeps, r.Result)
+			}
+		}
+	}
+	return sweeps, err
+}

@@ -1,0 +1,142 @@
+package spec
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"tutti.dev/tutti/internal/host/machine"
+	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/storage/outbound"
+	"tutti.dev/tutti/internal/storage/remote"
+)
+
+// Layout says where a target's ranks find their inputs.
+type Layout struct {
+	// Mounted returns the path at which the ranks see a remote input without a copy, or "". It may be nil.
+	Mounted func(uri string) (string, error)
+	// Cache is the ranks' folder into which the other remote inputs are fetched.
+	Cache string
+	// Upload returns the ranks' path for a file or folder of this machine. It is nil if they run on this machine.
+	Upload func(ctx context.Context, from string, purpose outbound.Purpose) (string, error)
+}
+
+// PlaceInputs gives each input of a recipe its path among the ranks, and returns what must be fetched to those paths.
+func PlaceInputs(ctx context.Context, places *remote.Places, r *recipe.Recipe, layout Layout) ([]job.Transfer, error) {
+	var (
+		fetch []job.Transfer
+		err   error
+	)
+	placed := map[string]bool{}
+	places.Restore(r, func(in remote.Input, inside string) string {
+		root, refusal := layout.mounted(in.URI)
+		err = cmp.Or(err, refusal)
+		if root == "" {
+			root = path.Join(layout.Cache, in.Folder)
+			transfer := job.Transfer{URI: in.URI, To: root}
+			if !slices.Contains(fetch, transfer) {
+				fetch = append(fetch, transfer)
+			}
+		}
+		r.Provenance.NoteOrigin(root, in.URI)
+		at := path.Join(root, inside)
+		placed[at] = true
+		return at
+	})
+	if layout.Upload == nil {
+		return fetch, err
+	}
+	onThisMachine := func(name string) bool { return filepath.IsAbs(name) && !placed[name] }
+	if onThisMachine(r.Model.Name) {
+		r.Model.Origin = r.Model.Name
+	}
+	r.EachInput(func(at *string) {
+		if err == nil && onThisMachine(*at) {
+			*at, err = layout.Upload(ctx, *at, purposeOf(r, at))
+		}
+	})
+	return fetch, err
+}
+
+// purposeOf says what the trainer reads in the input at a place in the recipe, if that is a folder.
+func purposeOf(r *recipe.Recipe, at *string) outbound.Purpose {
+	if at == &r.Output.Resume {
+		return outbound.Opaque
+	}
+	if f := r.LlamaFactory; f != nil {
+		if media := f.Inputs["media_dir"]; len(media) > 0 && at == &media[0] {
+			return outbound.Media
+		}
+		for i := range f.Datasets {
+			if at == &f.Datasets[i].Path {
+				return outbound.Data
+			}
+		}
+	}
+	return outbound.Model
+}
+
+func (l Layout) mounted(uri string) (string, error) {
+	if l.Mounted == nil {
+		return "", nil
+	}
+	return l.Mounted(uri)
+}
+
+// PlaceInCache is PlaceInputs for processes of this machine.
+func PlaceInCache(ctx context.Context, places *remote.Places, r *recipe.Recipe) ([]job.Transfer, error) {
+	cache, noCache := machine.Cache()
+	fetch, err := PlaceInputs(ctx, places, r, Layout{Cache: cache})
+	if len(fetch) == 0 {
+		return nil, err
+	}
+	return fetch, cmp.Or(err, noCache)
+}
+
+// FetchToCache makes the copies that PlaceInCache has listed.
+func FetchToCache(ctx context.Context, places *remote.Places, placement *recipe.Placement, fetch []job.Transfer) error {
+	for _, transfer := range fetch {
+		if _, err := places.Fetch(ctx, placement, transfer.URI); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// PlaceArguments returns a script's arguments, with each file and model folder of this machine that they name
+// replaced by what place returns for it.
+func (s Spec) PlaceArguments(place func(given, absolute string) (string, error)) ([]string, error) {
+	var args []string
+	for _, arg := range s.Args {
+		flag, value := splitFlag(arg)
+		if isInput(value) {
+			absolute, _ := filepath.Abs(value)
+			placed, err := place(value, absolute)
+			if err != nil {
+				return nil, err
+			}
+			value = placed
+		}
+		args = append(args, flag+value)
+	}
+	return args, nil
+}
+
+// splitFlag cuts --flag=value after the "=". Any other argument is all value.
+func splitFlag(arg string) (flag, value string) {
+	before, after, joined := strings.Cut(arg, "=")
+	if joined && strings.HasPrefix(arg, "-") {
+		return before + "=", after
+	}
+	return "", arg
+}
+
+func isInput(name string) bool {
+	info, err := os.Stat(name)
+	return err == nil && (info.Mode().IsRegular() || recipe.HoldsModel(name))
+}

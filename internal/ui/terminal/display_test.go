@@ -1,0 +1,21 @@
+package terminal
+
+import (
+	"os/exec"
+	"strings"
+	"testing"
+)
+
+func TestASuggestedPromptIsOneWordForTheShell(t *testing.T) {
+	for _, prompt := range []string{"Who's there?", `$(id) "a" 'b' \ !x`, "two\nlines", "100%"} {
+		if echoed, err := exec.Command("sh", "-c", "printf %s "+Quote(prompt)).Output(); string(echoed) != prompt {
+			t.Errorf("%q came back as %q (%v)", prompt, echoed, err)
+		}
+	}
+}
+
+func TestDataCannotSteerTheTerminal(t *testing.T) {
+	if got := Plain("a\x1b[2J\rb\u009b\n\t"); strings.ContainsAny(got, "\x1b\r\u009b") || !strings.HasSuffix(got, "\n\t") {
+		t.Errorf("%q", got)
+	}
+}

@@ -1,0 +1,156 @@
+package terminal
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"tutti.dev/tutti/internal/record/run"
+)
+
+// Evaluation writes the scores, what they show, and for each run up to shown rows of each bad outcome.
+func (s Screen) Evaluation(e *run.Evaluation, shown int) {
+	s.scores(e)
+	fmt.Fprintln(s)
+	for i, result := range e.Results {
+		for _, other := range e.Results[:i] {
+			if c, tested := e.Compared(result.Model, other.Model); tested {
+				fmt.Fprintf(s, "%s against %s, by %s: %s.\n", c.Model, c.Against, label(c.Metric), verdict(c, e.Rows))
+			}
+		}
+	}
+	for _, f := range e.Forgetting {
+		line := fmt.Sprintf("%s on general questions: %s", f.Model, forgetting(f))
+		if f.Forgot {
+			line = s.paint(yellow, line)
+		}
+		fmt.Fprintln(s, strings.ReplaceAll(line, "\n", "\n  "))
+	}
+	for _, result := range e.Results[1:] {
+		s.rowsWith(e, result.Model, run.Worse, "got worse", shown)
+		s.rowsWith(e, result.Model, run.Failing, "still failing", shown)
+	}
+}
+
+func (s Screen) scores(e *run.Evaluation) {
+	t, names := s.table(), map[string]run.Score{}
+	fmt.Fprint(t, "METRIC")
+	for _, result := range e.Results {
+		fmt.Fprint(t, "\t", result.Model)
+		maps.Copy(names, result.Metrics)
+	}
+	for _, name := range mainFirst(names, e.Metric) {
+		fmt.Fprint(t, "\n", label(name))
+		for _, result := range e.Results {
+			if score, has := result.Metrics[name]; has {
+				fmt.Fprintf(t, "\t%.3f (%.2f to %.2f)", score.Value, score.Low, score.High)
+			} else {
+				fmt.Fprint(t, "\t-")
+			}
+		}
+	}
+	fmt.Fprintln(t)
+	t.Flush()
+	rows := ""
+	if e.Rows > 0 {
+		rows = plural(e.Rows, "row") + ". "
+	}
+	fmt.Fprintln(s, s.paint(dim, rows+"Brackets have the 95% confidence interval."))
+}
+
+// mainFirst puts the figures of single fields and labels last.
+func mainFirst(scores map[string]run.Score, main string) []string {
+	rank := func(name string) int {
+		if name == main {
+			return -1
+		}
+		return min(1, strings.Count(name, "/"))
+	}
+	return slices.SortedStableFunc(slices.Values(slices.Sorted(maps.Keys(scores))), func(a, b string) int { return rank(a) - rank(b) })
+}
+
+func verdict(c run.Comparison, rows int) string {
+	if !c.Distinct {
+		return fmt.Sprintf("%s cannot tell them apart (%d better, %d worse)", plural(rows, "row"), c.Better, c.Worse)
+	}
+	word := "better"
+	if c.Difference < 0 {
+		word = "worse"
+	}
+	return fmt.Sprintf("%s, by more than chance (%d better, %d worse)", word, c.Better, c.Worse)
+}
+
+func forgetting(f run.Forgetting) string {
+	line := fmt.Sprintf("%d of %d right before, %d after", f.Base, f.Questions, f.Tuned)
+	if !f.Forgot || len(f.Lost) == 0 {
+		return line
+	}
+	return fmt.Sprintf("%s: it has forgotten\n%s  →  %s", line, oneLine(f.Lost[0].Prompt), oneLine(f.Lost[0].Answer))
+}
+
+func (s Screen) rowsWith(e *run.Evaluation, model string, outcome run.Outcome, title string, shown int) {
+	rows := slices.DeleteFunc(slices.Clone(e.Answers), func(row run.AnsweredRow) bool { return row.Outcome(model) != outcome })
+	if len(rows) == 0 {
+		return
+	}
+	fmt.Fprintln(s, "\n"+s.paint(bold, fmt.Sprintf("%s: %s %s", model, plural(len(rows), "row"), title)))
+	t := s.table()
+	for _, row := range rows[:min(shown, len(rows))] {
+		fmt.Fprintf(t, "  %s\n    prompt\t%s\n", s.paint(dim, oneLine(row.Where)), oneLine(row.Prompt))
+		if row.Expected != nil {
+			fmt.Fprintf(t, "    expected\t%s\n", oneLine(*row.Expected))
+		}
+		if outcome == run.Worse {
+			fmt.Fprintf(t, "    %s\t%s\n", run.BaseModel, oneLine(row.Answers[run.BaseModel]))
+		}
+		fmt.Fprintf(t, "    %s\t%s\n", model, oneLine(row.Answers[model]))
+	}
+	t.Flush()
+	if len(rows) > shown {
+		fmt.Fprintf(s, "  and %d more; --show or -o json has them\n", len(rows)-shown)
+	}
+}
+
+// oneLine keeps both ends of a long text, since an answer's result often stands last.
+func oneLine(text string) string {
+	const half = 70
+	runes := []rune(strings.Join(strings.Fields(Plain(text)), " "))
+	if len(runes) > 2*half {
+		return string(runes[:half]) + " … " + string(runes[len(runes)-half:])
+	}
+	return string(runes)
+}
+
+// comparisonLines returns the names and texts of a finished run's scores.
+func comparisonLines(summary run.Summary) (lines [][2]string) {
+	if summary.BestStep > 0 {
+		lines = append(lines, [2]string{"Best step", count(summary.BestStep) + ", whose weights the model has"})
+	}
+	e := summary.Comparison
+	if e == nil || len(e.Results) != 2 {
+		return lines
+	}
+	base, tuned := e.Results[0], e.Results[1]
+	var scores []string
+	for _, name := range mainFirst(tuned.Metrics, e.Metric) {
+		after := tuned.Metrics[name]
+		scores = append(scores, fmt.Sprintf("%s %.2f before, %.2f after (%.2f to %.2f)",
+			label(name), base.Metrics[name].Value, after.Value, after.Low, after.High))
+	}
+	if c, tested := e.Compared(tuned.Model, base.Model); tested {
+		scores = append(scores, verdict(c, e.Rows))
+	}
+	lines = append(lines, [2]string{plural(e.Rows, "answer"), strings.Join(scores, "\n")})
+	for _, f := range e.Forgetting {
+		lines = append(lines, [2]string{"General", forgetting(f)})
+	}
+	return lines
+}
+
+func mainScore(e *run.Evaluation) string {
+	if e == nil || len(e.Results) == 0 {
+		return "-"
+	}
+	return fmt.Sprintf("%s %.2f", label(e.Metric), e.Results[len(e.Results)-1].Metrics[e.Metric].Value)
+}

@@ -24,9 +24,10 @@ const (
 
 // A server and its agent import these packages, and these files of others.
 var (
-	servingPackages = []string{"", "agent", "coordination", "distributed", "model", "protocol", "serving", "transfer"}
+	servingPackages = []string{"", "model", "parallel", "serving", "spec"}
 	servingFiles    = regexp.MustCompile(
-		`/commands/(__init__|agent|files|serve)\.py$|/data/(__init__|chat_template|formatter|messages|notes|row|templates|textfile|tools)\.py$|` +
+		`/runtime/(__init__\.py$|agent/|coordination/|transfer/)|` +
+			`/commands/(__init__|agent|files|serve)\.py$|/data/(__init__|chat_template|formatter|messages|notes|row|templates|textfile|tools)\.py$|` +
 			`/training/(__init__|commit)\.py$`)
 )
 

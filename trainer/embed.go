@@ -9,6 +9,7 @@ import (
 // Patterns, and not the whole folder, because that would take in __pycache__. A test finds any file that they miss.
 //
 //go:embed __main__.py tutti_trainer/*.py tutti_trainer/*/*.py tutti_trainer/*/*.json
+//go:embed tutti_trainer/*/*/*.py tutti_trainer/*/*/*.json
 var source embed.FS
 
 var (
@@ -48,5 +49,5 @@ func (e Environment) Packages() (packages []string) {
 
 // Torchrun is a script that stands in for torchrun on one machine, and keeps its rendezvous on loopback.
 //
-//go:embed tutti_trainer/agent/loopback.py
+//go:embed tutti_trainer/runtime/agent/loopback.py
 var Torchrun string

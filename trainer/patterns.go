@@ -6,7 +6,7 @@ import (
 	"regexp"
 )
 
-//go:embed tutti_trainer/agent/patterns.json
+//go:embed tutti_trainer/runtime/agent/patterns.json
 var patterns []byte
 
 // The agent applies the same expressions.

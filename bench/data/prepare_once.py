@@ -28,9 +28,9 @@ def _digest(examples: Iterable[tuple[Any, Any]]) -> str:
 
 def with_tutti(resolved: dict[str, Any]) -> dict[str, Any]:
     from tutti_trainer.data import dataset
-    from tutti_trainer.distributed import world
     from tutti_trainer.model import hub
-    from tutti_trainer.protocol import config
+    from tutti_trainer.parallel import world
+    from tutti_trainer.spec import config
 
     recipe = config.parse(resolved)
     tokenizer, model_config = hub.load_tokenizer(recipe.model), hub.load_config(recipe.model)

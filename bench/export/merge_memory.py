@@ -24,7 +24,7 @@ SHAPE = {"hidden_size": 4096, "intermediate_size": 14336, "num_key_value_heads":
 MERGE = """
 import json, sys
 from pathlib import Path
-from tutti_trainer.protocol.config import Model
+from tutti_trainer.spec.config import Model
 from tutti_trainer.shipping import merging
 merging.merge(Model(**json.loads(sys.argv[1])), sys.argv[2], Path(sys.argv[3]))
 print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))

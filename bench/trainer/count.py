@@ -21,12 +21,12 @@ from counter import imagined_gpu
 from figures import Figure, report
 from tutti_trainer.data.encode import Tokens
 from tutti_trainer.data.plan import grouped
-from tutti_trainer.distributed.world import World
 from tutti_trainer.kernels import choice
 from tutti_trainer.model import adapter, base, four_bit
 from tutti_trainer.model import learner as learners
 from tutti_trainer.objectives.sft import Sft
-from tutti_trainer.protocol import config, hub_kernels
+from tutti_trainer.parallel.world import World
+from tutti_trainer.spec import config, hub_kernels
 from tutti_trainer.training import optimizer
 from tutti_trainer.training.engine import Engine
 from tutti_trainer.training.micro_batches import MicroBatches
@@ -113,7 +113,7 @@ def count(shape: dict[str, Any], keys: dict[str, Any], *, memory: int = 80 * GIB
         stack.enter_context(patch.object(choice, "Checks"))
         stack.enter_context(patch.object(base, "load", _load))
         stack.enter_context(patch.object(adapter, "add", _add_adapter_and_pack))
-        stack.enter_context(patch("tutti_trainer.distributed.weights.locate", lambda *_: None))
+        stack.enter_context(patch("tutti_trainer.parallel.weights.locate", lambda *_: None))
         counter = stack.enter_context(imagined_gpu(memory))
         learner = learners.build(recipe, model_config, world, Sft())
         if recipe.kernels.fused and choice.PLAIN in learner.scorer.choice.names.values():

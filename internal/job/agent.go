@@ -29,7 +29,7 @@ const (
 	scriptGrace        = 30 * time.Second
 )
 
-// Agent is the settings of a replica's first process (trainer/tutti_trainer/agent/spec.py).
+// Agent is the settings of a replica's first process (trainer/tutti_trainer/runtime/agent/spec.py).
 type Agent struct {
 	Format              int      `json:"format"`
 	Name                string   `json:"name"`

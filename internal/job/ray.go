@@ -17,7 +17,7 @@ const EnvRay = "TUTTI_RAY"
 // ErrManifestOnRay refuses what only Kubernetes can run.
 var ErrManifestOnRay = errors.New("a PyTorchJob manifest cannot run on Ray; give its script, or use --on k8s")
 
-// RayPlan is what the driver of a Ray job needs to know of a job (trainer/tutti_trainer/on_ray/plan.py).
+// RayPlan is what the driver of a Ray job needs to know of a job (trainer/tutti_trainer/runtime/ray/plan.py).
 // A resumed run keeps its driver, which refuses fields that it does not know, so a new one must be omitempty.
 type RayPlan struct {
 	UID      string   `json:"uid"`

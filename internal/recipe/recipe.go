@@ -3,7 +3,7 @@ package recipe
 
 import "cmp"
 
-// Format is the version of the JSON that the trainer reads (trainer/tutti_trainer/protocol/config.py).
+// Format is the version of the JSON that the trainer reads (trainer/tutti_trainer/spec/config.py).
 const Format = 1
 
 // The dialects. The first two share their keys and tutti's trainer, and differ in defaults.

@@ -40,7 +40,7 @@ func TestASweepGoesThroughAQueueAndItsWinnerIsScoredThereAndHere(t *testing.T) {
 		t.Errorf("got %+v", report.Results)
 	}
 	if left := asJSON[[]runs.Status](u, "ls", "--on", "k8s"); len(left) != 2 {
-		t.Errorf("the errands' jobs are left: %+v", left)
+		t.Errorf("the auxiliarys' jobs are left: %+v", left)
 	}
 }
 

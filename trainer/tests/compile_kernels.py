@@ -11,7 +11,7 @@ from triton.runtime.jit import JITFunction, create_function_from_signature
 
 from tutti_trainer.kernels import dropout, four_bit_triton, head_triton, liger, rounding_triton
 from tutti_trainer.kernels.dropout_triton import TritonProducts
-from tutti_trainer.protocol import hub_kernels
+from tutti_trainer.spec import hub_kernels
 
 TARGETS = [
     GPUTarget("cuda", 80, 32),

@@ -12,7 +12,7 @@ import trl
 import tiny
 from tutti_trainer.commands import preview
 from tutti_trainer.data.pipeline import Pipeline, Tally
-from tutti_trainer.protocol import config
+from tutti_trainer.spec import config
 
 CASES = Path(__file__).with_name("chats")
 TEMPLATES = Path(trl.__file__).with_name("chat_templates")

@@ -14,10 +14,10 @@ from safetensors.torch import load_file
 
 from tutti_trainer.commands import preview, train
 from tutti_trainer.data.pipeline import Pipeline, Tally
-from tutti_trainer.distributed.world import World
 from tutti_trainer.model import hub, learner
 from tutti_trainer.objectives.sft import Sft
-from tutti_trainer.protocol import config, events
+from tutti_trainer.parallel.world import World
+from tutti_trainer.spec import config, events
 
 ROOT = Path(__file__).parents[2]
 DEVICE = torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from pairwise import Pairs
 from tutti_trainer.commands import train
-from tutti_trainer.distributed import world
-from tutti_trainer.protocol import config
+from tutti_trainer.parallel import world
+from tutti_trainer.spec import config
 
 per_node = int(sys.argv[2])
 for raw in json.loads(Path(sys.argv[1]).read_text()):

@@ -15,7 +15,7 @@ import tiny
 from harness import LORA, Run
 from tutti_trainer.commands import merge
 from tutti_trainer.kernels import delta_rule
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.errors import InputError
 from tutti_trainer.training import commit
 
 ROWS = tiny.pairs(8)

@@ -8,10 +8,10 @@ import pytest
 import torch
 
 import tiny
-from tutti_trainer.agent import kept_log, node, output, redaction, restarts, spec, verdict, watchdog
-from tutti_trainer.coordination.store import OUTCOME, SharedStore
-from tutti_trainer.protocol import config, events
-from tutti_trainer.protocol.errors import EXIT_REPLACE_ME
+from tutti_trainer.runtime.agent import kept_log, node, output, redaction, restarts, spec, verdict, watchdog
+from tutti_trainer.runtime.coordination.store import OUTCOME, SharedStore
+from tutti_trainer.spec import config, events
+from tutti_trainer.spec.errors import EXIT_REPLACE_ME
 from tutti_trainer.training import checkpoint
 
 

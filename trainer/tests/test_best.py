@@ -10,8 +10,8 @@ import tiny
 from harness import LORA, Run
 from tutti_trainer.evaluation.decoding import Decoder
 from tutti_trainer.model import hub, tuned
-from tutti_trainer.protocol import config
-from tutti_trainer.protocol.errors import ExplainedError, InputError
+from tutti_trainer.spec import config
+from tutti_trainer.spec.errors import ExplainedError, InputError
 from tutti_trainer.training import best
 
 COLORS = {"red": "cat", "green": "dog", "blue": "bird"}

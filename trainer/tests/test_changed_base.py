@@ -11,8 +11,8 @@ from harness import LORA
 from serving import TOOLS, serving
 from tutti_trainer.commands import serve
 from tutti_trainer.model import tuned
-from tutti_trainer.protocol import config
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec import config
+from tutti_trainer.spec.errors import InputError
 
 pytestmark = pytest.mark.cpu
 REFUSAL = "not those that the adapter was trained on"

@@ -11,7 +11,7 @@ import llamafactory_recipes
 import tiny
 from harness import LORA, Run, until
 from test_best import lowest, overfits, same_weights  # noqa: F401
-from tutti_trainer.protocol.errors import ExplainedError
+from tutti_trainer.spec.errors import ExplainedError
 
 pytestmark = pytest.mark.cpu
 # It waits after its seventh step for as long as the file `hold` exists.
@@ -20,7 +20,7 @@ import pathlib, sys, time
 
 def reward(completions, **_):
     hold = pathlib.Path({hold!r})
-    while hold.exists() and sys.modules["tutti_trainer.coordination.heartbeat"].step() == 8:
+    while hold.exists() and sys.modules["tutti_trainer.runtime.coordination.heartbeat"].step() == 8:
         hold.with_name("held").touch()
         time.sleep(0.1)
     return [{sign} * len(completion) for completion in completions]

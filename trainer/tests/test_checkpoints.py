@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 
 import tiny
 from harness import LORA
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.errors import InputError
 from tutti_trainer.training import commit, tensors
 
 ROWS = tiny.pairs(30)

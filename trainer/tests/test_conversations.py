@@ -13,8 +13,8 @@ import tiny
 from families import FAMILIES, case
 from harness import Workshop
 from tutti_trainer.data.outline import Outline
-from tutti_trainer.protocol import config
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec import config
+from tutti_trainer.spec.errors import InputError
 
 END = "<|im_end|>"
 EVERYTHING = {"assistant_only": None}

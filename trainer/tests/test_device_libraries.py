@@ -8,10 +8,10 @@ import torch.distributed as dist
 from torch.distributed import checkpoint as dcp
 
 import tiny
-from tutti_trainer.distributed import parallel
-from tutti_trainer.distributed.world import World
 from tutti_trainer.model import tuned
-from tutti_trainer.protocol import config
+from tutti_trainer.parallel import parallel
+from tutti_trainer.parallel.world import World
+from tutti_trainer.spec import config
 from tutti_trainer.training import tensors
 from tutti_trainer.training.saver import Saver
 

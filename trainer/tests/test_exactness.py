@@ -8,7 +8,7 @@ import reference
 import tiny
 from harness import LORA
 from tutti_trainer.kernels.batch import collate
-from tutti_trainer.protocol.errors import ExplainedError
+from tutti_trainer.spec.errors import ExplainedError
 
 ROWS = tiny.pairs(43)
 PLAIN = {"train_sampling_strategy": "sequential", "learning_rate": 5e-3}

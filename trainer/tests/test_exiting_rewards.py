@@ -3,7 +3,7 @@
 import pytest
 
 from test_grpo import ROUNDS, prompts
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.errors import InputError
 
 REWARDS = """
 import ctypes, multiprocessing, os

@@ -15,8 +15,8 @@ import reference
 import tiny
 from harness import LORA
 from tutti_trainer.commands import merge
-from tutti_trainer.distributed import weights
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.parallel import weights
+from tutti_trainer.spec.errors import InputError
 
 PAIRS = tiny.pairs(7)
 ROWS = [row | {"prompt": "the red cat sleeps " * (n % 2) + row["prompt"]} for n, row in enumerate([*PAIRS, PAIRS[1]])]

@@ -17,7 +17,7 @@ from harness import LORA, Workshop
 from tutti_trainer.commands import merge
 from tutti_trainer.evaluation import generate
 from tutti_trainer.model import architectures, tuned
-from tutti_trainer.protocol import config
+from tutti_trainer.spec import config
 
 pytestmark = pytest.mark.heavy
 

@@ -16,8 +16,8 @@ import pytest
 import fake_hub
 import families
 from tutti_trainer.data import read_json, sources, textfile
-from tutti_trainer.protocol.config import Source
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.config import Source
+from tutti_trainer.spec.errors import InputError
 
 ROWS = [{"question": 'café, "red"; cat', "answer": "one\ntwo"}, {"question": "007", "answer": "NA"}]
 LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)

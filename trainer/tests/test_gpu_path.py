@@ -10,9 +10,9 @@ import reference
 import tiny
 from harness import DEVICE, LORA
 from recorder import Recorder
-from tutti_trainer.coordination import store
 from tutti_trainer.kernels import flash, graphs, simulation
-from tutti_trainer.protocol.errors import ExplainedError
+from tutti_trainer.runtime.coordination import store
+from tutti_trainer.spec.errors import ExplainedError
 from tutti_trainer.training import memory
 
 # The interpreter takes milliseconds for each token. The last row repeats one.

@@ -10,8 +10,8 @@ import pytest
 
 import tiny
 from harness import ROOT
-from tutti_trainer.agent import gpus, output, spec
 from tutti_trainer.commands import prepare
+from tutti_trainer.runtime.agent import gpus, output, spec
 
 TOO_OLD = "The NVIDIA driver on your system is too old (found version 12020)."
 
@@ -71,7 +71,7 @@ def wheel(folder):
 # Stands where the ranks would, and reports what they would find.
 RANK = """
 import importlib.util, json, os, subprocess, sys
-from tutti_trainer.agent import setup
+from tutti_trainer.runtime.agent import setup
 from tutti_trainer.commands import agent
 
 def work(spec, place, output):

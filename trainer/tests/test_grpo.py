@@ -18,8 +18,8 @@ import trl_peer
 from harness import LORA, Run, until
 from test_faults import assert_same_bits, plant
 from tutti_trainer.evaluation.on_ranks import generating
-from tutti_trainer.protocol.errors import InputError
-from tutti_trainer.rollouts.sampler import Completion, FromTrainedWeights
+from tutti_trainer.objectives.rollouts.sampler import Completion, FromTrainedWeights
+from tutti_trainer.spec.errors import InputError
 
 END = tiny.SPECIALS.index("<|im_end|>")
 LONGEST = 8

@@ -8,7 +8,7 @@ import pytest
 import tiny
 from test_long_rows import prepared
 from tutti_trainer.data import holdout
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.errors import InputError
 
 DISTINCT = [{"prompt": f"{a} {b}:", "completion": f" {b} {a}"} for a in tiny.WORDS[:5] for b in tiny.WORDS[5:9]]
 ROWS = {

@@ -9,7 +9,7 @@ import pytest
 import fake_hub
 import tiny
 from tutti_trainer.model import hub
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.errors import InputError
 
 TOKEN = "hf_not_a_real_token_0123"
 

@@ -9,10 +9,10 @@ import torch
 
 import tiny
 from harness import LORA, Run
-from tutti_trainer.commands import errand, predict
+from tutti_trainer.commands import auxiliary, predict
 from tutti_trainer.evaluation.team import Team
 from tutti_trainer.model import precision
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.errors import InputError
 
 ROWS = tiny.pairs(16)
 KEYS = {**LORA, "max_steps": 4, "learning_rate": 5e-2, "save_strategy": "steps", "save_steps": 2}
@@ -56,7 +56,7 @@ def test_a_job_on_a_cluster_takes_only_the_runs_own_model_and_checkpoints(shop, 
     asked["checkpoints"] = {str(saved["step"]): saved.get("digest") for saved in a.of("checkpoint")}
 
     def unpack(**more):
-        errand.main({"command": "unpack", "runs": [{**asked, "recipe": json.loads(json.dumps(resolved)), **more}]})
+        auxiliary.main({"command": "unpack", "runs": [{**asked, "recipe": json.loads(json.dumps(resolved)), **more}]})
 
     unpack()
     unpack(steps=[2])

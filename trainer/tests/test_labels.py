@@ -6,7 +6,7 @@ import transformers
 import trl
 
 import tiny
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.errors import InputError
 
 USER, ASSISTANT, END = "<|im_start|>user\n", "<|im_start|>assistant\n", "<|im_end|>"
 QA = [{"question": "red cat", "answer": "blue dog"}]

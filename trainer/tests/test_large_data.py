@@ -18,12 +18,12 @@ from transformers import PreTrainedTokenizerFast
 
 import tiny
 from harness import ROOT, until
-from tutti_trainer.coordination import heartbeat
 from tutti_trainer.data import cache, dataset, encode, pipeline, sources, tokenised, workers
 from tutti_trainer.data.labeller import Labeller
 from tutti_trainer.model import hub
-from tutti_trainer.protocol import config, events
-from tutti_trainer.protocol.errors import ExplainedError, InputError
+from tutti_trainer.runtime.coordination import heartbeat
+from tutti_trainer.spec import config, events
+from tutti_trainer.spec.errors import ExplainedError, InputError
 
 
 @pytest.fixture(autouse=True)
@@ -202,11 +202,11 @@ def test_data_that_is_written_to_while_it_is_read_is_refused(shop, llama, monkey
 # Two nodes of one rank each share a cache, and preparing takes longer than a collective may.
 SLOW_NODES = """
 import datetime, json, os, sys, time, torch, torch.distributed as dist
-from tutti_trainer.coordination import heartbeat
+from tutti_trainer.runtime.coordination import heartbeat
 from tutti_trainer.data import dataset, labeller, pipeline, workers
-from tutti_trainer.distributed.world import World
+from tutti_trainer.parallel.world import World
 from tutti_trainer.model import hub
-from tutti_trainer.protocol import config
+from tutti_trainer.spec import config
 recipe = config.parse(json.loads(sys.argv[1]))
 tokenizer, model = hub.load_tokenizer(recipe.model), hub.load_config(recipe.model)
 label, pipeline.BATCH_CHARS, workers.cores = labeller.Labeller.label, 1, lambda: 2
@@ -262,9 +262,9 @@ def test_a_long_text_gets_the_same_tokens_a_window_at_a_time(words, monkeypatch)
 PEAKS = """
 import json, sys
 from tutti_trainer.data import dataset
-from tutti_trainer.distributed import world
+from tutti_trainer.parallel import world
 from tutti_trainer.model import hub
-from tutti_trainer.protocol import config
+from tutti_trainer.spec import config
 for recipe in map(config.parse, json.loads(sys.argv[1])):
     alone = world.join(recipe.train)
     dataset.prepare(recipe, hub.load_tokenizer(recipe.model), hub.load_config(recipe.model), alone)

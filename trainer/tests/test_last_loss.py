@@ -10,8 +10,8 @@ import llamafactory_recipes
 import tiny
 from harness import Run
 from test_best import overfits  # noqa: F401
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.errors import StoppedError
+from tutti_trainer.spec import events
+from tutti_trainer.spec.errors import StoppedError
 from tutti_trainer.training import loop
 
 pytestmark = pytest.mark.cpu

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import llamafactory_recipes
 from tutti_trainer.llamafactory import arguments
-from tutti_trainer.protocol import config
+from tutti_trainer.spec import config
 
 
 def built(shop, model, **keys):

@@ -4,8 +4,8 @@ import torch
 from transformers import TrainerControl, TrainerState, TrainingArguments
 
 from tutti_trainer.llamafactory.callbacks import Reporting
-from tutti_trainer.protocol import events
-from tutti_trainer.tracking import journal
+from tutti_trainer.runtime.tracking import journal
+from tutti_trainer.spec import events
 
 
 def test_every_finite_number_that_is_logged_is_a_metric_of_its_step(tmp_path, monkeypatch, capsys):

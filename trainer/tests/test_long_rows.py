@@ -10,8 +10,8 @@ import reference
 import tiny
 from tutti_trainer.data import dataset
 from tutti_trainer.model import hub
-from tutti_trainer.protocol import config
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec import config
+from tutti_trainer.spec.errors import InputError
 
 # Each word is one token.
 LONG = "".join(f" {word}" for word in random.Random(0).choices(tiny.WORDS, k=1500))

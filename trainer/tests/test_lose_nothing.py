@@ -18,8 +18,8 @@ import tiny
 from harness import LORA, ROOT, Run, missing, until
 from test_faults import plant, ranks_of
 from tutti_trainer.model import identity
-from tutti_trainer.protocol import config
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec import config
+from tutti_trainer.spec.errors import InputError
 
 ROWS = tiny.pairs(16)
 KEYS = {**LORA, "max_steps": 4, "learning_rate": 5e-3, "save_strategy": "steps", "save_steps": 2}

@@ -18,9 +18,9 @@ MIB = 1 << 20
 
 PREPARE = """
 import json, sys
-from tutti_trainer.protocol import config
+from tutti_trainer.spec import config
 from tutti_trainer.model import hub
-from tutti_trainer.distributed import world
+from tutti_trainer.parallel import world
 from tutti_trainer.data import dataset
 recipe = config.parse(json.loads(sys.argv[1]))
 alone = world.join(recipe.train)

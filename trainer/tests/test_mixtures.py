@@ -11,7 +11,7 @@ import families
 import tiny
 from tutti_trainer.data import dataset, mixture
 from tutti_trainer.model import hub
-from tutti_trainer.protocol import config
+from tutti_trainer.spec import config
 
 
 def texts(word, count):

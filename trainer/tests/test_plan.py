@@ -5,7 +5,7 @@ import pytest
 
 import tiny
 from tutti_trainer.data.plan import Limits, Plan, deal, grouped, members, pack
-from tutti_trainer.protocol import config
+from tutti_trainer.spec import config
 
 
 @pytest.mark.parametrize("seed", range(20))

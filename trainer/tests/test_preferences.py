@@ -11,7 +11,7 @@ import torch
 import tiny
 import trl_peer
 from harness import LORA
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.errors import InputError
 from tutti_trainer.training.passes import Passes
 
 LN2 = math.log(2)

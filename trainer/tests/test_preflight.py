@@ -13,9 +13,9 @@ import pytest
 import tiny
 from harness import until
 from test_gpu_setup import wheel
-from tutti_trainer.agent import gpus, output, packages, preflight
-from tutti_trainer.agent.spec import Place, Spec
-from tutti_trainer.protocol.errors import ExplainedError
+from tutti_trainer.runtime.agent import gpus, output, packages, preflight
+from tutti_trainer.runtime.agent.spec import Place, Spec
+from tutti_trainer.spec.errors import ExplainedError
 
 
 def test_deepspeed_on_nvidia_needs_nvcc(tmp_path, monkeypatch):

@@ -18,8 +18,8 @@ from pathlib import Path
 
 import pytest
 
-from tutti_trainer.agent import output, progress, spec
-from tutti_trainer.protocol import events
+from tutti_trainer.runtime.agent import output, progress, spec
+from tutti_trainer.spec import events
 
 PATIENCE = 60
 STATUS_PATH = "/apis/trainer.kubeflow.org/v1alpha1/namespaces/team/trainjobs/tune/status"
@@ -180,7 +180,7 @@ def test_a_bad_port_costs_one_line(value, port, monkeypatch, capfd):
 
 FORKING_AGENT = """
 import os, sys, urllib.request
-from tutti_trainer.agent import output, spec
+from tutti_trainer.runtime.agent import output, spec
 out = output.Output(spec.Spec(), spec.Place(node=0))
 out.event("start", step=0, total_steps=10)
 ready, forked = os.pipe()
@@ -199,7 +199,7 @@ print(opener.open(f"http://127.0.0.1:{os.environ['TUTTI_PROGRESS_PORT']}/metrics
 def test_reports_go_on_after_a_fork_and_the_child_does_not_keep_the_port(port, trainer, termination_log):
     env = os.environ | {"PYTHONPATH": str(Path(progress.__file__).parents[2])}
     setup = (
-        "import pathlib; from tutti_trainer.agent import progress;"
+        "import pathlib; from tutti_trainer.runtime.agent import progress;"
         f"progress._TERMINATION_LOG = pathlib.Path({str(termination_log)!r}); progress._TIMEOUT_SECONDS = {PATIENCE}"
     )
     command = [sys.executable, "-c", setup + FORKING_AGENT]

@@ -13,8 +13,8 @@ import fake_hub
 import tiny
 from harness import LORA, Run
 from tutti_trainer.commands import merge, train
-from tutti_trainer.protocol import config, events
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec import config, events
+from tutti_trainer.spec.errors import InputError
 
 PRIVATE_ROW = {"prompt": "the sea sings near the hill:", "completion": " private words"}
 KEYS = {**LORA, "lora_dropout": 0.1, "max_steps": 3, "learning_rate": 1e-2}

@@ -10,9 +10,9 @@ import llamafactory_recipes
 import tiny
 from harness import Run
 from test_push import KEYS, hub, latest  # noqa: F401
-from tutti_trainer.protocol.config import Hub
-from tutti_trainer.protocol.errors import InputError
 from tutti_trainer.shipping import to_hub
+from tutti_trainer.spec.config import Hub
+from tutti_trainer.spec.errors import InputError
 
 pytestmark = pytest.mark.cpu
 PUSH = {"push_to_hub": True, "hub_model_id": "acme/pets"}

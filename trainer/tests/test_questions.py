@@ -15,8 +15,8 @@ from tutti_trainer.evaluation import held_out
 from tutti_trainer.evaluation.decoding import Decoder
 from tutti_trainer.evaluation.questions import Asker
 from tutti_trainer.model import base, hub
-from tutti_trainer.protocol import config
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec import config
+from tutti_trainer.spec.errors import InputError
 
 CHAT = [{"role": "user", "content": "red"}, {"role": "assistant", "content": "cat"}]
 LATER = [{"role": "user", "content": "blue"}, {"role": "assistant", "content": "dog runs"}]

@@ -14,7 +14,7 @@ import reference
 import tiny
 from harness import LORA
 from tutti_trainer.commands import merge
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.errors import InputError
 
 ROWS = tiny.pairs(16)
 RNG = random.Random(0)

@@ -11,8 +11,8 @@ import llamafactory_recipes
 import tiny
 from harness import LORA, Run
 from tutti_trainer.commands import train
-from tutti_trainer.protocol import config, events
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec import config, events
+from tutti_trainer.spec.errors import InputError
 
 ROWS = tiny.pairs(40)
 KEYS = {**LORA, "max_steps": 2, "save_strategy": "steps", "save_steps": 1, "tutti": {"holdout": 20, "compare": False}}

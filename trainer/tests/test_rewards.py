@@ -9,10 +9,10 @@ import transformers
 import trl.rewards
 
 import tiny
-from tutti_trainer.protocol import config
-from tutti_trainer.protocol.errors import InputError
-from tutti_trainer.rollouts import built_in, sampler
-from tutti_trainer.rollouts.rewards import Attempt, Rewards
+from tutti_trainer.objectives.rollouts import built_in, sampler
+from tutti_trainer.objectives.rollouts.rewards import Attempt, Rewards
+from tutti_trainer.spec import config
+from tutti_trainer.spec.errors import InputError
 
 TEXTS = [
     r"So it is \boxed{\frac{1}{2}}.",

@@ -8,7 +8,7 @@ import test_grpo
 import tiny
 import trl_peer
 from test_preferences import labelled, pairs
-from tutti_trainer.rollouts.sampler import Completion, FromTrainedWeights
+from tutti_trainer.objectives.rollouts.sampler import Completion, FromTrainedWeights
 
 STEPS = {"max_steps": 3, "learning_rate": 1e-3, "per_device_train_batch_size": 4}
 IN_ORDER = {**STEPS, "train_sampling_strategy": "sequential"}

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from tutti_trainer.agent import restarts, verdict
-from tutti_trainer.agent.spec import Place, Spec
-from tutti_trainer.on_ray.plan import Plan
+from tutti_trainer.runtime.agent import restarts, verdict
+from tutti_trainer.runtime.agent.spec import Place, Spec
+from tutti_trainer.runtime.ray.plan import Plan
 
 LOST_PEER = "RuntimeError: Connection closed by peer"
 

@@ -8,7 +8,7 @@ import pytest
 from tutti_trainer.evaluation import forgetting, parsing, report, scorers, statistics
 from tutti_trainer.evaluation.answer_store import AnswerStore
 from tutti_trainer.evaluation.questions import Question
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.errors import InputError
 
 
 def asked(*references, calls=()):

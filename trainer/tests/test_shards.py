@@ -11,8 +11,8 @@ from safetensors.torch import load_file, save_file
 
 import tiny
 from harness import LORA
-from tutti_trainer.protocol import config
 from tutti_trainer.shipping import merging, shards
+from tutti_trainer.spec import config
 
 
 def weights(folder):

@@ -12,9 +12,9 @@ import transformers
 
 import llamafactory_recipes
 from tutti_trainer.llamafactory import adapters
-from tutti_trainer.protocol.errors import InputError
 from tutti_trainer.serving import vllm
 from tutti_trainer.shipping import stacking
+from tutti_trainer.spec.errors import InputError
 
 TOKENS = torch.arange(3, 19)[None]
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from tutti_trainer.agent import packages
-from tutti_trainer.agent.output import ENV_RELAYED, Output
-from tutti_trainer.agent.spec import Place, Spec
-from tutti_trainer.protocol.errors import ExplainedError
+from tutti_trainer.runtime.agent import packages
+from tutti_trainer.runtime.agent.output import ENV_RELAYED, Output
+from tutti_trainer.runtime.agent.spec import Place, Spec
+from tutti_trainer.spec.errors import ExplainedError
 
 CASES = json.loads((Path(__file__).parent / "rules" / "cuda_builds.json").read_text())
 

@@ -15,7 +15,7 @@ import pytest
 
 import tiny
 from harness import LORA, ROOT, Run, missing
-from tutti_trainer.tracking import journal
+from tutti_trainer.runtime.tracking import journal
 
 TOOLS = ROOT / ".cache" / "trackers" / "bin"
 SECRET = "hunter2-hunter2"

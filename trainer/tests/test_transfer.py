@@ -17,8 +17,8 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from harness import ROOT, missing
-from tutti_trainer.protocol.errors import InputError
-from tutti_trainer.transfer import credentials, download, fetch, s3, upload
+from tutti_trainer.runtime.transfer import credentials, download, fetch, s3, upload
+from tutti_trainer.spec.errors import InputError
 
 KEYS = {"AWS_ACCESS_KEY_ID": "test-access-key", "AWS_SECRET_ACCESS_KEY": "test-secret-key"}
 MARK = b"a mark in the middle"
@@ -266,5 +266,5 @@ def test_an_instance_profile_is_only_used_on_request(monkeypatch, given, disable
 
 
 def test_importing_is_light():
-    code = "import sys, tutti_trainer.transfer; sys.exit(bool({'torch', 'boto3'} & set(sys.modules)))"
+    code = "import sys, tutti_trainer.runtime.transfer; sys.exit(bool({'torch', 'boto3'} & set(sys.modules)))"
     subprocess.run([sys.executable, "-c", code], cwd=ROOT / "trainer", check=True)

@@ -8,7 +8,7 @@ import trl
 
 import tiny
 import trl_peer
-from tutti_trainer.protocol import config
+from tutti_trainer.spec import config
 
 
 def declared(kind):

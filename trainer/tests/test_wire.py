@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from harness import ROOT
-from tutti_trainer.distributed import wire
 from tutti_trainer.evaluation.decoding import Answer
+from tutti_trainer.parallel import wire
 
 
 def anything(rng, depth):
@@ -45,7 +45,7 @@ def test_an_array_arrives_with_its_bits():
     assert (arrived.dtype, arrived.tolist()) == (array.dtype, array.tolist())
 
 
-@pytest.mark.parametrize("name", [("subprocess", "Popen"), ("tutti_trainer.distributed.wire", "Path")])
+@pytest.mark.parametrize("name", [("subprocess", "Popen"), ("tutti_trainer.parallel.wire", "Path")])
 def test_only_the_trainers_dataclasses_are_made(name):
     with pytest.raises(ValueError, match="unknown type"):
         wire.loads(json.dumps({"dataclass": [*name, {"dict": []}]}).encode())

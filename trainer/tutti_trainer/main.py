@@ -7,8 +7,8 @@ import sys
 import traceback
 from pathlib import Path
 
-from tutti_trainer.protocol import disks, events, hub_kernels
-from tutti_trainer.protocol.errors import (
+from tutti_trainer.spec import disks, events, hub_kernels
+from tutti_trainer.spec.errors import (
     EXIT_BAD_INPUT,
     EXIT_FAILED,
     EXIT_STOPPED,
@@ -27,7 +27,7 @@ COMMANDS = (
     "unpack",
     "evaluate",
     "predict",
-    "errand",
+    "auxiliary",
     "track",
     "serve",
     "agent",

@@ -57,16 +57,16 @@ func (a Asker) Evaluate(ctx context.Context, o Options, names []string) (*run.Ev
 	}
 	defer folder.Remove()
 	file := filepath.Join(folder.Path, latestReport)
-	errand, err := a.beside(ctx, o, names...)
+	auxiliary, err := a.beside(ctx, o, names...)
 	if err != nil {
 		return nil, err
 	}
-	runs, err := a.contestants(ctx, o, names, errand)
+	runs, err := a.contestants(ctx, o, names, auxiliary)
 	if err != nil {
 		return nil, err
 	}
-	if errand != nil {
-		err = askThere(ctx, errand, "evaluate", o, folder.Path)
+	if auxiliary != nil {
+		err = askThere(ctx, auxiliary, "evaluate", o, folder.Path)
 	} else {
 		err = a.ask(ctx, "evaluate", request{o, runs, file}, func(run.Event) {})
 	}
@@ -88,13 +88,13 @@ func (a Asker) Evaluate(ctx context.Context, o Options, names []string) (*run.Ev
 	return report, err
 }
 
-// contestants fetches the runs, unless an errand will ask them where they are.
-func (a Asker) contestants(ctx context.Context, o Options, names []string, errand *locate.Errand) (runs []trained, err error) {
+// contestants fetches the runs, unless an auxiliary job will ask them where they are.
+func (a Asker) contestants(ctx context.Context, o Options, names []string, auxiliary *locate.Auxiliary) (runs []trained, err error) {
 	for i, name := range names {
 		t := trained{Name: name}
-		if errand != nil {
-			t.Recipe = errand.Runs[i].Recipe
-			t.Answers, err = locate.Belongings(errand.Statuses[i])
+		if auxiliary != nil {
+			t.Recipe = auxiliary.Runs[i].Recipe
+			t.Answers, err = locate.Belongings(auxiliary.Statuses[i])
 			err = cmp.Or(err, os.MkdirAll(t.Answers, 0o700))
 		} else {
 			t, err = a.open(ctx, name, o.asksHeldOutRows())
@@ -131,11 +131,11 @@ func (a Asker) Predict(ctx context.Context, o Options, name string, see func(lin
 	if err := o.settle(); err != nil {
 		return target.UsageError{Err: err}
 	}
-	errand, err := a.beside(ctx, o, name)
+	auxiliary, err := a.beside(ctx, o, name)
 	if err != nil {
 		return err
-	} else if errand != nil {
-		return predictThere(ctx, errand, o, see)
+	} else if auxiliary != nil {
+		return predictThere(ctx, auxiliary, o, see)
 	}
 	t, err := a.open(ctx, name, false)
 	if err != nil {

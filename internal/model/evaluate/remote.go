@@ -17,44 +17,44 @@ import (
 const judgeKey = "TUTTI_JUDGE_API_KEY"
 
 // beside returns the job that asks runs on their cluster, or nil if they are to be asked on this machine.
-func (a Asker) beside(ctx context.Context, o Options, names ...string) (errand *locate.Errand, err error) {
+func (a Asker) beside(ctx context.Context, o Options, names ...string) (auxiliary *locate.Auxiliary, err error) {
 	if !o.Here {
-		errand, err = a.Where.Beside(ctx, names...)
+		auxiliary, err = a.Where.Beside(ctx, names...)
 	}
-	if errand == nil && err == nil && o.Nodes > 0 {
+	if auxiliary == nil && err == nil && o.Nodes > 0 {
 		err = target.UsageErrorf("--nodes is for a job on the run's cluster, and this runs on this machine")
 	}
-	if errand == nil {
+	if auxiliary == nil {
 		return nil, err
 	}
-	for _, own := range errand.Runs {
+	for _, own := range auxiliary.Runs {
 		err = cmp.Or(err, refuseLlamaFactory(own.Name, own.Recipe))
 	}
-	return errand, err
+	return auxiliary, err
 }
 
 // askThere leaves the command's result in dir.
-func askThere(ctx context.Context, errand *locate.Errand, command string, o Options, dir string) error {
-	errand.Command, errand.Reads = command, o.Files
-	errand.Options = func(place func(string) string) any { return o.placed(place) }
-	errand.Placement.Nodes = cmp.Or(o.Nodes, errand.Placement.Nodes)
-	errand.Placement.Packages = slices.Concat(errand.Placement.Packages, o.packages())
+func askThere(ctx context.Context, auxiliary *locate.Auxiliary, command string, o Options, dir string) error {
+	auxiliary.Command, auxiliary.Reads = command, o.Files
+	auxiliary.Options = func(place func(string) string) any { return o.placed(place) }
+	auxiliary.Placement.Nodes = cmp.Or(o.Nodes, auxiliary.Placement.Nodes)
+	auxiliary.Placement.Packages = slices.Concat(auxiliary.Placement.Packages, o.packages())
 	if o.JudgeURL != "" {
-		errand.Secrets = []string{judgeKey}
+		auxiliary.Secrets = []string{judgeKey}
 	}
 	if len(o.Tasks) > 0 {
-		errand.Secrets = append(errand.Secrets, outbound.HubToken)
+		auxiliary.Secrets = append(auxiliary.Secrets, outbound.HubToken)
 	}
-	return explainInterruption(ctx, errand.Run(ctx, dir))
+	return explainInterruption(ctx, auxiliary.Run(ctx, dir))
 }
 
-func predictThere(ctx context.Context, errand *locate.Errand, o Options, see func(line string)) error {
+func predictThere(ctx context.Context, auxiliary *locate.Auxiliary, o Options, see func(line string)) error {
 	folder, err := scratch.Temp()
 	if err != nil {
 		return err
 	}
 	defer folder.Remove()
-	if err := askThere(ctx, errand, "predict", o, folder.Path); err != nil {
+	if err := askThere(ctx, auxiliary, "predict", o, folder.Path); err != nil {
 		return err
 	}
 	text, err := os.ReadFile(filepath.Join(folder.Path, "predictions.jsonl"))

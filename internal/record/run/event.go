@@ -10,7 +10,7 @@ import (
 	"tutti.dev/tutti/internal/job"
 )
 
-// eventPrefix starts every event, with the version of their format (trainer/tutti_trainer/protocol/events.py).
+// eventPrefix starts every event, with the version of their format (trainer/tutti_trainer/spec/events.py).
 const eventPrefix = `{"tutti":`
 
 // Event is one line of the progress channel. Which fields are set depends on Kind.

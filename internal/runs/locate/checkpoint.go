@@ -64,15 +64,15 @@ func (l Locator) checkpointModel(ctx context.Context, name string, r target.Run)
 
 // fetchCheckpoint has a job unpack it, since the base model and the data are on the cluster.
 func (l Locator) fetchCheckpoint(ctx context.Context, name string, status run.Status) (*recipe.Recipe, error) {
-	errand, err := l.Beside(ctx, name)
-	if err == nil && errand == nil {
+	auxiliary, err := l.Beside(ctx, name)
+	if err == nil && auxiliary == nil {
 		err = target.UsageErrorf("--checkpoint: an earlier release started %s, so only its finished model can be fetched", name)
 	}
 	if err != nil {
 		return nil, err
 	}
-	// The errand's own copy gets the ranks' paths.
-	trained := *errand.Runs[0].Recipe
+	// The auxiliary job's own copy gets the ranks' paths.
+	trained := *auxiliary.Runs[0].Recipe
 	if trained.Model.Name, err = l.fetchBase(ctx, name, trained.Model); err != nil {
 		return nil, err
 	}
@@ -83,16 +83,16 @@ func (l Locator) fetchCheckpoint(ctx context.Context, name string, status run.St
 	// Only the job knows which step is the best of those that are kept.
 	choice := Best
 	if l.Checkpoint != Best {
-		choice = strconv.Itoa(errand.Runs[0].Steps[0])
+		choice = strconv.Itoa(auxiliary.Runs[0].Steps[0])
 	}
 	dir := filepath.Join(folder, "models", fmt.Sprintf("%s-at-%d-%d", choice, status.Attempt, status.Step))
 	trained.Output.ModelDir, trained.Model.Tokenizer = dir, dir
 	if recipe.HoldsModel(dir) {
 		return &trained, nil
 	}
-	errand.Command = "unpack"
-	errand.Placement.Nodes, errand.Placement.Procs, errand.Placement.GPUs, errand.Placement.Networks = 1, 1, new(0), nil
-	return &trained, resultdir.Into(dir, func(draft string) error { return errand.Run(ctx, draft) })
+	auxiliary.Command = "unpack"
+	auxiliary.Placement.Nodes, auxiliary.Placement.Procs, auxiliary.Placement.GPUs, auxiliary.Placement.Networks = 1, 1, new(0), nil
+	return &trained, resultdir.Into(dir, func(draft string) error { return auxiliary.Run(ctx, draft) })
 }
 
 func (l Locator) unpack(ctx context.Context, request map[string]any) error {

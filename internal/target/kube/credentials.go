@@ -23,9 +23,9 @@ func (s *Submission) secretName() string { return s.name + "-environment" }
 // takeCredentials picks from this environment what the run will need, and nothing else.
 func (s *Submission) takeCredentials(ctx context.Context) error {
 	s.takeHubToken(ctx)
-	if errand := s.spec.Errand; errand != nil {
+	if auxiliary := s.spec.Auxiliary; auxiliary != nil {
 		isHubToken := func(name string) bool { return name == outbound.HubToken }
-		s.takeVariables(slices.DeleteFunc(slices.Clone(errand.Secrets), isHubToken), "the evaluation needs it")
+		s.takeVariables(slices.DeleteFunc(slices.Clone(auxiliary.Secrets), isHubToken), "the evaluation needs it")
 	} else if r := s.spec.Recipe; r != nil {
 		s.takeVariables(r.Tracking.Secrets(), "a tracker logs in")
 	}
@@ -92,11 +92,11 @@ func (s *Submission) whyHubToken(ctx context.Context, hub stage.Hub) string {
 	}
 	var repositories []outbound.Repository
 	why := s.hubUse
-	if errand := s.spec.Errand; errand != nil {
-		for _, own := range errand.Runs {
+	if auxiliary := s.spec.Auxiliary; auxiliary != nil {
+		for _, own := range auxiliary.Runs {
 			repositories = append(repositories, outbound.Repositories(own.Recipe)...)
 		}
-		if slices.Contains(errand.Secrets, outbound.HubToken) {
+		if slices.Contains(auxiliary.Secrets, outbound.HubToken) {
 			why = "a benchmark's data may be gated"
 		}
 	} else if r := s.spec.Recipe; r != nil {

@@ -97,13 +97,13 @@ func TestTheHubsTokenGoesOnlyWhereItIsNeeded(t *testing.T) {
 	}
 }
 
-func TestAnErrandGetsTheTokenForItsModelsAndNotForTheirPush(t *testing.T) {
+func TestAnAuxiliaryGetsTheTokenForItsModelsAndNotForTheirPush(t *testing.T) {
 	n := newNamespace(t, "trainer", "jobsets")
 	n.logIn()
 	for model, want := range map[string]string{"acme/model": "", "acme/gated": "HF_TOKEN"} {
 		trained := &recipe.Recipe{Model: recipe.Model{Name: model}, Hub: &recipe.Hub{Repo: "acme/tuned"}}
-		errand := &spec.Errand{Command: "eval", Runs: []spec.ErrandRun{{Name: "a", Recipe: trained}}}
-		what := spec.Spec{Name: job.NameFrom(model), Recipe: trained, Errand: errand}
+		auxiliary := &spec.Auxiliary{Command: "eval", Runs: []spec.AuxiliaryRun{{Name: "a", Recipe: trained}}}
+		what := spec.Spec{Name: job.NameFrom(model), Recipe: trained, Auxiliary: auxiliary}
 		if got := n.secretKeys(n.target().Plan(t.Context(), &remote.Places{}, what)); got != want {
 			t.Errorf("%s sends %q", model, got)
 		}

@@ -25,7 +25,7 @@ import (
 	"tutti.dev/tutti/internal/target/kube/workload"
 )
 
-// firstLine opens an agent's log (trainer/tutti_trainer/agent/output.py).
+// firstLine opens an agent's log (trainer/tutti_trainer/runtime/agent/output.py).
 const firstLine = "tutti's agent has started"
 
 // stamped is a line, when it was written, and by which pod.

@@ -76,7 +76,7 @@ func (s *Submission) planUpload(ctx context.Context, from string, purpose outbou
 	return to, err
 }
 
-// planOpaque is for what a script or an errand is given.
+// planOpaque is for what a script or an auxiliary job is given.
 func (s *Submission) planOpaque(ctx context.Context, from string) (string, error) {
 	return s.planUpload(ctx, from, outbound.Opaque)
 }

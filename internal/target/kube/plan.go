@@ -151,8 +151,8 @@ func (s *Submission) takeManifests(context.Context) error {
 
 func (s *Submission) buildJob(ctx context.Context) (err error) {
 	var bundle *job.Bundle
-	if errand := s.spec.Errand; errand != nil {
-		bundle, err = errand.Job(ctx, s.name, *s.placement, s.planOpaque)
+	if auxiliary := s.spec.Auxiliary; auxiliary != nil {
+		bundle, err = auxiliary.Job(ctx, s.name, *s.placement, s.planOpaque)
 	} else if r := s.spec.Recipe; r == nil {
 		s.sent.AddCode(s.spec.Code)
 		s.hubUse = s.spec.Code.HubUse
@@ -199,7 +199,7 @@ func (s *Submission) equipAgent(ctx context.Context) error {
 	})
 }
 
-// keepPlacement gives an errand the claims of a recipe's job, and the Secret that may have its package index.
+// keepPlacement gives an auxiliary job the claims of a recipe's job, and the Secret that may have its package index.
 func (s *Submission) keepPlacement() error {
 	if s.Kind != job.KindRecipe {
 		return nil

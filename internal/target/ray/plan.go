@@ -29,7 +29,7 @@ import (
 )
 
 const (
-	// ownOutput is within the agent's folder on its node (trainer/tutti_trainer/on_ray/replica.py).
+	// ownOutput is within the agent's folder on its node (trainer/tutti_trainer/runtime/ray/replica.py).
 	ownOutput    = "output"
 	startTimeout = 10 * time.Second
 	share        = "set output_dir to a folder that all nodes mount"
@@ -146,8 +146,8 @@ func (t *Target) nameInUse(name string) error {
 
 func (s *submission) build(ctx context.Context, name string) error {
 	build := s.buildRecipe
-	if s.spec.Errand != nil {
-		build = s.buildErrand
+	if s.spec.Auxiliary != nil {
+		build = s.buildAuxiliary
 	} else if s.spec.Recipe == nil {
 		build = s.buildScript
 	}
@@ -194,7 +194,7 @@ func (s *submission) planUpload(ctx context.Context, name string, purpose outbou
 	return s.workingDir.add(ctx, name, purpose)
 }
 
-// planOpaque is for what a script or an errand is given.
+// planOpaque is for what a script or an auxiliary job is given.
 func (s *submission) planOpaque(ctx context.Context, name string) (string, error) {
 	return s.planUpload(ctx, name, outbound.Opaque)
 }

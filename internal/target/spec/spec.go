@@ -46,8 +46,8 @@ type Spec struct {
 	// Code is what goes along with a Script to a cluster.
 	Code      outbound.Code
 	Manifests *manifest.Manifests
-	// An Errand runs in place of training, and Recipe then only says what its ranks need installed.
-	Errand *Errand
+	// An Auxiliary runs in place of training, and Recipe then only says what its ranks need installed.
+	Auxiliary *Auxiliary
 
 	Placement recipe.Placement
 	// Folders stand in for the volumes of manifests that run on this machine, as NAME=DIR.

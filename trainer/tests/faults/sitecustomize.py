@@ -15,7 +15,10 @@ def wait_for_ever():
 def strike(module, inputs):
     if not type(module).__name__.endswith("Criterion") or not module.training:
         return
-    step, generation = sys.modules["tutti_trainer.coordination.heartbeat"].step(), int(os.environ["TUTTI_GENERATION"])
+    step, generation = (
+        sys.modules["tutti_trainer.runtime.coordination.heartbeat"].step(),
+        int(os.environ["TUTTI_GENERATION"]),
+    )
     if os.path.exists(FAULT.get("slow_while", "")) and step >= FAULT.get("slow_from", 0):
         time.sleep(FAULT["seconds"])
     if "most_tokens" in FAULT and inputs[0].ids.numel() > FAULT["most_tokens"]:

@@ -9,7 +9,7 @@ import transformers
 from tutti_trainer.data import templates
 from tutti_trainer.evaluation import generate
 from tutti_trainer.model import hub, precision, stops, tuned
-from tutti_trainer.protocol import config, events
+from tutti_trainer.spec import config, events
 
 
 def main(request: dict[str, Any]) -> None:

@@ -16,9 +16,9 @@ from tutti_trainer.evaluation.judge import Judge
 from tutti_trainer.evaluation.questions import Question, need_references
 from tutti_trainer.evaluation.team import Team
 from tutti_trainer.model import hub
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Source
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec import events
+from tutti_trainer.spec.config import Source
+from tutti_trainer.spec.errors import InputError
 
 _MOST_ROWS = 100_000
 _TOKENS_WITHOUT_REFERENCES = 512

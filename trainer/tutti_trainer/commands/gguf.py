@@ -8,8 +8,8 @@ from typing import Any
 import transformers
 
 from tutti_trainer.model import architectures, base, hub, precision, stops, tuned
-from tutti_trainer.protocol import config, disks, events
 from tutti_trainer.shipping import merging, proof, to_gguf
+from tutti_trainer.spec import config, disks, events
 
 
 @disks.exporting()

@@ -10,9 +10,9 @@ import transformers
 from tutti_trainer.evaluation.contestants import Contestant, Trained
 from tutti_trainer.evaluation.questions import Question
 from tutti_trainer.evaluation.team import Team
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Source
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec import events
+from tutti_trainer.spec.config import Source
+from tutti_trainer.spec.errors import InputError
 
 _COLUMN = "prediction"
 # Rows are sorted by length within a part, and printed after it.

@@ -6,10 +6,10 @@ import time
 from contextlib import ExitStack
 from typing import Any
 
-from tutti_trainer.agent import report, setup
-from tutti_trainer.agent import spec as specs
-from tutti_trainer.agent.output import Output
 from tutti_trainer.commands import agent
+from tutti_trainer.runtime.agent import report, setup
+from tutti_trainer.runtime.agent import spec as specs
+from tutti_trainer.runtime.agent.output import Output
 
 _RELEASE_TRIES = 20
 _PYTORCH_JOBS = "/apis/kubeflow.org/v1/namespaces/{}/pytorchjobs"
@@ -42,7 +42,7 @@ def _check_recipe(spec: specs.Spec, output: Output) -> None:
     """Reading every row and finding the weights also fills the caches of tokens and of the Hub, for the GPU pods."""
     from tutti_trainer.data import tokenised
     from tutti_trainer.model import hub
-    from tutti_trainer.protocol import config
+    from tutti_trainer.spec import config
 
     output.phase("Checking the data")
     recipe = config.parse(json.loads(specs.recipe_path().read_text(encoding="utf-8")))

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Hub
 from tutti_trainer.shipping import to_hub
+from tutti_trainer.spec import events
+from tutti_trainer.spec.config import Hub
 
 
 def main(request: dict[str, Any]) -> None:

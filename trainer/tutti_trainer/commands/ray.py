@@ -13,15 +13,15 @@ from typing import Any
 
 import ray
 
-from tutti_trainer.agent import restarts
-from tutti_trainer.agent.output import ENV_RELAYED, Output
-from tutti_trainer.agent.spec import Place, Spec
-from tutti_trainer.coordination import served_store
-from tutti_trainer.coordination.store import BEGUN, ENV_STATE, FENCING_TOKEN, SharedStore
-from tutti_trainer.on_ray import placement
-from tutti_trainer.on_ray import plan as plans
-from tutti_trainer.on_ray.attempt import Attempt, LostError
-from tutti_trainer.protocol.errors import EXIT_FAILED, EXIT_STOPPED, ExplainedError, StoppedError
+from tutti_trainer.runtime.agent import restarts
+from tutti_trainer.runtime.agent.output import ENV_RELAYED, Output
+from tutti_trainer.runtime.agent.spec import Place, Spec
+from tutti_trainer.runtime.coordination import served_store
+from tutti_trainer.runtime.coordination.store import BEGUN, ENV_STATE, FENCING_TOKEN, SharedStore
+from tutti_trainer.runtime.ray import placement
+from tutti_trainer.runtime.ray import plan as plans
+from tutti_trainer.runtime.ray.attempt import Attempt, LostError
+from tutti_trainer.spec.errors import EXIT_FAILED, EXIT_STOPPED, ExplainedError, StoppedError
 
 # A cluster that had room once is given time to replace a node.
 _REPLACEMENT_SECONDS = 600

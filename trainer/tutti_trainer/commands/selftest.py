@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tutti_trainer.agent import gpus, torchrun
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.errors import EXIT_FAILED
+from tutti_trainer.runtime.agent import gpus, torchrun
+from tutti_trainer.spec import events
+from tutti_trainer.spec.errors import EXIT_FAILED
 
 
 def main(request: dict[str, Any]) -> int:

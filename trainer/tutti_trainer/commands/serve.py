@@ -9,9 +9,9 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.errors import InputError
 from tutti_trainer.serving import gate
+from tutti_trainer.spec import events
+from tutti_trainer.spec.errors import InputError
 
 _PACKAGES = {"transformers": ("torch", "transformers", "peft", "fastapi", "uvicorn"), "vllm": ("vllm",)}
 
@@ -28,7 +28,7 @@ def main(request: dict[str, Any]) -> None:
         threading.Thread(target=_stop_with_parent, daemon=True).start()
 
     for folder, uri in request.get("fetch", {}).items():
-        from tutti_trainer import transfer
+        from tutti_trainer.runtime import transfer
 
         transfer.fetch(uri, Path(folder))
 
@@ -55,7 +55,7 @@ def _check_bases(request: dict[str, Any]) -> None:
     if request.get("any_base") or not os.path.isdir(request["base"]["name"]):
         return
     from tutti_trainer.model import identity
-    from tutti_trainer.protocol.config import Model
+    from tutti_trainer.spec.config import Model
 
     for folder in (request["folder"], *(other["folder"] for other in request.get("others", []))):
         if Path(folder, "adapter_config.json").exists():

@@ -10,9 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tutti_trainer.protocol import events
-from tutti_trainer.tracking import journal
-from tutti_trainer.tracking.relay import PACE_SECONDS, Job, Relay, State, Tracker
+from tutti_trainer.runtime.tracking import journal
+from tutti_trainer.runtime.tracking.relay import PACE_SECONDS, Job, Relay, State, Tracker
+from tutti_trainer.spec import events
 
 _TITLES = {"tensorboard": "TensorBoard", "aim": "Aim", "mlflow": "MLflow", "wandb": "Weights & Biases"}
 # Only these parts of the recipe leave the process.
@@ -70,7 +70,7 @@ def _await_training(path: Path, before: journal.Cursor, closing: threading.Event
 
 
 def _module(kind: str) -> Any:
-    return importlib.import_module(f"tutti_trainer.tracking.to_{kind}")
+    return importlib.import_module(f"tutti_trainer.runtime.tracking.to_{kind}")
 
 
 def _connector(kind: str) -> Callable[[Job], Tracker]:

@@ -9,22 +9,22 @@ from typing import Any
 import torch
 import transformers
 
-from tutti_trainer.coordination import heartbeat
-from tutti_trainer.coordination.store import BEGUN, RankView
 from tutti_trainer.data import dataset
 from tutti_trainer.data import objective as objectives
 from tutti_trainer.data.plan import Plan
-from tutti_trainer.distributed import world as worlds
-from tutti_trainer.distributed.company import keeping_company
-from tutti_trainer.distributed.parallel import local
 from tutti_trainer.evaluation import generate, in_training, on_ranks
 from tutti_trainer.model import hub, stops
 from tutti_trainer.model import learner as learners
 from tutti_trainer.objectives import balance, choice
 from tutti_trainer.objectives.grpo import Grpo
 from tutti_trainer.objectives.objective import Objective
-from tutti_trainer.protocol import config, events
+from tutti_trainer.parallel import world as worlds
+from tutti_trainer.parallel.company import keeping_company
+from tutti_trainer.parallel.parallel import local
+from tutti_trainer.runtime.coordination import heartbeat
+from tutti_trainer.runtime.coordination.store import BEGUN, RankView
 from tutti_trainer.shipping import after_training, record, rerun
+from tutti_trainer.spec import config, events
 from tutti_trainer.training import best, checkpoint, loop, marker, optimizer, output_folder, result, settings, tensors
 from tutti_trainer.training.engine import Engine
 from tutti_trainer.training.micro_batches import MicroBatches

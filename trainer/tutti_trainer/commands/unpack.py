@@ -8,14 +8,14 @@ from typing import Any
 import torch
 import transformers
 
-from tutti_trainer.distributed.world import World
 from tutti_trainer.evaluation import contestants
 from tutti_trainer.model import hub, identity, stops
 from tutti_trainer.model import learner as learners
 from tutti_trainer.objectives import sft
-from tutti_trainer.protocol import config, events
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.parallel.world import World
 from tutti_trainer.shipping import record
+from tutti_trainer.spec import config, events
+from tutti_trainer.spec.errors import InputError
 from tutti_trainer.training import commit, result, tensors
 
 

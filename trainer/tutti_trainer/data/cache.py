@@ -19,9 +19,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from tutti_trainer.coordination import heartbeat
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.runtime.coordination import heartbeat
+from tutti_trainer.spec import events
+from tutti_trainer.spec.errors import InputError
 
 # A name with TOKEN in it would be taken for a secret.
 FOLDER_VARIABLE = "TUTTI_DATA_CACHE"

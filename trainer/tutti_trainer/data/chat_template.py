@@ -8,7 +8,7 @@ import jinja2
 
 from tutti_trainer.data.messages import REASONING, REASONING_KEYS, TRAINS, Message
 from tutti_trainer.data.notes import Note
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.errors import InputError
 
 Span = tuple[int, int]
 Variables = dict[str, Any]

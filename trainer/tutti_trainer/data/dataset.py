@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from tutti_trainer.data import holdout, tokenised
 from tutti_trainer.data.store import Store
-from tutti_trainer.distributed.company import keeping_company
-from tutti_trainer.distributed.world import World
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Recipe
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.parallel.company import keeping_company
+from tutti_trainer.parallel.world import World
+from tutti_trainer.spec import events
+from tutti_trainer.spec.config import Recipe
+from tutti_trainer.spec.errors import InputError
 
 # A share of a large data set would make evaluation slower than training.
 _MAX_HELD_OUT_BY_SHARE = 1000

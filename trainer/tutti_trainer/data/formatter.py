@@ -7,7 +7,7 @@ from jinja2 import meta, sandbox
 
 from tutti_trainer.data.row import column_key
 from tutti_trainer.data.textfile import MAX_ROW_CHARS, TOO_LONG
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.errors import InputError
 
 # fms-hf-tuning's name for the whole row, for columns that are not identifiers.
 _WHOLE_ROW = "element"

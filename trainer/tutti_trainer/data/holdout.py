@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tutti_trainer.data.store import Store
-from tutti_trainer.protocol.config import SFT
+from tutti_trainer.spec.config import SFT
 
 
 def content_keys(store: Store, objective: str) -> NDArray[np.int64]:

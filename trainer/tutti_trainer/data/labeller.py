@@ -12,8 +12,8 @@ from tutti_trainer.data.row import Row
 from tutti_trainer.data.shapes import EMPTY, Schema, Shapes, SkippedRowError, asks_nothing
 from tutti_trainer.data.tally import Tally
 from tutti_trainer.data.textfile import NOT_UTF8
-from tutti_trainer.protocol.config import Recipe
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.config import Recipe
+from tutti_trainer.spec.errors import InputError
 
 _UNASKED = Note("rows that train an answer to no question")
 _SPLIT_NOT_CUT = Note("", change="packing_strategy bfd_split splits every long row, where bfd cuts chats and answers")

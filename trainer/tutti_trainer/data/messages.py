@@ -6,7 +6,7 @@ from typing import Any
 from tutti_trainer.data import tools
 from tutti_trainer.data.notes import Note
 from tutti_trainer.data.row import column_key
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.errors import InputError
 
 # A role and text as `content`; maybe `tool_calls`, a thought under REASONING, and a turn's own mark under TRAINS.
 Message = dict[str, Any]

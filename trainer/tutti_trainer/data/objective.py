@@ -7,7 +7,7 @@ from dataclasses import replace
 from tutti_trainer.data.row import column_key
 from tutti_trainer.data.shapes import Shapes
 from tutti_trainer.data.sources import Reader
-from tutti_trainer.protocol.config import SFT, Recipe
+from tutti_trainer.spec.config import SFT, Recipe
 
 # Columns that hold a question, which becomes the user's turn.
 QUESTIONS = ("question", "instruction", "problem")

@@ -15,7 +15,7 @@ from tutti_trainer.data.chat_template import ChatTemplate, Variables
 from tutti_trainer.data.messages import REASONING, REASONING_KEYS, Message
 from tutti_trainer.data.notes import Note
 from tutti_trainer.data.turns import Piece, Turns
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.errors import InputError
 
 OTHER_TEMPLATE = "Set chat_template_path to a template that writes it, or choose a model that has one."
 KEEP_REASONING = (

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tutti_trainer.coordination import heartbeat
 from tutti_trainer.data import mixture, objective, post_training, sources, workers
 from tutti_trainer.data.encode import Tokens
 from tutti_trainer.data.labeller import Batch, Labelled, Problem
@@ -14,9 +13,10 @@ from tutti_trainer.data.render import Prompting
 from tutti_trainer.data.row import Row, column_key
 from tutti_trainer.data.shapes import MARKED_OFF, REJECTED, Schema, Shapes
 from tutti_trainer.data.tally import Tally as Tally
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import SFT, Recipe, Source
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.runtime.coordination import heartbeat
+from tutti_trainer.spec import events
+from tutti_trainer.spec.config import SFT, Recipe, Source
+from tutti_trainer.spec.errors import InputError
 
 BATCH_CHARS = 1 << 18
 MAX_DEPTH = 100

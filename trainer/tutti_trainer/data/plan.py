@@ -14,8 +14,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tutti_trainer.protocol.config import Cadence, Recipe
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.config import Cadence, Recipe
+from tutti_trainer.spec.errors import InputError
 
 Indexes = NDArray[np.int64]
 # Examples that an objective must see together, such as two answers to one prompt.

@@ -16,8 +16,8 @@ from tutti_trainer.data.render import Rendered
 from tutti_trainer.data.row import Row
 from tutti_trainer.data.shapes import EMPTY, Chat, Schema, SkippedRowError
 from tutti_trainer.data.tally import Tally
-from tutti_trainer.protocol.config import SFT, Recipe
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.config import SFT, Recipe
+from tutti_trainer.spec.errors import InputError
 
 SAME = Note("rows skipped because chosen and rejected are the same")
 # What a KTO example has attached.

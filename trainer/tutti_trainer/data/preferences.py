@@ -8,7 +8,7 @@ from tutti_trainer.data.objective import QUESTIONS
 from tutti_trainer.data.row import column_key
 from tutti_trainer.data.shapes import MESSAGES_AS_TEXT
 from tutti_trainer.data.turns import agreeing
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.errors import InputError
 
 Fields = dict[str, Any]
 

@@ -8,7 +8,7 @@ from typing import Any
 from tutti_trainer.data.messages import REASONING, Message
 from tutti_trainer.data.outline import KEEP_REASONING, OTHER_TEMPLATE
 from tutti_trainer.data.turns import Piece
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.errors import InputError
 
 # Templates rewrite the tags around a thought, and Qwen's and SmolLM's take switches out of a message.
 _WORD = re.compile(r"</?think>|/(?:no_)?think\b|/system_override|([^\W_]+)")

@@ -8,7 +8,7 @@ import pyarrow
 import pyarrow.parquet
 
 from tutti_trainer.data.row import Row, column_key
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.errors import InputError
 
 BATCH = 256
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from tutti_trainer.data.row import Notice, Recognises, Row, column_key
 from tutti_trainer.data.textfile import MAX_ROW_CHARS, lines, open_text
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.errors import InputError
 
 _DELIMITERS = ",;\t|"
 HEADER_WITHIN = 20

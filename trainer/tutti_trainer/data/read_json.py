@@ -7,7 +7,7 @@ from typing import Any, TextIO
 
 from tutti_trainer.data.row import Notice, Recognises, Row
 from tutti_trainer.data.textfile import MAX_ROW_CHARS, TOO_LONG, lines, open_text
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.errors import InputError
 
 _CHUNK = 1 << 16
 _SPACE = re.compile(r"[\s\ufeff\x1a]*")

@@ -13,7 +13,7 @@ from openpyxl.utils.escape import unescape
 
 from tutti_trainer.data.read_csv import HEADER_WITHIN, check_header
 from tutti_trainer.data.row import Notice, Recognises, Row
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.errors import InputError
 
 # A sheet streams, but the texts that its cells share are loaded at once.
 _MAX_UNPACKED_BYTES = 2 << 30

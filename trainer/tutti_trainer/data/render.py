@@ -17,8 +17,8 @@ from tutti_trainer.data.prompt_ends import PromptEnds
 from tutti_trainer.data.row import Row, column_key
 from tutti_trainer.data.shapes import Chat, Example, Pair, Text
 from tutti_trainer.data.turns import Piece, agreeing
-from tutti_trainer.protocol.config import Recipe
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.config import Recipe
+from tutti_trainer.spec.errors import InputError
 
 # Fixed text before a question ends like a label; first words that the questions merely share do not.
 _LABEL = re.compile(r".*[:\n>\]] ?", re.DOTALL)

@@ -12,8 +12,8 @@ from tutti_trainer.data.formatter import Formatter
 from tutti_trainer.data.messages import Message as Message
 from tutti_trainer.data.notes import Note
 from tutti_trainer.data.row import Row, column_key
-from tutti_trainer.protocol.config import Data
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.config import Data
+from tutti_trainer.spec.errors import InputError
 
 EMPTY = Note("rows skipped for an empty answer or text")
 REJECTED = Note(

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path, PurePath
 from typing import Any
 
-from tutti_trainer.coordination import heartbeat
 from tutti_trainer.data import cache, read_csv, read_json
 from tutti_trainer.data.row import Notice, Recognises, Row, column_key
 from tutti_trainer.data.textfile import lines, open_text
 from tutti_trainer.model import hub
-from tutti_trainer.protocol.config import Source
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.runtime.coordination import heartbeat
+from tutti_trainer.spec.config import Source
+from tutti_trainer.spec.errors import InputError
 
 WATCH_SECONDS = 2.0
 

@@ -5,8 +5,8 @@ import re
 from typing import Any
 
 from tutti_trainer.data.formatter import Formatter
-from tutti_trainer.protocol.config import Model
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.config import Model
+from tutti_trainer.spec.errors import InputError
 
 # For base models without a template. It needs no new tokens.
 PLAIN_CHAT = (

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import BinaryIO, TextIO, cast
 
 from tutti_trainer.data.row import Notice
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.errors import InputError
 
 MAX_ROW_CHARS = 16 << 20
 TOO_LONG = f"a row is longer than the limit of {MAX_ROW_CHARS >> 20} MiB"

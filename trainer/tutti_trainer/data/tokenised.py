@@ -15,9 +15,9 @@ from typing import Any
 from tutti_trainer.data import cache, sources
 from tutti_trainer.data.pipeline import Pipeline, Tally
 from tutti_trainer.data.store import Writer, path_renamer
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Recipe, Source
-from tutti_trainer.protocol.errors import ExplainedError, InputError
+from tutti_trainer.spec import events
+from tutti_trainer.spec.config import Recipe, Source
+from tutti_trainer.spec.errors import ExplainedError, InputError
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from tutti_trainer.data.notes import Note
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.errors import InputError
 
 _PARSED = Note("", change="a call's arguments that are JSON text are now read as an object")
 _WRAPPED = Note("", change="bare tools and calls are now put into OpenAI's form")

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from tutti_trainer.data.chat_template import PLACEHOLDER, ChatTemplate, Span, Variables
 from tutti_trainer.data.messages import REASONING, Message
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.errors import InputError
 
 # How far the end of a prompt may lie before the words of its answer.
 _HEADER_CHARS = 64

@@ -15,7 +15,7 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tutti_trainer.protocol.errors import ExplainedError
+from tutti_trainer.spec.errors import ExplainedError
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")

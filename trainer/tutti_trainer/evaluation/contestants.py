@@ -9,7 +9,6 @@ from typing import Any
 from tutti_trainer.data import dataset, objective
 from tutti_trainer.data.encode import Tokens
 from tutti_trainer.data.row import Row
-from tutti_trainer.distributed.world import World
 from tutti_trainer.evaluation import held_out
 from tutti_trainer.evaluation.answer_store import AnswerStore, key_of
 from tutti_trainer.evaluation.answerer import answerer_of
@@ -17,8 +16,9 @@ from tutti_trainer.evaluation.decoding import Answer
 from tutti_trainer.evaluation.questions import Asker, Question
 from tutti_trainer.evaluation.team import Answering, Preferring, Task, Team, Weights
 from tutti_trainer.model import hub, precision, stops, tuned
-from tutti_trainer.protocol import config, events
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.parallel.world import World
+from tutti_trainer.spec import config, events
+from tutti_trainer.spec.errors import InputError
 
 _PROGRESS_SECONDS = 0.5
 

@@ -9,7 +9,7 @@ from transformers import GenerationConfig
 
 from tutti_trainer.data.encode import Tokens
 from tutti_trainer.model import architectures
-from tutti_trainer.protocol.errors import is_out_of_memory
+from tutti_trainer.spec.errors import is_out_of_memory
 
 # What a batch may hold, as its rows times its longest prompt and answer.
 _CPU_TOKENS, _GPU_TOKENS = 1 << 14, 1 << 17

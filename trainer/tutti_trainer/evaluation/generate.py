@@ -8,7 +8,7 @@ import torch
 from transformers import GenerationConfig, TextStreamer
 
 from tutti_trainer.data.shapes import Message
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.errors import InputError
 
 
 def answer(

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.errors import InputError
 
 _Z = 1.959964
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tutti_trainer.coordination import heartbeat
 from tutti_trainer.data.dataset import Dataset
 from tutti_trainer.data.row import Row
 from tutti_trainer.data.sources import Reader
-from tutti_trainer.protocol.config import Recipe
+from tutti_trainer.runtime.coordination import heartbeat
+from tutti_trainer.spec.config import Recipe
 
 
 def rows(recipe: Recipe, data: Dataset, reader: Reader, most: int = 0) -> Iterator[Row]:

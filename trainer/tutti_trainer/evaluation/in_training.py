@@ -6,15 +6,15 @@ import torch
 
 from tutti_trainer.data.dataset import Dataset
 from tutti_trainer.data.plan import Plan
-from tutti_trainer.distributed.world import World
 from tutti_trainer.evaluation import forgetting, held_out, report, scorers, statistics
 from tutti_trainer.evaluation.answer_store import key_of
 from tutti_trainer.evaluation.on_ranks import GenerationError, Generator
 from tutti_trainer.evaluation.questions import Asker, Question, need_references
 from tutti_trainer.model import architectures
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Recipe
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.parallel.world import World
+from tutti_trainer.spec import events
+from tutti_trainer.spec.config import Recipe
+from tutti_trainer.spec.errors import InputError
 
 _LEAST_ROWS, _MOST_ROWS = 8, 100
 # Work is counted in tokens of a forward pass, and not by the clock, so that a resumed run asks the same rows.

@@ -14,7 +14,7 @@ from tutti_trainer.evaluation import parsing
 from tutti_trainer.evaluation.answer_store import AnswerStore, key_of
 from tutti_trainer.evaluation.questions import Question
 from tutti_trainer.evaluation.scorers import Scores
-from tutti_trainer.protocol.errors import ExplainedError
+from tutti_trainer.spec.errors import ExplainedError
 
 KEY_VARIABLE = "TUTTI_JUDGE_API_KEY"
 _AT_ONCE = 4

@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 
-from tutti_trainer.coordination import heartbeat
-from tutti_trainer.coordination.store import RankView
-from tutti_trainer.distributed.company import keeping_company
-from tutti_trainer.distributed.world import World
 from tutti_trainer.evaluation.decoding import Decoder, Pick
 from tutti_trainer.model import architectures
 from tutti_trainer.model.learner import Learner
-from tutti_trainer.protocol.errors import ExplainedError, StoppedError, is_out_of_memory
+from tutti_trainer.parallel.company import keeping_company
+from tutti_trainer.parallel.world import World
+from tutti_trainer.runtime.coordination import heartbeat
+from tutti_trainer.runtime.coordination.store import RankView
+from tutti_trainer.spec.errors import ExplainedError, StoppedError, is_out_of_memory
 
 # A note for the restart: the most prompts to decode at once.
 _ROW_LIMIT = "decoded-rows-"

@@ -14,9 +14,9 @@ from tutti_trainer.evaluation.contestants import Trained
 from tutti_trainer.evaluation.questions import Question
 from tutti_trainer.evaluation.scorers import Scorer, Scores
 from tutti_trainer.model import precision
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Candidate, Recipe
-from tutti_trainer.rollouts.rewards import Attempt, Rewards
+from tutti_trainer.objectives.rollouts.rewards import Attempt, Rewards
+from tutti_trainer.spec import events
+from tutti_trainer.spec.config import Candidate, Recipe
 
 _NO_LIMIT = 1 << 30
 

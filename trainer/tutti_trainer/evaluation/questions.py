@@ -13,9 +13,9 @@ from tutti_trainer.data.objective import label_of
 from tutti_trainer.data.render import Prompting, Renderer
 from tutti_trainer.data.row import Row, column_key
 from tutti_trainer.data.shapes import Chat, Example, Pair, Schema, Shapes, SkippedRowError
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import SFT, Recipe
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec import events
+from tutti_trainer.spec.config import SFT, Recipe
+from tutti_trainer.spec.errors import InputError
 
 _PROBLEMS_SHOWN = 10
 # The column that holds the answer to each kind of question.

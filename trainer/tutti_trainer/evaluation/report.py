@@ -6,7 +6,7 @@ from typing import Any
 from tutti_trainer.evaluation import statistics
 from tutti_trainer.evaluation.questions import Question
 from tutti_trainer.evaluation.scorers import Scorer, Scores
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.errors import InputError
 
 
 def scored(scorers: list[Scorer], questions: list[Question], answers: list[str]) -> Scores:

@@ -15,7 +15,7 @@ from typing import Any
 
 from tutti_trainer.evaluation import exits, parsing
 from tutti_trainer.evaluation.questions import Question
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.errors import InputError
 
 # A metric may give several columns, as labels does.
 Scores = dict[str, list[float | None]]

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from tutti_trainer.data.encode import Tokens
-from tutti_trainer.distributed.world import World
 from tutti_trainer.evaluation.decoding import Answer, Decoder
 from tutti_trainer.model import hub, precision, tuned
-from tutti_trainer.protocol.config import Model
+from tutti_trainer.parallel.world import World
+from tutti_trainer.spec.config import Model
 
 # Rank 0 saves the answers after each round.
 _ROWS_OF_A_RANK = 512

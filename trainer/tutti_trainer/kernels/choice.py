@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from transformers import AttentionInterface
 
-from tutti_trainer.distributed.world import World
 from tutti_trainer.kernels import (
     attention,
     delta_rule,
@@ -28,8 +27,9 @@ from tutti_trainer.kernels.scorer import Choice
 from tutti_trainer.kernels.trials import Trials
 from tutti_trainer.model import architectures, four_bit
 from tutti_trainer.model.precision import Precision
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Recipe
+from tutti_trainer.parallel.world import World
+from tutti_trainer.spec import events
+from tutti_trainer.spec.config import Recipe
 
 PLAIN = "pytorch"
 # transformers would take a name with "flash" in it for one of its own.

@@ -11,7 +11,7 @@ import torch
 
 from tutti_trainer.kernels.batch import Batch, Spans
 from tutti_trainer.kernels.trials import describe
-from tutti_trainer.protocol import events
+from tutti_trainer.spec import events
 
 # A graph serves one shape, so sizes are rounded up to these.
 TOKENS, KEYS, EXAMPLES = 256, 1024, 64

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import torch
 
-from tutti_trainer.coordination.store import RankView
-from tutti_trainer.distributed.world import World
-from tutti_trainer.protocol import events
+from tutti_trainer.parallel.world import World
+from tutti_trainer.runtime.coordination.store import RankView
+from tutti_trainer.spec import events
 
 _LONGEST_CAUSE = 200
 

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.errors import InputError
 from tutti_trainer.shipping import stacking
+from tutti_trainer.spec import events
+from tutti_trainer.spec.errors import InputError
 
 _KEY = "adapter_name_or_path"
 # In a result's record: how many earlier adapters are a part of its own.

@@ -10,8 +10,8 @@ from transformers import AutoConfig
 
 from tutti_trainer.llamafactory import adapters
 from tutti_trainer.model import hub
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Recipe
+from tutti_trainer.spec import events
+from tutti_trainer.spec.config import Recipe
 
 
 def build(recipe: Recipe, section: dict[str, Any], scratch: Path, resume: str) -> dict[str, Any]:

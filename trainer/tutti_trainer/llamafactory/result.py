@@ -8,13 +8,13 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from tutti_trainer.distributed.world import World
 from tutti_trainer.llamafactory import adapters
 from tutti_trainer.llamafactory.callbacks import shape_of
 from tutti_trainer.model import stops
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Recipe
+from tutti_trainer.parallel.world import World
 from tutti_trainer.shipping import card, record, rerun, shards
+from tutti_trainer.spec import events
+from tutti_trainer.spec.config import Recipe
 from tutti_trainer.training import finished
 
 _PROCESSORS = ("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")

@@ -7,8 +7,8 @@ from typing import Any
 
 from tutti_trainer.llamafactory import adapters
 from tutti_trainer.model import identity
-from tutti_trainer.protocol.errors import InputError
 from tutti_trainer.shipping import card, record
+from tutti_trainer.spec.errors import InputError
 from tutti_trainer.training import finished
 
 _KEY = "adapter_name_or_path"

@@ -9,9 +9,9 @@ import torch
 from peft.tuners import lora as layers
 
 from tutti_trainer.model import architectures, hub
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Lora, Recipe
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec import events
+from tutti_trainer.spec.config import Lora, Recipe
+from tutti_trainer.spec.errors import InputError
 
 
 def add(model: Any, recipe: Recipe, lora: Lora) -> Any:

@@ -8,9 +8,9 @@ import torch
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
 from tutti_trainer.model import architectures, hub
-from tutti_trainer.protocol import cudnn
-from tutti_trainer.protocol.config import Model
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec import cudnn
+from tutti_trainer.spec.config import Model
+from tutti_trainer.spec.errors import InputError
 
 # Formats whose kernels have no backward pass. transformers can expand them as it loads.
 _FOR_INFERENCE = ("fp8", "mxfp4")

@@ -8,9 +8,9 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from tutti_trainer.distributed.parallel import first_row, local
 from tutti_trainer.model.precision import compute_dtype
-from tutti_trainer.protocol.config import Model
+from tutti_trainer.parallel.parallel import first_row, local
+from tutti_trainer.spec.config import Model
 
 # bitsandbytes' block, which has one scale.
 _BLOCK = 64

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from tutti_trainer.model import architectures
-from tutti_trainer.protocol.config import Model
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.config import Model
+from tutti_trainer.spec.errors import InputError
 
 _PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json")
 

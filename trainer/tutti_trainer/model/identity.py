@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tutti_trainer.protocol.config import Model
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.config import Model
+from tutti_trainer.spec.errors import InputError
 from tutti_trainer.training.commit import START_AFRESH
 
 Pin = dict[str, str]

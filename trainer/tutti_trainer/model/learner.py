@@ -5,14 +5,14 @@ from typing import Any
 
 import torch
 
-from tutti_trainer.distributed import parallel, weights
-from tutti_trainer.distributed.world import World
 from tutti_trainer.kernels import choice, graphs, lora, rounding
 from tutti_trainer.kernels.scorer import Scorer
 from tutti_trainer.model import architectures, loading, precision
 from tutti_trainer.objectives.objective import Criterion, Objective
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import SFT, Recipe
+from tutti_trainer.parallel import parallel, weights
+from tutti_trainer.parallel.world import World
+from tutti_trainer.spec import events
+from tutti_trainer.spec.config import SFT, Recipe
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 
-from tutti_trainer.distributed import weights
-from tutti_trainer.distributed.world import World
 from tutti_trainer.kernels import simulation
 from tutti_trainer.model import adapter as adapters
 from tutti_trainer.model import architectures, base, four_bit, heap, precision
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Fsdp, Recipe
+from tutti_trainer.parallel import weights
+from tutti_trainer.parallel.world import World
+from tutti_trainer.spec import events
+from tutti_trainer.spec.config import Fsdp, Recipe
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from tutti_trainer.model import architectures
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Recipe
+from tutti_trainer.spec import events
+from tutti_trainer.spec.config import Recipe
 
 
 @dataclass(frozen=True)

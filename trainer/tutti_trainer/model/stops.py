@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from transformers import GenerationConfig
 
-from tutti_trainer.distributed.parallel import whole
-from tutti_trainer.distributed.world import World
 from tutti_trainer.model import hub
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Model
+from tutti_trainer.parallel.parallel import whole
+from tutti_trainer.parallel.world import World
+from tutti_trainer.spec import events
+from tutti_trainer.spec.config import Model
 
 _ALIKE_ROWS = 3
 _ROWS_AT_ONCE = 4096

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from tutti_trainer.model import adapter, base, hub, identity
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Model
+from tutti_trainer.spec import events
+from tutti_trainer.spec.config import Model
 
 
 def in_folder(original: Model, folder: str) -> Model:

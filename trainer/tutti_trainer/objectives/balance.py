@@ -12,8 +12,8 @@ from tutti_trainer.data.store import Examples
 from tutti_trainer.kernels.batch import Batch
 from tutti_trainer.kernels.head import LogProbs
 from tutti_trainer.objectives.objective import Objective, Policy, Sums, Work
-from tutti_trainer.protocol.config import Recipe
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.config import Recipe
+from tutti_trainer.spec.errors import InputError
 
 
 def coefficient(recipe: Recipe, config: Any) -> float:

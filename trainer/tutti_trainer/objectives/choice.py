@@ -4,17 +4,17 @@ from typing import Any
 
 from tutti_trainer.data.dataset import Dataset
 from tutti_trainer.data.post_training import GOOD
-from tutti_trainer.distributed.world import World
 from tutti_trainer.objectives.dpo import Dpo
 from tutti_trainer.objectives.grpo import Grpo
 from tutti_trainer.objectives.kto import Kto
 from tutti_trainer.objectives.objective import Objective
 from tutti_trainer.objectives.orpo import Orpo
+from tutti_trainer.objectives.rollouts.rounds import Rounds
 from tutti_trainer.objectives.sft import Sft
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import SFT, Recipe
-from tutti_trainer.protocol.errors import InputError
-from tutti_trainer.rollouts.rounds import Rounds
+from tutti_trainer.parallel.world import World
+from tutti_trainer.spec import events
+from tutti_trainer.spec.config import SFT, Recipe
+from tutti_trainer.spec.errors import InputError
 
 # The paper that introduced KTO advises this ratio of the good answers' weight to that of the bad.
 _BALANCED = (1.0, 4 / 3)

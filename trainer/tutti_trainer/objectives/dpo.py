@@ -9,7 +9,7 @@ from tutti_trainer.data.store import Examples
 from tutti_trainer.kernels.batch import Batch, send
 from tutti_trainer.kernels.head import LogProbs
 from tutti_trainer.objectives.objective import Objective, Policy, Sums, Work, column, totals
-from tutti_trainer.protocol import config
+from tutti_trainer.spec import config
 
 PAIR_METRICS = (
     *("rewards/chosen", "rewards/rejected", "rewards/margins", "rewards/accuracies"),

@@ -12,8 +12,8 @@ from tutti_trainer.data.store import Examples, InMemory
 from tutti_trainer.kernels.batch import Batch, send
 from tutti_trainer.kernels.head import LogProbs
 from tutti_trainer.objectives.objective import Objective, Policy, Sums, Work, column, owners, totals
-from tutti_trainer.protocol.config import Sampling
-from tutti_trainer.rollouts.rounds import Round, Rounds
+from tutti_trainer.objectives.rollouts.rounds import Round, Rounds
+from tutti_trainer.spec.config import Sampling
 
 
 class Grpo(Objective):

@@ -10,7 +10,7 @@ from tutti_trainer.data.store import Examples, InMemory
 from tutti_trainer.kernels.batch import Batch
 from tutti_trainer.kernels.head import LogProbs
 from tutti_trainer.objectives.objective import Objective, Policy, Sums, Work, column, totals
-from tutti_trainer.protocol import config
+from tutti_trainer.spec import config
 
 
 class Kto(Objective):

@@ -7,9 +7,9 @@ import torch
 from tutti_trainer.evaluation.decoding import Decoder
 from tutti_trainer.evaluation.team import Weights
 from tutti_trainer.model import hub, precision
-from tutti_trainer.protocol import config
 from tutti_trainer.selftest import reference, workload
 from tutti_trainer.selftest.processes import CheckFailedError
+from tutti_trainer.spec import config
 
 _TOKENS = 24
 # By how much rounding may favour a token over the likeliest, in nats.

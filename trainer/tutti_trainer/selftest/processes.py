@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tutti_trainer.kernels.trials import describe
-from tutti_trainer.protocol.errors import ExplainedError
+from tutti_trainer.spec.errors import ExplainedError
 
 # Compiling for a cold cache is the slowest part of any check.
 _PATIENCE_SECONDS = 300

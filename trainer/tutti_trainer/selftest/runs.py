@@ -14,9 +14,9 @@ import torch
 import torch.distributed as dist
 
 from tutti_trainer.commands import train
-from tutti_trainer.coordination import heartbeat, store
-from tutti_trainer.distributed.world import ENV_SHARED_GPUS
 from tutti_trainer.objectives.objective import Criterion
+from tutti_trainer.parallel.world import ENV_SHARED_GPUS
+from tutti_trainer.runtime.coordination import heartbeat, store
 from tutti_trainer.selftest import decoding, reference, workload
 from tutti_trainer.selftest.machine import Machine
 from tutti_trainer.selftest.processes import CheckFailedError, CheckSkippedError, Processes

@@ -14,13 +14,13 @@ from tutti_trainer.data import templates
 from tutti_trainer.data.chat_template import ChatTemplate, special_tokens
 from tutti_trainer.model import adapter, hub, precision, tuned
 from tutti_trainer.model.stops import base_generation_config
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Model
-from tutti_trainer.protocol.errors import InputError
 from tutti_trainer.serving import answer_form
 from tutti_trainer.serving.grammar import Vocabulary
 from tutti_trainer.serving.sampling import Sampling
 from tutti_trainer.serving.worker import Worker
+from tutti_trainer.spec import events
+from tutti_trainer.spec.config import Model
+from tutti_trainer.spec.errors import InputError
 
 # The base model is loaded for its first request, and gives its memory back after this long without one.
 _BASE_IDLE_SECONDS = 600

@@ -7,11 +7,11 @@ from typing import Any
 import jinja2
 
 from tutti_trainer.data import tools as tool_data
-from tutti_trainer.protocol.errors import InputError
 from tutti_trainer.serving import calls, fields, grammar
 from tutti_trainer.serving.answer_form import AnswerForm
 from tutti_trainer.serving.gate import NO_TOOLS, RefusedError
 from tutti_trainer.serving.loader import Served
+from tutti_trainer.spec.errors import InputError
 
 _PIECE_CHARACTERS = 1 << 14
 # More tokens than a cut within a word or a special token adds.

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from tutti_trainer.protocol.config import Recipe
 from tutti_trainer.shipping import card, push_to_hub, record, rerun
+from tutti_trainer.spec.config import Recipe
 from tutti_trainer.training import finished
 
 

@@ -14,12 +14,12 @@ import torch
 from peft.tuners import lora
 from safetensors import safe_open
 
-from tutti_trainer.distributed import weights
 from tutti_trainer.model import adapter, base, heap, hub, identity, precision, stops, tuned
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Model
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.parallel import weights
 from tutti_trainer.shipping import shards
+from tutti_trainer.spec import events
+from tutti_trainer.spec.config import Model
+from tutti_trainer.spec.errors import InputError
 
 _PEFT_PREFIX = "base_model.model."
 

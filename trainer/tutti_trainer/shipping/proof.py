@@ -11,9 +11,9 @@ import torch
 
 from tutti_trainer.data.pipeline import Pipeline, Tally
 from tutti_trainer.model import hub, precision, tuned
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Recipe
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec import events
+from tutti_trainer.spec.config import Recipe
+from tutti_trainer.spec.errors import InputError
 
 _ROWS_READ, _ROWS_ASKED = 32, 4
 _LONGEST_PROMPT = 1024

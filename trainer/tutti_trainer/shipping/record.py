@@ -13,11 +13,11 @@ import torch
 import yaml
 
 from tutti_trainer.data import cache
-from tutti_trainer.distributed.world import World
 from tutti_trainer.model import hub, identity
-from tutti_trainer.protocol.config import Model, Recipe
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.parallel.world import World
 from tutti_trainer.shipping import card, inputs
+from tutti_trainer.spec.config import Model, Recipe
+from tutti_trainer.spec.errors import InputError
 
 FORMAT = 1
 _PACKAGES = ("torch", "transformers", "peft", "tokenizers", "datasets", "bitsandbytes", "llamafactory", "deepspeed")

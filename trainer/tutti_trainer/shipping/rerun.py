@@ -4,10 +4,10 @@ import os
 
 import torch
 
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Recipe
-from tutti_trainer.protocol.errors import InputError
 from tutti_trainer.shipping.record import Record
+from tutti_trainer.spec import events
+from tutti_trainer.spec.config import Recipe
+from tutti_trainer.spec.errors import InputError
 
 
 def _earlier(recipe: Recipe) -> Record:

@@ -22,7 +22,7 @@ from safetensors.torch import save_file
 from transformers.utils import cached_file
 
 from tutti_trainer.model import hub
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.errors import InputError
 
 _CONFIG, _WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _PEFT_PREFIX = "base_model.model."

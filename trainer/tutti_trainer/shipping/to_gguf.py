@@ -11,8 +11,8 @@ import gguf
 import torch
 
 from tutti_trainer.model import hub
-from tutti_trainer.protocol.config import Model
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.config import Model
+from tutti_trainer.spec.errors import InputError
 
 _TYPES = {"f32": "ALL_F32", "f16": "MOSTLY_F16", "bf16": "MOSTLY_BF16", "q8_0": "MOSTLY_Q8_0"}
 _QUESTION = [{"role": "user", "content": "?"}]

@@ -10,9 +10,9 @@ from pathlib import Path
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, errors, get_token
 from huggingface_hub.hf_api import RepoFile
 
-from tutti_trainer.agent import patterns
-from tutti_trainer.protocol.config import Hub
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.runtime.agent import patterns
+from tutti_trainer.spec.config import Hub
+from tutti_trainer.spec.errors import InputError
 
 # By its name in the repository, a file's path or its content.
 Files = dict[str, Path | bytes]

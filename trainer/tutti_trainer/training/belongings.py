@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from tutti_trainer.protocol import events
+from tutti_trainer.spec import events
 from tutti_trainer.training import commit
 
 JOURNAL = "events.jsonl"

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from tutti_trainer.distributed.world import World
 from tutti_trainer.model.learner import Learner
-from tutti_trainer.protocol.config import Scoring
-from tutti_trainer.protocol.errors import ExplainedError
+from tutti_trainer.parallel.world import World
+from tutti_trainer.spec.config import Scoring
+from tutti_trainer.spec.errors import ExplainedError
 from tutti_trainer.training import commit, tensors
 
 

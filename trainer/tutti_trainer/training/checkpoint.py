@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 
-from tutti_trainer.coordination.store import RankView
-from tutti_trainer.distributed.world import World
 from tutti_trainer.model import identity
-from tutti_trainer.protocol import disks, events
-from tutti_trainer.protocol.config import Recipe
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.parallel.world import World
+from tutti_trainer.runtime.coordination.store import RankView
+from tutti_trainer.runtime.transfer.mirror import Mirror
+from tutti_trainer.spec import disks, events
+from tutti_trainer.spec.config import Recipe
+from tutti_trainer.spec.errors import InputError
 from tutti_trainer.training import best, commit, output_folder, settings, tensors
-from tutti_trainer.transfer.mirror import Mirror
 
 FORMAT = 2
 # An interim checkpoint goes once this many newer ones exist.

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from tutti_trainer.coordination import heartbeat
 from tutti_trainer.data.dataset import Split
 from tutti_trainer.data.plan import Group, Plan, grouped, members
 from tutti_trainer.data.store import Store
-from tutti_trainer.distributed.parallel import local
-from tutti_trainer.distributed.world import World
 from tutti_trainer.model.learner import Learner
 from tutti_trainer.objectives.objective import Objective, Work
-from tutti_trainer.protocol.config import Recipe
-from tutti_trainer.protocol.errors import StoppedError
+from tutti_trainer.parallel.parallel import local
+from tutti_trainer.parallel.world import World
+from tutti_trainer.runtime.coordination import heartbeat
+from tutti_trainer.spec.config import Recipe
+from tutti_trainer.spec.errors import StoppedError
 from tutti_trainer.training import optimizer as optimizers
 from tutti_trainer.training.micro_batches import MicroBatches
 from tutti_trainer.training.passes import Passes, collate, must_stop

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from safetensors import safe_open
 
-from tutti_trainer.coordination import store
 from tutti_trainer.data import cache
 from tutti_trainer.model import identity
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Output
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.runtime.coordination import store
+from tutti_trainer.spec import events
+from tutti_trainer.spec.config import Output
+from tutti_trainer.spec.errors import InputError
 from tutti_trainer.training import belongings, commit, marker
 from tutti_trainer.training.marker import COMPLETE, INCOMPLETE
 

@@ -11,11 +11,11 @@ from typing import Any
 
 from tutti_trainer.data.dataset import Dataset
 from tutti_trainer.data.plan import Plan
-from tutti_trainer.distributed.world import World
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Recipe
-from tutti_trainer.protocol.errors import ExplainedError, StoppedError
-from tutti_trainer.rollouts.rewards import RewardError
+from tutti_trainer.objectives.rollouts.rewards import RewardError
+from tutti_trainer.parallel.world import World
+from tutti_trainer.spec import events
+from tutti_trainer.spec.config import Recipe
+from tutti_trainer.spec.errors import ExplainedError, StoppedError
 from tutti_trainer.training import best
 from tutti_trainer.training.engine import Engine, StepResult
 from tutti_trainer.training.optimizer import Schedule

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from tutti_trainer.coordination import store
-from tutti_trainer.protocol.errors import ExplainedError
+from tutti_trainer.runtime.coordination import store
+from tutti_trainer.spec.errors import ExplainedError
 
 # The name that fms-hf-tuning's users wait for.
 COMPLETE = ".complete"

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from tutti_trainer.data.encode import Tokens
-from tutti_trainer.distributed.parallel import local
-from tutti_trainer.distributed.world import ENV_SHARED_GPUS, RUNTIME_BYTES, World
 from tutti_trainer.model.learner import Learner
+from tutti_trainer.parallel.parallel import local
+from tutti_trainer.parallel.world import ENV_SHARED_GPUS, RUNTIME_BYTES, World
 from tutti_trainer.training.budget import Costs
 
 # Attention kernels round some sizes up to 32, and the interpreter is slow.

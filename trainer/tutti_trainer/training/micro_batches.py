@@ -5,15 +5,15 @@ from contextlib import contextmanager
 
 import torch
 
-from tutti_trainer.coordination.store import RankView
 from tutti_trainer.data.plan import Group, Limits, deal, divided, members
-from tutti_trainer.distributed.world import World
 from tutti_trainer.model import base
 from tutti_trainer.model.learner import Learner
 from tutti_trainer.objectives.objective import Work
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Recipe
-from tutti_trainer.protocol.errors import ExplainedError, is_out_of_memory
+from tutti_trainer.parallel.world import World
+from tutti_trainer.runtime.coordination.store import RankView
+from tutti_trainer.spec import events
+from tutti_trainer.spec.config import Recipe
+from tutti_trainer.spec.errors import ExplainedError, is_out_of_memory
 from tutti_trainer.training import budget, memory
 from tutti_trainer.training.budget import UNLIMITED, Budget
 

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from tutti_trainer.kernels import rounding
-from tutti_trainer.protocol.config import Optimizer
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.config import Optimizer
+from tutti_trainer.spec.errors import InputError
 
 _FOLLOW_EVAL_LOSS = ("reduce_lr_on_plateau", "greedy")
 

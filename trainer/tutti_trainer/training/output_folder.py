@@ -9,11 +9,11 @@ import json
 import os
 from pathlib import Path
 
-from tutti_trainer.coordination import store
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Output, Recipe
-from tutti_trainer.protocol.errors import ExplainedError, InputError
-from tutti_trainer.tracking import journal as journals
+from tutti_trainer.runtime.coordination import store
+from tutti_trainer.runtime.tracking import journal as journals
+from tutti_trainer.spec import events
+from tutti_trainer.spec.config import Output, Recipe
+from tutti_trainer.spec.errors import ExplainedError, InputError
 from tutti_trainer.training import belongings, commit, marker
 
 # Names the run that last began in the folder.

@@ -13,16 +13,16 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from tutti_trainer.coordination import heartbeat
 from tutti_trainer.data.encode import Tokens
 from tutti_trainer.data.plan import Group, Plan, members
 from tutti_trainer.data.store import Examples
-from tutti_trainer.distributed.parallel import local
-from tutti_trainer.distributed.world import World
 from tutti_trainer.kernels.batch import Batch
 from tutti_trainer.model.learner import Learner
 from tutti_trainer.objectives.objective import Work
-from tutti_trainer.protocol.errors import StoppedError
+from tutti_trainer.parallel.parallel import local
+from tutti_trainer.parallel.world import World
+from tutti_trainer.runtime.coordination import heartbeat
+from tutti_trainer.spec.errors import StoppedError
 from tutti_trainer.training.micro_batches import MicroBatches
 
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 
-from tutti_trainer.coordination.store import RankView
-from tutti_trainer.distributed.parallel import local, whole
-from tutti_trainer.distributed.world import World
 from tutti_trainer.model import hub
 from tutti_trainer.model.learner import Learner
-from tutti_trainer.protocol import events
-from tutti_trainer.protocol.config import Recipe
+from tutti_trainer.parallel.parallel import local, whole
+from tutti_trainer.parallel.world import World
+from tutti_trainer.runtime.coordination.store import RankView
 from tutti_trainer.shipping import card, record, shards
+from tutti_trainer.spec import events
+from tutti_trainer.spec.config import Recipe
 from tutti_trainer.training import commit, finished
 
 

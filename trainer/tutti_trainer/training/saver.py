@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from tutti_trainer.coordination import heartbeat
-from tutti_trainer.distributed.world import World
+from tutti_trainer.parallel.world import World
+from tutti_trainer.runtime.coordination import heartbeat
 from tutti_trainer.training import pace
 from tutti_trainer.training.checkpoint import Checkpoints
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from tutti_trainer.data.dataset import Dataset
-from tutti_trainer.protocol.config import SFT, Recipe
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.spec.config import SFT, Recipe
+from tutti_trainer.spec.errors import InputError
 from tutti_trainer.training import belongings, commit
 
 Settings = dict[str, Any]

@@ -8,10 +8,10 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from tutti_trainer.distributed import wire
-from tutti_trainer.distributed.parallel import first_row, local
 from tutti_trainer.model import architectures
-from tutti_trainer.protocol.errors import InputError
+from tutti_trainer.parallel import wire
+from tutti_trainer.parallel.parallel import first_row, local
+from tutti_trainer.spec.errors import InputError
 from tutti_trainer.training import commit
 
 warnings.filterwarnings("ignore", "torch.distributed is (disabled|unavailable)|TypedStorage is deprecated")

@@ -4,10 +4,10 @@ import re
 
 import torch
 
-from tutti_trainer.distributed.world import World
 from tutti_trainer.kernels.batch import Batch
 from tutti_trainer.model import architectures, four_bit
 from tutti_trainer.model.learner import Learner
+from tutti_trainer.parallel.world import World
 
 # The makers' figures for dense bf16, in TFLOP/s. The first that matches a card's name holds.
 _PEAKS = {

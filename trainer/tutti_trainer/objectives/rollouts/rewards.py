@@ -1,0 +1,185 @@
+"""Loads rewards, and calls them as TRL does. One that fails is named, with the row on which it does."""
+
+import asyncio
+import copy
+import importlib
+import inspect
+import math
+import numbers
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+from typing import Any
+
+from tutti_trainer.data import preferences
+from tutti_trainer.evaluation import exits, parsing, scorers
+from tutti_trainer.evaluation.questions import Question
+from tutti_trainer.objectives.rollouts import built_in
+from tutti_trainer.runtime.coordination import heartbeat
+from tutti_trainer.spec.config import Recipe, Reward
+from tutti_trainer.spec.errors import InputError
+
+ROWS_REHEARSED = 4
+_MEND = "Mend the function; it may return None for such a row."
+
+
+class RewardError(InputError):
+    """Every rank raises this together, between two steps."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One completion of a row. `fields` has the prompt as text or as messages."""
+
+    where: str
+    fields: dict[str, Any]
+    text: str
+    ids: list[int]
+
+
+@dataclass
+class Scores:
+    """For each attempt, each reward or None; and what the functions have logged."""
+
+    values: list[list[float | None]] = field(default_factory=list)
+    logged: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+
+
+class Rewards:
+    def __init__(self, recipe: Recipe, device: Any) -> None:
+        assert recipe.objective.sampling
+        self.specs = recipe.objective.sampling.rewards
+        self.names = [spec.name for spec in self.specs]
+        self._functions = [_load(spec, recipe, device) for spec in self.specs]
+        # A client that a function keeps between calls belongs to one loop.
+        self._loop = asyncio.Runner()
+
+    def total(self, values: list[float | None]) -> float | None:
+        """None if no reward applies."""
+        given = [spec.weight * value for spec, value in zip(self.specs, values, strict=True) if value is not None]
+        return sum(given) if given else None
+
+    def score(self, attempts: list[Attempt], step: int = 0, total_steps: int = 0, *, models: bool = True) -> Scores:
+        scores, columns = Scores(), []
+        extras = {
+            "trainer_state": SimpleNamespace(global_step=step, max_steps=total_steps),
+            "log_metric": lambda name, value: scores.logged[str(name)].append(float(value)),
+            "log_extra": lambda *_, **__: None,
+        }
+        for spec, function in zip(self.specs, self._functions, strict=True):
+            heartbeat.beat(steady=False)
+            skipped = not attempts or (spec.model and not models)
+            columns.append([None] * len(attempts) if skipped else self._column(spec, function, attempts, extras))
+        scores.values = [list(row) for row in zip(*columns, strict=True)]
+        return scores
+
+    def _call(self, function: Callable[..., Any], attempts: list[Attempt], extras: dict[str, Any]) -> Any:
+        # A function may change what it is given.
+        rows = [copy.deepcopy(attempt.fields) for attempt in attempts]
+        names = {name for row in rows for name in row} - {"prompt", "completion"}
+        arguments = {name: [row.get(name) for row in rows] for name in names} | extras
+        arguments["prompts"] = [row["prompt"] for row in rows]
+        arguments["completion_ids"] = [list(attempt.ids) for attempt in attempts]
+        arguments["completions"] = [
+            a.text if isinstance(a.fields["prompt"], str) else [{"role": "assistant", "content": a.text}]
+            for a in attempts
+        ]
+        if isinstance(function, _Metric):
+            return function(attempts)
+        with exits.as_exceptions():
+            result = function(**_accepted(function, arguments))
+            return self._loop.run(result) if inspect.iscoroutine(result) else result
+
+    def _column(
+        self, spec: Reward, function: Callable[..., Any], attempts: list[Attempt], extras: dict[str, Any]
+    ) -> list[float | None]:
+        try:
+            result = self._call(function, attempts, extras)
+        except InputError:
+            raise
+        except (Exception, SystemExit) as error:
+            where = self._culprit(function, attempts, extras) or f"{attempts[0].where}, or a row sampled with it"
+            message = f"{where}: the reward {spec.name} raised {scorers.described(error, spec.file)}"
+            raise InputError(message, _MEND) from None
+        values = result.tolist() if hasattr(result, "tolist") else result
+        if not isinstance(values, list | tuple) or len(values) != len(attempts):
+            message = (
+                f"{attempts[0].where}: the reward {spec.name} returned {values!r:.60} for {len(attempts)} completions"
+            )
+            raise InputError(message, "Return a list with a number or None for each.")
+        values = [value.item() if hasattr(value, "item") else value for value in values]
+        for attempt, value in zip(attempts, values, strict=True):
+            if value is not None and not (isinstance(value, numbers.Real) and math.isfinite(value)):
+                message = f"{attempt.where}: the reward {spec.name} returned {value!r:.60} for {attempt.text!r:.80}"
+                raise InputError(message, "Return a finite number, or None where the reward does not apply.")
+        return [None if value is None else float(value) for value in values]
+
+    def _culprit(self, function: Callable[..., Any], attempts: list[Attempt], extras: dict[str, Any]) -> str:
+        """The first row on which the function fails by itself."""
+        for where in dict.fromkeys(attempt.where for attempt in attempts):
+            try:
+                self._call(function, [attempt for attempt in attempts if attempt.where == where], extras)
+            except (Exception, SystemExit):
+                return where
+        return ""
+
+    def rehearse(self, rows: list[tuple[str, dict[str, Any]]], tokenizer: Any) -> None:
+        """Tries the functions on made-up completions, before any weights load."""
+        attempts = [
+            Attempt(where, fields, text, [*tokenizer.encode(text, add_special_tokens=False), tokenizer.eos_token_id])
+            for where, fields in rows
+            for text in (preferences.reference_of(fields) or "The answer is 42.", "I do not know.")
+        ]
+        self.score(attempts, models=False)
+
+
+def _accepted(function: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:
+    parameters = inspect.signature(function).parameters
+    if any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return arguments
+    return {name: value for name, value in arguments.items() if name in parameters}
+
+
+class _Metric:
+    """A metric of `tutti eval`, whose first column is the reward."""
+
+    def __init__(self, scorer: scorers.Scorer, name: str, *, needs_reference: bool) -> None:
+        self._scorer, self._name, self._needs_reference = scorer, name, needs_reference
+
+    def __call__(self, attempts: list[Attempt]) -> list[float | None]:
+        questions = []
+        for attempt in attempts:
+            expected = preferences.reference_of(attempt.fields)
+            if expected is None and self._needs_reference:
+                hint = f"Put it in one of the columns {', '.join(preferences.REFERENCES)}."
+                raise InputError(f"{attempt.where}: the reward {self._name} needs the right answer", hint)
+            calls = tuple({"name": name} for name, _ in parsing.tool_calls(expected or ""))
+            questions.append(Question(attempt.where, attempt.fields, "", [], expected, calls=calls))
+        return next(iter(self._scorer(questions, [attempt.text.strip() for attempt in attempts]).values()))
+
+
+def _load(spec: Reward, recipe: Recipe, device: Any) -> Callable[..., Any]:
+    if spec.model:
+        from tutti_trainer.objectives.rollouts.reward_model import RewardModel
+
+        return RewardModel(spec.model, device, trust_remote_code=recipe.model.trust_remote_code)
+    if not (spec.file or spec.module):
+        if spec.name in scorers.BUILT_IN:
+            return _Metric(scorers.named(spec.name), spec.name, needs_reference=spec.name != "json")
+        own: Callable[..., Any] = getattr(built_in, spec.name)
+        return own
+    try:
+        with exits.as_exceptions():
+            module = scorers.load_file(spec.file) if spec.file else importlib.import_module(spec.module)
+    except (ImportError, SystemExit) as error:
+        hint = f"Put {spec.module.replace('.', '/')}.py beside the recipe, or name its package in tutti.packages."
+        raise InputError(f"reward_funcs: {spec.module} cannot be imported: {error}", hint) from None
+    function: Any = getattr(module, spec.function, None)
+    if not callable(function):
+        hint = f"Write def {spec.function}(completions, **kwargs)."
+        raise InputError(f"{spec.file or spec.module} has no function {spec.function}", hint)
+    if next(iter(inspect.signature(function).parameters), "") == "prediction":
+        return _Metric(scorers.of_function(function, spec.file, spec.function), spec.name, needs_reference=False)
+    loaded: Callable[..., Any] = function
+    return loaded

@@ -1,0 +1,212 @@
+"""A round: a group of completions for each prompt of a batch, their rewards, and how each compares with its group."""
+
+import math
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tutti_trainer.data.dataset import Dataset
+from tutti_trainer.data.encode import Tokens
+from tutti_trainer.data.post_training import attached_row
+from tutti_trainer.evaluation.on_ranks import Generator
+from tutti_trainer.model import architectures
+from tutti_trainer.objectives.rollouts.rewards import ROWS_REHEARSED, Attempt, RewardError, Rewards, Scores
+from tutti_trainer.objectives.rollouts.sampler import Completion, FromTrainedWeights, Sampler
+from tutti_trainer.parallel.company import keeping_company
+from tutti_trainer.parallel.world import World
+from tutti_trainer.spec import events
+from tutti_trainer.spec.config import Recipe, Sampling
+from tutti_trainer.spec.errors import InputError, StoppedError
+
+# Samples are events, which every reader of the run loads.
+_SAMPLES_IN_A_RUN, _COMPLETIONS_SHOWN, _CHARS_SHOWN = 40, 8, 600
+_MOSTLY = 0.8
+
+
+@dataclass
+class Round:
+    """A prompt's completions follow each other. `log_probs` are kept only if later steps need them."""
+
+    completions: list[list[int]]
+    stopped: list[bool]
+    advantages: list[float]
+    metrics: dict[str, float]
+    log_probs: list[list[float]] = field(default_factory=list)
+
+
+def size_of(recipe: Recipe, ranks: int) -> tuple[int, int]:
+    """The prompts of a round, and the steps among which its completions are divided."""
+    settings, train = recipe.objective.sampling, recipe.train
+    assert settings
+    step = train.batch_size * train.accumulation * ranks
+    parts = settings.batch // step if settings.batch else settings.steps
+    if settings.batch % step:
+        message = f"generation_batch_size {settings.batch} is not a multiple of a step's {step} completions"
+        raise InputError(message, "A step has per_device_train_batch_size x gradient_accumulation_steps x ranks.")
+    if step * parts % settings.generations:
+        message = f"a round of {step * parts} completions is not a multiple of num_generations {settings.generations}"
+        raise InputError(message, "Change per_device_train_batch_size, which counts completions, or num_generations.")
+    return step * parts // settings.generations, parts
+
+
+class Rounds:
+    """A round has `prompts`. Its completions are divided among `parts` steps, and train for `steps`."""
+
+    def __init__(self, recipe: Recipe, data: Dataset, tokenizer: Any, model_config: Any, world: World) -> None:
+        assert recipe.objective.sampling
+        self._settings, self._seed = recipe.objective.sampling, recipe.train.seed
+        self._tokenizer, self._world, self._warned = tokenizer, world, set[str]()
+        self.prompts, self.parts = size_of(recipe, world.size)
+        self.steps = self.parts * self._settings.iterations
+        if recipe.fsdp and not architectures.is_unpadded(model_config):
+            raise InputError(f"{model_config.model_type} cannot generate under FSDP", "Remove fsdp.")
+        self._rewards = Rewards(recipe, world.device)
+        rows = [attached_row(data.train.store[example]) for example in data.train.examples[:ROWS_REHEARSED]]
+        self._rewards.rehearse(rows, tokenizer)
+        events.notice("GRPO's loss stays near 0 by design, as does clip_ratio on fresh samples; follow the reward")
+
+    def attach(self, generator: Generator, total_steps: int) -> None:
+        self.sampler: Sampler = FromTrainedWeights(generator, self._settings)
+        self._stop_requests, self._total_steps, self._step = generator.stop_requests, total_steps, 0
+
+    def play(self, prompts: list[Tokens], step: int) -> Round:
+        """Step 0 is an evaluation, which always draws the same numbers."""
+        size = self._settings.generations if step else self._settings.eval_generations
+        asked = [prompt.ids.tolist() for prompt in prompts for _ in range(size)]
+        completions = self.sampler.sample(asked, [[self._seed, step, number] for number in range(len(asked))])
+        rows = [attached_row(prompt) for prompt in prompts]
+        attempts = [
+            Attempt(*rows[number // size], self._tokenizer.decode(own.ids, skip_special_tokens=True), own.ids)
+            for number, own in enumerate(completions)
+        ]
+        self._step = max(0, step - 1) if step else self._step
+        scores = self._score(attempts, size)
+        rewards = np.array([self._rewards.total(values) for values in scores.values], dtype=float).reshape(-1, size)
+        gains, flat = advantages(rewards, self._settings)
+        metrics = self._metrics(completions, scores, rewards) | {"frac_reward_zero_std": float(flat.mean())}
+        if step:
+            self._warn(step, rewards, metrics)
+            self._show(step, attempts, scores, gains, flat)
+        return Round([c.ids for c in completions], [c.stopped for c in completions], gains.ravel().tolist(), metrics)
+
+    def _score(self, attempts: list[Attempt], size: int) -> Scores:
+        """Ranks take whole groups, for the functions that compare a prompt's completions."""
+        world, groups = self._world, len(attempts) // size
+        start, end = (size * (groups * rank // world.size) for rank in (world.rank, world.rank + 1))
+        mine, problem = Scores(), None
+        with keeping_company(world):
+            try:
+                with _interruptible(self._stop_requests):
+                    mine = self._rewards.score(attempts[start:end], self._step, self._total_steps)
+            except InputError as error:
+                problem = (error.message, error.hint)
+            except _Interrupted:
+                pass
+        shares, problems, stops = zip(*world.gather((mine, problem, bool(self._stop_requests))), strict=True)
+        if any(stops):
+            raise StoppedError
+        if problem := next(filter(None, problems), None):
+            raise RewardError(*problem)
+        scores = Scores([values for share in shares for values in share.values])
+        for name, values in (item for share in shares for item in share.logged.items()):
+            scores.logged[name] += values
+        return scores
+
+    def _metrics(self, completions: list[Completion], scores: Scores, rewards: NDArray[Any]) -> dict[str, float]:
+        lengths = [len(completion.ids) for completion in completions]
+        # A function's own name must not pass for one of the step's.
+        taken = ("loss", "step", "epoch", "time", "event", "tutti", "keep", "tokens", "learning_rate", "grad_norm")
+        metrics = {f"rewards/{n}" if n in taken else n: float(np.mean(own)) for n, own in scores.logged.items()}
+        metrics["reward"], metrics["reward_std"] = _mean_and_deviation(rewards)
+        for name, column in zip(self._rewards.names, np.array(scores.values, dtype=float).T, strict=True):
+            metrics[f"rewards/{name}/mean"], metrics[f"rewards/{name}/std"] = _mean_and_deviation(column)
+        metrics |= {
+            "completions/mean_length": float(np.mean(lengths)),
+            "completions/min_length": min(lengths),
+            "completions/max_length": max(lengths),
+            "completions/clipped_ratio": float(np.mean([not completion.stopped for completion in completions])),
+            "entropy": sum(completion.entropy for completion in completions) / sum(lengths),
+        }
+        return {name: value for name, value in metrics.items() if math.isfinite(value)}
+
+    def _warn(self, step: int, rewards: NDArray[Any], metrics: dict[str, float]) -> None:
+        warnings = {
+            "no reward applies to some completions, which then teach nothing": np.isnan(rewards).any(),
+            "in most groups all completions have the same reward, and such a group teaches nothing; see the samples "
+            "in `tutti ui`, and try a graded reward, more num_generations or a higher temperature": (
+                metrics["frac_reward_zero_std"] >= _MOSTLY
+            ),
+            f"most completions are cut at max_completion_length {self._settings.max_tokens}": (
+                metrics["completions/clipped_ratio"] >= _MOSTLY
+            ),
+        }
+        for message, applies in warnings.items():
+            if applies and message not in self._warned:
+                self._warned.add(message)
+                events.notice(f"step {step}: {message}")
+
+    def _show(
+        self, step: int, attempts: list[Attempt], scores: Scores, gains: NDArray[Any], flat: NDArray[Any]
+    ) -> None:
+        """One group, if possible one that teaches something."""
+        if (step - 1) // self.steps % math.ceil(self._total_steps / self.steps / _SAMPLES_IN_A_RUN):
+            return
+        group, size = int(flat.argmin()), gains.shape[1]
+        prompt = attempts[group * size].fields["prompt"]
+        completions = [
+            {
+                "text": _shortened(attempts[number].text),
+                "reward": self._rewards.total(scores.values[number]),
+                "rewards": dict(zip(self._rewards.names, scores.values[number], strict=True)),
+                "advantage": float(gains.flat[number]),
+            }
+            for number in range(group * size, group * size + min(size, _COMPLETIONS_SHOWN))
+        ]
+        text = _shortened(prompt if isinstance(prompt, str) else prompt[-1]["content"])
+        events.emit("samples", step=step, samples={"prompt": text, "completions": completions})
+
+
+def _shortened(text: str) -> str:
+    half = _CHARS_SHOWN // 2
+    return text if len(text) <= _CHARS_SHOWN else f"{text[:half]} [...] {text[-half:]}"
+
+
+def _mean_and_deviation(values: NDArray[Any]) -> tuple[float, float]:
+    """Of a sample, leaving out NaN."""
+    given = values[~np.isnan(values)]
+    return float(given.mean()) if len(given) else math.nan, float(given.std(ddof=1)) if len(given) > 1 else math.nan
+
+
+def advantages(rewards: NDArray[Any], settings: Sampling) -> tuple[NDArray[Any], NDArray[Any]]:
+    """`rewards` has a row for each group, and NaN where none applies. Also says which groups have no difference."""
+    means, deviations = np.array([_mean_and_deviation(group) for group in rewards]).T
+    # Equal rewards can differ from their mean by rounding.
+    flat = ~(deviations > 1e-8)
+    scales = {"group": deviations[:, None] + 1e-4, "batch": _mean_and_deviation(rewards)[1] + 1e-4, "none": 1}
+    return np.where(flat[:, None], 0, np.nan_to_num((rewards - means[:, None]) / scales[settings.scale])), flat
+
+
+class _Interrupted(BaseException):
+    """A reward's own `except Exception` lets this pass."""
+
+
+@contextmanager
+def _interruptible(stop_requests: list[int]) -> Iterator[None]:
+    """A reward may take longer than the grace period."""
+
+    def interrupt(number: int, _: Any) -> None:
+        stop_requests.append(number)
+        raise _Interrupted
+
+    previous = signal.signal(signal.SIGTERM, interrupt)
+    try:
+        if stop_requests:
+            raise _Interrupted
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

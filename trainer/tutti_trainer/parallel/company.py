@@ -1,0 +1,46 @@
+"""Lets ranks work at their own pace for long, without a timeout and without being taken for hung."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from tutti_trainer.parallel.world import World
+from tutti_trainer.runtime.coordination import heartbeat
+
+_ROLL_CALL_SECONDS = 0.25
+
+
+@contextlib.contextmanager
+def keeping_company(world: World) -> Iterator[None]:
+    """Waits for every rank in many short collectives, where one long one would time out.
+
+    They also carry the progress of the ranks that work to the watchdogs of the nodes that only wait.
+    """
+    if world.size == 1:
+        yield
+        return
+    done, failed = threading.Event(), threading.Event()
+
+    def call_the_roll() -> None:
+        progress, relayed = 0.0, 0
+        while True:
+            # Ranks that are done wait in the collective for those that are not.
+            done.wait(_ROLL_CALL_SECONDS)
+            working, failures, beats = world.sum([not done.is_set(), failed.is_set(), heartbeat.beats() - relayed])
+            if failures or not working:
+                return
+            if beats != progress:
+                progress, relayed = beats, relayed + 1
+                heartbeat.beat(steady=False)
+
+    with ThreadPoolExecutor(1) as thread:
+        roll_call = thread.submit(call_the_roll)
+        try:
+            yield
+        except BaseException:
+            failed.set()
+            raise
+        finally:
+            done.set()
+        roll_call.result()

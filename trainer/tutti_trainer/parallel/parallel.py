@@ -1,0 +1,188 @@
+"""Three ways to spread a model over the ranks, behind one interface."""
+
+import types
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from tutti_trainer.parallel.world import World
+from tutti_trainer.spec import events
+from tutti_trainer.spec.config import Fsdp
+from tutti_trainer.spec.errors import InputError
+
+
+def local(tensor: torch.Tensor) -> torch.Tensor:
+    """This rank's part of a tensor."""
+    return tensor.to_local() if hasattr(tensor, "to_local") else tensor
+
+
+def first_row(tensor: torch.Tensor) -> int:
+    """Where this rank's part begins. FSDP deals equal runs of rows along its mesh's last dimension."""
+    mesh: Any = getattr(tensor, "device_mesh", None)
+    if mesh is None:
+        return 0
+    return int(mesh.get_local_rank(mesh.ndim - 1) * -(-len(tensor) // mesh.size(mesh.ndim - 1)))
+
+
+def whole(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """All of a tensor. Every rank must call this."""
+    tensor = tensor.detach()
+    if not hasattr(tensor, "full_tensor"):
+        return tensor
+    moved: Any = tensor.to(device)
+    return moved.full_tensor()
+
+
+class Single:
+    name = "single process"
+    # Whether every rank must run the same number of micro-batches.
+    lockstep = False
+
+    def __init__(self, criterion: nn.Module) -> None:
+        self.for_training: nn.Module = criterion
+
+    @contextmanager
+    def micro_batch(self, *, last: bool) -> Iterator[None]:
+        yield
+
+    def norm(self, local_norm: torch.Tensor) -> torch.Tensor:
+        """The gradient's norm, given that of this rank's part."""
+        return local_norm
+
+    def gathered(self, work: Callable[[], Any]) -> Any:
+        """Does work that calls the model itself, and not through the criterion."""
+        return work()
+
+    def rest(self) -> None:
+        """Releases what a forward pass without a backward pass left gathered."""
+
+    def passing_bytes(self) -> int:
+        """What the strategy holds on the device during a step, and not between steps."""
+        return 0
+
+
+class Replicated(Single):
+    name = "DDP"
+
+    def __init__(self, criterion: nn.Module) -> None:
+        warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
+        # Ranks load the same weights and seed, so nothing needs broadcasting. Looking for unused parameters
+        # allows for idle experts, and keeps the buckets, hence the order of sums, the same after a resume.
+        self.for_training = self._ddp = nn.parallel.DistributedDataParallel(
+            criterion,
+            init_sync=False,
+            broadcast_buffers=False,
+            find_unused_parameters=True,
+            gradient_as_bucket_view=True,
+        )
+
+    @contextmanager
+    def micro_batch(self, *, last: bool) -> Iterator[None]:
+        with nullcontext() if last else self._ddp.no_sync():
+            yield
+
+
+class Sharded(Single):
+    name = "FSDP"
+    lockstep = True
+
+    def __init__(
+        self, criterion: nn.Module, model: Any, spec: Fsdp, dtype: torch.dtype | None, world: World, *, adapter: bool
+    ) -> None:
+        """`criterion` holds `model`. Weights are gathered as `dtype`, or without one as they are."""
+        from torch.distributed import fsdp
+
+        on_gpu = world.device.type == "cuda"
+        if on_gpu and "nccl" not in str(dist.get_backend()):
+            raise InputError("FSDP on GPUs needs NCCL", "Remove ddp_backend: gloo, or fsdp.")
+        if spec.hybrid and world.local_size == 1:
+            events.notice("hybrid FSDP shards within a node, and each node has one rank: nothing is sharded")
+        if spec.offload and not on_gpu:
+            events.notice("FSDP offload gains nothing without a GPU: the weights are in host memory anyway")
+        mesh = _mesh(world, hybrid=spec.hybrid)
+        options: dict[str, Any] = {"mesh": mesh}
+        if dtype:
+            options["mp_policy"] = fsdp.MixedPrecisionPolicy(dtype, torch.float32)
+        if spec.offload:
+            options["offload_policy"] = fsdp.CPUOffloadPolicy(pin_memory=on_gpu)
+        blocks = _blocks(model)
+        self._passing = _passing_bytes(model, blocks, dtype, reshard=spec.reshard, whole_gradients=adapter)
+        for block in blocks:
+            fsdp.fully_shard(block, reshard_after_forward=spec.reshard, **options)
+        # The root holds the embeddings and the head, which the backward pass needs first.
+        fsdp.fully_shard(criterion, reshard_after_forward=False, **options)
+        if not on_gpu or mesh.get_group("shard").size() == 1:
+            # With PyTorch 2.8, gloo takes an average for a sum, and NCCL's average over one rank may be wrong.
+            modules: list[Any] = [*blocks, criterion]
+            for module in modules:
+                module.set_force_sum_reduction_for_comms(True)
+        self.for_training = criterion
+        self._root: Any = criterion
+        setattr(criterion, "do", types.MethodType(lambda _, work: work(), criterion))  # noqa: B010
+        fsdp.register_fsdp_forward_method(criterion, "do")
+        self._group, self._device = mesh.get_group("shard"), world.device
+        # Reducing once per step means keeping whole gradients, which only an adapter's size allows.
+        self._reduce_once = adapter
+
+    @contextmanager
+    def micro_batch(self, *, last: bool) -> Iterator[None]:
+        self._root.set_requires_gradient_sync(last or not self._reduce_once)
+        yield
+
+    def norm(self, local_norm: torch.Tensor) -> torch.Tensor:
+        squared = local_norm.to(self._device).square()
+        dist.all_reduce(squared, group=self._group)
+        return squared.sqrt()
+
+    def gathered(self, work: Callable[[], Any]) -> Any:
+        return self._root.do(work)
+
+    def rest(self) -> None:
+        for module in self._root.modules():
+            if hasattr(module, "reshard"):
+                module.reshard()
+
+    def passing_bytes(self) -> int:
+        return self._passing
+
+
+def _mesh(world: World, *, hybrid: bool) -> Any:
+    """Hybrid FSDP shards within each node, and replicates across nodes."""
+    from torch.distributed.device_mesh import DeviceMesh
+
+    if not hybrid:
+        everyone: Any = dist.group.WORLD
+        return DeviceMesh.from_group(everyone, world.device.type, mesh_dim_names=("shard",))
+    ranks = torch.arange(world.size).view(-1, world.local_size)
+    groups = [world.subgroup(ranks.T.tolist()), world.subgroup(ranks.tolist())]
+    return DeviceMesh.from_group(groups, world.device.type, ranks, mesh_dim_names=("replicate", "shard"))
+
+
+def _passing_bytes(
+    model: Any, blocks: list[nn.Module], dtype: torch.dtype | None, *, reshard: bool, whole_gradients: bool
+) -> int:
+    def size(parameters: Iterable[nn.Parameter]) -> int:
+        """Gathered, and if trained with a gradient in that format and in float32."""
+        return sum(
+            p.numel() * ((dtype or p.dtype).itemsize * (1 + p.requires_grad) + 4 * p.requires_grad) for p in parameters
+        )
+
+    inner = {parameter for block in blocks for parameter in block.parameters()}
+    block = max((size(block.parameters()) for block in blocks), default=0)
+    # A block is gathered while the one before it works, and each arrives in a buffer of its own size.
+    gathered = 4 * block if reshard else 2 * block + sum(p.numel() * (dtype or p.dtype).itemsize for p in inner)
+    kept = 4 * sum(p.numel() for p in inner if p.requires_grad) if whole_gradients else 0
+    return size(set(model.parameters()) - inner) + gathered + kept
+
+
+def _blocks(model: Any) -> list[nn.Module]:
+    """The repeated layers, innermost first."""
+    names = set(getattr(model, "_no_split_modules", None) or ())
+    if blocks := [module for module in model.modules() if type(module).__name__ in names]:
+        return blocks[::-1]
+    return list(max((m for m in model.modules() if isinstance(m, nn.ModuleList)), key=len, default=[]))

@@ -1,0 +1,122 @@
+"""Reads only this rank's rows of each weight from a model's safetensors files."""
+
+import math
+import re
+from typing import Any, NamedTuple
+
+import torch
+from safetensors import safe_open
+from transformers import core_model_loading as conversions
+from transformers.conversion_mapping import get_model_conversion_mapping
+
+from tutti_trainer.model import hub
+from tutti_trainer.model.four_bit import ShardableLinear
+from tutti_trainer.parallel.parallel import first_row, local
+from tutti_trainer.spec.config import Model
+
+# What peft adds to the names of the weights that it wraps or copies.
+_WRAPPING = re.compile(r"\.(base_layer|original_module|modules_to_save\.default)(?=\.)")
+# Mapped pages count as this process's memory until the file is closed.
+_ELEMENTS_PER_READ = 1 << 22
+# The conversions that only lay stored tensors end to end: experts, an expert's gate and up, and slices of rows.
+_END_TO_END = ([("MergeModulelist", 0)], [("MergeModulelist", 0), ("Concatenate", 1)], [("Concatenate", 0)])
+
+
+class Piece(NamedTuple):
+    path: str
+    key: str
+    shape: list[int]
+
+
+# The stored tensors whose numbers, one after another, are a weight's.
+Location = list[Piece]
+
+
+def unwrapped(name: str) -> str:
+    return _WRAPPING.sub("", name)
+
+
+def locate(spec: Model, model: Any) -> dict[str, Location] | None:
+    """Where each of the model's tensors is, or None if transformers would have to compute some."""
+    pieces = []
+    with hub.explained("model", spec.name):
+        for path in hub.weight_files(spec):
+            with safe_open(path, "pt") as file:
+                pieces += [Piece(path, key, file.get_slice(key).get_shape()) for key in file.keys()]  # noqa: SIM118
+    tensors = model.state_dict(keep_vars=True)
+    by_name = _by_name(pieces, model, tensors)
+    # Tied weights are one tensor, stored under one of its names.
+    found = {id(tensors[name]): location for name, location in by_name.items() if _fits(location, tensors[name])}
+    if any(id(tensor) not in found for tensor in tensors.values()):
+        return None
+    return {name: found[id(tensor)] for name, tensor in tensors.items()}
+
+
+def _by_name(pieces: list[Piece], model: Any, tensors: dict[str, torch.Tensor]) -> dict[str, Location]:
+    """Follows transformers' own table of how a checkpoint's names and layout differ from the model's."""
+    table = get_model_conversion_mapping(model)
+    renamings = [entry for entry in table if isinstance(entry, conversions.WeightRenaming)]
+    converters = [entry for entry in table if isinstance(entry, conversions.WeightConverter)]
+    converter_of = {pattern: converter for converter in converters for pattern in converter.source_patterns}
+    sources: dict[str, dict[int, list[Piece]]] = {}
+    for piece in sorted(pieces, key=lambda piece: conversions.dot_natural_key(piece.key)):
+        name, pattern = conversions.rename_source_key(
+            piece.key, renamings, converters, model.base_model_prefix, tensors
+        )
+        if name not in tensors and piece.key in tensors:
+            name, pattern = piece.key, None
+        converter = converter_of.get(pattern)
+        steps = (
+            [(type(step).__name__, getattr(step, "dim", None)) for step in converter.operations] if converter else []
+        )
+        if name in tensors and (not converter or steps in _END_TO_END):
+            position = converter.source_patterns.index(pattern) if converter else 0
+            sources.setdefault(name, {}).setdefault(position, []).append(piece)
+    # With two sources, each expert's gate is followed by its up.
+    return {
+        name: [piece for together in zip(*(parts[n] for n in sorted(parts)), strict=False) for piece in together]
+        for name, parts in sources.items()
+    }
+
+
+def _fits(location: Location, tensor: torch.Tensor) -> bool:
+    if len(location) == 1 and len(location[0].shape) == tensor.ndim:
+        return location[0].shape == list(tensor.shape)
+    alike = all(piece.shape[-1:] == list(tensor.shape[-1:]) for piece in location)
+    return alike and sum(math.prod(piece.shape) for piece in location) == tensor.numel()
+
+
+@torch.no_grad()
+def fill(model: Any, locations: dict[str, Location]) -> None:
+    filled = set()
+    for name, layer in model.named_modules():
+        if isinstance(layer, ShardableLinear):
+            # Scales belong to blocks of the whole matrix, so each rank reads all of one matrix at a time.
+            matrix = torch.empty(layer.stored_shape)
+            read(locations[unwrapped(f"{name}.weight")], matrix, 0)
+            layer.pack(matrix)
+            filled.add(id(layer.weight))
+    for name, tensor in model.state_dict(keep_vars=True).items():
+        location = locations.get(unwrapped(name))
+        if location is None or id(tensor) in filled:
+            continue
+        filled.add(id(tensor))
+        read(location, local(tensor), first_row(tensor))
+
+
+def read(location: Location, into: torch.Tensor, first: int) -> None:
+    """Fills `into` with the weight's rows from `first` on."""
+    if into.ndim == 0:
+        with safe_open(location[0].path, "pt") as file:
+            into.copy_(file.get_tensor(location[0].key))
+        return
+    # Where each piece begins, counted in numbers from the start of `into`.
+    numbers, begins = into.view(-1), -first * math.prod(into.shape[1:])
+    for path, key, shape in location:
+        width, ends = math.prod(shape[1:]), begins + math.prod(shape)
+        at_once = max(1, _ELEMENTS_PER_READ // width) * width
+        for start in range(max(0, begins), min(ends, len(numbers)), at_once):
+            part, row = numbers[start : min(start + at_once, ends)], (start - begins) // width
+            with safe_open(path, "pt") as file:
+                part.copy_(file.get_slice(key)[row : row + len(part) // width].flatten())
+        begins = ends

@@ -1,0 +1,1 @@
+"""What runs around the training processes: the agent, coordination, transfers, trackers and Ray."""

@@ -1,7 +1,8 @@
 """Serves a folder on stdin and stdout, which is how a client reaches a claim through `exec`.
 
 This file runs alone, on whatever Python 3.8 or later an image has, so it imports only the standard library.
-A request or an answer is a line of JSON followed by `bytes` of content. internal/storage/stage/remote.go is the other end.
+A request or an answer is a line of JSON followed by `bytes` of content. internal/storage/stage/remote.go is the other
+end.
 """
 
 from __future__ import annotations

@@ -1,4 +1,6 @@
-"""`tutti export --format gguf`: merges and converts, and then judges llama.cpp's answers (internal/model/gguf/convert.go)."""
+"""`tutti export --format gguf`: merges and converts, and then judges llama.cpp's answers
+(internal/model/gguf/convert.go).
+"""
 
 import json
 import sys

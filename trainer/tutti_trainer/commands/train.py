@@ -136,7 +136,7 @@ def train(recipe: config.Recipe, world: worlds.World, objective: Objective | Non
             if world.rank == 0:
                 after_training.close(recipe, made, progress.summary)
         peaks = world.gather(world.peak_memory())
-        left = {"path": checkpoints.last_scheduled(), "digest": digest}
+        left: dict[str, Any] = {"path": checkpoints.last_scheduled(), "digest": digest}
         events.emit("done", step=progress.step, summary=progress.summary, peak_memory_bytes=peaks, **left)
         checkpoints.remove_interim(progress.best.get("step"))
         world.barrier()

@@ -1,4 +1,4 @@
-"""Keeps token stores for other nodes, restarts and later runs, up to a size (internal/storage/tokencache reads this too).
+"""Keeps token stores for other nodes, restarts and later runs, up to a size. internal/storage/tokencache reads it.
 
 Each entry is a folder. Whoever uses it holds a shared lock on its file `used`, whose time is that of the last use, and
 only an entry that nobody holds is removed. `manifest.json` is written last, and has a checksum of every other file.

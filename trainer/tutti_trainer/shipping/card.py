@@ -30,7 +30,9 @@ def text(record: dict[str, Any]) -> str:
 
 
 def _code(value: Any) -> str:
-    """Keeps a user's name for something as text, in Markdown and in a terminal. internal/record/provenance does the same."""
+    """Keeps a user's name for something as text, in Markdown and in a terminal. internal/record/provenance does the
+    same.
+    """
     printable = "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in " ".join(str(value).split()))
     return "`" + printable.replace("`", "'").replace("|", r"\|") + "`"
 

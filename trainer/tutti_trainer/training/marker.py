@@ -1,4 +1,6 @@
-"""The file that marks a finished model and says which one it is (internal/record/resultdir/marker.go). It needs no PyTorch."""
+"""The file that marks a finished model and says which one it is (internal/record/resultdir/marker.go). It needs no
+PyTorch.
+"""
 
 import json
 from pathlib import Path

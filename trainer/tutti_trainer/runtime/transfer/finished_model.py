@@ -1,4 +1,6 @@
-"""Takes a run's result to its bucket, under the rule for output folders (internal/storage/remote/models.go does it in Go)."""
+"""Takes a run's result to its bucket, under the rule for output folders (internal/storage/remote/models.go does it in
+Go).
+"""
 
 import json
 import tempfile

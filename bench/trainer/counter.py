@@ -121,7 +121,10 @@ def imagined_gpu(memory: int) -> Iterator[Counter]:
         patch.multiple(simulation, complete_interpreter=DEFAULT, supply_flash_attention=DEFAULT),
         patch.dict(head.CHUNK_LOGITS, cpu=head.CHUNK_LOGITS["cuda"]),
         patch("tutti_trainer.model.precision.has_bf16", lambda _: True),
-        patch("tutti_trainer.training.memory.free_bytes", lambda _: memory - _DRIVER_BYTES - counter.live_bytes),
+        patch(
+            "tutti_trainer.training.memory.free_bytes",
+            lambda _, limit: (limit or memory) - _DRIVER_BYTES - counter.live_bytes,
+        ),
         patch("tutti_trainer.kernels.batch.send", send),
         patch("tutti_trainer.kernels.lora.send", send),
         patch.object(JITFunction, "run", lambda *args, **options: counter.launch(*args, **options)),

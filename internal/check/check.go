@@ -13,10 +13,10 @@ import (
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/check/lint"
 	"tutti.dev/tutti/internal/host/machine"
+	"tutti.dev/tutti/internal/host/textfmt"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/job/gang"
 	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/storage/stage"
 )
 
 // ThisMachine, as a device's memory, means that the run trains here, on whatever this machine has.
@@ -137,9 +137,9 @@ func Before(ctx context.Context, bundle *job.Bundle, deviceMemory int64) (warnin
 		advice = "; it would fit with " + m.Suggestions[0].Flags + ", and `tutti check` has more"
 	}
 	if fixed := m.Parts.fixed(); fixed > m.Available {
-		return warnings, errors.New("weights, gradients and optimizer need about " + stage.Size(fixed) + " for each rank, which has " + stage.Size(m.Available) + advice)
+		return warnings, errors.New("weights, gradients and optimizer need about " + textfmt.Size(fixed) + " for each rank, which has " + textfmt.Size(m.Available) + advice)
 	}
-	return append(warnings, fmt.Sprintf("with rows of the greatest length, each rank needs about %s and has %s%s", stage.Size(m.Peak), stage.Size(m.Available), advice)), nil
+	return append(warnings, fmt.Sprintf("with rows of the greatest length, each rank needs about %s and has %s%s", textfmt.Size(m.Peak), textfmt.Size(m.Available), advice)), nil
 }
 
 func manifestWarnings(bundle *job.Bundle) ([]string, error) {

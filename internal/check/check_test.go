@@ -13,7 +13,6 @@ import (
 	"strings"
 	"testing"
 
-	"tutti.dev/tutti/internal/check/lint"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/recipe"
 )
@@ -186,31 +185,6 @@ func TestBefore(t *testing.T) {
 		warnings, err := Before(t.Context(), bundle, c.gibibytes<<30)
 		if said := fmt.Sprint(warnings, err); len(warnings) > 0 != c.warns || err != nil != c.errs || strings.Contains(said, "--set") != (c.warns || c.errs) {
 			t.Errorf("%s on %d GiB: %s", c.model, c.gibibytes, said)
-		}
-	}
-}
-
-func TestFiles(t *testing.T) {
-	const job = "apiVersion: kubeflow.org/v1\nkind: PyTorchJob\nmetadata: {name: j}\nspec:\n  pytorchReplicaSpecs:\n    Master:\n" +
-		"      template:\n        spec:\n          containers: [{name: pytorch, image: 'a:1'}]\n"
-	for _, c := range []struct{ text, want, verdict string }{
-		{job, "", "<nil>"},
-		{strings.Replace(job, "a:1", "a", 1), "unpinned-image:9", "<nil>"},
-		{strings.Replace(job, "containers", "containerz", 1), "config:8 config:9", "not valid"},
-		{job + "Spec: {}\n", "spec-key:10", "not valid"},
-		{"kind: PyTorchJob\nSSpec:\n  a: b\n c: d\n", "spec-key:2 config:3", "not valid"},
-		{"kind: ClusterQueue\nspec: {}\n", "queue-admits-nobody:2", "failed"},
-		{"# nothing\n", "config:0", "not valid"},
-	} {
-		var report Report
-		isRecipe, err := report.Files([]string{write(t, t.TempDir()+"/job.yaml", c.text)}, nil)
-		verdict, got := fmt.Sprint(report.Conclude()), []string{}
-		for _, f := range report.Findings {
-			got = append(got, fmt.Sprint(f.Rule, ":", f.Line))
-		}
-		failed := slices.ContainsFunc(report.Findings, func(f lint.Finding) bool { return f.Severity == lint.Error })
-		if isRecipe || err != nil || strings.Join(got, " ") != c.want || !strings.Contains(verdict, c.verdict) || report.OK == failed {
-			t.Errorf("got %v, %v and %s for\n%s", report.Findings, err, verdict, c.text)
 		}
 	}
 }

@@ -3,17 +3,10 @@ package check
 import (
 	"errors"
 	"slices"
-	"strings"
 
-	"go.yaml.in/yaml/v3"
-
-	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/check/lint"
-	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/recipe/document"
 	"tutti.dev/tutti/internal/record/run"
-	"tutti.dev/tutti/internal/target/manifest"
 )
 
 // ErrInvalid is the verdict on files that `run` would refuse.
@@ -66,62 +59,4 @@ func (r *Report) Conclude() error {
 	}
 	r.OK = true
 	return nil
-}
-
-// Files checks manifests and scripts, and leaves a recipe to the caller. Its error is a file that cannot be read.
-func (r *Report) Files(names, set []string) (isRecipe bool, _ error) {
-	var (
-		files     []lint.File
-		documents []job.Document
-		unparsed  []error
-	)
-	for _, name := range names {
-		if err := recipe.RefuseData(name); err != nil {
-			return false, err
-		}
-		text, err := document.ReadText(name)
-		if err != nil {
-			return false, err
-		}
-		if files = append(files, lint.File{Name: name, Text: text}); lint.IsScript(name) {
-			continue
-		}
-		nodes, err := document.Parse(name, text)
-		if err != nil {
-			unparsed = append(unparsed, err)
-		} else if len(nodes) == 0 {
-			unparsed = append(unparsed, document.Problem{File: name, Message: "the file is empty"})
-		}
-		for _, node := range nodes {
-			documents = append(documents, job.Document{File: name, Node: node})
-		}
-	}
-	r.Findings = lint.Files(files)
-	for _, err := range unparsed {
-		r.Refuse(err)
-	}
-	switch {
-	case r.invalid || len(documents) == 0:
-	case !slices.ContainsFunc(documents, func(d job.Document) bool { return job.IsManifest(d.Node) }):
-		return true, nil
-	case slices.ContainsFunc(documents, func(d job.Document) bool { return holdsJob(d.Node) }):
-		manifests, err := manifest.Read(documents, set)
-		if err != nil {
-			r.Refuse(err)
-			break
-		}
-		for _, assumption := range manifests.Assumptions() {
-			r.Add("assumed-runtime", lint.Note, assumption)
-		}
-	}
-	return false, nil
-}
-
-// holdsJob is false for manifests of queues or networks alone, which have only the rules to pass.
-func holdsJob(node *yaml.Node) bool {
-	if _, items := document.Find(node, "items"); items != nil {
-		return slices.ContainsFunc(items.Content, func(item *yaml.Node) bool { return item.Kind == yaml.MappingNode && holdsJob(item) })
-	}
-	_, kind := document.Find(node, "kind")
-	return kind == nil || strings.EqualFold(kind.Value, v1.Kind) || manifest.IsJob(kind.Value)
 }

@@ -13,9 +13,10 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"tutti.dev/tutti/internal/host/pycmd"
+	"tutti.dev/tutti/internal/host/textfmt"
 	"tutti.dev/tutti/internal/recipe/document"
 	"tutti.dev/tutti/internal/record/run"
+	"tutti.dev/tutti/internal/runs/pycmd"
 	"tutti.dev/tutti/internal/ui/terminal"
 )
 
@@ -79,7 +80,7 @@ func ask(cmd *cobra.Command, out *format, p *pycmd.Process, prompt string) error
 			e.Message = strings.TrimLeft(e.Message, " \n")
 		}
 		begun = begun || e.Message != ""
-		fmt.Fprint(cmd.OutOrStdout(), terminal.Plain(e.Message))
+		fmt.Fprint(cmd.OutOrStdout(), textfmt.Plain(e.Message))
 	})
 	if err != nil {
 		return err

@@ -11,10 +11,11 @@ import (
 
 	"tutti.dev/tutti/internal/check"
 	"tutti.dev/tutti/internal/check/lint"
-	"tutti.dev/tutti/internal/host/pycmd"
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/runs/launch"
 	"tutti.dev/tutti/internal/runs/locate"
+	"tutti.dev/tutti/internal/runs/pycmd"
+	"tutti.dev/tutti/internal/target/manifest"
 	"tutti.dev/tutti/internal/target/spec"
 	"tutti.dev/tutti/internal/ui/terminal"
 )
@@ -65,7 +66,7 @@ Exit codes: 0 no error, 1 bad data, too little memory or a known mistake, 2 a co
 				return badUsage(fmt.Errorf("--device-memory: %w", err))
 			}
 		}
-		isRecipe, err := c.report.Files(args, c.request.Set)
+		isRecipe, err := manifest.CheckFiles(&c.report, args, c.request.Set)
 		if err != nil {
 			return badUsage(err)
 		} else if isRecipe {
@@ -77,7 +78,7 @@ Exit codes: 0 no error, 1 bad data, too little memory or a known mistake, 2 a co
 		if errors.Is(verdict, check.ErrInvalid) {
 			verdict = badUsage(verdict)
 		}
-		return errors.Join(out.print(cmd, c.report, func(s terminal.Screen) { c.report.Write(s) }), verdict)
+		return errors.Join(out.print(cmd, c.report, func(s terminal.Screen) { s.Check(c.report) }), verdict)
 	}
 	return cmd
 }

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"tutti.dev/tutti/internal/host/textfmt"
 	"tutti.dev/tutti/internal/platform/fabric/nettest"
 	"tutti.dev/tutti/internal/ui/terminal"
 )
@@ -61,7 +62,7 @@ func newClusterNettest() *cobra.Command {
 		}
 		ctx, stop := interruptible(cmd)
 		defer stop()
-		result, err := nettest.Run(ctx, c, f.Options, func(text string) { fmt.Fprintln(cmd.ErrOrStderr(), terminal.Plain(text)) })
+		result, err := nettest.Run(ctx, c, f.Options, func(text string) { fmt.Fprintln(cmd.ErrOrStderr(), textfmt.Plain(text)) })
 		if err != nil {
 			return err
 		}

@@ -3,6 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
+	"tutti.dev/tutti/internal/host/kubeconfig"
 	"tutti.dev/tutti/internal/k8s/cluster"
 	"tutti.dev/tutti/internal/runs/locate"
 )
@@ -10,7 +11,7 @@ import (
 // connection holds the flags that choose a cluster and a namespace.
 type connection struct {
 	cmd     *cobra.Command
-	address cluster.Address
+	address kubeconfig.Address
 }
 
 func addConnection(cmd *cobra.Command) *connection {
@@ -32,7 +33,7 @@ func addServer(cmd *cobra.Command) *connection {
 
 // locator is for after the flags have been parsed.
 func (c *connection) locator() locate.Locator {
-	return locate.Locator{Cluster: c.address, Screen: stderr(c.cmd)}
+	return locate.Locator{Cluster: c.address, Reporter: stderr(c.cmd)}
 }
 
 func (c *connection) connect() (*cluster.Cluster, error) { return c.locator().Connect() }

@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"tutti.dev/tutti/internal/host/textfmt"
 	"tutti.dev/tutti/internal/model/export"
 	"tutti.dev/tutti/internal/model/gguf"
-	"tutti.dev/tutti/internal/storage/stage"
 	"tutti.dev/tutti/internal/ui/terminal"
 )
 
@@ -49,7 +49,7 @@ and checks that llama.cpp prompts, stops and answers as the run does.`,
 			return err
 		}
 		if showGGUF(cmd, result.GGUF); result.GGUF != nil {
-			modelfile := terminal.Quote(filepath.Join(args[1], "Modelfile"))
+			modelfile := textfmt.ShellQuote(filepath.Join(args[1], "Modelfile"))
 			fmt.Fprintf(stderr(cmd), "For Ollama: ollama create %s -f %s\n", args[0], modelfile)
 		}
 		return out.print(cmd, result, func(s terminal.Screen) { fmt.Fprintln(s, result.Dir) })
@@ -73,7 +73,7 @@ func showGGUF(cmd *cobra.Command, report *gguf.Report) {
 	if report == nil {
 		return
 	}
-	fmt.Fprintf(stderr(cmd), "%s: %s\n", report.File, stage.Size(report.Bytes))
+	fmt.Fprintf(stderr(cmd), "%s: %s\n", report.File, textfmt.Size(report.Bytes))
 	if report.Check != nil {
 		for _, line := range report.Check.Lines() {
 			fmt.Fprintln(stderr(cmd), " ", line)

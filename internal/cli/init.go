@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"tutti.dev/tutti/examples"
+	"tutti.dev/tutti/internal/host/textfmt"
 	"tutti.dev/tutti/internal/ui/terminal"
 )
 
@@ -29,7 +30,7 @@ func newInit() *cobra.Command {
 		}
 		return out.print(cmd, starter, func(s terminal.Screen) {
 			fmt.Fprintf(s, "Wrote %s and %s. Next:\n", starter.Recipe, starter.Data)
-			fmt.Fprintf(s, "  %[1]s preview %[2]s\n  %[1]s run %[2]s\n", program(), terminal.Quote(starter.Recipe))
+			fmt.Fprintf(s, "  %[1]s preview %[2]s\n  %[1]s run %[2]s\n", program(), textfmt.ShellQuote(starter.Recipe))
 		})
 	}
 	return cmd

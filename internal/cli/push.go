@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"tutti.dev/tutti/internal/host/textfmt"
 	"tutti.dev/tutti/internal/model/modelcar"
 	"tutti.dev/tutti/internal/model/push"
 	"tutti.dev/tutti/internal/ui/terminal"
@@ -54,7 +55,7 @@ Nothing is replaced without --overwrite. After a cut, the same command goes on f
 		}
 		showGGUF(cmd, result.GGUF)
 		if entry := result.Registered; entry != nil {
-			fmt.Fprintf(stderr(cmd), "Registered as version %s of %s\n", terminal.Plain(entry.Version), terminal.Plain(entry.Name))
+			fmt.Fprintf(stderr(cmd), "Registered as version %s of %s\n", textfmt.Plain(entry.Version), textfmt.Plain(entry.Name))
 		}
 		return out.print(cmd, result, func(s terminal.Screen) { fmt.Fprintf(s, "%s\ndigest: %s\n", result.URI, result.Digest) })
 	}

@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"tutti.dev/tutti/internal/check/selftest"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/runs/locate"
-	"tutti.dev/tutti/internal/runs/selftest"
 	"tutti.dev/tutti/internal/ui/terminal"
 )
 

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"tutti.dev/tutti/internal/host/textfmt"
 	"tutti.dev/tutti/internal/model/serve"
-	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 func (s *serving) addClusterFlags() {
@@ -53,7 +53,7 @@ func (s *serving) onCluster(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
-	endpoint, commands, err := plan.Await(ctx, func(why string) { fmt.Fprintln(log, "Waiting:", terminal.Plain(why)) })
+	endpoint, commands, err := plan.Await(ctx, func(why string) { fmt.Fprintln(log, "Waiting:", textfmt.Plain(why)) })
 	down := fmt.Sprintf("`tutti serve %s --on k8s -n %s --delete` takes it down.",
 		plan.Server.Model.Name, plan.Server.Namespace)
 	if err != nil {

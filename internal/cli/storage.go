@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"tutti.dev/tutti/internal/host/textfmt"
 	"tutti.dev/tutti/internal/k8s/podspec"
 	"tutti.dev/tutti/internal/platform/housekeeping"
 	"tutti.dev/tutti/internal/recipe"
@@ -105,14 +106,14 @@ func printStorage(s terminal.Screen, report *housekeeping.Report) {
 	printEntries(s, report.Entries)
 	unused := slices.DeleteFunc(slices.Clone(report.Entries), func(e housekeeping.Entry) bool { return !e.Unused() })
 	fmt.Fprintf(s, "\nThe claim %s holds %s, and %s are free. No run uses %s.\n",
-		report.Claim, totalOf(report.Entries), stage.Size(report.FreeBytes), totalOf(unused))
+		report.Claim, totalOf(report.Entries), textfmt.Size(report.FreeBytes), totalOf(unused))
 }
 
 func printEntries(s terminal.Screen, entries []housekeeping.Entry) {
 	columns := tabwriter.NewWriter(s, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(columns, "PATH\tKIND\tSIZE\tCHANGED\tUSED BY")
 	for _, e := range entries {
-		fmt.Fprintf(columns, "%s\t%s\t%s\t%s\t%s\n", strings.Join(strings.Fields(terminal.Plain(e.Path)), " "), e.Kind, stage.Size(e.Bytes),
+		fmt.Fprintf(columns, "%s\t%s\t%s\t%s\t%s\n", strings.Join(strings.Fields(textfmt.Plain(e.Path)), " "), e.Kind, textfmt.Size(e.Bytes),
 			e.Modified.Format(time.DateOnly), cmp.Or(strings.Join(e.UsedBy, ", "), "-"))
 	}
 	_ = columns.Flush()
@@ -123,5 +124,5 @@ func totalOf(entries []housekeeping.Entry) string {
 	for _, entry := range entries {
 		total += entry.Bytes
 	}
-	return stage.Size(total)
+	return textfmt.Size(total)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"tutti.dev/tutti/internal/host/textfmt"
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/runs/sweep"
 	"tutti.dev/tutti/internal/ui/terminal"
@@ -44,7 +45,7 @@ interruption, the same command continues the sweep.`, sweep.MaxTrials),
 		}
 		table := &terminal.Live{Screen: stderr(cmd)}
 		s.Request.Files, s.Where = args, where.locator()
-		s.Where.Screen = table.Above()
+		s.Where.Reporter = table.Above()
 		s.Show = func(r sweep.Result) { table.Show(trialTable(r, table.Terminal)) }
 		ctx, stop := interruptible(cmd)
 		defer stop()
@@ -73,7 +74,7 @@ interruption, the same command continues the sweep.`, sweep.MaxTrials),
 func trialTable(r sweep.Result, withSteps bool) string {
 	var text strings.Builder
 	t := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(t, "TRIAL\tSTATE\t%s\tSETTINGS\n", strings.ToUpper(terminal.Plain(r.Metric)))
+	fmt.Fprintf(t, "TRIAL\tSTATE\t%s\tSETTINGS\n", strings.ToUpper(textfmt.Plain(r.Metric)))
 	for _, trial := range r.Trials {
 		state, value := string(trial.State), "-"
 		if withSteps && trial.State == run.Running {
@@ -82,7 +83,7 @@ func trialTable(r sweep.Result, withSteps bool) string {
 		if trial.Value != nil {
 			value = fmt.Sprintf("%.4f", *trial.Value)
 		}
-		settings := strings.Fields(terminal.Plain(strings.Join(trial.Settings.Assignments(), " ")))
+		settings := strings.Fields(textfmt.Plain(strings.Join(trial.Settings.Assignments(), " ")))
 		fmt.Fprintf(t, "%s\t%s\t%s\t%s\n", trial.Name, state, value, strings.Join(settings, " "))
 	}
 	_ = t.Flush()
@@ -94,10 +95,10 @@ func printSweep(s terminal.Screen, r sweep.Result) {
 	others := ""
 	for _, trial := range r.Trials {
 		if trial.Failure != "" {
-			fmt.Fprintf(s, "\n%s failed: %s\n", trial.Name, terminal.Plain(trial.Failure))
+			fmt.Fprintf(s, "\n%s failed: %s\n", trial.Name, textfmt.Plain(trial.Failure))
 		}
 		if trial.ModelGone != "" {
-			fmt.Fprintf(s, "\n%s\n", terminal.Plain(trial.ModelGone))
+			fmt.Fprintf(s, "\n%s\n", textfmt.Plain(trial.ModelGone))
 		} else if trial.State == run.Succeeded && trial.Name != r.Best {
 			others += " " + trial.Name
 		}

@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "tutti.dev/tutti/api/v1"
+	"tutti.dev/tutti/internal/host/kubeconfig"
 	"tutti.dev/tutti/internal/k8s/cluster"
 	"tutti.dev/tutti/internal/k8s/kueue"
 	"tutti.dev/tutti/internal/platform/fabric/nettest"
@@ -127,11 +128,11 @@ func TestClusterQueueAndWhyJobsWaitInIt(t *testing.T) {
 	run(t, binary, "cluster", "queue", "team", "-n", s.namespace, "--cluster-queue", s.namespace, "--memory", "64Mi")
 	t.Cleanup(func() { s.kubectl("delete", "--wait=false", "clusterqueue,resourceflavor", s.namespace) })
 	s.kubectl("create", "rolebinding", "admin", "--clusterrole", "admin", "--serviceaccount", s.namespace+":default")
-	server, err := cluster.Connect(cluster.Address{})
+	server, err := cluster.Connect(kubeconfig.Address{})
 	must(t, err)
 	authority := filepath.Join(t.TempDir(), "ca.crt")
 	must(t, os.WriteFile(authority, []byte(s.kubectl("get", "configmap", "kube-root-ca.crt", "--output", `jsonpath={.data.ca\.crt}`)), 0o600))
-	admin, err := cluster.Connect(cluster.Address{
+	admin, err := cluster.Connect(kubeconfig.Address{
 		Kubeconfig: os.DevNull, Server: server.Config.Host, CA: authority, Namespace: s.namespace, Token: strings.TrimSpace(s.kubectl("create", "token", "default")),
 	})
 	must(t, err)

@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"tutti.dev/tutti/internal/runs/selftest"
+	"tutti.dev/tutti/internal/check/selftest"
 )
 
 func TestSelftestProvesANodeWithoutAClaimAndLeavesNothing(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"tutti.dev/tutti/internal/runs/selftest"
+	"tutti.dev/tutti/internal/check/selftest"
 	"tutti.dev/tutti/trainer"
 )
 

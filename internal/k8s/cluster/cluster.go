@@ -15,18 +15,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "tutti.dev/tutti/api/v1"
+	"tutti.dev/tutti/internal/host/kubeconfig"
 )
-
-// Address says which cluster and namespace is meant. What is empty comes from the kubeconfig, or from the pod in
-// which this process runs.
-type Address struct {
-	Kubeconfig string `json:"kubeconfig,omitempty"`
-	Context    string `json:"context,omitempty"`
-	Namespace  string `json:"namespace,omitempty"`
-	Server     string `json:"server,omitempty"`
-	CA         string `json:"certificate_authority,omitempty"`
-	Token      string `json:"-"`
-}
 
 // EnvToken holds a bearer token, which unlike --token does not show in the list of processes.
 const EnvToken = "TUTTI_TOKEN"
@@ -39,13 +29,13 @@ type Cluster struct {
 	client.WithWatch
 	Core    kubernetes.Interface
 	Config  *rest.Config
-	Address Address
+	Address kubeconfig.Address
 }
 
 var register = sync.OnceValue(func() error { return v1.AddToScheme(scheme.Scheme) })
 
 // Connect reads the configuration, and sends nothing yet.
-func Connect(a Address) (*Cluster, error) {
+func Connect(a kubeconfig.Address) (*Cluster, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = a.Kubeconfig
 	overrides := &clientcmd.ConfigOverrides{CurrentContext: a.Context}
@@ -87,9 +77,4 @@ func Connect(a Address) (*Cluster, error) {
 // Key names an object of the namespace.
 func (c *Cluster) Key(name string) client.ObjectKey {
 	return client.ObjectKey{Namespace: c.Address.Namespace, Name: name}
-}
-
-// Same reports whether two filled-in addresses name one namespace.
-func (a Address) Same(b Address) bool {
-	return a.Context == b.Context && a.Server == b.Server && a.Namespace == b.Namespace
 }

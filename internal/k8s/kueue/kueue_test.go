@@ -11,8 +11,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	v1 "tutti.dev/tutti/api/v1"
+	"tutti.dev/tutti/internal/k8s/fabric"
 	"tutti.dev/tutti/internal/k8s/kueue"
-	"tutti.dev/tutti/internal/platform/fabric"
 	"tutti.dev/tutti/internal/platform/fabric/fabrictest"
 )
 

@@ -10,13 +10,13 @@ import (
 	"path/filepath"
 	"slices"
 
-	"tutti.dev/tutti/internal/host/pycmd"
 	"tutti.dev/tutti/internal/host/pyenv"
 	"tutti.dev/tutti/internal/host/scratch"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/record/resultdir"
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/runs/locate"
+	"tutti.dev/tutti/internal/runs/pycmd"
 	"tutti.dev/tutti/internal/target"
 )
 
@@ -194,7 +194,7 @@ type request struct {
 
 func (a Asker) ask(ctx context.Context, command string, r request, see func(run.Event)) error {
 	more := slices.Concat(r.Runs[0].Recipe.Objective.Packages(), r.packages())
-	python, err := pyenv.Interpreters{Log: a.Where.Screen}.Trainer(ctx, more...)
+	python, err := pyenv.Interpreters{Log: a.Where.Reporter.Log()}.Trainer(ctx, more...)
 	if err != nil {
 		return err
 	}

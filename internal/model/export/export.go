@@ -10,7 +10,6 @@ import (
 	"strings"
 	"syscall"
 
-	"tutti.dev/tutti/internal/host/pycmd"
 	"tutti.dev/tutti/internal/host/pyenv"
 	"tutti.dev/tutti/internal/model/evaluate"
 	"tutti.dev/tutti/internal/model/gguf"
@@ -19,6 +18,7 @@ import (
 	"tutti.dev/tutti/internal/record/resultdir"
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/runs/locate"
+	"tutti.dev/tutti/internal/runs/pycmd"
 )
 
 // The values of --format.
@@ -84,23 +84,23 @@ func (m *Model) Fill(ctx context.Context, draft string, form Form, link bool) (*
 }
 
 func (m *Model) writeWeights(ctx context.Context, draft string, form Form, link bool) (*gguf.Report, error) {
-	screen, folder := m.where.Screen, m.trained.Output.ModelDir
+	reporter, folder := m.where.Reporter, m.trained.Output.ModelDir
 	switch {
 	case form.Format == GGUF:
 		// The rows of a run elsewhere might take hours to fetch.
 		hasRows := m.status.Target == locate.Local && m.trained.LlamaFactory == nil
 		return gguf.Export{
-			Name: m.name, Recipe: m.trained, Type: form.Quantize, NoCheck: form.NoCheck, HasRows: hasRows, Screen: screen,
+			Name: m.name, Recipe: m.trained, Type: form.Quantize, NoCheck: form.NoCheck, HasRows: hasRows, Reporter: reporter,
 		}.Into(ctx, draft)
 	case form.Merge && m.trained.Lora != nil:
-		python, err := pyenv.Interpreters{Log: screen}.Trainer(ctx)
+		python, err := pyenv.Interpreters{Log: reporter.Log()}.Trainer(ctx)
 		if err != nil {
 			return nil, err
 		}
 		request := map[string]any{"recipe": m.trained, "model_dir": folder, "to": draft}
-		return nil, pycmd.Run(ctx, python, "merge", request, screen.Notice, func(run.Event) {})
+		return nil, pycmd.Run(ctx, python, "merge", request, reporter.Notice, func(run.Event) {})
 	case form.Merge:
-		screen.Notice("--merge: the run trained all weights, so there is no adapter to merge")
+		reporter.Notice("--merge: the run trained all weights, so there is no adapter to merge")
 	}
 	if link {
 		return nil, resultdir.Link(folder, draft)

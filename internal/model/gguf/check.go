@@ -56,7 +56,7 @@ func (e Export) check(ctx context.Context, program, file string, converter *conv
 		return nil, err
 	}
 	if len(prompts) == 0 {
-		e.Screen.Notice("the GGUF is not checked, because the model has no chat template and its rows are not on this machine")
+		e.Reporter.Notice("the GGUF is not checked, because the model has no chat template and its rows are not on this machine")
 		return nil, nil
 	}
 	if err := checkStops(ctx, s, m.Stops, prompts[0]); err != nil {

@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"tutti.dev/tutti/internal/host/pycmd"
 	"tutti.dev/tutti/internal/host/pyenv"
 	"tutti.dev/tutti/internal/record/run"
+	"tutti.dev/tutti/internal/runs/pycmd"
 )
 
 type message struct {
@@ -50,7 +50,7 @@ type converter struct {
 }
 
 func (e Export) convert(ctx context.Context, scratch, file, kind string) (*converter, error) {
-	interpreters := pyenv.Interpreters{Log: e.Screen}
+	interpreters := pyenv.Interpreters{Log: e.Reporter.Log()}
 	python, err := interpreters.Trainer(ctx)
 	if err != nil {
 		return nil, err
@@ -64,13 +64,13 @@ func (e Export) convert(ctx context.Context, scratch, file, kind string) (*conve
 		"chats": slices.Concat(frameChats, trialChats), "rows": !e.NoCheck && e.HasRows,
 	}
 	path := append([]string{packages}, filepath.SplitList(os.Getenv("PYTHONPATH"))...)
-	process, err := pycmd.Start(ctx, python, "gguf", request, e.Screen.Notice,
+	process, err := pycmd.Start(ctx, python, "gguf", request, e.Reporter.Notice,
 		"PYTHONPATH="+strings.Join(path, string(filepath.ListSeparator)))
 	if err != nil {
 		return nil, err
 	}
 	c := &converter{Process: process}
-	if err := c.await(run.EventReady, &c.model, func(phase string) { fmt.Fprintln(e.Screen, phase) }); err != nil {
+	if err := c.await(run.EventReady, &c.model, func(phase string) { fmt.Fprintln(e.Reporter.Log(), phase) }); err != nil {
 		c.Close()
 		return nil, err
 	}

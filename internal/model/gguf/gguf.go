@@ -16,8 +16,8 @@ import (
 	"tutti.dev/tutti/internal/host/pyenv"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/recipe/document"
+	"tutti.dev/tutti/internal/record/progress"
 	"tutti.dev/tutti/internal/target"
-	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 // DefaultType loses next to nothing, and every llama.cpp runs it.
@@ -49,8 +49,8 @@ type Export struct {
 	Type    string
 	NoCheck bool
 	// HasRows lets the check take prompts from the training data.
-	HasRows bool
-	Screen  terminal.Screen
+	HasRows  bool
+	Reporter progress.Reporter
 }
 
 // Report is part of the output of `tutti export -o json`, so its fields are a contract.
@@ -88,7 +88,7 @@ func (e Export) Into(ctx context.Context, draft string) (*Report, error) {
 	}
 	defer converter.Close()
 	if quantiser != "" {
-		fmt.Fprintln(e.Screen, "Quantising to", e.Type)
+		fmt.Fprintln(e.Reporter.Log(), "Quantising to", e.Type)
 		if err := quantise(ctx, quantiser, first, file, e.Type); err != nil {
 			return nil, err
 		}
@@ -98,7 +98,7 @@ func (e Export) Into(ctx context.Context, draft string) (*Report, error) {
 		return nil, err
 	}
 	if server != "" {
-		fmt.Fprintln(e.Screen, "Checking it in llama.cpp")
+		fmt.Fprintln(e.Reporter.Log(), "Checking it in llama.cpp")
 		if report.Check, err = e.check(ctx, server, file, converter); err != nil {
 			return nil, fmt.Errorf("%w\nNothing was written; --no-check exports it all the same", err)
 		}
@@ -113,7 +113,7 @@ func (e Export) Into(ctx context.Context, draft string) (*Report, error) {
 
 // programs returns "" for one that is not needed, or that the export can do without.
 func (e Export) programs(ctx context.Context) (quantiser, server string, err error) {
-	installer := pyenv.Interpreters{Log: e.Screen}
+	installer := pyenv.Interpreters{Log: e.Reporter.Log()}
 	if slices.Contains(quantisedTypes, e.Type) {
 		quantiser, err = findProgram(ctx, installer, "llama-quantize")
 		if err != nil {
@@ -125,7 +125,7 @@ func (e Export) programs(ctx context.Context) (quantiser, server string, err err
 		return quantiser, "", nil
 	}
 	if server, err = findProgram(ctx, installer, "llama-server"); err != nil && ctx.Err() == nil {
-		e.Screen.Notice("the GGUF is not checked, because llama-server is not on the PATH and cannot be installed: " + err.Error())
+		e.Reporter.Notice("the GGUF is not checked, because llama-server is not on the PATH and cannot be installed: " + err.Error())
 		return quantiser, "", nil
 	}
 	return quantiser, server, err

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"tutti.dev/tutti/internal/ui/terminal"
+	"tutti.dev/tutti/internal/record/progress"
 )
 
 // modelOf stands in for the trainer, with write as its chat template.
@@ -21,7 +21,7 @@ func modelOf(bos string, write func([]message) string) model {
 
 func templateAndNotice(m model) (string, string) {
 	var notices bytes.Buffer
-	text := Export{Screen: terminal.NewScreen(&notices)}.ollamaTemplate(m)
+	text := Export{Reporter: progress.Lines{To: &notices}}.ollamaTemplate(m)
 	return text, notices.String()
 }
 

@@ -76,7 +76,7 @@ func (e Export) ollamaTemplate(m model) string {
 	}
 	for i, trial := range m.trials() {
 		if written := render(text, trialChats[i]); trial.Text != "" && m.BOS+written != trial.Text {
-			e.Screen.Notice(fmt.Sprintf("the Modelfile's template cannot follow the chat template everywhere, so prefer llama.cpp: "+
+			e.Reporter.Notice(fmt.Sprintf("the Modelfile's template cannot follow the chat template everywhere, so prefer llama.cpp: "+
 				"Ollama would write %s where training has %s", excerpt(m.BOS+written, trial.Text), excerpt(trial.Text, m.BOS+written)))
 			break
 		}

@@ -53,7 +53,7 @@ func (b bucket) send(ctx context.Context, files []stage.LocalFile) (uri, digest 
 	if err := os.WriteFile(list, []byte(sums), 0o600); err != nil {
 		return "", "", err
 	}
-	bar := stage.NewBar(b.Where.Screen, "Pushing")
+	bar := stage.NewBar(b.Where.Reporter, "Pushing")
 	defer bar.Clear()
 	err = stage.Publication{
 		Files:     append([]stage.LocalFile{{Name: sumsFile, Path: list, Size: int64(len(sums))}}, files...),

@@ -13,8 +13,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"tutti.dev/tutti/internal/record/progress"
 	"tutti.dev/tutti/internal/runs/locate"
-	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 const weights = "adapter_model.safetensors"
@@ -57,7 +57,7 @@ func config(t *testing.T, folder, destination string) Config {
 	for _, name := range []string{"TUTTI_HOME", "TUTTI_CACHE", "DOCKER_CONFIG", "HOME", "XDG_RUNTIME_DIR"} {
 		t.Setenv(name, t.TempDir())
 	}
-	return Config{Subject: folder, Destination: destination, Where: locate.Locator{Screen: terminal.NewScreen(io.Discard)}}
+	return Config{Subject: folder, Destination: destination, Where: locate.Locator{Reporter: progress.Discard}}
 }
 
 // checkArrived compares the files at a destination with those of the folder.

@@ -4,10 +4,10 @@ import (
 	"context"
 	"strings"
 
-	"tutti.dev/tutti/internal/host/pycmd"
 	"tutti.dev/tutti/internal/host/pyenv"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/record/run"
+	"tutti.dev/tutti/internal/runs/pycmd"
 	"tutti.dev/tutti/internal/storage/stage"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/trainer"
@@ -32,11 +32,11 @@ func (c Config) openHub(ctx context.Context) (destination, error) {
 	client := func(string) pyenv.Spec {
 		return pyenv.Spec{Requirements: "huggingface-hub\n", Constraints: trainer.Own.Constraints}
 	}
-	python, err := pyenv.Interpreters{Log: c.Where.Screen}.ChosenOrBuilt(ctx, client)
+	python, err := pyenv.Interpreters{Log: c.Where.Reporter.Log()}.ChosenOrBuilt(ctx, client)
 	if err != nil {
 		return nil, err
 	}
-	h := hub{recipe.Hub{Repo: name, Private: !c.Public, Overwrite: c.Overwrite}, python, c.Where.Screen.Notice}
+	h := hub{recipe.Hub{Repo: name, Private: !c.Public, Overwrite: c.Overwrite}, python, c.Where.Reporter.Notice}
 	_, _, err = h.send(ctx, nil)
 	return h, err
 }

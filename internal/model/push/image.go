@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"tutti.dev/tutti/internal/host/textfmt"
 	"tutti.dev/tutti/internal/model/modelcar"
 	"tutti.dev/tutti/internal/storage/stage"
 	"tutti.dev/tutti/internal/target"
@@ -23,9 +24,9 @@ func (c Config) openImage(ctx context.Context) (destination, error) {
 func (i image) send(ctx context.Context, files []stage.LocalFile) (uri, digest string, err error) {
 	tooLarge := oversized(files)
 	if tooLarge != "" {
-		i.Where.Screen.Notice(tooLarge)
+		i.Where.Reporter.Notice(tooLarge)
 	}
-	bar := stage.NewBar(i.Where.Screen, "Pushing")
+	bar := stage.NewBar(i.Where.Reporter, "Pushing")
 	defer bar.Clear()
 	uri, digest, err = i.car.Push(ctx, files, i.Overwrite, bar.Show)
 	if errors.Is(err, modelcar.ErrTaken) {
@@ -41,7 +42,7 @@ func oversized(files []stage.LocalFile) string {
 	for _, file := range files {
 		if file.Size > modelcar.LargestLayer {
 			return fmt.Sprintf("%s has %s, and many registries take at most 10 GB in a layer; if this one refuses it, "+
-				"push to s3:// or hf://, or make a GGUF smaller with --quantize", file.Name, stage.Size(file.Size))
+				"push to s3:// or hf://, or make a GGUF smaller with --quantize", file.Name, textfmt.Size(file.Size))
 		}
 	}
 	return ""

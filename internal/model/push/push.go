@@ -11,6 +11,7 @@ import (
 
 	"tutti.dev/tutti/internal/host/machine"
 	"tutti.dev/tutti/internal/host/scratch"
+	"tutti.dev/tutti/internal/host/textfmt"
 	"tutti.dev/tutti/internal/model/export"
 	"tutti.dev/tutti/internal/model/gguf"
 	"tutti.dev/tutti/internal/record/provenance"
@@ -97,7 +98,7 @@ func (c Config) push(ctx context.Context) (*Result, error) {
 		result.Files = append(result.Files, file.Name)
 		result.Bytes += file.Size
 	}
-	fmt.Fprintf(c.Where.Screen, "Pushing %d files, %s\n", len(files), stage.Size(result.Bytes))
+	fmt.Fprintf(c.Where.Reporter.Log(), "Pushing %d files, %s\n", len(files), textfmt.Size(result.Bytes))
 	if result.URI, result.Digest, err = there.send(ctx, files); err != nil || registry == nil {
 		return result, err
 	}

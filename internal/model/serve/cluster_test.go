@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	v1 "tutti.dev/tutti/api/v1"
+	"tutti.dev/tutti/internal/host/kubeconfig"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/k8s/cluster"
 	"tutti.dev/tutti/internal/recipe"
@@ -49,7 +50,7 @@ func newSpace(t *testing.T) space {
 		testserver.Missing(t, "../shared is absent")
 	}
 	server, name := shared.Get(t), "n-"+rand.String(6)
-	c, err := cluster.Connect(cluster.Address{Kubeconfig: server.Kubeconfig, Namespace: name})
+	c, err := cluster.Connect(kubeconfig.Address{Kubeconfig: server.Kubeconfig, Namespace: name})
 	must(t, err)
 	must(t, c.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"pod-security.kubernetes.io/enforce": "restricted"}}}))
 	return space{t, c, server}

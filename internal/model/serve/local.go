@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"tutti.dev/tutti/internal/host/machine"
-	"tutti.dev/tutti/internal/host/pycmd"
 	"tutti.dev/tutti/internal/host/pyenv"
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/runs/locate"
+	"tutti.dev/tutti/internal/runs/pycmd"
 	"tutti.dev/tutti/internal/target"
 )
 
@@ -48,12 +48,12 @@ func (c Config) RunHere(ctx context.Context, ready func(Endpoint) error) error {
 	}
 	c.Port = listener.Addr().(*net.TCPAddr).Port
 	packages := func(backend string) pyenv.Spec { return Environment(c.Engine, backend) }
-	python, err := pyenv.Interpreters{Log: c.Where.Screen.Writer}.ChosenOrBuilt(ctx, packages)
+	python, err := pyenv.Interpreters{Log: c.Where.Reporter.Log()}.ChosenOrBuilt(ctx, packages)
 	listener.Close()
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(c.Where.Screen, "Loading %s into %s\n", m.Name, c.Engine)
+	fmt.Fprintf(c.Where.Reporter.Log(), "Loading %s into %s\n", m.Name, c.Engine)
 	err = c.runEngine(ctx, python, m, ready)
 	if ctx.Err() != nil {
 		return nil
@@ -71,7 +71,7 @@ func (c Config) runEngine(ctx context.Context, python string, m Model, ready fun
 	}
 	life, kill := context.WithCancel(context.WithoutCancel(ctx))
 	defer kill()
-	process, err := pycmd.Start(life, python, "serve", request, c.Where.Screen.Notice, env...)
+	process, err := pycmd.Start(life, python, "serve", request, c.Where.Reporter.Notice, env...)
 	if err != nil {
 		return err
 	}

@@ -98,7 +98,7 @@ func (p *Plan) announce() {
 		sent.Add("%s, in the Secret %s", strings.Join(names, ", "), objectName(p.Server.Model.Name))
 	}
 	for _, notice := range sent.Notices() {
-		p.config.Where.Screen.Notice(notice)
+		p.config.Where.Reporter.Notice(notice)
 	}
 }
 
@@ -109,7 +109,7 @@ func (c Config) connect() (*cluster.Cluster, error) {
 		return there, err
 	}
 	if c.Cluster.KServe == "" {
-		c.Where.Screen.Notice("no cluster is configured, so KServe is used only with --kserve")
+		c.Where.Reporter.Notice("no cluster is configured, so KServe is used only with --kserve")
 	}
 	return nil, nil
 }
@@ -187,10 +187,10 @@ func (p *Plan) Print() (target.Printout, error) {
 	for _, object := range objects {
 		printable = append(printable, object)
 	}
-	screen := p.config.Where.Screen
-	screen.Notice(p.Server.SecretNotice())
+	reporter := p.config.Where.Reporter
+	reporter.Notice(p.Server.SecretNotice())
 	for _, u := range p.uploads {
-		screen.Notice("nothing is uploaded; first run: " + u.StageCommand(u.to))
+		reporter.Notice("nothing is uploaded; first run: " + u.StageCommand(u.to))
 	}
 	return target.Manifests(printable), nil
 }

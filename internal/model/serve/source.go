@@ -116,7 +116,7 @@ func (c Config) modelAtURI(ctx context.Context, online bool) (Model, error) {
 	files, err := c.listModel(ctx, configs.Path)
 	switch {
 	case c.Cluster.DryRun && (!online && errors.Is(err, cluster.ErrNone) || errors.Is(err, stage.ErrUnreachable)):
-		c.Where.Screen.Notice("the folder is taken for a full model, since it cannot be read: " + err.Error())
+		c.Where.Reporter.Notice("the folder is taken for a full model, since it cannot be read: " + err.Error())
 		files = []string{"config.json"}
 	case stage.IsUsageError(err):
 		return Model{}, target.UsageError{Err: err}
@@ -157,7 +157,7 @@ func (c Config) modelInImage(ctx context.Context) (Model, error) {
 	}
 	if err != nil || len(contents.Files) == 0 {
 		why := cmp.Or(err, errors.New("its layers do not name their files"))
-		c.Where.Screen.Notice("the image is taken for a full model, since it cannot be listed: " + why.Error())
+		c.Where.Reporter.Notice("the image is taken for a full model, since it cannot be listed: " + why.Error())
 		contents.Files = []string{"config.json"}
 	}
 	m, err := OfListing(c.ModelName(), cmp.Or(contents.URI, c.Subject), configs.Path, contents.Files,

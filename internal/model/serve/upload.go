@@ -71,7 +71,7 @@ func (c Config) uploadAll(ctx context.Context, uploads []upload) error {
 	for _, u := range uploads {
 		to, err := places.Open(ctx, c.helper(), u.to)
 		if err == nil {
-			err = remote.Copy(ctx, c.Where.Screen, "Uploading "+u.From, stage.Local(u.From), to, u.Has)
+			err = remote.Copy(ctx, c.Where.Reporter, "Uploading "+u.From, stage.Local(u.From), to, u.Has)
 		}
 		if err != nil {
 			return fmt.Errorf("cannot copy %s to the claim %s (--claim names another): %w",

@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"tutti.dev/tutti/internal/cli"
+	"tutti.dev/tutti/internal/k8s/fabric"
 	"tutti.dev/tutti/internal/k8s/kueue"
-	"tutti.dev/tutti/internal/platform/fabric"
 	"tutti.dev/tutti/internal/platform/fabric/doctor"
 )
 

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"tutti.dev/tutti/internal/cli"
-	"tutti.dev/tutti/internal/platform/fabric"
+	"tutti.dev/tutti/internal/k8s/fabric"
 	"tutti.dev/tutti/internal/platform/fabric/fabrictest"
 )
 

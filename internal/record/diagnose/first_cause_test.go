@@ -6,7 +6,7 @@ import (
 	"os"
 	"testing"
 
-	"tutti.dev/tutti/internal/platform/fabric"
+	"tutti.dev/tutti/internal/k8s/fabric"
 	"tutti.dev/tutti/internal/record/run"
 )
 

@@ -7,16 +7,16 @@ import (
 	"path/filepath"
 	"strings"
 
-	"tutti.dev/tutti/internal/k8s/cluster"
+	"tutti.dev/tutti/internal/host/kubeconfig"
 )
 
 // Pointer remembers where a run was sent, so that later commands need only its name. The run itself keeps all
 // else, and so can be found without one.
 type Pointer struct {
-	Format  int             `json:"format"`
-	Target  string          `json:"target"`
-	Cluster cluster.Address `json:"cluster,omitzero"`
-	Ray     RayAddress      `json:"ray,omitzero"`
+	Format  int                `json:"format"`
+	Target  string             `json:"target"`
+	Cluster kubeconfig.Address `json:"cluster,omitzero"`
+	Ray     RayAddress         `json:"ray,omitzero"`
 }
 
 // RayAddress names a running Ray cluster by its dashboard.

@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"tutti.dev/tutti/internal/host/filelock"
+	"tutti.dev/tutti/internal/host/kubeconfig"
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/k8s/cluster"
 	"tutti.dev/tutti/internal/recipe/document"
 )
 
@@ -53,10 +53,10 @@ type Record struct {
 
 // Upload names a destination, and the cluster that has its claim or its credentials.
 type Upload struct {
-	URI      string          `json:"uri"`
-	S3Secret string          `json:"s3_secret,omitempty"`
-	Image    string          `json:"image,omitempty"`
-	Cluster  cluster.Address `json:"cluster,omitzero"`
+	URI      string             `json:"uri"`
+	S3Secret string             `json:"s3_secret,omitempty"`
+	Image    string             `json:"image,omitempty"`
+	Cluster  kubeconfig.Address `json:"cluster,omitzero"`
 }
 
 func (s Store) at(name string) Run { return Run{name, filepath.Join(s.Home, "runs", name)} }

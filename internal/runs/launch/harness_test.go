@@ -3,7 +3,6 @@ package launch
 import (
 	"context"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -12,12 +11,12 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"tutti.dev/tutti/internal/record/progress"
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/runs/locate"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/target/local"
 	"tutti.dev/tutti/internal/target/spec"
-	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 // TestMain lets the test binary be the supervisor and the pods of local runs.
@@ -30,7 +29,7 @@ func TestMain(m *testing.M) {
 }
 
 // quiet has no flags, and shows nothing.
-var quiet = locate.Locator{Screen: terminal.NewScreen(io.Discard)}
+var quiet = locate.Locator{Reporter: progress.Discard}
 
 // isolate gives a test its own folders and no cluster. Its Python is a script that writes its variables to $SEEN.
 func isolate(t *testing.T) (home string) {

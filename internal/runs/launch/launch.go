@@ -7,15 +7,15 @@ import (
 	"context"
 
 	"tutti.dev/tutti/internal/check"
+	"tutti.dev/tutti/internal/record/progress"
 	"tutti.dev/tutti/internal/record/provenance"
 	"tutti.dev/tutti/internal/runs/locate"
 	"tutti.dev/tutti/internal/storage/remote"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/target/spec"
-	"tutti.dev/tutti/internal/ui/terminal"
 )
 
-// Start starts a run where the locator says, and shows notices on its screen. ctx bounds the start, and not the run.
+// Start starts a run where the locator says, and gives notices to its reporter. ctx bounds the start, and not the run.
 func Start(ctx context.Context, where locate.Locator, request spec.Request) (target.Run, error) {
 	places := where.Places()
 	defer places.Close()
@@ -24,7 +24,7 @@ func Start(ctx context.Context, where locate.Locator, request spec.Request) (tar
 	if err != nil {
 		return nil, err
 	}
-	notify(where.Screen, plan.Notices)
+	notify(where.Reporter, plan.Notices)
 	if plan.Fetch != nil {
 		if err := plan.Fetch(ctx); err != nil {
 			return nil, err
@@ -32,7 +32,7 @@ func Start(ctx context.Context, where locate.Locator, request spec.Request) (tar
 	}
 	// This is the quick part of `tutti check`. The trainer reads the rows before it loads any weights.
 	warnings, err := check.Before(ctx, plan.Bundle, plan.DeviceMemory)
-	notify(where.Screen, warnings)
+	notify(where.Reporter, warnings)
 	if err != nil {
 		return nil, target.UsageError{Err: err}
 	}
@@ -53,7 +53,7 @@ func DryRun(ctx context.Context, where locate.Locator, request spec.Request) (ta
 	if err != nil {
 		return target.Printout{}, err
 	}
-	notify(where.Screen, plan.Notices)
+	notify(where.Reporter, plan.Notices)
 	return plan.Print()
 }
 
@@ -81,8 +81,8 @@ func makePlan(
 	return plan, destination, err
 }
 
-func notify(screen terminal.Screen, notices []string) {
+func notify(reporter progress.Reporter, notices []string) {
 	for _, notice := range notices {
-		screen.Notice(notice)
+		reporter.Notice(notice)
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 
+	"tutti.dev/tutti/internal/host/kubeconfig"
 	"tutti.dev/tutti/internal/k8s/cluster"
 	"tutti.dev/tutti/internal/record/run"
 )
@@ -99,7 +100,7 @@ func TestEachLocalRunGetsItsOwnTokenForTheUpload(t *testing.T) {
 	for _, team := range []string{"red", "blue"} {
 		where := quiet
 		where.On = "local"
-		where.Cluster = cluster.Address{Server: api.URL, CA: ca, Namespace: team, Token: team + "-secret"}
+		where.Cluster = kubeconfig.Address{Server: api.URL, CA: ca, Namespace: team, Token: team + "-secret"}
 		more := fmt.Sprintf("save_model_dir: s3://models/%s\ntutti: {s3_secret: s3, env: {SEEN: %[1]s}}", team)
 		starts = append(starts, start{where, sft(t, team+".yaml", more)})
 	}

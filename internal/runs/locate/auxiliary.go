@@ -20,7 +20,6 @@ import (
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/target/spec"
-	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 const auxiliaryRemovalPatience = 4 * time.Minute
@@ -107,8 +106,8 @@ func (e *Auxiliary) add(ctx context.Context, name string, r target.Run) error {
 
 // Run submits the job, waits for it, unpacks what it sends back into dir, and removes it.
 func (e *Auxiliary) Run(ctx context.Context, dir string) error {
-	progress := &terminal.Progress{Screen: e.locator.Screen}
-	defer progress.Clear()
+	meter := e.locator.Reporter.Meter()
+	defer meter.Clear()
 	name, r, err := e.submit(ctx)
 	if err != nil {
 		return err
@@ -117,22 +116,22 @@ func (e *Auxiliary) Run(ctx context.Context, dir string) error {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), auxiliaryRemovalPatience)
 		defer cancel()
 		if _, err := r.Delete(ctx, true); err != nil {
-			progress.Notice(fmt.Sprintf("cannot remove the job %s: %v", name, err))
+			e.locator.Reporter.Notice(fmt.Sprintf("cannot remove the job %s: %v", name, err))
 		}
 	}()
-	progress.Notice(fmt.Sprintf("this runs as the job %s, where %s ran", name, e.Runs[0].Name))
+	e.locator.Reporter.Notice(fmt.Sprintf("this runs as the job %s, where %s ran", name, e.Runs[0].Name))
 	shown := map[string]bool{}
 	status, err := target.Watch(ctx, r, func(status run.Status) error {
 		news, err := r.News(ctx)
 		for _, event := range news {
 			if event.Kind == run.EventNotice && !shown[event.Message] {
 				shown[event.Message] = true
-				progress.Clear()
-				progress.Notice(event.Message)
+				meter.Clear()
+				e.locator.Reporter.Notice(event.Message)
 			}
 		}
 		if !status.State.AtRest() {
-			progress.Show(status, time.Now())
+			meter.Show(status, time.Now())
 		}
 		return err
 	})
@@ -172,7 +171,7 @@ func (e *Auxiliary) submit(ctx context.Context) (string, target.Run, error) {
 		return "", nil, err
 	}
 	for _, notice := range plan.Notices {
-		e.locator.Screen.Notice(notice)
+		e.locator.Reporter.Notice(notice)
 	}
 	r, err := plan.Submit(ctx)
 	return plan.Name, r, err

@@ -11,11 +11,11 @@ import (
 	"strconv"
 	"strings"
 
-	"tutti.dev/tutti/internal/host/pycmd"
 	"tutti.dev/tutti/internal/host/pyenv"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/record/resultdir"
 	"tutti.dev/tutti/internal/record/run"
+	"tutti.dev/tutti/internal/runs/pycmd"
 	"tutti.dev/tutti/internal/target"
 )
 
@@ -43,7 +43,7 @@ func (l Locator) checkpointModel(ctx context.Context, name string, r target.Run)
 		return nil, cmp.Or(errCheckpointGone(l.Checkpoint, name, kept, events, trained), err)
 	}
 	if l.Checkpoint == Best {
-		l.Screen.Notice(fmt.Sprintf("the best checkpoint that %s has kept is that of step %d", name, step))
+		l.Reporter.Notice(fmt.Sprintf("the best checkpoint that %s has kept is that of step %d", name, step))
 	}
 	folder, err := Belongings(status)
 	if err != nil {
@@ -96,11 +96,11 @@ func (l Locator) fetchCheckpoint(ctx context.Context, name string, status run.St
 }
 
 func (l Locator) unpack(ctx context.Context, request map[string]any) error {
-	python, err := pyenv.Interpreters{Log: l.Screen}.Trainer(ctx)
+	python, err := pyenv.Interpreters{Log: l.Reporter.Log()}.Trainer(ctx)
 	if err != nil {
 		return err
 	}
-	return pycmd.Run(ctx, python, "unpack", request, l.Screen.Notice, func(run.Event) {})
+	return pycmd.Run(ctx, python, "unpack", request, l.Reporter.Notice, func(run.Event) {})
 }
 
 // keptCheckpoints returns their folders by step.

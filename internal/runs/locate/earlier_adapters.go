@@ -6,12 +6,12 @@ import (
 	"os"
 	"path/filepath"
 
-	"tutti.dev/tutti/internal/host/pycmd"
 	"tutti.dev/tutti/internal/host/pyenv"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/record/provenance"
 	"tutti.dev/tutti/internal/record/resultdir"
 	"tutti.dev/tutti/internal/record/run"
+	"tutti.dev/tutti/internal/runs/pycmd"
 )
 
 // withEarlierAdapters is for a result of an earlier release that lacks the adapters on top of which LLaMA-Factory
@@ -35,7 +35,7 @@ func (l Locator) withEarlierAdapters(ctx context.Context, trained *recipe.Recipe
 			if err != nil {
 				return err
 			}
-			python, err := pyenv.Interpreters{Log: l.Screen}.Trainer(ctx)
+			python, err := pyenv.Interpreters{Log: l.Reporter.Log()}.Trainer(ctx)
 			if err != nil {
 				return err
 			}
@@ -44,7 +44,7 @@ func (l Locator) withEarlierAdapters(ctx context.Context, trained *recipe.Recipe
 				return err
 			}
 			request := map[string]any{"recipe": trained, "to": draft, "earlier_adapters": true}
-			return pycmd.Run(ctx, python, "merge", request, l.Screen.Notice, func(run.Event) {})
+			return pycmd.Run(ctx, python, "merge", request, l.Reporter.Notice, func(run.Event) {})
 		})
 	}
 	trained.Output.ModelDir = dir

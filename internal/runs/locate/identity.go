@@ -67,7 +67,7 @@ func (l Locator) CheckModel(ctx context.Context, placement *recipe.Placement, st
 	case err == nil:
 		return status.ErrModelGone(run.WhyRemoved)
 	case errors.Is(err, stage.ErrUnreachable):
-		l.Screen.Notice("whether " + status.ModelDir + " still holds the run's model cannot be told from here")
+		l.Reporter.Notice("whether " + status.ModelDir + " still holds the run's model cannot be told from here")
 		return nil
 	}
 	return err

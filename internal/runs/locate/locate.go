@@ -8,15 +8,16 @@ import (
 	"slices"
 	"sync"
 
+	"tutti.dev/tutti/internal/host/kubeconfig"
 	"tutti.dev/tutti/internal/host/machine"
 	"tutti.dev/tutti/internal/k8s/cluster"
+	"tutti.dev/tutti/internal/record/progress"
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/storage/remote"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/target/kube"
 	"tutti.dev/tutti/internal/target/local"
 	"tutti.dev/tutti/internal/target/ray"
-	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 // The values of --on.
@@ -35,13 +36,13 @@ type Locator struct {
 	On         string
 	RayAddress string
 	// Cluster's token and authority serve Ray too.
-	Cluster cluster.Address
+	Cluster kubeconfig.Address
 	// Attached ties a local run that is started or resumed to this process.
 	Attached bool
 	// Checkpoint, a step or Best, makes Model return that checkpoint in place of the finished model.
 	Checkpoint string
-	// Screen shows notices, copies and waits.
-	Screen terminal.Screen
+	// Reporter shows notices, copies and waits.
+	Reporter progress.Reporter
 }
 
 // Check refuses flags that name no target, or two.
@@ -52,7 +53,7 @@ func (l Locator) Check() error {
 
 // namesKubernetes leaves out the flags that Ray has too.
 func (l Locator) namesKubernetes() bool {
-	return l.Cluster != cluster.Address{Token: l.Cluster.Token, CA: l.Cluster.CA}
+	return l.Cluster != kubeconfig.Address{Token: l.Cluster.Token, CA: l.Cluster.CA}
 }
 
 // named returns the target that the flags name, or "".
@@ -92,21 +93,21 @@ func Store() (run.Store, error) {
 }
 
 func (l Locator) local(store run.Store) *local.Target {
-	return &local.Target{Store: store, Screen: l.Screen, Attached: l.Attached}
+	return &local.Target{Store: store, Reporter: l.Reporter, Attached: l.Attached}
 }
 
 // kube takes a nil cluster for a dry run.
 func (l Locator) kube(on string, c *cluster.Cluster) *kube.Target {
 	if on == Ray {
-		return kube.OnKubeRay(c, l.Screen)
+		return kube.OnKubeRay(c, l.Reporter)
 	}
-	return &kube.Target{Cluster: c, Screen: l.Screen}
+	return &kube.Target{Cluster: c, Reporter: l.Reporter}
 }
 
 // reach connects to a cluster of either kind, and returns its place with what the kubeconfig fills in.
 func (l Locator) reach(store run.Store, place run.Pointer) (target.Target, run.Pointer, error) {
 	if place.Ray.URL != "" {
-		there, err := ray.Connect(place.Ray, l.Cluster.Token, store, l.Screen)
+		there, err := ray.Connect(place.Ray, l.Cluster.Token, store, l.Reporter)
 		return there, place, err
 	}
 	c, err := l.connectTo(place.Cluster)
@@ -120,7 +121,7 @@ func (l Locator) reach(store run.Store, place run.Pointer) (target.Target, run.P
 // Connect returns the Kubernetes cluster that the flags name, or else the current one.
 func (l Locator) Connect() (*cluster.Cluster, error) { return l.connectTo(l.Cluster) }
 
-func (l Locator) connectTo(address cluster.Address) (*cluster.Cluster, error) {
+func (l Locator) connectTo(address kubeconfig.Address) (*cluster.Cluster, error) {
 	address.Token = cmp.Or(l.Cluster.Token, os.Getenv(cluster.EnvToken))
 	c, err := cluster.Connect(address)
 	return c, target.AsUsageError(err)
@@ -130,7 +131,7 @@ func (l Locator) connectTo(address cluster.Address) (*cluster.Cluster, error) {
 func (l Locator) ClusterOf(name string) (*cluster.Cluster, error) {
 	address := l.Cluster
 	store, err := Store()
-	if err == nil && address == (cluster.Address{Token: address.Token}) {
+	if err == nil && address == (kubeconfig.Address{Token: address.Token}) {
 		address = store.Pointers()[name].Cluster
 	}
 	return l.connectTo(address)
@@ -138,5 +139,5 @@ func (l Locator) ClusterOf(name string) (*cluster.Cluster, error) {
 
 // Places opens URIs through the cluster that the flags name. Close it when done.
 func (l Locator) Places() *remote.Places {
-	return &remote.Places{Connect: sync.OnceValues(l.Connect), Screen: l.Screen}
+	return &remote.Places{Connect: sync.OnceValues(l.Connect), Reporter: l.Reporter}
 }

@@ -134,9 +134,9 @@ func (l Locator) Elsewhere(name string) (Locator, bool) {
 	switch {
 	case err != nil:
 	case store.CheckFree(name) != nil:
-		return Locator{On: Local, Screen: l.Screen}, true
+		return Locator{On: Local, Reporter: l.Reporter}, true
 	case store.Pointers()[name].Target == Ray:
-		return Locator{On: Ray, Screen: l.Screen}, true
+		return Locator{On: Ray, Reporter: l.Reporter}, true
 	}
 	return Locator{}, false
 }

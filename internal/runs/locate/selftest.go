@@ -4,10 +4,10 @@ import (
 	"context"
 	"time"
 
+	"tutti.dev/tutti/internal/check/selftest"
 	"tutti.dev/tutti/internal/host/machine"
 	"tutti.dev/tutti/internal/host/pyenv"
 	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/runs/selftest"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/target/spec"
 )
@@ -31,7 +31,7 @@ func (l Locator) Selftest(ctx context.Context, p recipe.Placement, limit time.Du
 		return nil, err
 	}
 	if !site.OnCluster {
-		python, err := pyenv.Interpreters{Log: l.Screen.Writer}.Training(ctx)
+		python, err := pyenv.Interpreters{Log: l.Reporter.Log()}.Training(ctx)
 		return selftest.Here(python, p, machine.Detect()).Run, err
 	}
 	c, err := l.Connect()

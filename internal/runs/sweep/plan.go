@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -19,9 +18,9 @@ import (
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/recipe/document"
+	"tutti.dev/tutti/internal/record/progress"
 	"tutti.dev/tutti/internal/storage/remote"
 	"tutti.dev/tutti/internal/target/spec"
-	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 // plan reads every trial's recipe, so that a wrong key or value starts nothing.
@@ -108,7 +107,7 @@ func (s *Sweep) requestOf(ctx context.Context, trial Trial, metric string) (spec
 
 func (s *Sweep) readRecipe(ctx context.Context, request spec.Request) (*recipe.Recipe, error) {
 	quiet := s.Where
-	quiet.Screen = terminal.NewScreen(io.Discard)
+	quiet.Reporter = progress.Discard
 	destination, err := quiet.Destination()
 	if err != nil {
 		return nil, err

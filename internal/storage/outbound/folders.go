@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"tutti.dev/tutti/internal/host/textfmt"
 	"tutti.dev/tutti/internal/storage/stage"
-	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 // Purpose says what a folder is read for, and so which of its files are needed.
@@ -44,9 +44,9 @@ type Upload struct {
 
 // StageCommand is a line for a shell that copies the same files to a URI.
 func (u Upload) StageCommand(to string) string {
-	command := "tutti stage " + terminal.Quote(u.From) + " " + terminal.Quote(to)
+	command := "tutti stage " + textfmt.ShellQuote(u.From) + " " + textfmt.ShellQuote(to)
 	for pair := range slices.Chunk(u.stageFlags(), 2) {
-		command += " " + pair[0] + " " + terminal.Quote(pair[1])
+		command += " " + pair[0] + " " + textfmt.ShellQuote(pair[1])
 	}
 	return command
 }

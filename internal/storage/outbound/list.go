@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"tutti.dev/tutti/internal/storage/stage"
+	"tutti.dev/tutti/internal/host/textfmt"
 )
 
 // mostNames bounds a list of files that may be long and holds no surprise, such as code or a model's shards.
@@ -33,10 +33,10 @@ func (l *List) AddCode(code Code) {
 // AddUpload lists a file or a folder.
 func (l *List) AddUpload(u Upload) {
 	if u.Single {
-		l.Add("%s (%s)", u.From, stage.Size(u.Size))
+		l.Add("%s (%s)", u.From, textfmt.Size(u.Size))
 		return
 	}
-	l.Add("%s (%s): %s", u.From, stage.Size(u.Size), abridge(u.Files))
+	l.Add("%s (%s): %s", u.From, textfmt.Size(u.Size), abridge(u.Files))
 	// A folder of media usually has the data too, which is listed by itself.
 	if len(u.Left) > 0 && u.purpose != Media {
 		l.withheld = append(l.withheld, fmt.Sprintf("in %s, these stay here: %s", u.From, abridge(u.Left)))

@@ -182,5 +182,5 @@ func (p *Places) Fetch(ctx context.Context, placement *recipe.Placement, uri str
 		return "", err
 	}
 	defer lock.Close()
-	return to, Copy(ctx, p.Screen, "Fetching "+baseName(in.URI), from, stage.Local(to), nil)
+	return to, Copy(ctx, p.Reporter, "Fetching "+baseName(in.URI), from, stage.Local(to), nil)
 }

@@ -12,9 +12,9 @@ import (
 	"tutti.dev/tutti/internal/host/scratch"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/record/progress"
 	"tutti.dev/tutti/internal/record/resultdir"
 	"tutti.dev/tutti/internal/storage/stage"
-	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 // claimFile names the run whose model is arriving in a bucket.
@@ -58,7 +58,7 @@ func (p *Places) PutModel(ctx context.Context, placement *recipe.Placement, fold
 	for _, names := range [][]string{files, {recipe.CompleteMarker}} {
 		if err == nil {
 			wanted := func(name string) bool { return slices.Contains(names, name) }
-			err = Copy(ctx, p.Screen, "Uploading", stage.Local(folder), to, wanted)
+			err = Copy(ctx, p.Reporter, "Uploading", stage.Local(folder), to, wanted)
 		}
 	}
 	if err == nil {
@@ -79,7 +79,7 @@ func filesOf(folder string) ([]string, error) {
 // FetchMarker copies the marker of the model in a store into dir, if there is one.
 func FetchMarker(ctx context.Context, from stage.Store, dir string) error {
 	isMarker := func(name string) bool { return name == recipe.CompleteMarker }
-	if err := Copy(ctx, terminal.Screen{}, "", from, stage.Local(dir), isMarker); !errors.Is(err, stage.ErrNotFound) {
+	if err := Copy(ctx, progress.Discard, "", from, stage.Local(dir), isMarker); !errors.Is(err, stage.ErrNotFound) {
 		return err
 	}
 	return nil
@@ -146,7 +146,7 @@ func removeEarlierModel(ctx context.Context, to stage.Store, incoming []string) 
 }
 
 // GetModel copies the finished model of the named run into dir, and leaves the checkpoints beside it.
-func GetModel(ctx context.Context, screen terminal.Screen, name string, from stage.Store, dir string) error {
+func GetModel(ctx context.Context, reporter progress.Reporter, name string, from stage.Store, dir string) error {
 	if err := FetchMarker(ctx, from, dir); err != nil {
 		return err
 	}
@@ -159,5 +159,5 @@ func GetModel(ctx context.Context, screen terminal.Screen, name string, from sta
 		return err
 	}
 	wanted := func(name string) bool { return slices.Contains(files, name) }
-	return Copy(ctx, screen, "Pulling "+name, from, stage.Local(dir), wanted)
+	return Copy(ctx, reporter, "Pulling "+name, from, stage.Local(dir), wanted)
 }

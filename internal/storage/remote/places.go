@@ -8,20 +8,21 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"tutti.dev/tutti/internal/host/scratch"
+	"tutti.dev/tutti/internal/host/textfmt"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/k8s/cluster"
 	"tutti.dev/tutti/internal/k8s/defaultimage"
 	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/record/progress"
 	"tutti.dev/tutti/internal/storage/stage"
-	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 // Places opens URIs with a run's credentials. Close it when done.
 type Places struct {
 	// Connect is called only when a claim or a Secret is needed.
 	Connect func() (*cluster.Cluster, error)
-	// Screen shows copies and waits, if it has a writer.
-	Screen terminal.Screen
+	// Reporter shows copies and waits, if it is set.
+	Reporter progress.Reporter
 
 	sessions map[string]*stage.Session
 	standIns []standIn
@@ -31,8 +32,8 @@ type Places struct {
 // Close removes the helper pods and the stand-ins.
 func (p *Places) Close() {
 	for _, session := range p.sessions {
-		if err := session.Close(); err != nil && p.Screen.Writer != nil {
-			p.Screen.Notice("a helper pod could not be deleted, and will end by itself: " + err.Error())
+		if err := session.Close(); err != nil && p.Reporter != nil {
+			p.Reporter.Notice("a helper pod could not be deleted, and will end by itself: " + err.Error())
 		}
 	}
 	p.scratch.Remove()
@@ -82,9 +83,9 @@ func (p *Places) Claim(ctx context.Context, placement *recipe.Placement, name st
 	for _, secret := range placement.PullSecrets {
 		helper.PullSecrets = append(helper.PullSecrets, corev1.LocalObjectReference{Name: secret})
 	}
-	if p.Screen.Writer != nil {
+	if p.Reporter != nil {
 		helper.Waiting = func(why string) {
-			fmt.Fprintf(p.Screen, "Waiting to reach the claim %s: %s\n", name, terminal.Plain(why))
+			fmt.Fprintf(p.Reporter.Log(), "Waiting to reach the claim %s: %s\n", name, textfmt.Plain(why))
 		}
 	}
 	session, err := stage.OpenClaim(ctx, c, name, helper)
@@ -111,10 +112,10 @@ func Security(placement *recipe.Placement, openShift bool) *corev1.PodSecurityCo
 }
 
 // Copy is stage.Copy with a bar.
-func Copy(ctx context.Context, screen terminal.Screen, title string, from, to stage.Store, filter func(string) bool) error {
+func Copy(ctx context.Context, reporter progress.Reporter, title string, from, to stage.Store, filter func(string) bool) error {
 	options := stage.Options{Filter: filter}
-	if screen.Writer != nil {
-		bar := stage.NewBar(screen, title)
+	if reporter != nil {
+		bar := stage.NewBar(reporter, title)
 		defer bar.Clear()
 		options.Progress = bar.Show
 	}

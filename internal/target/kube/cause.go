@@ -12,9 +12,9 @@ import (
 
 	"tutti.dev/tutti/internal/job/gang"
 	"tutti.dev/tutti/internal/k8s/cluster"
+	"tutti.dev/tutti/internal/k8s/fabric"
 	"tutti.dev/tutti/internal/k8s/kueue"
 	"tutti.dev/tutti/internal/k8s/podspec"
-	"tutti.dev/tutti/internal/platform/fabric"
 	"tutti.dev/tutti/internal/record/diagnose"
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/target/kube/workload"

@@ -225,7 +225,7 @@ func (h *handle) deleteFiles(ctx context.Context, v *view, purge bool) (kept str
 	v.state.Pods = nil
 	session, _, err := h.reach(ctx, v, doomed[0])
 	if err != nil {
-		h.Screen.Notice(fmt.Sprintf("%s could not be removed: %v", strings.Join(doomed, " and "), err))
+		h.Reporter.Notice(fmt.Sprintf("%s could not be removed: %v", strings.Join(doomed, " and "), err))
 		return v.spec.Annotations[annotationOutput], nil
 	}
 	defer session.Close()

@@ -69,7 +69,7 @@ func (h *handle) copyDigest(ctx context.Context, v *view) {
 	}
 	if err != nil && finalFor != "" && !r.warned && ctx.Err() == nil {
 		r.warned = true
-		h.Screen.Notice("the run's progress is on its claim, which cannot be read: " + err.Error())
+		h.Reporter.Notice("the run's progress is on its claim, which cannot be read: " + err.Error())
 	}
 	if err != nil || text == nil {
 		return

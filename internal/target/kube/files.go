@@ -7,11 +7,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"tutti.dev/tutti/internal/host/textfmt"
 	"tutti.dev/tutti/internal/k8s/podspec"
 	"tutti.dev/tutti/internal/storage/remote"
 	"tutti.dev/tutti/internal/storage/stage"
 	"tutti.dev/tutti/internal/target/kube/workload"
-	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 const helperPatience = 10 * time.Minute
@@ -33,7 +33,7 @@ func (h *handle) reach(ctx context.Context, v *view, uri string) (*stage.Session
 		Image: podspec.Main(pod).Image, PullSecrets: pod.ImagePullSecrets, Tolerations: pod.Tolerations, NodeSelector: pod.NodeSelector,
 		Security: pod.SecurityContext, Patience: helperPatience,
 		Waiting: func(why string) {
-			fmt.Fprintf(h.Screen, "Waiting to reach the claim %s: %s\n", claim, terminal.Plain(why))
+			fmt.Fprintf(h.Reporter.Log(), "Waiting to reach the claim %s: %s\n", claim, textfmt.Plain(why))
 		},
 	})
 	return session, inside, err
@@ -75,5 +75,5 @@ func (h *handle) Pull(ctx context.Context, dir string) error {
 		return err
 	}
 	defer session.Close()
-	return remote.GetModel(ctx, h.Screen, h.name, session.At(folder), dir)
+	return remote.GetModel(ctx, h.Reporter, h.name, session.At(folder), dir)
 }

@@ -19,10 +19,10 @@ import (
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/k8s/cluster"
 	"tutti.dev/tutti/internal/k8s/podspec"
+	"tutti.dev/tutti/internal/record/progress"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/target/kube/workload"
 	"tutti.dev/tutti/internal/target/kube/workload/kinds"
-	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 // Name is this target's name in flags and statuses.
@@ -66,16 +66,16 @@ const (
 type Target struct {
 	// Cluster may be nil for a dry run.
 	Cluster *cluster.Cluster
-	// Screen shows copies and waits.
-	Screen terminal.Screen
+	// Reporter shows copies and waits.
+	Reporter progress.Reporter
 
 	// on is the target's name, if that is not Name.
 	on string
 }
 
 // OnKubeRay is a namespace whose runs are RayJobs.
-func OnKubeRay(c *cluster.Cluster, screen terminal.Screen) *Target {
-	return &Target{Cluster: c, Screen: screen, on: target.Ray}
+func OnKubeRay(c *cluster.Cluster, reporter progress.Reporter) *Target {
+	return &Target{Cluster: c, Reporter: reporter, on: target.Ray}
 }
 
 // IsForeign reports whether a status's kind is that of a job which tutti did not create. It then names the workload.

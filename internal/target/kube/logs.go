@@ -118,7 +118,7 @@ func (h *handle) written(ctx context.Context, v *view, leaderOnly bool) (lines [
 	for _, pod := range slices.Concat(v.preparing, v.state.Pods) {
 		if wanted(pod.Replica) && hasLog(&pod.Pod) && !slices.ContainsFunc(lines, func(l stamped) bool { return l.pod == pod.UID }) {
 			if unread := h.stream(ctx, v, &pod, time.Time{}, false, func(l stamped) { lines = append(lines, l) }); unread != nil {
-				h.Screen.Notice(fmt.Sprintf("cannot read the log of %s: %v", pod.Name, unread))
+				h.Reporter.Notice(fmt.Sprintf("cannot read the log of %s: %v", pod.Name, unread))
 			}
 		}
 	}

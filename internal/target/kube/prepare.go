@@ -15,9 +15,9 @@ import (
 
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/k8s/fabric"
 	"tutti.dev/tutti/internal/k8s/kueue"
 	"tutti.dev/tutti/internal/k8s/podspec"
-	"tutti.dev/tutti/internal/platform/fabric"
 	"tutti.dev/tutti/internal/target/kube/workload"
 )
 

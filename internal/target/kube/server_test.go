@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -15,10 +14,12 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"tutti.dev/tutti/internal/host/kubeconfig"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/k8s/cluster"
 	"tutti.dev/tutti/internal/k8s/kueue"
 	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/record/progress"
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/storage/remote"
 	"tutti.dev/tutti/internal/target"
@@ -26,7 +27,6 @@ import (
 	"tutti.dev/tutti/internal/target/kube/workload/kinds"
 	"tutti.dev/tutti/internal/target/spec"
 	"tutti.dev/tutti/internal/testserver"
-	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 // The server has no PyTorchJobs, and no controllers.
@@ -114,7 +114,7 @@ func newNamespace(t *testing.T, trainer, resources string) namespace {
 	namespaces++
 	name := fmt.Sprint("team-", namespaces)
 	var err error
-	n.user, err = cluster.Connect(cluster.Address{Kubeconfig: n.server.Kubeconfig, Namespace: name})
+	n.user, err = cluster.Connect(kubeconfig.Address{Kubeconfig: n.server.Kubeconfig, Namespace: name})
 	n.must(err)
 	n.user.Config.Impersonate = rest.ImpersonationConfig{UserName: name}
 	n.user.WithWatch, err = client.NewWithWatch(n.user.Config, client.Options{})
@@ -139,7 +139,7 @@ func (n namespace) plan(there *kube.Target, request spec.Request, flags ...strin
 }
 
 func (n namespace) target() *kube.Target {
-	return &kube.Target{Cluster: n.user, Screen: terminal.Screen{Writer: io.Discard}}
+	return &kube.Target{Cluster: n.user, Reporter: progress.Discard}
 }
 
 func (n namespace) write(name, text string) []string {
@@ -205,7 +205,7 @@ func TestEachKindIsSubmittedListedSuspendedAndDeleted(t *testing.T) {
 			n := newNamespace(t, "trainer", "trainjobs,trainingruntimes,jobsets,rayjobs")
 			there := n.target()
 			if kind == "rayjob" {
-				there = kube.OnKubeRay(n.user, there.Screen)
+				there = kube.OnKubeRay(n.user, there.Reporter)
 			}
 			plan, err := n.plan(there, spec.Request{Files: n.write("a.py", ""), Nodes: 2}, "workload", kind)
 			n.must(err)

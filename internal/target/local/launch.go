@@ -21,9 +21,9 @@ import (
 	"tutti.dev/tutti/internal/host/machine"
 	"tutti.dev/tutti/internal/host/mountns"
 	"tutti.dev/tutti/internal/job/gang"
+	"tutti.dev/tutti/internal/record/progress"
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/target"
-	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 // Name is this target's name in flags and statuses.
@@ -40,8 +40,8 @@ const (
 // Target is this machine. It keeps nothing of one run for the next.
 type Target struct {
 	Store run.Store
-	// Screen shows how Python is set up.
-	Screen terminal.Screen
+	// Reporter shows how Python is set up.
+	Reporter progress.Reporter
 	// Attached runs are suspended when the launching process ends, as a terminal's foreground job would be.
 	Attached bool
 }

@@ -45,7 +45,7 @@ func (t *Target) setUp(ctx context.Context, bundle *job.Bundle) (environment, er
 	if err != nil {
 		return environment{}, err
 	}
-	interpreters := pyenv.Interpreters{Log: t.Screen.Writer}
+	interpreters := pyenv.Interpreters{Log: t.Reporter.Log()}
 	var python string
 	switch {
 	case r == nil:
@@ -61,7 +61,7 @@ func (t *Target) setUp(ctx context.Context, bundle *job.Bundle) (environment, er
 	}
 	tracker, err := interpreters.Trackers(ctx, r.Tracking.Packages())
 	if err != nil && ctx.Err() == nil {
-		t.Screen.Notice("training goes on without its trackers: " + err.Error())
+		t.Reporter.Notice("training goes on without its trackers: " + err.Error())
 		return env, nil
 	}
 	if tracker != "" {

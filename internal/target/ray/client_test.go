@@ -12,9 +12,9 @@ import (
 	"strings"
 	"testing"
 
+	"tutti.dev/tutti/internal/record/progress"
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/target"
-	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 func TestEveryKindOfAddressLeadsToTheDashboard(t *testing.T) {
@@ -61,7 +61,7 @@ func TestADashboardBehindTLSWantsItsAuthorityAndAToken(t *testing.T) {
 	t.Setenv("RAY_AUTH_TOKEN", "")
 	t.Setenv("RAY_AUTH_TOKEN_PATH", token)
 	for _, c := range []struct{ authority, token, want string }{{"", "", "--certificate-authority"}, {authority, "wrong", "RAY_AUTH_TOKEN"}, {authority, "", ""}} {
-		there, err := Connect(run.RayAddress{URL: server.URL, CA: c.authority}, c.token, run.Store{}, terminal.Screen{})
+		there, err := Connect(run.RayAddress{URL: server.URL, CA: c.authority}, c.token, run.Store{}, progress.Discard)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -12,11 +12,11 @@ import (
 	"strings"
 	"time"
 
+	"tutti.dev/tutti/internal/host/textfmt"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/record/resultdir"
 	"tutti.dev/tutti/internal/storage/remote"
 	"tutti.dev/tutti/internal/target"
-	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 const (
@@ -40,7 +40,7 @@ print("tutti-" + "archive:" + base64.b64encode(packed.getvalue()).decode())`
 
 // runScript runs a script on a folder as a job of its own, on one node if host is not "", and returns its log.
 func (h *handle) runScript(ctx context.Context, host, script, folder string) (string, error) {
-	r := request{ID: "tutti-auxiliary-" + strings.ToLower(rand.Text()[:8]), Entrypoint: fmt.Sprintf("python3 -c %s %x", terminal.Quote(script), folder)}
+	r := request{ID: "tutti-auxiliary-" + strings.ToLower(rand.Text()[:8]), Entrypoint: fmt.Sprintf("python3 -c %s %x", textfmt.ShellQuote(script), folder)}
 	if host != "" {
 		r.Resources = map[string]float64{"node:" + host: 0.001}
 	}
@@ -121,11 +121,11 @@ func (h *handle) isAlive(ctx context.Context, host string) (bool, error) {
 }
 
 func (h *handle) pullFromS3(ctx context.Context, uri, dir string) error {
-	places := &remote.Places{Screen: h.Screen}
+	places := &remote.Places{Reporter: h.Reporter}
 	defer places.Close()
 	from, err := places.Open(ctx, new(recipe.Placement), uri)
 	if err != nil {
 		return err
 	}
-	return remote.GetModel(ctx, h.Screen, h.name, from, dir)
+	return remote.GetModel(ctx, h.Reporter, h.name, from, dir)
 }

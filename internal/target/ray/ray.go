@@ -12,25 +12,25 @@ import (
 	"slices"
 
 	"tutti.dev/tutti/internal/recipe/document"
+	"tutti.dev/tutti/internal/record/progress"
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/target"
-	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 // Target is one Ray cluster.
 type Target struct {
 	Address run.RayAddress
 	// Store keeps what was uploaded with each run, because Ray drops that once a job has ended.
-	Store  run.Store
-	Screen terminal.Screen
+	Store    run.Store
+	Reporter progress.Reporter
 
 	client *client
 }
 
 // Connect makes no call yet. An empty token is looked for where Ray's own command line looks.
-func Connect(address run.RayAddress, token string, store run.Store, screen terminal.Screen) (*Target, error) {
+func Connect(address run.RayAddress, token string, store run.Store, reporter progress.Reporter) (*Target, error) {
 	c, err := connect(address, token)
-	return &Target{Address: address, Store: store, Screen: screen, client: c}, err
+	return &Target{Address: address, Store: store, Reporter: reporter, client: c}, err
 }
 
 func (t *Target) names(ctx context.Context) (names []string, err error) {

@@ -141,6 +141,6 @@ func (t *Target) launch(ctx context.Context, r record, files map[string][]byte) 
 func (t *Target) keepWorkingDir(r record, packed []byte) {
 	kept := t.workingDirPath(r.Plan.UID)
 	if err := errors.Join(os.MkdirAll(filepath.Dir(kept), 0o700), os.WriteFile(kept, packed, 0o600)); err != nil {
-		t.Screen.Notice(fmt.Sprintf("`tutti resume` will not work for this run: %v", err))
+		t.Reporter.Notice(fmt.Sprintf("`tutti resume` will not work for this run: %v", err))
 	}
 }

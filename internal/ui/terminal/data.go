@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"tutti.dev/tutti/internal/host/textfmt"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/storage/tokencache"
@@ -35,7 +36,7 @@ func DataReport(d run.DataReport) string {
 	lines := []string{line}
 	for _, s := range d.Sources {
 		rows, tokens := plural(s.Rows, "row"), plural(s.Tokens, "token")
-		lines = append(lines, fmt.Sprintf("  %s: %s (%s), %s", Plain(s.Name), rows, cmp.Or(s.Shape, "none"), tokens))
+		lines = append(lines, fmt.Sprintf("  %s: %s (%s), %s", textfmt.Plain(s.Name), rows, cmp.Or(s.Shape, "none"), tokens))
 	}
 	return strings.Join(lines, "\n")
 }
@@ -45,10 +46,10 @@ func (s Screen) TokenCache(u tokencache.Usage, cleared bool) {
 	const mebibyte = 1 << 20
 	held := fmt.Sprintf("%s, %.1f MiB", plural(u.Entries, "tokenised data set"), float64(u.Bytes)/mebibyte)
 	if !cleared {
-		fmt.Fprintf(s, "%s: %s\n", Plain(u.Folder), held)
+		fmt.Fprintf(s, "%s: %s\n", textfmt.Plain(u.Folder), held)
 		return
 	}
-	fmt.Fprintf(s, "Freed %.1f MiB in %s.\n", float64(u.FreedBytes)/mebibyte, Plain(u.Folder))
+	fmt.Fprintf(s, "Freed %.1f MiB in %s.\n", float64(u.FreedBytes)/mebibyte, textfmt.Plain(u.Folder))
 	if u.Entries > 0 {
 		fmt.Fprintf(s, "Runs are still using %s.\n", held)
 	}

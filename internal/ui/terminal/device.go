@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"tutti.dev/tutti/internal/host/textfmt"
 	"tutti.dev/tutti/internal/record/run"
 )
 
@@ -46,7 +47,7 @@ func deviceLine(s run.Setup) string {
 	if s.DeviceName != "" {
 		line = strings.TrimSuffix("On "+s.DeviceName+": "+line, ": ")
 	}
-	return Plain(line)
+	return textfmt.Plain(line)
 }
 
 // kernels groups the parts by what runs them, as in "flash attention; triton head, lora".

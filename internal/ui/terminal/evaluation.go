@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"tutti.dev/tutti/internal/host/textfmt"
 	"tutti.dev/tutti/internal/record/run"
 )
 
@@ -115,7 +116,7 @@ func (s Screen) rowsWith(e *run.Evaluation, model string, outcome run.Outcome, t
 // oneLine keeps both ends of a long text, since an answer's result often stands last.
 func oneLine(text string) string {
 	const half = 70
-	runes := []rune(strings.Join(strings.Fields(Plain(text)), " "))
+	runes := []rune(strings.Join(strings.Fields(textfmt.Plain(text)), " "))
 	if len(runes) > 2*half {
 		return string(runes[:half]) + " … " + string(runes[len(runes)-half:])
 	}

@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"strings"
 
+	"tutti.dev/tutti/internal/host/textfmt"
 	"tutti.dev/tutti/internal/record/run"
 )
 
@@ -13,5 +14,5 @@ var escapeCode = regexp.MustCompile(`\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x0
 // LogLine makes plain text of a run's output. Each state of a progress bar is kept, since one may be an event.
 func LogLine(line run.Line) run.Line {
 	text := strings.Trim(escapeCode.ReplaceAllString(line.Text, ""), "\r")
-	return run.Line{Stream: Plain(line.Stream), Text: Plain(strings.ReplaceAll(text, "\r", " "))}
+	return run.Line{Stream: textfmt.Plain(line.Stream), Text: textfmt.Plain(strings.ReplaceAll(text, "\r", " "))}
 }

@@ -5,13 +5,15 @@ import (
 	"strings"
 	"time"
 
+	"tutti.dev/tutti/internal/host/textfmt"
 	"tutti.dev/tutti/internal/record/run"
 )
 
 const (
 	barWidth = 24
 	// logEvery spaces out the bar's lines where it cannot be redrawn.
-	logEvery = 5 * time.Second
+	logEvery    = 5 * time.Second
+	redrawEvery = 100 * time.Millisecond
 )
 
 // Progress shows a run's phases and its bar, with other lines scrolling above.
@@ -22,6 +24,7 @@ type Progress struct {
 	phaseSince time.Time
 	step       int
 	loggedAt   time.Time
+	updatedAt  time.Time
 }
 
 // Clear takes the bar away, so that something else can be written.
@@ -35,7 +38,7 @@ func (p *Progress) Clear() {
 // Show brings the display up to date.
 func (p *Progress) Show(s run.Status, now time.Time) {
 	if s.Waiting != nil {
-		s.Phase, s.Loss = Plain(strings.TrimSpace("Waiting: "+s.Waiting.Message+" "+s.Waiting.Hint)), nil
+		s.Phase, s.Loss = textfmt.Plain(strings.TrimSpace("Waiting: "+s.Waiting.Message+" "+s.Waiting.Hint)), nil
 	} else if s.Phase == "" && s.Loss == nil {
 		s.Phase = "Starting"
 	}
@@ -64,16 +67,34 @@ func (p *Progress) Show(s run.Status, now time.Time) {
 	}
 }
 
+// Update implements progress.Meter.
+func (p *Progress) Update(line func() string) {
+	every := logEvery
+	if p.Terminal {
+		every = redrawEvery
+	}
+	if time.Since(p.updatedAt) < every {
+		return
+	}
+	p.updatedAt = time.Now()
+	if p.drawn = p.Terminal; p.drawn {
+		// With wrapping off, a long line can still be redrawn.
+		fmt.Fprintf(p, "\r\x1b[?7l%s\x1b[K\x1b[?7h", line())
+	} else {
+		fmt.Fprintln(p, line())
+	}
+}
+
 // Activity shows what a command is doing. Where a line cannot be redrawn, a count after a colon is shown now and then.
 func (p *Progress) Activity(text string) {
 	kind, _, _ := strings.Cut(text, ":")
 	switch now := time.Now(); {
 	case p.Terminal:
-		fmt.Fprintf(p, "\r%.*s\x1b[K", p.width()-1, Plain(text))
+		fmt.Fprintf(p, "\r%.*s\x1b[K", p.width()-1, textfmt.Plain(text))
 		p.drawn = true
 	case kind != p.phase || now.Sub(p.loggedAt) >= logEvery:
 		p.phase, p.loggedAt = kind, now
-		fmt.Fprintln(p, Plain(text))
+		fmt.Fprintln(p, textfmt.Plain(text))
 	}
 }
 

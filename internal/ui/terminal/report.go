@@ -3,11 +3,11 @@ package terminal
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"strings"
 	"text/tabwriter"
 	"time"
 
+	"tutti.dev/tutti/internal/host/textfmt"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/record/run"
 )
@@ -44,7 +44,7 @@ func (s Screen) Status(r run.Status, now time.Time) {
 	t := s.table()
 	row := func(name, value string) {
 		if value != "" && value != "-" {
-			fmt.Fprintf(t, "%s:\t%s\n", name, strings.ReplaceAll(Plain(value), "\n", "\n\t"))
+			fmt.Fprintf(t, "%s:\t%s\n", name, strings.ReplaceAll(textfmt.Plain(value), "\n", "\n\t"))
 		}
 	}
 	row("Name", r.Name)
@@ -120,7 +120,7 @@ func (s Screen) Success(r run.Status, program string) {
 		return
 	}
 	field := func(name, value string) {
-		fmt.Fprintf(s, "  %s %s\n", s.paint(bold, fmt.Sprintf("%-14s", name+":")), strings.ReplaceAll(Plain(value), "\n", "\n"+strings.Repeat(" ", 17)))
+		fmt.Fprintf(s, "  %s %s\n", s.paint(bold, fmt.Sprintf("%-14s", name+":")), strings.ReplaceAll(textfmt.Plain(value), "\n", "\n"+strings.Repeat(" ", 17)))
 	}
 	if r.Summary.EvalLossAfter != nil {
 		field("Held-out loss", heldOut(r))
@@ -133,7 +133,7 @@ func (s Screen) Success(r run.Status, program string) {
 	}
 	prompt := ""
 	if r.Summary.Prompt != "" {
-		prompt = " " + Quote(r.Summary.Prompt)
+		prompt = " " + textfmt.ShellQuote(r.Summary.Prompt)
 		field("Prompt", r.Summary.Prompt)
 		field("Before", r.Summary.AnswerBefore)
 		field("After", r.Summary.AnswerAfter)
@@ -147,18 +147,8 @@ func (s Screen) Success(r run.Status, program string) {
 		fmt.Fprintf(s, "  %s eval %s\n", program, r.Name)
 	}
 	for _, command := range []string{"chat %s" + strings.ReplaceAll(prompt, "%", "%%"), "chat %s --base" + strings.ReplaceAll(prompt, "%", "%%"), "metrics %s", "export %[1]s ./%[1]s-model --merge"} {
-		fmt.Fprintf(s, "  %s %s\n", program, Plain(fmt.Sprintf(command, r.Name)))
+		fmt.Fprintf(s, "  %s %s\n", program, textfmt.Plain(fmt.Sprintf(command, r.Name)))
 	}
-}
-
-var shellSafe = regexp.MustCompile(`^[\w ,.?':-]*$`)
-
-// Quote makes text one word for a shell.
-func Quote(text string) string {
-	if shellSafe.MatchString(text) {
-		return `"` + text + `"`
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
 // Example writes a row with the parts that train in green, or without colour between ⟦ and ⟧.
@@ -166,7 +156,7 @@ func (s Screen) Example(number int, e run.Event) {
 	title := strings.TrimSpace(fmt.Sprintf("row %d %s", number, e.Name))
 	fmt.Fprintln(s, s.paint(bold, fmt.Sprintf("── %s: %s ──", title, plural(e.Tokens, "token"))))
 	for _, stretch := range e.Stretches {
-		switch text := Plain(stretch.Text); {
+		switch text := textfmt.Plain(stretch.Text); {
 		case !stretch.Trained:
 			fmt.Fprint(s, s.paint(dim, text))
 		case s.color:
@@ -187,4 +177,4 @@ func (s Screen) Legend() string {
 }
 
 // Error writes why a command failed.
-func (s Screen) Error(err error) { fmt.Fprintln(s, s.paint(red, "error:"), Plain(err.Error())) }
+func (s Screen) Error(err error) { fmt.Fprintln(s, s.paint(red, "error:"), textfmt.Plain(err.Error())) }

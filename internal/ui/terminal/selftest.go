@@ -4,7 +4,8 @@ import (
 	"fmt"
 	"strings"
 
-	"tutti.dev/tutti/internal/runs/selftest"
+	"tutti.dev/tutti/internal/check/selftest"
+	"tutti.dev/tutti/internal/host/textfmt"
 )
 
 // Selftest shows a self-test as it goes: each check on Results, and what is under way on Progress.
@@ -16,7 +17,7 @@ type Selftest struct {
 // Device implements selftest.Observer.
 func (s *Selftest) Device(name string) {
 	s.Progress.Clear()
-	fmt.Fprintln(s.Results, s.Results.paint(bold, "Device:"), Plain(name))
+	fmt.Fprintln(s.Results, s.Results.paint(bold, "Device:"), textfmt.Plain(name))
 }
 
 // Phase implements selftest.Observer.
@@ -25,9 +26,9 @@ func (s *Selftest) Phase(message string) {
 	p.Clear()
 	// A line that wraps cannot be taken away.
 	if p.drawn = p.Terminal && len(message) < p.width() && !strings.Contains(message, "\n"); p.drawn {
-		fmt.Fprint(p, Plain(message))
+		fmt.Fprint(p, textfmt.Plain(message))
 	} else if message != "" {
-		fmt.Fprintln(p, Plain(message))
+		fmt.Fprintln(p, textfmt.Plain(message))
 	}
 }
 
@@ -41,7 +42,7 @@ func (s *Selftest) Notice(message string) {
 func (s *Selftest) Check(c selftest.Check) {
 	s.Progress.Clear()
 	color := map[string]string{selftest.Passed: green, selftest.Failed: red, selftest.Skipped: yellow}[c.State]
-	text := Plain(strings.TrimSuffix(c.Name+": "+c.Detail, ": "))
+	text := textfmt.Plain(strings.TrimSuffix(c.Name+": "+c.Detail, ": "))
 	state := s.Results.paint(color, fmt.Sprintf("%-8s", c.State))
 	fmt.Fprintln(s.Results, state, strings.ReplaceAll(text, "\n", "\n         "))
 }

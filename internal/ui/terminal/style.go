@@ -6,11 +6,12 @@ import (
 	"io"
 	"os"
 	"strconv"
-	"strings"
 	"time"
-	"unicode"
 
 	"golang.org/x/term"
+
+	"tutti.dev/tutti/internal/host/textfmt"
+	"tutti.dev/tutti/internal/record/progress"
 )
 
 // Screen is a stream, and what it can show.
@@ -56,17 +57,15 @@ func (s Screen) paint(code, text string) string {
 	return "\x1b[" + code + "m" + text + "\x1b[0m"
 }
 
-// Notice tells of something that tutti did otherwise than asked.
-func (s Screen) Notice(message string) { fmt.Fprintln(s, s.paint(yellow, "notice:"), Plain(message)) }
+// Log implements progress.Reporter. It is the bare stream, so that a subprocess sees whether that is a terminal.
+func (s Screen) Log() io.Writer { return s.Writer }
 
-// Plain replaces control characters, so that data and model output cannot steer the terminal.
-func Plain(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) && r != '\n' && r != '\t' {
-			return unicode.ReplacementChar
-		}
-		return r
-	}, strings.ReplaceAll(text, "\r\n", "\n"))
+// Meter implements progress.Reporter.
+func (s Screen) Meter() progress.Meter { return &Progress{Screen: s, updatedAt: time.Now()} }
+
+// Notice implements progress.Reporter.
+func (s Screen) Notice(message string) {
+	fmt.Fprintln(s, s.paint(yellow, "notice:"), textfmt.Plain(message))
 }
 
 func count(n int) string {

@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"strings"
 
-	"tutti.dev/tutti/internal/platform/fabric"
+	"tutti.dev/tutti/internal/k8s/fabric"
 	"tutti.dev/tutti/internal/platform/fabric/clusterfile"
 )
 

@@ -14,10 +14,10 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"tutti.dev/tutti/internal/host/textfmt"
 	"tutti.dev/tutti/internal/k8s/cluster"
-	"tutti.dev/tutti/internal/platform/fabric"
+	"tutti.dev/tutti/internal/k8s/fabric"
 	"tutti.dev/tutti/internal/platform/fabric/health"
-	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 // Status is the outcome of a check.
@@ -158,9 +158,9 @@ func (r Report) Print(w io.Writer) {
 		if f.Status == Fault {
 			status = strings.ToUpper(status)
 		}
-		fmt.Fprintf(w, "%-7s  %-17s  %s\n", status, f.Check, terminal.Plain(f.Message))
+		fmt.Fprintf(w, "%-7s  %-17s  %s\n", status, f.Check, textfmt.Plain(f.Message))
 		if f.Fix != "" {
-			fmt.Fprintf(w, "%28sfix: %s\n", "", terminal.Plain(f.Fix))
+			fmt.Fprintf(w, "%28sfix: %s\n", "", textfmt.Plain(f.Fix))
 		}
 	}
 }

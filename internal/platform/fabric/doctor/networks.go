@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"tutti.dev/tutti/internal/k8s/fabric"
 	"tutti.dev/tutti/internal/k8s/kueue"
-	"tutti.dev/tutti/internal/platform/fabric"
 	"tutti.dev/tutti/internal/platform/fabric/clusterfile"
 	"tutti.dev/tutti/internal/platform/fabric/health"
 )

@@ -12,8 +12,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	"tutti.dev/tutti/internal/k8s/cluster"
+	"tutti.dev/tutti/internal/k8s/fabric"
 	"tutti.dev/tutti/internal/k8s/kueue"
-	"tutti.dev/tutti/internal/platform/fabric"
 	"tutti.dev/tutti/internal/platform/fabric/clusterfile"
 	"tutti.dev/tutti/internal/target/kube/workload/kinds"
 )

@@ -4,7 +4,7 @@ import (
 	"strings"
 
 	"tutti.dev/tutti/internal/k8s/cluster"
-	"tutti.dev/tutti/internal/platform/fabric"
+	"tutti.dev/tutti/internal/k8s/fabric"
 	"tutti.dev/tutti/internal/platform/fabric/clusterfile"
 )
 

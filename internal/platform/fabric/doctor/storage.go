@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"tutti.dev/tutti/internal/k8s/cluster"
-	"tutti.dev/tutti/internal/platform/fabric"
+	"tutti.dev/tutti/internal/k8s/fabric"
 )
 
 func (v *visit) storage() {

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"testing"
 
-	"tutti.dev/tutti/internal/platform/fabric"
+	"tutti.dev/tutti/internal/k8s/fabric"
 	"tutti.dev/tutti/internal/platform/fabric/doctor"
 	"tutti.dev/tutti/internal/platform/fabric/fabrictest"
 )

@@ -23,7 +23,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 	"sigs.k8s.io/yaml"
 
-	"tutti.dev/tutti/internal/platform/fabric"
+	"tutti.dev/tutti/internal/k8s/fabric"
 	"tutti.dev/tutti/internal/platform/install"
 	"tutti.dev/tutti/internal/testserver"
 )

@@ -25,8 +25,9 @@ import (
 	"k8s.io/client-go/rest"
 
 	"tutti.dev/tutti/internal/cli"
+	"tutti.dev/tutti/internal/host/kubeconfig"
 	"tutti.dev/tutti/internal/k8s/cluster"
-	"tutti.dev/tutti/internal/platform/fabric"
+	"tutti.dev/tutti/internal/k8s/fabric"
 	"tutti.dev/tutti/internal/target/kube/workload/kinds"
 )
 
@@ -100,7 +101,7 @@ func (s Stage) File(text string) string {
 
 // Connect returns a connection to a view.
 func (s Stage) Connect(view View, namespace string) *cluster.Cluster {
-	c, err := cluster.Connect(cluster.Address{Kubeconfig: s.Open(view), Namespace: namespace})
+	c, err := cluster.Connect(kubeconfig.Address{Kubeconfig: s.Open(view), Namespace: namespace})
 	s.Must(err)
 	return c
 }

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"tutti.dev/tutti/internal/platform/fabric"
+	"tutti.dev/tutti/internal/k8s/fabric"
 )
 
 // Kinds of fault.

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"tutti.dev/tutti/internal/k8s/defaultimage"
-	"tutti.dev/tutti/internal/platform/fabric"
+	"tutti.dev/tutti/internal/k8s/fabric"
 	"tutti.dev/tutti/internal/platform/fabric/health"
 	"tutti.dev/tutti/internal/recipe/document"
 )

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"tutti.dev/tutti/internal/platform/fabric"
-	"tutti.dev/tutti/internal/ui/terminal"
+	"tutti.dev/tutti/internal/host/textfmt"
+	"tutti.dev/tutti/internal/k8s/fabric"
 )
 
 // shownPairs is all pairs of eight nodes.
@@ -65,7 +65,7 @@ func (r *Result) Print(w io.Writer) {
 	}
 	table.Flush()
 	for _, f := range r.Faults {
-		fmt.Fprintf(w, "%s %s: %s\n", strings.ToUpper(f.Kind), fabric.Some(f.Nodes), terminal.Plain(f.Message))
+		fmt.Fprintf(w, "%s %s: %s\n", strings.ToUpper(f.Kind), fabric.Some(f.Nodes), textfmt.Plain(f.Message))
 	}
 	if len(r.Faults) == 0 {
 		fmt.Fprintln(w, "No fault found.")

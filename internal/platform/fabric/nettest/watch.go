@@ -14,9 +14,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"tutti.dev/tutti/internal/k8s/fabric"
 	"tutti.dev/tutti/internal/k8s/kueue"
 	"tutti.dev/tutti/internal/k8s/podspec"
-	"tutti.dev/tutti/internal/platform/fabric"
 	"tutti.dev/tutti/internal/platform/fabric/health"
 	"tutti.dev/tutti/internal/target/kube/workload"
 )

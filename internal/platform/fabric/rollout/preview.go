@@ -12,9 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"tutti.dev/tutti/internal/platform/fabric"
+	"tutti.dev/tutti/internal/host/textfmt"
+	"tutti.dev/tutti/internal/k8s/fabric"
 	"tutti.dev/tutti/internal/platform/fabric/plan"
-	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 // Step is a step of a plan, with its difference from the cluster.
@@ -120,7 +120,7 @@ func PrintChanges(w io.Writer, changes []Change) {
 			fmt.Fprintf(w, "  %s %s\n", mark, fabric.Describe(change.Object))
 		}
 		for _, detail := range change.Details {
-			fmt.Fprintf(w, "      %s\n", terminal.Plain(detail))
+			fmt.Fprintf(w, "      %s\n", textfmt.Plain(detail))
 		}
 	}
 }

@@ -11,12 +11,12 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"tutti.dev/tutti/internal/host/textfmt"
 	"tutti.dev/tutti/internal/k8s/cluster"
-	"tutti.dev/tutti/internal/platform/fabric"
+	"tutti.dev/tutti/internal/k8s/fabric"
 	"tutti.dev/tutti/internal/platform/fabric/health"
 	"tutti.dev/tutti/internal/platform/fabric/plan"
 	"tutti.dev/tutti/internal/platform/install"
-	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 // firstPause doubles for as long as nothing changes.
@@ -35,7 +35,7 @@ func (r Runner) Run(ctx context.Context, steps []plan.Step) error {
 	for i, step := range steps {
 		began := time.Now()
 		say := func(text string) {
-			fmt.Fprintf(r.Progress, "[%d/%d] %s: %s (%s)\n", i+1, len(steps), step.Name, terminal.Plain(text), time.Since(began).Round(time.Second))
+			fmt.Fprintf(r.Progress, "[%d/%d] %s: %s (%s)\n", i+1, len(steps), step.Name, textfmt.Plain(text), time.Since(began).Round(time.Second))
 		}
 		if err := r.step(ctx, step, say); err != nil {
 			return fmt.Errorf("step %d of %d, %s: %w\nThe steps before it are done. The same command goes on from here", i+1, len(steps), step.Name, err)

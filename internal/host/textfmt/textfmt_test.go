@@ -1,4 +1,4 @@
-package terminal
+package textfmt
 
 import (
 	"os/exec"
@@ -8,7 +8,7 @@ import (
 
 func TestASuggestedPromptIsOneWordForTheShell(t *testing.T) {
 	for _, prompt := range []string{"Who's there?", `$(id) "a" 'b' \ !x`, "two\nlines", "100%"} {
-		if echoed, err := exec.Command("sh", "-c", "printf %s "+Quote(prompt)).Output(); string(echoed) != prompt {
+		if echoed, err := exec.Command("sh", "-c", "printf %s "+ShellQuote(prompt)).Output(); string(echoed) != prompt {
 			t.Errorf("%q came back as %q (%v)", prompt, echoed, err)
 		}
 	}

@@ -24,11 +24,11 @@ const (
 
 // A server and its agent import these packages, and these files of others.
 var (
-	servingPackages = []string{"", "model", "parallel", "serving", "spec"}
+	servingPackages = []string{"", "generation", "model", "parallel", "serving", "spec"}
 	servingFiles    = regexp.MustCompile(
-		`/runtime/(__init__\.py$|agent/|coordination/|transfer/)|` +
-			`/commands/(__init__|agent|files|serve)\.py$|/data/(__init__|chat_template|formatter|messages|notes|row|templates|textfile|tools)\.py$|` +
-			`/training/(__init__|commit)\.py$`)
+		`/runtime/((__init__|disks|marker)\.py$|agent/|coordination/|transfer/)|` +
+			`/commands/(__init__|agent|serve)\.py$|/data/(__init__|chat_template|encode|formatter|messages|notes|row|templates|textfile|tools)\.py$|` +
+			`/checkpoint/(__init__|commit)\.py$|/shipping/(__init__|delivery)\.py$`)
 )
 
 // Archive returns the source as a zip that Python runs as it is. One file suits a ConfigMap, which has no folders,

@@ -77,7 +77,7 @@ def main() -> None:
     import torch
     import transformers
 
-    from tutti_trainer.evaluation.decoding import Decoder
+    from tutti_trainer.generation.decoding import Decoder
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")

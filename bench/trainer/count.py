@@ -23,11 +23,10 @@ from tutti_trainer.data.encode import Tokens
 from tutti_trainer.data.plan import grouped
 from tutti_trainer.kernels import choice
 from tutti_trainer.model import adapter, base, four_bit
-from tutti_trainer.model import learner as learners
 from tutti_trainer.objectives.sft import Sft
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import config, hub_kernels
-from tutti_trainer.training import optimizer
+from tutti_trainer.training import optimizer, prepared_model
 from tutti_trainer.training.engine import Engine
 from tutti_trainer.training.micro_batches import MicroBatches
 
@@ -113,14 +112,14 @@ def count(shape: dict[str, Any], keys: dict[str, Any], *, memory: int = 80 * GIB
         stack.enter_context(patch.object(choice, "Checks"))
         stack.enter_context(patch.object(base, "load", _load))
         stack.enter_context(patch.object(adapter, "add", _add_adapter_and_pack))
-        stack.enter_context(patch("tutti_trainer.parallel.weights.locate", lambda *_: None))
+        stack.enter_context(patch("tutti_trainer.model.weights.locate", lambda *_: None))
         counter = stack.enter_context(imagined_gpu(memory))
-        learner = learners.build(recipe, model_config, world, Sft())
-        if recipe.kernels.fused and choice.PLAIN in learner.scorer.choice.names.values():
-            raise RuntimeError(f"some kernels are off: {learner.scorer.choice.names}")
-        updater = optimizer.create(recipe.optimizer, learner.trainable())
-        batches = MicroBatches(recipe, learner, updater, world, max_length=length, longest=length, step_tokens=tokens)
-        engine = Engine(recipe, learner, Sft(), updater, batches, world, [])
+        prepared = prepared_model.build(recipe, model_config, world, Sft())
+        if recipe.kernels.fused and choice.PLAIN in prepared.scorer.choice.names.values():
+            raise RuntimeError(f"some kernels are off: {prepared.scorer.choice.names}")
+        updater = optimizer.create(recipe.optimizer, prepared.trainable())
+        batches = MicroBatches(recipe, prepared, updater, world, max_length=length, longest=length, step_tokens=tokens)
+        engine = Engine(recipe, prepared, Sft(), updater, batches, world, [])
         for step in (1, 2):
             counter.reset()
             engine.step(step, rows, groups)

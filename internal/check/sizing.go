@@ -23,7 +23,7 @@ const unlimitedRow = 4096
 // assumedPrompt stands in where nothing says how long the prompts of GRPO are.
 const assumedPrompt = 512
 
-// These mirror trainer/tutti_trainer/evaluation/decoding.py.
+// These mirror trainer/tutti_trainer/generation/decoding.py.
 const (
 	cpuDecodedTokens = 1 << 14
 	gpuDecodedTokens = 1 << 17

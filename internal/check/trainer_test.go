@@ -43,7 +43,7 @@ func TestTheEstimateAssumesWhatTheTrainerDoes(t *testing.T) {
 			value("training/memory.py", "_USABLE"),
 			value("training/memory.py", "_WORKING_TENSORS"),
 			value("kernels/head.py", "CHUNK_LOGITS"),
-			value("evaluation/decoding.py", "_CPU_TOKENS, _GPU_TOKENS"),
+			value("generation/decoding.py", "_CPU_TOKENS, _GPU_TOKENS"),
 		},
 	)
 	if diff := cmp.Diff(there, here); diff != "" {

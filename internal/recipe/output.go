@@ -15,7 +15,7 @@ import (
 )
 
 // CompleteMarker is the file that the trainer writes last. It lists the model's files
-// (trainer/tutti_trainer/training/finished.py).
+// (trainer/tutti_trainer/checkpoint/finished.py).
 const CompleteMarker = ".complete"
 
 // modelMarkers are the files whose names make a folder a model or an adapter. A recipe may be named config.json, so
@@ -128,7 +128,7 @@ func (d *draft) settleResume(check bool) {
 }
 
 // guardOutput refuses to write where that would fail after the training, or destroy something unasked. The trainer applies
-// the rule again where the folder is (training/output_folder.py), and both pass the cases in trainer/tests/rules.
+// the rule again where the folder is (checkpoint/output_folder.py), and both pass the cases in trainer/tests/rules.
 func (d *draft) guardOutput() {
 	const remedy = "choose another folder, or set overwrite_output_dir: true"
 	o := &d.Output

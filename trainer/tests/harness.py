@@ -14,10 +14,11 @@ from safetensors.torch import load_file
 
 from tutti_trainer.commands import preview, train
 from tutti_trainer.data.pipeline import Pipeline, Tally
-from tutti_trainer.model import hub, learner
+from tutti_trainer.model import hub
 from tutti_trainer.objectives.sft import Sft
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import config, events
+from tutti_trainer.training import prepared_model
 
 ROOT = Path(__file__).parents[2]
 DEVICE = torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
@@ -133,9 +134,9 @@ class Workshop:
         pipeline = Pipeline(recipe, tokenizer, hub.load_config(recipe.model))
         return tokenizer, [part for row in pipeline.examples(recipe.data.train, 0, tally) for part in row], tally
 
-    def learner(self, model, data, **keys):
+    def prepare_model(self, model, data, **keys):
         recipe = config.parse(self.resolve(model, data, **keys))
-        return learner.build(recipe, hub.load_config(recipe.model), self.alone, Sft())
+        return prepared_model.build(recipe, hub.load_config(recipe.model), self.alone, Sft())
 
     def marked(self, model, data, **keys):
         """Each example's text, with what trains in square brackets."""

@@ -13,10 +13,10 @@ from safetensors.torch import load_file, save_file
 import reference
 import tiny
 from harness import LORA, Run
+from tutti_trainer.checkpoint import commit
 from tutti_trainer.commands import merge
 from tutti_trainer.kernels import delta_rule
 from tutti_trainer.spec.errors import InputError
-from tutti_trainer.training import commit
 
 ROWS = tiny.pairs(8)
 KEYS = {"max_steps": 3, "learning_rate": 1e-2}
@@ -136,7 +136,7 @@ def test_flas_kernel_is_used_only_if_it_agrees_with_plain_pytorch(gpu, models, m
     kernel.__wrapped__ = plain
     monkeypatch.setattr(modeling, "torch_chunk_gated_delta_rule", kernel)
     monkeypatch.setattr(delta_rule, "fused", lambda _: kernel)
-    built = gpu.learner(models("qwen3_5"), ROWS)
+    built = gpu.prepare_model(models("qwen3_5"), ROWS)
     calls.clear()
     built.scorer(built.scorer.collate([gpu.examples(models("qwen3_5"), ROWS[:1])[1]]))
     assert (built.scorer.choice.names["linear attention"], len(calls)) == (

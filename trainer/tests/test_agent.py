@@ -8,11 +8,11 @@ import pytest
 import torch
 
 import tiny
+from tutti_trainer.checkpoint.checkpoints import Checkpoints
 from tutti_trainer.runtime.agent import kept_log, node, output, redaction, restarts, spec, verdict, watchdog
 from tutti_trainer.runtime.coordination.store import OUTCOME, SharedStore
 from tutti_trainer.spec import config, events
 from tutti_trainer.spec.errors import EXIT_REPLACE_ME
-from tutti_trainer.training import checkpoint
 
 
 def failure(step, reason="Signal", message="ended by SIGKILL"):
@@ -85,7 +85,7 @@ def test_a_rank_of_an_earlier_generation_cannot_commit(shop, llama, tmp_path, mo
     monkeypatch.setenv("TUTTI_STATE", str(store.folder))
     monkeypatch.setenv("TUTTI_GENERATION", "0")
     recipe = config.parse(shop.resolve(llama, tiny.pairs(4)))
-    checkpoints = checkpoint.Checkpoints(recipe, shop.alone, {})
+    checkpoints = Checkpoints(recipe, shop.alone, {})
     checkpoints.write({"w": torch.ones(2)}, {"step": 1}, None, dict)
     store.generation(1)
     with pytest.raises(RuntimeError, match="earlier attempt"):

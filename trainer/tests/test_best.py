@@ -8,11 +8,11 @@ import torch
 
 import tiny
 from harness import LORA, Run
-from tutti_trainer.evaluation.decoding import Decoder
+from tutti_trainer.checkpoint import best
+from tutti_trainer.generation.decoding import Decoder
 from tutti_trainer.model import hub, tuned
 from tutti_trainer.spec import config
 from tutti_trainer.spec.errors import ExplainedError, InputError
-from tutti_trainer.training import best
 
 COLORS = {"red": "cat", "green": "dog", "blue": "bird"}
 ROWS = [

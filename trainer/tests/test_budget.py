@@ -45,7 +45,9 @@ def test_an_8b_model(room, asked, sharded, expected):
 
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])
 def test_short_probes_foretell_what_a_long_row_keeps(gpu, llama, attention):
-    built = gpu.learner(llama, tiny.pairs(1), **LORA, attn_implementation=attention, tutti={"fused_kernels": False})
+    built = gpu.prepare_model(
+        llama, tiny.pairs(1), **LORA, attn_implementation=attention, tutti={"fused_kernels": False}
+    )
     costs, _ = memory.measure(built, torch.optim.SGD(built.trainable().values()), gpu.alone, 380)
     assert 1 <= costs.kept * 380 / sum(memory._saved_sizes(built, 380)) < 1.7
 
@@ -69,7 +71,7 @@ def test_a_cards_peak_rate_is_known_or_left_out(card, rate):
 @pytest.mark.parametrize("keys", [{}, LORA], ids=["full", "lora"])
 def test_a_steps_operations_are_those_that_pytorch_counts(shop, tmp_path, keys):
     model, rows = tiny.model(tmp_path / "model", num_hidden_layers=12, hidden_size=128), tiny.pairs(4, most=4)
-    built = shop.learner(model, rows, **keys)
+    built = shop.prepare_model(model, rows, **keys)
     batch = built.scorer.collate([shop.examples(model, rows)[1]])
     addmm_ = {torch.ops.aten.addmm_: lambda _, a, b, **__: 2 * a[0] * a[1] * b[1]}
     with FlopCounterMode(display=False, custom_mapping=addmm_) as counter:

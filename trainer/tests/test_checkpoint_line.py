@@ -20,7 +20,7 @@ import pathlib, sys, time
 
 def reward(completions, **_):
     hold = pathlib.Path({hold!r})
-    while hold.exists() and sys.modules["tutti_trainer.runtime.coordination.heartbeat"].step() == 8:
+    while hold.exists() and sys.modules["tutti_trainer.spec.heartbeat"].step() == 8:
         hold.with_name("held").touch()
         time.sleep(0.1)
     return [{sign} * len(completion) for completion in completions]

@@ -7,8 +7,8 @@ from safetensors.torch import load_file
 
 import tiny
 from harness import LORA
+from tutti_trainer.checkpoint import commit, tensors
 from tutti_trainer.spec.errors import InputError
-from tutti_trainer.training import commit, tensors
 
 ROWS = tiny.pairs(30)
 NOISY = {**LORA, "lora_dropout": 0.2, "neftune_noise_alpha": 5}

@@ -8,12 +8,12 @@ import torch.distributed as dist
 from torch.distributed import checkpoint as dcp
 
 import tiny
+from tutti_trainer.checkpoint import tensors
+from tutti_trainer.checkpoint.saver import Saver
 from tutti_trainer.model import tuned
-from tutti_trainer.parallel import parallel
+from tutti_trainer.parallel import strategies
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import config
-from tutti_trainer.training import tensors
-from tutti_trainer.training.saver import Saver
 
 ROWS = tiny.pairs(4)
 
@@ -22,7 +22,7 @@ ROWS = tiny.pairs(4)
 def test_attention_stays_off_cudnn(shop, llama, purpose):
     torch.backends.cuda.enable_cudnn_sdp(True)
     if purpose == "training":
-        shop.learner(llama, ROWS)
+        shop.prepare_model(llama, ROWS)
     else:
         tuned.load(config.parse(shop.resolve(llama, ROWS)).model, None, torch.float32, torch.device("cpu"))
     assert not torch.backends.cuda.cudnn_sdp_enabled()
@@ -52,7 +52,7 @@ def test_subgroups_have_the_runs_timeout(monkeypatch):
     try:
         world = World(0, 1, 0, 1, torch.device("cpu"), hours)
         saver = Saver(None, dict, world, every=0, sharded=True, step=0)
-        meshes = (parallel._mesh(world, hybrid=hybrid) for hybrid in (False, True))
+        meshes = (strategies._mesh(world, hybrid=hybrid) for hybrid in (False, True))
         groups = [saver._group, *(group for mesh in meshes for group in mesh.get_all_groups())]
         assert [group._get_backend(world.device).options._timeout for group in groups] == [hours] * 4
     finally:

@@ -76,7 +76,7 @@ def test_packing_takes_fewer_steps(shop, llama):
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "gpt2"])
 def test_editing_one_example_does_not_move_its_neighbour(shop, models, architecture):
     _, (first, edited, second, *_), _ = shop.examples(models(architecture), ROWS)
-    model = shop.learner(models(architecture), ROWS).model.base_model.eval()
+    model = shop.prepare_model(models(architecture), ROWS).model.base_model.eval()
 
     def last_states(examples):
         batch = collate([examples], shop.alone.device, padded=False)
@@ -90,7 +90,7 @@ def test_editing_one_example_does_not_move_its_neighbour(shop, models, architect
 @pytest.mark.parametrize("implementation", ["sdpa", "eager"])
 def test_neftune_noise_has_each_examples_own_bound_and_only_in_training(shop, llama, implementation):
     _, examples, _ = shop.examples(llama, tiny.pairs(2, seed=3, most=60))
-    built = shop.learner(llama, ROWS, neftune_noise_alpha=5, attn_implementation=implementation)
+    built = shop.prepare_model(llama, ROWS, neftune_noise_alpha=5, attn_implementation=implementation)
     batch = built.scorer.train().collate([examples])
     seen = []
     built.model.model.layers[0].register_forward_pre_hook(lambda _, args: seen.append(args[0].detach()))

@@ -15,7 +15,7 @@ import reference
 import tiny
 from harness import LORA
 from tutti_trainer.commands import merge
-from tutti_trainer.parallel import weights
+from tutti_trainer.model import weights
 from tutti_trainer.spec.errors import InputError
 
 PAIRS = tiny.pairs(7)

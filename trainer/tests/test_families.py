@@ -15,7 +15,7 @@ import tiny
 import tiny_families
 from harness import LORA, Workshop
 from tutti_trainer.commands import merge
-from tutti_trainer.evaluation import generate
+from tutti_trainer.generation import generate
 from tutti_trainer.model import architectures, tuned
 from tutti_trainer.spec import config
 
@@ -46,7 +46,7 @@ def test_every_listed_architecture_is_tested():
 
 @each_family
 def test_every_gradient_is_transformers_own(shop, models, family):
-    built, plain = shop.learner(models(family), ROWS), reference.declared(models(family)).train()
+    built, plain = shop.prepare_model(models(family), ROWS), reference.declared(models(family)).train()
     batch = built.scorer.train().collate([shop.examples(models(family), ROWS)[1]])
     loss = built.criterion(batch)[0] / len(batch.targets)
     expected = plain(**reference.padded(transformers.AutoTokenizer.from_pretrained(models(family)), ROWS)).loss
@@ -73,7 +73,7 @@ def test_an_adapter_learns_what_pefts_does_with_recomputation_too(shop, models, 
 @each_family
 def test_no_row_sees_another(shop, models, family):
     _, examples, _ = shop.examples(models(family), ROWS)
-    scorer = shop.learner(models(family), ROWS).scorer.eval()
+    scorer = shop.prepare_model(models(family), ROWS).scorer.eval()
     with torch.no_grad():
         together = scorer(scorer.collate([examples])).each
         apart = torch.cat([scorer(scorer.collate([[example]])).each for example in examples])

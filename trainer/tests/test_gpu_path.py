@@ -162,7 +162,7 @@ def test_frozen_weights_that_autocast_rounds_are_held_in_bf16(gpu, models, monke
     keys = {**KEYS, **LORA, "bf16": True, "lora_target_modules": ["q_proj", "down_proj"]}
     keys["tutti"] = PLAIN | {"sample_prompt": "red"}
     for architecture, head in (("qwen2", {"lm_head"}), ("llama", set())):
-        parameters = gpu.learner(models(architecture), ROWS, **keys).model.named_parameters()
+        parameters = gpu.prepare_model(models(architecture), ROWS, **keys).model.named_parameters()
         narrow = {name.replace(".base_layer", "").split(".")[-2] for name, p in parameters if p.dtype == torch.bfloat16}
         assert narrow == {f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down")} | head
     narrow = gpu.train(models("qwen2"), ROWS, **keys)
@@ -198,7 +198,7 @@ def test_a_kernel_that_mistakes_prefixes_runs_without_them(gpu, llama, monkeypat
         return attend(*args, spans=spans, **options)[0] * (1 if spans.key_source is None else 2), None
 
     monkeypatch.setattr(flash, "all_examples", mistaken)
-    built = gpu.learner(llama, ROWS)
+    built = gpu.prepare_model(llama, ROWS)
     assert (built.scorer.choice.names["attention"], built.scorer.choice.share) == ("flash", False)
 
 
@@ -209,8 +209,8 @@ def test_a_check_that_kills_its_process_is_not_tried_again(gpu, llama, monkeypat
     monkeypatch.setenv(store.ENV_GENERATION, "0")
     monkeypatch.setattr(liger, "rotate", lambda *_: sys.exit(139))
     with pytest.raises(SystemExit):
-        gpu.learner(llama, ROWS)
-    names = gpu.learner(llama, ROWS).scorer.choice.names
+        gpu.prepare_model(llama, ROWS)
+    names = gpu.prepare_model(llama, ROWS).scorer.choice.names
     assert (names["norm"], names["rotary"]) == ("liger", "pytorch")
 
 

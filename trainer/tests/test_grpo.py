@@ -17,7 +17,7 @@ import tiny
 import trl_peer
 from harness import LORA, Run, until
 from test_faults import assert_same_bits, plant
-from tutti_trainer.evaluation.on_ranks import generating
+from tutti_trainer.generation.on_ranks import generating
 from tutti_trainer.objectives.rollouts.sampler import Completion, FromTrainedWeights
 from tutti_trainer.spec.errors import InputError
 
@@ -110,8 +110,8 @@ def test_each_round_is_sampled_from_the_weights_of_that_moment(shop, models, mon
     sample, rounds = FromTrainedWeights.sample, []
 
     def checked(self, asked, seeds):
-        completions, learner = sample(self, asked, seeds), self._generator._learner
-        with torch.no_grad(), generating(learner) as model:
+        completions, prepared = sample(self, asked, seeds), self._generator._prepared
+        with torch.no_grad(), generating(prepared) as model:
             logits = model(input_ids=torch.tensor([asked[0] + completions[0].ids]), use_cache=False).logits
         assert logits[0, len(asked[0]) - 1 : -1].argmax(1).tolist() == completions[0].ids
         rounds.append(tuple(completions[0].ids))

@@ -10,7 +10,7 @@ import torch
 import tiny
 from harness import LORA, Run
 from tutti_trainer.commands import auxiliary, predict
-from tutti_trainer.evaluation.team import Team
+from tutti_trainer.evaluation.rank_pool import RankPool
 from tutti_trainer.model import precision
 from tutti_trainer.spec.errors import InputError
 
@@ -74,7 +74,7 @@ def test_saved_answers_are_used_only_for_the_same_model_and_arithmetic(shop, lla
     run = {"name": "a", "answers": answers, "recipe": resolved, "data": Run(folder).of("data")[0]["data"]}
 
     def stores_after_asking():
-        list(predict.lines({"runs": [run], "files": [rows], "max_tokens": 4, "base": False}, Team()))
+        list(predict.lines({"runs": [run], "files": [rows], "max_tokens": 4, "base": False}, RankPool()))
         return len(list(answers.iterdir()))
 
     assert stores_after_asking() == 1

@@ -21,8 +21,7 @@ from harness import ROOT, until
 from tutti_trainer.data import cache, dataset, encode, pipeline, sources, tokenised, workers
 from tutti_trainer.data.labeller import Labeller
 from tutti_trainer.model import hub
-from tutti_trainer.runtime.coordination import heartbeat
-from tutti_trainer.spec import config, events
+from tutti_trainer.spec import config, events, heartbeat
 from tutti_trainer.spec.errors import ExplainedError, InputError
 
 
@@ -202,7 +201,7 @@ def test_data_that_is_written_to_while_it_is_read_is_refused(shop, llama, monkey
 # Two nodes of one rank each share a cache, and preparing takes longer than a collective may.
 SLOW_NODES = """
 import datetime, json, os, sys, time, torch, torch.distributed as dist
-from tutti_trainer.runtime.coordination import heartbeat
+from tutti_trainer.spec import heartbeat
 from tutti_trainer.data import dataset, labeller, pipeline, workers
 from tutti_trainer.parallel.world import World
 from tutti_trainer.model import hub

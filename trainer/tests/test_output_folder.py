@@ -11,12 +11,13 @@ import tiny
 from harness import LORA
 from test_lose_nothing import contents
 from test_transfer import _quick_and_alone, bucket, seaweed  # noqa: F401
+from tutti_trainer.checkpoint import output_folder
 from tutti_trainer.commands import train
 from tutti_trainer.runtime.transfer import finished_model
 from tutti_trainer.runtime.transfer.mirror import Mirror
 from tutti_trainer.spec import config, events
 from tutti_trainer.spec.errors import ExplainedError, InputError
-from tutti_trainer.training import loop, output_folder
+from tutti_trainer.training import loop
 
 TABLE = json.loads((Path(__file__).with_name("rules") / "output_folder.json").read_text())
 ROWS = tiny.pairs(16)

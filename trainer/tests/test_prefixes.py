@@ -41,7 +41,7 @@ def test_losses_and_gradients_are_a_plain_loops(shop, models, architecture, keys
 @pytest.mark.parametrize("keys", [{}, {"neftune_noise_alpha": 5}, {"tutti": {"shared_prefixes": False}}], ids=str)
 def test_the_model_sees_each_prefix_once_unless_noise_tells_the_copies_apart(shop, llama, keys):
     _, examples, _ = shop.examples(llama, ROWS)
-    built, seen = shop.learner(llama, ROWS, **keys), []
+    built, seen = shop.prepare_model(llama, ROWS, **keys), []
     built.model.model.layers[0].register_forward_pre_hook(lambda _, args: seen.append(args[0].shape[1]))
     built.scorer.train()(built.scorer.collate([examples]))
     histories = [tuple(example.ids[: end + 1]) for example in examples for end in range(len(example))]

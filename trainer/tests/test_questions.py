@@ -12,8 +12,8 @@ from harness import ROOT
 from tutti_trainer.data import dataset
 from tutti_trainer.data.row import Row
 from tutti_trainer.evaluation import held_out
-from tutti_trainer.evaluation.decoding import Decoder
-from tutti_trainer.evaluation.questions import Asker
+from tutti_trainer.evaluation.questions import QuestionMaker
+from tutti_trainer.generation.decoding import Decoder
 from tutti_trainer.model import base, hub
 from tutti_trainer.spec import config
 from tutti_trainer.spec.errors import InputError
@@ -47,7 +47,7 @@ SHAPES = {
 def prepare(shop, model, rows, shape="", **keys):
     recipe = config.parse(shop.resolve(model, rows, **keys))
     tokenizer, model_config = hub.load_tokenizer(recipe.model), hub.load_config(recipe.model)
-    return recipe, Asker(recipe, tokenizer, model_config, shape)
+    return recipe, QuestionMaker(recipe, tokenizer, model_config, shape)
 
 
 @pytest.mark.parametrize("name", SHAPES)
@@ -56,8 +56,8 @@ def test_the_prompt_is_trainings_with_or_without_a_reference(shop, llama, name):
     _, (example,), tally = shop.examples(llama, [row], **keys)
     trained = example.trained.tolist()
     start = max(n for n in range(1, len(trained)) if trained[n] and not trained[n - 1])
-    _, asker = prepare(shop, llama, [row], tally.shape, **keys)
-    with_reference, without = (asker.question(Row("rows:1", fields)) for fields in (row, unanswered))
+    _, question_maker = prepare(shop, llama, [row], tally.shape, **keys)
+    with_reference, without = (question_maker.question(Row("rows:1", fields)) for fields in (row, unanswered))
     assert (with_reference.prompt, with_reference.expected) == (example.ids[:start].tolist(), "dog runs")
     assert (without.prompt, without.expected) == (with_reference.prompt, None)
 
@@ -66,23 +66,25 @@ def test_the_prompt_is_trainings_with_or_without_a_reference(shop, llama, name):
 def test_the_answer_is_found_where_every_token_trains(shop, llama, name):
     row, _, keys = SHAPES[name]
     marked, whole = (prepare(shop, llama, [row], **own)[1] for own in (keys, FORMAT if name == "formatter" else {}))
-    one, other = (asker.question(Row("rows:1", row)) for asker in (whole, marked))
+    one, other = (question_maker.question(Row("rows:1", row)) for question_maker in (whole, marked))
     assert (one.prompt, one.expected) == (other.prompt, other.expected)
 
 
 def test_a_chat_with_tools_asks_for_the_call(shop, llama):
     (row,) = case("tool-round-trip")
-    _, asker = prepare(shop, llama, [row], chat_template_path=str(ROOT / "trainer/tests/chats/writes-tools.jinja"))
-    question = asker.question(Row("rows:1", row))
+    _, question_maker = prepare(
+        shop, llama, [row], chat_template_path=str(ROOT / "trainer/tests/chats/writes-tools.jinja")
+    )
+    question = question_maker.question(Row("rows:1", row))
     assert [call["name"] for call in question.calls] == ["get_weather"]
     assert "get_weather" in question.expected
 
 
 def test_bad_rows_are_named_together(shop, llama):
-    _, asker = prepare(shop, llama, [{"text": "a"}], "text")
+    _, question_maker = prepare(shop, llama, [{"text": "a"}], "text")
     rows = [Row("f:1", {"text": "a"}), Row("f:2", {}), Row("f:3", {"x": 1}), Row("f:4", {"prompt": "a " * 3000})]
     with pytest.raises(InputError, match=r"f:1: plain text.*\nf:3: found the columns 'x'.*\nf:4: the prompt has"):
-        list(asker.questions(rows))
+        list(question_maker.questions(rows))
 
 
 @pytest.mark.parametrize("mixed", [False, True])
@@ -93,12 +95,14 @@ def test_the_held_out_rows_are_those_that_did_not_train(shop, llama, mixed):
     if mixed:
         parts = [{"path": "json", "data_files": shop.rows(part)} for part in (rows[:25], rows[25:])]
         keys |= {"datasets": parts, "dataset_name": None, "max_train_samples": 30}
-    recipe, asker = prepare(shop, llama, rows, **keys)
+    recipe, question_maker = prepare(shop, llama, rows, **keys)
     data = dataset.prepare(recipe, hub.load_tokenizer(recipe.model), hub.load_config(recipe.model), shop.alone)
     held = [data.eval.store[number] for number in data.eval.examples]
-    found = [question.prompt for question in asker.questions(held_out.rows(recipe, data, asker.reader))]
+    found = [
+        question.prompt for question in question_maker.questions(held_out.rows(recipe, data, question_maker.reader))
+    ]
     assert found == [example.ids[~example.trained].tolist() for example in held]
-    assert len(list(held_out.rows(recipe, data, asker.reader, 4))) == 4
+    assert len(list(held_out.rows(recipe, data, question_maker.reader, 4))) == 4
 
 
 @pytest.mark.heavy

@@ -74,7 +74,7 @@ def test_a_new_field_is_covered_and_its_default_resumes_earlier_checkpoints(shop
 
 
 def test_every_name_in_a_refusal_is_a_key(shop, llama):
-    from tutti_trainer.training import settings
+    from tutti_trainer.checkpoint import settings
 
     def fields(section, prefix):
         for field in dataclasses.fields(section):

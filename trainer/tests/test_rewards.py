@@ -9,8 +9,9 @@ import transformers
 import trl.rewards
 
 import tiny
-from tutti_trainer.objectives.rollouts import built_in, sampler
-from tutti_trainer.objectives.rollouts.rewards import Attempt, Rewards
+from tutti_trainer.evaluation import built_in_rewards
+from tutti_trainer.evaluation.rewards import Attempt, Rewards
+from tutti_trainer.objectives.rollouts import sampler
 from tutti_trainer.spec import config
 from tutti_trainer.spec.errors import InputError
 
@@ -33,13 +34,15 @@ def test_the_built_in_rewards_are_trls(name):
     completions = [[{"role": "assistant", "content": text}] for text in TEXTS]
     for solution in (r"\frac{1}{2}", r"$\frac{1}{2}$", "0.5", "no number"):
         arguments = {"completions": completions, "solution": [solution] * len(TEXTS)}
-        assert getattr(built_in, name)(**arguments) == getattr(trl.rewards, name)(**arguments)
-    assert set(getattr(built_in, name)(completions=completions, solution=["0.5"] * len(TEXTS))) == {0, 1}
+        assert getattr(built_in_rewards, name)(**arguments) == getattr(trl.rewards, name)(**arguments)
+    assert set(getattr(built_in_rewards, name)(completions=completions, solution=["0.5"] * len(TEXTS))) == {0, 1}
 
 
 def test_the_punishment_of_length_is_trls():
     ids = [[0] * length for length in (1, 1024, 1025, 1200, 1280, 1281)]
-    assert built_in.soft_overlong_punishment_reward(ids) == trl.rewards.get_soft_overlong_punishment(1280, 256)(ids)
+    assert built_in_rewards.soft_overlong_punishment_reward(ids) == trl.rewards.get_soft_overlong_punishment(1280, 256)(
+        ids
+    )
 
 
 def rewards_of(shop, model, **keys):

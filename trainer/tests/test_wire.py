@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from harness import ROOT
-from tutti_trainer.evaluation.decoding import Answer
+from tutti_trainer.generation.decoding import Answer
 from tutti_trainer.parallel import wire
 
 

@@ -7,7 +7,8 @@ import sys
 import traceback
 from pathlib import Path
 
-from tutti_trainer.spec import disks, events, hub_kernels
+from tutti_trainer.runtime import disks
+from tutti_trainer.spec import events, hub_kernels
 from tutti_trainer.spec.errors import (
     EXIT_BAD_INPUT,
     EXIT_FAILED,

@@ -25,7 +25,7 @@ const harnessPackage = "lm_eval==0.4.13"
 
 const latestReport = "report.json"
 
-// trained is a run as the trainer's commands take it (trainer/tutti_trainer/evaluation/contestants.py).
+// trained is a run as the trainer's commands take it (trainer/tutti_trainer/evaluation/candidates.py).
 type trained struct {
 	Name   string         `json:"name"`
 	Recipe *recipe.Recipe `json:"recipe"`

@@ -15,7 +15,7 @@ import (
 	"tutti.dev/tutti/internal/recipe"
 )
 
-// Marker says which model a folder holds (trainer/tutti_trainer/training/finished.py).
+// Marker says which model a folder holds (trainer/tutti_trainer/checkpoint/finished.py).
 type Marker struct {
 	// Run is the id of the run that wrote it.
 	Run string `json:"run"`

@@ -116,7 +116,7 @@ func checkLocalModel(status run.Status) error {
 	return checkWeights(status, marker, status.ModelDir)
 }
 
-// checkpointDigest is digest_of in trainer/tutti_trainer/training/commit.py.
+// checkpointDigest is digest_of in trainer/tutti_trainer/checkpoint/commit.py.
 func checkpointDigest(folder string) string {
 	manifest, _ := os.ReadFile(filepath.Join(folder, checkpointManifest))
 	return fmt.Sprintf("%x", sha256.Sum256(manifest))

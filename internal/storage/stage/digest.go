@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-// digest is a checksum that a store publishes. commands/files.py computes the same kinds.
+// digest is a checksum that a store publishes. runtime/transfer/files.py computes the same kinds.
 type digest struct {
 	// Kind is md5, sha256, git or git-sha256 (a blob's id) or parts (S3's ETag of a multipart upload).
 	// It is empty if there is none.

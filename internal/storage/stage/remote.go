@@ -21,7 +21,7 @@ import (
 // dialer runs a command at the other end until it ends.
 type dialer func(ctx context.Context, command []string, stdin io.Reader, stdout io.Writer) error
 
-// request and answer are lines of JSON, each followed by Bytes of content. commands/files.py is the other end.
+// request and answer are lines of JSON, each followed by Bytes of content. runtime/transfer/files.py is the other end.
 type request struct {
 	Op     string   `json:"op"`
 	Path   string   `json:"path"`
@@ -76,7 +76,7 @@ var serverSource = sync.OnceValues(func() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return fs.ReadFile(files, "tutti_trainer/commands/files.py")
+	return fs.ReadFile(files, "tutti_trainer/runtime/transfer/files.py")
 })
 
 // The server's source comes on stdin, because the command is part of a URL, which proxies limit.

@@ -13,7 +13,7 @@ import (
 	"tutti.dev/tutti/internal/target"
 )
 
-// ownerFile names the run that last began in an output folder (trainer/tutti_trainer/training/output_folder.py).
+// ownerFile names the run that last began in an output folder (trainer/tutti_trainer/checkpoint/output_folder.py).
 const ownerFile = ".tutti-owner"
 
 // ownerOf is "" for the folders of earlier releases.

@@ -16,7 +16,7 @@ def strike(module, inputs):
     if not type(module).__name__.endswith("Criterion") or not module.training:
         return
     step, generation = (
-        sys.modules["tutti_trainer.runtime.coordination.heartbeat"].step(),
+        sys.modules["tutti_trainer.spec.heartbeat"].step(),
         int(os.environ["TUTTI_GENERATION"]),
     )
     if os.path.exists(FAULT.get("slow_while", "")) and step >= FAULT.get("slow_from", 0):

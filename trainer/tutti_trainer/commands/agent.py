@@ -8,10 +8,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from tutti_trainer.runtime.agent import delivery, gpus, node, preflight, setup, torchrun
+from tutti_trainer.runtime import disks
+from tutti_trainer.runtime.agent import gpus, node, preflight, setup, torchrun
 from tutti_trainer.runtime.agent import spec as specs
 from tutti_trainer.runtime.agent.output import Output
-from tutti_trainer.spec import disks
+from tutti_trainer.shipping import delivery
 from tutti_trainer.spec.errors import EXIT_STOPPED, ExplainedError
 
 _TRACKER_SECONDS = 20

@@ -12,12 +12,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tutti_trainer.checkpoint import commit, finished
 from tutti_trainer.commands import evaluate, predict, unpack
-from tutti_trainer.evaluation.team import Team
+from tutti_trainer.evaluation.rank_pool import RankPool
 from tutti_trainer.parallel import world as worlds
+from tutti_trainer.runtime import marker
 from tutti_trainer.spec import config, events
 from tutti_trainer.spec.errors import InputError
-from tutti_trainer.training import commit, finished, marker
 
 _MOST_BYTES, _PART_CHARS = 256 << 20, 12_000
 # The other ranks wait while rank 0 reads rows, scores, or runs the harness.
@@ -38,22 +39,22 @@ def main(request: dict[str, Any]) -> None:
             return
         settings = replace(config.parse(runs[0]["recipe"]).train, backend="gloo", timeout_seconds=_PATIENCE_SECONDS)
         world = worlds.join(settings)
-        team = Team(world)
+        pool = RankPool(world)
         if world.rank:
-            team.serve()
+            pool.serve()
         else:
-            _lead({**request["options"], "runs": runs}, request["command"], team, Path(scratch))
-            team.dismiss()
+            _lead({**request["options"], "runs": runs}, request["command"], pool, Path(scratch))
+            pool.dismiss()
             _send(Path(scratch))
         worlds.leave()
 
 
-def _lead(request: dict[str, Any], command: str, team: Team, folder: Path) -> None:
+def _lead(request: dict[str, Any], command: str, pool: RankPool, folder: Path) -> None:
     if command == "evaluate":
-        evaluate.main(request | {"report": folder / "report.json"}, team)
+        evaluate.main(request | {"report": folder / "report.json"}, pool)
         return
     with (folder / "predictions.jsonl").open("w", encoding="utf-8") as file:
-        file.writelines(line + "\n" for line in predict.lines(request, team))
+        file.writelines(line + "\n" for line in predict.lines(request, pool))
 
 
 def _is_own(checkpoint: Path, digests: dict[int, str]) -> bool:

@@ -10,11 +10,11 @@ import transformers
 from tutti_trainer.data.row import Row
 from tutti_trainer.evaluation import forgetting, harness, post_training, report, scorers
 from tutti_trainer.evaluation.answer_store import AnswerStore
-from tutti_trainer.evaluation.contestants import Contestant, Trained
+from tutti_trainer.evaluation.candidates import CandidateModel, FinishedRun
 from tutti_trainer.evaluation.in_training import answer_limit
 from tutti_trainer.evaluation.judge import Judge
 from tutti_trainer.evaluation.questions import Question, need_references
-from tutti_trainer.evaluation.team import Team
+from tutti_trainer.evaluation.rank_pool import RankPool
 from tutti_trainer.model import hub
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Source
@@ -24,12 +24,12 @@ _MOST_ROWS = 100_000
 _TOKENS_WITHOUT_REFERENCES = 512
 
 
-def main(request: dict[str, Any], team: Team | None = None) -> None:
+def main(request: dict[str, Any], pool: RankPool | None = None) -> None:
     transformers.logging.set_verbosity_error()
-    runs = [Trained(run) for run in request["runs"]]
-    team = team or Team()
-    contestants = [(runs[0], Contestant(runs[0], team, base=True))]
-    contestants += [(run, Contestant(run, team, base=False)) for run in runs]
+    runs = [FinishedRun(run) for run in request["runs"]]
+    pool = pool or RankPool()
+    candidates = [(runs[0], CandidateModel(runs[0], pool, base=True))]
+    candidates += [(run, CandidateModel(run, pool, base=False)) for run in runs]
     if len(runs) == 1 and runs[0].recipe.model.adapter:
         events.notice(
             f"base lacks the adapter that {runs[0].name} started from; "
@@ -38,28 +38,31 @@ def main(request: dict[str, Any], team: Team | None = None) -> None:
     # A mistake in a task's name should show before any rows are answered.
     manager = harness.load(request["tasks"]) if request["tasks"] else None
     if not manager or request["files"] or request["metrics"]:
-        result = _score_rows(request, runs, contestants, team)
+        result = _score_rows(request, runs, candidates, pool)
     else:
-        result = {"rows": 0, "results": [{"model": contestant.name, "metrics": {}} for _, contestant in contestants]}
+        result = {"rows": 0, "results": [{"model": candidate.name, "metrics": {}} for _, candidate in candidates]}
     if manager:
-        for entry, (run, contestant) in zip(result["results"], contestants, strict=True):
-            entry["metrics"] |= _run_tasks(manager, request, run, contestant)
+        for entry, (run, candidate) in zip(result["results"], candidates, strict=True):
+            entry["metrics"] |= _run_tasks(manager, request, run, candidate)
     Path(request["report"]).write_text(json.dumps(result), encoding="utf-8")
 
 
-def _run_tasks(manager: Any, request: dict[str, Any], run: Trained, contestant: Contestant) -> dict[str, Any]:
-    model, tokenizer = contestant.load(), hub.load_tokenizer(run.result)
-    events.phase(f"Running the harness on {contestant.name}")
+def _run_tasks(manager: Any, request: dict[str, Any], run: FinishedRun, candidate: CandidateModel) -> dict[str, Any]:
+    model, tokenizer = candidate.load(), hub.load_tokenizer(run.result)
+    events.phase(f"Running the harness on {candidate.name}")
     return harness.run(manager, request["tasks"], model, tokenizer, request["rows"])
 
 
 def _score_rows(
-    request: dict[str, Any], runs: list[Trained], contestants: list[tuple[Trained, Contestant]], team: Team
+    request: dict[str, Any],
+    runs: list[FinishedRun],
+    candidates: list[tuple[FinishedRun, CandidateModel]],
+    pool: RankPool,
 ) -> dict[str, Any]:
     events.phase("Reading the rows")
     rows = _rows(request, runs)
     rows = post_training.answerable(runs[0].recipe, rows)
-    questions = {run.name: list(run.asker.questions(rows)) for run in runs}
+    questions = {run.name: list(run.question_maker.questions(rows)) for run in runs}
     shown = questions[runs[0].name]
     if not shown:
         raise InputError(f"{', '.join(request['files'])} has no rows")
@@ -72,19 +75,19 @@ def _score_rows(
     pairs = {run.name: post_training.pairs(run, shown) if by_preference else [] for run in runs}
 
     answers, scores, general, preferred = {}, {}, {}, {}
-    for run, contestant in contestants:
-        answers[contestant.name] = contestant.answer(questions[run.name], limit)
+    for run, candidate in candidates:
+        answers[candidate.name] = candidate.answer(questions[run.name], limit)
         if pairs[run.name]:
-            preferred[contestant.name] = {"preference": contestant.prefers_chosen(pairs[run.name])}
+            preferred[candidate.name] = {"preference": candidate.prefers_chosen(pairs[run.name])}
         asked = forgetting.questions(run.tokenizer, run.serving_template())
-        general[contestant.name] = [answer.text for answer in contestant.answer(asked, forgetting.ANSWER_TOKENS)]
-        if cut := sum(not answer.stopped for answer in answers[contestant.name]):
-            events.notice(f"{contestant.name}: {cut} of {len(shown)} answers were cut at --max-tokens {limit}")
-    team.free()
-    for run, contestant in contestants:
-        events.phase(f"Scoring {contestant.name}")
-        texts = [answer.text for answer in answers[contestant.name]]
-        scores[contestant.name] = preferred.get(contestant.name, {}) | report.scored(chosen, questions[run.name], texts)
+        general[candidate.name] = [answer.text for answer in candidate.answer(asked, forgetting.ANSWER_TOKENS)]
+        if cut := sum(not answer.stopped for answer in answers[candidate.name]):
+            events.notice(f"{candidate.name}: {cut} of {len(shown)} answers were cut at --max-tokens {limit}")
+    pool.free()
+    for run, candidate in candidates:
+        events.phase(f"Scoring {candidate.name}")
+        texts = [answer.text for answer in answers[candidate.name]]
+        scores[candidate.name] = preferred.get(candidate.name, {}) | report.scored(chosen, questions[run.name], texts)
 
     result = report.of(scores)
     result["forgetting"] = [
@@ -103,9 +106,9 @@ def _score_rows(
     return result
 
 
-def _rows(request: dict[str, Any], runs: list[Trained]) -> list[Row]:
+def _rows(request: dict[str, Any], runs: list[FinishedRun]) -> list[Row]:
     if request["files"]:
-        everything = runs[0].asker.reader.rows(Source(files=request["files"]))
+        everything = runs[0].question_maker.reader.rows(Source(files=request["files"]))
         rows = list(itertools.islice(everything, request["rows"] or _MOST_ROWS + 1))
     else:
         rows = runs[0].held_out(request["rows"])
@@ -120,7 +123,7 @@ def _rows(request: dict[str, Any], runs: list[Trained]) -> list[Row]:
     return rows
 
 
-def _scorers(request: dict[str, Any], questions: list[Question], run: Trained) -> list[scorers.Scorer]:
+def _scorers(request: dict[str, Any], questions: list[Question], run: FinishedRun) -> list[scorers.Scorer]:
     names = request["metrics"]
     if run.recipe.objective.sampling and not names:
         events.notice("scoring greedy answers by the run's rewards; --metric chooses others")

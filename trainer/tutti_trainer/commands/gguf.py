@@ -10,8 +10,9 @@ from typing import Any
 import transformers
 
 from tutti_trainer.model import architectures, base, hub, precision, stops, tuned
+from tutti_trainer.runtime import disks
 from tutti_trainer.shipping import merging, proof, to_gguf
-from tutti_trainer.spec import config, disks, events
+from tutti_trainer.spec import config, events
 
 
 @disks.exporting()

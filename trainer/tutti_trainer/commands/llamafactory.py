@@ -9,15 +9,15 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from tutti_trainer.checkpoint import output_folder
 from tutti_trainer.llamafactory import arguments, callbacks, result
 from tutti_trainer.llamafactory.checkpoints import Checkpoints
 from tutti_trainer.model import hub
-from tutti_trainer.runtime.coordination import heartbeat
+from tutti_trainer.runtime import marker
 from tutti_trainer.runtime.coordination.store import BEGUN, RankView
 from tutti_trainer.shipping import after_training, rerun
-from tutti_trainer.spec import config, events
+from tutti_trainer.spec import config, events, heartbeat
 from tutti_trainer.spec.errors import InputError
-from tutti_trainer.training import marker, output_folder
 
 _RESUME, _DONE = "tutti/resume", "tutti/done"
 

@@ -6,8 +6,9 @@ from typing import Any
 import transformers
 
 from tutti_trainer.llamafactory import stored_adapters
+from tutti_trainer.runtime import disks
 from tutti_trainer.shipping import merging
-from tutti_trainer.spec import config, disks
+from tutti_trainer.spec import config
 
 
 @disks.exporting()

@@ -7,9 +7,9 @@ from typing import Any
 
 import transformers
 
-from tutti_trainer.evaluation.contestants import Contestant, Trained
+from tutti_trainer.evaluation.candidates import CandidateModel, FinishedRun
 from tutti_trainer.evaluation.questions import Question
-from tutti_trainer.evaluation.team import Team
+from tutti_trainer.evaluation.rank_pool import RankPool
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Source
 from tutti_trainer.spec.errors import InputError
@@ -20,16 +20,16 @@ _ROWS_IN_A_PART = 2048
 
 
 def main(request: dict[str, Any]) -> None:
-    for line in lines(request, Team()):
+    for line in lines(request, RankPool()):
         events.emit("text", message=line)
 
 
-def lines(request: dict[str, Any], team: Team) -> Iterator[str]:
+def lines(request: dict[str, Any], pool: RankPool) -> Iterator[str]:
     transformers.logging.set_verbosity_error()
-    run, limit = Trained(request["runs"][0]), request["max_tokens"]
+    run, limit = FinishedRun(request["runs"][0]), request["max_tokens"]
 
     def questions() -> Iterator[Question]:
-        return run.asker.questions(run.asker.reader.rows(Source(files=request["files"])))
+        return run.question_maker.questions(run.question_maker.reader.rows(Source(files=request["files"])))
 
     events.phase("Reading the rows")
     total = 0
@@ -38,11 +38,11 @@ def lines(request: dict[str, Any], team: Team) -> Iterator[str]:
             raise InputError(f"{question.where}: the row has a column {_COLUMN} already", "Rename that column.")
     if not total:
         raise InputError(f"{', '.join(request['files'])} has no rows")
-    contestant, again, cut = Contestant(run, team, base=request["base"]), questions(), 0
+    candidate, again, cut = CandidateModel(run, pool, base=request["base"]), questions(), 0
     for done in range(0, total, _ROWS_IN_A_PART):
         with events.silenced():
             part = list(itertools.islice(again, _ROWS_IN_A_PART))
-        for question, answer in zip(part, contestant.answer(part, limit, done, total), strict=True):
+        for question, answer in zip(part, candidate.answer(part, limit, done, total), strict=True):
             cut += not answer.stopped
             yield json.dumps({**question.fields, _COLUMN: answer.text}, ensure_ascii=False, default=str)
     if cut:

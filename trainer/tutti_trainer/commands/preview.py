@@ -7,8 +7,8 @@ from typing import Any
 from tutti_trainer.data.encode import Tokens
 from tutti_trainer.data.pipeline import Pipeline, Tally
 from tutti_trainer.data.post_training import GOOD, attached_row
+from tutti_trainer.evaluation import rewards
 from tutti_trainer.model import hub
-from tutti_trainer.objectives.rollouts import rewards
 from tutti_trainer.spec import config, events
 
 

@@ -9,26 +9,28 @@ from typing import Any
 import torch
 import transformers
 
+from tutti_trainer.checkpoint import best, output_folder, settings, tensors
+from tutti_trainer.checkpoint.checkpoints import Checkpoints
+from tutti_trainer.checkpoint.saver import Saver
 from tutti_trainer.data import dataset
 from tutti_trainer.data import objective as objectives
 from tutti_trainer.data.plan import Plan
-from tutti_trainer.evaluation import generate, in_training, on_ranks
+from tutti_trainer.evaluation import in_training
+from tutti_trainer.generation import generate, on_ranks
 from tutti_trainer.model import hub, stops
-from tutti_trainer.model import learner as learners
 from tutti_trainer.objectives import balance, choice
 from tutti_trainer.objectives.grpo import Grpo
 from tutti_trainer.objectives.objective import Objective
 from tutti_trainer.parallel import world as worlds
-from tutti_trainer.parallel.company import keeping_company
-from tutti_trainer.parallel.parallel import local
-from tutti_trainer.runtime.coordination import heartbeat
+from tutti_trainer.parallel.keepalive import keepalive_barrier
+from tutti_trainer.parallel.strategies import local
+from tutti_trainer.runtime import marker
 from tutti_trainer.runtime.coordination.store import BEGUN, RankView
 from tutti_trainer.shipping import after_training, record, rerun
-from tutti_trainer.spec import config, events
-from tutti_trainer.training import best, checkpoint, loop, marker, optimizer, output_folder, result, settings, tensors
+from tutti_trainer.spec import config, events, heartbeat
+from tutti_trainer.training import loop, optimizer, prepared_model, result
 from tutti_trainer.training.engine import Engine
 from tutti_trainer.training.micro_batches import MicroBatches
-from tutti_trainer.training.saver import Saver
 
 _SAMPLE_TOKENS = 64
 
@@ -58,22 +60,22 @@ def train(recipe: config.Recipe, world: worlds.World, objective: Objective | Non
     recipe = balance.settled(objectives.settled(recipe, data.objective), model_config)
     objective = objective or choice.of(recipe, data, tokenizer, model_config, world)
     plan = _plan(recipe, data, objective, world)
-    examination = in_training.Examination(recipe, data, plan, tokenizer, model_config, world)
+    evaluator = in_training.Evaluator(recipe, data, plan, tokenizer, model_config, world)
     tokenizer.chat_template = data.chat_template
     fixed = settings.of(recipe, data, plan.global_batch)
-    checkpoints = checkpoint.Checkpoints(recipe, world, fixed, data.changes)
+    checkpoints = Checkpoints(recipe, world, fixed, data.changes)
     resumed = checkpoints.find(restarted=restarted)
     if resumed:
         settings.check_length(resumed[0], resumed[1]["step"], plan.total_steps)
 
     balanced = balance.added_to(objective, recipe)
-    learner = learners.build(recipe, model_config, world, balanced)
+    prepared = prepared_model.build(recipe, model_config, world, balanced)
     checkpoints.pin_base(resumed)
     made = _begin_record(recipe, data, world)
     checkpoints.trained_with = {part: made.get(part, {}) for part in ("versions", "hardware")}
-    generation = stops.generation_config(recipe.model, learner.model, tokenizer, data.terminators)
-    stops.warn_if_untrained(learner.model, tokenizer, data.terminators, world)
-    parameters = learner.trainable()
+    generation = stops.generation_config(recipe.model, prepared.model, tokenizer, data.terminators)
+    stops.warn_if_untrained(prepared.model, tokenizer, data.terminators, world)
+    parameters = prepared.trainable()
     updater = optimizer.create(recipe.optimizer, parameters)
     schedule = optimizer.Schedule(recipe.optimizer, updater, plan.steps(recipe.optimizer.warmup), plan.total_steps)
     progress = loop.Progress()
@@ -89,27 +91,27 @@ def train(recipe: config.Recipe, world: worlds.World, objective: Objective | Non
         lambda: tensors.of(parameters, updater),
         world,
         every=recipe.output.save_every,
-        sharded=learner.strategy.lockstep,
+        sharded=prepared.strategy.lockstep,
         step=progress.step,
     )
 
     def sample(name: str) -> None:
-        if recipe.output.sample_prompt and not learner.strategy.lockstep and world.rank == 0:
+        if recipe.output.sample_prompt and not prepared.strategy.lockstep and world.rank == 0:
             progress.summary["prompt"] = recipe.output.sample_prompt
-            progress.summary[name] = _sample(learner, tokenizer, recipe.output.sample_prompt, generation.eos_token_id)
+            progress.summary[name] = _sample(prepared, tokenizer, recipe.output.sample_prompt, generation.eos_token_id)
 
     sizes = {"max_length": data.max_length, "longest": plan.longest, "step_tokens": plan.tokens_per_rank}
-    micro_batches = MicroBatches(recipe, learner, updater, world, **sizes)
+    micro_batches = MicroBatches(recipe, prepared, updater, world, **sizes)
     with loop.stop_requests() as stop_requests:
-        engine = Engine(recipe, learner, balanced, updater, micro_batches, world, stop_requests, plan)
-        generator = on_ranks.Generator(learner, tokenizer, generation.eos_token_id, world, stop_requests)
-        examination.attach(generator)
+        engine = Engine(recipe, prepared, balanced, updater, micro_batches, world, stop_requests, plan)
+        generator = on_ranks.Generator(prepared, tokenizer, generation.eos_token_id, world, stop_requests)
+        evaluator.attach(generator)
         if isinstance(objective, Grpo):
             objective.rounds.attach(generator, plan.total_steps)
         # Nothing of an earlier run goes before this one can start.
         if world.rank == 0:
             output_folder.take(recipe, resumed[0] if resumed else None)
-        setup = _setup(learner, plan, micro_batches, engine, world)
+        setup = _setup(prepared, plan, micro_batches, engine, world)
         inherited = checkpoints.digests() if world.rank == 0 else {}
         events.emit("start", step=progress.step, total_steps=plan.total_steps, setup=setup, checkpoints=inherited)
         if not resumed:
@@ -118,21 +120,21 @@ def train(recipe: config.Recipe, world: worlds.World, objective: Objective | Non
                 loop.summarise(progress.summary, objective.headline, engine.evaluate(data.eval), "before")
             heartbeat.beat(steady=False)
             sample("answer_before")
-            progress.baseline = examination.baseline()
+            progress.baseline = evaluator.baseline()
         events.phase("Training")
-        loop.Loop(recipe, data, plan, engine, schedule, saver, world, progress, examination.metrics).run(stop_requests)
+        loop.Loop(recipe, data, plan, engine, schedule, saver, world, progress, evaluator.metrics).run(stop_requests)
         updater.state.clear()
-        learner.reference.clear()
-        _settle_on_best(recipe, progress, plan, learner, world)
+        prepared.reference.clear()
+        _settle_on_best(recipe, progress, plan, prepared, world)
         made["steps"] = progress.step
         if world.rank == 0:
             output_folder.check_owner(recipe.output)
-        result.save(recipe, learner, tokenizer, generation, world, made)
+        result.save(recipe, prepared, tokenizer, generation, world, made)
         digest = marker.digest_of(Path(recipe.output.model_dir))
         sample("answer_after")
-        if comparison := examination.comparison(progress.baseline):
+        if comparison := evaluator.comparison(progress.baseline):
             progress.summary["comparison"] = comparison
-        with keeping_company(world):
+        with keepalive_barrier(world):
             if world.rank == 0:
                 after_training.close(recipe, made, progress.summary)
         peaks = world.gather(world.peak_memory())
@@ -143,7 +145,7 @@ def train(recipe: config.Recipe, world: worlds.World, objective: Objective | Non
 
 
 def _begin_record(recipe: config.Recipe, data: dataset.Dataset, world: worlds.World) -> record.Record:
-    with keeping_company(world):
+    with keepalive_barrier(world):
         if world.rank != 0:
             return {}
         made = record.begin(recipe, world, data.counts)
@@ -163,7 +165,11 @@ def _plan(recipe: config.Recipe, data: dataset.Dataset, objective: Objective, wo
 
 
 def _settle_on_best(
-    recipe: config.Recipe, progress: loop.Progress, plan: Plan, learner: learners.Learner, world: worlds.World
+    recipe: config.Recipe,
+    progress: loop.Progress,
+    plan: Plan,
+    prepared: prepared_model.PreparedModel,
+    world: worlds.World,
 ) -> None:
     scoring, found = recipe.scoring, progress.best
     if progress.step < plan.total_steps:
@@ -176,35 +182,35 @@ def _settle_on_best(
         return
     if found["step"] != progress.step:
         events.phase(f"Loading the weights of step {found['step']}")
-        best.restore(found, Path(recipe.output.dir), learner, world)
+        best.restore(found, Path(recipe.output.dir), prepared, world)
     progress.summary |= {"best_step": found["step"], "eval_loss_after": found["eval_loss"]}
     if "headline" in found:
         progress.summary["headline"] = found["headline"]
 
 
 def _setup(
-    learner: learners.Learner, plan: Plan, micro_batches: MicroBatches, engine: Engine, world: worlds.World
+    prepared: prepared_model.PreparedModel, plan: Plan, micro_batches: MicroBatches, engine: Engine, world: worlds.World
 ) -> dict[str, Any]:
-    everything = list(learner.model.parameters())
+    everything = list(prepared.model.parameters())
     return {
         "ranks": world.size,
-        "strategy": learner.strategy.name,
+        "strategy": prepared.strategy.name,
         "device": world.device.type,
         "device_name": world.device_name(),
         **engine.utilisation.capacity(),
-        "kernels": learner.scorer.choice.names,
+        "kernels": prepared.scorer.choice.names,
         "micro_batch_tokens": micro_batches.budget.tokens,
         "recompute": micro_batches.recomputes,
         "threads": torch.get_num_threads(),
         "global_batch": plan.global_batch,
         "parameters": sum(parameter.numel() for parameter in everything),
-        "trained_parameters": sum(parameter.numel() for parameter in learner.trainable().values()),
+        "trained_parameters": sum(parameter.numel() for parameter in prepared.trainable().values()),
         "parameters_per_rank": world.gather(sum(local(parameter).numel() for parameter in everything)),
     }
 
 
-def _sample(learner: learners.Learner, tokenizer: Any, prompt: str, stop_tokens: list[int]) -> str:
+def _sample(prepared: prepared_model.PreparedModel, tokenizer: Any, prompt: str, stop_tokens: list[int]) -> str:
     messages = [{"role": "user", "content": prompt}]
-    with on_ranks.generating(learner) as model:
+    with on_ranks.generating(prepared) as model:
         text, ended = generate.answer(model, tokenizer, messages, stop_tokens, max_tokens=_SAMPLE_TOKENS)
     return text.strip() + ("" if ended else " ...")

@@ -8,15 +8,15 @@ from typing import Any
 import torch
 import transformers
 
-from tutti_trainer.evaluation import contestants
+from tutti_trainer.checkpoint import commit, tensors
+from tutti_trainer.evaluation import candidates
 from tutti_trainer.model import hub, identity, stops
-from tutti_trainer.model import learner as learners
 from tutti_trainer.objectives import sft
 from tutti_trainer.parallel.world import World
 from tutti_trainer.shipping import record
 from tutti_trainer.spec import config, events
 from tutti_trainer.spec.errors import InputError
-from tutti_trainer.training import commit, result, tensors
+from tutti_trainer.training import prepared_model, result
 
 
 def main(request: dict[str, Any]) -> None:
@@ -35,15 +35,15 @@ def main(request: dict[str, Any]) -> None:
         output=replace(stored.output, dir=request["to"], model_dir=request["to"]),
     )
     model_config, tokenizer = hub.load_config(recipe.model), hub.load_tokenizer(recipe.model)
-    data = contestants.prepared(recipe, tokenizer, model_config, request["data"])
+    data = candidates.data_of_run(recipe, tokenizer, model_config, request["data"])
     tokenizer.chat_template = data.chat_template
     with events.silenced():
-        learner = learners.build(recipe, model_config, world, sft.Sft())
+        prepared = prepared_model.build(recipe, model_config, world, sft.Sft())
     if then := manifest.get("base"):
         identity.check(path, then, identity.of(recipe.model, [recipe.model.adapter]), recipe.model)
-    tensors.load_weights(path, learner.trainable(), alone=True)
-    generation = stops.generation_config(recipe.model, learner.model, tokenizer, data.terminators)
+    tensors.load_weights(path, prepared.trainable(), alone=True)
+    generation = stops.generation_config(recipe.model, prepared.model, tokenizer, data.terminators)
     made = record.begin(recipe, world, data.counts) | {"steps": manifest["step"], "checkpoint": manifest["step"]}
     # This process's machine and packages are not those that trained.
     made |= manifest.get("trained_with", {"versions": {}, "hardware": {}})
-    result.save(recipe, learner, tokenizer, generation, world, made)
+    result.save(recipe, prepared, tokenizer, generation, world, made)

@@ -19,8 +19,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from tutti_trainer.runtime.coordination import heartbeat
-from tutti_trainer.spec import events
+from tutti_trainer.spec import events, heartbeat
 from tutti_trainer.spec.errors import InputError
 
 # A name with TOKEN in it would be taken for a secret.

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tutti_trainer.data import holdout, tokenised
 from tutti_trainer.data.store import Store
-from tutti_trainer.parallel.company import keeping_company
+from tutti_trainer.parallel.keepalive import keepalive_barrier
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Recipe
@@ -55,7 +55,7 @@ def prepare(recipe: Recipe, tokenizer: Any, model_config: Any, world: World) -> 
     with contextlib.ExitStack() as hold:
         # A template may write the date, so a node's cached tokens can differ from another's fresh ones.
         for salt in ("", datetime.date.today().isoformat()):
-            with keeping_company(world):
+            with keepalive_barrier(world):
                 mine = tokenised.obtain(recipe, tokenizer, model_config, hold, salt) if world.local_rank == 0 else None
             everyone = world.gather(mine)
             if len({node.fingerprint for node in everyone if node}) == 1:

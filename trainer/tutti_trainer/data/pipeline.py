@@ -13,8 +13,7 @@ from tutti_trainer.data.render import Prompting
 from tutti_trainer.data.row import Row, column_key
 from tutti_trainer.data.shapes import MARKED_OFF, REJECTED, Schema, Shapes
 from tutti_trainer.data.tally import Tally as Tally
-from tutti_trainer.runtime.coordination import heartbeat
-from tutti_trainer.spec import events
+from tutti_trainer.spec import events, heartbeat
 from tutti_trainer.spec.config import SFT, Recipe, Source
 from tutti_trainer.spec.errors import InputError
 

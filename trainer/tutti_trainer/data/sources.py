@@ -11,7 +11,7 @@ from tutti_trainer.data import cache, read_csv, read_json
 from tutti_trainer.data.row import Notice, Recognises, Row, column_key
 from tutti_trainer.data.textfile import lines, open_text
 from tutti_trainer.model import hub
-from tutti_trainer.runtime.coordination import heartbeat
+from tutti_trainer.spec import heartbeat
 from tutti_trainer.spec.config import Source
 from tutti_trainer.spec.errors import InputError
 

@@ -8,7 +8,7 @@ import numpy as np
 from tutti_trainer.data.dataset import Dataset
 from tutti_trainer.data.row import Row
 from tutti_trainer.data.sources import Reader
-from tutti_trainer.runtime.coordination import heartbeat
+from tutti_trainer.spec import heartbeat
 from tutti_trainer.spec.config import Recipe
 
 

@@ -8,8 +8,8 @@ from tutti_trainer.data.dataset import Dataset
 from tutti_trainer.data.plan import Plan
 from tutti_trainer.evaluation import forgetting, held_out, report, scorers, statistics
 from tutti_trainer.evaluation.answer_store import key_of
-from tutti_trainer.evaluation.on_ranks import GenerationError, Generator
-from tutti_trainer.evaluation.questions import Asker, Question, need_references
+from tutti_trainer.evaluation.questions import Question, QuestionMaker, need_references
+from tutti_trainer.generation.on_ranks import GenerationError, Generator
 from tutti_trainer.model import architectures
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import events
@@ -34,7 +34,7 @@ def _without_details(scores: scorers.Scores) -> scorers.Scores:
     return {name: scores[name] for name in names}
 
 
-class Examination:
+class Evaluator:
     """The questions and metrics of a run. It is made before the weights load, so that a mistake costs little."""
 
     def __init__(self, recipe: Recipe, data: Dataset, plan: Plan, tokenizer: Any, config: Any, world: World) -> None:
@@ -68,10 +68,12 @@ class Examination:
             self.questions = []
 
     def _prepare(self, data: Dataset, config: Any) -> None:
-        asker = Asker(self._recipe, self._tokenizer, config, "")
+        question_maker = QuestionMaker(self._recipe, self._tokenizer, config, "")
         with events.silenced():
-            rows = held_out.rows(self._recipe, data, asker.reader, 0 if self._metrics else _MOST_ROWS)
-            self.questions = [question for question in asker.questions(rows) if question.expected or self._metrics]
+            rows = held_out.rows(self._recipe, data, question_maker.reader, 0 if self._metrics else _MOST_ROWS)
+            self.questions = [
+                question for question in question_maker.questions(rows) if question.expected or self._metrics
+            ]
         if self.questions:
             self._settle(forgetting.questions(self._tokenizer, data.chat_template))
 

@@ -10,11 +10,11 @@ from tutti_trainer.data.pipeline import groups_of
 from tutti_trainer.data.post_training import labeller_for
 from tutti_trainer.data.row import Row
 from tutti_trainer.data.shapes import Schema
-from tutti_trainer.evaluation.contestants import Trained
+from tutti_trainer.evaluation.candidates import FinishedRun
 from tutti_trainer.evaluation.questions import Question
+from tutti_trainer.evaluation.rewards import Attempt, Rewards
 from tutti_trainer.evaluation.scorers import Scorer, Scores
 from tutti_trainer.model import precision
-from tutti_trainer.objectives.rollouts.rewards import Attempt, Rewards
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Candidate, Recipe
 
@@ -31,7 +31,7 @@ def answerable(recipe: Recipe, rows: list[Row]) -> list[Row]:
     return kept
 
 
-def pairs(run: Trained, questions: list[Question]) -> list[tuple[Tokens, ...]]:
+def pairs(run: FinishedRun, questions: list[Question]) -> list[tuple[Tokens, ...]]:
     """Each row's two examples, as DPO makes them, or none for a row that it skips. Empty if these are no pairs."""
     if any("chosen" not in preferences.keyed(question.fields) for question in questions):
         return []
@@ -43,7 +43,7 @@ def pairs(run: Trained, questions: list[Question]) -> list[tuple[Tokens, ...]]:
     return [next(groups_of(labeller.label(batch)), ()) for batch in batches]
 
 
-def by_rewards(run: Trained) -> Scorer:
+def by_rewards(run: FinishedRun) -> Scorer:
     rewards, tokenizer = Rewards(run.recipe, precision.for_answering()[1]), run.tokenizer
 
     def score(questions: list[Question], answers: list[str]) -> Scores:

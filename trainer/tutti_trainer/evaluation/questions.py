@@ -40,7 +40,7 @@ class Question:
     given: Any = None
 
 
-class Asker:
+class QuestionMaker:
     def __init__(self, recipe: Recipe, tokenizer: Any, model_config: Any, trained_shape: str) -> None:
         """`tokenizer` is the base model's, as training had it. `trained_shape` settles rows that lack an answer."""
         self._data, self._tokenizer, self._trained_shape = recipe.data, tokenizer, trained_shape

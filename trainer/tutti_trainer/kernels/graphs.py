@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from tutti_trainer.kernels.batch import Batch, Spans
-from tutti_trainer.kernels.trials import describe
+from tutti_trainer.kernels.startup_checks import describe
 from tutti_trainer.spec import events
 
 # A graph serves one shape, so sizes are rounded up to these.

@@ -11,16 +11,15 @@ import torch
 import torch.distributed as dist
 from transformers import TrainerCallback
 
+from tutti_trainer.checkpoint import finished, output_folder, pace
+from tutti_trainer.checkpoint.settings import check_length
 from tutti_trainer.llamafactory import settings
 from tutti_trainer.llamafactory.checkpoints import Checkpoints, find_best
 from tutti_trainer.parallel import wire
-from tutti_trainer.runtime.coordination import heartbeat
 from tutti_trainer.runtime.coordination.store import RankView
-from tutti_trainer.spec import events
+from tutti_trainer.spec import events, heartbeat
 from tutti_trainer.spec.config import Recipe
 from tutti_trainer.spec.errors import ExplainedError, StoppedError
-from tutti_trainer.training import finished, output_folder, pace
-from tutti_trainer.training.settings import check_length
 
 _PROGRESS_EVERY_SECONDS = 0.2
 _IN_PROGRESS = ("loss", "tokens_per_second", "gpu_memory_bytes")

@@ -4,14 +4,15 @@ import json
 from pathlib import Path
 from typing import Any
 
+from tutti_trainer.checkpoint import commit, output_folder, settings
 from tutti_trainer.llamafactory import settings as factory_settings
 from tutti_trainer.model import identity
+from tutti_trainer.runtime import marker
 from tutti_trainer.runtime.coordination.store import RankView
 from tutti_trainer.runtime.transfer.mirror import Mirror
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Recipe
 from tutti_trainer.spec.errors import InputError
-from tutti_trainer.training import commit, marker, output_folder, settings
 
 # A checkpoint that tutti asked for, on time or on a request to stop.
 _INTERIM = ".interim"

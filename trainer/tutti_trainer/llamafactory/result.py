@@ -8,6 +8,7 @@ from typing import Any
 
 from transformers import TrainerCallback
 
+from tutti_trainer.checkpoint import finished
 from tutti_trainer.llamafactory import adapters
 from tutti_trainer.llamafactory.callbacks import shape_of
 from tutti_trainer.model import stops
@@ -15,7 +16,6 @@ from tutti_trainer.parallel.world import World
 from tutti_trainer.shipping import card, record, rerun, shards
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Recipe
-from tutti_trainer.training import finished
 
 _PROCESSORS = ("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")
 _TEMPLATE_KEYS = ("template", "default_system", "tool_format", "enable_thinking")

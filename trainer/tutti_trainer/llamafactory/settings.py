@@ -5,10 +5,10 @@ import json
 from fnmatch import fnmatchcase
 from typing import Any
 
-from tutti_trainer.runtime.coordination import heartbeat
+from tutti_trainer.checkpoint.settings import TRAINING_DATA, Settings
 from tutti_trainer.shipping import inputs
+from tutti_trainer.spec import heartbeat
 from tutti_trainer.spec.config import Recipe
-from tutti_trainer.training.settings import TRAINING_DATA, Settings
 
 # Patterns of keys that may change, by the reason why.
 _HARMLESS = {

@@ -5,11 +5,11 @@ import os
 from pathlib import Path
 from typing import Any
 
+from tutti_trainer.checkpoint import finished
 from tutti_trainer.llamafactory import adapters
 from tutti_trainer.model import identity
 from tutti_trainer.shipping import card, record
 from tutti_trainer.spec.errors import InputError
-from tutti_trainer.training import finished
 
 _KEY = "adapter_name_or_path"
 

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 from tutti_trainer.model.precision import compute_dtype
-from tutti_trainer.parallel.parallel import first_row, local
+from tutti_trainer.parallel.strategies import first_row, local
 from tutti_trainer.spec.config import Model
 
 # bitsandbytes' block, which has one scale.

@@ -7,8 +7,7 @@ import torch
 
 from tutti_trainer.kernels import simulation
 from tutti_trainer.model import adapter as adapters
-from tutti_trainer.model import architectures, base, four_bit, heap, precision
-from tutti_trainer.parallel import weights
+from tutti_trainer.model import architectures, base, four_bit, heap, precision, weights
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Fsdp, Recipe

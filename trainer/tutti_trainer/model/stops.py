@@ -9,7 +9,7 @@ import torch
 from transformers import GenerationConfig
 
 from tutti_trainer.model import hub
-from tutti_trainer.parallel.parallel import whole
+from tutti_trainer.parallel.strategies import whole
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Model

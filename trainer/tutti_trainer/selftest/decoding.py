@@ -4,8 +4,8 @@ from pathlib import Path
 
 import torch
 
-from tutti_trainer.evaluation.decoding import Decoder
-from tutti_trainer.evaluation.team import Weights
+from tutti_trainer.evaluation.rank_pool import Weights
+from tutti_trainer.generation.decoding import Decoder
 from tutti_trainer.model import hub, precision
 from tutti_trainer.selftest import reference, workload
 from tutti_trainer.selftest.processes import CheckFailedError

@@ -10,7 +10,7 @@ from multiprocessing import connection
 from pathlib import Path
 from typing import Any
 
-from tutti_trainer.kernels.trials import describe
+from tutti_trainer.kernels.startup_checks import describe
 from tutti_trainer.spec.errors import ExplainedError
 
 # Compiling for a cold cache is the slowest part of any check.

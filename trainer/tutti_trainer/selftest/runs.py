@@ -16,11 +16,12 @@ import torch.distributed as dist
 from tutti_trainer.commands import train
 from tutti_trainer.objectives.objective import Criterion
 from tutti_trainer.parallel.world import ENV_SHARED_GPUS
-from tutti_trainer.runtime.coordination import heartbeat, store
+from tutti_trainer.runtime.coordination import store
 from tutti_trainer.selftest import decoding, reference, workload
 from tutti_trainer.selftest.machine import Machine
 from tutti_trainer.selftest.processes import CheckFailedError, CheckSkippedError, Processes
 from tutti_trainer.selftest.workload import Recipe
+from tutti_trainer.spec import heartbeat
 
 Fault = Callable[[Recipe, int], None]
 # For the loss and the gradient's norm, by whether the run is in bf16.

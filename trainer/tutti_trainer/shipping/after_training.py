@@ -1,11 +1,11 @@
-"""Completes the record with the closing scores. The agent then delivers the result (agent/delivery.py)."""
+"""Completes the record with the closing scores. The agent then delivers the result (shipping/delivery.py)."""
 
 from pathlib import Path
 from typing import Any
 
+from tutti_trainer.checkpoint import finished
 from tutti_trainer.shipping import card, push_to_hub, record, rerun
 from tutti_trainer.spec.config import Recipe
-from tutti_trainer.training import finished
 
 
 def check_hub(recipe: Recipe, *, restarted: bool) -> None:

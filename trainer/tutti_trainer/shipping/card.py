@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from tutti_trainer.training import finished
+from tutti_trainer.checkpoint import finished
 
 FILE = "README.md"
 # For an output folder that has a README of the user's.

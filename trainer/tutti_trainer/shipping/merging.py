@@ -14,8 +14,7 @@ import torch
 from peft.tuners import lora
 from safetensors import safe_open
 
-from tutti_trainer.model import adapter, base, heap, hub, identity, precision, stops, tuned
-from tutti_trainer.parallel import weights
+from tutti_trainer.model import adapter, base, heap, hub, identity, precision, stops, tuned, weights
 from tutti_trainer.shipping import shards
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Model

@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
+from tutti_trainer.checkpoint import finished
 from tutti_trainer.model import identity
+from tutti_trainer.runtime import marker
 from tutti_trainer.shipping import card, to_hub
 from tutti_trainer.spec.config import Hub
 from tutti_trainer.spec.errors import InputError
-from tutti_trainer.training import finished, marker
 
 _OVERWRITE = "Choose another hub_model_id, or set tutti.hub_overwrite: true."
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tutti_trainer.runtime.coordination import heartbeat
+from tutti_trainer.spec import heartbeat
 
 FORMAT = 1
 START = '{"tutti":'

@@ -8,16 +8,16 @@ import torch
 from tutti_trainer.data.dataset import Split
 from tutti_trainer.data.plan import Group, Plan, grouped, members
 from tutti_trainer.data.store import Store
-from tutti_trainer.model.learner import Learner
 from tutti_trainer.objectives.objective import Objective, Work
-from tutti_trainer.parallel.parallel import local
+from tutti_trainer.parallel.strategies import local
 from tutti_trainer.parallel.world import World
-from tutti_trainer.runtime.coordination import heartbeat
+from tutti_trainer.spec import heartbeat
 from tutti_trainer.spec.config import Recipe
 from tutti_trainer.spec.errors import StoppedError
 from tutti_trainer.training import optimizer as optimizers
 from tutti_trainer.training.micro_batches import MicroBatches
 from tutti_trainer.training.passes import Passes, collate, must_stop
+from tutti_trainer.training.prepared_model import PreparedModel
 from tutti_trainer.training.utilisation import Utilisation
 
 
@@ -37,7 +37,7 @@ class Engine:
     def __init__(
         self,
         recipe: Recipe,
-        learner: Learner,
+        prepared: PreparedModel,
         objective: Objective,
         optimizer: torch.optim.Optimizer,
         micro_batches: MicroBatches,
@@ -45,21 +45,23 @@ class Engine:
         stop_requests: list[int],
         plan: Plan | None = None,
     ) -> None:
-        self._recipe, self._learner, self.objective, self._optimizer = recipe, learner, objective, optimizer
+        self._recipe, self._prepared, self.objective, self._optimizer = recipe, prepared, objective, optimizer
         self._micro_batches, self._world, self._stop_requests = micro_batches, world, stop_requests
-        self._parameters = list(learner.trainable().values())
+        self._parameters = list(prepared.trainable().values())
         self._names = ("loss", *objective.metrics)
-        self._passes = Passes(learner, micro_batches, world, stop_requests, recipe.train.batch_size, plan)
-        self._held_out_passes = Passes(learner, micro_batches, world, stop_requests, recipe.train.eval_batch_size, None)
-        self.utilisation = Utilisation(learner, world)
+        self._passes = Passes(prepared, micro_batches, world, stop_requests, recipe.train.batch_size, plan)
+        self._held_out_passes = Passes(
+            prepared, micro_batches, world, stop_requests, recipe.train.eval_batch_size, None
+        )
+        self.utilisation = Utilisation(prepared, world)
 
     def step(self, number: int, store: Store, groups: list[Group]) -> StepResult:
         heartbeat.beat(steady=True, step=number)
         work = self.objective.prepare(store, groups, number, self._passes)
         # Seeding every step makes dropout and noise the same after a resume, with no state to save.
         torch.manual_seed(self._seed(number, self._world.rank))
-        strategy, seed = self._learner.strategy, self._seed(number)
-        self._learner.criterion.train()
+        strategy, seed = self._prepared.strategy, self._seed(number)
+        self._prepared.criterion.train()
         weight = max(1, work.weight)
         totals, abandoned, operations = self._zeros(), False, 0.0
         batches = self._micro_batches.cut(work, self._recipe.train.batch_size)
@@ -70,7 +72,7 @@ class Engine:
                 continue
             with self._micro_batches.fitting(work, chosen), strategy.micro_batch(last=not left):
                 heartbeat.beat(steady=True, step=number, passes_left=2 * left + 2)
-                batch = collate(self._learner, work.store, [] if abandoned else chosen, seed)
+                batch = collate(self._prepared, work.store, [] if abandoned else chosen, seed)
                 loss, sums = strategy.for_training(batch)
                 heartbeat.beat(steady=True, passes_left=2 * left + 1)
                 # DDP and FSDP average over ranks what must be summed.
@@ -83,7 +85,7 @@ class Engine:
         metrics = self._means_unless_abandoned(mine, work, abandoned)
         if 0 < (limit := self._recipe.optimizer.max_grad_norm) < grad_norm + 1e-6:
             torch._foreach_mul_(grads, limit / (grad_norm + 1e-6))
-        optimizers.step(self._optimizer, self._learner.update, seed)
+        optimizers.step(self._optimizer, self._prepared.update, seed)
         tokens = int(work.store.lengths[members(work.groups)].sum()) + work.skipped_tokens
         return StepResult(metrics, grad_norm, tokens, operations)
 
@@ -92,7 +94,7 @@ class Engine:
         """The loss and the objective's metrics, each with `eval_` before its name."""
         groups = grouped(split.examples, self.objective.groups(split.examples))
         work = self.objective.prepare(split.store, groups, 0, self._held_out_passes)
-        self._learner.criterion.eval()
+        self._prepared.criterion.eval()
         totals, abandoned = self._zeros(), False
         batches = self._micro_batches.cut(work, self._recipe.train.eval_batch_size)
         for done, chosen in enumerate(batches):
@@ -100,8 +102,8 @@ class Engine:
                 break
             heartbeat.beat(steady=True, passes_left=len(batches) - done)
             with self._micro_batches.fitting(work, chosen):
-                totals += self._learner.criterion(collate(self._learner, work.store, chosen))[1]
-        self._learner.strategy.rest()
+                totals += self._prepared.criterion(collate(self._prepared, work.store, chosen))[1]
+        self._prepared.strategy.rest()
         means = self._means_unless_abandoned(totals.tolist(), work, abandoned)
         return {f"eval_{name}": mean for name, mean in means.items()}
 
@@ -112,7 +114,7 @@ class Engine:
         return torch.zeros(len(self._names), device=self._world.device)
 
     def _must_stop(self) -> bool:
-        return must_stop(self._learner, self._world, self._stop_requests)
+        return must_stop(self._prepared, self._world, self._stop_requests)
 
     def _means_unless_abandoned(self, mine: list[float], work: Work, abandoned: bool) -> dict[str, float]:
         heartbeat.beat(steady=True)

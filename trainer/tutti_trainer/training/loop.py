@@ -9,17 +9,17 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tutti_trainer.checkpoint import best
+from tutti_trainer.checkpoint.saver import Saver
 from tutti_trainer.data.dataset import Dataset
 from tutti_trainer.data.plan import Plan
-from tutti_trainer.objectives.rollouts.rewards import RewardError
+from tutti_trainer.evaluation.rewards import RewardError
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Recipe
 from tutti_trainer.spec.errors import ExplainedError, StoppedError
-from tutti_trainer.training import best
 from tutti_trainer.training.engine import Engine, StepResult
 from tutti_trainer.training.optimizer import Schedule
-from tutti_trainer.training.saver import Saver
 from tutti_trainer.training.utilisation import Utilisation
 
 _PROGRESS_EVERY_SECONDS = 0.2

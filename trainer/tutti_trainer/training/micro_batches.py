@@ -7,7 +7,6 @@ import torch
 
 from tutti_trainer.data.plan import Group, Limits, deal, divided, members
 from tutti_trainer.model import base
-from tutti_trainer.model.learner import Learner
 from tutti_trainer.objectives.objective import Work
 from tutti_trainer.parallel.world import World
 from tutti_trainer.runtime.coordination.store import RankView
@@ -16,6 +15,7 @@ from tutti_trainer.spec.config import Recipe
 from tutti_trainer.spec.errors import ExplainedError, is_out_of_memory
 from tutti_trainer.training import budget, memory
 from tutti_trainer.training.budget import UNLIMITED, Budget
+from tutti_trainer.training.prepared_model import PreparedModel
 
 # Notes for the restart: the most tokens in a micro-batch, and the most without recomputation.
 _TOKEN_LIMIT, _KEPT_LIMIT = "token-limit-", "kept-limit-"
@@ -27,7 +27,7 @@ class MicroBatches:
     def __init__(
         self,
         recipe: Recipe,
-        learner: Learner,
+        prepared: PreparedModel,
         optimizer: torch.optim.Optimizer,
         world: World,
         *,
@@ -35,12 +35,12 @@ class MicroBatches:
         longest: int,
         step_tokens: int,
     ) -> None:
-        self._recipe, self._learner, self._world, self._max_length = recipe, learner, world, max_length
-        self._on_gpu, self._view, asked = learner.scorer.choice.on_gpu, RankView(), recipe.train.recompute
+        self._recipe, self._prepared, self._world, self._max_length = recipe, prepared, world, max_length
+        self._on_gpu, self._view, asked = prepared.scorer.choice.on_gpu, RankView(), recipe.train.recompute
         if self._on_gpu:
             events.phase("Sizing micro-batches")
-            costs, room = memory.measure(learner, optimizer, world, longest, recipe.kernels.max_gpu_memory)
-            chosen = budget.choose(costs, room, step_tokens, checkpointing=asked, sharded=learner.strategy.lockstep)
+            costs, room = memory.measure(prepared, optimizer, world, longest, recipe.kernels.max_gpu_memory)
+            chosen = budget.choose(costs, room, step_tokens, checkpointing=asked, sharded=prepared.strategy.lockstep)
         else:
             chosen = Budget(budget.CPU_TOKENS, 0 if asked else UNLIMITED)
         tokens, kept = (
@@ -50,13 +50,13 @@ class MicroBatches:
             events.notice(f"after running out of memory, micro-batches hold up to {tokens} tokens")
         self.budget = Budget(min(tokens, recipe.kernels.micro_batch_tokens or chosen.tokens), min(kept, chosen.kept))
         self.recomputes = max(longest, min(step_tokens, self.budget.tokens)) > self.budget.kept
-        self._layers = base.recomputable_layers(learner.model)
+        self._layers = base.recomputable_layers(prepared.model)
         if self.recomputes and not self._layers:
-            events.notice(f"{type(learner.model).__name__} does not support gradient checkpointing, so it is off")
+            events.notice(f"{type(prepared.model).__name__} does not support gradient checkpointing, so it is off")
             self.recomputes = False
         elif self.recomputes and self._on_gpu:
             events.notice(f"activations are recomputed past {self.budget.kept} tokens, as they would not fit in memory")
-        if graphs := learner.scorer.graphs:
+        if graphs := prepared.scorer.graphs:
             # Steps vary in size, and a pass without a graph must still fit beside the graphs' own memory.
             largest = min(self.budget.kept, max(longest, min(self.budget.tokens, 2 * step_tokens)))
             graphs.allow(room - largest * costs.kept, costs.kept)
@@ -66,7 +66,7 @@ class MicroBatches:
         if work.divisible and groups:
             share = -(-int(store.lengths[members(groups)].sum()) // self._world.size)
             groups = divided(groups, store.lengths, min(share, self.budget.tokens))
-        padded = not self._learner.scorer.choice.flat
+        padded = not self._prepared.scorer.choice.flat
         if self._on_gpu:
             limits = Limits(UNLIMITED, self.budget.tokens, padded, even=True)
         else:
@@ -76,14 +76,14 @@ class MicroBatches:
         ranks = deal(groups, store.lengths, self._world.size, limits)
         mine = ranks[self._world.rank]
         # A rank that skipped a collective would deadlock the others.
-        needed = max(map(len, ranks)) if self._learner.strategy.lockstep else 1
+        needed = max(map(len, ranks)) if self._prepared.strategy.lockstep else 1
         return mine + [[] for _ in range(max(1, needed) - len(mine))]
 
     @contextmanager
     def fitting(self, work: Work, groups: list[Group]) -> Iterator[None]:
         """For one micro-batch's passes. Carrying on after a failure would leave the other ranks in a collective."""
         lengths = work.store.lengths[members(groups)]
-        tokens = int(lengths.sum() if self._learner.scorer.choice.flat else len(lengths) * lengths.max(initial=0))
+        tokens = int(lengths.sum() if self._prepared.scorer.choice.flat else len(lengths) * lengths.max(initial=0))
         recomputing = tokens > self.budget.kept
         for layer in self._layers:
             layer.gradient_checkpointing = recomputing
@@ -92,7 +92,9 @@ class MicroBatches:
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
-            can_recompute = self._on_gpu and bool(self._layers) and self._learner.criterion.training and not recomputing
+            can_recompute = (
+                self._on_gpu and bool(self._layers) and self._prepared.criterion.training and not recomputing
+            )
             can_split = len(lengths if work.divisible else groups) > 1
             retry = self._recipe.train.shrink_on_oom and (can_split or can_recompute)
             if retry:

@@ -17,24 +17,24 @@ from tutti_trainer.data.encode import Tokens
 from tutti_trainer.data.plan import Group, Plan, members
 from tutti_trainer.data.store import Examples
 from tutti_trainer.kernels.batch import Batch
-from tutti_trainer.model.learner import Learner
 from tutti_trainer.objectives.objective import Work
-from tutti_trainer.parallel.parallel import local
+from tutti_trainer.parallel.strategies import local
 from tutti_trainer.parallel.world import World
-from tutti_trainer.runtime.coordination import heartbeat
+from tutti_trainer.spec import heartbeat
 from tutti_trainer.spec.errors import StoppedError
 from tutti_trainer.training.micro_batches import MicroBatches
+from tutti_trainer.training.prepared_model import PreparedModel
 
 
-def collate(learner: Learner, store: Examples, groups: list[Group], seed: int = 0) -> Batch:
-    batch = learner.scorer.collate([[store[example] for example in group] for group in groups], seed)
+def collate(prepared: PreparedModel, store: Examples, groups: list[Group], seed: int = 0) -> Batch:
+    batch = prepared.scorer.collate([[store[example] for example in group] for group in groups], seed)
     return replace(batch, examples=members(groups))
 
 
-def must_stop(learner: Learner, world: World, stop_requests: list[int]) -> bool:
+def must_stop(prepared: PreparedModel, world: World, stop_requests: list[int]) -> bool:
     """Ranks in lockstep must agree, and wait for each other anyway."""
     asked = len(stop_requests)
-    return bool(world.sum([asked])[0] if learner.strategy.lockstep else asked)
+    return bool(world.sum([asked])[0] if prepared.strategy.lockstep else asked)
 
 
 class _Unscored:
@@ -53,14 +53,14 @@ class Passes:
 
     def __init__(
         self,
-        learner: Learner,
+        prepared: PreparedModel,
         micro_batches: MicroBatches,
         world: World,
         stop_requests: list[int],
         batch_size: int,
         plan: Plan | None,
     ) -> None:
-        self._learner, self._micro_batches, self._world = learner, micro_batches, world
+        self._prepared, self._micro_batches, self._world = prepared, micro_batches, world
         self._stop_requests, self._batch_size, self._plan = stop_requests, batch_size, plan
         self._totals: dict[int, float] = {}
 
@@ -85,18 +85,18 @@ class Passes:
 
     def _run(self, work: Work, **wanted: bool) -> tuple[list[tuple[Batch, torch.Tensor]], bool]:
         """This rank's micro-batches with what the criterion gives for them, and whether it was asked to stop."""
-        learner, abandoned = self._learner, False
+        prepared, abandoned = self._prepared, False
         batches, results = self._micro_batches.cut(work, self._batch_size), []
-        learner.criterion.eval()
+        prepared.criterion.eval()
         with torch.no_grad():
             for done, groups in enumerate(batches):
-                if abandoned := must_stop(learner, self._world, self._stop_requests):
+                if abandoned := must_stop(prepared, self._world, self._stop_requests):
                     break
                 heartbeat.beat(steady=True, passes_left=len(batches) - done)
                 with self._micro_batches.fitting(work, groups):
-                    batch = collate(learner, work.store, groups)
-                    results.append((batch, learner.criterion(batch, **wanted)))
-            learner.strategy.rest()
+                    batch = collate(prepared, work.store, groups)
+                    results.append((batch, prepared.criterion(batch, **wanted)))
+            prepared.strategy.rest()
         return results, abandoned
 
     def _gather(self, mine: Any, abandoned: bool) -> tuple[Any, ...]:
@@ -109,8 +109,8 @@ class Passes:
         for group in work.groups:
             if group[0] not in self._totals:
                 # Rounding depends on a row's neighbours, and a resumed run must find the same bits.
-                company = self._plan.first_batch_of(group[0]) if self._plan else work.groups
-                each = self.log_probs(replace(work, groups=company), reference=True)
+                neighbours = self._plan.first_batch_of(group[0]) if self._plan else work.groups
+                each = self.log_probs(replace(work, groups=neighbours), reference=True)
                 self._totals |= {example: float(values.sum(dtype=np.float64)) for example, values in each.items()}
         return self._totals
 
@@ -124,7 +124,7 @@ class Passes:
 
     @torch.no_grad()
     def _swap(self) -> None:
-        for parameter, other in self._learner.reference:
+        for parameter, other in self._prepared.reference:
             own = local(parameter.detach())
             held = own.clone()
             own.copy_(other)

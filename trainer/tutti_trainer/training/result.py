@@ -6,23 +6,25 @@ from typing import Any
 
 import torch
 
+from tutti_trainer.checkpoint import commit, finished
 from tutti_trainer.model import hub
-from tutti_trainer.model.learner import Learner
-from tutti_trainer.parallel.parallel import local, whole
+from tutti_trainer.parallel.strategies import local, whole
 from tutti_trainer.parallel.world import World
 from tutti_trainer.runtime.coordination.store import RankView
 from tutti_trainer.shipping import card, record, shards
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Recipe
-from tutti_trainer.training import commit, finished
+from tutti_trainer.training.prepared_model import PreparedModel
 
 
-def save(recipe: Recipe, learner: Learner, tokenizer: Any, generation: Any, world: World, made: record.Record) -> None:
+def save(
+    recipe: Recipe, prepared: PreparedModel, tokenizer: Any, generation: Any, world: World, made: record.Record
+) -> None:
     """`made` is rank 0's record, which is completed here."""
     events.phase("Saving the model")
-    if world.size > 1 and not learner.strategy.lockstep:
-        _check_ranks_agree(learner, world)
-    tensors = _gather(learner, world)
+    if world.size > 1 and not prepared.strategy.lockstep:
+        _check_ranks_agree(prepared, world)
+    tensors = _gather(prepared, world)
     if world.rank == 0:
         folder = Path(recipe.output.model_dir)
         view = RankView()
@@ -31,21 +33,21 @@ def save(recipe: Recipe, learner: Learner, tokenizer: Any, generation: Any, worl
             shutil.rmtree(stale, ignore_errors=True)
         draft = folder / f".model.{view.generation}.partial"
         commit.empty_folder(draft)
-        if learner.adapter:
-            settings = learner.adapter.peft_config["default"]
+        if prepared.adapter:
+            settings = prepared.adapter.peft_config["default"]
             settings.revision = made["base_model"]["commit"] or settings.revision
             wrapped = {f"base_model.model.{name}": tensor for name, tensor in tensors.items()}
-            learner.adapter.save_pretrained(draft, state_dict=wrapped, save_embedding_layers=False)
+            prepared.adapter.save_pretrained(draft, state_dict=wrapped, save_embedding_layers=False)
             # peft's model card is an empty form.
             (draft / "README.md").unlink(missing_ok=True)
-            finished.verify_adapter(draft, [list(parameter.shape) for parameter in learner.trainable().values()])
+            finished.verify_adapter(draft, [list(parameter.shape) for parameter in prepared.trainable().values()])
         else:
-            learner.model.save_pretrained(draft, state_dict=tensors, max_shard_size=shards.SHARD_BYTES)
-            learner.model.config.dtype = learner.formats.weights
-            learner.model.config.save_pretrained(draft)
+            prepared.model.save_pretrained(draft, state_dict=tensors, max_shard_size=shards.SHARD_BYTES)
+            prepared.model.config.dtype = prepared.formats.weights
+            prepared.model.config.save_pretrained(draft)
         tokenizer.save_pretrained(draft)
         generation.save_pretrained(draft)
-        hub.copy_processor(recipe.model, learner.model.config, draft)
+        hub.copy_processor(recipe.model, prepared.model.config, draft)
         record.add_weights(made, draft)
         record.write(made, draft, card.name_in(folder))
         files = sorted(str(file.relative_to(draft)) for file in draft.rglob("*") if file.is_file())
@@ -55,18 +57,18 @@ def save(recipe: Recipe, learner: Learner, tokenizer: Any, generation: Any, worl
     world.barrier()
 
 
-def _check_ranks_agree(learner: Learner, world: World) -> None:
-    checksum = sum(local(p).detach().sum(dtype=torch.float64).item() for p in learner.trainable().values())
+def _check_ranks_agree(prepared: PreparedModel, world: World) -> None:
+    checksum = sum(local(p).detach().sum(dtype=torch.float64).item() for p in prepared.trainable().values())
     if any(abs(other - checksum) > 1e-6 * (1 + abs(checksum)) for other in world.gather(checksum)):
         raise RuntimeError("the ranks ended with different weights")
 
 
-def _gather(learner: Learner, world: World) -> dict[str, torch.Tensor]:
+def _gather(prepared: PreparedModel, world: World) -> dict[str, torch.Tensor]:
     """One tensor at a time, kept by rank 0 alone."""
-    state = learner.model.state_dict(keep_vars=True)
+    state = prepared.model.state_dict(keep_vars=True)
     tensors, seen = {}, set()
     for name, tensor in state.items():
-        if id(tensor) in seen or (learner.adapter and not tensor.requires_grad):
+        if id(tensor) in seen or (prepared.adapter and not tensor.requires_grad):
             continue
         seen.add(id(tensor))
         value = whole(tensor, world.device)
@@ -75,8 +77,8 @@ def _gather(learner: Learner, world: World) -> dict[str, torch.Tensor]:
         if world.rank == 0:
             tensors[name] = value.to(
                 "cpu",
-                learner.formats.weights
-                if isinstance(tensor, torch.nn.Parameter) and not learner.adapter
+                prepared.formats.weights
+                if isinstance(tensor, torch.nn.Parameter) and not prepared.adapter
                 else value.dtype,
             )
     return tensors

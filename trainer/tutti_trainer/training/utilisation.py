@@ -6,8 +6,8 @@ import torch
 
 from tutti_trainer.kernels.batch import Batch
 from tutti_trainer.model import architectures, four_bit
-from tutti_trainer.model.learner import Learner
 from tutti_trainer.parallel.world import World
+from tutti_trainer.training.prepared_model import PreparedModel
 
 # The makers' figures for dense bf16, in TFLOP/s. The first that matches a card's name holds.
 _PEAKS = {
@@ -33,11 +33,11 @@ def peak_rate(card: str) -> float | None:
 class Utilisation:
     """Counts the products that the model needs, as is usual for MFU: not recomputation, padding or a shared prefix."""
 
-    def __init__(self, learner: Learner, world: World) -> None:
-        self._world, config = world, learner.model.config.get_text_config()
-        self._peak = peak_rate(world.device_name()) if learner.formats.compute == torch.bfloat16 else None
-        head = set(learner.model.get_output_embeddings().modules())
-        text_model = architectures.text_model(learner.model)
+    def __init__(self, prepared: PreparedModel, world: World) -> None:
+        self._world, config = world, prepared.model.config.get_text_config()
+        self._peak = peak_rate(world.device_name()) if prepared.formats.compute == torch.bfloat16 else None
+        head = set(prepared.model.get_output_embeddings().modules())
+        text_model = architectures.text_model(prepared.model)
         active = getattr(config, "num_experts_per_tok", 0) or getattr(config, "top_k_experts", 0) or 0
         # An expert's adapter is as idle as the expert.
         shares = {m: active / m.down_proj.shape[0] for m in text_model.modules() if architectures.is_experts(m)}

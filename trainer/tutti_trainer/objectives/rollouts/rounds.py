@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from tutti_trainer.data.dataset import Dataset
 from tutti_trainer.data.encode import Tokens
 from tutti_trainer.data.post_training import attached_row
-from tutti_trainer.evaluation.on_ranks import Generator
+from tutti_trainer.evaluation.rewards import ROWS_REHEARSED, Attempt, RewardError, Rewards, Scores
+from tutti_trainer.generation.on_ranks import Generator
 from tutti_trainer.model import architectures
-from tutti_trainer.objectives.rollouts.rewards import ROWS_REHEARSED, Attempt, RewardError, Rewards, Scores
 from tutti_trainer.objectives.rollouts.sampler import Completion, FromTrainedWeights, Sampler
-from tutti_trainer.parallel.company import keeping_company
+from tutti_trainer.parallel.keepalive import keepalive_barrier
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Recipe, Sampling
@@ -99,7 +99,7 @@ class Rounds:
         world, groups = self._world, len(attempts) // size
         start, end = (size * (groups * rank // world.size) for rank in (world.rank, world.rank + 1))
         mine, problem = Scores(), None
-        with keeping_company(world):
+        with keepalive_barrier(world):
             try:
                 with _interruptible(self._stop_requests):
                     mine = self._rewards.score(attempts[start:end], self._step, self._total_steps)

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import torch
 
-from tutti_trainer.evaluation.on_ranks import Generator
+from tutti_trainer.generation.on_ranks import Generator
 from tutti_trainer.spec.config import Sampling
 
 

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from tutti_trainer.runtime import disks
 from tutti_trainer.runtime.agent import output as outputs
 from tutti_trainer.runtime.agent import restarts, torchrun, verdict, watchdog
 from tutti_trainer.runtime.agent.spec import Place, Spec
-from tutti_trainer.runtime.coordination import heartbeat
 from tutti_trainer.runtime.coordination.store import ENV_GENERATION, OUTCOME, RELAYED, Note, SharedStore
-from tutti_trainer.spec import disks
+from tutti_trainer.spec import heartbeat
 
 POLL_SECONDS = 0.1
 # How long to wait for the node that has the true cause, or for the others' stacks.
@@ -76,7 +76,7 @@ class Generation:
             self._note_relayed(self._scanner.first_step if earlier is None else earlier)
 
     def _note_relayed(self, step: int | None) -> None:
-        """After a restart, the trainer prints the metrics of later steps again (training/finished.py)."""
+        """After a restart, the trainer prints the metrics of later steps again (checkpoint/finished.py)."""
         if step is not None and self._spec.trainer:
             with suppress(OSError):
                 self._store.write(RELAYED, {"step": step})

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from tutti_trainer.runtime.agent import torchrun
 from tutti_trainer.runtime.agent.spec import Spec
-from tutti_trainer.runtime.coordination.heartbeat import TICK_SECONDS, Heartbeat
 from tutti_trainer.runtime.coordination.store import Note
+from tutti_trainer.spec.heartbeat import TICK_SECONDS, Heartbeat
 
 # A pause counts as a hang at this many times the longest one seen.
 _MARGIN = 10

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from tutti_trainer.commands.files import checksum, under
+from tutti_trainer.runtime.transfer.files import checksum, under
 from tutti_trainer.spec.errors import InputError
 
 AT_ONCE = 8

@@ -8,11 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tutti_trainer.runtime import transfer
+from tutti_trainer.runtime import marker, transfer
 from tutti_trainer.runtime.coordination import store
 from tutti_trainer.runtime.transfer import s3
 from tutti_trainer.spec.errors import InputError
-from tutti_trainer.training import marker
 
 _OVERWRITE = "Choose another place, or set overwrite_output_dir: true."
 

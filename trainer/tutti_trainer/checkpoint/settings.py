@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from tutti_trainer.checkpoint import commit, output_files
 from tutti_trainer.data.dataset import Dataset
 from tutti_trainer.spec.config import SFT, Recipe
 from tutti_trainer.spec.errors import InputError
-from tutti_trainer.training import belongings, commit
 
 Settings = dict[str, Any]
 
@@ -209,7 +209,7 @@ def changes_since_format_1(checkpoint: Path, manifest: dict[str, Any], recipe: R
 def _held_out_when_saved(checkpoint: Path) -> int:
     """From the events beside it, or 0 if it has been moved away from them."""
     count = latest = 0
-    for event in belongings.events_in(checkpoint.parent):
+    for event in output_files.events_in(checkpoint.parent):
         if event["event"] == "data":
             latest = event["data"]["eval_rows"]
         elif event["event"] == "checkpoint" and checkpoint.name == f"checkpoint-{event['step']}":

@@ -7,16 +7,16 @@ import torch
 
 from tutti_trainer.kernels import choice, graphs, lora, rounding
 from tutti_trainer.kernels.scorer import Scorer
-from tutti_trainer.model import architectures, loading, precision
+from tutti_trainer.model import architectures, loading, precision, weights
 from tutti_trainer.objectives.objective import Criterion, Objective
-from tutti_trainer.parallel import parallel, weights
+from tutti_trainer.parallel import strategies
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import SFT, Recipe
 
 
 @dataclass(frozen=True)
-class Learner:
+class PreparedModel:
     """`adapter` is peft's wrapper around `model`, or None in full fine-tuning.
 
     `reference` pairs each trained weight with this rank's part of its first value, if the objective needs that.
@@ -26,7 +26,7 @@ class Learner:
     adapter: Any
     scorer: Scorer
     criterion: Criterion
-    strategy: parallel.Single
+    strategy: strategies.Single
     formats: precision.Precision
     reference: list[tuple[torch.nn.Parameter, torch.Tensor]]
     update: rounding.Update
@@ -35,7 +35,7 @@ class Learner:
         return {name: parameter for name, parameter in self.model.named_parameters() if parameter.requires_grad}
 
 
-def build(recipe: Recipe, config: Any, world: World, objective: Objective) -> Learner:
+def build(recipe: Recipe, config: Any, world: World, objective: Objective) -> PreparedModel:
     events.phase(f"Loading {recipe.model.name}")
     formats = precision.choose(recipe, config, world.device)
     world.limit_gpu_memory(recipe.kernels.max_gpu_memory)
@@ -53,18 +53,18 @@ def build(recipe: Recipe, config: Any, world: World, objective: Objective) -> Le
         routers=objective.routers,
     )
     criterion = Criterion(scorer, objective)
-    strategy: parallel.Single
+    strategy: strategies.Single
     if fsdp:
-        strategy = parallel.Sharded(criterion, model, fsdp, gathered, world, adapter=adapter is not None)
+        strategy = strategies.Sharded(criterion, model, fsdp, gathered, world, adapter=adapter is not None)
     else:
-        strategy = parallel.Replicated(criterion) if world.size > 1 else parallel.Single(criterion)
+        strategy = strategies.Replicated(criterion) if world.size > 1 else strategies.Single(criterion)
     if loaded.locations:
         weights.fill(model, loaded.locations)
     if recipe.kernels.cuda_graphs and not fsdp:
         _add_graphs(scorer, recipe, world.device)
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad and objective.uses_reference]
-    reference = [(parameter, parallel.local(parameter.detach()).clone()) for parameter in trained]
-    return Learner(model, adapter, scorer, criterion, strategy, formats, reference, choice.update_of(chosen))
+    reference = [(parameter, strategies.local(parameter.detach()).clone()) for parameter in trained]
+    return PreparedModel(model, adapter, scorer, criterion, strategy, formats, reference, choice.update_of(chosen))
 
 
 def _disable_dropout(model: Any) -> None:

@@ -9,12 +9,13 @@ import json
 import os
 from pathlib import Path
 
+from tutti_trainer.checkpoint import commit, output_files
+from tutti_trainer.runtime import marker
 from tutti_trainer.runtime.coordination import store
 from tutti_trainer.runtime.tracking import journal as journals
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Output, Recipe
 from tutti_trainer.spec.errors import ExplainedError, InputError
-from tutti_trainer.training import belongings, commit, marker
 
 # Names the run that last began in the folder.
 _OWNER = ".tutti-owner"
@@ -23,7 +24,7 @@ _OVERWRITE = "Choose another folder, or set overwrite_output_dir: true."
 
 def holds_model(folder: Path) -> bool:
     has_weights = any((folder / name).exists() for name in marker.MODEL_FILES)
-    return has_weights or belongings.is_model_config(folder / "config.json")
+    return has_weights or output_files.is_model_config(folder / "config.json")
 
 
 def named_checkpoint(output: Output) -> Path | None:
@@ -62,12 +63,12 @@ def guard(recipe: Recipe) -> None:
 def enter(recipe: Recipe, *, restarted: bool, rank: int) -> None:
     """Makes the folder, in which this run's events are kept. All of an earlier run's stays until `take`."""
     output = recipe.output
-    journal = Path(output.dir, belongings.JOURNAL)
+    journal = Path(output.dir, output_files.JOURNAL)
     if not restarted:
         guard(recipe)
     elif rank == 0:
         check_owner(output)
-    if journal.exists() and not belongings.is_journal(journal):
+    if journal.exists() and not output_files.is_journal(journal):
         raise InputError(
             f"{journal} is not tutti's, and a run writes a file of that name", "Choose another output_dir."
         )
@@ -118,9 +119,9 @@ def _leave_one_line(output: Output, resumed: Path | None) -> None:
             commit.discard(path)
     others = [path for path in others if path.exists()]
     if output.overwrite:
-        belongings.remove_checkpoints(folder, others)
+        output_files.remove_checkpoints(folder, others)
     else:
-        belongings.set_aside(others, "this run does not go on from them")
+        output_files.set_aside(others, "this run does not go on from them")
 
 
 def _by_transformers(checkpoint: Path) -> bool:

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
+from tutti_trainer.checkpoint import pace
+from tutti_trainer.checkpoint.checkpoints import Checkpoints
 from tutti_trainer.parallel.world import World
-from tutti_trainer.runtime.coordination import heartbeat
-from tutti_trainer.training import pace
-from tutti_trainer.training.checkpoint import Checkpoints
+from tutti_trainer.spec import heartbeat
 
 
 class Saver:

@@ -8,14 +8,15 @@ from pathlib import Path
 
 from safetensors import safe_open
 
+from tutti_trainer.checkpoint import commit, output_files
 from tutti_trainer.data import cache
 from tutti_trainer.model import identity
+from tutti_trainer.runtime import marker
 from tutti_trainer.runtime.coordination import store
+from tutti_trainer.runtime.marker import COMPLETE, INCOMPLETE
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Output
 from tutti_trainer.spec.errors import InputError
-from tutti_trainer.training import belongings, commit, marker
-from tutti_trainer.training.marker import COMPLETE, INCOMPLETE
 
 # The files that loaders go by, in place of which those of an earlier result would be loaded.
 LOADED = ("adapter_config.json", "adapter_model.*", "config.json", "model.safetensors*", "model-*-of-*.safetensors")
@@ -23,7 +24,7 @@ LOADED = ("adapter_config.json", "adapter_model.*", "config.json", "model.safete
 
 def loaded_in(folder: Path) -> set[Path]:
     found = {file for pattern in LOADED for file in folder.glob(pattern)}
-    return {file for file in found if file.name != "config.json" or belongings.is_model_config(file)}
+    return {file for file in found if file.name != "config.json" or output_files.is_model_config(file)}
 
 
 def _listed_in(path: Path) -> list[str]:
@@ -45,7 +46,7 @@ def clear(folder: Path, incoming: Iterable[str]) -> None:
     # A marker is a file like any other, so its names are only compared with what lies in the folder.
     ours = {file for file in folder.iterdir() if any(fnmatchcase(file.name, name.split("/")[0]) for name in own)}
     ours -= {folder / "config.json"} - loaded
-    belongings.set_aside(sorted(in_the_way - ours))
+    output_files.set_aside(sorted(in_the_way - ours))
     (folder / INCOMPLETE).write_text(json.dumps({"files": own + incoming}))
     (folder / COMPLETE).unlink(missing_ok=True)
     for file in ours:

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from tutti_trainer.model.learner import Learner
+from tutti_trainer.checkpoint import commit, tensors
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec.config import Scoring
 from tutti_trainer.spec.errors import ExplainedError
-from tutti_trainer.training import commit, tensors
+from tutti_trainer.training.prepared_model import PreparedModel
 
 
 def update(best: dict[str, Any], scoring: Scoring, measured: dict[str, float], path: Path, step: int) -> None:
@@ -52,16 +52,16 @@ def _find(best: dict[str, Any], output: Path) -> tuple[Path, str]:
     return named, "another run's checkpoint has taken its place" if _as_of(named) else "it is gone"
 
 
-def restore(best: dict[str, Any], output: Path, learner: Learner, world: World) -> None:
+def restore(best: dict[str, Any], output: Path, prepared: PreparedModel, world: World) -> None:
     """Only rank 0 reads an unsharded checkpoint, since the nodes may share no folder."""
-    sharded = learner.strategy.lockstep
+    sharded = prepared.strategy.lockstep
     path, problem = world.gather(_find(best, output) if world.rank == 0 else None)[0]
     if problem:
         message = f"load_best_model_at_end cannot load {path}: {problem}"
         raise ExplainedError("OutputLost", message, "`tutti export --checkpoint STEP` takes any other checkpoint.")
     if sharded or world.rank == 0:
-        tensors.load_weights(path, learner.trainable(), alone=not sharded)
+        tensors.load_weights(path, prepared.trainable(), alone=not sharded)
     if not sharded and world.size > 1:
         with torch.no_grad():
-            for parameter in learner.trainable().values():
+            for parameter in prepared.trainable().values():
                 dist.broadcast(parameter, 0)

@@ -4,8 +4,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from tutti_trainer.checkpoint import commit
 from tutti_trainer.spec import events
-from tutti_trainer.training import commit
 
 JOURNAL = "events.jsonl"
 

@@ -8,14 +8,15 @@ from typing import Any
 
 import torch
 
+from tutti_trainer.checkpoint import best, commit, output_folder, settings, tensors
 from tutti_trainer.model import identity
 from tutti_trainer.parallel.world import World
+from tutti_trainer.runtime import disks
 from tutti_trainer.runtime.coordination.store import RankView
 from tutti_trainer.runtime.transfer.mirror import Mirror
-from tutti_trainer.spec import disks, events
+from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Recipe
 from tutti_trainer.spec.errors import InputError
-from tutti_trainer.training import best, commit, output_folder, settings, tensors
 
 FORMAT = 2
 # An interim checkpoint goes once this many newer ones exist.

@@ -11,7 +11,7 @@ from transformers.conversion_mapping import get_model_conversion_mapping
 
 from tutti_trainer.model import hub
 from tutti_trainer.model.four_bit import ShardableLinear
-from tutti_trainer.parallel.parallel import first_row, local
+from tutti_trainer.parallel.strategies import first_row, local
 from tutti_trainer.spec.config import Model
 
 # What peft adds to the names of the weights that it wraps or copies.

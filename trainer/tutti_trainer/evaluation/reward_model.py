@@ -7,7 +7,7 @@ import torch
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
 
 from tutti_trainer.model import hub, precision
-from tutti_trainer.runtime.coordination import heartbeat
+from tutti_trainer.spec import heartbeat
 from tutti_trainer.spec.errors import InputError
 
 _ROWS_AT_ONCE = 8

@@ -4,12 +4,12 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
+from tutti_trainer.runtime import marker
 from tutti_trainer.runtime.agent.output import Output
 from tutti_trainer.runtime.agent.spec import Spec, recipe_path
 from tutti_trainer.runtime.coordination.store import run_id
 from tutti_trainer.spec import config
 from tutti_trainer.spec.errors import ExplainedError
-from tutti_trainer.training import marker
 
 # Beside a model whose delivery has failed, with the id of its run. The agents' store says as much, but on Ray that
 # does not outlast a launch.

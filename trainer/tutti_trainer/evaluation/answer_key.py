@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tutti_trainer.data import cache
-from tutti_trainer.evaluation.team import Weights
+from tutti_trainer.evaluation.rank_pool import Weights
 from tutti_trainer.model import identity, precision
 
 _LIBRARIES = ("torch", "transformers", "peft", "tokenizers")
@@ -14,7 +14,7 @@ _LIBRARIES = ("torch", "transformers", "peft", "tokenizers")
 _PACKAGES = ("tutti_trainer.model", "tutti_trainer.evaluation")
 
 
-def answerer_of(weights: Weights, tokenizer: Any) -> dict[str, Any]:
+def ingredients(weights: Weights, tokenizer: Any) -> dict[str, Any]:
     """For when the base model's files are here. It goes by content, so answers outlast a move of the files."""
     base, pin = weights.base, identity.of(weights.base, [])
     backend = getattr(tokenizer, "backend_tokenizer", None)

@@ -207,9 +207,5 @@ def serve(root: str) -> None:
         sys.stdout.buffer.flush()
 
 
-def main(request: dict[str, Any]) -> None:
-    serve(request["root"])
-
-
 if __name__ == "__main__":
     serve(sys.argv[1])

@@ -10,11 +10,11 @@ from tutti_trainer.data import dataset, objective
 from tutti_trainer.data.encode import Tokens
 from tutti_trainer.data.row import Row
 from tutti_trainer.evaluation import held_out
+from tutti_trainer.evaluation.answer_key import ingredients
 from tutti_trainer.evaluation.answer_store import AnswerStore, key_of
-from tutti_trainer.evaluation.answerer import answerer_of
-from tutti_trainer.evaluation.decoding import Answer
-from tutti_trainer.evaluation.questions import Asker, Question
-from tutti_trainer.evaluation.team import Answering, Preferring, Task, Team, Weights
+from tutti_trainer.evaluation.questions import Question, QuestionMaker
+from tutti_trainer.evaluation.rank_pool import Answering, Preferring, RankPool, Task, Weights
+from tutti_trainer.generation.decoding import Answer
 from tutti_trainer.model import hub, precision, stops, tuned
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import config, events
@@ -23,7 +23,7 @@ from tutti_trainer.spec.errors import InputError
 _PROGRESS_SECONDS = 0.5
 
 
-class Trained:
+class FinishedRun:
     """One run of a request: see internal/model/evaluate."""
 
     def __init__(self, request: dict[str, Any]) -> None:
@@ -32,20 +32,20 @@ class Trained:
         self.recipe = objective.settled(recipe, self._data.get("objective") or recipe.objective.name)
         self.model_config = hub.load_config(self.recipe.model)
         self.tokenizer = hub.load_tokenizer(self.recipe.model)
-        self.asker = Asker(self.recipe, self.tokenizer, self.model_config, self._data["shape"])
+        self.question_maker = QuestionMaker(self.recipe, self.tokenizer, self.model_config, self._data["shape"])
         self.result = tuned.in_folder(self.recipe.model, self.recipe.output.model_dir)
 
     def held_out(self, most: int) -> list[Row]:
         if not (self.recipe.data.eval or self.recipe.data.holdout):
             raise InputError(f"{self.name} held no rows out", "Name rows that it has not seen with --data FILE.")
-        data = prepared(self.recipe, self.tokenizer, self.model_config, self._data)
-        return list(held_out.rows(self.recipe, data, self.asker.reader, most))
+        data = data_of_run(self.recipe, self.tokenizer, self.model_config, self._data)
+        return list(held_out.rows(self.recipe, data, self.question_maker.reader, most))
 
     def serving_template(self) -> Any:
         return hub.load_tokenizer(self.result).chat_template
 
 
-def prepared(recipe: config.Recipe, tokenizer: Any, model_config: Any, then: dict[str, Any]) -> dataset.Dataset:
+def data_of_run(recipe: config.Recipe, tokenizer: Any, model_config: Any, then: dict[str, Any]) -> dataset.Dataset:
     """A run's data, if it is still what its data event `then` describes. Earlier releases gave only counts."""
     alone = World(0, 1, 0, 1, precision.for_answering()[1])
     with events.silenced():
@@ -57,9 +57,9 @@ def prepared(recipe: config.Recipe, tokenizer: Any, model_config: Any, then: dic
     return data
 
 
-class Contestant:
-    def __init__(self, run: Trained, team: Team, *, base: bool) -> None:
-        self.name, self._run, self._team, self._base = "base" if base else run.name, run, team, base
+class CandidateModel:
+    def __init__(self, run: FinishedRun, pool: RankPool, *, base: bool) -> None:
+        self.name, self._run, self._pool, self._base = "base" if base else run.name, run, pool, base
         # Both stop where answers ended in training, or the base model would lose by running on.
         ends = stops.base_generation_config(run.result, run.model_config).eos_token_id
         folder = None if base else run.recipe.output.model_dir
@@ -68,18 +68,18 @@ class Contestant:
     @cached_property
     def _store(self) -> AnswerStore:
         hub.weight_files(self._run.recipe.model)
-        key = key_of(answerer_of(self._weights, self._run.tokenizer))
+        key = key_of(ingredients(self._weights, self._run.tokenizer))
         return AnswerStore(self._run.folder / f"{'base' if self._base else 'tuned'}-{key[:12]}.jsonl")
 
     def load(self) -> Any:
-        self._team.free()
+        self._pool.free()
         events.phase(f"Loading {self.name}")
         return self._weights.load()
 
     def _map(self, task: Task, items: list[Any]) -> Iterator[tuple[int, Any]]:
-        if items and not self._team.holds(self._weights):
+        if items and not self._pool.holds(self._weights):
             events.phase(f"Loading {self.name}")
-        return self._team.map(self._weights, task, items)
+        return self._pool.map(self._weights, task, items)
 
     def prefers_chosen(self, pairs: list[tuple[Tokens, ...]]) -> list[float | None]:
         """For each pair, whether the chosen answer's tokens are on average the more likely ones."""

@@ -13,10 +13,9 @@ from types import SimpleNamespace
 from typing import Any
 
 from tutti_trainer.data import preferences
-from tutti_trainer.evaluation import exits, parsing, scorers
+from tutti_trainer.evaluation import built_in_rewards, exits, parsing, scorers
 from tutti_trainer.evaluation.questions import Question
-from tutti_trainer.objectives.rollouts import built_in
-from tutti_trainer.runtime.coordination import heartbeat
+from tutti_trainer.spec import heartbeat
 from tutti_trainer.spec.config import Recipe, Reward
 from tutti_trainer.spec.errors import InputError
 
@@ -161,13 +160,13 @@ class _Metric:
 
 def _load(spec: Reward, recipe: Recipe, device: Any) -> Callable[..., Any]:
     if spec.model:
-        from tutti_trainer.objectives.rollouts.reward_model import RewardModel
+        from tutti_trainer.evaluation.reward_model import RewardModel
 
         return RewardModel(spec.model, device, trust_remote_code=recipe.model.trust_remote_code)
     if not (spec.file or spec.module):
         if spec.name in scorers.BUILT_IN:
             return _Metric(scorers.named(spec.name), spec.name, needs_reference=spec.name != "json")
-        own: Callable[..., Any] = getattr(built_in, spec.name)
+        own: Callable[..., Any] = getattr(built_in_rewards, spec.name)
         return own
     try:
         with exits.as_exceptions():

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from tutti_trainer.parallel.world import World
-from tutti_trainer.runtime.coordination import heartbeat
+from tutti_trainer.spec import heartbeat
 
-_ROLL_CALL_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 
 
 @contextlib.contextmanager
-def keeping_company(world: World) -> Iterator[None]:
+def keepalive_barrier(world: World) -> Iterator[None]:
     """Waits for every rank in many short collectives, where one long one would time out.
 
     They also carry the progress of the ranks that work to the watchdogs of the nodes that only wait.
@@ -22,11 +22,11 @@ def keeping_company(world: World) -> Iterator[None]:
         return
     done, failed = threading.Event(), threading.Event()
 
-    def call_the_roll() -> None:
+    def poll() -> None:
         progress, relayed = 0.0, 0
         while True:
             # Ranks that are done wait in the collective for those that are not.
-            done.wait(_ROLL_CALL_SECONDS)
+            done.wait(_POLL_SECONDS)
             working, failures, beats = world.sum([not done.is_set(), failed.is_set(), heartbeat.beats() - relayed])
             if failures or not working:
                 return
@@ -35,7 +35,7 @@ def keeping_company(world: World) -> Iterator[None]:
                 heartbeat.beat(steady=False)
 
     with ThreadPoolExecutor(1) as thread:
-        roll_call = thread.submit(call_the_roll)
+        polling = thread.submit(poll)
         try:
             yield
         except BaseException:
@@ -43,4 +43,4 @@ def keeping_company(world: World) -> Iterator[None]:
             raise
         finally:
             done.set()
-        roll_call.result()
+        polling.result()

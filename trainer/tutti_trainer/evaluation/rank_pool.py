@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tutti_trainer.data.encode import Tokens
-from tutti_trainer.evaluation.decoding import Answer, Decoder
+from tutti_trainer.generation.decoding import Answer, Decoder
 from tutti_trainer.model import hub, precision, tuned
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec.config import Model
@@ -51,7 +51,7 @@ class Weights:
         return model
 
 
-class Team:
+class RankPool:
     """Each rank holds one whole model at a time. Without a world, this process works alone."""
 
     def __init__(self, world: World | None = None) -> None:

@@ -11,7 +11,7 @@ from tutti_trainer.spec import events
 _LONGEST_CAUSE = 200
 
 
-class Trials:
+class StartupChecks:
     """`obstacle` is a reason for which no kernel can run here, or empty."""
 
     def __init__(self, world: World, obstacle: str) -> None:

@@ -8,11 +8,11 @@ from typing import Any
 import safetensors.torch
 import torch
 
+from tutti_trainer.checkpoint import commit
 from tutti_trainer.model import architectures
 from tutti_trainer.parallel import wire
-from tutti_trainer.parallel.parallel import first_row, local
+from tutti_trainer.parallel.strategies import first_row, local
 from tutti_trainer.spec.errors import InputError
-from tutti_trainer.training import commit
 
 warnings.filterwarnings("ignore", "torch.distributed is (disabled|unavailable)|TypedStorage is deprecated")
 # torch.distributed.checkpoint's cost per tensor is most of what an adapter's many small ones take.

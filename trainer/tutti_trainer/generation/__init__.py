@@ -1,0 +1,1 @@
+"""Decoding: the tokens that a model writes after a prompt."""

@@ -26,9 +26,9 @@ const (
 var (
 	servingPackages = []string{"", "generation", "model", "parallel", "serving", "spec"}
 	servingFiles    = regexp.MustCompile(
-		`/runtime/((__init__|disks|marker)\.py$|agent/|coordination/|transfer/)|` +
+		`/runtime/((__init__|disks|hub_errors|marker)\.py$|agent/|coordination/|transfer/)|` +
 			`/commands/(__init__|agent|serve)\.py$|/data/(__init__|chat_template|encode|formatter|messages|notes|row|templates|textfile|tools)\.py$|` +
-			`/checkpoint/(__init__|commit)\.py$|/shipping/(__init__|delivery)\.py$`)
+			`/shipping/(__init__|delivery)\.py$`)
 )
 
 // Archive returns the source as a zip that Python runs as it is. One file suits a ConfigMap, which has no folders,

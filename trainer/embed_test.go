@@ -76,11 +76,12 @@ func TestTheServersArchiveHasAllThatItMayImport(t *testing.T) {
 	const followImports = `
 import ast, os, sys, zipfile
 archive, modules = zipfile.ZipFile(sys.argv[1]), ["tutti_trainer.commands.agent", "tutti_trainer.commands.serve"]
+unused = {"tutti_trainer.shipping.push_to_hub"}  # The agent imports it only after training.
 for module in modules:
     for file in filter(os.path.exists, (module.replace(".", "/") + ending for ending in (".py", "/__init__.py"))):
         for node in ast.walk(ast.parse(archive.read(file))):
             if isinstance(node, ast.ImportFrom):
-                modules += {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)} - set(modules)
+                modules += {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)} - set(modules) - unused
 assert "tutti_trainer.data.templates" in modules`
 	if said, err := exec.Command("python3", "-I", "-c", followImports, path).CombinedOutput(); err != nil {
 		t.Errorf("%v: %s", err, said)

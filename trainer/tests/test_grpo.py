@@ -110,8 +110,8 @@ def test_each_round_is_sampled_from_the_weights_of_that_moment(shop, models, mon
     sample, rounds = FromTrainedWeights.sample, []
 
     def checked(self, asked, seeds):
-        completions, prepared = sample(self, asked, seeds), self._generator._prepared
-        with torch.no_grad(), generating(prepared) as model:
+        completions = sample(self, asked, seeds)
+        with torch.no_grad(), generating(self._generator._scorer) as model:
             logits = model(input_ids=torch.tensor([asked[0] + completions[0].ids]), use_cache=False).logits
         assert logits[0, len(asked[0]) - 1 : -1].argmax(1).tolist() == completions[0].ids
         rounds.append(tuple(completions[0].ids))

@@ -8,7 +8,7 @@ import pytest
 
 import fake_hub
 import tiny
-from tutti_trainer.model import hub
+from tutti_trainer.runtime import hub_errors
 from tutti_trainer.spec.errors import InputError
 
 TOKEN = "hf_not_a_real_token_0123"
@@ -66,5 +66,5 @@ def test_a_data_set_that_is_a_script_is_explained(tmp_path):
 
     (tmp_path / "rows").mkdir()
     (tmp_path / "rows" / "rows.py").touch()
-    with pytest.raises(InputError, match="is a loading script"), hub.explained("data set", "acme/rows"):
+    with pytest.raises(InputError, match="is a loading script"), hub_errors.explained("data set", "acme/rows"):
         datasets.load_dataset(str(tmp_path / "rows"))

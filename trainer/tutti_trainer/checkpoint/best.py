@@ -12,7 +12,6 @@ from tutti_trainer.checkpoint import commit, tensors
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec.config import Scoring
 from tutti_trainer.spec.errors import ExplainedError
-from tutti_trainer.training.prepared_model import PreparedModel
 
 
 def update(best: dict[str, Any], scoring: Scoring, measured: dict[str, float], path: Path, step: int) -> None:
@@ -52,16 +51,17 @@ def _find(best: dict[str, Any], output: Path) -> tuple[Path, str]:
     return named, "another run's checkpoint has taken its place" if _as_of(named) else "it is gone"
 
 
-def restore(best: dict[str, Any], output: Path, prepared: PreparedModel, world: World) -> None:
+def restore(
+    best: dict[str, Any], output: Path, parameters: dict[str, torch.nn.Parameter], world: World, *, sharded: bool
+) -> None:
     """Only rank 0 reads an unsharded checkpoint, since the nodes may share no folder."""
-    sharded = prepared.strategy.lockstep
     path, problem = world.gather(_find(best, output) if world.rank == 0 else None)[0]
     if problem:
         message = f"load_best_model_at_end cannot load {path}: {problem}"
         raise ExplainedError("OutputLost", message, "`tutti export --checkpoint STEP` takes any other checkpoint.")
     if sharded or world.rank == 0:
-        tensors.load_weights(path, prepared.trainable(), alone=not sharded)
+        tensors.load_weights(path, parameters, alone=not sharded)
     if not sharded and world.size > 1:
         with torch.no_grad():
-            for parameter in prepared.trainable().values():
+            for parameter in parameters.values():
                 dist.broadcast(parameter, 0)

@@ -16,7 +16,7 @@ from tutti_trainer.runtime.coordination.store import RankView
 from tutti_trainer.runtime.transfer.mirror import Mirror
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Recipe
-from tutti_trainer.spec.errors import InputError
+from tutti_trainer.spec.errors import START_AFRESH, InputError
 
 FORMAT = 2
 # An interim checkpoint goes once this many newer ones exist.
@@ -56,7 +56,7 @@ class Checkpoints:
                 return path, manifest
             events.notice(f"{path} is skipped: {problem}")
         if own or named or (resume == "latest" and not restarted):
-            raise InputError(f"{named[0] if named else self._folder} holds no whole checkpoint", commit.START_AFRESH)
+            raise InputError(f"{named[0] if named else self._folder} holds no whole checkpoint", START_AFRESH)
         return None
 
     def _verify(self, path: Path) -> tuple[dict[str, Any], str]:

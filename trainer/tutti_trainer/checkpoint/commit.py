@@ -12,9 +12,6 @@ from pathlib import Path
 from typing import Any
 
 MANIFEST = "checkpoint.json"
-START_AFRESH = (
-    "To start afresh, use another output_dir, or set overwrite_output_dir: true and resume_from_checkpoint: false."
-)
 
 
 def checkpoints_in(folder: Path) -> list[Path]:

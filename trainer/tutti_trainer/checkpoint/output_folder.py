@@ -15,7 +15,7 @@ from tutti_trainer.runtime.coordination import store
 from tutti_trainer.runtime.tracking import journal as journals
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Output, Recipe
-from tutti_trainer.spec.errors import ExplainedError, InputError
+from tutti_trainer.spec.errors import START_AFRESH, ExplainedError, InputError
 
 # Names the run that last began in the folder.
 _OWNER = ".tutti-owner"
@@ -56,7 +56,7 @@ def guard(recipe: Recipe) -> None:
         if holds_model(folder):
             raise InputError(f"{folder} already holds a finished model", _OVERWRITE)
         if name == output.dir and output.resume != "auto" and checkpoints:
-            hint = f"Continue them with resume_from_checkpoint: true. {commit.START_AFRESH}"
+            hint = f"Continue them with resume_from_checkpoint: true. {START_AFRESH}"
             raise InputError(f"{folder} holds checkpoints", hint)
 
 

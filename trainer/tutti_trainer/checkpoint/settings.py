@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from tutti_trainer.checkpoint import commit, output_files
+from tutti_trainer.checkpoint import output_files
 from tutti_trainer.data.dataset import Dataset
 from tutti_trainer.spec.config import SFT, Recipe
-from tutti_trainer.spec.errors import InputError
+from tutti_trainer.spec.errors import START_AFRESH, InputError
 
 Settings = dict[str, Any]
 
@@ -152,7 +152,7 @@ def _describe(name: str, old: Any, new: Any) -> str:
 
 def refusal(checkpoint: Path, changed: list[str], why: str = "", way_back: str = "") -> InputError:
     message = f"cannot resume from {checkpoint}, because of changed {', '.join(changed)}"
-    return InputError(f"{message}. {why}" if why else message, f"{way_back} {commit.START_AFRESH}".strip())
+    return InputError(f"{message}. {why}" if why else message, f"{way_back} {START_AFRESH}".strip())
 
 
 def check_length(checkpoint: Path, step: int, total_steps: int) -> None:

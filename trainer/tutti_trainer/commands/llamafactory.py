@@ -13,7 +13,7 @@ from tutti_trainer.checkpoint import output_folder
 from tutti_trainer.llamafactory import arguments, callbacks, result
 from tutti_trainer.llamafactory.checkpoints import Checkpoints
 from tutti_trainer.model import hub
-from tutti_trainer.runtime import marker
+from tutti_trainer.runtime import hub_errors, marker
 from tutti_trainer.runtime.coordination.store import BEGUN, RankView
 from tutti_trainer.shipping import after_training, rerun
 from tutti_trainer.spec import config, events, heartbeat
@@ -71,7 +71,7 @@ def _train(recipe: config.Recipe, given: dict[str, Any], reporting: callbacks.Re
     callbacks.take_no_step_past_the_end()
     if arguments.on_cpu(recipe):
         arguments.load_as_float32()
-    with hub.explained("model", recipe.model.name):
+    with hub_errors.explained("model", recipe.model.name):
         AutoConfig.from_pretrained(recipe.model.name, **hub.options(recipe.model))
     try:
         run_exp(given, hooks)

@@ -104,7 +104,9 @@ def train(recipe: config.Recipe, world: worlds.World, objective: Objective | Non
     micro_batches = MicroBatches(recipe, prepared, updater, world, **sizes)
     with loop.stop_requests() as stop_requests:
         engine = Engine(recipe, prepared, balanced, updater, micro_batches, world, stop_requests, plan)
-        generator = on_ranks.Generator(prepared, tokenizer, generation.eos_token_id, world, stop_requests)
+        generator = on_ranks.Generator(
+            prepared.scorer, prepared.strategy, tokenizer, generation.eos_token_id, world, stop_requests
+        )
         evaluator.attach(generator)
         if isinstance(objective, Grpo):
             objective.rounds.attach(generator, plan.total_steps)
@@ -182,7 +184,7 @@ def _settle_on_best(
         return
     if found["step"] != progress.step:
         events.phase(f"Loading the weights of step {found['step']}")
-        best.restore(found, Path(recipe.output.dir), prepared, world)
+        best.restore(found, Path(recipe.output.dir), prepared.trainable(), world, sharded=prepared.strategy.lockstep)
     progress.summary |= {"best_step": found["step"], "eval_loss_after": found["eval_loss"]}
     if "headline" in found:
         progress.summary["headline"] = found["headline"]
@@ -211,6 +213,6 @@ def _setup(
 
 def _sample(prepared: prepared_model.PreparedModel, tokenizer: Any, prompt: str, stop_tokens: list[int]) -> str:
     messages = [{"role": "user", "content": prompt}]
-    with on_ranks.generating(prepared) as model:
+    with on_ranks.generating(prepared.scorer) as model:
         text, ended = generate.answer(model, tokenizer, messages, stop_tokens, max_tokens=_SAMPLE_TOKENS)
     return text.strip() + ("" if ended else " ...")

@@ -16,6 +16,8 @@ import shutil
 import time
 import zlib
 from collections.abc import Iterator
+from importlib import resources
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import IO, Any
 
@@ -55,6 +57,18 @@ def chunks(path: Path | str) -> Iterator[bytes]:
         while chunk := file.read(1 << 20):
             heartbeat.beat(steady=False)
             yield chunk
+
+
+def source_digests(*packages: str) -> list[str]:
+    """Of every file in these packages of the trainer, subfolders included, for a key that must change with the code."""
+
+    def files(folder: Traversable) -> Iterator[Traversable]:
+        for entry in folder.iterdir():
+            if entry.name != "__pycache__":
+                yield from files(entry) if entry.is_dir() else [entry]
+
+    found = [file for name in packages for file in files(resources.files(f"tutti_trainer.{name}"))]
+    return sorted(hashlib.sha256(file.read_bytes()).hexdigest() for file in found)
 
 
 def sha256(path: Path | str) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from tutti_trainer.data import cache, read_csv, read_json
 from tutti_trainer.data.row import Notice, Recognises, Row, column_key
 from tutti_trainer.data.textfile import lines, open_text
-from tutti_trainer.model import hub
+from tutti_trainer.runtime import hub_errors
 from tutti_trainer.spec import heartbeat
 from tutti_trainer.spec.config import Source
 from tutti_trainer.spec.errors import InputError
@@ -119,7 +119,10 @@ def _load(source: Source) -> Any:
     # Files that are named stand for the split, whatever it is called and however it is sliced.
     files = {source.split.partition("[")[0]: source.hub_files} if source.hub_files else None
     downloads = Path(constants.HF_HUB_CACHE, "datasets--" + source.hub.replace("/", "--"))
-    with hub.explained("data set", source.hub), _growth_as_progress(downloads, Path(datasets.config.HF_DATASETS_CACHE)):
+    with (
+        hub_errors.explained("data set", source.hub),
+        _growth_as_progress(downloads, Path(datasets.config.HF_DATASETS_CACHE)),
+    ):
         try:
             return datasets.load_dataset(
                 source.hub,

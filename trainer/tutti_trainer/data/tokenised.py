@@ -8,7 +8,7 @@ import os
 import shutil
 import tempfile
 from dataclasses import asdict, dataclass, field, replace
-from importlib import metadata, resources
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -101,7 +101,6 @@ def _key(recipe: Recipe, tokenizer: Any, pipeline: Pipeline, parts: list[Source]
     # These choose among the tokens, and do not make them.
     settings = replace(recipe.data, train=Source(), eval=None, holdout=0, shuffle=False, drop_last=False, seed=0)
     settings = replace(settings, holdout_copies_together=False)
-    code = [file for file in resources.files("tutti_trainer.data").iterdir() if file.is_file()]
     sampling = recipe.objective.sampling
     ingredients = {
         "data": [
@@ -116,7 +115,7 @@ def _key(recipe: Recipe, tokenizer: Any, pipeline: Pipeline, parts: list[Source]
         "template": [tokenizer.chat_template, bool(recipe.model.chat_template)],
         "defaults": [recipe.model.system_prompt, recipe.model.chat_template_kwargs],
         "tokenizer": [tokenizer.special_tokens_map, tokenizer.split_special_tokens],
-        "code": sorted(hashlib.sha256(file.read_bytes()).hexdigest() for file in code),
+        "code": cache.source_digests("data"),
         "libraries": [metadata.version(name) for name in ("transformers", "tokenizers", "jinja2")],
         "salt": salt,
     }

@@ -1,7 +1,6 @@
 """All that decides a model's answers besides the prompt and the limit. Saved answers are keyed by it."""
 
-import hashlib
-from importlib import metadata, resources
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +10,13 @@ from tutti_trainer.model import identity, precision
 
 _LIBRARIES = ("torch", "transformers", "peft", "tokenizers")
 # The code that loads a model and decodes with it.
-_PACKAGES = ("tutti_trainer.model", "tutti_trainer.evaluation")
+_PACKAGES = ("model", "kernels", "generation", "evaluation")
 
 
 def ingredients(weights: Weights, tokenizer: Any) -> dict[str, Any]:
     """For when the base model's files are here. It goes by content, so answers outlast a move of the files."""
     base, pin = weights.base, identity.of(weights.base, [])
     backend = getattr(tokenizer, "backend_tokenizer", None)
-    code = [file for name in _PACKAGES for file in resources.files(name).iterdir() if file.name.endswith(".py")]
     return {
         "base": [pin["weights"] or pin["name"], pin["config"], base.attention, base.trust_remote_code],
         "result": _files_of(Path(weights.folder)) if weights.folder else None,
@@ -26,7 +24,7 @@ def ingredients(weights: Weights, tokenizer: Any) -> dict[str, Any]:
         "tokenizer": backend.to_str() if backend else tokenizer.get_vocab(),
         "arithmetic": [str(part) for part in precision.for_answering()],
         "libraries": [metadata.version(name) for name in _LIBRARIES],
-        "code": sorted(hashlib.sha256(file.read_bytes()).hexdigest() for file in code),
+        "code": cache.source_digests(*_PACKAGES),
     }
 
 

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
 
-from tutti_trainer.model import hub, precision
+from tutti_trainer.model import precision
+from tutti_trainer.runtime import hub_errors
 from tutti_trainer.spec import heartbeat
 from tutti_trainer.spec.errors import InputError
 
@@ -18,7 +19,7 @@ class RewardModel:
 
     def __init__(self, name: str, device: torch.device, *, trust_remote_code: bool) -> None:
         self._name, self._device, self._options = name, device, {"trust_remote_code": trust_remote_code}
-        with hub.explained("reward model", name):
+        with hub_errors.explained("reward model", name):
             config = AutoConfig.from_pretrained(name, **self._options)
             self._tokenizer = AutoTokenizer.from_pretrained(name, **self._options)
         # transformers would give any other model a random head, and so random rewards.
@@ -28,7 +29,7 @@ class RewardModel:
     @cached_property
     def _model(self) -> Any:
         dtype = precision.for_answering()[0] if self._device.type == "cuda" else torch.float32
-        with hub.explained("reward model", self._name):
+        with hub_errors.explained("reward model", self._name):
             model = AutoModelForSequenceClassification.from_pretrained(self._name, dtype=dtype, **self._options)
         return model.to(self._device).eval()
 

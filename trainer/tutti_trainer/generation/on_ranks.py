@@ -7,28 +7,29 @@ from typing import Any
 import torch
 
 from tutti_trainer.generation.decoding import Decoder, Pick
+from tutti_trainer.kernels.scorer import Scorer
 from tutti_trainer.model import architectures
 from tutti_trainer.parallel.keepalive import keepalive_barrier
+from tutti_trainer.parallel.strategies import Single
 from tutti_trainer.parallel.world import World
 from tutti_trainer.runtime.coordination.store import RankView
 from tutti_trainer.spec import heartbeat
 from tutti_trainer.spec.errors import ExplainedError, StoppedError, is_out_of_memory
-from tutti_trainer.training.prepared_model import PreparedModel
 
 # A note for the restart: the most prompts to decode at once.
 _ROW_LIMIT = "decoded-rows-"
 
 
 @contextmanager
-def generating(prepared: PreparedModel) -> Iterator[Any]:
+def generating(scorer: Scorer) -> Iterator[Any]:
     """The model with an attention that keeps a cache."""
-    model = prepared.model.eval()
+    model = scorer.model.eval()
     text_model = architectures.text_model(model)
-    attention, flat = text_model.config._attn_implementation, prepared.scorer.choice.flat
+    attention, flat = text_model.config._attn_implementation, scorer.choice.flat
     if flat:
         text_model.set_attn_implementation("sdpa" if text_model._supports_sdpa else "eager")
     try:
-        with prepared.scorer.autocast() if prepared.scorer.choice.on_gpu else nullcontext():
+        with scorer.autocast() if scorer.choice.on_gpu else nullcontext():
             yield model
     finally:
         if flat:
@@ -43,31 +44,32 @@ class Generator:
     """`stop_requests` grows when this rank is asked to stop, and then all raise StoppedError."""
 
     def __init__(
-        self, prepared: PreparedModel, tokenizer: Any, stops: list[int], world: World, stop_requests: list[int]
+        self, scorer: Scorer, strategy: Single, tokenizer: Any, stops: list[int], world: World, stop_requests: list[int]
     ) -> None:
-        self._prepared, self.stops, self.world, self.stop_requests = prepared, stops, world, stop_requests
+        self._scorer, self._strategy = scorer, strategy
+        self.stops, self.world, self.stop_requests = stops, world, stop_requests
         self._view, self._stoppable = RankView(), True
         # Under FSDP a rank that tried again would leave the others in a collective.
-        retries = not prepared.strategy.lockstep
-        self.decoder = Decoder(prepared.model, tokenizer, stops, world.device, self._call, retries=retries)
+        retries = not strategy.lockstep
+        self.decoder = Decoder(scorer.model, tokenizer, stops, world.device, self._call, retries=retries)
         self.decoder.rows = min([self.decoder.rows, *world.gather(self._view.recall(_ROW_LIMIT))[0]])
 
     def _call(self, **arguments: Any) -> Any:
         heartbeat.beat(steady=False)
-        strategy, asked_to_stop = self._prepared.strategy, self._stoppable and bool(self.stop_requests)
+        strategy, asked_to_stop = self._strategy, self._stoppable and bool(self.stop_requests)
         if self.world.sum([1, asked_to_stop])[1] if strategy.lockstep else asked_to_stop:
             raise StoppedError
-        return strategy.gathered(lambda: self._prepared.model(**arguments))
+        return strategy.gathered(lambda: self._scorer.model(**arguments))
 
     def write(
         self, prompts: list[list[int]], limit: int, pick: Pick | None = None, *, stoppable: bool = True
     ) -> list[list[int]]:
         """The tokens that follow each prompt. Neighbours go to one rank, so that equal prompts are read once."""
-        world, strategy, self._stoppable = self.world, self._prepared.strategy, stoppable
+        world, strategy, self._stoppable = self.world, self._strategy, stoppable
         start, end = (len(prompts) * rank // world.size for rank in (world.rank, world.rank + 1))
         own_pick: Pick | None = (lambda logits, own, at: pick(logits, [start + n for n in own], at)) if pick else None
         written, stopping, problem = dict[int, list[int]](), False, ""
-        with generating(self._prepared), nullcontext() if strategy.lockstep else keepalive_barrier(world):
+        with generating(self._scorer), nullcontext() if strategy.lockstep else keepalive_barrier(world):
             try:
                 for number, tokens in self.decoder.tokens(prompts[start:end], limit, own_pick):
                     heartbeat.beat(steady=False)
@@ -90,12 +92,12 @@ class Generator:
 
     def _wait_for_the_others(self) -> None:
         """FSDP's ranks gather each layer together, so those that are done go on with a token that nobody reads."""
-        prepared, world = self._prepared, self.world
+        strategy, world = self._strategy, self.world
         filler = torch.zeros((1, 1), dtype=torch.long, device=world.device)
-        while prepared.strategy.lockstep and (others := world.sum([0, 0]))[0] and not others[1]:
+        while strategy.lockstep and (others := world.sum([0, 0]))[0] and not others[1]:
             heartbeat.beat(steady=False)
             with torch.no_grad():
-                prepared.strategy.gathered(lambda: prepared.model(input_ids=filler, use_cache=True))
+                strategy.gathered(lambda: self._scorer.model(input_ids=filler, use_cache=True))
 
     def _explained(self, error: Exception, prompts: int) -> Exception:
         if not is_out_of_memory(error):

@@ -10,6 +10,7 @@ from transformers import AutoConfig
 
 from tutti_trainer.llamafactory import adapters
 from tutti_trainer.model import hub
+from tutti_trainer.runtime import hub_errors
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Recipe
 
@@ -68,7 +69,7 @@ def _keep_rows_whole(arguments: dict[str, Any], recipe: Recipe) -> None:
     packs = arguments.get("packing", arguments.get("stage") == "pt") or arguments.get("neat_packing")
     if "cutoff_len" in arguments or packs or arguments.get("rope_scaling"):
         return
-    with hub.explained("model", recipe.model.name):
+    with hub_errors.explained("model", recipe.model.name):
         config = AutoConfig.from_pretrained(recipe.model.name, **hub.options(recipe.model))
     if positions := getattr(config.get_text_config(), "max_position_embeddings", 0):
         arguments["cutoff_len"] = positions

@@ -12,7 +12,7 @@ from tutti_trainer.runtime.coordination.store import RankView
 from tutti_trainer.runtime.transfer.mirror import Mirror
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Recipe
-from tutti_trainer.spec.errors import InputError
+from tutti_trainer.spec.errors import START_AFRESH, InputError
 
 # A checkpoint that tutti asked for, on time or on a request to stop.
 _INTERIM = ".interim"
@@ -72,7 +72,7 @@ class Checkpoints:
         costly = own and (output_folder.holds_model(self._folder) or not all(map(_is_cut_off, own)))
         if named or (not restarted and (resume == "latest" or costly)):
             message = f"{named[0] if named else self._folder} holds no whole checkpoint of LLaMA-Factory"
-            raise InputError(message, commit.START_AFRESH)
+            raise InputError(message, START_AFRESH)
         return ""
 
     def _check_settings(self, path: Path, *, with_inputs: bool) -> None:

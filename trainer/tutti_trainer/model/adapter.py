@@ -8,7 +8,8 @@ import peft
 import torch
 from peft.tuners import lora as layers
 
-from tutti_trainer.model import architectures, hub
+from tutti_trainer.model import architectures
+from tutti_trainer.runtime import hub_errors
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Lora, Recipe
 from tutti_trainer.spec.errors import InputError
@@ -36,7 +37,7 @@ def ignores_base(recipe: Recipe) -> bool:
 
 
 def _read(folder: str) -> tuple[Any, dict[str, torch.Tensor]]:
-    with hub.explained("adapter", folder):
+    with hub_errors.explained("adapter", folder):
         config = peft.PeftConfig.from_pretrained(folder)
         if not isinstance(config, peft.LoraConfig):
             raise InputError(f"the adapter in {folder} is not a LoRA adapter")

@@ -8,6 +8,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
 from tutti_trainer.model import architectures, hub
+from tutti_trainer.runtime import hub_errors
 from tutti_trainer.spec import cudnn
 from tutti_trainer.spec.config import Model
 from tutti_trainer.spec.errors import InputError
@@ -37,7 +38,7 @@ def load(spec: Model, config: Any, dtype: torch.dtype, device: torch.device, com
         options["attn_implementation"] = "eager"
     if spec.bits:
         options["quantization_config"] = _quantization(spec, compute)
-    with hub.explained("model", spec.name):
+    with hub_errors.explained("model", spec.name):
         model, report = _loader(config).from_pretrained(
             spec.name, config=config, dtype=dtype, device_map={"": device}, output_loading_info=True, **options
         )

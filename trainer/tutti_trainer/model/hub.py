@@ -1,60 +1,15 @@
-"""Fetches a model's small files, and turns the Hub's refusals into plain words."""
+"""Fetches a model's small files: its config, its tokenizer and the list of its weights."""
 
 import json
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from tutti_trainer.model import architectures
+from tutti_trainer.runtime import hub_errors
 from tutti_trainer.spec.config import Model
 from tutti_trainer.spec.errors import InputError
 
 _PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json")
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
-        yield error
-        error = error.__cause__ or error.__context__
-
-
-def _explain(kind: str, name: str, error: Exception) -> InputError | None:
-    # Matching on names spares importing each library whose errors may turn up.
-    names = {base.__name__ for cause in _causes(error) for base in type(cause).__mro__}
-    statuses = {getattr(getattr(cause, "response", None), "status_code", None) for cause in _causes(error)}
-    text = str(error)
-    if "trust_remote_code" in text:
-        return InputError(f"{kind} {name} brings its own Python code", "Read it, then set trust_remote_code: true.")
-    if "scripts are no longer supported" in text:
-        hint = "Name a copy that holds the rows as files, or download them and name those."
-        return InputError(f"{kind} {name} is a loading script, and datasets no longer runs those", hint)
-    if "GatedRepoError" in names or "gated" in text:
-        page = f"https://huggingface.co/{'datasets/' if kind == 'data set' else ''}{name}"
-        return InputError(f"{kind} {name} is gated", f"Accept its terms at {page}, then export HF_TOKEN.")
-    if "RevisionNotFoundError" in names:
-        return InputError(f"{kind} {name} has no such revision", "Check model_revision.")
-    if names & {"RepositoryNotFoundError", "DatasetNotFoundError"} or statuses & {401, 403, 404}:
-        hint = "Check the spelling. If it is private or gated, export an HF_TOKEN that may read it."
-        return InputError(f"{kind} {name} was not found on the Hugging Face Hub, or you may not read it", hint)
-    if names & {"LocalEntryNotFoundError", "OfflineModeIsEnabled", "ConnectionError", "TransportError"}:
-        hint = "Check the name, the network, HF_ENDPOINT and HF_HUB_OFFLINE, or name a local folder."
-        return InputError(f"{kind} {name} is not cached, and the Hugging Face Hub did not provide it", hint)
-    if isinstance(error, OSError | ValueError) or "SafetensorError" in names:
-        hint = "Check that the folder is whole." if os.path.isdir(name) else ""
-        return InputError(f"{kind} {name} cannot be loaded: {text.strip().partition(chr(10))[0]}", hint)
-    return None
-
-
-@contextmanager
-def explained(kind: str, name: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        raise _explain(kind, name, error) or error from None
 
 
 def options(model: Model) -> dict[str, Any]:
@@ -68,7 +23,7 @@ def load_config(model: Model) -> Any:
     if Path(model.name, "adapter_config.json").exists() and not Path(model.name, "config.json").exists():
         hint = "Name its base with model_name_or_path, and the adapter with tutti.adapter."
         raise InputError(f"{model.origin or model.name} is an adapter", hint)
-    with explained("model", model.name):
+    with hub_errors.explained("model", model.name):
         config = AutoConfig.from_pretrained(model.name, **options(model))
     from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES as CAUSAL
 
@@ -82,7 +37,7 @@ def load_tokenizer(model: Model) -> Any:
     from transformers import AutoTokenizer
 
     name = model.tokenizer or model.name
-    with explained("model", name):
+    with hub_errors.explained("model", name):
         own_revision = {"revision": "main"} if model.tokenizer else {}
         tokenizer = AutoTokenizer.from_pretrained(name, **{**options(model), **own_revision})
     # transformers invents an empty tokenizer for a folder that has none.
@@ -104,7 +59,7 @@ def fetch(model: Model, name: str) -> str | None:
     """The path of one of the model's files, downloaded if need be, or None if it has no such file."""
     from transformers.utils import cached_file
 
-    with explained("model", model.name):
+    with hub_errors.explained("model", model.name):
         path: str | None = cached_file(
             model.name, name, revision=model.revision, _raise_exceptions_for_missing_entries=False
         )
@@ -115,7 +70,7 @@ def weight_files(model: Model) -> list[str]:
     """The model's safetensors files."""
     if single := fetch(model, "model.safetensors"):
         return [single]
-    with explained("model", model.name):
+    with hub_errors.explained("model", model.name):
         index = fetch(model, "model.safetensors.index.json")
         names = sorted(set(json.loads(Path(index).read_text())["weight_map"].values())) if index else []
     return [path for name in names if (path := fetch(model, name))]

@@ -11,9 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tutti_trainer.checkpoint.commit import START_AFRESH
 from tutti_trainer.spec.config import Model
-from tutti_trainer.spec.errors import InputError
+from tutti_trainer.spec.errors import START_AFRESH, InputError
 
 Pin = dict[str, str]
 # What a result says of where it came from (shipping/record.py).

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 
-from tutti_trainer.kernels import simulation
 from tutti_trainer.model import adapter as adapters
 from tutti_trainer.model import architectures, base, four_bit, heap, precision, weights
 from tutti_trainer.parallel.world import World
@@ -24,14 +23,14 @@ class Loaded:
     locations: dict[str, weights.Location] | None
 
 
-def load(recipe: Recipe, config: Any, formats: precision.Precision, world: World) -> Loaded:
+def load(recipe: Recipe, config: Any, formats: precision.Precision, world: World, *, on_gpu: bool) -> Loaded:
     plain_lora = adapters.ignores_base(recipe)
     fsdp = _sharding(recipe, config, world, plain_lora=plain_lora)
     if world.device.type == "cpu":
         (heap.give_back if fsdp or recipe.train.recompute else heap.keep)()
     # Shards that train are float32, or small updates would round away.
     dtype = torch.float32 if fsdp and not recipe.lora else formats.weights
-    narrow = simulation.is_gpu(world.device) and plain_lora and formats.autocast and dtype == torch.float32
+    narrow = on_gpu and plain_lora and formats.autocast and dtype == torch.float32
     on_host = fsdp is not None or (narrow and not recipe.model.bits and not base.is_quantised(config))
     if on_host:
         # Where memory does not demand it, only a tested architecture goes without transformers' own loader.

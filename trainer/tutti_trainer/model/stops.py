@@ -11,6 +11,7 @@ from transformers import GenerationConfig
 from tutti_trainer.model import hub
 from tutti_trainer.parallel.strategies import whole
 from tutti_trainer.parallel.world import World
+from tutti_trainer.runtime import hub_errors
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Model
 
@@ -24,7 +25,7 @@ def base_generation_config(spec: Model, model_config: Any) -> Any:
     path = hub.fetch(spec, "generation_config.json")
     if path is None:
         return config
-    with hub.explained("model", spec.name):
+    with hub_errors.explained("model", spec.name):
         settings = json.loads(Path(path).read_text(encoding="utf-8-sig"))
     stops = settings.get("eos_token_id")
     stops = config.eos_token_id if stops is None else stops

@@ -12,6 +12,7 @@ from transformers.conversion_mapping import get_model_conversion_mapping
 from tutti_trainer.model import hub
 from tutti_trainer.model.four_bit import ShardableLinear
 from tutti_trainer.parallel.strategies import first_row, local
+from tutti_trainer.runtime import hub_errors
 from tutti_trainer.spec.config import Model
 
 # What peft adds to the names of the weights that it wraps or copies.
@@ -39,7 +40,7 @@ def unwrapped(name: str) -> str:
 def locate(spec: Model, model: Any) -> dict[str, Location] | None:
     """Where each of the model's tensors is, or None if transformers would have to compute some."""
     pieces = []
-    with hub.explained("model", spec.name):
+    with hub_errors.explained("model", spec.name):
         for path in hub.weight_files(spec):
             with safe_open(path, "pt") as file:
                 pieces += [Piece(path, key, file.get_slice(key).get_shape()) for key in file.keys()]  # noqa: SIM118

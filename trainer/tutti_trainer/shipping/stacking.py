@@ -21,7 +21,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from transformers.utils import cached_file
 
-from tutti_trainer.model import hub
+from tutti_trainer.runtime import hub_errors
 from tutti_trainer.spec.errors import InputError
 
 _CONFIG, _WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
@@ -53,7 +53,7 @@ class Adapter:
     def read(cls, name: str, subfolder: str = "", revision: str = "main") -> "Adapter":
         """`name` is a folder or a Hub id."""
         options: dict[str, Any] = {"subfolder": subfolder, "revision": revision}
-        with hub.explained("adapter", name):
+        with hub_errors.explained("adapter", name):
             config = json.loads(Path(cached_file(name, _CONFIG, **options) or "").read_bytes())
             tensors = peft.load_peft_weights(name, device="cpu", **{k: v for k, v in options.items() if v})
         includes = []

@@ -6,6 +6,11 @@ EXIT_BAD_INPUT = 2
 EXIT_REPLACE_ME = 138
 EXIT_STOPPED = 143
 
+# The remedy wherever a checkpoint cannot be resumed.
+START_AFRESH = (
+    "To start afresh, use another output_dir, or set overwrite_output_dir: true and resume_from_checkpoint: false."
+)
+
 
 class ExplainedError(Exception):
     """A failure in the user's terms; `hint` is the remedy. A permanent one is not worth a restart."""

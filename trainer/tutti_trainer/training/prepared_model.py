@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from tutti_trainer.kernels import choice, graphs, lora, rounding
+from tutti_trainer.kernels import choice, graphs, lora, rounding, simulation
 from tutti_trainer.kernels.scorer import Scorer
 from tutti_trainer.model import architectures, loading, precision, weights
 from tutti_trainer.objectives.objective import Criterion, Objective
@@ -39,7 +39,7 @@ def build(recipe: Recipe, config: Any, world: World, objective: Objective) -> Pr
     events.phase(f"Loading {recipe.model.name}")
     formats = precision.choose(recipe, config, world.device)
     world.limit_gpu_memory(recipe.kernels.max_gpu_memory)
-    loaded = loading.load(recipe, config, formats, world)
+    loaded = loading.load(recipe, config, formats, world, on_gpu=simulation.is_gpu(world.device))
     model, adapter, fsdp, gathered = loaded.model, loaded.adapter, loaded.fsdp, loaded.gathered
     if recipe.objective.disable_dropout and recipe.objective.name != SFT:
         _disable_dropout(model)

@@ -12,13 +12,14 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tutti_trainer.commands import preview, train
+from tutti_trainer.commands import preview
 from tutti_trainer.data.pipeline import Pipeline, Tally
 from tutti_trainer.model import hub
 from tutti_trainer.objectives.sft import Sft
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import config, events
 from tutti_trainer.training import prepared_model
+from tutti_trainer.training.run import train
 
 ROOT = Path(__file__).parents[2]
 DEVICE = torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
@@ -147,7 +148,7 @@ class Workshop:
     def train(self, model, data, *, objective=None, **keys):
         recipe = config.parse(self.resolve(model, data, **keys))
         try:
-            train.train(recipe, self.alone, objective)
+            train(recipe, self.alone, objective)
         finally:
             events.keep_in(None)
         return Run(recipe.output.dir)

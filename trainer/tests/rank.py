@@ -6,15 +6,15 @@ import sys
 from pathlib import Path
 
 from pairwise import Pairs
-from tutti_trainer.commands import train
 from tutti_trainer.parallel import world
 from tutti_trainer.spec import config
+from tutti_trainer.training.run import train
 
 per_node = int(sys.argv[2])
 for raw in json.loads(Path(sys.argv[1]).read_text()):
     recipe = config.parse(raw)
     joined = world.join(recipe.train)
-    train.train(
+    train(
         recipe,
         dataclasses.replace(joined, local_rank=joined.rank % per_node, local_size=per_node),
         Pairs() if raw.get("pairs") else None,

@@ -12,12 +12,12 @@ from harness import LORA
 from test_lose_nothing import contents
 from test_transfer import _quick_and_alone, bucket, seaweed  # noqa: F401
 from tutti_trainer.checkpoint import output_folder
-from tutti_trainer.commands import train
 from tutti_trainer.runtime.transfer import finished_model
 from tutti_trainer.runtime.transfer.mirror import Mirror
 from tutti_trainer.spec import config, events
 from tutti_trainer.spec.errors import ExplainedError, InputError
 from tutti_trainer.training import loop
+from tutti_trainer.training.run import train
 
 TABLE = json.loads((Path(__file__).with_name("rules") / "output_folder.json").read_text())
 ROWS = tiny.pairs(16)
@@ -28,7 +28,7 @@ pytestmark = pytest.mark.cpu
 def train_unchecked(shop, resolved):
     """As on a cluster, where Go has not seen the folder."""
     try:
-        train.train(config.parse(resolved), shop.alone)
+        train(config.parse(resolved), shop.alone)
     finally:
         events.keep_in(None)
 

@@ -12,9 +12,10 @@ from safetensors.torch import load_file, save_file
 import fake_hub
 import tiny
 from harness import LORA, Run
-from tutti_trainer.commands import merge, train
+from tutti_trainer.commands import merge
 from tutti_trainer.spec import config, events
 from tutti_trainer.spec.errors import InputError
+from tutti_trainer.training.run import train
 
 PRIVATE_ROW = {"prompt": "the sea sings near the hill:", "completion": " private words"}
 KEYS = {**LORA, "lora_dropout": 0.1, "max_steps": 3, "learning_rate": 1e-2}
@@ -33,7 +34,7 @@ def again(shop, record, *flags):
     items = shop.json("run", record, "--dry-run", "--set", f"output_dir={shop.path('again')}", *flags)["items"]
     recipe = config.parse(json.loads(items[0]["data"]["recipe.json"]))
     try:
-        train.train(recipe, shop.alone)
+        train(recipe, shop.alone)
     finally:
         events.keep_in(None)
     return Run(recipe.output.dir)

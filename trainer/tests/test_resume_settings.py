@@ -10,9 +10,9 @@ import pytest
 import llamafactory_recipes
 import tiny
 from harness import LORA, Run
-from tutti_trainer.commands import train
 from tutti_trainer.spec import config, events
 from tutti_trainer.spec.errors import InputError
+from tutti_trainer.training.run import train
 
 ROWS = tiny.pairs(40)
 KEYS = {**LORA, "max_steps": 2, "save_strategy": "steps", "save_steps": 1, "tutti": {"holdout": 20, "compare": False}}
@@ -64,7 +64,7 @@ def test_a_new_field_is_covered_and_its_default_resumes_earlier_checkpoints(shop
     def resume(tempo):
         recipe = config.parse(shop.resolve(llama, ROWS, resume_from_checkpoint=checkpoint, **KEYS))
         try:
-            train.train(dataclasses.replace(recipe, train=later(**vars(recipe.train), tempo=tempo)), shop.alone)
+            train(dataclasses.replace(recipe, train=later(**vars(recipe.train), tempo=tempo)), shop.alone)
         finally:
             events.keep_in(None)
 

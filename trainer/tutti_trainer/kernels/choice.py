@@ -102,7 +102,7 @@ class _GpuChooser:
         self._text = architectures.text_model(model)
         self._config, self._dtype = model.config.get_text_config(), formats.compute
         self._checks = Checks(world.device, formats.compute, sharded=sharded)
-        self._checks = StartupChecks(world, obstacle(world.device))
+        self._startup = StartupChecks(world, obstacle(world.device))
 
     def choose(self) -> None:
         events.phase("Checking the GPU's kernels")
@@ -119,10 +119,10 @@ class _GpuChooser:
         self._linear_attention()
         if any(weight.requires_grad and weight.dtype == torch.bfloat16 for weight in self._model.parameters()):
             self._passes("optimizer", "triton", lambda: self._checks.update(_fused_update()))
-        self._checks.report()
+        self._startup.report()
 
     def _passes(self, part: str, name: str, check: Callable[[], object]) -> bool:
-        passed = self._fused and self._checks.passes(part, check)
+        passed = self._fused and self._startup.passes(part, check)
         self._choice.names[part] = name if passed else PLAIN
         return passed
 
@@ -157,7 +157,7 @@ class _GpuChooser:
             self._text.set_attn_implementation(_ALL_EXAMPLES)
             # Some builds align the causal mask at an example's start.
             choice = self._choice
-            choice.share = choice.share and self._checks.passes("shared prefixes", partial(check, share=True))
+            choice.share = choice.share and self._startup.passes("shared prefixes", partial(check, share=True))
 
     def _head(self, plain: head.Head) -> None:
         def kernel() -> head.CrossEntropy:

@@ -13,7 +13,6 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from tutti_trainer.commands import train
 from tutti_trainer.objectives.objective import Criterion
 from tutti_trainer.parallel.world import ENV_SHARED_GPUS
 from tutti_trainer.runtime.coordination import store
@@ -22,6 +21,7 @@ from tutti_trainer.selftest.machine import Machine
 from tutti_trainer.selftest.processes import CheckFailedError, CheckSkippedError, Processes
 from tutti_trainer.selftest.workload import Recipe
 from tutti_trainer.spec import heartbeat
+from tutti_trainer.training.run import as_rank
 
 Fault = Callable[[Recipe, int], None]
 # For the loss and the gradient's norm, by whether the run is in bf16.
@@ -200,7 +200,7 @@ def _rank(recipe: Recipe, rank: int, ranks: int, gpus: int, generation: int, fau
 
     if fault:
         torch.nn.modules.module.register_module_forward_pre_hook(before_pass)
-    train.main(recipe)
+    as_rank(recipe)
 
 
 def _die_after_a_checkpoint(recipe: Recipe, _: int) -> None:

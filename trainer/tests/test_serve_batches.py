@@ -36,7 +36,7 @@ def check_against_one_pass(model, row, told):
 @pytest.mark.parametrize("family", [name for name in (*tiny.DENSE, *tiny_families.SETTINGS) if "qwen4" not in name])
 @torch.no_grad()
 def test_rows_that_join_and_leave_get_the_models_own_tokens(models, family, monkeypatch):
-    monkeypatch.setattr("tutti_trainer.serving.batch._PROMPT_PIECE", 9)
+    monkeypatch.setattr("tutti_trainer.generation.batch._PROMPT_PIECE", 9)
     model, rng = reference.declared(models(family)).eval(), random.Random(0)
     assert architectures.is_unpadded(model.config)
     rows = [row_of(rng, limit) for limit in (16, 3, 14, 2, 9, 12)]

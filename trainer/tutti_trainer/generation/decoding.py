@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from transformers import GenerationConfig
 
 from tutti_trainer.data.encode import Tokens
+from tutti_trainer.generation import unbatched
+from tutti_trainer.generation.batch import Batch, can_batch
 from tutti_trainer.model import architectures
 from tutti_trainer.spec.errors import is_out_of_memory
 
@@ -48,10 +49,6 @@ class Decoder:
         config = model.config.get_text_config()
         self._positions = getattr(config, "max_position_embeddings", None) or 1 << 30
         self.is_batched = architectures.is_unpadded(model.config)
-        # Padding then lies between the shared start and the rest, which a window or a recurrence would count.
-        kinds = set(getattr(config, "layer_types", None) or ["full_attention"])
-        recurrent = any(hasattr(config, name) for name in ("layers_block_type", "hybrid_override_pattern"))
-        self._shares = kinds == {"full_attention"} and not getattr(config, "sliding_window", None) and not recurrent
         on_gpu = device.type == "cuda"
         self._tokens, self.rows = (_GPU_TOKENS, _GPU_ROWS) if on_gpu else (_CPU_TOKENS, _CPU_ROWS)
 
@@ -63,7 +60,8 @@ class Decoder:
         # The longest go first, so that a lack of memory shows at once.
         waiting = sorted(range(len(prompts)), key=lambda number: -len(prompts[number]))
         while waiting:
-            size = max(1, min(self.rows, self._tokens // (len(prompts[waiting[0]]) + limit))) if self.is_batched else 1
+            longest = len(prompts[waiting[0]]) + limit
+            size = max(1, min(self.rows, self._tokens // longest)) if can_batch(self._model.config, longest) else 1
             batch, done = waiting[:size], set()
             decode = self._batch if self.is_batched else self._one
             try:
@@ -89,65 +87,24 @@ class Decoder:
         text = self._tokenizer.decode(tokens[: len(tokens) - stopped], clean_up_tokenization_spaces=False)
         return Answer(text.strip(), stopped)
 
-    @torch.no_grad()
     def _one(self, prompts: dict[int, list[int]], limit: int, pick: Pick) -> Iterator[tuple[int, list[int]]]:
-        """For a model whose cache and padding are not known to be the usual ones."""
         ((number, prompt),) = prompts.items()
-        ids = torch.tensor([prompt], device=self._device)
+        written: list[int] = []
 
-        def only_the_pick(so_far: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
-            token = pick(logits, [number], so_far.shape[1] - len(prompt))
-            return torch.full_like(logits, -torch.inf).scatter_(1, token[:, None], 0)
+        def choose(logits: torch.Tensor) -> int:
+            written.append(int(pick(logits, [number], len(written))))
+            return written[-1]
 
-        # A fresh config, so that the base model's penalties do not bend a taught answer.
-        own = self._model.generation_config
-        self._model.generation_config = GenerationConfig(
-            max_new_tokens=min(limit, self._positions - ids.shape[1]),
-            eos_token_id=self._stops,
-            pad_token_id=self._stops[0],
-            do_sample=False,
-        )
-        try:
-            written = self._model.generate(ids, attention_mask=torch.ones_like(ids), logits_processor=[only_the_pick])
-        finally:
-            self._model.generation_config = own
-        yield number, written[0, ids.shape[1] :].tolist()
+        unbatched.write(self._model, prompt, min(limit, self._positions - len(prompt)), self._stops, choose)
+        yield number, written
 
     @torch.no_grad()
     def _batch(self, asked: dict[int, list[int]], limit: int, pick: Pick) -> Iterator[tuple[int, list[int]]]:
-        # Equal prompts are read once, and their cache is then copied.
-        places: dict[tuple[int, ...], int] = {}
-        copies = [places.setdefault(tuple(prompt), len(places)) for prompt in asked.values()]
-        prompts = [list(prompt) for prompt in places]
-        shared = _shared_start(prompts) if self._shares and len(prompts) > 1 else 0
-        longest, cache = max(map(len, prompts)), None
-        if shared:
-            start = torch.tensor([prompts[0][:shared]], device=self._device)
-            cache = self._call(input_ids=start, use_cache=True, logits_to_keep=1).cache
-            cache.batch_repeat_interleave(len(prompts))
-        gaps = [longest - len(prompt) for prompt in prompts]
-        padded = [[prompt[-1]] * gap + prompt[shared:] for prompt, gap in zip(prompts, gaps, strict=True)]
-        ids = torch.tensor(padded, device=self._device)
-        mask = torch.tensor([[1] * shared + [0] * gap + [1] * (longest - gap - shared) for gap in gaps])
-        mask = mask.to(self._device)
-        positions = (mask.cumsum(1) - 1).clamp(min=0)[:, shared:]
+        batch = Batch(self._call, self._model.config, self._device, list(asked.values()))
         active, written = list(asked), {number: list[int]() for number in asked}
         while True:
-            output = self._call(
-                input_ids=ids,
-                attention_mask=mask,
-                position_ids=positions,
-                cache=cache,
-                use_cache=True,
-                logits_to_keep=1,
-            )
-            logits, cache, going_on = output.logits[:, -1], output.cache, []
-            if len(logits) < len(active):
-                rows = torch.tensor(copies, device=self._device)
-                cache.reorder_cache(rows)
-                logits, mask, positions = logits[rows], mask[rows], positions[rows]
-            ids = pick(logits, active, len(written[active[0]]))[:, None]
-            for place, (number, token) in enumerate(zip(active, ids[:, 0].tolist(), strict=True)):
+            tokens, going_on = pick(batch.logits, active, len(written[active[0]])).tolist(), []
+            for place, (number, token) in enumerate(zip(active, tokens, strict=True)):
                 written[number].append(token)
                 if token in self._stops or len(written[number]) >= min(limit, self._positions - len(asked[number])):
                     yield number, written[number]
@@ -156,14 +113,6 @@ class Decoder:
             if not going_on:
                 return
             if len(going_on) < len(active):
-                kept = torch.tensor(going_on, device=self._device)
-                cache.reorder_cache(kept)
-                ids, mask, positions = ids[kept], mask[kept], positions[kept]
+                batch.keep(going_on)
                 active = [active[place] for place in going_on]
-            mask, positions = torch.nn.functional.pad(mask, (0, 1), value=1), positions[:, -1:] + 1
-
-
-def _shared_start(prompts: list[list[int]]) -> int:
-    """How many tokens all begin with. Each keeps one of its own, whose output gives its first answer token."""
-    first, last, most = min(prompts), max(prompts), min(map(len, prompts)) - 1
-    return next((place for place in range(most) if first[place] != last[place]), most)
+            batch.advance([tokens[place] for place in going_on])

@@ -12,9 +12,9 @@ from typing import Any, cast
 
 import peft
 import torch
-from transformers import GenerationConfig
 
-from tutti_trainer.model import architectures
+from tutti_trainer.generation import unbatched
+from tutti_trainer.generation.batch import can_batch
 from tutti_trainer.serving import few_rows
 from tutti_trainer.serving.batch import Batch
 from tutti_trainer.serving.sampling import Row
@@ -68,7 +68,7 @@ class Worker(threading.Thread):
                 self._work_for([row], functools.partial(self._start, row))
 
     def _start(self, row: Row) -> None:
-        if not _can_share(self._model.config, row):
+        if not can_batch(self._model.config, len(row.prompt) + row.limit):
             return self._answer_alone(row)
         fresh = Batch(self._model, row)
         if host := next((batch for batch in self._batches if batch.takes(fresh)), None):
@@ -105,26 +105,9 @@ class Worker(threading.Thread):
         return nullcontext()
 
     def _answer_alone(self, row: Row) -> None:
-        """For a model whose cache and padding are not known to be the usual ones."""
-
-        def only_the_choice(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+        def choose(logits: torch.Tensor) -> int:
             if not row.has_ended:
                 row.choose(logits[0])
-            token = row.stops[0] if row.has_ended or self._closing else row.tokens[-1]
-            return torch.full_like(logits, -torch.inf).index_fill_(1, torch.tensor([token], device=logits.device), 0)
+            return row.stops[0] if row.has_ended or self._closing else row.tokens[-1]
 
-        ids = torch.tensor([row.prompt], device=self._model.device)
-        settings = GenerationConfig(max_new_tokens=row.limit, eos_token_id=row.stops, pad_token_id=row.stops[0])
-        self._model.generate(
-            input_ids=ids,
-            attention_mask=torch.ones_like(ids),
-            generation_config=settings,
-            logits_processor=[only_the_choice],
-        )
-
-
-def _can_share(config: Any, row: Row) -> bool:
-    """LongRoPE changes the positions of all rows once one of them passes the model's first context."""
-    rope = getattr(config.get_text_config(), "rope_parameters", None) or {}
-    longest = rope["original_max_position_embeddings"] if rope.get("rope_type") == "longrope" else math.inf
-    return architectures.is_unpadded(config) and len(row.prompt) + row.limit <= longest
+        unbatched.write(self._model, row.prompt, row.limit, row.stops, choose)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -18,6 +19,11 @@ from harness import LORA, ROOT, Run, processes_of, shared, until
 TAUGHT = [{"question": "red", "answer": "cat sleeps"}, {"question": "blue", "answer": "dog runs"}] * 4
 
 
+def gsm8k(shop):
+    """Both splits in one format. The shared folder has the training rows in two."""
+    return shutil.copytree(shared("data/gsm8k"), shop.path("gsm8k"), ignore=shutil.ignore_patterns("*.parquet"))
+
+
 def test_from_a_recipe_to_an_exported_model(shop, llama):
     keys = {**LORA, "lora_modules_to_save": ["lm_head"], "max_steps": 60, "learning_rate": 1e-2, "output_dir": None}
     recipe = shop.recipe_file(llama, TAUGHT, assistant_only_loss=True, tutti={"sample_prompt": "red"}, **keys)
@@ -28,7 +34,8 @@ def test_from_a_recipe_to_an_exported_model(shop, llama):
         "tokens": len(tiny.tokenizer()(row["text"])["input_ids"]),
     }
 
-    done = shop.tutti("run", recipe, "--name", "pets", "--procs", "2", "--set", "tutti.holdout=2")
+    held_out = f"tutti.eval_data={shop.rows(TAUGHT[:2])}"
+    done = shop.tutti("run", recipe, "--name", "pets", "--procs", "2", "--set", held_out)
     assert re.search(r"step 60/60 +loss [\d.]+ .* left", done.stderr)
     assert re.search(r"Held-out loss: [\d.]+ before, [\d.]+ after", done.stdout)
     assert re.search(r"After: +cat sleeps\n", done.stdout)
@@ -144,7 +151,7 @@ def test_the_guides_manifest_runs_unchanged_twice_at_once(shop):
 
 
 def test_the_guides_trl_recipe_runs(shop, llama):
-    overrides = {"model_name_or_path": llama, "dataset_name": shared("data/gsm8k"), "output_dir": "out", "max_steps": 2}
+    overrides = {"model_name_or_path": llama, "dataset_name": gsm8k(shop), "output_dir": "out", "max_steps": 2}
     arguments = [f"--set={key}={value}" for key, value in {**overrides, "max_eval_samples": 8}.items()]
     done = shop.tutti("run", shared("cases/recipes/trl-sft.yaml"), "--procs", "2", *arguments)
     assert "7,473 rows (question/answer)" in done.stderr
@@ -208,7 +215,7 @@ def test_grpo_raises_a_checkable_reward_on_held_out_prompts(shop):
 
 @pytest.mark.slow
 def test_gsm8k_teaches_its_answer_style(shop):
-    data = f"--set=dataset_name={shared('data/gsm8k')}"
+    data = f"--set=dataset_name={gsm8k(shop)}"
     summary = shop.json("run", ROOT / "examples" / "gsm8k.yaml", data)["summary"]
     assert summary["eval_loss_after"] < 0.9 * summary["eval_loss_before"]
     question = "Tom has 3 boxes with 4 apples in each. How many apples does he have?"

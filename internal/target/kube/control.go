@@ -229,6 +229,9 @@ func (h *handle) deleteFiles(ctx context.Context, v *view, purge bool) (kept str
 		return v.spec.Annotations[annotationOutput], nil
 	}
 	defer session.Close()
+	if len(doomed) > 1 && isOutputTaken(ctx, session, doomed[0], doomed[1]) {
+		doomed, kept = doomed[:1], doomed[1]
+	}
 	for _, uri := range doomed {
 		_, inside, invalid := stage.ParseClaim(uri)
 		err = errors.Join(err, invalid)

@@ -15,6 +15,7 @@ import (
 	"tutti.dev/tutti/internal/host/machine"
 	"tutti.dev/tutti/internal/host/textfmt"
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/job/backend"
 	"tutti.dev/tutti/internal/job/gang"
 	"tutti.dev/tutti/internal/recipe"
 )
@@ -60,8 +61,8 @@ func (r *Report) Estimate(ctx context.Context, bundle *job.Bundle, target Target
 	if err != nil {
 		return err
 	}
-	if resolved.LlamaFactory != nil {
-		r.Add("no-estimate", lint.Note, "no memory estimate, because LLaMA-Factory trains")
+	if trainer := backend.Of(resolved); !trainer.Capabilities().MemoryEstimate {
+		r.Add("no-estimate", lint.Note, "no memory estimate, because "+trainer.Name()+" trains")
 		return nil
 	}
 	s, gpus := settingOf(ctx, bundle, resolved, target)

@@ -11,6 +11,7 @@ import (
 
 	"tutti.dev/tutti/internal/check"
 	"tutti.dev/tutti/internal/check/lint"
+	"tutti.dev/tutti/internal/job/backend"
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/runs/launch"
 	"tutti.dev/tutti/internal/runs/locate"
@@ -94,9 +95,12 @@ func (c *checking) recipe(cmd *cobra.Command) error {
 		return nil
 	}
 	notify(cmd, inspected.Notices)
-	agent, _ := inspected.Bundle.Agent()
-	if agent.LlamaFactory {
-		c.report.Add("data", lint.Note, "the rows are not read, because LLaMA-Factory reads them itself")
+	resolved, err := inspected.Bundle.Recipe()
+	if err != nil {
+		return err
+	}
+	if trainer := backend.Of(resolved); !trainer.Capabilities().Rows {
+		c.report.Add("data", lint.Note, "the rows are not read, because "+trainer.Name()+" reads them itself")
 	} else if inspected.InPods && !c.noData {
 		c.report.Add("data", lint.Note, "the data is not read here, because the recipe's paths are those of a pod")
 	} else if !c.noData {

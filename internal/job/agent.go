@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"tutti.dev/tutti/internal/job/backend"
 	"tutti.dev/tutti/internal/recipe"
 )
 
@@ -40,10 +41,10 @@ type Agent struct {
 	PatienceSeconds     int      `json:"patience_seconds,omitempty"`
 	SilenceSeconds      float64  `json:"silence_seconds,omitempty"`
 	TrackerRequirements []string `json:"tracker_requirements,omitempty"`
-	// LlamaFactory says that LLaMA-Factory trains, and Compiler what DeepSpeed will call.
-	LlamaFactory bool   `json:"factory,omitempty"`
-	DeepSpeed    bool   `json:"deepspeed,omitempty"`
-	Compiler     string `json:"compiler,omitempty"`
+	// External, DeepSpeed and Compiler are as in backend.Needs.
+	External  bool   `json:"factory,omitempty"`
+	DeepSpeed bool   `json:"deepspeed,omitempty"`
+	Compiler  string `json:"compiler,omitempty"`
 	// NeedsGPU makes a replica that sees no GPU fail, rather than train on its CPU.
 	NeedsGPU bool `json:"needs_gpu,omitempty"`
 
@@ -75,12 +76,14 @@ type Transfer struct {
 
 func recipeAgent(name string, r *recipe.Recipe) Agent {
 	p := r.Placement
+	gpus := *cmp.Or(p.GPUs, new(0))
+	needs := backend.Of(r).Needs(gpus)
 	return Agent{
 		Format: 1, Name: name, Trainer: true, MaxRestarts: *cmp.Or(p.MaxRestarts, new(defaultMaxRestarts)),
 		GraceSeconds: cmp.Or(p.Grace, recipeGrace).Seconds(), HangSeconds: cmp.Or(p.Hang, new(defaultHang)).Seconds(),
 		PatienceSeconds: r.Train.TimeoutSeconds, TrackerRequirements: r.Tracking.Packages(),
-		LlamaFactory: r.LlamaFactory != nil, Compiler: r.LlamaFactory.Compiler(*cmp.Or(p.GPUs, new(0))),
-		DeepSpeed: r.LlamaFactory.UsesDeepSpeed(), NeedsGPU: *cmp.Or(p.GPUs, new(0)) > 0 && !r.Train.UseCPU,
+		External: needs.External, Compiler: needs.Compiler, DeepSpeed: needs.DeepSpeed,
+		NeedsGPU: gpus > 0 && !r.Train.UseCPU,
 	}
 }
 

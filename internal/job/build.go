@@ -15,6 +15,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	v1 "tutti.dev/tutti/api/v1"
+	"tutti.dev/tutti/internal/job/backend"
 	"tutti.dev/tutti/internal/job/gang"
 	"tutti.dev/tutti/internal/k8s/defaultimage"
 	"tutti.dev/tutti/internal/recipe"
@@ -29,7 +30,8 @@ func ImageNeeds(r *recipe.Recipe, p recipe.Placement) defaultimage.Needs {
 	needs := defaultimage.Needs{GPUResource: p.GPUResource, GPUs: ptr.Deref(p.GPUs, 0) > 0, RDMA: len(p.Networks) > 0}
 	needs.OwnTorch = slices.ContainsFunc(p.Packages, namesTorch.MatchString)
 	if r != nil {
-		needs.LlamaFactory, needs.DeepSpeed = r.LlamaFactory != nil, r.LlamaFactory.UsesDeepSpeed()
+		software := backend.Of(r).Needs(ptr.Deref(p.GPUs, 0))
+		needs.Backend, needs.DeepSpeed = software.Images, software.DeepSpeed
 	}
 	return needs
 }
@@ -52,10 +54,7 @@ func FromRecipe(name string, r *recipe.Recipe) (*Bundle, error) {
 	if err != nil {
 		return nil, err
 	}
-	b, command := newBuilder(KindRecipe, name, r.Placement), "train"
-	if r.LlamaFactory != nil {
-		command = "llamafactory"
-	}
+	b, command := newBuilder(KindRecipe, name, r.Placement), backend.Of(r).Command()
 	return b.underAgent(recipeAgent(name, r), map[string]string{recipeFile: resolved}, trainerPath, command, path.Join(mountRoot, recipeVolume, recipeFile))
 }
 

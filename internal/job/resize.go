@@ -3,7 +3,6 @@ package job
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	v1 "tutti.dev/tutti/api/v1"
+	"tutti.dev/tutti/internal/job/backend"
 	"tutti.dev/tutti/internal/job/gang"
 )
 
@@ -75,8 +75,9 @@ func (b *Bundle) ResizeForResume(nodes, procs int) error {
 	if err != nil || nodes == 0 && procs == 0 {
 		return err
 	}
-	if r != nil && r.LlamaFactory != nil {
-		return errors.New("a checkpoint of LLaMA-Factory fits only the ranks that wrote it; resume without --nodes and --procs")
+	if r != nil && !backend.Of(r).Capabilities().Resize {
+		return fmt.Errorf("a checkpoint of %s fits only the ranks that wrote it; resume without --nodes and --procs",
+			backend.Of(r).Name())
 	}
 	var gpus *int
 	if c := gang.Container(b.Job, v1.Master); b.Kind != KindManifest && procs > 0 && GPUs(c) > 0 {

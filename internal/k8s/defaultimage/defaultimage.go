@@ -2,7 +2,11 @@
 // refuses short ones.
 package defaultimage
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
 
 // VLLMVersion is the release whose parser the arguments are tested against.
 const VLLMVersion = "0.35.0"
@@ -60,8 +64,10 @@ var builtIn = []Row{
 // Needs says what a pod's image must have.
 type Needs struct {
 	// GPUResource may be empty.
-	GPUResource                                    string
-	GPUs, RDMA, Ray, LlamaFactory, DeepSpeed, VLLM bool
+	GPUResource                      string
+	GPUs, RDMA, Ray, DeepSpeed, VLLM bool
+	// Backend starts the purposes of a backend that has images of its own.
+	Backend string
 	// OwnTorch says that the user's packages name a PyTorch.
 	OwnTorch bool
 }
@@ -79,20 +85,14 @@ func (n Needs) purpose() string {
 		return "ray-nvidia"
 	case n.Ray:
 		return "ray"
-	case amd && n.LlamaFactory:
-		return "llamafactory-amd"
 	case amd:
-		return "amd"
-	case n.RDMA && n.GPUs && n.LlamaFactory:
-		return "llamafactory-rdma"
+		return strings.TrimPrefix(n.Backend+"-amd", "-")
 	case n.RDMA && n.GPUs:
-		return "rdma"
+		return strings.TrimPrefix(n.Backend+"-rdma", "-")
 	case n.DeepSpeed:
 		return "deepspeed"
-	case n.LlamaFactory:
-		return "llamafactory"
 	}
-	return "nvidia"
+	return cmp.Or(n.Backend, "nvidia")
 }
 
 // Table has a row for each purpose.

@@ -36,14 +36,14 @@ func TestEachNeedGetsAnImageThatMeetsIt(t *testing.T) {
 		{RDMA: true}:             {"2.11.0", "registry.redhat.io"},
 		{RDMA: true, GPUs: true}: {"odh-th-torch-cuda", "rhoai/odh-th-torch-cuda"},
 		{GPUResource: amd}:       {"rocm/pytorch", "odh-th-torch-rocm"},
-		{RDMA: true, GPUs: true, LlamaFactory: true}: {"torch280", "torch28"},
-		{GPUResource: amd, LlamaFactory: true}:       {"release_2.8.0", "rocm64-torch280"},
-		{LlamaFactory: true}:                         {"2.10.0-cuda12.8-cudnn9-runtime", "torch28"},
-		{LlamaFactory: true, DeepSpeed: true}:        {"2.10.0-cuda12.8-cudnn9-devel", "torch28"},
-		{GPUResource: amd, DeepSpeed: true}:          {"rocm", "rocm"},
-		{Ray: true, GPUs: true}:                      {"py312-gpu", "modh/ray"},
-		{Ray: true, GPUs: true, GPUResource: amd}:    {"rocm", "rocm"},
-		{VLLM: true, GPUResource: amd}:               {"openai-rocm", "openai-rocm"},
+		{RDMA: true, GPUs: true, Backend: "llamafactory"}: {"torch280", "torch28"},
+		{GPUResource: amd, Backend: "llamafactory"}:       {"release_2.8.0", "rocm64-torch280"},
+		{Backend: "llamafactory"}:                         {"2.10.0-cuda12.8-cudnn9-runtime", "torch28"},
+		{Backend: "llamafactory", DeepSpeed: true}:        {"2.10.0-cuda12.8-cudnn9-devel", "torch28"},
+		{GPUResource: amd, DeepSpeed: true}:               {"rocm", "rocm"},
+		{Ray: true, GPUs: true}:                           {"py312-gpu", "modh/ray"},
+		{Ray: true, GPUs: true, GPUResource: amd}:         {"rocm", "rocm"},
+		{VLLM: true, GPUResource: amd}:                    {"openai-rocm", "openai-rocm"},
 	} {
 		for i, openShift := range []bool{false, true} {
 			if got := BuiltIn(openShift).For(needs); !strings.Contains(got, want[i]) {
@@ -64,7 +64,7 @@ func TestAnAdministratorsKeys(t *testing.T) {
 		{}:                           "mirror.example.com:5000/hub/pytorch/pytorch:2.11.0-cuda12.8-cudnn9-runtime",
 		{GPUResource: "amd.com/gpu"}: "docker.io/our/rocm:1",
 		{RDMA: true, GPUs: true}:     openDataHub,
-		{GPUResource: "amd.com/gpu", LlamaFactory: true}: "docker.io/our/rocm:1",
+		{GPUResource: "amd.com/gpu", Backend: "llamafactory"}: "docker.io/our/rocm:1",
 	} {
 		if got := table.For(needs); got != want {
 			t.Errorf("%+v gets %s", needs, got)

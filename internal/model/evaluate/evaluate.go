@@ -12,6 +12,7 @@ import (
 
 	"tutti.dev/tutti/internal/host/pyenv"
 	"tutti.dev/tutti/internal/host/scratch"
+	"tutti.dev/tutti/internal/job/backend"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/record/resultdir"
 	"tutti.dev/tutti/internal/record/run"
@@ -166,7 +167,7 @@ func (a Asker) open(ctx context.Context, name string, needsData bool) (t trained
 	if t.Recipe, err = a.Where.Model(ctx, name, true); err != nil {
 		return t, err
 	}
-	if err := refuseLlamaFactory(name, t.Recipe); err != nil {
+	if err := refuseUnknownPrompts(name, t.Recipe); err != nil {
 		return t, err
 	}
 	news, err := r.News(ctx)
@@ -178,11 +179,13 @@ func (a Asker) open(ctx context.Context, name string, needsData bool) (t trained
 	return t, err
 }
 
-func refuseLlamaFactory(name string, r *recipe.Recipe) error {
-	if r.LlamaFactory == nil {
+func refuseUnknownPrompts(name string, r *recipe.Recipe) error {
+	trainer := backend.Of(r)
+	if trainer.Capabilities().Rows {
 		return nil
 	}
-	return target.UsageErrorf("LLaMA-Factory trained %s, so tutti cannot prompt it as in training; ask it through `tutti serve`", name)
+	return target.UsageErrorf(
+		"%s trained %s, so tutti cannot prompt it as in training; ask it through `tutti serve`", trainer.Name(), name)
 }
 
 type request struct {

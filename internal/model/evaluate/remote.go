@@ -28,7 +28,7 @@ func (a Asker) beside(ctx context.Context, o Options, names ...string) (auxiliar
 		return nil, err
 	}
 	for _, own := range auxiliary.Runs {
-		err = cmp.Or(err, refuseLlamaFactory(own.Name, own.Recipe))
+		err = cmp.Or(err, refuseUnknownPrompts(own.Name, own.Recipe))
 	}
 	return auxiliary, err
 }

@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"tutti.dev/tutti/internal/host/pyenv"
+	"tutti.dev/tutti/internal/job/backend"
 	"tutti.dev/tutti/internal/model/evaluate"
 	"tutti.dev/tutti/internal/model/gguf"
 	"tutti.dev/tutti/internal/recipe"
@@ -88,7 +89,7 @@ func (m *Model) writeWeights(ctx context.Context, draft string, form Form, link 
 	switch {
 	case form.Format == GGUF:
 		// The rows of a run elsewhere might take hours to fetch.
-		hasRows := m.status.Target == locate.Local && m.trained.LlamaFactory == nil
+		hasRows := m.status.Target == locate.Local && backend.Of(m.trained).Capabilities().Rows
 		return gguf.Export{
 			Name: m.name, Recipe: m.trained, Type: form.Quantize, NoCheck: form.NoCheck, HasRows: hasRows, Reporter: reporter,
 		}.Into(ctx, draft)

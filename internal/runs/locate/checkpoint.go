@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"tutti.dev/tutti/internal/host/pyenv"
+	"tutti.dev/tutti/internal/job/backend"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/record/resultdir"
 	"tutti.dev/tutti/internal/record/run"
@@ -125,7 +126,7 @@ func chooseCheckpoint(choice, name string, kept map[int]string, history run.Hist
 	}
 	steps := listSteps(kept)
 	switch {
-	case r.LlamaFactory != nil:
+	case !backend.Of(r).Capabilities().CheckpointAsModel:
 		return 0, err
 	case len(kept) == 0:
 		return 0, target.UsageErrorf("%s has no checkpoint; set save_steps or save_strategy to keep some", name)
@@ -157,7 +158,7 @@ func errCheckpointGone(choice, name string, kept map[int]string, events []run.Ev
 
 // wantedSteps returns the step that is named, or all that were evaluated, from the best to the worst.
 func wantedSteps(choice, name string, history run.History, r *recipe.Recipe) (steps []int, err error) {
-	if r.LlamaFactory != nil {
+	if !backend.Of(r).Capabilities().CheckpointAsModel {
 		return nil, target.UsageErrorf("--checkpoint works only for runs of tutti's own trainer; " +
 			"load_best_model_at_end makes the best checkpoint the run's model")
 	}

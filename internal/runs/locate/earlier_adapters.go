@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 
 	"tutti.dev/tutti/internal/host/pyenv"
+	"tutti.dev/tutti/internal/job/backend"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/record/provenance"
 	"tutti.dev/tutti/internal/record/resultdir"
@@ -17,7 +18,7 @@ import (
 // withEarlierAdapters is for a result of an earlier release that lacks the adapters on top of which LLaMA-Factory
 // trained it. It points trained at a copy that has them, as today's results do.
 func (l Locator) withEarlierAdapters(ctx context.Context, trained *recipe.Recipe, status run.Status) error {
-	if !trained.LlamaFactory.StacksAdapters() {
+	if !backend.Of(trained).StacksAdapters() {
 		return nil
 	}
 	result := trained.Output.ModelDir

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"tutti.dev/tutti/internal/host/secret"
+	"tutti.dev/tutti/internal/job/backend"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/record/provenance"
 	"tutti.dev/tutti/internal/record/resultdir"
@@ -116,13 +117,7 @@ func shown(name string) string {
 func inlined(recipes []*recipe.Recipe) string {
 	var parts []any
 	for _, r := range recipes {
-		parts = append(parts, r.Model.ChatTemplate)
-		if f := r.LlamaFactory; f != nil {
-			parts = append(parts, f.Arguments["deepspeed"])
-			for _, dataset := range f.Datasets {
-				parts = append(parts, dataset.Entry)
-			}
-		}
+		parts = append(append(parts, r.Model.ChatTemplate), backend.Of(r).Inputs().Inlined...)
 	}
 	sum, _ := digest(parts...)
 	return sum

@@ -16,6 +16,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/job/backend"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/recipe/document"
 	"tutti.dev/tutti/internal/record/progress"
@@ -87,11 +88,14 @@ func (s *Sweep) requestOf(ctx context.Context, trial Trial, metric string) (spec
 	}
 	request.Set = append(request.Set, own...)
 	r, err := s.readRecipe(ctx, request)
-	switch {
-	case err != nil:
-	case r.LlamaFactory != nil && metric != recipe.EvalLoss:
-		err = errors.New("LLaMA-Factory reports only the held-out loss; leave out --metric")
-	case r.LlamaFactory == nil && r.Scoring == nil:
+	if err != nil {
+		return request, r, err
+	}
+	trainer := backend.Of(r)
+	switch scores := trainer.Capabilities().Metrics; {
+	case !scores && metric != recipe.EvalLoss:
+		err = errors.New(trainer.Name() + " reports only the held-out loss; leave out --metric")
+	case scores && r.Scoring == nil:
 		err = errors.New("no rows are held out, so the trials cannot be compared; add --set tutti.holdout=0.1")
 	case recipe.IsOfObjective(metric):
 		if r.Objective == nil || metric == "eval_reward" && r.Objective.Name() != recipe.GRPO {

@@ -1,7 +1,6 @@
 package outbound
 
 import (
-	"cmp"
 	"context"
 	"os"
 	"path/filepath"
@@ -9,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"tutti.dev/tutti/internal/job/backend"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/storage/stage"
 )
@@ -42,19 +42,7 @@ func Repositories(r *recipe.Recipe) (all []Repository) {
 	for _, source := range r.Data.Sources() {
 		datasets = append(datasets, source.Hub)
 	}
-	if f := r.LlamaFactory; f != nil {
-		for _, set := range f.Datasets {
-			id, _ := set.Entry["hf_hub_url"].(string)
-			datasets = append(datasets, id)
-		}
-		if f.Arguments["dataset_dir"] == "ONLINE" {
-			for _, key := range []string{"dataset", "eval_dataset"} {
-				list, _ := f.Arguments[key].(string)
-				datasets = append(datasets, strings.Split(list, ",")...)
-			}
-		}
-	}
-	for _, id := range datasets {
+	for _, id := range append(datasets, backend.Of(r).Inputs().HubDatasets...) {
 		if id = strings.TrimSpace(id); id != "" {
 			all = append(all, Repository{ID: id, Dataset: true})
 		}
@@ -81,14 +69,10 @@ func WhyToken(ctx context.Context, hub stage.Hub, repositories []Repository) str
 
 // WhyTokenAnyway gives a reason for which a recipe needs the token even if its repositories are public, or "".
 func WhyTokenAnyway(r *recipe.Recipe) string {
-	f := cmp.Or(r.LlamaFactory, new(recipe.LlamaFactorySettings))
-	if r.Hub != nil || f.Arguments["push_to_hub"] == true {
+	if r.Hub != nil {
 		return "the model is pushed to the Hub"
 	}
-	if folder, _ := f.Arguments["dataset_dir"].(string); strings.HasPrefix(folder, "REMOTE:") {
-		return "dataset_dir is on the Hub, and may name private data"
-	}
-	return ""
+	return backend.Of(r).Inputs().WhyHubToken
 }
 
 // HubUseOf is Code.HubUse for one file, such as a reward's. It is "" for all but Python.

@@ -7,6 +7,7 @@ import (
 
 	"tutti.dev/tutti/internal/host/pyenv"
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/job/backend"
 )
 
 // environment is what one run's supervisor gets besides this process's own variables.
@@ -46,17 +47,13 @@ func (t *Target) setUp(ctx context.Context, bundle *job.Bundle) (environment, er
 		return environment{}, err
 	}
 	interpreters := pyenv.Interpreters{Log: t.Reporter.Log()}
-	var python string
-	switch {
-	case r == nil:
-		python, err = interpreters.Training(ctx)
-	case r.LlamaFactory != nil:
-		python, err = interpreters.LLaMAFactory(ctx)
-	default:
-		python, err = interpreters.Training(ctx, r.Objective.Packages()...)
+	if r == nil {
+		python, err := interpreters.Training(ctx)
+		return environment{python: python}, err
 	}
+	python, err := backend.Of(r).Python(ctx, interpreters)
 	env := environment{python: python}
-	if err != nil || r == nil {
+	if err != nil {
 		return env, err
 	}
 	tracker, err := interpreters.Trackers(ctx, r.Tracking.Packages())

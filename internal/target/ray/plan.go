@@ -19,6 +19,7 @@ import (
 
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/job/backend"
 	"tutti.dev/tutti/internal/job/gang"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/record/run"
@@ -254,7 +255,7 @@ func (r *record) guardOutput(trained *recipe.Recipe, nodes int) error {
 	r.Plan.OnNode, r.Plan.Shared = nodes == 1 && o.Mirror == "", nil
 	switch {
 	case nodes == 1:
-	case o.Mirror != "" && (trained.FSDP != nil || trained.LlamaFactory != nil):
+	case o.Mirror != "" && !backend.Of(trained).Capabilities().CheckpointOnOneNode:
 		return errors.New("each node writes its own part of these checkpoints, so S3 alone will not do; " +
 			share + ", and save_model_dir to S3")
 	case o.Mirror == "" && o.Dir == ownOutput:

@@ -11,6 +11,7 @@ import (
 
 	"tutti.dev/tutti/internal/host/machine"
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/job/backend"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/storage/outbound"
 	"tutti.dev/tutti/internal/storage/remote"
@@ -65,18 +66,13 @@ func PlaceInputs(ctx context.Context, places *remote.Places, r *recipe.Recipe, l
 
 // purposeOf says what the trainer reads in the input at a place in the recipe, if that is a folder.
 func purposeOf(r *recipe.Recipe, at *string) outbound.Purpose {
-	if at == &r.Output.Resume {
+	switch inputs := backend.Of(r).Inputs(); {
+	case at == &r.Output.Resume:
 		return outbound.Opaque
-	}
-	if f := r.LlamaFactory; f != nil {
-		if media := f.Inputs["media_dir"]; len(media) > 0 && at == &media[0] {
-			return outbound.Media
-		}
-		for i := range f.Datasets {
-			if at == &f.Datasets[i].Path {
-				return outbound.Data
-			}
-		}
+	case slices.Contains(inputs.Media, at):
+		return outbound.Media
+	case slices.Contains(inputs.Data, at):
+		return outbound.Data
 	}
 	return outbound.Model
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/job/backend"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/recipe/document"
 	"tutti.dev/tutti/internal/record/provenance"
@@ -178,10 +179,10 @@ func ReadRecipe(ctx context.Context, places *remote.Places, file string, set []s
 	if err != nil {
 		return nil, err
 	}
-	if r.LlamaFactory != nil {
+	if trainer := backend.Of(r); !trainer.Capabilities().Rows {
 		return nil, document.Problem{
 			File: file,
-			Message: "LLaMA-Factory reads its data itself, and prints the first row with its labels as it starts; " +
+			Message: trainer.Name() + " reads its data itself, and prints the first row with its labels as it starts; " +
 				"run it with --set max_steps=1, and see `tutti logs`",
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"tutti.dev/tutti/internal/host/secret"
+	"tutti.dev/tutti/internal/job/backend"
 	"tutti.dev/tutti/internal/record/run"
 )
 
@@ -53,11 +54,7 @@ func (s *server) config(r *http.Request) (any, error) {
 	}
 	settings := map[string]string{}
 	if trained != nil {
-		all := any(trained)
-		if trained.LlamaFactory != nil {
-			all = map[string]any{"dialect": trained.Dialect, "model": trained.Model, "output": trained.Output, "factory": trained.LlamaFactory}
-		}
-		maps.Copy(settings, flat(all))
+		maps.Copy(settings, flat(backend.Of(trained).Settings()))
 		delete(settings, "format")
 	}
 	if procs := bundle.Job.Spec.NprocPerNode; procs != nil {

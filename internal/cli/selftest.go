@@ -10,7 +10,7 @@ import (
 
 	"tutti.dev/tutti/internal/check/selftest"
 	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/runs/locate"
+	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/ui/terminal"
 )
 
@@ -43,14 +43,14 @@ With --on k8s it runs in one pod, which gets the image and the packages that a r
 		if err := errors.Join(where.locator().Check(), checkWidth(cmd)); err != nil {
 			return err
 		}
-		site, err := where.locator().SelftestSite()
+		capabilities, err := where.locator().SelftestCapabilities()
 		if err != nil {
 			return err
 		}
 		if timeout <= 0 {
 			return badUsage(errors.New("--timeout must be more than 0"))
 		}
-		options.Flags, options.OnCluster = placementFlags(), site.OnCluster
+		options.Flags, options.OnCluster = placementFlags(), capabilities.Remote
 		placement, notices, err := recipe.LoadPlacement(options)
 		if err != nil {
 			return badUsage(err)
@@ -68,13 +68,13 @@ With --on k8s it runs in one pod, which gets the image and the packages that a r
 	return cmd
 }
 
-func prepareSelftest(w *where, p recipe.Placement, timeout time.Duration) (locate.Selftest, error) {
+func prepareSelftest(w *where, p recipe.Placement, timeout time.Duration) (target.Selftest, error) {
 	ctx, stop := interruptible(w.cmd)
 	defer stop()
 	return w.locator().Selftest(ctx, p, timeout)
 }
 
-func runSelftest(cmd *cobra.Command, out *format, timeout time.Duration, test locate.Selftest) error {
+func runSelftest(cmd *cobra.Command, out *format, timeout time.Duration, test target.Selftest) error {
 	ctx, stop := interruptible(cmd)
 	defer stop()
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("it did not end in %s; see --timeout", timeout))

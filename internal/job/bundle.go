@@ -22,6 +22,11 @@ const (
 	KindManifest = "manifest"
 )
 
+// IsForeign reports whether a status's kind is that of a job which tutti did not create. It then names the workload.
+func IsForeign(kind string) bool {
+	return kind != KindRecipe && kind != KindScript && kind != KindManifest
+}
+
 // LabelRank holds a replica's node rank. Only the pods of a local run have it.
 const LabelRank = "tutti.dev/rank"
 

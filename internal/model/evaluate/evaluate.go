@@ -160,7 +160,7 @@ func (a Asker) open(ctx context.Context, name string, needsData bool) (t trained
 	if err != nil {
 		return t, err
 	}
-	if needsData && status.Target != locate.Local {
+	if needsData && locate.IsRemote(status) {
 		return t, target.UsageErrorf("the held-out rows of %s are on its cluster; name rows on this machine with --data FILE", name)
 	}
 	t.Name = name

@@ -89,7 +89,7 @@ func (m *Model) writeWeights(ctx context.Context, draft string, form Form, link 
 	switch {
 	case form.Format == GGUF:
 		// The rows of a run elsewhere might take hours to fetch.
-		hasRows := m.status.Target == locate.Local && backend.Of(m.trained).Capabilities().Rows
+		hasRows := !locate.IsRemote(m.status) && backend.Of(m.trained).Capabilities().Rows
 		return gguf.Export{
 			Name: m.name, Recipe: m.trained, Type: form.Quantize, NoCheck: form.NoCheck, HasRows: hasRows, Reporter: reporter,
 		}.Into(ctx, draft)

@@ -31,7 +31,7 @@ func Inspect(ctx context.Context, where locate.Locator, request spec.Request) (I
 	if refusedHere == nil {
 		return Inspection{Bundle: plan.Bundle, Placement: plan.Placement, Notices: plan.Notices}, nil
 	}
-	what, err := spec.Read(ctx, places, request, spec.Site{OnCluster: true})
+	what, err := spec.Read(ctx, places, request, recipe.Capabilities{Remote: true, Pods: true, Secrets: true})
 	if err != nil && len(request.Volumes) > 0 {
 		return Inspection{}, err
 	}

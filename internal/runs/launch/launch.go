@@ -64,7 +64,7 @@ func makePlan(
 	if err != nil {
 		return nil, nil, err
 	}
-	what, err := spec.Read(ctx, places, request, destination.Site)
+	what, err := spec.Read(ctx, places, request, destination.Capabilities)
 	if err != nil {
 		return nil, nil, target.UsageError{Err: err}
 	}

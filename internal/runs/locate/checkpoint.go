@@ -31,7 +31,7 @@ func (l Locator) checkpointModel(ctx context.Context, name string, r target.Run)
 	if err != nil {
 		return nil, err
 	}
-	if status.Target != Local {
+	if IsRemote(status) {
 		return l.fetchCheckpoint(ctx, name, status)
 	}
 	events, err := r.Events(ctx)

@@ -6,9 +6,9 @@ import (
 	"errors"
 	"time"
 
+	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/target"
-	"tutti.dev/tutti/internal/target/kube"
 )
 
 // unaskedTimeout bounds a look at a cluster that no flag has named.
@@ -56,7 +56,7 @@ func (l Locator) findToChange(ctx context.Context, name string) (found, error) {
 		return f, err
 	}
 	status, err := f.run.Status(ctx)
-	if err != nil || kube.IsForeign(status.Kind) {
+	if err != nil || job.IsForeign(status.Kind) {
 		return found{}, target.UsageErrorf(
 			"%s is a job that tutti did not start; add --on k8s if you mean it", name)
 	}
@@ -101,7 +101,7 @@ func (l Locator) find(ctx context.Context, name string) (found, error) {
 
 // placeOf follows a run's pointer, if it has one, unless the flags say otherwise.
 func (l Locator) placeOf(named string, pointer run.Pointer, known bool) (run.Pointer, error) {
-	addressed := l.RayAddress != "" || l.namesKubernetes() || l.Cluster.CA != ""
+	addressed := l.RayAddress != "" || target.NamesKubernetes(l.Cluster) || l.Cluster.CA != ""
 	if known && !addressed && cmp.Or(named, pointer.Target) == pointer.Target {
 		return pointer, nil
 	}

@@ -18,11 +18,8 @@ func (l Locator) List(ctx context.Context) ([]run.Status, error) {
 	if err := errors.Join(badFlags, noHome); err != nil {
 		return nil, err
 	}
-	switch named {
-	case "":
+	if named == "" {
 		return l.listOwn(ctx, store)
-	case Local:
-		return l.local(store).List(ctx)
 	}
 	place, err := l.flagged(named)
 	if err != nil {

@@ -1,11 +1,11 @@
-// Package locate connects to targets, and finds runs in them. No other package tells one kind of target from another.
+// Package locate connects to targets, and finds runs in them. It has the registry of targets.
 package locate
 
 import (
 	"cmp"
 	"os"
-	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 
 	"tutti.dev/tutti/internal/host/kubeconfig"
@@ -15,20 +15,7 @@ import (
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/storage/remote"
 	"tutti.dev/tutti/internal/target"
-	"tutti.dev/tutti/internal/target/kube"
-	"tutti.dev/tutti/internal/target/local"
-	"tutti.dev/tutti/internal/target/ray"
 )
-
-// The values of --on.
-const (
-	Local      = local.Name
-	Kubernetes = kube.Name
-	Ray        = target.Ray
-)
-
-// Targets lists the values of --on.
-func Targets() []string { return []string{Local, Kubernetes, Ray} }
 
 // Locator holds what the flags say about where runs are. It is a value that no method changes.
 type Locator struct {
@@ -51,39 +38,35 @@ func (l Locator) Check() error {
 	return err
 }
 
-// namesKubernetes leaves out the flags that Ray has too.
-func (l Locator) namesKubernetes() bool {
-	return l.Cluster != kubeconfig.Address{Token: l.Cluster.Token, CA: l.Cluster.CA}
-}
-
 // named returns the target that the flags name, or "".
 func (l Locator) named() (string, error) {
 	switch {
 	case l.On != "" && !slices.Contains(Targets(), l.On):
-		return "", target.UsageErrorf("--on %s: expected local, k8s or ray", l.On)
-	case l.RayAddress != "" && (cmp.Or(l.On, Ray) != Ray || l.namesKubernetes()):
+		names := Targets()
+		return "", target.UsageErrorf("--on %s: expected %s or %s",
+			l.On, strings.Join(names[:len(names)-1], ", "), names[len(names)-1])
+	case l.RayAddress != "" && (cmp.Or(l.On, Ray) != Ray || target.NamesKubernetes(l.Cluster)):
 		return "", target.UsageErrorf(
 			"--address names a running Ray cluster, and other flags name another place; leave out one of them")
 	case l.RayAddress != "":
 		return Ray, nil
-	case l.On == "" && (l.namesKubernetes() || l.Cluster.CA != ""):
+	case l.On == "" && (target.NamesKubernetes(l.Cluster) || l.Cluster.CA != ""):
 		return Kubernetes, nil
 	}
 	return l.On, nil
 }
 
-// flagged is the cluster of a target that the flags and the environment name.
+// flagged is the place of a target that the flags and the environment name.
 func (l Locator) flagged(on string) (run.Pointer, error) {
-	address := cmp.Or(l.RayAddress, ray.AddressFromEnvironment())
-	if on != Ray || address == "" || l.namesKubernetes() {
-		return run.Pointer{Target: cmp.Or(on, Kubernetes), Cluster: l.Cluster}, nil
+	for _, p := range providers {
+		if p.Name != on || p.Locate == nil {
+			continue
+		}
+		if place, err := p.Locate(l.access(run.Store{})); place != nil {
+			return *place, err
+		}
 	}
-	url, err := ray.Dashboard(address)
-	place := run.Pointer{Target: on, Ray: run.RayAddress{URL: url}}
-	if err == nil && l.Cluster.CA != "" {
-		place.Ray.CA, err = filepath.Abs(l.Cluster.CA)
-	}
-	return place, err
+	return run.Pointer{Target: cmp.Or(on, Kubernetes), Cluster: l.Cluster}, nil
 }
 
 // Store is where this machine keeps its runs, and its pointers to those elsewhere.
@@ -92,30 +75,23 @@ func Store() (run.Store, error) {
 	return run.Store{Home: home}, err
 }
 
-func (l Locator) local(store run.Store) *local.Target {
-	return &local.Target{Store: store, Reporter: l.Reporter, Attached: l.Attached}
-}
-
-// kube takes a nil cluster for a dry run.
-func (l Locator) kube(on string, c *cluster.Cluster) *kube.Target {
-	if on == Ray {
-		return kube.OnKubeRay(c, l.Reporter)
+func (l Locator) access(store run.Store) target.Access {
+	return target.Access{
+		Store: store, Reporter: l.Reporter, Attached: l.Attached,
+		RayAddress: l.RayAddress, Cluster: l.Cluster, Kubernetes: l.connectTo,
 	}
-	return &kube.Target{Cluster: c, Reporter: l.Reporter}
 }
 
-// reach connects to a cluster of either kind, and returns its place with what the kubeconfig fills in.
+// local is this machine, which needs no connection.
+func (l Locator) local(store run.Store) target.Target {
+	here, _, _ := l.reach(store, run.Pointer{Target: Local})
+	return here
+}
+
+// reach connects to a target, and returns its place with what the kubeconfig fills in.
 func (l Locator) reach(store run.Store, place run.Pointer) (target.Target, run.Pointer, error) {
-	if place.Ray.URL != "" {
-		there, err := ray.Connect(place.Ray, l.Cluster.Token, store, l.Reporter)
-		return there, place, err
-	}
-	c, err := l.connectTo(place.Cluster)
-	if err != nil {
-		return nil, place, err
-	}
-	place.Cluster = c.Address
-	return l.kube(place.Target, c), place, nil
+	there, err := providerOf(place).Connect(l.access(store), &place)
+	return there, place, err
 }
 
 // Connect returns the Kubernetes cluster that the flags name, or else the current one.

@@ -25,7 +25,7 @@ func Finished(ctx context.Context, name string, r target.Run) (*recipe.Recipe, r
 		err = fmt.Errorf("%s has no model yet; wait for it with `tutti wait %[1]s`", name)
 	case status.State != run.Succeeded:
 		err = fmt.Errorf("%s has no model, because its state is %s; see `tutti status %[1]s`", name, status.State)
-	case status.Target == Local:
+	case !IsRemote(status):
 		err = checkLocalModel(status)
 	}
 	return trained, status, err
@@ -62,7 +62,7 @@ func (l Locator) Model(ctx context.Context, name string, needsResult bool) (*rec
 		read = Finished
 	}
 	trained, status, err := read(ctx, name, r)
-	if err == nil && status.Target != Local {
+	if err == nil && IsRemote(status) {
 		err = l.fetch(ctx, name, r, status, trained)
 	}
 	if err == nil && status.State == run.Succeeded {
@@ -106,7 +106,7 @@ func cacheOf(kind string, status run.Status) (string, error) {
 
 // Belongings returns the folder for a run's answers and unpacked checkpoints. For a run elsewhere it is in the cache.
 func Belongings(status run.Status) (string, error) {
-	if status.Target != Local {
+	if IsRemote(status) {
 		return cacheOf("evaluations", status)
 	}
 	store, err := Store()
@@ -131,14 +131,14 @@ func (l Locator) fetchBase(ctx context.Context, name string, model recipe.Model)
 // Elsewhere returns a locator for a run of that name outside Kubernetes, if this machine knows of one.
 func (l Locator) Elsewhere(name string) (Locator, bool) {
 	store, err := Store()
-	switch {
-	case err != nil:
-	case store.CheckFree(name) != nil:
-		return Locator{On: Local, Reporter: l.Reporter}, true
-	case store.Pointers()[name].Target == Ray:
-		return Locator{On: Ray, Reporter: l.Reporter}, true
+	if err != nil {
+		return Locator{}, false
 	}
-	return Locator{}, false
+	on := providerOf(store.Pointers()[name]).Name
+	if store.CheckFree(name) != nil {
+		on = Local
+	}
+	return Locator{On: on, Reporter: l.Reporter}, on != Kubernetes
 }
 
 // OnKubernetes reports whether --on itself says k8s. Serving asks, because its other flags may be about the run.

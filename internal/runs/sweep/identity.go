@@ -71,7 +71,7 @@ func (s *Sweep) checkTrial(ctx context.Context, name string, r target.Run, statu
 		return target.UsageErrorf("there is already a run named %s, which the sweep %s did not start; "+
 			"remove it with `tutti delete %[1]s`, or choose another --name", name, s.record.Name)
 	}
-	if status.Target != locate.Local || status.State != run.Succeeded || status.ModelGone != "" {
+	if locate.IsRemote(status) || status.State != run.Succeeded || status.ModelGone != "" {
 		return nil
 	}
 	// The result's record has the files as the trial read them, even if they were put back since.

@@ -118,7 +118,7 @@ func (s *Sweep) readRecipe(ctx context.Context, request spec.Request) (*recipe.R
 	}
 	// A trial that has run has an output, which is no mistake here.
 	request.DryRun = true
-	what, err := spec.Read(ctx, s.places, request, destination.Site)
+	what, err := spec.Read(ctx, s.places, request, destination.Capabilities)
 	if err == nil && what.Recipe == nil {
 		err = errors.New("a sweep takes a recipe, and not a script or manifests")
 	}

@@ -62,7 +62,7 @@ func (s *Sweep) Run(ctx context.Context) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	s.inputs = inputReader{destination.Site.OnCluster, map[fileVersion]string{}}
+	s.inputs = inputReader{destination.Capabilities.Remote, map[fileVersion]string{}}
 	if s.record, err = s.plan(ctx); err != nil {
 		return Result{}, target.UsageError{Err: err}
 	}
@@ -71,7 +71,7 @@ func (s *Sweep) Run(ctx context.Context) (Result, error) {
 	if ctx.Err() != nil {
 		return Result{}, errors.New("interrupted; no trial was started")
 	}
-	if s.Parallel == 0 && destination.Site.OnCluster {
+	if s.Parallel == 0 && destination.Capabilities.Remote {
 		// A cluster's scheduler or queue knows what fits.
 		s.Parallel = MaxTrials
 	}

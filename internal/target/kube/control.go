@@ -90,7 +90,7 @@ func (h *handle) Resume(ctx context.Context, nodes, procs int) error {
 	if err != nil {
 		return err
 	}
-	if IsForeign(bundle.Kind) {
+	if job.IsForeign(bundle.Kind) {
 		bundle.Kind = job.KindManifest
 	}
 	if err := bundle.ResizeForResume(nodes, procs); err != nil {

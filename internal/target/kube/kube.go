@@ -68,19 +68,8 @@ type Target struct {
 	Cluster *cluster.Cluster
 	// Reporter shows copies and waits.
 	Reporter progress.Reporter
-
-	// on is the target's name, if that is not Name.
-	on string
-}
-
-// OnKubeRay is a namespace whose runs are RayJobs.
-func OnKubeRay(c *cluster.Cluster, reporter progress.Reporter) *Target {
-	return &Target{Cluster: c, Reporter: reporter, on: target.Ray}
-}
-
-// IsForeign reports whether a status's kind is that of a job which tutti did not create. It then names the workload.
-func IsForeign(kind string) bool {
-	return kind != job.KindRecipe && kind != job.KindScript && kind != job.KindManifest
+	// On is the name of the provider, if that is not Name. It selects the kinds of workload.
+	On string
 }
 
 // IsRecipe reports whether a job is one that tutti made from a recipe.
@@ -88,7 +77,7 @@ func IsRecipe(stored *workload.Job) bool {
 	return stored.Spec.Annotations[annotationKind] == job.KindRecipe
 }
 
-func (t *Target) name() string { return cmp.Or(t.on, Name) }
+func (t *Target) name() string { return cmp.Or(t.On, Name) }
 
 func (t *Target) kinds() []workload.Kind { return kinds.Of(t.name()) }
 

@@ -47,7 +47,7 @@ func TestInAnOpenNamespaceEachKindAdmitsOnlyItsPeersAndDashboards(t *testing.T) 
 		n := newNamespace(t, "trainer", everyKind+",networkpolicies")
 		there := n.target()
 		if kind == "rayjob" {
-			there = kube.OnKubeRay(n.user, there.Reporter)
+			there = &kube.Target{Cluster: n.user, Reporter: there.Reporter, On: kube.KubeRay.Name}
 		}
 		want := "map[tutti.dev/run:r] [Ingress] from map[tutti.dev/run:r]" + dashboards
 		if got := n.peersPolicy(n.plan(there, n.recipe(), "workload", kind)); got != want {

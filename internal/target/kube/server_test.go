@@ -133,7 +133,7 @@ func (n namespace) plan(there *kube.Target, request spec.Request, flags ...strin
 		request.Flags = append(request.Flags, recipe.Flag{Name: flags[i], Key: "tutti." + flags[i], Values: flags[i+1 : i+2]})
 	}
 	places := &remote.Places{Connect: func() (*cluster.Cluster, error) { return n.user, nil }}
-	what, err := spec.Read(n.Context(), places, request, spec.Site{OnCluster: true})
+	what, err := spec.Read(n.Context(), places, request, kube.Provider.Capabilities)
 	n.must(err)
 	return there.Plan(n.Context(), places, what)
 }
@@ -205,7 +205,7 @@ func TestEachKindIsSubmittedListedSuspendedAndDeleted(t *testing.T) {
 			n := newNamespace(t, "trainer", "trainjobs,trainingruntimes,jobsets,rayjobs")
 			there := n.target()
 			if kind == "rayjob" {
-				there = kube.OnKubeRay(n.user, there.Reporter)
+				there = &kube.Target{Cluster: n.user, Reporter: there.Reporter, On: kube.KubeRay.Name}
 			}
 			plan, err := n.plan(there, spec.Request{Files: n.write("a.py", ""), Nodes: 2}, "workload", kind)
 			n.must(err)

@@ -13,7 +13,7 @@ import (
 // refuseCredentials keeps passwords out of a job, which a cluster shows to more people than it does a Secret.
 func (s *Spec) refuseCredentials() error {
 	remedy := "put it in a Secret, and name that with --secret"
-	if s.site.OnRay {
+	if !s.target.Secrets {
 		remedy = "set it on the nodes when you start Ray"
 	}
 	var problems []error
@@ -27,11 +27,11 @@ func (s *Spec) refuseCredentials() error {
 		problems = append(problems, fmt.Errorf("the script's argument %d holds a password or a token, which would be "+
 			"written to the job; have the script read it from a variable, and %s", at+1, remedy))
 	}
-	if s.site.OnRay && secret.InURL(s.Placement.PackageIndex) {
+	if !s.target.Secrets && secret.InURL(s.Placement.PackageIndex) {
 		problems = append(problems, errors.New("tutti.package_index holds a password, which Ray would show to all "+
 			"its users; leave it out, and set PIP_INDEX_URL on the nodes when you start Ray"))
 	}
-	if s.site.OnRay && s.HubToken != nil && *s.HubToken {
+	if !s.target.Secrets && s.HubToken != nil && *s.HubToken {
 		problems = append(problems, errors.New(
 			"--hub-token: Ray would show it to all its users; set HF_TOKEN on the nodes when you start Ray"))
 	}

@@ -18,7 +18,7 @@ import (
 )
 
 // Read reads and checks a request's files, and writes nothing. Its errors are the user's mistakes.
-func Read(ctx context.Context, places *remote.Places, request Request, site Site) (Spec, error) {
+func Read(ctx context.Context, places *remote.Places, request Request, target recipe.Capabilities) (Spec, error) {
 	in, err := readUntilInterrupted(ctx, request.Files)
 	if err != nil {
 		return Spec{}, err
@@ -27,7 +27,7 @@ func Read(ctx context.Context, places *remote.Places, request Request, site Site
 		return Spec{}, errors.New(
 			"arguments after -- are for a Python script; change a " + in.kind + " with --set KEY=VALUE")
 	}
-	if len(request.Volumes) > 0 && in.kind != job.KindManifest && !site.OnCluster {
+	if len(request.Volumes) > 0 && in.kind != job.KindManifest && !target.Remote {
 		return Spec{}, errors.New(
 			"--volume is for manifests and clusters; here a " + in.kind + " uses this machine's paths")
 	}
@@ -40,7 +40,7 @@ func Read(ctx context.Context, places *remote.Places, request Request, site Site
 		Taken:    func(string) bool { return false },
 		DryRun:   request.DryRun,
 		request:  request,
-		site:     site,
+		target:   target,
 	}
 	options := s.options(ctx, places)
 	switch in.kind {
@@ -51,10 +51,10 @@ func Read(ctx context.Context, places *remote.Places, request Request, site Site
 	default:
 		err = s.readManifests(in, options)
 	}
-	if err == nil && request.Name != "" && (s.Manifests == nil || !site.OnCluster) {
+	if err == nil && request.Name != "" && (s.Manifests == nil || !target.Remote) {
 		err = job.CheckName(request.Name)
 	}
-	if err == nil && site.OnCluster {
+	if err == nil && target.Remote {
 		err = s.refuseCredentials()
 	}
 	return s, err
@@ -62,7 +62,7 @@ func Read(ctx context.Context, places *remote.Places, request Request, site Site
 
 // Reread gives a Spec for another plan, checked against the files and folders as they are now.
 func (s Spec) Reread(ctx context.Context, places *remote.Places) (Spec, error) {
-	fresh, err := Read(ctx, places, s.request, s.site)
+	fresh, err := Read(ctx, places, s.request, s.target)
 	fresh.Taken = s.Taken
 	return fresh, err
 }
@@ -71,19 +71,19 @@ func (s *Spec) options(ctx context.Context, places *remote.Places) recipe.Option
 	trust := remote.TrustNothing
 	if s.DryRun {
 		trust = remote.TrustAll
-	} else if s.site.OnCluster {
+	} else if s.target.Remote {
 		trust = remote.TrustPods
 	}
 	options := recipe.Options{
 		Set:         s.request.Set,
 		Flags:       s.request.Flags,
-		ForTraining: !s.DryRun && !s.site.OnCluster,
-		OnCluster:   s.site.OnCluster,
-		OnRay:       s.site.OnRay,
-		StandIn:     places.StandIn(ctx, trust, s.site.OnCluster),
+		ForTraining: !s.DryRun && !s.target.Remote,
+		OnCluster:   s.target.Remote,
+		OnRay:       s.target.PreparedNodes,
+		StandIn:     places.StandIn(ctx, trust, s.target.Remote),
 		RecallPaths: provenance.RecallPaths,
 	}
-	if s.site.OnCluster && len(s.request.Volumes) > 0 {
+	if s.target.Remote && len(s.request.Volumes) > 0 {
 		volumes := recipe.Flag{Name: "volume", Key: "tutti.volumes", Values: s.request.Volumes, Pairs: true}
 		options.Flags = append(slices.Clip(options.Flags), volumes)
 	}
@@ -108,7 +108,7 @@ func (s *Spec) readScript(file string, options recipe.Options) error {
 	}
 	s.Script, s.Args, s.Notices = file, s.request.ScriptArgs, notices
 	s.takePlacement(placement, file)
-	if s.site.OnCluster {
+	if s.target.Remote {
 		words := slices.Clone(s.Args)
 		for name, value := range placement.Env {
 			words = append(words, name+"="+value)
@@ -135,14 +135,14 @@ func (s *Spec) takePlacement(p recipe.Placement, file string) {
 
 func (s *Spec) readManifests(in input, options recipe.Options) error {
 	m, err := in.manifests(s.request)
-	if err == nil && !s.site.OnCluster {
+	if err == nil && !s.target.Remote {
 		err = m.MakeStandalone()
 	}
 	if err != nil {
 		return err
 	}
 	s.Manifests, s.Notices = m, m.Notices
-	if !s.site.OnCluster {
+	if !s.target.Remote {
 		// Only the run is numbered. The job keeps its name, because manifests spell out host names that follow from it.
 		s.Stem = job.NameFrom(m.Job.Name)
 		s.Folders = s.request.Volumes

@@ -25,14 +25,6 @@ type Request struct {
 	DryRun bool
 }
 
-// Site says what the paths and keys in the files will mean. The zero Site is this machine.
-type Site struct {
-	// OnCluster leaves paths for the target to place, and takes on trust what only the nodes can reach.
-	OnCluster bool
-	// OnRay says that the cluster is a running Ray cluster, which has no pods to describe.
-	OnRay bool
-}
-
 // Spec is a run that has been read and checked. It has one of Recipe, Script and Manifests.
 // Planning changes the recipe and the manifests, so a Spec serves one plan.
 type Spec struct {
@@ -59,7 +51,7 @@ type Spec struct {
 	DryRun bool
 
 	request Request
-	site    Site
+	target  recipe.Capabilities
 }
 
 // File is the first file of the command line, for problems that have no better place.

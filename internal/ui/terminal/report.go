@@ -10,6 +10,7 @@ import (
 	"tutti.dev/tutti/internal/host/textfmt"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/record/run"
+	"tutti.dev/tutti/internal/runs/locate"
 )
 
 func (s Screen) table() *tabwriter.Writer { return tabwriter.NewWriter(s, 0, 0, 2, ' ', 0) }
@@ -143,7 +144,7 @@ func (s Screen) Success(r run.Status, program string) {
 		field("Uploaded to", r.Uploaded)
 	}
 	fmt.Fprintln(s, "\nNext:")
-	if r.Summary.EvalLossAfter != nil && r.Target == "local" {
+	if r.Summary.EvalLossAfter != nil && !locate.IsRemote(r) {
 		fmt.Fprintf(s, "  %s eval %s\n", program, r.Name)
 	}
 	for _, command := range []string{"chat %s" + strings.ReplaceAll(prompt, "%", "%%"), "chat %s --base" + strings.ReplaceAll(prompt, "%", "%%"), "metrics %s", "export %[1]s ./%[1]s-model --merge"} {

@@ -1,0 +1,34 @@
+package ray
+
+import (
+	"cmp"
+	"path/filepath"
+
+	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/record/run"
+	"tutti.dev/tutti/internal/target"
+)
+
+// Provider is a Ray cluster that is already running.
+var Provider = target.Provider{
+	Name:         target.Ray,
+	Capabilities: recipe.Capabilities{Remote: true, PreparedNodes: true},
+	Locate:       locate,
+	Holds:        func(place run.Pointer) bool { return place.Ray.URL != "" },
+	Connect: func(a target.Access, place *run.Pointer) (target.Target, error) {
+		return Connect(place.Ray, a.Cluster.Token, a.Store, a.Reporter)
+	},
+}
+
+func locate(a target.Access) (*run.Pointer, error) {
+	address := cmp.Or(a.RayAddress, AddressFromEnvironment())
+	if address == "" || target.NamesKubernetes(a.Cluster) {
+		return nil, nil
+	}
+	url, err := Dashboard(address)
+	place := &run.Pointer{Target: target.Ray, Ray: run.RayAddress{URL: url}}
+	if err == nil && a.Cluster.CA != "" {
+		place.Ray.CA, err = filepath.Abs(a.Cluster.CA)
+	}
+	return place, err
+}

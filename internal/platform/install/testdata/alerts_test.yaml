@@ -1,5 +1,5 @@
 # For `promtool test rules`. Each alert has a time at which it must not fire yet, and a namespace for which it must not.
-rule_files: [../../../deploy/alerts.yaml]
+rule_files: [../../../../deploy/alerts.yaml]
 evaluation_interval: 1m
 tests:
   - interval: 1m

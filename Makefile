@@ -11,8 +11,10 @@ FMS := .cache/fms/.installed
 GOLANGCI_LINT := .cache/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 # The tools are laid over the environment that users get, so the tests run in exactly that.
 PYTHON = PYTHONPATH="$(CURDIR)/$(DEV)" "$$($(TUTTI) env)"
+# Processes for Python's tests: `auto` is decided in trainer/tests/conftest.py, and 0 runs them in pytest's own.
+TEST_WORKERS := auto
 
-.PHONY: chaos build test test-quick test-quick-go test-quick-python test-go test-python test-compat lint lock bench bench-trainer bench-post-training bench-count bench-scale bench-faults e2e-full e2e-local dev-tools
+.PHONY: chaos build test test-quick test-quick-go test-quick-python test-go test-python python-test-tools test-compat lint lock bench bench-trainer bench-post-training bench-count bench-scale bench-faults e2e-full e2e-local dev-tools
 
 build:
 	go build -o $(TUTTI) ./cmd/tutti
@@ -26,7 +28,9 @@ dev-tools: build
 			--requirement trainer/requirements-dev.txt && \
 		cp trainer/requirements-dev.txt $(DEV)/.installed; }
 
-test: test-go test-python
+# The tools are installed first and one at a time, since apt and micromamba each take a lock.
+test: test-tools python-test-tools
+	@$(MAKE) --no-print-directory --keep-going --jobs=2 $(addprefix --old-file=,$^) test-go test-python
 
 # The loop for contributors. A test skips itself when it would start a server or a Python process: see testserver.Slow
 # and trainer/tests/quick.py.
@@ -39,11 +43,16 @@ test-quick-go:
 test-quick-python: dev-tools
 	$(PYTHON) -m pytest --quick -q -rfE -m "not slow and not heavy"
 
+# `make lint` has vet's checks. The time limit is for one package, on cores that Python's tests use too.
+# GOGC trades memory for time in the compiler, the linker and the API servers.
 test-go: test-tools
-	go test ./...
+	GOGC=300 go test -vet=off -timeout 30m ./...
 
-test-python: dev-tools
-	$(PYTHON) -m pytest -m "not slow"
+python-test-tools: dev-tools
+
+# A file stays on one worker, so that its fixtures are made once.
+test-python: python-test-tools
+	$(PYTHON) -m pytest -m "not slow" --numprocesses $(TEST_WORKERS) --dist loadfile --no-loadscope-reorder
 
 # The oldest PyTorch on the newest Python.
 test-compat: build
@@ -56,6 +65,7 @@ lint: dev-tools $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT) run
 	$(DEV)/bin/ruff check
 	$(DEV)/bin/ruff format --check
+	PYTHONPATH="$(CURDIR)/$(DEV):$(CURDIR)/trainer" $(DEV)/bin/lint-imports --no-cache
 	$(PYTHON) -m mypy
 
 lock: build

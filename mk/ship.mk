@@ -4,7 +4,7 @@ OCI_REGISTRY := $(CURDIR)/.cache/oci-registry
 
 .PHONY: ollama oci-registry bench-merge
 
-test-python e2e-local: ollama
+python-test-tools e2e-local: ollama
 test-tools e2e-full: oci-registry
 bench: bench-merge
 

@@ -9,7 +9,7 @@ stage-tools: ## Install SeaweedFS and rclone from conda-forge
 	rm -rf "$(STAGE_TOOLS)"; \
 	micromamba create --quiet --yes --prefix "$(STAGE_TOOLS)" --override-channels -c conda-forge seaweedfs=4.18 rclone=1.73
 
-test-go test-python e2e e2e-full: stage-tools
+test-tools python-test-tools e2e e2e-full: stage-tools
 
 bench: bench-stage
 

@@ -5,17 +5,16 @@ UV = "$$($(TUTTI) env --uv)"
 
 .PHONY: vllm-tools serve-tools tracker-tools browser bench-serve
 
-test-python e2e-local: serve-tools
-test-python e2e-local: tracker-tools
+python-test-tools e2e-local: serve-tools tracker-tools
 e2e-local: vllm-tools
-test-go: browser
+test-tools: browser
 bench: bench-serve
 
 # Laid over the trainer's environment, like the tools of dev-tools.
 serve-tools: build
 	@cmp -s trainer/constraints-serve.txt $(SERVE_TOOLS)/.installed || { \
 		rm -rf $(SERVE_TOOLS) && \
-		$(UV) pip install --quiet --python "$$($(TUTTI) env)" --target $(SERVE_TOOLS) --no-deps \
+		$(UV) pip install --quiet --python "$$($(TUTTI) env)" --target $(SERVE_TOOLS) --no-deps --compile-bytecode \
 			--requirement trainer/constraints-serve.txt && \
 		cp trainer/constraints-serve.txt $(SERVE_TOOLS)/.installed; }
 
@@ -33,7 +32,7 @@ tracker-tools: build
 	@cmp -s trainer/requirements-trackers.txt $(TRACKERS)/.installed || { \
 		rm -rf $(TRACKERS) && \
 		$(UV) venv --quiet --no-project --python '>=3.11,<3.13' $(TRACKERS) && \
-		$(UV) pip install --quiet --python $(TRACKERS) --requirement trainer/requirements-trackers.txt && \
+		$(UV) pip install --quiet --python $(TRACKERS) --compile-bytecode --requirement trainer/requirements-trackers.txt && \
 		cp trainer/requirements-trackers.txt $(TRACKERS)/.installed; }
 
 # Only root on a system with apt gets one installed. Elsewhere the page's tests say what they miss.

@@ -1,3 +1,4 @@
+import fcntl
 import functools
 import importlib.util
 import os
@@ -38,10 +39,21 @@ def pytest_configure(config):
         config.pluginmanager.register(quick)
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since tests also wait. Each takes up to 3 GB with the processes that it starts."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return max(1, min(cores + 1, memory // (4 << 30), 8))
+
+
 @pytest.fixture(scope="session")
 def binary():
     path = ROOT / "bin" / "tutti"
-    subprocess.run(["go", "build", "-o", path, "./cmd/tutti"], cwd=ROOT, check=True)
+    # Workers take turns, so that none rewrites the binary while another runs it.
+    with open(__file__) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        subprocess.run(["go", "build", "-o", path, "./cmd/tutti"], cwd=ROOT, check=True)
     return str(path)
 
 

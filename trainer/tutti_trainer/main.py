@@ -5,10 +5,11 @@ import json
 import os
 import sys
 import traceback
+from contextlib import nullcontext
 from pathlib import Path
 
 from tutti_trainer.runtime import disks
-from tutti_trainer.spec import events, hub_kernels
+from tutti_trainer.spec import events, fast_start, hub_kernels
 from tutti_trainer.spec.errors import (
     EXIT_BAD_INPUT,
     EXIT_FAILED,
@@ -42,6 +43,8 @@ QUIET_ENV = {"USE_HUB_KERNELS": "0", "HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DI
 # Triton warns unless it is told whether to join a product and a sum.
 QUIET_ENV["TRITON_DEFAULT_FP_FUSION"] = "1"
 _FRAMES_SHOWN = 3
+# What NCCL says while a rank exits may be the cause of a failure, and fast_start would hide it.
+_RANKS = ("train", "llamafactory")
 
 
 def main(argv: list[str]) -> int:
@@ -53,7 +56,9 @@ def main(argv: list[str]) -> int:
     hub_kernels.keep_off()
     try:
         request = json.loads(Path(argv[1]).read_text(encoding="utf-8"))
-        return importlib.import_module(f"tutti_trainer.commands.{argv[0]}").main(request) or 0
+        with nullcontext() if argv[0] in _RANKS else fast_start.importing():
+            command = importlib.import_module(f"tutti_trainer.commands.{argv[0]}")
+        return command.main(request) or 0
     except ExplainedError as error:
         events.failure(error.reason, error.message, error.hint, permanent=error.permanent)
         return EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_FAILED

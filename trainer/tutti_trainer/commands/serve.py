@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tutti_trainer.serving import gate
-from tutti_trainer.spec import events
+from tutti_trainer.spec import events, fast_start
 from tutti_trainer.spec.errors import InputError
 
 _PACKAGES = {"transformers": ("torch", "transformers", "peft", "fastapi", "uvicorn"), "vllm": ("vllm",)}
@@ -43,7 +43,8 @@ def main(request: dict[str, Any]) -> None:
         return vllm.serve(request["arguments"], host, port, ready)
 
     listener = _bind(host, port)
-    from tutti_trainer.serving import engine, loader
+    with fast_start.importing():
+        from tutti_trainer.serving import engine, loader
 
     models = loader.load(request)
     os.environ[gate.MODELS_VARIABLE] = ",".join(models)

@@ -1,8 +1,6 @@
 """Starts and ends one torchrun with its ranks."""
 
-import atexit
 import ctypes
-import gc
 import importlib
 import inspect
 import os
@@ -16,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from tutti_trainer.runtime.agent import loopback
+from tutti_trainer.spec import fast_start
 
 _PR_SET_CHILD_SUBREAPER = 36
 # What a rank would spend its first seconds importing.
@@ -40,20 +39,13 @@ def preload() -> bool:
         return False
     # This counts GPUs without starting CUDA, which does not survive a fork.
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
-    # Imports make many objects that live for good. Searching them for garbage would take time again and again,
-    # and make each rank copy their pages.
-    gc.disable()
     try:
-        for module in _PRELOADED:
-            importlib.import_module(module)
+        with fast_start.importing():
+            for module in _PRELOADED:
+                importlib.import_module(module)
     except Exception:
         # The ranks will meet the same error, and report it.
         return False
-    finally:
-        gc.freeze()
-        gc.enable()
-        # Triton's bindings would report each frozen object as a leak.
-        atexit.register(gc.unfreeze)
     import torch
 
     return not torch.cuda.is_available() or os.waitpid(_fork(torch.cuda.init), 0)[1] == 0

@@ -24,6 +24,12 @@ from tutti_trainer.training.run import train
 ROOT = Path(__file__).parents[2]
 DEVICE = torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
 LORA = {"use_peft": True, "lora_dropout": 0, "lora_r": 4, "lora_alpha": 8, "lora_target_modules": "all-linear"}
+# Forks the ranks where the agent would, which saves each of them the seconds that its imports take.
+TORCHRUN = """
+import sys
+from tutti_trainer.runtime.agent import loopback, torchrun
+loopback.main((["--start-method=fork", "--run-path"] if torchrun.preload() else []) + sys.argv[1:])
+"""
 
 
 def missing(reason):
@@ -157,10 +163,11 @@ class Workshop:
         """Trains each resolved recipe in turn under one torchrun, whose start costs more than a tiny run."""
         path = self.path("recipes.json")
         path.write_text(json.dumps(list(resolved.values())))
-        command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--local-addr=127.0.0.1"]
+        command = [sys.executable, "-c", TORCHRUN, f"--nproc-per-node={ranks}", "--local-addr=127.0.0.1"]
         command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", Path(__file__).with_name("rank.py"), path]
         env = {**self.env, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-        env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT / "trainer"), env.get("PYTHONPATH")]))
+        folders = [str(ROOT / "trainer"), str(Path(__file__).parent), env.get("PYTHONPATH")]
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
         if sys.platform == "darwin":
             env["GLOO_SOCKET_IFNAME"] = "lo0"
         done = subprocess.run([*command, str(ranks_per_node or ranks)], env=env, capture_output=True, text=True)

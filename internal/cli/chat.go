@@ -53,7 +53,7 @@ func newChat() *cobra.Command {
 		request := map[string]any{
 			"recipe": r, "model_dir": r.Output.ModelDir, "base": base, "system": system, "max_tokens": maxTokens, "temperature": temperature,
 		}
-		return withTrainer(cmd, "chat", request, func(ctx context.Context, p *pycmd.Process) error {
+		return withTrainer(cmd, "chat", request, nil, func(ctx context.Context, p *pycmd.Process) error {
 			if err := p.Until(run.EventReady, func(run.Event) {}); err != nil {
 				return err
 			}

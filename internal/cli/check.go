@@ -128,7 +128,7 @@ func (c *checking) readData(cmd *cobra.Command) error {
 		c.report.Add("data", lint.Error, err.Error())
 		return nil
 	}
-	return withTrainer(cmd, "preview", map[string]any{"recipe": r, "rows": 0}, func(ctx context.Context, p *pycmd.Process) error {
+	return withPreview(cmd, r, 0, func(ctx context.Context, p *pycmd.Process) error {
 		err := p.Until(run.EventData, func(e run.Event) { c.report.Data = e.Data })
 		if err == nil || ctx.Err() != nil {
 			return err

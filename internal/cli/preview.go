@@ -49,7 +49,7 @@ func newPreview() *cobra.Command {
 		notify(cmd, r.Notices)
 		var examples []run.Event
 		var report run.DataReport
-		err = withTrainer(cmd, "preview", map[string]any{"recipe": r, "rows": rows}, func(_ context.Context, p *pycmd.Process) error {
+		err = withPreview(cmd, r, rows, func(_ context.Context, p *pycmd.Process) error {
 			return p.Until(run.EventData, func(e run.Event) {
 				if e.Kind == run.EventExample {
 					examples = append(examples, e)

@@ -21,15 +21,12 @@ func interruptible(cmd *cobra.Command) (context.Context, context.CancelFunc) {
 	return signal.NotifyContext(cmd.Context(), interrupts...)
 }
 
-// withTrainer runs one of the trainer's commands for as long as use takes.
-func withTrainer(cmd *cobra.Command, command string, request map[string]any, use func(context.Context, *pycmd.Process) error) error {
+// withTrainer runs one of the trainer's commands for as long as use takes. more are packages that it needs.
+func withTrainer(
+	cmd *cobra.Command, command string, request any, more []string, use func(context.Context, *pycmd.Process) error,
+) error {
 	ctx, stop := interruptible(cmd)
 	defer stop()
-	var more []string
-	if r, given := request["recipe"].(*recipe.Recipe); given && command == "preview" {
-		// It tries the rewards.
-		more = r.Objective.Packages()
-	}
 	interpreter, err := pyenv.Interpreters{Log: cmd.ErrOrStderr()}.Trainer(ctx, more...)
 	if err != nil {
 		return err
@@ -45,4 +42,9 @@ func withTrainer(cmd *cobra.Command, command string, request map[string]any, use
 		return err
 	}
 	return nil
+}
+
+// withPreview runs the trainer's preview, which also tries the recipe's rewards and so needs their packages.
+func withPreview(cmd *cobra.Command, r *recipe.Recipe, rows int, use func(context.Context, *pycmd.Process) error) error {
+	return withTrainer(cmd, "preview", map[string]any{"recipe": r, "rows": rows}, r.Objective.Packages(), use)
 }

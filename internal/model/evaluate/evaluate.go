@@ -10,11 +10,11 @@ import (
 	"path/filepath"
 	"slices"
 
+	"tutti.dev/tutti/internal/host/jsonfile"
 	"tutti.dev/tutti/internal/host/pyenv"
 	"tutti.dev/tutti/internal/host/scratch"
 	"tutti.dev/tutti/internal/job/backend"
 	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/record/resultdir"
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/runs/locate"
 	"tutti.dev/tutti/internal/runs/pycmd"
@@ -83,7 +83,7 @@ func (a Asker) Evaluate(ctx context.Context, o Options, names []string) (*run.Ev
 	// The kept report is about the run's model, and a checkpoint is not that.
 	for _, t := range runs {
 		if a.Where.Checkpoint == "" && err == nil {
-			err = resultdir.WriteFile(filepath.Join(t.Answers, latestReport), text)
+			err = jsonfile.Save(filepath.Join(t.Answers, latestReport), json.RawMessage(text))
 		}
 	}
 	return report, err
@@ -164,7 +164,7 @@ func (a Asker) open(ctx context.Context, name string, needsData bool) (t trained
 		return t, target.UsageErrorf("the held-out rows of %s are on its cluster; name rows on this machine with --data FILE", name)
 	}
 	t.Name = name
-	if t.Recipe, err = a.Where.Model(ctx, name, true); err != nil {
+	if t.Recipe, err = a.Where.ModelOf(ctx, name, r, true); err != nil {
 		return t, err
 	}
 	if err := refuseUnknownPrompts(name, t.Recipe); err != nil {

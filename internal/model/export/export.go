@@ -10,7 +10,6 @@ import (
 	"strings"
 	"syscall"
 
-	"tutti.dev/tutti/internal/host/pyenv"
 	"tutti.dev/tutti/internal/job/backend"
 	"tutti.dev/tutti/internal/model/evaluate"
 	"tutti.dev/tutti/internal/model/gguf"
@@ -56,11 +55,11 @@ type Model struct {
 
 // Open fetches the model if it is elsewhere.
 func Open(ctx context.Context, where locate.Locator, name string) (*Model, error) {
-	trained, err := where.Model(ctx, name, true)
+	r, err := where.Open(ctx, name)
 	if err != nil {
 		return nil, err
 	}
-	r, err := where.Open(ctx, name)
+	trained, err := where.ModelOf(ctx, name, r, true)
 	if err != nil {
 		return nil, err
 	}
@@ -94,12 +93,8 @@ func (m *Model) writeWeights(ctx context.Context, draft string, form Form, link 
 			Name: m.name, Recipe: m.trained, Type: form.Quantize, NoCheck: form.NoCheck, HasRows: hasRows, Reporter: reporter,
 		}.Into(ctx, draft)
 	case form.Merge && m.trained.Lora != nil:
-		python, err := pyenv.Interpreters{Log: reporter.Log()}.Trainer(ctx)
-		if err != nil {
-			return nil, err
-		}
 		request := map[string]any{"recipe": m.trained, "model_dir": folder, "to": draft}
-		return nil, pycmd.Run(ctx, python, "merge", request, reporter.Notice, func(run.Event) {})
+		return nil, pycmd.Call(ctx, reporter, "merge", request)
 	case form.Merge:
 		reporter.Notice("--merge: the run trained all weights, so there is no adapter to merge")
 	}

@@ -5,11 +5,11 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
 
+	"tutti.dev/tutti/internal/host/checksum"
 	"tutti.dev/tutti/internal/host/scratch"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/storage/stage"
@@ -74,17 +74,12 @@ func (b bucket) send(ctx context.Context, files []stage.LocalFile) (uri, digest 
 func checksums(files []stage.LocalFile) (string, error) {
 	var lines []string
 	for i, file := range files {
-		content, err := os.Open(file.Path)
+		sum, err := checksum.OfFile(file.Path)
 		if err != nil {
 			return "", err
 		}
-		sum := sha256.New()
-		_, err = io.Copy(sum, content)
-		if err = errors.Join(err, content.Close()); err != nil {
-			return "", err
-		}
-		files[i].SHA256 = fmt.Sprintf("%x", sum.Sum(nil))
-		lines = append(lines, files[i].SHA256+"  "+file.Name+"\n")
+		files[i].SHA256 = sum
+		lines = append(lines, sum+"  "+file.Name+"\n")
 	}
 	return strings.Join(lines, ""), nil
 }

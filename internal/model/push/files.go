@@ -75,7 +75,8 @@ func (c Config) publishable(draft string, record *provenance.Record) (files []st
 	return files, err
 }
 
-// hideBasePath takes out of an adapter's config where on a machine its base model was.
+// hideBasePath takes out of an adapter's config where on a machine its base model was. A pod has no
+// tutti, so shipping/to_hub.py does the same for a recipe's own push; both pass trainer/tests/rules/base_paths.json.
 func (c Config) hideBasePath(file string, record *provenance.Record) error {
 	const key = "base_model_name_or_path"
 	text, err := os.ReadFile(file)

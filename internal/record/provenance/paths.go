@@ -5,9 +5,9 @@ import (
 	"os"
 	"path/filepath"
 
+	"tutti.dev/tutti/internal/host/jsonfile"
 	"tutti.dev/tutti/internal/host/machine"
 	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/record/resultdir"
 )
 
 // RememberPaths keeps where a recipe's inputs are on this machine, which its record must not say.
@@ -16,11 +16,7 @@ func RememberPaths(p *recipe.Provenance) error {
 	if err != nil {
 		return err
 	}
-	text, err := json.Marshal(p.Paths)
-	if err != nil {
-		return err
-	}
-	return resultdir.WriteFile(file, text)
+	return jsonfile.Save(file, p.Paths)
 }
 
 // RecallPaths returns nothing for a record of another machine.

@@ -1,17 +1,15 @@
 package resultdir
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"tutti.dev/tutti/internal/host/checksum"
 	"tutti.dev/tutti/internal/recipe"
 )
 
@@ -51,22 +49,11 @@ func (m Marker) CheckWeights(folder string) error {
 		if time.Unix(stat.Ctim.Unix()).Before(m.Written) {
 			continue
 		}
-		if sum, err := sha256Of(path); err != nil {
+		if sum, err := checksum.OfFile(path); err != nil {
 			return err
 		} else if sum != want {
 			return fmt.Errorf("%s has been replaced", name)
 		}
 	}
 	return nil
-}
-
-func sha256Of(path string) (string, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
-	sum := sha256.New()
-	_, err = io.Copy(sum, file)
-	return hex.EncodeToString(sum.Sum(nil)), err
 }

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"tutti.dev/tutti/internal/host/jsonfile"
 	"tutti.dev/tutti/internal/host/kubeconfig"
 )
 
@@ -30,10 +31,7 @@ func (s Store) pointerPath(name string) string { return filepath.Join(s.Home, "r
 // Point records where a run is.
 func (s Store) Point(name string, p Pointer) error {
 	p.Format = Format
-	if err := os.MkdirAll(filepath.Dir(s.pointerPath(name)), 0o755); err != nil {
-		return err
-	}
-	return writeJSON(s.pointerPath(name), p)
+	return jsonfile.Save(s.pointerPath(name), p)
 }
 
 // Forget removes a pointer.

@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"tutti.dev/tutti/internal/host/jsonfile"
 )
 
 // State is a run's or a replica's state.
@@ -140,7 +142,7 @@ func (r Run) statusPath() string { return filepath.Join(r.Dir, "status.json") }
 // SetStatus is for the holder of the lock.
 func (r Run) SetStatus(status Status) error {
 	status.Format = Format
-	return writeJSON(r.statusPath(), status)
+	return jsonfile.Replace(r.statusPath(), status)
 }
 
 // reserveBytes has room for the last status, and for events that a full disk has held up.
@@ -171,12 +173,6 @@ func (r Run) SetLastStatus(status Status) error {
 
 // Status returns how the run stands, even if its supervisor died before it could say.
 func (r Run) Status() (Status, error) {
-	status, err := r.lastStatus()
-	r.noteGoneModel(&status)
-	return status, err
-}
-
-func (r Run) lastStatus() (Status, error) {
 	var status Status
 	if err := r.read(r.statusPath(), &status); err != nil || status.State.AtRest() || r.Active() {
 		return status, err

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"tutti.dev/tutti/internal/host/filelock"
+	"tutti.dev/tutti/internal/host/jsonfile"
 	"tutti.dev/tutti/internal/host/kubeconfig"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/recipe/document"
@@ -59,10 +60,11 @@ type Upload struct {
 	Cluster  kubeconfig.Address `json:"cluster,omitzero"`
 }
 
-func (s Store) at(name string) Run { return Run{name, filepath.Join(s.Home, "runs", name)} }
+// At is the folder for a name, whether or not there is such a run.
+func (s Store) At(name string) Run { return Run{name, filepath.Join(s.Home, "runs", name)} }
 
 // Belongings is the folder for a run's answers and unpacked checkpoints, which go when the run is deleted.
-func (s Store) Belongings(name string) string { return filepath.Join(s.at(name).Dir, "evaluation") }
+func (s Store) Belongings(name string) string { return filepath.Join(s.At(name).Dir, "evaluation") }
 
 // ClaimDir is the folder that stands for a claim unless the user names one.
 func (s Store) ClaimDir(claim string) string { return filepath.Join(s.Home, "claims", claim) }
@@ -73,7 +75,7 @@ func (s Store) OutputDir(name string) string {
 }
 
 // Knows reports whether a run here, or a pointer to one elsewhere, has the name.
-func (s Store) Knows(name string) bool { return exists(s.at(name).Dir) || exists(s.pointerPath(name)) }
+func (s Store) Knows(name string) bool { return exists(s.At(name).Dir) || exists(s.pointerPath(name)) }
 
 func exists(path string) bool {
 	_, err := os.Lstat(path)
@@ -91,7 +93,7 @@ func Unused(base string, taken func(string) bool) string {
 
 // CheckFree refuses a name that is in use here.
 func (s Store) CheckFree(name string) error {
-	if exists(s.at(name).Dir) {
+	if exists(s.At(name).Dir) {
 		return errExists(name)
 	}
 	return nil
@@ -103,7 +105,7 @@ func errExists(name string) error {
 
 // Create makes a run whole or not at all, and returns it with its lock held.
 func (s Store) Create(record Record, status Status) (Run, *os.File, error) {
-	final := s.at(status.Name)
+	final := s.At(status.Name)
 	if err := os.MkdirAll(filepath.Dir(final.Dir), 0o755); err != nil {
 		return final, nil, fmt.Errorf("cannot keep runs (set TUTTI_HOME to another folder): %w", err)
 	}
@@ -118,7 +120,7 @@ func (s Store) Create(record Record, status Status) (Run, *os.File, error) {
 		return final, nil, err
 	}
 	record.Format = Format
-	err = errors.Join(writeJSON(draft.recordPath(), record), draft.SetStatus(status), os.Mkdir(draft.LogDir(), 0o755))
+	err = errors.Join(jsonfile.Replace(draft.recordPath(), record), draft.SetStatus(status), os.Mkdir(draft.LogDir(), 0o755))
 	if err == nil {
 		if err = os.Rename(dir, final.Dir); errors.Is(err, fs.ErrExist) {
 			err = errExists(status.Name)
@@ -145,7 +147,7 @@ func (s Store) Names() []string {
 
 // Open finds a run.
 func (s Store) Open(name string) (Run, error) {
-	if r := s.at(name); name != "" && filepath.Base(name) == name && name[0] != '.' && name != "/" {
+	if r := s.At(name); name != "" && filepath.Base(name) == name && name[0] != '.' && name != "/" {
 		if _, err := os.Stat(r.Dir); err == nil {
 			return r, nil
 		}
@@ -158,7 +160,7 @@ func (s Store) List() ([]Status, error) {
 	all := []Status{}
 	var errs []error
 	for _, name := range s.Names() {
-		if status, err := s.at(name).Status(); err == nil {
+		if status, err := s.At(name).Status(); err == nil {
 			all = append(all, status)
 		} else {
 			errs = append(errs, err)
@@ -179,7 +181,7 @@ func (r Run) Record() (Record, error) {
 }
 
 // SetRecord replaces the record. The caller holds the lock.
-func (r Run) SetRecord(record Record) error { return writeJSON(r.recordPath(), record) }
+func (r Run) SetRecord(record Record) error { return jsonfile.Replace(r.recordPath(), record) }
 
 // Active reports whether a supervisor is alive. It holds the lock for as long as it lives.
 func (r Run) Active() bool { return filelock.Held(r.lockPath()) }
@@ -222,16 +224,4 @@ func (r Run) read(path string, into any) error {
 		return fmt.Errorf("the run %s is damaged (`tutti delete %[1]s` removes it): %s: %w", r.Name, filepath.Base(path), err)
 	}
 	return nil
-}
-
-// writeJSON replaces a file in one step, so that readers never see half of it.
-func writeJSON(path string, value any) error {
-	text, err := json.MarshalIndent(value, "", " ")
-	if err != nil {
-		return err
-	}
-	if err := os.WriteFile(path+".new", append(text, '\n'), 0o600); err != nil {
-		return err
-	}
-	return os.Rename(path+".new", path)
 }

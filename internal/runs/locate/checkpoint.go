@@ -11,7 +11,6 @@ import (
 	"strconv"
 	"strings"
 
-	"tutti.dev/tutti/internal/host/pyenv"
 	"tutti.dev/tutti/internal/job/backend"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/record/resultdir"
@@ -56,7 +55,7 @@ func (l Locator) checkpointModel(ctx context.Context, name string, r target.Run)
 		request := map[string]any{"recipe": trained, "checkpoint": kept[step], "data": run.DataOf(events)}
 		err = resultdir.Into(dir, func(draft string) error {
 			request["to"] = draft
-			return l.unpack(ctx, request)
+			return pycmd.Call(ctx, l.Reporter, "unpack", request)
 		})
 	}
 	trained.Output.ModelDir = dir
@@ -94,14 +93,6 @@ func (l Locator) fetchCheckpoint(ctx context.Context, name string, status run.St
 	auxiliary.Command = "unpack"
 	auxiliary.Placement.Nodes, auxiliary.Placement.Procs, auxiliary.Placement.GPUs, auxiliary.Placement.Networks = 1, 1, new(0), nil
 	return &trained, resultdir.Into(dir, func(draft string) error { return auxiliary.Run(ctx, draft) })
-}
-
-func (l Locator) unpack(ctx context.Context, request map[string]any) error {
-	python, err := pyenv.Interpreters{Log: l.Reporter.Log()}.Trainer(ctx)
-	if err != nil {
-		return err
-	}
-	return pycmd.Run(ctx, python, "unpack", request, l.Reporter.Notice, func(run.Event) {})
 }
 
 // keptCheckpoints returns their folders by step.

@@ -3,27 +3,21 @@ package locate
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 	"time"
 
 	"tutti.dev/tutti/internal/host/scratch"
 	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/record/provenance"
+	"tutti.dev/tutti/internal/record/migrate"
 	"tutti.dev/tutti/internal/record/resultdir"
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/storage/remote"
 	"tutti.dev/tutti/internal/storage/stage"
 	"tutti.dev/tutti/internal/target"
 )
-
-// clockSlack allows for the difference between a node's clock and its cluster's.
-const clockSlack = 30 * time.Second
 
 // Pull copies the model of a run that has succeeded into an empty folder, and fails if it finds another there.
 func Pull(ctx context.Context, r target.Run, status run.Status, dir string) error {
@@ -76,8 +70,7 @@ func (l Locator) CheckModel(ctx context.Context, placement *recipe.Placement, st
 func checkMarker(status run.Status, marker resultdir.Marker, folder string) error {
 	isOwn := marker.Digest == status.ModelDigest
 	if status.ModelDigest == "" {
-		// An earlier release reported no digest. A model that was made after the run had ended is another's.
-		isOwn = status.Finished.IsZero() || recordIn(folder).Created.Before(status.Finished.Add(clockSlack))
+		isOwn = migrate.OwnsRemoteModel(status, folder)
 	}
 	if !isOwn {
 		return status.ErrModelGone(run.WhyReplaced)
@@ -86,25 +79,10 @@ func checkMarker(status run.Status, marker resultdir.Marker, folder string) erro
 }
 
 func checkWeights(status run.Status, marker resultdir.Marker, folder string) error {
-	if marker.Weights == nil {
-		marker.Weights = recordIn(folder).Weights
-	}
-	if err := marker.CheckWeights(folder); err != nil {
+	if err := migrate.Marker(marker, folder).CheckWeights(folder); err != nil {
 		return status.ErrModelGone(err)
 	}
 	return nil
-}
-
-// resultRecord has what the record of an earlier release's result says in its marker's place.
-type resultRecord struct {
-	Created time.Time         `json:"created"`
-	Weights map[string]string `json:"weights_sha256"`
-}
-
-func recordIn(folder string) (record resultRecord) {
-	text, _ := os.ReadFile(filepath.Join(folder, provenance.RecordFile))
-	_ = json.Unmarshal(text, &record)
-	return record
 }
 
 // checkLocalModel adds a look at the weights to what the status knows.
@@ -126,28 +104,10 @@ func checkpointDigest(folder string) string {
 func ownCheckpoints(output string, events []run.Event) map[int]string {
 	kept, digests := keptCheckpoints(output), run.CheckpointsOf(events)
 	for step, folder := range kept {
-		digest, known := digests[step]
-		if digest != checkpointDigest(folder) && (digest != "" || !isOwnByJournal(output, step, known, events)) {
+		digest := digests[step]
+		if digest != checkpointDigest(folder) && (digest != "" || !migrate.OwnsCheckpoint(output, step, events)) {
 			delete(kept, step)
 		}
 	}
 	return kept
-}
-
-// isOwnByJournal is for runs of earlier releases, which reported no digests. The folder's own events say who wrote
-// the checkpoint last.
-func isOwnByJournal(output string, step int, wroteIt bool, events []run.Event) bool {
-	journal, _ := os.ReadFile(filepath.Join(output, "events.jsonl"))
-	var last run.Event
-	for line := range strings.Lines(string(journal)) {
-		if e, _, ok := run.ParseEvent(line); ok && e.Kind == run.EventCheckpoint && e.Step == step {
-			last = e
-		}
-	}
-	return slices.ContainsFunc(events, func(e run.Event) bool {
-		if wroteIt {
-			return e.Kind == run.EventCheckpoint && e.Step == step && (e.Time == last.Time || len(journal) == 0)
-		}
-		return e.Kind == run.EventStart && e.Checkpoints == nil && e.Step >= step && e.Time > last.Time
-	})
 }

@@ -54,6 +54,11 @@ func (l Locator) Model(ctx context.Context, name string, needsResult bool) (*rec
 	if err != nil {
 		return nil, err
 	}
+	return l.ModelOf(ctx, name, r, needsResult)
+}
+
+// ModelOf is Model for a run that is already open.
+func (l Locator) ModelOf(ctx context.Context, name string, r target.Run, needsResult bool) (*recipe.Recipe, error) {
 	if l.Checkpoint != "" && needsResult {
 		return l.checkpointModel(ctx, name, r)
 	}

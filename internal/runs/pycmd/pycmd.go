@@ -15,8 +15,10 @@ import (
 	"slices"
 	"strings"
 
+	"tutti.dev/tutti/internal/host/pyenv"
 	"tutti.dev/tutti/internal/host/scratch"
 	"tutti.dev/tutti/internal/host/secret"
+	"tutti.dev/tutti/internal/record/progress"
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/trainer"
 )
@@ -78,6 +80,15 @@ func Run(ctx context.Context, python, command string, request any, notice func(s
 	}
 	defer process.Close()
 	return process.Until("", see)
+}
+
+// Call runs a command in the trainer's own environment, for its effect and its notices alone.
+func Call(ctx context.Context, reporter progress.Reporter, command string, request any) error {
+	python, err := pyenv.Interpreters{Log: reporter.Log()}.Trainer(ctx)
+	if err != nil {
+		return err
+	}
+	return Run(ctx, python, command, request, reporter.Notice, func(run.Event) {})
 }
 
 func unpack(dir string, request any) error {

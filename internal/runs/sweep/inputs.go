@@ -3,7 +3,6 @@ package sweep
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"fmt"
 	"io"
 	"io/fs"
@@ -14,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"tutti.dev/tutti/internal/host/checksum"
 	"tutti.dev/tutti/internal/host/secret"
 	"tutti.dev/tutti/internal/job/backend"
 	"tutti.dev/tutti/internal/recipe"
@@ -228,9 +228,6 @@ func hashFile(name string, size int64, sampled bool) string {
 		}
 		content = io.MultiReader(pieces...)
 	}
-	sum := sha256.New()
-	if _, err := io.Copy(sum, content); err != nil {
-		return ""
-	}
-	return fmt.Sprintf("%x", sum.Sum(nil))
+	sum, _ := checksum.Of(content)
+	return sum
 }

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"tutti.dev/tutti/internal/record/resultdir"
+	"tutti.dev/tutti/internal/record/migrate"
 	"tutti.dev/tutti/internal/record/run"
 )
 
@@ -52,7 +52,7 @@ type record struct {
 	Inputs []input `json:"inputs,omitempty"`
 	// ID is random, and goes into the recipe of each trial.
 	ID string `json:"id,omitempty"`
-	// UnmarkedUntil is when an earlier release last wrote the record. Its trials have no mark, and began before then.
+	// UnmarkedUntil is set for a sweep that an earlier release began; see migrate.UnmarkedUntil.
 	UnmarkedUntil time.Time `json:"unmarked_until,omitzero"`
 	Result
 }
@@ -85,19 +85,10 @@ func read(path string) (*record, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	if info, err := os.Stat(path); err == nil && r.ID == "" {
-		// A file's time is a little coarse, and a cluster has its own clock.
-		r.UnmarkedUntil = info.ModTime().Add(time.Second)
+	if r.ID == "" {
+		r.UnmarkedUntil = migrate.UnmarkedUntil(path)
 	}
 	return r, nil
-}
-
-func (r *record) write(path string) error {
-	text, err := json.MarshalIndent(r, "", " ")
-	if err != nil {
-		return err
-	}
-	return resultdir.WriteFile(path, text)
 }
 
 // List returns the sweeps that were started from this machine, as their commands last saw them.

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"tutti.dev/tutti/internal/host/filelock"
+	"tutti.dev/tutti/internal/host/jsonfile"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/runs/launch"
@@ -130,7 +131,7 @@ func (s *Sweep) takeUp(ctx context.Context, store run.Store, path string) (waiti
 			s.orphans[i] = true
 		}
 	}
-	return waiting, s.record.write(path)
+	return waiting, jsonfile.Save(path, s.record)
 }
 
 // wasCutShort tells a trial that is suspended, or died with its machine, from one that has failed by itself.
@@ -172,7 +173,7 @@ func (s *Sweep) follow(ctx context.Context, waiting []int, path string) error {
 		s.Show(s.record.Result)
 		if !reflect.DeepEqual(saved, s.record.Trials) {
 			saved = slices.Clone(s.record.Trials)
-			if err := s.record.write(path); err != nil {
+			if err := jsonfile.Save(path, s.record); err != nil {
 				return err
 			}
 		}
@@ -291,5 +292,5 @@ func (s *Sweep) interrupted(path string) error {
 			_ = s.look(ctx, i, false)
 		}
 	}
-	return errors.Join(fmt.Errorf("interrupted; %s, and the same command continues the sweep", fate), s.record.write(path))
+	return errors.Join(fmt.Errorf("interrupted; %s, and the same command continues the sweep", fate), jsonfile.Save(path, s.record))
 }

@@ -15,7 +15,13 @@ import (
 )
 
 // List implements target.Target.
-func (t *Target) List(context.Context) ([]run.Status, error) { return t.Store.List() }
+func (t *Target) List(context.Context) ([]run.Status, error) {
+	all, err := t.Store.List()
+	for i := range all {
+		noteGoneModel(t.Store.At(all[i].Name), &all[i])
+	}
+	return all, err
+}
 
 // Open implements target.Target.
 func (t *Target) Open(_ context.Context, name string) (target.Run, error) {
@@ -53,6 +59,7 @@ func (h *handle) Status(context.Context) (run.Status, error) {
 		time.Sleep(10 * time.Millisecond)
 		status, err = h.run.Status()
 	}
+	noteGoneModel(h.run, &status)
 	return status, err
 }
 

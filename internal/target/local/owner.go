@@ -4,11 +4,12 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
-	"strconv"
-	"strings"
 	"time"
 
+	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/record/migrate"
+	"tutti.dev/tutti/internal/record/resultdir"
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/target"
 )
@@ -46,17 +47,26 @@ func checkOutputIsOwn(record run.Record, status run.Status, events []run.Event) 
 		return target.UsageErrorf("another run has started in %s since %s did; go on with that run, "+
 			"or start a new one with resume_from_checkpoint and the path of a checkpoint", status.OutputDir, status.Name)
 	}
-	// A run that has failed may have saved a checkpoint without a word of it.
-	if ownerOf(status.OutputDir) != "" || status.State != run.Suspended {
+	if ownerOf(status.OutputDir) != "" {
 		return nil
 	}
-	own := run.CheckpointsOf(events)
-	for _, path := range recipe.CheckpointsIn(status.OutputDir) {
-		step, _ := strconv.Atoi(path[strings.LastIndex(path, "-")+1:])
-		if _, wroteIt := own[step]; step > status.Step && !wroteIt {
-			return target.UsageErrorf("%s is another run's, and %s would go on from it; "+
-				"move away the checkpoints after step %d", path, status.Name, status.Step)
-		}
+	if path := migrate.ForeignCheckpoint(status, events); path != "" {
+		return target.UsageErrorf("%s is another run's, and %s would go on from it; "+
+			"move away the checkpoints after step %d", path, status.Name, status.Step)
 	}
 	return nil
+}
+
+// noteGoneModel goes by the marker alone, so that it is quick enough for a list of runs.
+func noteGoneModel(r run.Run, status *run.Status) {
+	if status.State != run.Succeeded || status.Kind != job.KindRecipe || status.ModelDir == "" {
+		return
+	}
+	marker, found := resultdir.ReadMarker(status.ModelDir)
+	switch hasDigest := status.ModelDigest != ""; {
+	case !found:
+		status.ModelGone = status.ErrModelGone(run.WhyRemoved).Error()
+	case hasDigest && marker.Digest != status.ModelDigest, !hasDigest && !migrate.OwnsLocalModel(r, *status, marker):
+		status.ModelGone = status.ErrModelGone(run.WhyReplaced).Error()
+	}
 }

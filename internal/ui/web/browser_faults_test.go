@@ -16,8 +16,8 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
+	"tutti.dev/tutti/internal/host/jsonfile"
 	"tutti.dev/tutti/internal/model/serve"
-	"tutti.dev/tutti/internal/record/resultdir"
 	"tutti.dev/tutti/internal/record/run"
 )
 
@@ -174,8 +174,7 @@ func TestAnEvaluationIsFilteredByOutcomeAndASweepNamesItsBest(t *testing.T) {
 			Scores: map[string]*float64{"base": &scores[0], "grid-1": &scores[1]},
 		})
 	}
-	text, _ := json.Marshal(report)
-	must(t, resultdir.WriteFile(filepath.Join(s.Store.Belongings("grid-1"), "report.json"), text))
+	must(t, jsonfile.Save(filepath.Join(s.Store.Belongings("grid-1"), "report.json"), report))
 	p.see("#view", "0.334 0.07 to 0.80", "cannot tell them apart", "It has forgotten", "capital of France", "All 3", "learned", markup)
 	p.picture("evaluation")
 	p.click("[data-outcome=worse]")
@@ -184,7 +183,7 @@ func TestAnEvaluationIsFilteredByOutcomeAndASweepNamesItsBest(t *testing.T) {
 	p.see(".answered", "never right", "!regressed")
 	p.await(`document.querySelector("#view img")`, "null")
 
-	must(t, resultdir.WriteFile(filepath.Join(s.Store.Home, "sweeps", "grid.json"), []byte(`{"format": 1, "name": "grid",
+	must(t, jsonfile.Save(filepath.Join(s.Store.Home, "sweeps", "grid.json"), json.RawMessage(`{"format": 1, "name": "grid",
 		"metric": "eval_exact", "best": "grid-2", "trials": [
 		{"name": "grid-1", "state": "Succeeded", "value": 0.25, "settings": {"lora_r": "8"}},
 		{"name": "grid-2", "state": "Succeeded", "value": 0.75, "settings": {"lora_r": "32"}},

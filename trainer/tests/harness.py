@@ -28,6 +28,8 @@ LORA = {"use_peft": True, "lora_dropout": 0, "lora_r": 4, "lora_alpha": 8, "lora
 TORCHRUN = """
 import sys
 from tutti_trainer.runtime.agent import loopback, torchrun
+from tutti_trainer.spec import fast_start
+fast_start.defer_compiler()
 loopback.main((["--start-method=fork", "--run-path"] if torchrun.preload() else []) + sys.argv[1:])
 """
 

@@ -54,6 +54,7 @@ def main(argv: list[str]) -> int:
     for name, value in QUIET_ENV.items():
         os.environ.setdefault(name, value)
     hub_kernels.keep_off()
+    fast_start.defer_compiler()
     try:
         request = json.loads(Path(argv[1]).read_text(encoding="utf-8"))
         with nullcontext() if argv[0] in _RANKS else fast_start.importing():

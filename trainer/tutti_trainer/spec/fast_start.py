@@ -1,12 +1,16 @@
-"""Keeps the garbage collector off PyTorch and transformers, where it takes a third of a start and exit."""
+"""Spares each process the seconds that the libraries would waste as it starts and exits."""
 
 import atexit
 import functools
 import gc
+import importlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
+from typing import Any
 
 
 @contextmanager
@@ -37,3 +41,36 @@ def _hide_leak_report() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
     atexit.register(close_stderr)
+
+
+@functools.cache
+def defer_compiler() -> None:
+    """PEFT imports bitsandbytes for every adapter, and that calls torch.compile, which imports all of Inductor.
+
+    After this, it does so when one of those functions first runs, which most processes never reach.
+    """
+    sys.meta_path.insert(0, _Finder())
+
+
+class _Finder:
+    def find_spec(self, name: str, path: Any = None, target: object = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name == "bitsandbytes.backends.default.ops" else None
+        if spec and isinstance(spec.loader, SourceFileLoader):
+            spec.loader = _Loader(name, spec.loader.path)
+        return spec
+
+
+class _Loader(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        torch: Any = importlib.import_module("torch")
+        compile_now = torch.compile
+
+        def compile_later(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+            compiled = functools.cache(lambda: compile_now(function, **options))
+            return lambda *args, **named: compiled()(*args, **named)
+
+        torch.compile = compile_later
+        try:
+            super().exec_module(module)
+        finally:
+            torch.compile = compile_now

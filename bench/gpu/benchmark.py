@@ -145,7 +145,7 @@ def main() -> None:
         sys.exit(f"{args.out} holds earlier results; name another folder with --out")
     os.environ["HF_HUB_OFFLINE"] = "1"
     os.environ.setdefault("CUDA_VISIBLE_DEVICES", "0")
-    # Thirty processes would otherwise each compile every library's source.
+    # Dozens of processes would otherwise each compile every library's source.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     machine = describe_machine(gpu=not args.rehearse)
     if not args.rehearse and shutil.disk_usage(tempfile.gettempdir()).free < 25e9:

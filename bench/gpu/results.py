@@ -99,7 +99,7 @@ def _ratios(ours: Result, theirs: Result, aim: float | None) -> Iterator[Figure]
 
 def figures(sides: dict[str, Result]) -> Iterator[Figure]:
     """A ratio gets a verdict only if all that it rests on was measured, and on the same work."""
-    configured, trl = sides.get(schedule.TUTTI_CONFIGURED.name), sides.get(schedule.TRL_CONFIGURED.name)
+    configured, trl = sides.get(schedule.TUTTI.name), sides.get(schedule.TRL_CONFIGURED.name)
     if configured and trl:
         yield from _ratios(configured, trl, SAME_CONFIG_AIM)
     peers = [result for name, result in sides.items() if not name.startswith("tutti")]
@@ -107,6 +107,6 @@ def figures(sides: dict[str, Result]) -> Iterator[Figure]:
         return
     best = max(peers, key=lambda result: result.tokens_per_second)
     complete = schedule.TRL_BEST.name in sides and schedule.UNSLOTH_BEST.name in sides
-    for side in (schedule.TUTTI, schedule.TUTTI_NO_PREFIXES, schedule.TUTTI_GRAPHS):
+    for side in (schedule.TUTTI, schedule.TUTTI_NO_PREFIXES):
         if side.name in sides:
             yield from _ratios(sides[side.name], best, BEST_PEER_AIM if complete else None)

@@ -95,14 +95,12 @@ class Side:
     splits_large_steps: bool = False
 
 
-_AS_NEEDED = {"gradient_checkpointing": None}
 _LEAN = {"gradient_checkpointing": False, "lora_dropout": 0.0}
 _TRL_TUNING = {"padding_free": True, "max_length": None, "use_liger_kernel": True, "attn_implementation": "varlen"}
 
-TUTTI = Side("tutti", "tutti", _AS_NEEDED)
-TUTTI_NO_PREFIXES = Side("tutti, shared prefixes off", "tutti", _AS_NEEDED | {"tutti": {"shared_prefixes": False}})
-TUTTI_GRAPHS = Side("tutti, CUDA graphs", "tutti", _AS_NEEDED | {"tutti": {"cuda_graphs": True}})
-TUTTI_CONFIGURED = Side("tutti as configured", "tutti")
+TUTTI = Side("tutti", "tutti")
+TUTTI_NO_PREFIXES = Side("tutti, shared prefixes off", "tutti", {"tutti": {"shared_prefixes": False}})
+TUTTI_NO_GRAPHS = Side("tutti, CUDA graphs off", "tutti", {"tutti": {"cuda_graphs": False}})
 TRL_CONFIGURED = Side("TRL as configured", "TRL")
 TRL_BEST = Side("TRL at its best", "TRL", _LEAN | _TRL_TUNING, splits_large_steps=True)
 UNSLOTH_CONFIGURED = Side("Unsloth as configured", "Unsloth")
@@ -152,14 +150,14 @@ class Entry:
 
 def entries(large: Shape, small: Shape) -> list[Entry]:
     """The aims on the large model, then on the small one, then what only adds detail."""
-    aims = [TUTTI, UNSLOTH_BEST, TUTTI_CONFIGURED, TRL_CONFIGURED, TRL_BEST]
+    aims = [TUTTI, UNSLOTH_BEST, TRL_CONFIGURED, TRL_BEST]
     rounds = [
         (large, "LoRA", [*aims, TUTTI_NO_PREFIXES]),
         (large, "QLoRA", aims),
-        (small, "LoRA", [*aims, TUTTI_GRAPHS, TUTTI_NO_PREFIXES]),
+        (small, "LoRA", [*aims, TUTTI_NO_GRAPHS, TUTTI_NO_PREFIXES]),
         (small, "QLoRA", aims),
         (large, "QLoRA", [TUTTI_NO_PREFIXES]),
-        (small, "QLoRA", [TUTTI_GRAPHS, TUTTI_NO_PREFIXES]),
+        (small, "QLoRA", [TUTTI_NO_GRAPHS, TUTTI_NO_PREFIXES]),
         *((shape, method, [UNSLOTH_CONFIGURED]) for shape in (large, small) for method in ("LoRA", "QLoRA")),
     ]
     return [Entry(shape, method, side) for shape, method, sides in rounds for side in sides]

@@ -75,7 +75,7 @@ def test_there_is_no_verdict_without_unsloth() -> None:
 
 @pytest.mark.parametrize("change", [{"tokens": 6999}, {"loss": 12.02}, {"loss": float("nan")}])
 def test_other_work_is_reported_and_gets_no_verdict(change: dict[str, Any]) -> None:
-    sides = [measured(schedule.TUTTI_CONFIGURED, 0.4, **change), measured(schedule.TRL_CONFIGURED, 1.2)]
+    sides = [measured(schedule.TUTTI, 0.4, **change), measured(schedule.TRL_CONFIGURED, 1.2)]
     assert len(list(results.disagreements(sides))) == 1
     assert {verdict for _, verdict in verdicts(*sides).values()} == {""}
 

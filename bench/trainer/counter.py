@@ -31,6 +31,7 @@ _ONLY_WRITE = ("copy_", "fill_", "zero_", "zeros_like", "ones_like", "new_zeros"
 _LOOK_UP = ("embedding", "index_select", "gather")
 # The arguments that a Triton kernel goes over more than once: to overwrite them, or for a second reading.
 _PASSES = {
+    "_adamw": {0: 2, 2: 2, 3: 2},
     "_cross_entropy": {0: 3},
     "_triton_rope": {0: 2, 2: 2},
     "_swiglu_backward_kernel": {1: 2, 2: 2},

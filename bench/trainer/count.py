@@ -118,8 +118,11 @@ def count(shape: dict[str, Any], keys: dict[str, Any], *, memory: int = 80 * GIB
         if recipe.kernels.fused and choice.PLAIN in prepared.scorer.choice.names.values():
             raise RuntimeError(f"some kernels are off: {prepared.scorer.choice.names}")
         updater = optimizer.create(recipe.optimizer, prepared.trainable())
-        batches = MicroBatches(recipe, prepared, updater, world, max_length=length, longest=length, step_tokens=tokens)
-        engine = Engine(recipe, prepared, Sft(), updater, batches, world, [])
+        sizes = {"max_length": length, "longest": length, "step_tokens": tokens}
+        batches = MicroBatches(
+            recipe.train, recipe.kernels, prepared, updater, world, packing=recipe.data.packing, **sizes
+        )
+        engine = Engine(recipe.train, recipe.optimizer.max_grad_norm, prepared, Sft(), updater, batches, world)
         for step in (1, 2):
             counter.reset()
             engine.step(step, rows, groups)

@@ -12,6 +12,7 @@ import trl
 import tiny
 from tutti_trainer.commands import preview
 from tutti_trainer.data.pipeline import Pipeline, Tally
+from tutti_trainer.objectives.registry import ROW_FORMATS
 from tutti_trainer.spec import config
 
 CASES = Path(__file__).with_name("chats")
@@ -75,7 +76,7 @@ class Bench:
             data=dataclasses.replace(self.recipe.data, train=config.Source(files=files), **data),
         )
         words, tally = tokenizer(family), Tally()
-        pipeline = Pipeline(recipe, words, transformers.LlamaConfig(max_position_embeddings=1 << 20))
+        pipeline = Pipeline(recipe, ROW_FORMATS, words, transformers.LlamaConfig(max_position_embeddings=1 << 20))
         marked = [
             "".join(f"⟦{s['text']}⟧" if s["trained"] else s["text"] for s in preview.describe(words, example))
             for group in pipeline.examples(recipe.data.train, 0, tally)

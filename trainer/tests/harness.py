@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 from tutti_trainer.commands import preview
 from tutti_trainer.data.pipeline import Pipeline, Tally
 from tutti_trainer.model import hub
+from tutti_trainer.objectives.registry import ROW_FORMATS
 from tutti_trainer.objectives.sft import Sft
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import config, events
@@ -140,7 +141,7 @@ class Workshop:
         """Returns the tokenizer, the labelled examples and their tally."""
         recipe = config.parse(self.resolve(model, data, **keys))
         tokenizer, tally = hub.load_tokenizer(recipe.model), Tally()
-        pipeline = Pipeline(recipe, tokenizer, hub.load_config(recipe.model))
+        pipeline = Pipeline(recipe, ROW_FORMATS, tokenizer, hub.load_config(recipe.model))
         return tokenizer, [part for row in pipeline.examples(recipe.data.train, 0, tally) for part in row], tally
 
     def prepare_model(self, model, data, **keys):

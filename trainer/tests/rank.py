@@ -16,7 +16,9 @@ for raw in json.loads(Path(sys.argv[1]).read_text()):
     joined = world.join(recipe.train)
     train(
         recipe,
-        dataclasses.replace(joined, local_rank=joined.rank % per_node, local_size=per_node),
+        dataclasses.replace(
+            joined, local_rank=joined.rank % per_node, local_size=per_node, mesh_width=raw.get("mesh_width", 1)
+        ),
         Pairs() if raw.get("pairs") else None,
     )
 world.leave()

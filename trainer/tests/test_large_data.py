@@ -21,6 +21,7 @@ from harness import ROOT, until
 from tutti_trainer.data import cache, dataset, encode, pipeline, sources, tokenised, workers
 from tutti_trainer.data.labeller import Labeller
 from tutti_trainer.model import hub
+from tutti_trainer.objectives.registry import ROW_FORMATS
 from tutti_trainer.spec import config, events, heartbeat
 from tutti_trainer.spec.errors import ExplainedError, InputError
 
@@ -41,7 +42,9 @@ def prepare(shop, llama, capsys):
 
     def run(rows, model=llama, **keys):
         recipe = config.parse(shop.resolve(model, rows, **keys))
-        data = dataset.prepare(recipe, hub.load_tokenizer(recipe.model), hub.load_config(recipe.model), shop.alone)
+        data = dataset.prepare(
+            recipe, ROW_FORMATS, hub.load_tokenizer(recipe.model), hub.load_config(recipe.model), shop.alone
+        )
         said = filter(None, map(events.decode, capsys.readouterr().out.splitlines()))
         return data, [event.get("message") or event["data"] for event in said]
 
@@ -195,7 +198,7 @@ def test_data_that_is_written_to_while_it_is_read_is_refused(shop, llama, monkey
     monkeypatch.setattr(Labeller, "label", lambda *args: rows.write_text("") or label(*args))
     recipe = config.parse(shop.resolve(llama, rows))
     with pytest.raises(InputError, match="changed while it was being read"), contextlib.ExitStack() as hold:
-        tokenised.obtain(recipe, hub.load_tokenizer(recipe.model), hub.load_config(recipe.model), hold)
+        tokenised.obtain(recipe, ROW_FORMATS, hub.load_tokenizer(recipe.model), hub.load_config(recipe.model), hold)
 
 
 # Two nodes of one rank each share a cache, and preparing takes longer than a collective may.
@@ -205,6 +208,7 @@ from tutti_trainer.spec import heartbeat
 from tutti_trainer.data import dataset, labeller, pipeline, workers
 from tutti_trainer.parallel.world import World
 from tutti_trainer.model import hub
+from tutti_trainer.objectives.registry import ROW_FORMATS
 from tutti_trainer.spec import config
 recipe = config.parse(json.loads(sys.argv[1]))
 tokenizer, model = hub.load_tokenizer(recipe.model), hub.load_config(recipe.model)
@@ -212,7 +216,8 @@ label, pipeline.BATCH_CHARS, workers.cores = labeller.Labeller.label, 1, lambda:
 labeller.Labeller.label = lambda *args: time.sleep(0.5) or label(*args)
 rank = 0 if os.fork() else 2 - bool(os.fork())
 dist.init_process_group("gloo", "file://" + sys.argv[2], datetime.timedelta(seconds=4), 3, rank)
-data = dataset.prepare(recipe, tokenizer, model, World(rank, 3, rank % 2, 2 - rank // 2, torch.device("cpu")))
+world = World(rank, 3, rank % 2, 2 - rank // 2, torch.device("cpu"))
+data = dataset.prepare(recipe, ROW_FORMATS, tokenizer, model, world)
 os.write(1, f"rank {data.fingerprint} {heartbeat.beats()}\\n".encode())
 """
 
@@ -263,10 +268,11 @@ import json, sys
 from tutti_trainer.data import dataset
 from tutti_trainer.parallel import world
 from tutti_trainer.model import hub
+from tutti_trainer.objectives.registry import ROW_FORMATS
 from tutti_trainer.spec import config
 for recipe in map(config.parse, json.loads(sys.argv[1])):
     alone = world.join(recipe.train)
-    dataset.prepare(recipe, hub.load_tokenizer(recipe.model), hub.load_config(recipe.model), alone)
+    dataset.prepare(recipe, ROW_FORMATS, hub.load_tokenizer(recipe.model), hub.load_config(recipe.model), alone)
     print("peak", alone.peak_memory())
 """
 

@@ -10,6 +10,7 @@ import reference
 import tiny
 from tutti_trainer.data import dataset
 from tutti_trainer.model import hub
+from tutti_trainer.objectives.registry import ROW_FORMATS
 from tutti_trainer.spec import config
 from tutti_trainer.spec.errors import InputError
 
@@ -28,7 +29,9 @@ ROWS = {
 
 def prepared(shop, resolved):
     recipe = config.parse(resolved)
-    return dataset.prepare(recipe, hub.load_tokenizer(recipe.model), hub.load_config(recipe.model), shop.alone)
+    return dataset.prepare(
+        recipe, ROW_FORMATS, hub.load_tokenizer(recipe.model), hub.load_config(recipe.model), shop.alone
+    )
 
 
 @pytest.mark.parametrize("kind", ROWS)

@@ -20,11 +20,12 @@ PREPARE = """
 import json, sys
 from tutti_trainer.spec import config
 from tutti_trainer.model import hub
+from tutti_trainer.objectives.registry import ROW_FORMATS
 from tutti_trainer.parallel import world
 from tutti_trainer.data import dataset
 recipe = config.parse(json.loads(sys.argv[1]))
 alone = world.join(recipe.train)
-data = dataset.prepare(recipe, hub.load_tokenizer(recipe.model), hub.load_config(recipe.model), alone)
+data = dataset.prepare(recipe, ROW_FORMATS, hub.load_tokenizer(recipe.model), hub.load_config(recipe.model), alone)
 print(alone.peak_memory(), data.train.store.lengths.sum())
 """
 

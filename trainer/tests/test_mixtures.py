@@ -11,6 +11,7 @@ import families
 import tiny
 from tutti_trainer.data import dataset, mixture
 from tutti_trainer.model import hub
+from tutti_trainer.objectives.registry import ROW_FORMATS
 from tutti_trainer.spec import config
 
 
@@ -20,7 +21,9 @@ def texts(word, count):
 
 def prepared(shop, model, rows, **keys):
     recipe = config.parse(shop.resolve(model, rows, **keys))
-    return dataset.prepare(recipe, hub.load_tokenizer(recipe.model), hub.load_config(recipe.model), shop.alone)
+    return dataset.prepare(
+        recipe, ROW_FORMATS, hub.load_tokenizer(recipe.model), hub.load_config(recipe.model), shop.alone
+    )
 
 
 def test_fractions_take_the_rows_that_trl_takes(shop, llama, tmp_path, monkeypatch):

@@ -53,7 +53,8 @@ def test_order_depends_only_on_seed_epoch_and_position(shop, llama, packing, siz
 
     def plan(ranks, batch, **keys):
         raw = shop.resolve(llama, tiny.pairs(1), per_device_train_batch_size=batch, packing=packing, **keys)
-        return Plan(config.parse(raw), examples, np.arange(len(examples)) // size, lengths, 64, ranks)
+        recipe = config.parse(raw)
+        return Plan(recipe.data, recipe.train, examples, np.arange(len(examples)) // size, lengths, 64, ranks)
 
     one, four = plan(1, 8, num_train_epochs=2.5), plan(4, 2)
     per_epoch = one.steps_per_epoch

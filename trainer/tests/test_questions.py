@@ -15,6 +15,7 @@ from tutti_trainer.evaluation import held_out
 from tutti_trainer.evaluation.questions import QuestionMaker
 from tutti_trainer.generation.decoding import Decoder
 from tutti_trainer.model import base, hub
+from tutti_trainer.objectives.registry import ROW_FORMATS
 from tutti_trainer.spec import config
 from tutti_trainer.spec.errors import InputError
 
@@ -47,7 +48,7 @@ SHAPES = {
 def prepare(shop, model, rows, shape="", **keys):
     recipe = config.parse(shop.resolve(model, rows, **keys))
     tokenizer, model_config = hub.load_tokenizer(recipe.model), hub.load_config(recipe.model)
-    return recipe, QuestionMaker(recipe, tokenizer, model_config, shape)
+    return recipe, QuestionMaker(recipe, ROW_FORMATS[recipe.objective.name], tokenizer, model_config, shape)
 
 
 @pytest.mark.parametrize("name", SHAPES)
@@ -96,7 +97,9 @@ def test_the_held_out_rows_are_those_that_did_not_train(shop, llama, mixed):
         parts = [{"path": "json", "data_files": shop.rows(part)} for part in (rows[:25], rows[25:])]
         keys |= {"datasets": parts, "dataset_name": None, "max_train_samples": 30}
     recipe, question_maker = prepare(shop, llama, rows, **keys)
-    data = dataset.prepare(recipe, hub.load_tokenizer(recipe.model), hub.load_config(recipe.model), shop.alone)
+    data = dataset.prepare(
+        recipe, ROW_FORMATS, hub.load_tokenizer(recipe.model), hub.load_config(recipe.model), shop.alone
+    )
     held = [data.eval.store[number] for number in data.eval.examples]
     found = [
         question.prompt for question in question_maker.questions(held_out.rows(recipe, data, question_maker.reader))

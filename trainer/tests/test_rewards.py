@@ -46,7 +46,8 @@ def test_the_punishment_of_length_is_trls():
 
 
 def rewards_of(shop, model, **keys):
-    return Rewards(config.parse(shop.resolve(model, [{"prompt": "cat"}], **keys)), torch.device("cpu"))
+    sampling = config.parse(shop.resolve(model, [{"prompt": "cat"}], **keys)).objective.sampling
+    return Rewards(sampling.rewards, torch.device("cpu"), trust_remote_code=False)
 
 
 def test_the_metrics_of_eval_are_rewards(shop, llama):

@@ -4,7 +4,7 @@ import json
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -23,6 +23,13 @@ FORMAT = 2
 _INTERIM_KEPT = 2
 
 
+class Resumed(NamedTuple):
+    """The checkpoint that a run goes on from."""
+
+    path: Path
+    manifest: dict[str, Any]
+
+
 class Checkpoints:
     def __init__(self, recipe: Recipe, world: World, fixed: settings.Settings, changes: tuple[str, ...] = ()) -> None:
         """`changes` says why the same data may give other tokens than in an earlier release."""
@@ -33,7 +40,7 @@ class Checkpoints:
         self._output, self._world, self._fixed = recipe.output, world, fixed
         self._folder, self._view = Path(recipe.output.dir), RankView()
         self._mirror = Mirror(recipe.output.mirror) if recipe.output.mirror else None
-        # With its draft gone, a straggler that has passed its fence still cannot commit.
+        # A rank of an earlier start may have passed its fencing check. Without its draft it cannot commit.
         if world.rank == 0:
             self._view.check()
             for draft in [*self._folder.glob(".checkpoint-*.partial"), *self._folder.glob(".checkpoint-*.removed")]:
@@ -42,8 +49,8 @@ class Checkpoints:
     def _existing(self) -> list[Path]:
         return commit.checkpoints_in(self._folder)
 
-    def find(self, *, restarted: bool) -> tuple[Path, dict[str, Any]] | None:
-        """The checkpoint to resume from and its manifest. A restarted run prefers its own."""
+    def find(self, *, restarted: bool) -> Resumed | None:
+        """A restarted run prefers its own checkpoints to one that the recipe names."""
         resume = self._output.resume
         if restarted and self._mirror and self._world.local_rank == 0:
             self._mirror.get(self._folder)
@@ -53,7 +60,7 @@ class Checkpoints:
             manifest, problem = self._verify(path)
             if not problem:
                 self._check_settings(path, manifest)
-                return path, manifest
+                return Resumed(path, manifest)
             events.notice(f"{path} is skipped: {problem}")
         if own or named or (resume == "latest" and not restarted):
             raise InputError(f"{named[0] if named else self._folder} holds no whole checkpoint", START_AFRESH)
@@ -86,14 +93,14 @@ class Checkpoints:
             way_back = identity.way_back(pin, self._model, path)
         raise settings.refusal(path, changed, why, way_back)
 
-    def pin_base(self, resumed: tuple[Path, dict[str, Any]] | None) -> None:
+    def pin_base(self, resumed: Resumed | None) -> None:
         """Every rank calls this once the model is loaded. Checkpoints of earlier releases have no pin to check."""
         mine = identity.of(self._model, [self._model.adapter]) if self._world.local_rank == 0 else None
         self._pin, *others = filter(None, self._world.gather(mine))
         if len({pin["weights"] for pin in (self._pin, *others)} - {""}) > 1:
             raise InputError(f"the nodes have different weights for {self._model.name}", "Give them the same files.")
-        if resumed and (then := resumed[1].get("base")):
-            identity.check(resumed[0], then, self._pin, self._model)
+        if resumed and (then := resumed.manifest.get("base")):
+            identity.check(resumed.path, then, self._pin, self._model)
 
     def digests(self) -> dict[int, str]:
         """Those in the folder by step, with which `--checkpoint` tells this run's from another's."""

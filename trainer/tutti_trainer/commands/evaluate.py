@@ -16,6 +16,7 @@ from tutti_trainer.evaluation.judge import Judge
 from tutti_trainer.evaluation.questions import Question, need_references
 from tutti_trainer.evaluation.rank_pool import RankPool
 from tutti_trainer.model import hub
+from tutti_trainer.objectives import registry
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Source
 from tutti_trainer.spec.errors import InputError
@@ -26,7 +27,7 @@ _TOKENS_WITHOUT_REFERENCES = 512
 
 def main(request: dict[str, Any], pool: RankPool | None = None) -> None:
     transformers.logging.set_verbosity_error()
-    runs = [FinishedRun(run) for run in request["runs"]]
+    runs = [FinishedRun(run, registry.ROW_FORMATS) for run in request["runs"]]
     pool = pool or RankPool()
     candidates = [(runs[0], CandidateModel(runs[0], pool, base=True))]
     candidates += [(run, CandidateModel(run, pool, base=False)) for run in runs]
@@ -61,7 +62,7 @@ def _score_rows(
 ) -> dict[str, Any]:
     events.phase("Reading the rows")
     rows = _rows(request, runs)
-    rows = post_training.answerable(runs[0].recipe, rows)
+    rows = post_training.answerable(runs[0], rows)
     questions = {run.name: list(run.question_maker.questions(rows)) for run in runs}
     shown = questions[runs[0].name]
     if not shown:
@@ -71,7 +72,7 @@ def _score_rows(
     fitting = max(map(answer_limit, questions.values())) if has_references else _TOKENS_WITHOUT_REFERENCES
     sampling = runs[0].recipe.objective.sampling
     limit = request["max_tokens"] or (sampling.max_tokens if sampling else fitting)
-    by_preference = not request["metrics"] and any(run.recipe.objective.name in ("dpo", "kto", "orpo") for run in runs)
+    by_preference = not request["metrics"] and any(run.row_format.has_preferences for run in runs)
     pairs = {run.name: post_training.pairs(run, shown) if by_preference else [] for run in runs}
 
     answers, scores, general, preferred = {}, {}, {}, {}
@@ -125,9 +126,9 @@ def _rows(request: dict[str, Any], runs: list[FinishedRun]) -> list[Row]:
 
 def _scorers(request: dict[str, Any], questions: list[Question], run: FinishedRun) -> list[scorers.Scorer]:
     names = request["metrics"]
-    if run.recipe.objective.sampling and not names:
+    if (sampling := run.recipe.objective.sampling) and not names:
         events.notice("scoring greedy answers by the run's rewards; --metric chooses others")
-        return [post_training.by_rewards(run)]
+        return [post_training.by_rewards(run, sampling.rewards)]
     if not names or set(names) & set(scorers.BUILT_IN):
         need_references(questions)
     if not names:
@@ -135,7 +136,7 @@ def _scorers(request: dict[str, Any], questions: list[Question], run: FinishedRu
         events.notice(f"scoring by {', '.join(names)}, because {why}; --metric chooses others")
     judge = Judge(request["judge_url"], request["judge_model"], AnswerStore(run.folder / "verdicts.jsonl"))
     chosen = [judge if name == "judge" else scorers.named(name) for name in names]
-    # The references pass for answers, which finds rows that a metric cannot score before any model loads.
+    # Scoring the references as if they were answers finds rows that a metric cannot score, before any model loads.
     built_in = [scorers.named(name) for name in names if name in scorers.BUILT_IN]
     report.scored(built_in, questions, [question.expected or "" for question in questions])
     return chosen

@@ -10,6 +10,7 @@ import transformers
 from tutti_trainer.evaluation.candidates import CandidateModel, FinishedRun
 from tutti_trainer.evaluation.questions import Question
 from tutti_trainer.evaluation.rank_pool import RankPool
+from tutti_trainer.objectives import registry
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Source
 from tutti_trainer.spec.errors import InputError
@@ -26,7 +27,7 @@ def main(request: dict[str, Any]) -> None:
 
 def lines(request: dict[str, Any], pool: RankPool) -> Iterator[str]:
     transformers.logging.set_verbosity_error()
-    run, limit = FinishedRun(request["runs"][0]), request["max_tokens"]
+    run, limit = FinishedRun(request["runs"][0], registry.ROW_FORMATS), request["max_tokens"]
 
     def questions() -> Iterator[Question]:
         return run.question_maker.questions(run.question_maker.reader.rows(Source(files=request["files"])))

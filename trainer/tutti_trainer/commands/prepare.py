@@ -47,7 +47,10 @@ def _check_recipe(spec: specs.Spec, output: Output) -> None:
     output.phase("Checking the data")
     recipe = config.parse(json.loads(specs.recipe_path().read_text(encoding="utf-8")))
     if not spec.factory:
+        from tutti_trainer.objectives import registry
+
+        tokenizer, model_config = hub.load_tokenizer(recipe.model), hub.load_config(recipe.model)
         with ExitStack() as hold:
-            tokenised.obtain(recipe, hub.load_tokenizer(recipe.model), hub.load_config(recipe.model), hold)
+            tokenised.obtain(recipe, registry.ROW_FORMATS, tokenizer, model_config, hold)
     output.phase(f"Fetching {recipe.model.name}")
     hub.weight_files(recipe.model)

@@ -6,9 +6,10 @@ from typing import Any
 
 from tutti_trainer.data.encode import Tokens
 from tutti_trainer.data.pipeline import Pipeline, Tally
-from tutti_trainer.data.post_training import GOOD, attached_row
-from tutti_trainer.evaluation import rewards
+from tutti_trainer.data.post_training import attached_row
+from tutti_trainer.evaluation.rewards import ROWS_REHEARSED, Rewards
 from tutti_trainer.model import hub
+from tutti_trainer.objectives import registry
 from tutti_trainer.spec import config, events
 
 
@@ -31,25 +32,19 @@ def main(request: dict[str, Any]) -> None:
     recipe = config.parse(request["recipe"])
     model_config = hub.load_config(recipe.model)
     tokenizer = hub.load_tokenizer(recipe.model)
-    tally = Tally()
-    # Every row is read, so that a bad one shows here and not on the GPUs.
-    rows = Pipeline(recipe, tokenizer, model_config).examples(recipe.data.train, recipe.data.max_train_rows, tally)
+    pipeline, tally = Pipeline(recipe, registry.ROW_FORMATS, tokenizer, model_config), Tally()
+    row_format, sampling = registry.ROW_FORMATS[pipeline.objective], recipe.objective.sampling
     shown, prompts = 0, list[tuple[str, dict[str, Any]]]()
-    for row in rows:
-        for side, tokens in enumerate(row):
+    # Every row is read, so that a bad one shows here and not on the GPUs.
+    for row in pipeline.examples(recipe.data.train, recipe.data.max_train_rows, tally):
+        for position, tokens in enumerate(row):
             if shown < request["rows"]:
-                name = _role(tally.objective, side, tokens)
+                name = row_format.role(position, tokens)
                 events.emit("example", name=name, stretches=describe(tokenizer, tokens), tokens=len(tokens))
             # A pair is shown whole.
-            shown += tally.objective == config.SFT or side == len(row) - 1
-        if recipe.objective.sampling and len(prompts) < rewards.ROWS_REHEARSED:
+            shown += not row_format.one_answer_per_example or position == len(row) - 1
+        if sampling and len(prompts) < ROWS_REHEARSED:
             prompts.append(attached_row(row[0]))
-    if prompts:
-        rewards.Rewards(recipe, "cpu").rehearse(prompts, tokenizer)
+    if sampling and prompts:
+        Rewards(sampling.rewards, "cpu", trust_remote_code=recipe.model.trust_remote_code).rehearse(prompts, tokenizer)
     events.emit("data", data=asdict(tally))
-
-
-def _role(objective: str, side: int, tokens: Tokens) -> str:
-    if objective == "kto":
-        return "good" if tokens.attached == GOOD else "bad"
-    return {config.SFT: "", "grpo": "prompt"}.get(objective, "rejected" if side else "chosen")

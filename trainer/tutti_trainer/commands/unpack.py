@@ -11,7 +11,7 @@ import transformers
 from tutti_trainer.checkpoint import commit, tensors
 from tutti_trainer.evaluation import candidates
 from tutti_trainer.model import hub, identity, stops
-from tutti_trainer.objectives import sft
+from tutti_trainer.objectives import registry, sft
 from tutti_trainer.parallel.world import World
 from tutti_trainer.shipping import record
 from tutti_trainer.spec import config, events
@@ -35,7 +35,7 @@ def main(request: dict[str, Any]) -> None:
         output=replace(stored.output, dir=request["to"], model_dir=request["to"]),
     )
     model_config, tokenizer = hub.load_config(recipe.model), hub.load_tokenizer(recipe.model)
-    data = candidates.data_of_run(recipe, tokenizer, model_config, request["data"])
+    data = candidates.data_of_run(recipe, registry.ROW_FORMATS, tokenizer, model_config, request["data"])
     tokenizer.chat_template = data.chat_template
     with events.silenced():
         prepared = prepared_model.build(recipe, model_config, world, sft.Sft())
@@ -46,4 +46,4 @@ def main(request: dict[str, Any]) -> None:
     made = record.begin(recipe, world, data.counts) | {"steps": manifest["step"], "checkpoint": manifest["step"]}
     # This process's machine and packages are not those that trained.
     made |= manifest.get("trained_with", {"versions": {}, "hardware": {}})
-    result.save(recipe, prepared, tokenizer, generation, world, made)
+    result.save(recipe.output, recipe.model, prepared, tokenizer, generation, world, made)

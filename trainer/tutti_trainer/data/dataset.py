@@ -12,11 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tutti_trainer.data import holdout, tokenised
+from tutti_trainer.data.labeller import Labeller, RowFormats
 from tutti_trainer.data.store import Store
 from tutti_trainer.parallel.keepalive import keepalive_barrier
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import events
-from tutti_trainer.spec.config import Recipe
+from tutti_trainer.spec.config import Data, Recipe
 from tutti_trainer.spec.errors import InputError
 
 # A share of a large data set would make evaluation slower than training.
@@ -45,18 +46,21 @@ class Dataset:
     # For each store: see Pipeline.origins.
     origins: dict[str, dict[str, list[Any]]]
     objective: str
+    row_format: type[Labeller]
     # As the `data` event has them.
     counts: dict[str, Any]
     changes: tuple[str, ...] = ()
 
 
-def prepare(recipe: Recipe, tokenizer: Any, model_config: Any, world: World) -> Dataset:
+def prepare(recipe: Recipe, formats: RowFormats, tokenizer: Any, model_config: Any, world: World) -> Dataset:
     events.phase("Preparing the data")
     with contextlib.ExitStack() as hold:
         # A template may write the date, so a node's cached tokens can differ from another's fresh ones.
         for salt in ("", datetime.date.today().isoformat()):
             with keepalive_barrier(world):
-                mine = tokenised.obtain(recipe, tokenizer, model_config, hold, salt) if world.local_rank == 0 else None
+                mine = None
+                if world.local_rank == 0:
+                    mine = tokenised.obtain(recipe, formats, tokenizer, model_config, hold, salt)
             everyone = world.gather(mine)
             if len({node.fingerprint for node in everyone if node}) == 1:
                 break
@@ -69,12 +73,13 @@ def prepare(recipe: Recipe, tokenizer: Any, model_config: Any, world: World) -> 
             # On a network's file system, a file that another node removes is gone for those who have mapped it.
             weakref.finalize(stores["train"], hold.pop_all().close)
     tally, fingerprint, changes = shared.tallies["train"], shared.fingerprint, shared.changes
-    train, held_out, moved_by_copies = _splits(recipe, stores, tally["objective"])
+    row_format = formats[tally["objective"]]
+    train, held_out, moved_by_copies = _splits(recipe.data, stores, row_format)
     if moved_by_copies:
         # A checkpoint from before this rule has trained on some of the rows that are now held out.
         fingerprint = hashlib.sha256(fingerprint.encode() + train.examples.tobytes()).hexdigest()
         changes = [*changes, "copies of a row are now held out together; `tutti resume` keeps a run's own rows"]
-    counts = _report({**tally, "fingerprint": fingerprint}, train, held_out)
+    counts = _report({**tally, "fingerprint": fingerprint}, train, held_out, row_format)
     return Dataset(
         train,
         held_out,
@@ -84,14 +89,15 @@ def prepare(recipe: Recipe, tokenizer: Any, model_config: Any, world: World) -> 
         shared.terminators,
         shared.origins,
         tally["objective"],
+        row_format,
         counts,
         tuple(changes),
     )
 
 
-def _splits(recipe: Recipe, stores: dict[str, Store], objective: str) -> tuple[Split, Split | None, bool]:
+def _splits(data: Data, stores: dict[str, Store], row_format: type[Labeller]) -> tuple[Split, Split | None, bool]:
     """The training rows, the held-out rows, and whether repeated rows changed the choice."""
-    store, amount = stores["train"], recipe.data.holdout
+    store, amount = stores["train"], data.holdout
     everything = np.arange(len(store))
     if "eval" in stores:
         return Split(store, everything), Split(stores["eval"], np.arange(len(stores["eval"]))), False
@@ -100,14 +106,14 @@ def _splits(recipe: Recipe, stores: dict[str, Store], objective: str) -> tuple[S
     # The pieces of one chat repeat each other, so they are held out together.
     rows = int(store.groups[-1]) + 1
     count = int(amount) if amount >= 1 else min(max(1, round(amount * rows)), _MAX_HELD_OUT_BY_SHARE)
-    count = min(count, recipe.data.max_eval_rows or count)
+    count = min(count, data.max_eval_rows or count)
     if count >= rows:
         hint = "Lower tutti.holdout, name other rows in tutti.eval_data, or set eval_strategy: no."
         raise InputError(f"holding out {count} of {rows} rows leaves nothing to train on", hint)
-    held = by_row = holdout.choose(np.arange(rows), count, recipe.data.seed)
-    if recipe.data.holdout_copies_together:
-        sets = holdout.duplicate_sets(store.groups, holdout.content_keys(store, objective))
-        held = holdout.choose(sets, count, recipe.data.seed)
+    held = by_row = holdout.choose(np.arange(rows), count, data.seed)
+    if data.holdout_copies_together:
+        sets = holdout.duplicate_sets(store.groups, holdout.content_keys(store, row_format))
+        held = holdout.choose(sets, count, data.seed)
     if held.all():
         hint = "Add other rows, name some in tutti.eval_data, or remove tutti.holdout and set eval_strategy: no."
         raise InputError(f"all {rows} rows are copies of each other, so none can be held out", hint)
@@ -119,10 +125,10 @@ def _rows(store: Store, examples: NDArray[np.int64]) -> int:
     return len(np.unique(store.groups[examples]))
 
 
-def _report(tally: dict[str, Any], train: Split, held_out: Split | None) -> dict[str, Any]:
+def _report(tally: dict[str, Any], train: Split, held_out: Split | None, row_format: type[Labeller]) -> dict[str, Any]:
     eval_rows = _rows(held_out.store, held_out.examples) if held_out else 0
     if held_out:
-        keys = [holdout.content_keys(split.store, tally["objective"])[split.examples] for split in (held_out, train)]
+        keys = [holdout.content_keys(split.store, row_format)[split.examples] for split in (held_out, train)]
         seen = np.isin(keys[0], keys[1])
         if seen.any():
             events.notice(

@@ -3,17 +3,17 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from tutti_trainer.data.labeller import Labeller
 from tutti_trainer.data.store import Store
-from tutti_trainer.spec.config import SFT
 
 
-def content_keys(store: Store, objective: str) -> NDArray[np.int64]:
+def content_keys(store: Store, row_format: type[Labeller]) -> NDArray[np.int64]:
     """For each example, a number that it shares with its copies.
 
-    In SFT the whole row counts, since many chats that were split begin with the same greeting. Elsewhere each answer
-    counts by itself, since a row's chosen answer may be another's rejected one.
+    Pieces of a chat count as their whole row, since many chats begin with the same greeting. A single answer counts
+    by itself, since one row's chosen answer may be another's rejected one.
     """
-    if objective != SFT:
+    if row_format.one_answer_per_example:
         return store.hashes
     first_examples = np.flatnonzero(np.diff(store.groups, prepend=-1))
     keys: NDArray[np.int64] = np.add.reduceat(store.hashes, first_examples)[store.groups]

@@ -1,5 +1,6 @@
 """Turns a batch of rows into labelled tokens. A batch depends on no other, so any process can take it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -59,7 +60,15 @@ def require_unicode(text: str) -> None:
 
 
 class Labeller:
-    """For SFT. post_training.py has those of the other objectives."""
+    """A row format: this one reads texts and chats, and post_training.py has others. Each objective names its own."""
+
+    # Whether each example is one prompt with one answer. Otherwise a row's examples are pieces of one text or chat.
+    one_answer_per_example = False
+    # Whether rows give the answers, which the model otherwise writes itself.
+    has_answers = True
+    # Whether rows say which answers are the better ones, and whether they do so with a true or false label.
+    has_preferences = False
+    has_labels = False
 
     def __init__(self, recipe: Recipe, tokenizer: Any, vocabulary: int, max_length: int, positions: int) -> None:
         """`positions` is the most tokens that the model reads, or 0 if it does not say."""
@@ -76,6 +85,16 @@ class Labeller:
         self._split = Note(f"rows split every {self.pack_length} tokens, whose later pieces train without their start")
         usual = recipe.data.default_length
         self._kept_whole = Note("", change=f"rows of over {usual} tokens stay whole unless max_length is {usual}")
+
+    @staticmethod
+    def recognises(keys: set[str]) -> bool:
+        """Whether these columns are of this format, although `Shapes` may not know them."""
+        return False
+
+    @staticmethod
+    def role(position: int, example: Tokens) -> str:
+        """What `tutti preview` calls the example at this position among a row's."""
+        return ""
 
     def remedy(self, longest: int) -> str:
         """How to keep a row of that length whole."""
@@ -188,3 +207,7 @@ class Labeller:
             token = self._tokenizer.decode([int(tokens.ids.max())])
             raise InputError(f"the model has no embedding for the token {token!r}", "Use the model's own tokenizer.")
         return replace(tokens, attached=rendered.attached) if rendered.attached else tokens
+
+
+# The row format of each objective, by its name: objectives/registry.py.
+RowFormats = Mapping[str, type[Labeller]]

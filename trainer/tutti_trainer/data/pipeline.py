@@ -5,16 +5,16 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tutti_trainer.data import mixture, objective, post_training, sources, workers
+from tutti_trainer.data import mixture, objective, sources, workers
 from tutti_trainer.data.encode import Tokens
-from tutti_trainer.data.labeller import Batch, Labelled, Problem
+from tutti_trainer.data.labeller import Batch, Labelled, Problem, RowFormats
 from tutti_trainer.data.notes import Notes
 from tutti_trainer.data.render import Prompting
 from tutti_trainer.data.row import Row, column_key
 from tutti_trainer.data.shapes import MARKED_OFF, REJECTED, Schema, Shapes
 from tutti_trainer.data.tally import Tally as Tally
 from tutti_trainer.spec import events, heartbeat
-from tutti_trainer.spec.config import SFT, Recipe, Source
+from tutti_trainer.spec.config import Recipe, Source
 from tutti_trainer.spec.errors import InputError
 
 BATCH_CHARS = 1 << 18
@@ -24,15 +24,15 @@ _PROBLEMS_SHOWN = 10
 
 
 class Pipeline:
-    def __init__(self, recipe: Recipe, tokenizer: Any, model_config: Any) -> None:
-        self._tokenizer = tokenizer
-        # What was said so far, to be said again when the tokens come from the cache.
+    def __init__(self, recipe: Recipe, formats: RowFormats, tokenizer: Any, model_config: Any) -> None:
+        self._recipe, self._tokenizer = recipe, tokenizer
+        # The notices so far, which are repeated when the tokens come from the cache.
         self.notices: list[str] = []
         # Why these rows may get other tokens than an earlier tutti gave them.
         self.changes: set[str] = set()
         self.seen = Prompting()
-        # Leads from the latest source's groups back to its rows: how many rows each part gave, and the number and the
-        # groups of each row that gave other than one.
+        # Maps the latest source's groups of examples back to its rows: "rows" counts the rows of each part of a
+        # mixture, and "irregular" has (row number, group count) for each row that did not give exactly one group.
         self.origins: dict[str, list[Any]] = {}
         text_config = model_config.get_text_config()
         self.vocabulary: int = getattr(text_config, "vocab_size", len(tokenizer))
@@ -46,17 +46,18 @@ class Pipeline:
 
         def recognises(columns: Iterable[str]) -> bool:
             columns = list(columns)
-            return shapes.recognises(columns) or objective.recognises(columns, names)
+            keys = set(map(column_key, columns))
+            return shapes.recognises(columns) or any(formats[name].recognises(keys) for name in names)
 
         self.reader = sources.Reader(recognises, self._notice)
         with events.silenced():
-            self.objective, self._why = objective.detect(recipe, shapes, self.reader)
+            self.objective, self._why = objective.detect(recipe, formats, shapes, self.reader)
         self.notices.clear()
-        self._recipe = objective.settled(recipe, self.objective)
-        if (rate := self._recipe.optimizer.learning_rate) != recipe.optimizer.learning_rate:
+        if (
+            rate := objective.settled(recipe, self.objective).optimizer.learning_rate
+        ) != recipe.optimizer.learning_rate:
             self._why += f"; learning_rate is {rate:g}, as in TRL"
-        limits = (self.vocabulary, self.max_length, positions)
-        self._labeller = post_training.labeller_for(self._recipe, tokenizer, *limits)
+        self._labeller = formats[self.objective](recipe, tokenizer, self.vocabulary, self.max_length, positions)
         self.pack_length = self._labeller.pack_length
         self._shown_at = time.monotonic()
 
@@ -85,7 +86,7 @@ class Pipeline:
                 for where, of_row in labelled.notes:
                     notes.add(where, of_row)
                 self._progress("Preparing the data: {:,} rows, {:,} tokens", tally.rows, tally.tokens)
-                if self.objective == "kto":
+                if self._labeller.has_labels:
                     labels.update(labelled.attached)
                 yield from groups_of(labelled)
             tally.shape = ", ".join(dict.fromkeys(filter(None, [*tally.shape.split(", "), own.shape])))
@@ -95,7 +96,8 @@ class Pipeline:
         self._check_something_trains(source, tally, notes)
         if len(labels) == 1 and source == self._recipe.data.train:
             message = f"{sources.name_of(source)}: all {tally.rows} rows have the label {labels.pop().decode()}"
-            raise InputError(message, "KTO needs good and bad answers; for good ones alone, use tutti.objective: sft.")
+            needs = f"{self.objective.upper()} needs good and bad answers"
+            raise InputError(message, f"{needs}; for good ones alone, use tutti.objective: sft.")
         self._check_chat_settings()
         self.changes |= notes.changes
         remedy = f"{self._labeller.remedy(tally.longest)}, or set tutti.long_rows to drop or fail"
@@ -141,7 +143,7 @@ class Pipeline:
         return count
 
     def _batches(self, rows: Iterable[Row], tally: Tally) -> Iterator[Batch]:
-        """What first rows settle for later ones is settled here, in order, and travels with each batch."""
+        """Infers the schema here, from the rows in order, so that workers label alike whichever batches they get."""
         batch: list[Row] = []
         holds_text: dict[str, bool] = {}
         size = 0
@@ -164,10 +166,10 @@ class Pipeline:
             yield Batch(schema(), batch)
 
     def _check_something_trains(self, source: Source, tally: Tally, notes: Notes) -> None:
-        if tally.trained_tokens or (self.objective == "grpo" and tally.rows):
+        if tally.trained_tokens or (tally.rows and not self._labeller.has_answers):
             return
         name = sources.name_of(source)
-        if self.objective != SFT and (reasons := notes.notices({})):
+        if self._labeller.one_answer_per_example and (reasons := notes.notices({})):
             raise InputError(
                 f"{name}: no row is left to train on: {'; '.join(reasons)}", "Check the data and max_length."
             )
@@ -209,7 +211,7 @@ def _measured(row: Row) -> tuple[Row, int]:
 
 
 def _size(value: Any, levels_left: int) -> int:
-    """Roughly the characters in a value. A row is never taken to be free."""
+    """Roughly the characters in a value. Containers and numbers count too, so that every batch ends."""
     if isinstance(value, str):
         return len(value)
     if isinstance(value, dict | list):

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tutti_trainer.spec.config import Cadence, Recipe
+from tutti_trainer.spec.config import Cadence, Data, Train
 from tutti_trainer.spec.errors import InputError
 
 Indexes = NDArray[np.int64]
@@ -64,38 +64,39 @@ class Plan:
     """A step takes a global batch of groups, or of packs of them when packing is on.
 
     `groups` numbers each example's group, from 0 and without gaps. A `batch` takes the global batch's place, and
-    stays for `repeats` steps.
+    stays for `repeats` steps. `data_size` is the data-parallel size.
     """
 
     def __init__(
         self,
-        recipe: Recipe,
+        data: Data,
+        train: Train,
         examples: Indexes,
         groups: Indexes,
         lengths: Indexes,
         max_length: int,
-        ranks: int,
+        data_size: int,
         *,
         batch: int = 0,
         repeats: int = 1,
     ) -> None:
-        self._data, self._repeats = recipe.data, repeats
+        self._data, self._repeats = data, repeats
         sizes = np.bincount(groups, weights=lengths[examples]).astype(np.int64)
-        units = pack(sizes, max_length)[groups] if recipe.data.packing else groups
+        units = pack(sizes, max_length)[groups] if data.packing else groups
         order = np.argsort(units, kind="stable")
         self._examples, self._groups = examples[order], groups[order]
         self._bounds = np.concatenate(([0], np.cumsum(np.bincount(units))))
         self._units = len(self._bounds) - 1
-        self.global_batch = recipe.train.batch_size * recipe.train.accumulation * ranks
+        self.global_batch = train.batch_size * train.accumulation * data_size
         self._batch = batch or self.global_batch
         whole = self._units / self._batch
-        self.steps_per_epoch = repeats * (math.floor(whole) if recipe.data.drop_last else math.ceil(whole))
+        self.steps_per_epoch = repeats * (math.floor(whole) if data.drop_last else math.ceil(whole))
         if not self.steps_per_epoch:
             hint = "Turn dataloader_drop_last off, or use a smaller batch."
             raise InputError(f"{self._units} rows do not fill one batch of {self._batch}", hint)
-        self.total_steps = recipe.train.max_steps or math.ceil(recipe.train.epochs * self.steps_per_epoch)
+        self.total_steps = train.max_steps or math.ceil(train.epochs * self.steps_per_epoch)
         self.longest = int(sizes.max())
-        self.tokens_per_rank = math.ceil(sizes.sum() / max(1, whole) / ranks)
+        self.tokens_per_rank = math.ceil(sizes.sum() / max(1, whole) / data_size)
         # Of the first epoch, and of the current one.
         self._order = functools.lru_cache(2)(self._shuffled)
 

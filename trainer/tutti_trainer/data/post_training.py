@@ -1,4 +1,4 @@
-"""Labellers for the objectives that come after SFT: pairs, answers with a label, and prompts alone."""
+"""The row formats of post-training: pairs, answers with a label, and prompts alone."""
 
 import json
 from dataclasses import replace
@@ -11,12 +11,11 @@ from tutti_trainer.data.chat_template import PLACEHOLDER
 from tutti_trainer.data.encode import Tokens
 from tutti_trainer.data.labeller import Labelled, Labeller, require_unicode
 from tutti_trainer.data.notes import Note
-from tutti_trainer.data.objective import label_of
 from tutti_trainer.data.render import Rendered
 from tutti_trainer.data.row import Row
 from tutti_trainer.data.shapes import EMPTY, Chat, Schema, SkippedRowError
 from tutti_trainer.data.tally import Tally
-from tutti_trainer.spec.config import SFT, Recipe
+from tutti_trainer.spec.config import Recipe
 from tutti_trainer.spec.errors import InputError
 
 SAME = Note("rows skipped because chosen and rejected are the same")
@@ -25,17 +24,27 @@ GOOD, BAD = b"true", b"false"
 _COMPLETIONS = Schema("prompt/completion")
 
 
-def labeller_for(recipe: Recipe, tokenizer: Any, vocabulary: int, max_length: int, positions: int) -> Labeller:
-    if recipe.objective.name == SFT:
-        return Labeller(recipe, tokenizer, vocabulary, max_length, positions)
-    # Only completions are scored, whatever else the keys say.
-    recipe = replace(recipe, data=replace(recipe.data, completion_only=True, assistant_only=None))
-    kind = {"kto": Labels, "grpo": Prompts}.get(recipe.objective.name, Pairs)
-    return kind(recipe, tokenizer, vocabulary, max_length, positions)
+class _Completions(Labeller):
+    one_answer_per_example = True
+
+    def __init__(self, recipe: Recipe, tokenizer: Any, vocabulary: int, max_length: int, positions: int) -> None:
+        # Only completions are scored, whatever else the keys say.
+        recipe = replace(recipe, data=replace(recipe.data, completion_only=True, assistant_only=None))
+        super().__init__(recipe, tokenizer, vocabulary, max_length, positions)
 
 
-class Pairs(Labeller):
+class Pairs(_Completions):
     """A row gives its chosen and its rejected example, or neither."""
+
+    has_preferences = True
+
+    @staticmethod
+    def recognises(keys: set[str]) -> bool:
+        return {"chosen", "rejected"} <= keys or {"completion", "label"} <= keys
+
+    @staticmethod
+    def role(position: int, example: Tokens) -> str:
+        return "rejected" if position else "chosen"
 
     def shape_of(self, row: Row) -> str:
         return "chosen/rejected"
@@ -77,6 +86,12 @@ class Pairs(Labeller):
 class Labels(Pairs):
     """A row gives one example that is good or bad, and a pair one of each."""
 
+    has_labels = True
+
+    @staticmethod
+    def role(position: int, example: Tokens) -> str:
+        return "good" if example.attached == GOOD else "bad"
+
     def shape_of(self, row: Row) -> str:
         return super().shape_of(row) if "chosen" in preferences.keyed(row.fields) else "prompt/completion/label"
 
@@ -86,7 +101,7 @@ class Labels(Pairs):
             chosen, rejected = super()._render(row, schema, notes, result)
             return [chosen._replace(attached=GOOD), rejected._replace(attached=BAD)]
         given = preferences.keyed(row.fields).get("label")
-        if (label := label_of(given)) is None:
+        if (label := preferences.label_of(given)) is None:
             raise InputError(f"the field 'label' must be true or false, not {json.dumps(given, default=str)[:40]}")
         text = self._one(row, preferences.labelled(row.fields), notes, result)
         return [text._replace(attached=GOOD if label else BAD)]
@@ -95,8 +110,10 @@ class Labels(Pairs):
         return super()._usable(examples) if len(examples) == 2 else Labeller._usable(self, examples)
 
 
-class Prompts(Labeller):
+class Prompts(_Completions):
     """A row gives the tokens after which the model writes, with the row attached for the rewards."""
+
+    has_answers = False
 
     def __init__(self, recipe: Recipe, tokenizer: Any, vocabulary: int, max_length: int, positions: int) -> None:
         assert recipe.objective.sampling
@@ -106,6 +123,14 @@ class Prompts(Labeller):
         super().__init__(recipe, tokenizer, vocabulary, min(max_length, room), positions)
         remedy = "shorten them, raise max_prompt_length, or lower max_completion_length"
         self.dropped = Note(f"rows dropped because their prompt has more than {self._limit} tokens", remedy)
+
+    @staticmethod
+    def recognises(keys: set[str]) -> bool:
+        return not keys.isdisjoint(("prompt", "messages", *preferences.QUESTIONS))
+
+    @staticmethod
+    def role(position: int, example: Tokens) -> str:
+        return "prompt"
 
     def shape_of(self, row: Row) -> str:
         return "prompt"

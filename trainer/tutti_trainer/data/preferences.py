@@ -4,7 +4,6 @@ import json
 from typing import Any
 
 from tutti_trainer.data import messages
-from tutti_trainer.data.objective import QUESTIONS
 from tutti_trainer.data.row import column_key
 from tutti_trainer.data.shapes import MESSAGES_AS_TEXT
 from tutti_trainer.data.turns import agreeing
@@ -12,12 +11,18 @@ from tutti_trainer.spec.errors import InputError
 
 Fields = dict[str, Any]
 
+# Columns that hold a question, which becomes the user's turn.
+QUESTIONS = ("question", "instruction", "problem")
 # In the order in which they are taken for the right answer to a prompt.
 REFERENCES = ("solution", "answer", "completion", "response", "output", "ground_truth", "reference")
 
 
 def keyed(fields: Fields) -> Fields:
     return {column_key(name): value for name, value in fields.items()}
+
+
+def label_of(value: object) -> bool | None:
+    return {"true": True, "1": True, "false": False, "0": False}.get(str(value).strip().lower())
 
 
 def _decoded(value: Any) -> Any:

@@ -3,9 +3,11 @@
 import contextlib
 import errno
 import hashlib
+import inspect
 import json
 import os
 import shutil
+import sys
 import tempfile
 from dataclasses import asdict, dataclass, field, replace
 from importlib import metadata
@@ -13,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from tutti_trainer.data import cache, sources
+from tutti_trainer.data.labeller import Labeller, RowFormats
 from tutti_trainer.data.pipeline import Pipeline, Tally
 from tutti_trainer.data.store import Writer, path_renamer
 from tutti_trainer.spec import events
@@ -41,15 +44,17 @@ class Tokenised:
     moved: dict[str, str] = field(default_factory=dict)
 
 
-def obtain(recipe: Recipe, tokenizer: Any, model_config: Any, hold: contextlib.ExitStack, salt: str = "") -> Tokenised:
+def obtain(
+    recipe: Recipe, formats: RowFormats, tokenizer: Any, model_config: Any, hold: contextlib.ExitStack, salt: str = ""
+) -> Tokenised:
     """The folder stays until `hold` is closed. Another `salt` makes the tokens anew."""
-    pipeline = Pipeline(recipe, tokenizer, model_config)
+    pipeline = Pipeline(recipe, formats, tokenizer, model_config)
     parts = [part for source in (recipe.data.train, recipe.data.eval) if source for part in source.mixture or [source]]
     paths = [path for part in parts for path in pipeline.reader.files(part)]
     root, limit = cache.folder(), cache.limit()
     if limit:
         stamps = _stamps(paths)
-        key = _key(recipe, tokenizer, pipeline, parts, salt)
+        key = _key(recipe, formats[pipeline.objective], tokenizer, pipeline, parts, salt)
         try:
             entry = cache.Entry(root, key)
             hold.callback(cache.trim, root, limit)
@@ -96,9 +101,11 @@ def _content(path: str) -> str:
         raise sources.unreadable(path, error) from None
 
 
-def _key(recipe: Recipe, tokenizer: Any, pipeline: Pipeline, parts: list[Source], salt: str) -> str:
+def _key(
+    recipe: Recipe, row_format: type[Labeller], tokenizer: Any, pipeline: Pipeline, parts: list[Source], salt: str
+) -> str:
     """Files count by name and content, not by place or time: a cluster fetches them anew for each run."""
-    # These choose among the tokens, and do not make them.
+    # These settings only select and order examples, so they do not change the stored tokens.
     settings = replace(recipe.data, train=Source(), eval=None, holdout=0, shuffle=False, drop_last=False, seed=0)
     settings = replace(settings, holdout_copies_together=False)
     sampling = recipe.objective.sampling
@@ -116,6 +123,8 @@ def _key(recipe: Recipe, tokenizer: Any, pipeline: Pipeline, parts: list[Source]
         "defaults": [recipe.model.system_prompt, recipe.model.chat_template_kwargs],
         "tokenizer": [tokenizer.special_tokens_map, tokenizer.split_special_tokens],
         "code": cache.source_digests("data"),
+        # An objective may define its format in its own file.
+        "format": [row_format.__name__, inspect.getsource(sys.modules[row_format.__module__])],
         "libraries": [metadata.version(name) for name in ("transformers", "tokenizers", "jinja2")],
         "salt": salt,
     }

@@ -8,6 +8,7 @@ from typing import Any
 
 from tutti_trainer.data import dataset, objective
 from tutti_trainer.data.encode import Tokens
+from tutti_trainer.data.labeller import RowFormats
 from tutti_trainer.data.row import Row
 from tutti_trainer.evaluation import held_out
 from tutti_trainer.evaluation.answer_key import ingredients
@@ -26,30 +27,35 @@ _PROGRESS_SECONDS = 0.5
 class FinishedRun:
     """One run of a request: see internal/model/evaluate."""
 
-    def __init__(self, request: dict[str, Any]) -> None:
+    def __init__(self, request: dict[str, Any], formats: RowFormats) -> None:
         self.name, self.folder, self._data = request["name"], Path(request["answers"]), request["data"]
         recipe = config.parse(request["recipe"])
         self.recipe = objective.settled(recipe, self._data.get("objective") or recipe.objective.name)
+        self._formats, self.row_format = formats, formats[self.recipe.objective.name]
         self.model_config = hub.load_config(self.recipe.model)
         self.tokenizer = hub.load_tokenizer(self.recipe.model)
-        self.question_maker = QuestionMaker(self.recipe, self.tokenizer, self.model_config, self._data["shape"])
+        self.question_maker = QuestionMaker(
+            self.recipe, self.row_format, self.tokenizer, self.model_config, self._data["shape"]
+        )
         self.result = tuned.in_folder(self.recipe.model, self.recipe.output.model_dir)
 
     def held_out(self, most: int) -> list[Row]:
         if not (self.recipe.data.eval or self.recipe.data.holdout):
             raise InputError(f"{self.name} held no rows out", "Name rows that it has not seen with --data FILE.")
-        data = data_of_run(self.recipe, self.tokenizer, self.model_config, self._data)
+        data = data_of_run(self.recipe, self._formats, self.tokenizer, self.model_config, self._data)
         return list(held_out.rows(self.recipe, data, self.question_maker.reader, most))
 
     def serving_template(self) -> Any:
         return hub.load_tokenizer(self.result).chat_template
 
 
-def data_of_run(recipe: config.Recipe, tokenizer: Any, model_config: Any, then: dict[str, Any]) -> dataset.Dataset:
+def data_of_run(
+    recipe: config.Recipe, formats: RowFormats, tokenizer: Any, model_config: Any, then: dict[str, Any]
+) -> dataset.Dataset:
     """A run's data, if it is still what its data event `then` describes. Earlier releases gave only counts."""
     alone = World(0, 1, 0, 1, precision.for_answering()[1])
     with events.silenced():
-        data = dataset.prepare(recipe, tokenizer, model_config, alone)
+        data = dataset.prepare(recipe, formats, tokenizer, model_config, alone)
     tokens = int(data.train.store.lengths[data.train.examples].sum())
     if tokens != then["tokens"] or then.get("fingerprint", data.fingerprint) != data.fingerprint:
         message = "the training data has changed since the run, so which rows it saw is no longer known"

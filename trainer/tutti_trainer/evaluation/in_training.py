@@ -20,6 +20,7 @@ _LEAST_ROWS, _MOST_ROWS = 8, 100
 # Work is counted in tokens of a forward pass, and not by the clock, so that a resumed run asks the same rows.
 _TRAINING_PASSES = 3
 _TOKENS_PER_DECODING_STEP = 32
+# The comparison may cost this share of the training work; in a short run, up to a larger share or these tokens.
 _SHARE, _SHARE_OF_A_SHORT_RUN, _SHORT_RUN_TOKENS = 0.05, 0.4, 12_000
 
 
@@ -60,7 +61,7 @@ class Evaluator:
         except Exception as error:
             if self._metrics:
                 raise
-            # Nobody has asked for answers, so rows that give none must not stop the run.
+            # The recipe names no metric, so rows that make no questions must not stop the run.
             failed = True
             if not isinstance(error, InputError):
                 events.notice(f"the run ends without a scored comparison: {type(error).__name__}: {error}")
@@ -68,16 +69,16 @@ class Evaluator:
             self.questions = []
 
     def _prepare(self, data: Dataset, config: Any) -> None:
-        question_maker = QuestionMaker(self._recipe, self._tokenizer, config, "")
+        question_maker = QuestionMaker(self._recipe, data.row_format, self._tokenizer, config, "")
         with events.silenced():
             rows = held_out.rows(self._recipe, data, question_maker.reader, 0 if self._metrics else _MOST_ROWS)
             self.questions = [
                 question for question in question_maker.questions(rows) if question.expected or self._metrics
             ]
         if self.questions:
-            self._settle(forgetting.questions(self._tokenizer, data.chat_template))
+            self._choose_questions(forgetting.questions(self._tokenizer, data.chat_template))
 
-    def _settle(self, general: list[Question]) -> None:
+    def _choose_questions(self, general: list[Question]) -> None:
         order = torch.randperm(len(self.questions), generator=torch.Generator().manual_seed(0)).tolist()
         shuffled = [self.questions[number] for number in order]
         least = len(shuffled) if self._metrics else min(_LEAST_ROWS, len(shuffled))
@@ -93,7 +94,7 @@ class Evaluator:
             return
         need_references(self.questions)
         self._scorers = [scorers.named(name) for name in self._metrics or scorers.choose(self.questions)[0]]
-        # The references pass for answers, which finds rows that a metric cannot score.
+        # Scoring the references as if they were answers finds rows that a metric cannot score.
         names = report.scored(self._scorers, self.questions, [question.expected or "" for question in self.questions])
         best = self._recipe.scoring.best_metric
         of_objective = best.startswith(("eval_reward", "eval_logps/"))

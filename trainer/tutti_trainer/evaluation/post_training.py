@@ -1,13 +1,10 @@
-"""What `tutti eval` adds for runs of DPO, KTO, ORPO and GRPO."""
-
-from dataclasses import replace
+"""What `tutti eval` adds for runs that trained on preferences or rewards."""
 
 from tutti_trainer.data import preferences
 from tutti_trainer.data.encode import Tokens
 from tutti_trainer.data.labeller import Batch
-from tutti_trainer.data.objective import label_of
 from tutti_trainer.data.pipeline import groups_of
-from tutti_trainer.data.post_training import labeller_for
+from tutti_trainer.data.post_training import Pairs
 from tutti_trainer.data.row import Row
 from tutti_trainer.data.shapes import Schema
 from tutti_trainer.evaluation.candidates import FinishedRun
@@ -16,35 +13,35 @@ from tutti_trainer.evaluation.rewards import Attempt, Rewards
 from tutti_trainer.evaluation.scorers import Scorer, Scores
 from tutti_trainer.model import precision
 from tutti_trainer.spec import events
-from tutti_trainer.spec.config import Candidate, Recipe
+from tutti_trainer.spec.config import Reward
 
 _NO_LIMIT = 1 << 30
 
 
-def answerable(recipe: Recipe, rows: list[Row]) -> list[Row]:
-    """A bad answer of KTO's is no reference."""
-    if recipe.objective.name != "kto":
+def answerable(run: FinishedRun, rows: list[Row]) -> list[Row]:
+    """An answer that is labelled false is no reference."""
+    if not run.row_format.has_labels:
         return rows
-    kept = [row for row in rows if label_of(preferences.keyed(row.fields).get("label")) is not False]
+    kept = [row for row in rows if preferences.label_of(preferences.keyed(row.fields).get("label")) is not False]
     if len(kept) < len(rows):
         events.notice(f"{len(rows) - len(kept)} rows are left out, because their label is false")
     return kept
 
 
 def pairs(run: FinishedRun, questions: list[Question]) -> list[tuple[Tokens, ...]]:
-    """Each row's two examples, as DPO makes them, or none for a row that it skips. Empty if these are no pairs."""
+    """Each row's chosen and rejected example, or none for a row that training skips. Empty if these are no pairs."""
     if any("chosen" not in preferences.keyed(question.fields) for question in questions):
         return []
-    as_dpo = replace(run.recipe.objective, candidates=[Candidate(name="dpo", learning_rate=0, shuffle=False)])
     positions = getattr(run.model_config.get_text_config(), "max_position_embeddings", None) or _NO_LIMIT
     limit = min(run.recipe.data.max_length or positions, positions)
-    labeller = labeller_for(replace(run.recipe, objective=as_dpo), run.tokenizer, _NO_LIMIT, limit, 0)
+    labeller = Pairs(run.recipe, run.tokenizer, _NO_LIMIT, limit, 0)
     batches = (Batch(Schema("chosen/rejected"), [Row(question.where, question.fields)]) for question in questions)
     return [next(groups_of(labeller.label(batch)), ()) for batch in batches]
 
 
-def by_rewards(run: FinishedRun) -> Scorer:
-    rewards, tokenizer = Rewards(run.recipe, precision.for_answering()[1]), run.tokenizer
+def by_rewards(run: FinishedRun, specs: list[Reward]) -> Scorer:
+    device, tokenizer = precision.for_answering()[1], run.tokenizer
+    rewards = Rewards(specs, device, trust_remote_code=run.recipe.model.trust_remote_code)
 
     def score(questions: list[Question], answers: list[str]) -> Scores:
         attempts = []

@@ -8,13 +8,13 @@ from typing import Any
 from tutti_trainer.data import preferences, sources
 from tutti_trainer.data.chat_template import PLACEHOLDER, special_tokens
 from tutti_trainer.data.encode import Encoder
+from tutti_trainer.data.labeller import Labeller
 from tutti_trainer.data.messages import TRAINS
-from tutti_trainer.data.objective import label_of
 from tutti_trainer.data.render import Prompting, Renderer
 from tutti_trainer.data.row import Row, column_key
 from tutti_trainer.data.shapes import Chat, Example, Pair, Schema, Shapes, SkippedRowError
 from tutti_trainer.spec import events
-from tutti_trainer.spec.config import SFT, Recipe
+from tutti_trainer.spec.config import Recipe
 from tutti_trainer.spec.errors import InputError
 
 _PROBLEMS_SHOWN = 10
@@ -41,11 +41,12 @@ class Question:
 
 
 class QuestionMaker:
-    def __init__(self, recipe: Recipe, tokenizer: Any, model_config: Any, trained_shape: str) -> None:
+    def __init__(
+        self, recipe: Recipe, row_format: type[Labeller], tokenizer: Any, model_config: Any, trained_shape: str
+    ) -> None:
         """`tokenizer` is the base model's, as training had it. `trained_shape` settles rows that lack an answer."""
         self._data, self._tokenizer, self._trained_shape = recipe.data, tokenizer, trained_shape
-        self._samples = recipe.objective.sampling is not None
-        self._after_sft = recipe.objective.name != SFT
+        self._format = row_format
         self._shapes = Shapes(recipe.data, tokenizer.eos_token)
         # Otherwise a prompt and its completion would be one span.
         pairs = dataclasses.replace(recipe.data, completion_only=None, assistant_only=None, response_marker="")
@@ -77,7 +78,7 @@ class QuestionMaker:
     def question(self, row: Row) -> Question:
         if row.problem:
             raise InputError(row.problem)
-        completed = row._replace(fields=self._with_an_answer(self._as_in_sft(row.fields)))
+        completed = row._replace(fields=self._with_an_answer(self._as_prompt_and_answer(row.fields)))
         example = self._read(completed)
         calls: tuple[dict[str, Any], ...] = ()
         if isinstance(example, Chat):
@@ -101,19 +102,19 @@ class QuestionMaker:
         if not 0 < start < self._positions or not prompt:
             raise InputError(f"the prompt has {start} tokens; this model reads 1 to {self._positions - 1}")
         size = len(tokens) - start if expected else 0
-        if self._samples and (expected := preferences.reference_of(row.fields)):
+        if not self._format.has_answers and (expected := preferences.reference_of(row.fields)):
             size = len(self._encoder.encode(expected, None))
         return Question(row.where, row.fields, text, tokens.ids[:start].tolist(), expected, size, calls, given)
 
-    def _as_in_sft(self, fields: dict[str, Any]) -> dict[str, Any]:
+    def _as_prompt_and_answer(self, fields: dict[str, Any]) -> dict[str, Any]:
         """The reference is the chosen answer, and a bad answer is none."""
         keys = preferences.keyed(fields)
         only_a_pair = "chosen" in keys and not self._shapes.recognises(keys)
-        if not (self._after_sft or only_a_pair) or list(keys) == ["text"]:
+        if not (self._format.one_answer_per_example or only_a_pair) or list(keys) == ["text"]:
             return fields
-        if "chosen" in keys and not self._samples:
+        if "chosen" in keys and self._format.has_answers:
             return preferences.sides(fields)[0]
-        if "completion" in keys and label_of(keys.get("label", True)) and not self._samples:
+        if "completion" in keys and preferences.label_of(keys.get("label", True)) and self._format.has_answers:
             return preferences.labelled(fields)
         prompt, rest = preferences.asking(fields)
         return preferences.joined(rest, prompt, PLACEHOLDER)

@@ -16,15 +16,11 @@ from tutti_trainer.data import preferences
 from tutti_trainer.evaluation import built_in_rewards, exits, parsing, scorers
 from tutti_trainer.evaluation.questions import Question
 from tutti_trainer.spec import heartbeat
-from tutti_trainer.spec.config import Recipe, Reward
+from tutti_trainer.spec.config import Reward
 from tutti_trainer.spec.errors import InputError
 
 ROWS_REHEARSED = 4
 _MEND = "Mend the function; it may return None for such a row."
-
-
-class RewardError(InputError):
-    """Every rank raises this together, between two steps."""
 
 
 @dataclass(frozen=True)
@@ -46,11 +42,9 @@ class Scores:
 
 
 class Rewards:
-    def __init__(self, recipe: Recipe, device: Any) -> None:
-        assert recipe.objective.sampling
-        self.specs = recipe.objective.sampling.rewards
-        self.names = [spec.name for spec in self.specs]
-        self._functions = [_load(spec, recipe, device) for spec in self.specs]
+    def __init__(self, specs: list[Reward], device: Any, *, trust_remote_code: bool) -> None:
+        self.specs, self.names = specs, [spec.name for spec in specs]
+        self._functions = [_load(spec, device, trust_remote_code) for spec in specs]
         # A client that a function keeps between calls belongs to one loop.
         self._loop = asyncio.Runner()
 
@@ -158,11 +152,11 @@ class _Metric:
         return next(iter(self._scorer(questions, [attempt.text.strip() for attempt in attempts]).values()))
 
 
-def _load(spec: Reward, recipe: Recipe, device: Any) -> Callable[..., Any]:
+def _load(spec: Reward, device: Any, trust_remote_code: bool) -> Callable[..., Any]:
     if spec.model:
         from tutti_trainer.evaluation.reward_model import RewardModel
 
-        return RewardModel(spec.model, device, trust_remote_code=recipe.model.trust_remote_code)
+        return RewardModel(spec.model, device, trust_remote_code=trust_remote_code)
     if not (spec.file or spec.module):
         if spec.name in scorers.BUILT_IN:
             return _Metric(scorers.named(spec.name), spec.name, needs_reference=spec.name != "json")

@@ -38,15 +38,16 @@ AttentionInterface.register(_PER_EXAMPLE, attention.per_example)
 AttentionInterface.register(_ALL_EXAMPLES, flash.all_examples)
 
 
-def install(model: Any, recipe: Recipe, formats: Precision, world: World, *, summed: bool, sharded: bool) -> Choice:
+def install(
+    model: Any, recipe: Recipe, formats: Precision, world: World, *, summed: bool, temperature: float, sharded: bool
+) -> Choice:
     """Changes the forward passes of `model`, which has its adapter and is not yet sharded.
 
-    `summed` is the objective's, and `sharded` says that FSDP will round all weights as it gathers them.
+    `summed` and `temperature` are the objective's. `sharded` says that FSDP rounds all weights as it gathers them.
     """
     config = model.config
     known = architectures.is_known(config) and recipe.model.attention != "eager"
     flat = known and architectures.is_unpadded(config)
-    temperature = recipe.objective.sampling.temperature if recipe.objective.sampling else 1.0
     # Dividing the states and the cap divides the capped logits.
     cap = architectures.cap(config) / temperature if known else 0
     own_head = head.Head(config.get_text_config().vocab_size, cap, summed) if known else None

@@ -7,11 +7,12 @@ takes the means over a micro-batch. Here they are over the step, so that ranks a
 from dataclasses import replace
 from typing import Any
 
-from tutti_trainer.data.plan import Group, Indexes, members
+from tutti_trainer.data.plan import Group, Indexes, Plan, members
 from tutti_trainer.data.store import Examples
+from tutti_trainer.generation.on_ranks import Generator
 from tutti_trainer.kernels.batch import Batch
 from tutti_trainer.kernels.head import LogProbs
-from tutti_trainer.objectives.objective import Objective, Policy, Sums, Work
+from tutti_trainer.objectives.objective import Context, Objective, Policy, Sums, Work
 from tutti_trainer.spec.config import Recipe
 from tutti_trainer.spec.errors import InputError
 
@@ -36,9 +37,8 @@ def settled(recipe: Recipe, config: Any) -> Recipe:
     return replace(recipe, train=replace(recipe.train, router_loss=weight or None, model_router_loss=False))
 
 
-def added_to(objective: Objective, recipe: Recipe) -> Objective:
-    """For a recipe that is `settled`."""
-    return Balanced(objective, recipe.train.router_loss) if recipe.train.router_loss else objective
+def added_to(objective: Objective, coefficient: float | None) -> Objective:
+    return Balanced(objective, coefficient) if coefficient else objective
 
 
 class Balanced(Objective):
@@ -47,7 +47,14 @@ class Balanced(Objective):
     def __init__(self, inner: Objective, coefficient: float) -> None:
         self._inner, self._coefficient = inner, coefficient
         self.summed, self.uses_reference, self.headline = inner.summed, inner.uses_reference, inner.headline
-        self.metrics = (*inner.metrics, "aux_loss")
+        self.metrics, self.progress_metrics = (*inner.metrics, "aux_loss"), inner.progress_metrics
+        self.temperature, self.honours_disable_dropout = inner.temperature, inner.honours_disable_dropout
+
+    def plan(self, context: Context) -> Plan:
+        return self._inner.plan(context)
+
+    def start(self, generator: Generator, total_steps: int) -> None:
+        self._inner.start(generator, total_steps)
 
     def groups(self, examples: Indexes) -> Indexes:
         return self._inner.groups(examples)

@@ -5,10 +5,11 @@ import torch
 from torch.nn.functional import logsigmoid
 
 from tutti_trainer.data.plan import Group, Indexes
+from tutti_trainer.data.post_training import Pairs
 from tutti_trainer.data.store import Examples
 from tutti_trainer.kernels.batch import Batch, send
 from tutti_trainer.kernels.head import LogProbs
-from tutti_trainer.objectives.objective import Objective, Policy, Sums, Work, column, totals
+from tutti_trainer.objectives.objective import Context, Objective, Policy, Sums, Work, column, totals
 from tutti_trainer.spec import config
 
 PAIR_METRICS = (
@@ -25,6 +26,7 @@ def pair_metrics(rewards: torch.Tensor, log_probs: torch.Tensor) -> dict[str, to
 
 
 class Dpo(Objective):
+    row_format = Pairs
     uses_reference = True
     metrics = PAIR_METRICS
     headline = "rewards/accuracies"
@@ -32,6 +34,10 @@ class Dpo(Objective):
     def __init__(self, settings: config.Objective) -> None:
         self._settings = settings
         self._types = settings.loss_types or ["sigmoid"]
+
+    @classmethod
+    def create(cls, context: Context) -> Objective:
+        return cls(context.recipe.objective)
 
     def groups(self, examples: Indexes) -> Indexes:
         return np.arange(len(examples)) // 2

@@ -7,32 +7,57 @@ import numpy as np
 import torch
 
 from tutti_trainer.data.encode import Tokens
-from tutti_trainer.data.plan import Group, grouped
+from tutti_trainer.data.plan import Group, Plan, grouped
+from tutti_trainer.data.post_training import Prompts
 from tutti_trainer.data.store import Examples, InMemory
+from tutti_trainer.generation.on_ranks import Generator
 from tutti_trainer.kernels.batch import Batch, send
 from tutti_trainer.kernels.head import LogProbs
-from tutti_trainer.objectives.objective import Objective, Policy, Sums, Work, column, owners, totals
+from tutti_trainer.objectives.objective import Context, Objective, Policy, Sums, Work, column, owners, totals
 from tutti_trainer.objectives.rollouts.rounds import Round, Rounds
 from tutti_trainer.spec.config import Sampling
 
 
 class Grpo(Objective):
+    row_format = Prompts
     headline = "reward"
+    progress_metrics = ("reward",)
 
     def __init__(self, beta: float, loss_type: str, settings: Sampling, rounds: Rounds, *, balanced: bool) -> None:
         """`balanced` says that a load-balancing loss is added, which every token has a part in."""
         self._balanced = balanced
-        self._beta, self._type, self._settings, self.rounds = beta, loss_type, settings, rounds
-        self.uses_reference = beta > 0
+        self._beta, self._type, self._settings, self._rounds = beta, loss_type, settings, rounds
+        self.uses_reference, self.temperature = beta > 0, settings.temperature
         self.metrics = ("clip_ratio/low_mean", "clip_ratio/high_mean", "clip_ratio/region_mean")
         self.metrics += ("kl",) if beta else ()
         # The round that later steps still train on.
         self._round: Round | None = None
 
+    @classmethod
+    def create(cls, context: Context) -> Objective:
+        settings, balanced = context.recipe.objective, bool(context.recipe.train.router_loss)
+        assert settings.sampling
+        loss_type, rounds = (settings.loss_types or ["dapo"])[0], Rounds(settings.sampling, context)
+        return cls(settings.beta, loss_type, settings.sampling, rounds, balanced=balanced)
+
+    def plan(self, context: Context) -> Plan:
+        """A batch is the prompts of a round, and stays for all the steps that train on that round."""
+        rounds, lengths = self._rounds, context.data.train.store.lengths + self._settings.max_tokens
+        plan = self._plan(context, lengths, batch=rounds.prompts, repeats=rounds.steps)
+        plan.tokens_per_rank = plan.tokens_per_rank * self._settings.generations // rounds.parts
+        return plan
+
+    def may_report(self, metric: str) -> bool:
+        """Reward functions log metrics under names of their own."""
+        return True
+
+    def start(self, generator: Generator, total_steps: int) -> None:
+        self._rounds.attach(generator, total_steps)
+
     def prepare(self, store: Examples, groups: list[Group], step: int, policy: Policy) -> Work:
-        prompts, parts = [store[example] for (example,) in groups], self.rounds.parts if step else 1
-        place = (step - 1) % self.rounds.steps if step else 0
-        sampled = self._round if place and self._round else self.rounds.play(prompts, step)
+        prompts, parts = [store[example] for (example,) in groups], self._rounds.parts if step else 1
+        place = (step - 1) % self._rounds.steps if step else 0
+        sampled = self._round if place and self._round else self._rounds.play(prompts, step)
         size = len(sampled.completions) // len(prompts)
         counted = np.array([stopped or not self._settings.mask_truncated for stopped in sampled.stopped])
         # As in TRL, only the prompt of a masked completion has a part in the load-balancing loss.
@@ -47,11 +72,11 @@ class Grpo(Objective):
             return Work(examples, grouped(kept, kept // size), weight, divisible=True, skipped_tokens=skipped, **others)
 
         everything = np.arange(len(counted))
-        if step and self.rounds.steps > 1 and not place:
+        if step and self._rounds.steps > 1 and not place:
             old = policy.log_probs(work_on(everything))
             sampled.log_probs = [old[n].tolist() if n in old else [] for n in range(len(counted))]
         if step:
-            self._round = sampled if place + 1 < self.rounds.steps else None
+            self._round = sampled if place + 1 < self._rounds.steps else None
         mine, self._old = np.array_split(everything, parts)[place % parts], sampled.log_probs
         self._reference = policy.log_probs(work_on(mine), reference=True) if self.uses_reference else {}
         tokens = float((self._lengths * counted)[mine].sum())

@@ -5,15 +5,20 @@ import torch
 
 from tutti_trainer.data.encode import Tokens
 from tutti_trainer.data.plan import Group, members
-from tutti_trainer.data.post_training import GOOD
+from tutti_trainer.data.post_training import GOOD, Labels
 from tutti_trainer.data.store import Examples, InMemory
 from tutti_trainer.kernels.batch import Batch
 from tutti_trainer.kernels.head import LogProbs
-from tutti_trainer.objectives.objective import Objective, Policy, Sums, Work, column, totals
-from tutti_trainer.spec import config
+from tutti_trainer.objectives.objective import Context, Objective, Policy, Sums, Work, column, totals
+from tutti_trainer.spec import config, events
+from tutti_trainer.spec.errors import InputError
+
+# The paper that introduced KTO advises this ratio of the good answers' weight to that of the bad.
+_BALANCED = (1.0, 4 / 3)
 
 
 class Kto(Objective):
+    row_format = Labels
     uses_reference = True
     metrics = ("rewards/chosen", "rewards/rejected", "rewards/margins", "logps/chosen", "logps/rejected")
     headline = "rewards/margins"
@@ -22,6 +27,11 @@ class Kto(Objective):
         self._settings, self._max_length = settings, max_length
         # The reference's total for a step's mismatched answers, which come again unless rows are shuffled.
         self._mismatched_totals: dict[tuple[int, int], float] = {}
+
+    @classmethod
+    def create(cls, context: Context) -> Objective:
+        _check_labels(context)
+        return cls(context.recipe.objective, context.data.max_length)
 
     def prepare(self, store: Examples, groups: list[Group], step: int, policy: Policy) -> Work:
         examples = members(groups)
@@ -58,6 +68,25 @@ class Kto(Objective):
         chosen, rejected = (settings.beta * (gains * side).sum() for side in (good, bad))
         values = (chosen, rejected, chosen * self._bad - rejected * self._good, (own * good).sum(), (own * bad).sum())
         return Sums(losses.sum(), dict(zip(self.metrics, values, strict=True)))
+
+
+def _check_labels(context: Context) -> None:
+    recipe, data = context.recipe, context.data
+    settings, labels = recipe.objective, [data.train.store[e].attached == GOOD for e in data.train.examples]
+    good, bad = sum(labels), labels.count(False)
+    if not (good and bad):
+        raise InputError("the rows that are not held out all have one label", "Hold out fewer rows.")
+    if not _BALANCED[0] <= settings.desirable_weight * good / (settings.undesirable_weight * bad) <= _BALANCED[1]:
+        low, high = (share * settings.undesirable_weight * bad / good for share in _BALANCED)
+        events.notice(
+            f"{good} answers are good and {bad} bad; a desirable_weight of {low:.3g} to {high:.3g} balances them"
+        )
+    batch = recipe.train.batch_size * recipe.train.accumulation * context.world.mesh.data_size
+    if batch < 2 and settings.loss_types != ["apo_zero_unpaired"]:
+        raise InputError("KTO takes its baseline from a step's other rows", "Use a global batch of 2 or more.")
+    steps = [labels[start : start + batch] for start in range(0, len(labels), batch)]
+    if not recipe.data.shuffle and sum(len(set(step)) == 1 for step in steps) > 0.9 * len(steps):
+        events.notice("the rows are sorted by label, and KTO takes them in order; set train_sampling_strategy: random")
 
 
 def mismatched(examples: list[Tokens], max_length: int) -> list[Tokens]:

@@ -2,18 +2,23 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from tutti_trainer.data.plan import Group, Indexes
+from tutti_trainer.data.dataset import Dataset
+from tutti_trainer.data.labeller import Labeller
+from tutti_trainer.data.plan import Group, Indexes, Plan
 from tutti_trainer.data.store import Examples
+from tutti_trainer.generation.on_ranks import Generator
 from tutti_trainer.kernels.batch import Batch, send
 from tutti_trainer.kernels.head import LogProbs
 from tutti_trainer.kernels.scorer import Scorer
+from tutti_trainer.parallel.world import World
+from tutti_trainer.spec.config import Recipe
 
 
 class Sums(NamedTuple):
@@ -56,7 +61,26 @@ class Policy(Protocol):
         """How often the work's tokens pick each expert. None if it is one micro-batch, whose own pass shows that."""
 
 
+@dataclass(frozen=True)
+class Context:
+    """What is known of a run when its objective is made, which is before any weights load."""
+
+    recipe: Recipe
+    data: Dataset
+    tokenizer: Any
+    model_config: Any
+    world: World
+
+
 class Objective:
+    """An objective overrides `sums`, and whatever else it needs. registry.py gives it its name."""
+
+    # How rows become its examples.
+    row_format: ClassVar[type[Labeller]] = Labeller
+    # Whether the recipe's disable_dropout applies to it.
+    honours_disable_dropout = True
+    # The logits are divided by this.
+    temperature = 1.0
     # Whether the loss needs only the total of the log-probabilities.
     summed = False
     # Whether it needs what a mixture's routers did: `LogProbs.routing`.
@@ -64,8 +88,31 @@ class Objective:
     uses_reference = False
     # The names of the metrics in its sums, which a rank without examples must know too.
     metrics: tuple[str, ...] = ()
-    # The held-out metric that says more than the loss does, if there is one.
+    # The held-out metric that a run's summary shows before and after training, if the loss says too little.
     headline = ""
+    # The metrics that a run's progress shows beside the loss.
+    progress_metrics: tuple[str, ...] = ()
+
+    @classmethod
+    def create(cls, context: Context) -> "Objective":
+        """Raises InputError for settings or data from which it could learn nothing."""
+        return cls()
+
+    def plan(self, context: Context) -> Plan:
+        """Which examples each step takes."""
+        return self._plan(context, context.data.train.store.lengths)
+
+    def _plan(self, context: Context, lengths: Indexes, *, batch: int = 0, repeats: int = 1) -> Plan:
+        recipe, data, examples = context.recipe, context.data, context.data.train.examples
+        sizes = (lengths, data.max_length, context.world.mesh.data_size)
+        return Plan(recipe.data, recipe.train, examples, self.groups(examples), *sizes, batch=batch, repeats=repeats)
+
+    def may_report(self, metric: str) -> bool:
+        """Whether metric_for_best_model may name it. Other families of names are evaluation's to judge."""
+        return metric in self.metrics or not metric.startswith(("rewards/", "logps/"))
+
+    def start(self, generator: Generator, total_steps: int) -> None:
+        """Called once the model is loaded. `generator` decodes with the weights that train."""
 
     def groups(self, examples: Indexes) -> Indexes:
         """A number for each example. Those with the same one stay together, in order, in one micro-batch."""

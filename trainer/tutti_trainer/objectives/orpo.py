@@ -6,11 +6,13 @@ from torch.nn.functional import logsigmoid
 
 from tutti_trainer.data.encode import Tokens
 from tutti_trainer.data.plan import Group, Indexes, members
+from tutti_trainer.data.post_training import Pairs
 from tutti_trainer.data.store import Examples, InMemory
 from tutti_trainer.kernels.batch import Batch, send
 from tutti_trainer.kernels.head import LogProbs
 from tutti_trainer.objectives.dpo import PAIR_METRICS, pair_metrics
-from tutti_trainer.objectives.objective import Objective, Policy, Sums, Work, totals
+from tutti_trainer.objectives.objective import Context, Objective, Policy, Sums, Work, totals
+from tutti_trainer.spec import events
 
 # A certain answer would have infinite odds.
 _NEARLY_CERTAIN = -1e-7
@@ -19,11 +21,19 @@ _NEARLY_CERTAIN = -1e-7
 class Orpo(Objective):
     """With `prompts`, the SFT part covers the prompt too, as in TRL."""
 
+    row_format = Pairs
     metrics = (*PAIR_METRICS, "nll_loss", "log_odds_ratio", "log_odds_chosen")
     headline = "rewards/accuracies"
 
     def __init__(self, beta: float, *, prompts: bool) -> None:
         self._beta, self._prompts = beta, prompts
+
+    @classmethod
+    def create(cls, context: Context) -> Objective:
+        completion_only = context.recipe.data.completion_only
+        if completion_only is None:
+            events.notice("ORPO also learns the prompts, as in TRL; completion_only_loss: true leaves them out")
+        return cls(context.recipe.objective.beta, prompts=not completion_only)
 
     def groups(self, examples: Indexes) -> Indexes:
         return np.arange(len(examples)) // 2

@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 
 from tutti_trainer.parallel import wire
+from tutti_trainer.parallel.mesh import Mesh
 from tutti_trainer.spec.config import Train
 
 # Set where a machine has more ranks than GPUs.
@@ -22,12 +23,19 @@ RUNTIME_BYTES = 1 << 30
 
 @dataclass(frozen=True)
 class World:
+    """`size` counts processes. `mesh` has the data-parallel size."""
+
     rank: int
     size: int
     local_rank: int
     local_size: int
     device: torch.device
     timeout: timedelta | None = None
+    mesh_width: int = 1
+
+    @property
+    def mesh(self) -> Mesh:
+        return Mesh(self.rank, self.size, self.mesh_width)
 
     def barrier(self) -> None:
         self.sum([0.0])

@@ -11,6 +11,7 @@ import torch
 
 from tutti_trainer.data.pipeline import Pipeline, Tally
 from tutti_trainer.model import hub, precision, tuned
+from tutti_trainer.objectives import registry
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Recipe
 from tutti_trainer.spec.errors import InputError
@@ -37,7 +38,8 @@ def of_rows(recipe: Recipe) -> list[Prompt]:
     prompts: dict[str, list[int]] = {}
     with suppress(InputError), events.silenced():
         tokenizer = hub.load_tokenizer(recipe.model)
-        rows = Pipeline(recipe, tokenizer, hub.load_config(recipe.model)).examples(recipe.data.train, 0, Tally())
+        pipeline = Pipeline(recipe, registry.ROW_FORMATS, tokenizer, hub.load_config(recipe.model))
+        rows = pipeline.examples(recipe.data.train, 0, Tally())
         for first, *_ in itertools.islice(rows, _ROWS_READ):
             trained = first.trained.tolist()
             start = trained.index(True) if any(trained) else len(trained)

@@ -27,6 +27,10 @@ class InputError(ExplainedError):
         super().__init__("BadInput", message, hint)
 
 
+class BetweenStepsError(InputError):
+    """Every rank raises this together, between two steps, so the run can save a checkpoint before it fails."""
+
+
 class StoppedError(Exception):
     """Training stopped on request, which must never look like success."""
 

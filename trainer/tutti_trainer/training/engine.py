@@ -12,7 +12,7 @@ from tutti_trainer.objectives.objective import Objective, Work
 from tutti_trainer.parallel.strategies import local
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import heartbeat
-from tutti_trainer.spec.config import Recipe
+from tutti_trainer.spec.config import Train
 from tutti_trainer.spec.errors import StoppedError
 from tutti_trainer.training import optimizer as optimizers
 from tutti_trainer.training.micro_batches import MicroBatches
@@ -36,56 +36,56 @@ class Engine:
 
     def __init__(
         self,
-        recipe: Recipe,
+        train: Train,
+        max_grad_norm: float,
         prepared: PreparedModel,
         objective: Objective,
         optimizer: torch.optim.Optimizer,
         micro_batches: MicroBatches,
         world: World,
-        stop_requests: list[int],
         plan: Plan | None = None,
     ) -> None:
-        self._recipe, self._prepared, self.objective, self._optimizer = recipe, prepared, objective, optimizer
-        self._micro_batches, self._world, self._stop_requests = micro_batches, world, stop_requests
+        self._train, self._max_grad_norm = train, max_grad_norm
+        self.prepared, self.objective, self.optimizer = prepared, objective, optimizer
+        stop_requests: list[int] = []
+        self.micro_batches, self._world, self.stop_requests = micro_batches, world, stop_requests
         self._parameters = list(prepared.trainable().values())
         self._names = ("loss", *objective.metrics)
-        self._passes = Passes(prepared, micro_batches, world, stop_requests, recipe.train.batch_size, plan)
-        self._held_out_passes = Passes(
-            prepared, micro_batches, world, stop_requests, recipe.train.eval_batch_size, None
-        )
+        self._passes = Passes(prepared, micro_batches, world, stop_requests, train.batch_size, plan)
+        self._held_out_passes = Passes(prepared, micro_batches, world, stop_requests, train.eval_batch_size, None)
         self.utilisation = Utilisation(prepared, world)
 
     def step(self, number: int, store: Store, groups: list[Group]) -> StepResult:
         heartbeat.beat(steady=True, step=number)
         work = self.objective.prepare(store, groups, number, self._passes)
         # Seeding every step makes dropout and noise the same after a resume, with no state to save.
-        torch.manual_seed(self._seed(number, self._world.rank))
-        strategy, seed = self._prepared.strategy, self._seed(number)
-        self._prepared.criterion.train()
+        torch.manual_seed(self._seed(number, self._world.mesh.data_rank))
+        strategy, seed = self.prepared.strategy, self._seed(number)
+        self.prepared.criterion.train()
         weight = max(1, work.weight)
         totals, abandoned, operations = self._zeros(), False, 0.0
-        batches = self._micro_batches.cut(work, self._recipe.train.batch_size)
+        batches = self.micro_batches.cut(work, self._train.batch_size)
         for left, chosen in zip(reversed(range(len(batches))), batches, strict=True):
             abandoned = abandoned or (left < len(batches) - 1 and self._must_stop())
-            # Under DDP the others meet this rank only in its last micro-batch, so that one must run, if empty.
+            # DDP reduces gradients in the last micro-batch, so a rank that stops must still run that one, empty.
             if abandoned and left:
                 continue
-            with self._micro_batches.fitting(work, chosen), strategy.micro_batch(last=not left):
+            with self.micro_batches.fitting(work, chosen), strategy.micro_batch(last=not left):
                 heartbeat.beat(steady=True, step=number, passes_left=2 * left + 2)
-                batch = collate(self._prepared, work.store, [] if abandoned else chosen, seed)
+                batch = collate(self.prepared, work.store, [] if abandoned else chosen, seed)
                 loss, sums = strategy.for_training(batch)
                 heartbeat.beat(steady=True, passes_left=2 * left + 1)
                 # DDP and FSDP average over ranks what must be summed.
-                (loss * (self._world.size / weight)).backward()
+                (loss * (self._world.mesh.data_size / weight)).backward()
             totals += sums
             operations += self.utilisation.operations(batch)
         grads = [local(parameter.grad) for parameter in self._parameters if parameter.grad is not None]
         norm = strategy.norm(torch.stack(torch._foreach_norm(grads, 2, dtype=torch.float32)).norm())
         *mine, grad_norm = torch.cat((totals, norm.to(totals.device)[None])).tolist()
         metrics = self._means_unless_abandoned(mine, work, abandoned)
-        if 0 < (limit := self._recipe.optimizer.max_grad_norm) < grad_norm + 1e-6:
+        if 0 < (limit := self._max_grad_norm) < grad_norm + 1e-6:
             torch._foreach_mul_(grads, limit / (grad_norm + 1e-6))
-        optimizers.step(self._optimizer, self._prepared.update, seed)
+        optimizers.step(self.optimizer, self.prepared.update, seed)
         tokens = int(work.store.lengths[members(work.groups)].sum()) + work.skipped_tokens
         return StepResult(metrics, grad_norm, tokens, operations)
 
@@ -94,33 +94,38 @@ class Engine:
         """The loss and the objective's metrics, each with `eval_` before its name."""
         groups = grouped(split.examples, self.objective.groups(split.examples))
         work = self.objective.prepare(split.store, groups, 0, self._held_out_passes)
-        self._prepared.criterion.eval()
+        self.prepared.criterion.eval()
         totals, abandoned = self._zeros(), False
-        batches = self._micro_batches.cut(work, self._recipe.train.eval_batch_size)
+        batches = self.micro_batches.cut(work, self._train.eval_batch_size)
         for done, chosen in enumerate(batches):
             if abandoned := self._must_stop():
                 break
             heartbeat.beat(steady=True, passes_left=len(batches) - done)
-            with self._micro_batches.fitting(work, chosen):
-                totals += self._prepared.criterion(collate(self._prepared, work.store, chosen))[1]
-        self._prepared.strategy.rest()
+            with self.micro_batches.fitting(work, chosen):
+                totals += self.prepared.criterion(collate(self.prepared, work.store, chosen))[1]
+        self.prepared.strategy.rest()
         means = self._means_unless_abandoned(totals.tolist(), work, abandoned)
         return {f"eval_{name}": mean for name, mean in means.items()}
 
+    def free_training_state(self) -> None:
+        """Makes room for saving and generating, once no step follows."""
+        self.optimizer.state.clear()
+        self.prepared.reference.clear()
+
     def _seed(self, *place: int) -> int:
-        return int(np.random.SeedSequence([self._recipe.train.seed, *place]).generate_state(1)[0])
+        return int(np.random.SeedSequence([self._train.seed, *place]).generate_state(1)[0])
 
     def _zeros(self) -> torch.Tensor:
         return torch.zeros(len(self._names), device=self._world.device)
 
     def _must_stop(self) -> bool:
-        return must_stop(self._prepared, self._world, self._stop_requests)
+        return must_stop(self.prepared, self._world, self.stop_requests)
 
     def _means_unless_abandoned(self, mine: list[float], work: Work, abandoned: bool) -> dict[str, float]:
         heartbeat.beat(steady=True)
-        *sums, abandoning = self._world.sum([*mine, abandoned])
+        *sums, abandoning = self._world.sum([*self._world.mesh.counted_once(mine), abandoned])
         if abandoning:
-            self._optimizer.zero_grad()
+            self.optimizer.zero_grad()
             raise StoppedError
         denominators = [work.denominators.get(name, max(1, work.weight)) for name in self._names]
         means = {

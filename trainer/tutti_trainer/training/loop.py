@@ -13,11 +13,11 @@ from tutti_trainer.checkpoint import best
 from tutti_trainer.checkpoint.saver import Saver
 from tutti_trainer.data.dataset import Dataset
 from tutti_trainer.data.plan import Plan
-from tutti_trainer.evaluation.rewards import RewardError
+from tutti_trainer.objectives.objective import Objective
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import events
-from tutti_trainer.spec.config import Recipe
-from tutti_trainer.spec.errors import ExplainedError, StoppedError
+from tutti_trainer.spec.config import Cadence, Output, Scoring
+from tutti_trainer.spec.errors import BetweenStepsError, ExplainedError, StoppedError
 from tutti_trainer.training.engine import Engine, StepResult
 from tutti_trainer.training.optimizer import Schedule
 from tutti_trainer.training.utilisation import Utilisation
@@ -43,13 +43,20 @@ class Progress:
 
 
 @contextmanager
-def stop_requests() -> Iterator[list[int]]:
-    received: list[int] = []
-    previous = signal.signal(signal.SIGTERM, lambda number, _: received.append(number))
+def catching_sigterm(stop_requests: list[int]) -> Iterator[None]:
+    previous = signal.signal(signal.SIGTERM, lambda number, _: stop_requests.append(number))
     try:
-        yield received
+        yield
     finally:
         signal.signal(signal.SIGTERM, previous)
+
+
+def restore(state: dict[str, Any], schedule: Schedule, objective: Objective) -> Progress:
+    """`state` is what `Loop._save` has put in a checkpoint."""
+    progress = Progress(**state["loop"])
+    schedule.restore(progress.step, state["schedule"])
+    objective.restore(state.get("objective", {}))
+    return progress
 
 
 def summarise(summary: dict[str, Any], headline: str, measured: dict[str, float], when: str) -> None:
@@ -59,9 +66,13 @@ def summarise(summary: dict[str, Any], headline: str, measured: dict[str, float]
         summary.setdefault("headline", {"name": headline})[when] = measured[f"eval_{headline}"]
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Loop:
-    recipe: Recipe
+    eval_every: Cadence
+    log_every: Cadence
+    save_every: Cadence
+    scoring: Scoring
+    output: Output
     data: Dataset
     plan: Plan
     engine: Engine
@@ -70,11 +81,12 @@ class Loop:
     world: World
     progress: Progress
     # Gives the metrics that an evaluation takes besides the objective's.
-    score: Callable[[], dict[str, float]] = dict
+    score: Callable[[], dict[str, float]]
 
-    def run(self, stop_requests: list[int]) -> None:
-        progress, plan = self.progress, self.plan
-        self._meter = _Meter(plan, progress, self.engine.utilisation)
+    def run(self) -> None:
+        events.phase("Training")
+        progress, plan, stop_requests = self.progress, self.plan, self.engine.stop_requests
+        self._meter = _Meter(plan, progress, self.engine.utilisation, self.engine.objective.progress_metrics)
         try:
             while progress.unreported or not self._is_over():
                 if not progress.unreported:
@@ -83,13 +95,13 @@ class Loop:
                 # Ranks get signals and read clocks at different moments, and must save the same step.
                 stopping, time_to_save = self.world.sum([len(stop_requests), self.saver.is_due()])
                 # A run that stops early ends with a checkpoint, as one that runs its course does.
-                if plan.due(self.recipe.save, plan.total_steps if self._is_over() else progress.step):
+                if plan.due(self.save_every, plan.total_steps if self._is_over() else progress.step):
                     self._save(interim=False)
                 elif progress.best.get("step") == progress.step or (time_to_save and not self._is_over()):
                     self._save(interim=True)
                 if stopping and not self._is_over():
                     raise StoppedError
-        except (StoppedError, RewardError):
+        except (StoppedError, BetweenStepsError):
             if progress.step > self.saver.last_step:
                 self._save(interim=True)
             self.saver.finish()
@@ -97,10 +109,14 @@ class Loop:
         finally:
             self._meter.show()
         self.saver.finish()
+        self.engine.free_training_state()
+        if progress.step < plan.total_steps:
+            why = f"{self.scoring.best_metric} has not improved in {self.scoring.patience} evaluations"
+            events.notice(f"stopped early, at step {progress.step} of {plan.total_steps}: {why}")
 
     def _is_over(self) -> bool:
         progress = self.progress
-        return progress.step >= self.plan.total_steps or best.is_out_of_patience(progress.best, self.recipe.scoring)
+        return progress.step >= self.plan.total_steps or best.is_out_of_patience(progress.best, self.scoring)
 
     def _save(self, *, interim: bool) -> None:
         state = {"loop": asdict(self.progress), "schedule": self.schedule.state()}
@@ -125,17 +141,17 @@ class Loop:
         self.progress.unreported = {"learning_rate": rate, "grad_norm": result.grad_norm, **self._meter.throughput()}
 
     def _report(self, step: int) -> None:
-        recipe, plan, progress = self.recipe, self.plan, self.progress
+        plan, progress = self.plan, self.progress
         measured = {}
-        if self.data.eval and (plan.due(recipe.eval, step) or step == plan.total_steps):
+        if self.data.eval and (plan.due(self.eval_every, step) or step == plan.total_steps):
             events.phase("Evaluating")
             measured = self.engine.evaluate(self.data.eval) | self.score()
-            best.update(progress.best, recipe.scoring, measured, Path(recipe.output.dir, f"checkpoint-{step}"), step)
+            best.update(progress.best, self.scoring, measured, Path(self.output.dir, f"checkpoint-{step}"), step)
             summarise(progress.summary, self.engine.objective.headline, measured, "after")
             if progress.best.get("step") == step and "headline" in progress.summary:
                 progress.best["headline"] = dict(progress.summary["headline"])
             self.schedule.after_eval(measured["eval_loss"])
-        if measured or plan.due(recipe.log, step) or (step == 1 and recipe.output.log_first_step):
+        if measured or plan.due(self.log_every, step) or (step == 1 and self.output.log_first_step):
             unlogged = {"loss": progress.unlogged_losses, **progress.unlogged_metrics}
             progress.unlogged_losses, progress.unlogged_metrics = [], {}
             figures = {"epoch": round(step / plan.steps_per_epoch, 4)}
@@ -148,9 +164,9 @@ class Loop:
 class _Meter:
     """Throughput counts training time only; the time left allows for evaluating and saving too."""
 
-    def __init__(self, plan: Plan, progress: Progress, utilisation: Utilisation) -> None:
+    def __init__(self, plan: Plan, progress: Progress, utilisation: Utilisation, metrics: tuple[str, ...]) -> None:
         self._total, self._first, self._utilisation = plan.total_steps, progress.step, utilisation
-        self._progress = progress
+        self._progress, self._metrics = progress, metrics
         self._started, self._shown = time.perf_counter(), -math.inf
         self._unshown: dict[str, Any] = {}
         self.reset()
@@ -165,7 +181,7 @@ class _Meter:
             "loss": result.metrics["loss"],
             "tokens_per_second": result.tokens / seconds,
             "seconds_left": (now - self._started) / (step - self._first) * (self._total - step),
-            **({"reward": result.metrics["reward"]} if "reward" in result.metrics else {}),
+            **{name: result.metrics[name] for name in self._metrics if name in result.metrics},
         }
         self._last_work = result.operations, seconds
         if now - self._shown >= _PROGRESS_EVERY_SECONDS or step == self._total:

@@ -11,7 +11,7 @@ from tutti_trainer.objectives.objective import Work
 from tutti_trainer.parallel.world import World
 from tutti_trainer.runtime.coordination.store import RankView
 from tutti_trainer.spec import events
-from tutti_trainer.spec.config import Recipe
+from tutti_trainer.spec.config import Kernels, Train
 from tutti_trainer.spec.errors import ExplainedError, is_out_of_memory
 from tutti_trainer.training import budget, memory
 from tutti_trainer.training.budget import UNLIMITED, Budget
@@ -26,20 +26,23 @@ class MicroBatches:
 
     def __init__(
         self,
-        recipe: Recipe,
+        train: Train,
+        kernels: Kernels,
         prepared: PreparedModel,
         optimizer: torch.optim.Optimizer,
         world: World,
         *,
+        packing: bool,
         max_length: int,
         longest: int,
         step_tokens: int,
     ) -> None:
-        self._recipe, self._prepared, self._world, self._max_length = recipe, prepared, world, max_length
-        self._on_gpu, self._view, asked = prepared.scorer.choice.on_gpu, RankView(), recipe.train.recompute
+        self._prepared, self._mesh, self._shrinks = prepared, world.mesh, train.shrink_on_oom
+        self._packing, self._max_length = packing, max_length
+        self._on_gpu, self._view, asked = prepared.scorer.choice.on_gpu, RankView(), train.recompute
         if self._on_gpu:
             events.phase("Sizing micro-batches")
-            costs, room = memory.measure(prepared, optimizer, world, longest, recipe.kernels.max_gpu_memory)
+            costs, room = memory.measure(prepared, optimizer, world, longest, kernels.max_gpu_memory)
             chosen = budget.choose(costs, room, step_tokens, checkpointing=asked, sharded=prepared.strategy.lockstep)
         else:
             chosen = Budget(budget.CPU_TOKENS, 0 if asked else UNLIMITED)
@@ -48,7 +51,7 @@ class MicroBatches:
         )
         if tokens < UNLIMITED:
             events.notice(f"after running out of memory, micro-batches hold up to {tokens} tokens")
-        self.budget = Budget(min(tokens, recipe.kernels.micro_batch_tokens or chosen.tokens), min(kept, chosen.kept))
+        self.budget = Budget(min(tokens, kernels.micro_batch_tokens or chosen.tokens), min(kept, chosen.kept))
         self.recomputes = max(longest, min(step_tokens, self.budget.tokens)) > self.budget.kept
         self._layers = base.recomputable_layers(prepared.model)
         if self.recomputes and not self._layers:
@@ -64,17 +67,17 @@ class MicroBatches:
     def cut(self, work: Work, batch_size: int) -> list[list[Group]]:
         store, groups = work.store, work.groups
         if work.divisible and groups:
-            share = -(-int(store.lengths[members(groups)].sum()) // self._world.size)
+            share = -(-int(store.lengths[members(groups)].sum()) // self._mesh.data_size)
             groups = divided(groups, store.lengths, min(share, self.budget.tokens))
         padded = not self._prepared.scorer.choice.flat
         if self._on_gpu:
             limits = Limits(UNLIMITED, self.budget.tokens, padded, even=True)
         else:
             # With packing, the batch size counts packs, so it limits tokens and not examples.
-            rows = UNLIMITED if self._recipe.data.packing else batch_size
+            rows = UNLIMITED if self._packing else batch_size
             limits = Limits(rows, min(batch_size * self._max_length, self.budget.tokens), padded)
-        ranks = deal(groups, store.lengths, self._world.size, limits)
-        mine = ranks[self._world.rank]
+        ranks = deal(groups, store.lengths, self._mesh.data_size, limits)
+        mine = ranks[self._mesh.data_rank]
         # A rank that skipped a collective would deadlock the others.
         needed = max(map(len, ranks)) if self._prepared.strategy.lockstep else 1
         return mine + [[] for _ in range(max(1, needed) - len(mine))]
@@ -96,7 +99,7 @@ class MicroBatches:
                 self._on_gpu and bool(self._layers) and self._prepared.criterion.training and not recomputing
             )
             can_split = len(lengths if work.divisible else groups) > 1
-            retry = self._recipe.train.shrink_on_oom and (can_split or can_recompute)
+            retry = self._shrinks and (can_split or can_recompute)
             if retry:
                 self._view.remember(_TOKEN_LIMIT if can_split else _KEPT_LIMIT, tokens // 2)
             kind = "GPU" if isinstance(error, torch.OutOfMemoryError) else "host"

@@ -75,7 +75,7 @@ class Passes:
         return {example: values for share in self._gather(mine, abandoned) for example, values in share.items()}
 
     def expert_picks(self, work: Work) -> torch.Tensor | None:
-        if self._world.size == 1 and len(self._micro_batches.cut(work, self._batch_size)) == 1:
+        if self._world.mesh.data_size == 1 and len(self._micro_batches.cut(work, self._batch_size)) == 1:
             return None
         results, abandoned = self._run(replace(work, store=_Unscored(work.store)), routing=True)
         # A rank without examples has run a filler.
@@ -99,11 +99,11 @@ class Passes:
             prepared.strategy.rest()
         return results, abandoned
 
-    def _gather(self, mine: Any, abandoned: bool) -> tuple[Any, ...]:
+    def _gather(self, mine: Any, abandoned: bool) -> list[Any]:
         shares, abandoning = zip(*self._world.gather((mine, abandoned)), strict=True)
         if any(abandoning):
             raise StoppedError
-        return shares
+        return self._world.mesh.by_data_rank(list(shares))
 
     def reference_totals(self, work: Work) -> dict[int, float]:
         for group in work.groups:

@@ -12,7 +12,7 @@ from tutti_trainer.objectives.objective import Criterion, Objective
 from tutti_trainer.parallel import strategies
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import events
-from tutti_trainer.spec.config import SFT, Recipe
+from tutti_trainer.spec.config import Recipe
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,17 @@ def build(recipe: Recipe, config: Any, world: World, objective: Objective) -> Pr
     world.limit_gpu_memory(recipe.kernels.max_gpu_memory)
     loaded = loading.load(recipe, config, formats, world, on_gpu=simulation.is_gpu(world.device))
     model, adapter, fsdp, gathered = loaded.model, loaded.adapter, loaded.fsdp, loaded.gathered
-    if recipe.objective.disable_dropout and recipe.objective.name != SFT:
+    if recipe.objective.disable_dropout and objective.honours_disable_dropout:
         _disable_dropout(model)
-    chosen = choice.install(model, recipe, formats, world, summed=objective.summed, sharded=gathered is not None)
+    chosen = choice.install(
+        model,
+        recipe,
+        formats,
+        world,
+        summed=objective.summed,
+        temperature=objective.temperature,
+        sharded=gathered is not None,
+    )
     scorer = Scorer(
         model,
         chosen,

@@ -13,12 +13,18 @@ from tutti_trainer.parallel.world import World
 from tutti_trainer.runtime.coordination.store import RankView
 from tutti_trainer.shipping import card, record, shards
 from tutti_trainer.spec import events
-from tutti_trainer.spec.config import Recipe
+from tutti_trainer.spec.config import Model, Output
 from tutti_trainer.training.prepared_model import PreparedModel
 
 
 def save(
-    recipe: Recipe, prepared: PreparedModel, tokenizer: Any, generation: Any, world: World, made: record.Record
+    output: Output,
+    base: Model,
+    prepared: PreparedModel,
+    tokenizer: Any,
+    generation: Any,
+    world: World,
+    made: record.Record,
 ) -> None:
     """`made` is rank 0's record, which is completed here."""
     events.phase("Saving the model")
@@ -26,7 +32,7 @@ def save(
         _check_ranks_agree(prepared, world)
     tensors = _gather(prepared, world)
     if world.rank == 0:
-        folder = Path(recipe.output.model_dir)
+        folder = Path(output.model_dir)
         view = RankView()
         view.check()
         for stale in folder.glob(".model.*.partial"):
@@ -47,13 +53,13 @@ def save(
             prepared.model.config.save_pretrained(draft)
         tokenizer.save_pretrained(draft)
         generation.save_pretrained(draft)
-        hub.copy_processor(recipe.model, prepared.model.config, draft)
+        hub.copy_processor(base, prepared.model.config, draft)
         record.add_weights(made, draft)
         record.write(made, draft, card.name_in(folder))
         files = sorted(str(file.relative_to(draft)) for file in draft.rglob("*") if file.is_file())
         view.check()
         _publish(draft, folder)
-        finished.mark(recipe.output, files)
+        finished.mark(output, files)
     world.barrier()
 
 

@@ -10,18 +10,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tutti_trainer.data.dataset import Dataset
 from tutti_trainer.data.encode import Tokens
 from tutti_trainer.data.post_training import attached_row
-from tutti_trainer.evaluation.rewards import ROWS_REHEARSED, Attempt, RewardError, Rewards, Scores
+from tutti_trainer.evaluation.rewards import ROWS_REHEARSED, Attempt, Rewards, Scores
 from tutti_trainer.generation.on_ranks import Generator
 from tutti_trainer.model import architectures
+from tutti_trainer.objectives.objective import Context
 from tutti_trainer.objectives.rollouts.sampler import Completion, FromTrainedWeights, Sampler
 from tutti_trainer.parallel.keepalive import keepalive_barrier
-from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import events
-from tutti_trainer.spec.config import Recipe, Sampling
-from tutti_trainer.spec.errors import InputError, StoppedError
+from tutti_trainer.spec.config import Sampling, Train
+from tutti_trainer.spec.errors import BetweenStepsError, InputError, StoppedError
 
 # Samples are events, which every reader of the run loads.
 _SAMPLES_IN_A_RUN, _COMPLETIONS_SHOWN, _CHARS_SHOWN = 40, 8, 600
@@ -39,11 +38,9 @@ class Round:
     log_probs: list[list[float]] = field(default_factory=list)
 
 
-def size_of(recipe: Recipe, ranks: int) -> tuple[int, int]:
+def size_of(settings: Sampling, train: Train, data_size: int) -> tuple[int, int]:
     """The prompts of a round, and the steps among which its completions are divided."""
-    settings, train = recipe.objective.sampling, recipe.train
-    assert settings
-    step = train.batch_size * train.accumulation * ranks
+    step = train.batch_size * train.accumulation * data_size
     parts = settings.batch // step if settings.batch else settings.steps
     if settings.batch % step:
         message = f"generation_batch_size {settings.batch} is not a multiple of a step's {step} completions"
@@ -57,15 +54,15 @@ def size_of(recipe: Recipe, ranks: int) -> tuple[int, int]:
 class Rounds:
     """A round has `prompts`. Its completions are divided among `parts` steps, and train for `steps`."""
 
-    def __init__(self, recipe: Recipe, data: Dataset, tokenizer: Any, model_config: Any, world: World) -> None:
-        assert recipe.objective.sampling
-        self._settings, self._seed = recipe.objective.sampling, recipe.train.seed
+    def __init__(self, settings: Sampling, context: Context) -> None:
+        recipe, data, tokenizer, world = context.recipe, context.data, context.tokenizer, context.world
+        self._settings, self._seed = settings, recipe.train.seed
         self._tokenizer, self._world, self._warned = tokenizer, world, set[str]()
-        self.prompts, self.parts = size_of(recipe, world.size)
+        self.prompts, self.parts = size_of(settings, recipe.train, world.mesh.data_size)
         self.steps = self.parts * self._settings.iterations
-        if recipe.fsdp and not architectures.is_unpadded(model_config):
-            raise InputError(f"{model_config.model_type} cannot generate under FSDP", "Remove fsdp.")
-        self._rewards = Rewards(recipe, world.device)
+        if recipe.fsdp and not architectures.is_unpadded(context.model_config):
+            raise InputError(f"{context.model_config.model_type} cannot generate under FSDP", "Remove fsdp.")
+        self._rewards = Rewards(settings.rewards, world.device, trust_remote_code=recipe.model.trust_remote_code)
         rows = [attached_row(data.train.store[example]) for example in data.train.examples[:ROWS_REHEARSED]]
         self._rewards.rehearse(rows, tokenizer)
         events.notice("GRPO's loss stays near 0 by design, as does clip_ratio on fresh samples; follow the reward")
@@ -111,7 +108,7 @@ class Rounds:
         if any(stops):
             raise StoppedError
         if problem := next(filter(None, problems), None):
-            raise RewardError(*problem)
+            raise BetweenStepsError(*problem)
         scores = Scores([values for share in shares for values in share.values])
         for name, values in (item for share in shares for item in share.logged.items()):
             scores.logged[name] += values

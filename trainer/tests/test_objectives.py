@@ -10,6 +10,10 @@ import reference
 import tiny
 from harness import LORA
 from pairwise import Pairs
+from tutti_trainer.data import post_training
+from tutti_trainer.objectives import registry
+from tutti_trainer.spec import config
+from tutti_trainer.training.task import prepare_task
 
 ROWS = tiny.pairs(18)
 KEYS = {"max_steps": 4, "learning_rate": 5e-3, "train_sampling_strategy": "sequential"}
@@ -54,3 +58,26 @@ def test_metrics_are_averaged_between_logs_through_a_resume(shop, llama):
     resumed = shop.train(llama, ROWS, objective=Pairs(), resume_from_checkpoint=checkpoint, **keys)
     for run in (whole, resumed):
         assert run.series("rewards/margins") == pytest.approx([sum(each) / 4], rel=1e-4)
+
+
+def test_a_registered_objective_brings_its_own_rows_and_plan(shop, llama, monkeypatch):
+    class Swapped(post_training.Pairs):
+        def _render(self, *arguments):
+            return super()._render(*arguments)[::-1]
+
+    class Twice(Pairs):
+        row_format = Swapped
+
+        def plan(self, context):
+            return self._plan(context, context.data.train.store.lengths, batch=2, repeats=2)
+
+    monkeypatch.setitem(registry.OBJECTIVES, "twice", Twice)
+    monkeypatch.setitem(registry.ROW_FORMATS, "twice", Twice.row_format)
+    rows = [{"prompt": row["prompt"], "chosen": row["completion"], "rejected": " 42"} for row in ROWS[:4]]
+    resolved = shop.resolve(llama, rows, **KEYS, tutti={"objective": "dpo"})
+    resolved["objective"]["candidates"][0]["name"] = "twice"
+    task = prepare_task(config.parse(resolved), shop.alone)
+    assert isinstance(task.objective, Twice)
+    assert [task.plan.groups(step) for step in (1, 2, 3)] == [[(0, 1), (2, 3)], [(0, 1), (2, 3)], [(4, 5), (6, 7)]]
+    first = task.data.train.store[0]
+    assert task.tokenizer.decode(first.ids[first.trained], skip_special_tokens=True).strip() == "42"

@@ -15,7 +15,7 @@ from tutti_trainer.spec.errors import ExplainedError
 
 
 def update(best: dict[str, Any], scoring: Scoring, measured: dict[str, float], path: Path, step: int) -> None:
-    """`best` goes into checkpoints. As in transformers, a gain below the threshold is kept, but tries the patience."""
+    """`best` goes into checkpoints. As in transformers, a gain below the threshold counts towards early stopping."""
     if not scoring.best_metric:
         return
     value = measured.get(scoring.best_metric, math.nan)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tutti_trainer.checkpoint import best, commit, output_folder, settings, tensors
+from tutti_trainer.checkpoint import best, commit, migrations, output_folder, settings, tensors
 from tutti_trainer.model import identity
 from tutti_trainer.parallel.world import World
 from tutti_trainer.runtime import disks
@@ -69,7 +69,7 @@ class Checkpoints:
     def _verify(self, path: Path) -> tuple[dict[str, Any], str]:
         manifest: dict[str, Any] = {}
         try:
-            manifest = json.loads((path / commit.MANIFEST).read_text())
+            manifest = migrations.read_manifest(path)
             if manifest["format"] > FORMAT:
                 raise InputError(f"{path} was written by a newer tutti", "Upgrade tutti.")
             share = sorted(manifest["crc32"].items())[self._world.rank :: self._world.size]
@@ -79,27 +79,24 @@ class Checkpoints:
         return manifest, next(filter(None, self._world.gather(problem)), "")
 
     def _check_settings(self, path: Path, manifest: dict[str, Any]) -> None:
-        if manifest["format"] == 1:
-            changed = settings.changes_since_format_1(path, manifest, self._recipe, self._fixed)
-        else:
-            changed = settings.changes(manifest["settings"], self._fixed)
+        changed = migrations.changed_settings(path, manifest, self._recipe, self._fixed)
         if not changed:
             return
         why = way_back = ""
         if settings.TRAINING_DATA in changed and self._changes:
             why = f"The same files may now give other tokens: {'; '.join(self._changes)}"
         # A new commit may bring another tokenizer or template.
-        if settings.TRAINING_DATA in changed and (pin := manifest.get("base")):
+        if settings.TRAINING_DATA in changed and (pin := manifest["base"]):
             way_back = identity.way_back(pin, self._model, path)
         raise settings.refusal(path, changed, why, way_back)
 
     def pin_base(self, resumed: Resumed | None) -> None:
-        """Every rank calls this once the model is loaded. Checkpoints of earlier releases have no pin to check."""
+        """Every rank calls this once the model is loaded."""
         mine = identity.of(self._model, [self._model.adapter]) if self._world.local_rank == 0 else None
         self._pin, *others = filter(None, self._world.gather(mine))
         if len({pin["weights"] for pin in (self._pin, *others)} - {""}) > 1:
             raise InputError(f"the nodes have different weights for {self._model.name}", "Give them the same files.")
-        if resumed and (then := resumed.manifest.get("base")):
+        if resumed and (then := resumed.manifest["base"]):
             identity.check(resumed.path, then, self._pin, self._model)
 
     def digests(self) -> dict[int, str]:

@@ -1,6 +1,6 @@
 """Whether a run may use its output folder, and whose the folder is from then on. Both trainers go through this.
 
-A folder's checkpoints are always one line, each descended from the one before: a run that begins moves away those
+A folder's checkpoints are one lineage, each descended from the one before: a run that begins moves away those
 that its own start does not descend from, and a run whose folder another has taken since neither resumes nor saves.
 So whatever picks, prunes or mirrors checkpoints can go by their steps.
 """
@@ -82,7 +82,7 @@ def enter(recipe: Recipe, *, restarted: bool, rank: int) -> None:
 
 
 def _repeat_metrics(journal: Path) -> None:
-    """Lines die with a killed agent, and the steps before a checkpoint are not taken again. Readers drop repeats."""
+    """Prints the metrics that a killed agent had not relayed, since those steps are not run again."""
     relayed = store.RankView().relayed_step()
     for event in journals.read(journal, journals.Cursor()).metrics:
         if event["step"] > relayed:
@@ -97,7 +97,7 @@ def take(recipe: Recipe, resumed: Path | None) -> None:
         # Loading takes long enough for another run to have finished here.
         guard(recipe)
     if not (restarted and resumed):
-        _leave_one_line(output, resumed)
+        _remove_other_lineages(output, resumed)
     events.release()
     run = store.run_id() if restarted else store.new_run_id()
     if not (restarted and (folder / _OWNER).exists()):
@@ -107,7 +107,7 @@ def take(recipe: Recipe, resumed: Path | None) -> None:
     view.begin(run)
 
 
-def _leave_one_line(output: Output, resumed: Path | None) -> None:
+def _remove_other_lineages(output: Output, resumed: Path | None) -> None:
     folder = Path(output.dir)
     others = commit.checkpoints_in(folder)
     if resumed and (own := [path for path in others if _same(path, resumed)]):

@@ -26,7 +26,7 @@ class Saver:
     ) -> None:
         self.last_step = step
         self._checkpoints, self._tensors, self._world, self._every = checkpoints, tensors, world, every
-        # Where every rank has everything, one writes. Shards need a group that training does not use at the same time.
+        # Unsharded, rank 0 writes alone. Sharded, the background writers need a process group of their own.
         self._writes = sharded or world.rank == 0
         self._group = world.subgroup(backend="gloo") if sharded else None
         self._thread = ThreadPoolExecutor(1, "checkpoint")

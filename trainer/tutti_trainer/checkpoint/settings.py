@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from tutti_trainer.checkpoint import output_files
 from tutti_trainer.data.dataset import Dataset
 from tutti_trainer.spec.config import SFT, Recipe
 from tutti_trainer.spec.errors import START_AFRESH, InputError
@@ -15,7 +14,7 @@ from tutti_trainer.spec.errors import START_AFRESH, InputError
 Settings = dict[str, Any]
 
 TRAINING_DATA, HELD_OUT_DATA = "training data", "held-out rows"
-GLOBAL_BATCH, _HELD_OUT_COUNT = "global batch", "number of held-out rows"
+GLOBAL_BATCH, HELD_OUT_COUNT = "global batch", "number of held-out rows"
 
 # Fields and whole sections that may change, by the reason why.
 _HARMLESS = {
@@ -124,7 +123,7 @@ def of(recipe: Recipe, data: Dataset, global_batch: int) -> Settings:
     found["lora"] = recipe.lora is not None
     if data.eval:
         found[HELD_OUT_DATA] = hashlib.sha256(data.eval.store.hashes[data.eval.examples].tobytes()).hexdigest()
-        found[_HELD_OUT_COUNT] = data.counts["eval_rows"]
+        found[HELD_OUT_COUNT] = data.counts["eval_rows"]
     if recipe.data.packing:
         found["data.pack_length"] = recipe.data.pack_length
     if recipe.scoring.best_metric or recipe.optimizer.schedule in ("reduce_lr_on_plateau", "greedy"):
@@ -147,7 +146,7 @@ def changes(then: Settings, now: Settings, key: Callable[[str], str] = key_of) -
 
 def _describe(name: str, old: Any, new: Any) -> str:
     is_long = max(len(json.dumps(value)) for value in (old, new)) > _LONGEST_SHOWN
-    return name if is_long or name in (TRAINING_DATA, HELD_OUT_DATA) else _was_and_is(name, old, new)
+    return name if is_long or name in (TRAINING_DATA, HELD_OUT_DATA) else was_and_is(name, old, new)
 
 
 def refusal(checkpoint: Path, changed: list[str], why: str = "", way_back: str = "") -> InputError:
@@ -162,61 +161,6 @@ def check_length(checkpoint: Path, step: int, total_steps: int) -> None:
         raise InputError(message, "Raise max_steps or num_train_epochs, or name an earlier checkpoint.")
 
 
-def changes_since_format_1(checkpoint: Path, manifest: dict[str, Any], recipe: Recipe, now: Settings) -> list[str]:
-    """Such a checkpoint has a list of some settings, which grew from release to release."""
-    optimizer, lora, objective = recipe.optimizer, recipe.lora, recipe.objective
-    own = dataclasses.asdict(objective)
-    sampling = own.pop("sampling") or {}
-    sampling["rewards"] = [[reward["name"], reward["weight"]] for reward in sampling.get("rewards", [])]
-    listed = {
-        "quantisation": recipe.model.bits,
-        "LoRA settings": lora and {k: v for k, v in dataclasses.asdict(lora).items() if v or k != "parameters"},
-        "router_aux_loss_coef": recipe.train.router_loss or None,
-        TRAINING_DATA: now[TRAINING_DATA],
-        "tutti.holdout": recipe.data.holdout,
-        "packing": recipe.data.packing and recipe.data.pack_length,
-        GLOBAL_BATCH: now[GLOBAL_BATCH],
-        "seed": [recipe.train.seed, recipe.data.seed],
-        "optim": optimizer.name,
-        "learning_rate": optimizer.learning_rate,
-        "lr_scheduler_type": optimizer.schedule,
-        "lr_scheduler_kwargs": optimizer.schedule_kwargs or None,
-        "warmup_steps": optimizer.warmup,
-        "weight_decay": optimizer.weight_decay,
-        "Adam's betas and epsilon": [optimizer.beta1, optimizer.beta2, optimizer.epsilon],
-        "max_grad_norm": optimizer.max_grad_norm,
-        "neftune_noise_alpha": recipe.train.neftune_alpha,
-        "metric_for_best_model": [recipe.scoring.best_metric, recipe.scoring.greater_is_better],
-        "the order of rows": [recipe.data.shuffle, recipe.data.drop_last],
-        "tutti.objective": objective.name,
-        **({} if objective.name == SFT else own | sampling),
-    }
-    # Where a checkpoint has the base model's identity, that counts and its name does not.
-    if not manifest.get("base", {}).get("weights"):
-        model = recipe.model
-        listed |= {"model_name_or_path": model.origin or model.name, "model_revision": model.revision}
-    then = {"tutti.objective": SFT, **manifest["settings"]}
-    then["tutti.holdout"] = then.pop("held-out rows")
-    then["router_aux_loss_coef"] = then.get("router_aux_loss_coef") or None
-    # max_eval_samples was not listed, and it decides which rows are left to train.
-    if recipe.data.holdout and (count := _held_out_when_saved(checkpoint)):
-        name = f"{_HELD_OUT_COUNT}, which max_eval_samples limits"
-        then[name], listed[name] = count, now.get(_HELD_OUT_COUNT)
-    differing = [name for name in then if then[name] != listed.get(name, then[name])]
-    return [name if name == TRAINING_DATA else _was_and_is(name, then[name], listed[name]) for name in differing]
-
-
-def _held_out_when_saved(checkpoint: Path) -> int:
-    """From the events beside it, or 0 if it has been moved away from them."""
-    count = latest = 0
-    for event in output_files.events_in(checkpoint.parent):
-        if event["event"] == "data":
-            latest = event["data"]["eval_rows"]
-        elif event["event"] == "checkpoint" and checkpoint.name == f"checkpoint-{event['step']}":
-            count = latest
-    return count
-
-
-def _was_and_is(name: str, old: Any, new: Any) -> str:
+def was_and_is(name: str, old: Any, new: Any) -> str:
     was, now = ("unset" if value is None else json.dumps(value) for value in (old, new))
     return f"{name} (was {was}, is {now})"

@@ -8,8 +8,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from tutti_trainer.checkpoint import commit
-from tutti_trainer.model import architectures
+from tutti_trainer.checkpoint import commit, migrations
 from tutti_trainer.parallel import wire
 from tutti_trainer.parallel.strategies import first_row, local
 from tutti_trainer.spec.errors import InputError
@@ -108,11 +107,11 @@ def _fill(path: Path, whole: dict[str, torch.Tensor], wanted: dict[str, torch.Te
 
 
 def _stored_keys(path: Path, keys: list[str], parameters: dict[str, torch.nn.Parameter]) -> dict[str, str]:
-    """From the keys of `of` to the checkpoint's. They differ if it trained a text model loaded by itself."""
+    """From the keys of `of` to the checkpoint's."""
     stored, odd = {}, []
     for key in keys:
         slot, _, name = key.partition("/")
-        name = name if name in parameters else architectures.name_in_whole_model(name)
+        name = migrations.weight_name(name, parameters)
         if name in parameters:
             stored[f"{slot}/{name}"] = key
         elif slot != "weights":

@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tutti_trainer.checkpoint import commit, finished
+from tutti_trainer.checkpoint import commit, finished, migrations
 from tutti_trainer.commands import evaluate, predict, unpack
 from tutti_trainer.evaluation.rank_pool import RankPool
 from tutti_trainer.parallel import world as worlds
@@ -58,10 +58,9 @@ def _lead(request: dict[str, Any], command: str, pool: RankPool, folder: Path) -
 
 
 def _is_own(checkpoint: Path, digests: dict[int, str]) -> bool:
-    """Earlier releases reported no digests, and wrote format 1."""
     if any(digests.values()):
         return digests.get(commit.step_of(checkpoint)) == commit.digest_of(checkpoint)
-    return marker.read(checkpoint / commit.MANIFEST).get("format") == 1
+    return migrations.predates_digests(checkpoint)
 
 
 def _unpacked(run: dict[str, Any]) -> Path:

@@ -42,7 +42,7 @@ def main(request: dict[str, Any]) -> None:
         for file in Path(folder).glob("model*.safetensors*"):
             (merged / file.name).symlink_to(file)
     sampling = _sampling(generation)
-    # The converter copies these into the file, where a base model's penalty would bend a taught answer.
+    # The converter copies these into the file, where a base model's repetition penalty would alter answers.
     (merged / "generation_config.json").write_text(json.dumps(sampling if generation.do_sample else {}))
     events.phase("Converting to GGUF")
     to_gguf.convert(merged, request["type"], Path(request["file"]), request["name"], tokenizer, stop_tokens)

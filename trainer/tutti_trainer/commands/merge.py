@@ -5,7 +5,7 @@ from typing import Any
 
 import transformers
 
-from tutti_trainer.llamafactory import stored_adapters
+from tutti_trainer.llamafactory import migrations
 from tutti_trainer.runtime import disks
 from tutti_trainer.shipping import merging
 from tutti_trainer.spec import config
@@ -15,6 +15,6 @@ from tutti_trainer.spec import config
 def main(request: dict[str, Any]) -> None:
     transformers.logging.set_verbosity_error()
     if request.get("earlier_adapters"):
-        stored_adapters.complete(request["recipe"], Path(request["to"]))
+        migrations.complete(request["recipe"], Path(request["to"]))
     else:
         merging.merge(config.parse(request["recipe"]).model, request["model_dir"], Path(request["to"]))

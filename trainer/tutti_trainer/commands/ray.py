@@ -28,7 +28,7 @@ _REPLACEMENT_SECONDS = 600
 
 
 def main(request: dict[str, Any]) -> int:
-    # Only the agents' Python has a least version, so `parse` is not for the driver.
+    # `parse` checks the Python version that agents need, which the driver's may not meet.
     spec, plan = Spec(**{key: value for key, value in request.items() if key != "format"}), plans.load()
     if spec.root:
         os.umask(0o002)

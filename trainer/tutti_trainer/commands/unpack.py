@@ -1,6 +1,5 @@
 """`--checkpoint`: makes of a checkpoint the folder that the run would have saved, had it ended there."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import torch
 import transformers
 
-from tutti_trainer.checkpoint import commit, tensors
+from tutti_trainer.checkpoint import commit, migrations, tensors
 from tutti_trainer.evaluation import candidates
 from tutti_trainer.model import hub, identity, stops
 from tutti_trainer.objectives import registry, sft
@@ -22,7 +21,7 @@ from tutti_trainer.training import prepared_model, result
 def main(request: dict[str, Any]) -> None:
     transformers.logging.set_verbosity_error()
     stored, path = config.parse(request["recipe"]), Path(request["checkpoint"])
-    manifest = json.loads((path / commit.MANIFEST).read_text())
+    manifest = migrations.read_manifest(path)
     if problem := commit.damage(path, manifest["crc32"]):
         raise InputError(f"{path} is damaged: {problem}", "Choose another checkpoint.")
     # On the CPU, since the run may still have the GPUs.
@@ -35,15 +34,17 @@ def main(request: dict[str, Any]) -> None:
         output=replace(stored.output, dir=request["to"], model_dir=request["to"]),
     )
     model_config, tokenizer = hub.load_config(recipe.model), hub.load_tokenizer(recipe.model)
-    data = candidates.data_of_run(recipe, registry.ROW_FORMATS, tokenizer, model_config, request["data"])
+    data = candidates.data_of_run(
+        recipe, registry.ROW_FORMATS, tokenizer, model_config, migrations.data_event(request["data"])
+    )
     tokenizer.chat_template = data.chat_template
     with events.silenced():
         prepared = prepared_model.build(recipe, model_config, world, sft.Sft())
-    if then := manifest.get("base"):
+    if then := manifest["base"]:
         identity.check(path, then, identity.of(recipe.model, [recipe.model.adapter]), recipe.model)
     tensors.load_weights(path, prepared.trainable(), alone=True)
     generation = stops.generation_config(recipe.model, prepared.model, tokenizer, data.terminators)
     made = record.begin(recipe, world, data.counts) | {"steps": manifest["step"], "checkpoint": manifest["step"]}
     # This process's machine and packages are not those that trained.
-    made |= manifest.get("trained_with", {"versions": {}, "hardware": {}})
+    made |= manifest["trained_with"]
     result.save(recipe.output, recipe.model, prepared, tokenizer, generation, world, made)

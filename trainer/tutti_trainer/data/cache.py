@@ -24,7 +24,7 @@ from typing import IO, Any
 from tutti_trainer.spec import events, heartbeat
 from tutti_trainer.spec.errors import InputError
 
-# A name with TOKEN in it would be taken for a secret.
+# Not TUTTI_TOKEN_CACHE: the values of variables with TOKEN in their name are redacted as secrets.
 FOLDER_VARIABLE = "TUTTI_DATA_CACHE"
 LIMIT_VARIABLE = "TUTTI_DATA_CACHE_GIB"
 _DEFAULT_LIMIT_GIB = 20
@@ -108,7 +108,7 @@ class Entry:
     def __init__(self, root: Path, key: str) -> None:
         self._root, self._folder = root, root / key
         self.stores = self._folder / _STORES
-        # Tokens are as private as the data.
+        # Tokens give the training text away, so other users get no access.
         root.mkdir(mode=0o770, parents=True, exist_ok=True)
         while not self._hold():
             time.sleep(_POLL_SECONDS)

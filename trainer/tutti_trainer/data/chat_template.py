@@ -74,7 +74,7 @@ class ChatTemplate:
             True: self._needs_thought_lifted(_call("{}" if self._arguments_as_text else {})),
         }
         self._knows_developer = PLACEHOLDER in self.attempt([{"role": "developer", "content": PLACEHOLDER}, QUESTION])
-        # In gpt-oss's format the prompt stops inside a header, which a call goes on with its recipient.
+        # In gpt-oss's format the prompt ends inside a header, and a tool call continues it with its recipient.
         stops_inside = self.attempt([QUESTION], prompt=True)[-1:].isalpha()
         self.calls_share_header = stops_inside and as_object.endswith("<|call|>")
 

@@ -20,7 +20,7 @@ from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Data, Recipe
 from tutti_trainer.spec.errors import InputError
 
-# A share of a large data set would make evaluation slower than training.
+# Caps a fractional tutti.holdout, or on a large data set evaluation would take longer than training.
 _MAX_HELD_OUT_BY_SHARE = 1000
 
 
@@ -38,7 +38,7 @@ class Dataset:
 
     train: Split
     eval: Split | None
-    # Of a pack, or without packing of a row.
+    # The most tokens in a pack, or without packing in a row.
     max_length: int
     fingerprint: str
     chat_template: Any
@@ -76,7 +76,7 @@ def prepare(recipe: Recipe, formats: RowFormats, tokenizer: Any, model_config: A
     row_format = formats[tally["objective"]]
     train, held_out, moved_by_copies = _splits(recipe.data, stores, row_format)
     if moved_by_copies:
-        # A checkpoint from before this rule has trained on some of the rows that are now held out.
+        # The fingerprint changes, so that a checkpoint whose split ignored copies is refused: it has seen these rows.
         fingerprint = hashlib.sha256(fingerprint.encode() + train.examples.tobytes()).hexdigest()
         changes = [*changes, "copies of a row are now held out together; `tutti resume` keeps a run's own rows"]
     counts = _report({**tally, "fingerprint": fingerprint}, train, held_out, row_format)

@@ -70,7 +70,7 @@ class Encoder:
         offset, size, first = 0, WINDOW_CHARS, 0
         window = self._tokenise(text[:size])
         while offset + size < len(text):
-            # Starting at a token keeps the next window in step through a long run of one character.
+            # The next window starts on a token boundary, or a long run of one character would split differently.
             shift = window.token_to_chars(len(window) - _OVERLAP_TOKENS)[0] if len(window) > 2 * _OVERLAP_TOKENS else 0
             following = self._tokenise(text[offset + shift : offset + shift + WINDOW_CHARS]) if shift else None
             if following and (seam := _seam(window, following, shift)):

@@ -39,7 +39,7 @@ class Labelled:
     tokens: Tokens = field(default_factory=lambda: Tokens(np.empty(0, np.int32), np.empty(0, np.bool_)))
     # The lengths of the examples, in groups that must stay together: the pieces of one row.
     groups: list[list[int]] = field(default_factory=list)
-    # What each example has attached.
+    # Each example's payload, such as its label or the row that its rewards need.
     attached: list[bytes] = field(default_factory=list)
     # How many groups each row gave.
     counts: list[int] = field(default_factory=list)

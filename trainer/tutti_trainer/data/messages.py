@@ -45,7 +45,7 @@ def read(items: list[Any], name: str, padded: bool, notes: set[Note]) -> list[Me
         results = message.pop("tool_responses", [])
         messages += _with_results(message, results, f"{name}[{i}]") if results else [message]
     if any("tool_calls" in message for message in messages):
-        # These are older names for the role of a call's result.
+        # These roles are other names for "tool".
         return [{**m, "role": "tool"} if m["role"] in ("function", "ipython") else m for m in messages]
     return messages
 

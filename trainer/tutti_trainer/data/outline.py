@@ -30,7 +30,7 @@ _VARIABLE_UNKNOWN = Note("rows with chat_template_kwargs that the chat template 
 _TAIL_DROPPED = Note("rows whose messages after the last trained answer are left out")
 _HISTORY_DROPPED = Note("rows in which the chat template leaves out the reasoning or words of an untrained turn")
 
-# Digits survive trimming, escaping and changes of case.
+# Markers are digits, which no template trims, escapes or changes the case of.
 _MARKER = re.compile(r"(90417\d{6}71409)")
 # These tie a result to its call. Templates write them or not, and nothing is learned from them.
 _BOOKKEEPING = ("role", "id", "tool_call_id")
@@ -80,7 +80,7 @@ class Outline:
             raise
         self._check(messages)
         shown = {marker for piece in self._pieces for marker in _MARKER.findall(piece.text)}
-        # Whether the chat rendered in one go has all that its pieces have.
+        # Whether rendering the whole chat at once shows every field that rendering it turn by turn does.
         self.whole_is_complete = shown <= set(_MARKER.findall(template.attempt(marked, variables)))
         self._forms = [_Form(piece, self._parts) for piece in self._pieces]
         only_words = all(self._parts[marker].key in ("content", REASONING) for marker in shown)
@@ -163,7 +163,7 @@ class _Form:
         self.piece, self._cut = piece, _MARKER.split(piece.text)
         self.slots = [parts[marker] for marker in self._cut[1::2]]
         starts = list(itertools.accumulate(map(len, self._cut), initial=0))
-        # A span's ends lie in the template's own text: each is a stretch, and a distance into it.
+        # A span's ends are kept as (piece of template text, offset), which holds for any message contents.
         self._anchors = {}
         for place in itertools.chain(*piece.turns.values(), *piece.masks.values()):
             stretch = 2 * (bisect.bisect_right(starts[::2], place) - 1)

@@ -97,7 +97,7 @@ class Plan:
         self.total_steps = train.max_steps or math.ceil(train.epochs * self.steps_per_epoch)
         self.longest = int(sizes.max())
         self.tokens_per_rank = math.ceil(sizes.sum() / max(1, whole) / data_size)
-        # Of the first epoch, and of the current one.
+        # Caches two orders: the first epoch's and the current one's.
         self._order = functools.lru_cache(2)(self._shuffled)
 
     def groups(self, step: int) -> list[Group]:
@@ -185,7 +185,7 @@ def _cut_evenly(groups: list[Group], lengths: Indexes, limits: Limits) -> list[l
         batches = _balance(rest, sizes, count)
         if all(len(b) <= limits.groups and sum(sizes[group] for group in b) <= limits.tokens for b in batches):
             return alone + batches
-        # One more at a time would take long on a large set of held-out rows.
+        # The count grows geometrically, since adding one at a time is slow on many held-out rows.
         count = min(len(rest), count + 1 + count // 32)
 
 

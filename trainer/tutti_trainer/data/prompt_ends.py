@@ -13,7 +13,7 @@ from tutti_trainer.data.notes import Note
 
 _WHAT = "rows whose prompt ends in other tokens than when it is served, so that the model may answer badly"
 _REMEDY = "end the prompt or its template without a space or newline, and begin the answer without a newline"
-# Only the text near the end decides, and most rows have the same there.
+# Only the text around a prompt's end affects its last tokens, and most rows share that text.
 _SEARCHED_CHARS, _PROMPT_CHARS, _ANSWER_CHARS = 96, 24, 4
 _REMEMBERED = 4096
 

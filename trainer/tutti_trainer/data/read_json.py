@@ -95,7 +95,7 @@ class _Stream:
             raise InputError(f"{self.path}:{self.line}: the array is never closed", "The file looks cut short.")
 
     def _more(self) -> bool:
-        # Doubling keeps the repeated attempts on one long value linear.
+        # Doubling the buffer keeps the time linear when one long value is parsed again after each read.
         chunk = self.file.read(max(_CHUNK, len(self.text) - self.at))
         self.text, self.at = self.text[self.at :] + chunk, 0
         return bool(chunk)

@@ -20,7 +20,7 @@ from tutti_trainer.data.turns import Piece, agreeing
 from tutti_trainer.spec.config import Recipe
 from tutti_trainer.spec.errors import InputError
 
-# Fixed text before a question ends like a label; first words that the questions merely share do not.
+# Tells a fixed prefix such as "Question: " from opening words that the questions happen to share.
 _LABEL = re.compile(r".*[:\n>\]] ?", re.DOTALL)
 _ALL_TOKENS_IN_TRL = ("messages", "ShareGPT", "question/answer", "prompt/response", "text")
 _WHOLE_TEXT = Note("rows of plain text, which has no answer, so that all of it trains")

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-# Tells whether columns can be trained on, which finds headers and envelopes.
+# Whether these columns can be trained on. Readers use it to find a header row, or rows nested in a JSON object.
 Recognises = Callable[[Iterable[str]], bool]
 Notice = Callable[[str], None]
 

@@ -123,7 +123,7 @@ class Shapes:
         fields = _Fields(row, schema.numeric, notes)
         if all(value is None or value == "" for value in fields.values.values()):
             raise SkippedRowError(EMPTY)
-        # Beside plain text or in a formatter, a label is a class.
+        # With plain text or a formatter, `label` names a class, and does not mark a bad answer.
         if schema.shape not in ("text", "template", "question/answer", "input/output"):
             fields.skip_if_rejected()
         example = self._shapes[schema.shape][1](fields)
@@ -170,7 +170,7 @@ class _Fields:
             if optional:
                 return ""
             raise InputError(f"the field {name!r} is {'null' if name in self.values else 'missing'}")
-        # A column of numbers is data; one number among texts is usually a slip.
+        # Numbers pass in a numeric column. A lone number in a column of texts is usually a mistake.
         if name in self._numeric and type(value) in (int, float) and value == value:
             return str(value)
         raise InputError(f"the field {name!r} must be text in quotes, not {json.dumps(value, default=str)[:40]}")

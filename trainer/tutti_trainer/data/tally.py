@@ -12,7 +12,7 @@ class Tally:
     tokens: int = 0
     trained_tokens: int = 0
     longest: int = 0
-    # Of what trains, once rows are cut or split.
+    # The tokens of the longest example, once rows are cut or split.
     longest_example: int = 0
     truncated_rows: int = 0
     truncated_tokens: int = 0

@@ -114,7 +114,7 @@ def _key(
             [asdict(replace(part, files=None)), [(Path(p).name, _content(p)) for p in pipeline.reader.files(part)]]
             for part in parts
         ],
-        # One file that is listed twice cannot be renamed into two.
+        # Cached paths are mapped one to one, so a file listed twice must not match two equal files.
         "distinct files": len({path for part in parts for path in pipeline.reader.files(part)}),
         "splits": [len(recipe.data.train.mixture or []), recipe.data.eval is not None],
         "settings": [asdict(settings), recipe.dialect, pipeline.max_length, pipeline.vocabulary],

@@ -90,7 +90,7 @@ class Turns:
         except InputError:
             if number == len(self._messages) - 1:
                 raise
-            # Some templates refuse a chat without a question, as one is that has got no further than a greeting.
+            # Some templates refuse a chat without a user's turn, such as one that has only the opening greeting.
             text = template.render(self._messages, self._variables)
             start, end = self._locate(self._messages, number, text)
             return _Turn(text, (start, self._through_special(text, end)))

@@ -64,7 +64,7 @@ def in_order(work: Callable[[Job], Result], jobs: Iterator[Job]) -> Iterator[Res
 def _start(work: Callable[[Any], Any]) -> None:
     global _work
     _work = work
-    # Collecting what was inherited would copy its pages.
+    # Garbage collection would touch the inherited objects, and so defeat copy-on-write.
     gc.freeze()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)

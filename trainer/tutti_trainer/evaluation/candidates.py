@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from tutti_trainer.checkpoint import migrations
 from tutti_trainer.data import dataset, objective
 from tutti_trainer.data.encode import Tokens
 from tutti_trainer.data.labeller import RowFormats
@@ -28,9 +29,10 @@ class FinishedRun:
     """One run of a request: see internal/model/evaluate."""
 
     def __init__(self, request: dict[str, Any], formats: RowFormats) -> None:
-        self.name, self.folder, self._data = request["name"], Path(request["answers"]), request["data"]
+        self.name, self.folder = request["name"], Path(request["answers"])
+        self._data = migrations.data_event(request["data"])
         recipe = config.parse(request["recipe"])
-        self.recipe = objective.settled(recipe, self._data.get("objective") or recipe.objective.name)
+        self.recipe = objective.settled(recipe, self._data["objective"] or recipe.objective.name)
         self._formats, self.row_format = formats, formats[self.recipe.objective.name]
         self.model_config = hub.load_config(self.recipe.model)
         self.tokenizer = hub.load_tokenizer(self.recipe.model)
@@ -52,12 +54,12 @@ class FinishedRun:
 def data_of_run(
     recipe: config.Recipe, formats: RowFormats, tokenizer: Any, model_config: Any, then: dict[str, Any]
 ) -> dataset.Dataset:
-    """A run's data, if it is still what its data event `then` describes. Earlier releases gave only counts."""
+    """A run's data, if it is still what its data event `then` describes."""
     alone = World(0, 1, 0, 1, precision.for_answering()[1])
     with events.silenced():
         data = dataset.prepare(recipe, formats, tokenizer, model_config, alone)
     tokens = int(data.train.store.lengths[data.train.examples].sum())
-    if tokens != then["tokens"] or then.get("fingerprint", data.fingerprint) != data.fingerprint:
+    if tokens != then["tokens"] or then["fingerprint"] not in ("", data.fingerprint):
         message = "the training data has changed since the run, so which rows it saw is no longer known"
         raise InputError(message, "Put the files back as they were; `tutti eval` also takes --data FILE.")
     return data
@@ -66,7 +68,7 @@ def data_of_run(
 class CandidateModel:
     def __init__(self, run: FinishedRun, pool: RankPool, *, base: bool) -> None:
         self.name, self._run, self._pool, self._base = "base" if base else run.name, run, pool, base
-        # Both stop where answers ended in training, or the base model would lose by running on.
+        # The base model gets the tuned one's stop tokens, or it would score badly for running past its answer.
         ends = stops.base_generation_config(run.result, run.model_config).eos_token_id
         folder = None if base else run.recipe.output.model_dir
         self._weights = Weights(run.recipe.model, folder, ends if isinstance(ends, list) else [ends])

@@ -46,7 +46,7 @@ class Weights:
 
     def load(self) -> Any:
         model = tuned.load(self.base, self.folder, *precision.for_answering()).eval()
-        # The harness goes by these. In a batch, an answer would otherwise run on past its end.
+        # lm-evaluation-harness stops at these tokens. Without them, a batched answer would run past its end.
         model.generation_config.eos_token_id = self.stops
         return model
 

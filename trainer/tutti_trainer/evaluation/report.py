@@ -29,7 +29,7 @@ def of(scores: dict[str, Scores]) -> dict[str, Any]:
         {"model": model, "against": other, "metric": name, **test}
         for other, model in itertools.combinations(scores, 2)
         for name, column in scores[model].items()
-        # Two models give a label to different rows, so these are no pairs.
+        # Each model predicts a label on different rows, so a paired test does not apply to precision.
         if not name.startswith("precision/") and (test := statistics.compare(column, scores[other][name]))
     ]
     metric, column = next(iter(next(iter(scores.values())).items()))

@@ -45,7 +45,7 @@ class Rewards:
     def __init__(self, specs: list[Reward], device: Any, *, trust_remote_code: bool) -> None:
         self.specs, self.names = specs, [spec.name for spec in specs]
         self._functions = [_load(spec, device, trust_remote_code) for spec in specs]
-        # A client that a function keeps between calls belongs to one loop.
+        # One event loop for all calls, since an async reward may keep a client that is bound to it.
         self._loop = asyncio.Runner()
 
     def total(self, values: list[float | None]) -> float | None:

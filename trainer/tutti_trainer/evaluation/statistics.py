@@ -17,7 +17,7 @@ def estimate(scores: list[float | None]) -> dict[str, float] | None:
     if not (count := len(values)):
         return None
     mean = float(values.mean())
-    # Scores that are all alike show no spread, and of those from 0 to 1 the widest is that of right and wrong.
+    # Equal scores have no variance to resample. Within 0 to 1, the binomial interval is the widest.
     if np.isin(values, (0, 1)).all() or (np.ptp(values) == 0 and 0 <= mean <= 1):
         centre = mean + _Z**2 / (2 * count)
         half = _Z * math.sqrt(mean * (1 - mean) / count + _Z**2 / (4 * count**2))

@@ -32,7 +32,7 @@ def build(recipe: Recipe, section: dict[str, Any], scratch: Path, resume: str) -
         # The agent pushes, and only the finished model.
         "push_to_hub": False,
         "resume_from_checkpoint": resume or None,
-        # With it, LLaMA-Factory picks no checkpoint by itself, and starts its log again.
+        # overwrite_output_dir keeps LLaMA-Factory from picking a checkpoint itself, and restarts its log.
         "overwrite_output_dir": not resume,
     }
     if datasets := section.get("datasets"):

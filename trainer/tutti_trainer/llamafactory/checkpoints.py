@@ -68,7 +68,7 @@ class Checkpoints:
                 self._check_settings(path, with_inputs=False)
                 return str(path)
             events.notice(f"{path} is skipped: it was not saved to the end")
-        # Starting again costs only a first checkpoint that was cut off.
+        # Starting from step 0 is allowed only if it loses nothing but checkpoints that were cut off.
         costly = own and (output_folder.holds_model(self._folder) or not all(map(_is_cut_off, own)))
         if named or (not restarted and (resume == "latest" or costly)):
             message = f"{named[0] if named else self._folder} holds no whole checkpoint of LLaMA-Factory"

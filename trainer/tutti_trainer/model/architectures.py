@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-# By the type of the text model. Tokens meet only in causal attention, or in a layer that kernels/recurrent.py knows.
+# Text model types that train without padding: they mix tokens only in causal attention or in kernels/recurrent.py.
 UNPADDED = (
     "gemma",
     "gemma3_text",

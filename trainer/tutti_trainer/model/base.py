@@ -105,7 +105,7 @@ def recomputable_layers(model: Any) -> list[Any]:
         return []
     enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
     enable({"use_reentrant": False})
-    # Only the re-entrant kind needs the embeddings to have a gradient, which would cost the first layer a product.
+    # Only re-entrant checkpointing needs the embeddings' gradient, which costs the first layer a matmul.
     model.disable_input_require_grads()
     layers = [module for module in model.modules() if getattr(module, "gradient_checkpointing", False)]
     for layer in layers:

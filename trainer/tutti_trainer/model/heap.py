@@ -13,7 +13,7 @@ def give_back() -> None:
 
 def keep() -> None:
     """Each micro-batch needs what the last one freed, and a page from the kernel costs more than filling it."""
-    # Without fast bins, the scraps that alignment leaves join their freed neighbours.
+    # With fast bins off, small fragments from aligned allocations coalesce with freed neighbours.
     _set({_M_MMAP_THRESHOLD: 1 << 25, _M_TRIM_THRESHOLD: -1, _M_MXFAST: 0})
 
 

@@ -81,6 +81,6 @@ def copy_processor(model: Model, config: Any, folder: Path) -> None:
     for name in _PROCESSOR_FILES if architectures.is_multimodal(config) else ():
         if path := fetch(model, name):
             settings = json.loads(Path(path).read_text(encoding="utf-8"))
-            # It would stand in for the template of the training rows.
+            # The processor's template would override the one that the model was trained with.
             settings.pop("chat_template", None)
             (folder / name).write_text(json.dumps(settings, indent=2))

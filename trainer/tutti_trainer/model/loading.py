@@ -33,7 +33,7 @@ def load(recipe: Recipe, config: Any, formats: precision.Precision, world: World
     narrow = on_gpu and plain_lora and formats.autocast and dtype == torch.float32
     on_host = fsdp is not None or (narrow and not recipe.model.bits and not base.is_quantised(config))
     if on_host:
-        # Where memory does not demand it, only a tested architecture goes without transformers' own loader.
+        # tutti reads the weights itself under FSDP, to save memory, and otherwise only for tested architectures.
         read_later = (plain_lora or not recipe.lora) and (fsdp is not None or architectures.is_known(config))
         model, locations = _on_host(recipe, config, dtype, read_later=read_later)
     else:
@@ -50,7 +50,7 @@ def load(recipe: Recipe, config: Any, formats: precision.Precision, world: World
     if packed:
         four_bit.make_shardable(model, recipe.model, world.device, loaded=locations is None)
     four_bit.keep_packing(model)
-    # Rounding would spoil packed bytes.
+    # Casting to bf16 as FSDP gathers would corrupt packed 4-bit weights.
     gathered = torch.bfloat16 if fsdp and not packed and formats.compute == torch.bfloat16 else None
     if narrow:
         rounded = precision.rounded_anyway(model, everything=gathered is not None)

@@ -36,7 +36,7 @@ def rounded_anyway(model: Any, *, everything: bool) -> list[torch.nn.Parameter]:
         (linear if is_linear or architectures.is_experts(module) or everything else other).update(
             module.parameters(recurse=False)
         )
-    # A head that is tied to the embeddings is in both.
+    # A head that is tied to the embeddings is in both sets, and so keeps its format.
     return [weight for weight in linear - other if not weight.requires_grad and weight.dtype == torch.float32]
 
 

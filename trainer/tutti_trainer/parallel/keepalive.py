@@ -1,4 +1,4 @@
-"""Lets ranks work at their own pace for long, without a timeout and without being taken for hung."""
+"""A barrier around long, uneven work, which neither times out nor lets the waiting ranks look hung."""
 
 import contextlib
 import threading

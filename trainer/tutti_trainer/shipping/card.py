@@ -106,7 +106,7 @@ def _training(record: dict[str, Any]) -> str:
     counts = {"Rows": "rows", "Tokens": "tokens", "Trained tokens": "trained_tokens", "Held-out rows": "eval_rows"}
     rows = [(title, f"{data[name]:,}") for title, name in counts.items() if name in data]
     rows.append(("Steps", f"{record['steps']:,}"))
-    # The checkpoints of earlier releases have neither.
+    # A model that is made of a checkpoint may not know what it was trained with.
     if hardware:
         versions = (_code(f"{name} {version}") for name, version in record["versions"].items())
         rows += [("Ranks", f"{hardware['ranks']}, on {_code(hardware['name'])}"), ("Versions", ", ".join(versions))]

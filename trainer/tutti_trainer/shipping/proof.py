@@ -60,7 +60,7 @@ def agreement(recipe: Recipe, merged: Path, answers: list[dict[str, list[int]]])
     if in_float32 < psutil.virtual_memory().available // 2:
         model = tuned.load(recipe.model, recipe.output.model_dir, torch.float32, cpu)
     else:
-        # In its own format a model is only mapped into memory.
+        # Loaded in its stored dtype, the model is memory-mapped and needs little RAM.
         model = tuned.load(recipe.model, str(merged), stored, cpu)
     counts = []
     for answer in answers:

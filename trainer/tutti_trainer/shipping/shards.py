@@ -42,7 +42,7 @@ def split_large(folder: Path) -> None:
     if all(file.stat().st_size <= largest for file in files):
         return
     parts = [part for file in files for part in (_split(file) if file.stat().st_size > largest else [file])]
-    # A part may have the name that another is about to get.
+    # Renamed in two steps, since one shard may have the name that another is about to get.
     drafts = [part.replace(folder / f".model-{number}.partial") for number, part in enumerate(parts)]
     shards = [draft.replace(folder / name) for draft, name in zip(drafts, names(len(drafts)), strict=True)]
     if len(shards) > 1:

@@ -47,7 +47,7 @@ def write_vocabulary(tokenizer: Any, base: Model, folder: Path) -> None:
 
 
 def _converter(folder: Path, kind: str, file: Path, name: str) -> Any:
-    # It would list every tensor.
+    # The converter would log every tensor.
     logging.disable(logging.WARNING)
     settings = conversion.ModelBase.load_hparams(folder, False)
     architecture = conversion.get_model_architecture(settings, conversion.ModelType.TEXT)

@@ -108,7 +108,7 @@ def _holds(listing: dict[str, RepoFile], addition: CommitOperationAdd) -> bool:
         return False
     if there.lfs:
         return bool(there.lfs.sha256 == addition.upload_info.sha256.hex())
-    # A Git repository names its objects by either.
+    # Git object ids are SHA-1 or SHA-256, which their length tells apart.
     algorithm = hashlib.sha256 if len(there.blob_id) == 64 else hashlib.sha1
     with addition.as_file() as file:
         return bool(there.blob_id == algorithm(b"blob %d\0" % there.size + file.read()).hexdigest())

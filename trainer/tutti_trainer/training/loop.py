@@ -94,7 +94,7 @@ class Loop:
                 self._report(progress.step)
                 # Ranks get signals and read clocks at different moments, and must save the same step.
                 stopping, time_to_save = self.world.sum([len(stop_requests), self.saver.is_due()])
-                # A run that stops early ends with a checkpoint, as one that runs its course does.
+                # After early stopping, the last step is saved as a final step would be.
                 if plan.due(self.save_every, plan.total_steps if self._is_over() else progress.step):
                     self._save(interim=False)
                 elif progress.best.get("step") == progress.step or (time_to_save and not self._is_over()):

@@ -108,7 +108,7 @@ class Passes:
     def reference_totals(self, work: Work) -> dict[int, float]:
         for group in work.groups:
             if group[0] not in self._totals:
-                # Rounding depends on a row's neighbours, and a resumed run must find the same bits.
+                # Rounding depends on the batch, so a resumed run uses the first epoch's batch to get the same bits.
                 neighbours = self._plan.first_batch_of(group[0]) if self._plan else work.groups
                 each = self.log_probs(replace(work, groups=neighbours), reference=True)
                 self._totals |= {example: float(values.sum(dtype=np.float64)) for example, values in each.items()}

@@ -116,7 +116,7 @@ class Rounds:
 
     def _metrics(self, completions: list[Completion], scores: Scores, rewards: NDArray[Any]) -> dict[str, float]:
         lengths = [len(completion.ids) for completion in completions]
-        # A function's own name must not pass for one of the step's.
+        # A metric that a reward function logs must not overwrite one of the event's own fields.
         taken = ("loss", "step", "epoch", "time", "event", "tutti", "keep", "tokens", "learning_rate", "grad_norm")
         metrics = {f"rewards/{n}" if n in taken else n: float(np.mean(own)) for n, own in scores.logged.items()}
         metrics["reward"], metrics["reward_std"] = _mean_and_deviation(rewards)

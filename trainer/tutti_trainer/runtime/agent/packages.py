@@ -107,7 +107,7 @@ def fit_torch(requirements: list[str], probes: list[str]) -> list[str]:
 def interpreter(root: Path, requirements: list[str], constraints: str, output: Output) -> str:
     """Returns a Python that meets the requirements: this one, if it does."""
     for requirement in requirements:
-        # Ray's own images come without.
+        # Ray's own images have no PyTorch.
         if re.match(r"torch\b[^-]", requirement) and not _is_met(requirement) and ENV_RELAYED not in os.environ:
             message = f"the image has PyTorch {version('torch') or 'not at all'}, and {requirement} is needed"
             raise ExplainedError("InstallFailed", message, "Name another with tutti.image.")

@@ -34,7 +34,7 @@ _TIMEOUT_SECONDS = 3.0
 # Trainer refuses a whole update for one name or number that is out of range.
 _METRIC_NAME = re.compile(r"[\w./@-]{1,64}", re.ASCII)
 _LARGEST_COUNT = 2**31 - 1
-# So many always fit a termination message's 4096 bytes.
+# This many metrics always fit in a termination message's 4096 bytes.
 _MOST_METRICS = 40
 _NOT_METRICS = ("tutti", "event", "time", "step", "epoch", "seconds_left")
 # The trainer rounds the epoch to four places.

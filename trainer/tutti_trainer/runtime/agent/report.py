@@ -40,7 +40,7 @@ class Reporter:
         self._config_map, self._notes = config_map, Notes(state)
         earlier = self._notes.read("digest") or {}
         self._events: list[dict[str, Any]] = [e for e in earlier.get("events", []) if e["event"] != "verdict"]
-        # While there has been only one pod, its log is the whole story.
+        # While the first pod is the only one, its log has all of the run's events.
         self._first_pod = earlier.get("first_pod") or pod
         self._sent: list[dict[str, Any]] | None = None
         self._warned = False

@@ -117,7 +117,7 @@ class Attempt:
         if event := events.decode(line):
             self.has_verdict |= event["event"] == "verdict"
             if event["event"] == "progress":
-                # Ray keeps the log and sends it whole, so the longer a run, the rarer these are.
+                # Ray keeps the whole log and sends all of it, so progress events thin out as a run goes on.
                 if (now := time.monotonic()) < self._next_progress:
                     return
                 self._next_progress = now + max(0.5, (now - self._began) / 600)

@@ -37,7 +37,7 @@ class Plan:
         """Returns a replica's environment. As under the operator, `env` cannot change its place in the gang."""
         defaults = {"OMP_NUM_THREADS": str(max(1, int(self.cpus) // self.procs)), "PYTHONUNBUFFERED": "1"}
         if not self.gpus:
-            # Ray hides no GPU from an actor that has asked for none.
+            # Ray leaves all GPUs visible to an actor that has asked for none.
             defaults["CUDA_VISIBLE_DEVICES"] = ""
         place = {
             "PET_NNODES": str(len(self.replicas)),

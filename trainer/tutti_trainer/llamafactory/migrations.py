@@ -15,7 +15,7 @@ _KEY = "adapter_name_or_path"
 
 
 def complete(recipe: dict[str, Any], folder: Path) -> None:
-    """`folder` is a copy of such a result, and gets the earlier adapters."""
+    """`folder` is a copy of such a result. The adapters that it was trained on top of are added to it."""
     inputs = {key: ",".join(paths) for key, paths in recipe["factory"]["inputs"].items()}
     arguments = recipe["factory"]["arguments"] | inputs | {"model_revision": "main"}
     made = json.loads((folder / identity.RECORD).read_bytes()) if (folder / identity.RECORD).exists() else {}

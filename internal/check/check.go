@@ -6,17 +6,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
-	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/check/lint"
 	"tutti.dev/tutti/internal/host/machine"
 	"tutti.dev/tutti/internal/host/textfmt"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/job/backend"
-	"tutti.dev/tutti/internal/job/gang"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/recipe"
 )
 
@@ -55,9 +53,9 @@ func TargetFor(p recipe.Placement, deviceMemory int64) Target {
 	return Target{Memory: deviceMemory, GPU: p.GPUs == nil}
 }
 
-// Estimate adds the memory and the waste of a recipe's bundle, by the report's Data if it has any.
-func (r *Report) Estimate(ctx context.Context, bundle *job.Bundle, target Target) error {
-	resolved, err := bundle.Recipe()
+// Estimate adds the memory and the waste of a recipe's job, by the report's Data if it has any.
+func (r *Report) Estimate(ctx context.Context, j *job.Job, target Target) error {
+	resolved, err := j.Recipe()
 	if err != nil {
 		return err
 	}
@@ -65,7 +63,7 @@ func (r *Report) Estimate(ctx context.Context, bundle *job.Bundle, target Target
 		r.Add("no-estimate", lint.Note, "no memory estimate, because "+trainer.Name()+" trains")
 		return nil
 	}
-	s, gpus := settingOf(ctx, bundle, resolved, target)
+	s, gpus := settingOf(ctx, j, resolved, target)
 	if k := resolved.Kernels; k != nil && k.MaxGPUMemory > 0 && s.Device.GPU {
 		s.Device.Memory = min(cmp.Or(s.Device.Memory, k.MaxGPUMemory), k.MaxGPUMemory)
 	}
@@ -87,10 +85,9 @@ func (r *Report) Estimate(ctx context.Context, bundle *job.Bundle, target Target
 	return nil
 }
 
-func settingOf(ctx context.Context, bundle *job.Bundle, r *recipe.Recipe, target Target) (_ Setting, gpusPerNode int) {
-	s := Setting{Recipe: *r, Nodes: gang.Size(bundle.Job)}
-	s.Procs, _ = strconv.Atoi(gang.ProcsPerNode(bundle.Job, v1.Master))
-	s.Procs, gpusPerNode = max(1, s.Procs), job.GPUs(gang.Container(bundle.Job, v1.Master))
+func settingOf(ctx context.Context, j *job.Job, r *recipe.Recipe, target Target) (_ Setting, gpusPerNode int) {
+	s := Setting{Recipe: *r, Nodes: j.Nodes, Procs: max(1, j.Procs)}
+	gpusPerNode = j.Resources.GPUs
 	s.Device = newDevice((gpusPerNode > 0 || target.GPU) && !r.Train.UseCPU, target.Memory)
 	if target.Memory != ThisMachine {
 		return s, gpusPerNode
@@ -121,14 +118,14 @@ const hubPatience = 2 * time.Second
 
 // Before is the quick check at the start of a run: no Python, no data, and two seconds at most for the Hub.
 // deviceMemory is one rank's bytes, ThisMachine, or 0 if it is not known. It fails only if no batch size could fit.
-func Before(ctx context.Context, bundle *job.Bundle, deviceMemory int64) (warnings []string, err error) {
+func Before(ctx context.Context, bundle *kubejob.Bundle, deviceMemory int64) (warnings []string, err error) {
 	if bundle.Kind != job.KindRecipe {
 		return manifestWarnings(bundle)
 	}
 	ctx, cancel := context.WithTimeout(ctx, hubPatience)
 	defer cancel()
 	var report Report
-	err = report.Estimate(ctx, bundle, Target{Memory: deviceMemory})
+	err = report.Estimate(ctx, bundle.Describe(), Target{Memory: deviceMemory})
 	m, warnings := report.Memory, messages(report.Findings)
 	if m == nil || m.Fits == nil || *m.Fits {
 		return warnings, err
@@ -143,8 +140,8 @@ func Before(ctx context.Context, bundle *job.Bundle, deviceMemory int64) (warnin
 	return append(warnings, fmt.Sprintf("with rows of the greatest length, each rank needs about %s and has %s%s", textfmt.Size(m.Peak), textfmt.Size(m.Available), advice)), nil
 }
 
-func manifestWarnings(bundle *job.Bundle) ([]string, error) {
-	text, err := job.YAML(bundle.Objects())
+func manifestWarnings(bundle *kubejob.Bundle) ([]string, error) {
+	text, err := kubejob.YAML(bundle.Objects())
 	return messages(lint.Files([]lint.File{{Name: "job.yaml", Text: string(text)}})), err
 }
 

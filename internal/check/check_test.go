@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/recipe"
 )
 
@@ -178,11 +179,11 @@ func TestBefore(t *testing.T) {
 	} {
 		r := onGPU(t).Recipe
 		r.Model.Name, r.Placement.GPUs = c.model, new(1)
-		bundle, err := job.FromRecipe("test", &r)
+		j, err := job.FromRecipe("test", &r)
 		if err != nil {
 			t.Fatal(err)
 		}
-		warnings, err := Before(t.Context(), bundle, c.gibibytes<<30)
+		warnings, err := Before(t.Context(), kubejob.From(j), c.gibibytes<<30)
 		if said := fmt.Sprint(warnings, err); len(warnings) > 0 != c.warns || err != nil != c.errs || strings.Contains(said, "--set") != (c.warns || c.errs) {
 			t.Errorf("%s on %d GiB: %s", c.model, c.gibibytes, said)
 		}

@@ -95,7 +95,7 @@ func (c *checking) recipe(cmd *cobra.Command) error {
 		return nil
 	}
 	notify(cmd, inspected.Notices)
-	resolved, err := inspected.Bundle.Recipe()
+	resolved, err := inspected.Job.Recipe()
 	if err != nil {
 		return err
 	}
@@ -110,7 +110,7 @@ func (c *checking) recipe(cmd *cobra.Command) error {
 	}
 	ctx, cancel := context.WithTimeout(cmd.Context(), 20*time.Second)
 	defer cancel()
-	return c.report.Estimate(ctx, inspected.Bundle, check.TargetFor(inspected.Placement, c.memory))
+	return c.report.Estimate(ctx, inspected.Job, check.TargetFor(inspected.Placement, c.memory))
 }
 
 func (c *checking) inspect(cmd *cobra.Command) (launch.Inspection, error) {

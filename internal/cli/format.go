@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/ui/terminal"
 )
@@ -51,7 +51,7 @@ func (f *format) print(cmd *cobra.Command, value any, asText func(terminal.Scree
 }
 
 func (f *format) printDryRun(cmd *cobra.Command, printout target.Printout) error {
-	text, err := job.YAML(printout.Documents)
+	text, err := kubejob.YAML(printout.Documents)
 	if err != nil {
 		return err
 	}

@@ -100,22 +100,21 @@ func scriptAgent(name string, p recipe.Placement) Agent {
 }
 
 // Agent returns the agent's settings, or an error for a job that has none.
-func (b *Bundle) Agent() (agent Agent, err error) {
-	config := b.ConfigMap(b.Job.Name + "-" + recipeVolume)
-	if config == nil || b.Kind == KindManifest {
-		return agent, fmt.Errorf("the job %s has no agent", b.Job.Name)
+func (j *Job) Agent() (agent Agent, err error) {
+	if j.settings() == nil {
+		return agent, fmt.Errorf("the job %s has no agent", j.Name)
 	}
-	err = json.Unmarshal([]byte(config.Data[agentFile]), &agent)
+	err = json.Unmarshal([]byte(j.settings()[agentFile]), &agent)
 	return agent, err
 }
 
 // EditAgent changes the agent's settings. It is only for a job that has not been stored: a stored one keeps its
 // trainer, which refuses fields that it does not know.
-func (b *Bundle) EditAgent(edit func(*Agent)) error {
-	agent, err := b.Agent()
+func (j *Job) EditAgent(edit func(*Agent)) error {
+	agent, err := j.Agent()
 	if err == nil {
 		edit(&agent)
-		b.ConfigMap(b.Job.Name + "-" + recipeVolume).Data[agentFile], err = asJSON(agent)
+		j.settings()[agentFile], err = asJSON(agent)
 	}
 	return err
 }

@@ -1,10 +1,9 @@
 package job
 
 import (
+	"cmp"
 	"encoding/json"
 	"path"
-
-	"k8s.io/utils/ptr"
 
 	"tutti.dev/tutti/internal/host/secret"
 	"tutti.dev/tutti/internal/recipe"
@@ -17,33 +16,33 @@ const (
 	auxiliaryRestarts = 3
 )
 
-// ForAuxiliary makes a job whose ranks run the trainer's command auxiliary job on a request.
-func ForAuxiliary(name string, request any, placement recipe.Placement) (*Bundle, error) {
+// ForAuxiliary makes a job whose ranks run the trainer's command `auxiliary` on a request.
+func ForAuxiliary(name string, request any, placement recipe.Placement) (*Job, error) {
 	text, err := asJSON(request)
 	if err != nil {
 		return nil, err
 	}
 	agent := Agent{
 		Format: 1, Name: name, MaxRestarts: auxiliaryRestarts, GraceSeconds: selftestGraceSeconds,
-		NeedsGPU: ptr.Deref(placement.GPUs, 0) > 0,
+		NeedsGPU: *cmp.Or(placement.GPUs, new(0)) > 0,
 	}
 	files := map[string]string{auxiliaryFile: text}
-	return newBuilder(KindScript, name, placement).underAgent(agent, files, trainerPath, "auxiliary", path.Join(mountRoot, recipeVolume, auxiliaryFile))
+	return newJob(KindScript, agent, placement).underAgent(agent, files, trainerPath, "auxiliary", path.Join(mountRoot, recipeVolume, auxiliaryFile))
 }
 
 // KeepPlacement notes how a recipe's job was placed, so that an auxiliary job can be placed alike.
-func (b *Bundle) KeepPlacement(p recipe.Placement) (err error) {
+func (j *Job) KeepPlacement(p recipe.Placement) (err error) {
 	if secret.InURL(p.PackageIndex) {
 		p.PackageIndex = ""
 	}
-	b.ConfigMap(b.Job.Name + "-" + recipeVolume).Data[placementFile], err = asJSON(p)
+	j.settings()[placementFile], err = asJSON(p)
 	return err
 }
 
 // Placement is nil for a run on this machine, and for one that an earlier release started.
-func (b *Bundle) Placement() (p *recipe.Placement, err error) {
-	if config := b.ConfigMap(b.Job.Name + "-" + recipeVolume); config != nil && config.Data[placementFile] != "" {
-		err = json.Unmarshal([]byte(config.Data[placementFile]), &p)
+func (j *Job) Placement() (p *recipe.Placement, err error) {
+	if text := j.settings()[placementFile]; text != "" {
+		err = json.Unmarshal([]byte(text), &p)
 	}
 	return p, err
 }

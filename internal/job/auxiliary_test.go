@@ -24,17 +24,17 @@ func TestAJobKeepsItsPlacementWithoutCredentials(t *testing.T) {
 		t.Fatal(err)
 	}
 	p.PackageIndex = "https://me:hunter2@index.test/simple"
-	bundle, err := FromRecipe("a", &recipe.Recipe{Placement: p})
+	j, err := FromRecipe("a", &recipe.Recipe{Placement: p})
 	if err != nil {
 		t.Fatal(err)
 	}
-	if earlier, err := bundle.Placement(); earlier != nil || err != nil {
+	if earlier, err := j.Placement(); earlier != nil || err != nil {
 		t.Errorf("a job that kept none has %v, %v", earlier, err)
 	}
-	if err := bundle.KeepPlacement(p); err != nil {
+	if err := j.KeepPlacement(p); err != nil {
 		t.Fatal(err)
 	}
-	if kept, err := bundle.Placement(); err != nil || *kept.GPUs != 4 || kept.Queue != "team" || kept.PackageIndex != "" {
+	if kept, err := j.Placement(); err != nil || *kept.GPUs != 4 || kept.Queue != "team" || kept.PackageIndex != "" {
 		t.Errorf("got %+v, %v", kept, err)
 	}
 }

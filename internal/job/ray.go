@@ -4,10 +4,9 @@ import (
 	"encoding/json"
 	"errors"
 	"path"
-	"strconv"
+	"slices"
 	"strings"
 
-	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/job/gang"
 )
 
@@ -41,31 +40,18 @@ type RayPlan struct {
 	Begun  bool   `json:"begun,omitempty"`
 }
 
-// Plain undoes Literal.
-func Plain(text string) string { return strings.ReplaceAll(text, "$$", "$") }
-
 // Shape fills in what a job that has an agent says: its replicas, their command and their needs.
-func (p *RayPlan) Shape(j *v1.PyTorchJob) {
-	c := gang.Container(j, v1.Master)
-	p.Replicas, p.Command = nil, nil
-	for _, replica := range gang.Replicas(j) {
-		p.Replicas = append(p.Replicas, replica.Name)
-	}
-	for _, word := range c.Command {
-		p.Command = append(p.Command, Plain(word))
-	}
-	p.Procs, _ = strconv.Atoi(gang.ProcsPerNode(j, v1.Master))
-	p.GPUs = GPUs(c)
-	p.Memory = c.Resources.Requests.Memory().Value()
-	cpu := c.Resources.Requests.Cpu()
-	switch {
-	case cpu.IsZero():
+func (p *RayPlan) Shape(j *Job) {
+	p.Replicas, p.Command = gang.ReplicaNames(j.Name, j.Nodes), slices.Clone(j.Command)
+	p.Procs, p.GPUs, p.Memory = j.Procs, j.Resources.GPUs, j.Resources.Memory
+	switch milli := j.Resources.MilliCPU; {
+	case milli == 0:
 		p.CPUs = float64(p.Procs)
-	case cpu.MilliValue() > 1000:
+	case milli > 1000:
 		// Ray reserves fractions only of a single CPU.
-		p.CPUs = float64(cpu.MilliValue() / 1000)
+		p.CPUs = float64(milli / 1000)
 	default:
-		p.CPUs = cpu.AsApproximateFloat64()
+		p.CPUs = float64(milli) / 1000
 	}
 }
 
@@ -81,16 +67,15 @@ func DriverCommand() string { return "python3 " + trainerPath + " ray " + agentP
 // Relocate turns a path that is within a job's mounted files into one within Files.
 func Relocate(name string) string { return strings.ReplaceAll(name, mountRoot+"/", "job/") }
 
-// Files returns what the job's pods would have mounted, under the names that Relocate gives.
-func (b *Bundle) Files() map[string][]byte {
+// Files returns the files of the job's folders, under the names that Relocate gives.
+func (j *Job) Files() map[string][]byte {
 	files := map[string][]byte{}
-	for _, config := range b.ConfigMaps {
-		folder := path.Join("job", strings.TrimPrefix(config.Name, b.Job.Name+"-"))
-		for name, text := range config.Data {
-			files[path.Join(folder, name)] = []byte(text)
+	for _, folder := range j.Folders {
+		for name, text := range folder.Text {
+			files[Relocate(path.Join(folder.Path(), name))] = []byte(text)
 		}
-		for name, data := range config.BinaryData {
-			files[path.Join(folder, name)] = data
+		for name, data := range folder.Binary {
+			files[Relocate(path.Join(folder.Path(), name))] = data
 		}
 	}
 	return files

@@ -15,11 +15,11 @@ func TestAStoredPlanGainsNoFieldOnItsWayBackToItsDriver(t *testing.T) {
 		"start_seconds": 10, "launch": 0}`
 	var plan RayPlan
 	var got, want map[string]any
-	bundle, err := FromRecipe("old", &recipe.Recipe{Placement: recipe.Placement{Nodes: 1, GPUs: new(1)}})
+	j, err := FromRecipe("old", &recipe.Recipe{Placement: recipe.Placement{Nodes: 1, GPUs: new(1)}})
 	if err != nil || json.Unmarshal([]byte(stored), &plan) != nil || json.Unmarshal([]byte(stored), &want) != nil {
 		t.Fatal(err)
 	}
-	plan.Shape(bundle.Job)
+	plan.Shape(j)
 	plan.Command = plan.Command[:1]
 	if err := json.Unmarshal([]byte(plan.String()), &got); err != nil {
 		t.Fatal(err)

@@ -9,14 +9,14 @@ import (
 )
 
 func TestResizingChangesOnlyTheBatchOfAStoredRecipe(t *testing.T) {
-	bundle, err := FromRecipe("old", &recipe.Recipe{Placement: recipe.Placement{Nodes: 1, Procs: 1}})
+	j, err := FromRecipe("old", &recipe.Recipe{Placement: recipe.Placement{Nodes: 1, Procs: 1}})
 	if err != nil {
 		t.Fatal(err)
 	}
 	// Its trainer knows neither more fields nor fewer, and a float64 would round the number.
-	files := bundle.ConfigMap("old-" + recipeVolume).Data
+	files := j.settings()
 	files[recipeFile] = `{"format": 1, "train": {"batch_size": 8, "accumulation": 3, "gone": 9007199254740993}, "other": null}`
-	if err := bundle.ResizeForResume(0, 4); err != nil {
+	if err := j.ResizeForResume(0, 4); err != nil {
 		t.Fatal(err)
 	}
 	type stored struct {

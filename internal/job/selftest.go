@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"path"
 
-	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/job/gang"
 	"tutti.dev/tutti/internal/recipe"
 )
 
@@ -24,7 +22,7 @@ func SelftestRequest(gpus int) string {
 }
 
 // ForSelftest makes a job of one replica, which installs under root what a run would, and then tests its node.
-func ForSelftest(name, root string, placement recipe.Placement) (*Bundle, error) {
+func ForSelftest(name, root string, placement recipe.Placement) (*Job, error) {
 	placement.Nodes = 1
 	gpus := *cmp.Or(placement.GPUs, new(0))
 	agent := Agent{
@@ -34,9 +32,9 @@ func ForSelftest(name, root string, placement recipe.Placement) (*Bundle, error)
 	// It trains a quantised base too.
 	agent.Equip(&recipe.Recipe{Model: recipe.Model{Bits: 4}}, placement, false)
 	files := map[string]string{selftestFile: SelftestRequest(gpus)}
-	bundle, err := newBuilder(KindScript, name, placement).underAgent(agent, files)
+	j, err := newJob(KindScript, agent, placement).underAgent(agent, files)
 	if err == nil {
-		gang.Container(bundle.Job, v1.Master).Command = []string{"python3", trainerPath, "agent", agentPath}
+		j.Command = []string{"python3", trainerPath, "agent", agentPath}
 	}
-	return bundle, err
+	return j, err
 }

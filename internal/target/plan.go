@@ -3,15 +3,16 @@ package target
 import (
 	"context"
 
-	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/recipe"
 )
 
 // Plan is a run that a target has worked out, and not started.
 type Plan struct {
 	// Name is the run's. If another run takes a derived name first, Submit may choose the next.
-	Name      string
-	Bundle    *job.Bundle
+	Name string
+	// Bundle is the job in the form that is linted and stored.
+	Bundle    *kubejob.Bundle
 	Placement recipe.Placement
 	Notices   []string
 	// DeviceMemory is what the quick check takes each rank to have, as check.Before wants it. 0 means unknown.

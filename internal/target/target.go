@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/storage/remote"
 	"tutti.dev/tutti/internal/target/spec"
@@ -30,7 +30,7 @@ type Target interface {
 type Run interface {
 	Status(ctx context.Context) (run.Status, error)
 	// Bundle returns the job, and through it the recipe.
-	Bundle(ctx context.Context) (*job.Bundle, error)
+	Bundle(ctx context.Context) (*kubejob.Bundle, error)
 	// Events returns all kept events, metrics included. On a cluster it may take seconds.
 	Events(ctx context.Context) ([]run.Event, error)
 	// News returns the kept events that deserve a line of their own. It is as quick as Status.

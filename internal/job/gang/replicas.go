@@ -44,6 +44,15 @@ func ReplicaName(job string, role v1.ReplicaType, index int) string {
 	return job + "-" + strings.ToLower(string(role)) + "-" + strconv.Itoa(index)
 }
 
+// ReplicaNames names a Master and its Workers, in the order of their ranks.
+func ReplicaNames(job string, size int) []string {
+	names := []string{ReplicaName(job, v1.Master, 0)}
+	for i := range size - 1 {
+		names = append(names, ReplicaName(job, v1.Worker, i))
+	}
+	return names
+}
+
 // Count returns the number of replicas of a role.
 func Count(job *v1.PyTorchJob, role v1.ReplicaType) int {
 	spec := job.Spec.PyTorchReplicaSpecs[role]

@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/k8s/podspec"
 )
 
@@ -99,7 +99,7 @@ func attach(pod *corev1.PodTemplateSpec, namespace string, rails []Network) erro
 	}
 	podspec.Offer(c, "NCCL_NET", "IB")
 	podspec.Offer(c, "NCCL_DEBUG", "INFO")
-	if job.GPUs(c) == 0 {
+	if kubejob.GPUs(c) == 0 {
 		podspec.Offer(c, "GLOO_SOCKET_IFNAME", strings.Join(interfaces, ","))
 	}
 	return nil

@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 )
 
 // Folders inside a pod.
@@ -50,7 +50,7 @@ func Variable(c *corev1.Container, name string) *corev1.EnvVar {
 // Offer sets a variable to exactly that text, unless the user has set it.
 func Offer(c *corev1.Container, name, value string) {
 	if Variable(c, name) == nil {
-		c.Env = append(c.Env, corev1.EnvVar{Name: name, Value: job.Literal(value)})
+		c.Env = append(c.Env, corev1.EnvVar{Name: name, Value: kubejob.Literal(value)})
 	}
 }
 

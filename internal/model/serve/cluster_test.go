@@ -21,6 +21,7 @@ import (
 	"tutti.dev/tutti/internal/host/kubeconfig"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/k8s/cluster"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/storage/stage"
 	"tutti.dev/tutti/internal/testserver"
@@ -77,9 +78,10 @@ func (s space) expect(text string, parts ...string) {
 // planned is for a finished LoRA run, as the Kubernetes target lays one out.
 func (s space) planned(mode, folder string) *Server {
 	r := &recipe.Recipe{Model: recipe.Model{Name: "acme/base"}, Lora: &recipe.Lora{R: 48}, Placement: recipe.Placement{GPUs: new(2)}}
-	bundle, err := job.FromRecipe("gsm", r)
+	j, err := job.FromRecipe("gsm", r)
 	must(s.T, err)
-	must(s.T, bundle.EditAgent(func(a *job.Agent) { a.Root = "/mnt/tutti" }))
+	must(s.T, j.EditAgent(func(a *job.Agent) { a.Root = "/mnt/tutti" }))
+	bundle := kubejob.From(j)
 	pod := &bundle.Job.Spec.PyTorchReplicaSpecs[v1.Master].Template.Spec
 	pod.SecurityContext, pod.ServiceAccountName, pod.NodeSelector = stage.PodSecurity(false), "gsm-agent", map[string]string{"pool": "gpu"}
 	pod.Volumes = append(pod.Volumes, corev1.Volume{Name: "c", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "tutti"}}})

@@ -11,7 +11,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/k8s/podspec"
 	"tutti.dev/tutti/internal/recipe"
 )
@@ -39,10 +39,10 @@ type Inherited struct {
 }
 
 // Inherit reads a run's Master. The server refers to nothing that is deleted with the run.
-func Inherit(bundle *job.Bundle, r *recipe.Recipe) (Inherited, error) {
+func Inherit(bundle *kubejob.Bundle, r *recipe.Recipe) (Inherited, error) {
 	name, pod := bundle.Job.Name, bundle.Job.Spec.PyTorchReplicaSpecs[v1.Master].Template.Spec
 	c, uri := podspec.Main(&pod), recipe.Cluster{Volumes: podspec.Claims(&pod)}.URIOf
-	h := Inherited{PodSettings: DefaultPod(pod.SecurityContext), Base: r.Model, GPUs: job.GPUs(c)}
+	h := Inherited{PodSettings: DefaultPod(pod.SecurityContext), Base: r.Model, GPUs: kubejob.GPUs(c)}
 	h.Pod.NodeSelector, h.Pod.Tolerations, h.Pod.ImagePullSecrets = pod.NodeSelector, pod.Tolerations, pod.ImagePullSecrets
 	if pod.ServiceAccountName != name+"-agent" {
 		h.Pod.ServiceAccountName = pod.ServiceAccountName
@@ -56,7 +56,7 @@ func Inherit(bundle *job.Bundle, r *recipe.Recipe) (Inherited, error) {
 	// The model's folder has the tokenizer of training.
 	h.Base.Name, h.Base.Tokenizer = cmp.Or(uri(r.Model.Name), r.Model.Name), ""
 	h.takeContainer(name, c, uri)
-	agent, err := bundle.Agent()
+	agent, err := bundle.Describe().Agent()
 	h.Root = uri(agent.Root)
 	return h, err
 }

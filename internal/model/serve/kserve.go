@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/k8s/podspec"
 	"tutti.dev/tutti/trainer"
 )
@@ -98,7 +99,7 @@ func (s *Server) kserveObjects() ([]client.Object, error) {
 	c := b.container()
 	c.Name, c.Command = "kserve-container", []string{"python3", path.Join(filesFolder, vllmScript)}
 	for _, argument := range vllmArguments(m, s.inPod(), gateModule) {
-		c.Args = append(c.Args, job.Literal(argument))
+		c.Args = append(c.Args, kubejob.Literal(argument))
 	}
 	podspec.Offer(c, "TUTTI_MODELS", strings.Join(m.names(), ","))
 	c.Env = append(c.Env, s.fromSecret("VLLM_API_KEY"))

@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	v1 "tutti.dev/tutti/api/v1"
-	tuttijob "tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/k8s/kueue"
 )
 
@@ -116,7 +116,7 @@ func gpusOf(job *v1.PyTorchJob, pod *corev1.Pod) (count int) {
 	for role, spec := range job.Spec.PyTorchReplicaSpecs {
 		if spec != nil && strings.EqualFold(string(role), pod.Labels[v1.LabelReplicaType]) {
 			for i := range spec.Template.Spec.Containers {
-				count += tuttijob.GPUs(&spec.Template.Spec.Containers[i])
+				count += kubejob.GPUs(&spec.Template.Spec.Containers[i])
 			}
 		}
 	}

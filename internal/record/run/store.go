@@ -14,10 +14,12 @@ import (
 	"strconv"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
+	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/host/filelock"
 	"tutti.dev/tutti/internal/host/jsonfile"
 	"tutti.dev/tutti/internal/host/kubeconfig"
-	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/recipe/document"
 )
 
@@ -39,7 +41,11 @@ type Run struct{ Name, Dir string }
 // Record is what was asked for. It holds no secrets: those stay in the environment.
 type Record struct {
 	Format int `json:"format"`
-	job.Bundle
+	// Kind, Job and ConfigMaps are what runs, in the form of a kubejob.Bundle.
+	Kind       string             `json:"kind"`
+	Job        *v1.PyTorchJob     `json:"job"`
+	ConfigMaps []corev1.ConfigMap `json:"config_maps"`
+
 	UID     string `json:"uid"`
 	WorkDir string `json:"work_dir"`
 	// Folders maps volumes and claims, by name, to folders of this machine.

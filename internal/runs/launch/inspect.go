@@ -14,7 +14,7 @@ import (
 
 // Inspection is a recipe as a run would have it, for `tutti check`.
 type Inspection struct {
-	Bundle    *job.Bundle
+	Job       *job.Job
 	Placement recipe.Placement
 	Notices   []string
 	// InPods says that the recipe's paths are those of a pod, so its data cannot be read here.
@@ -29,7 +29,7 @@ func Inspect(ctx context.Context, where locate.Locator, request spec.Request) (I
 	where.On = locate.Local
 	plan, _, refusedHere := makePlan(ctx, where, places, request)
 	if refusedHere == nil {
-		return Inspection{Bundle: plan.Bundle, Placement: plan.Placement, Notices: plan.Notices}, nil
+		return Inspection{Job: plan.Bundle.Describe(), Placement: plan.Placement, Notices: plan.Notices}, nil
 	}
 	what, err := spec.Read(ctx, places, request, recipe.Capabilities{Remote: true, Pods: true, Secrets: true})
 	if err != nil && len(request.Volumes) > 0 {
@@ -42,6 +42,6 @@ func Inspect(ctx context.Context, where locate.Locator, request spec.Request) (I
 		return strings.TrimSuffix(in.URI+path.Join("/", inside), "/")
 	})
 	what.Recipe.Placement = what.Placement
-	bundle, err := job.FromRecipe(what.Stem, what.Recipe)
-	return Inspection{Bundle: bundle, Placement: what.Placement, Notices: what.Notices, InPods: true}, err
+	j, err := job.FromRecipe(what.Stem, what.Recipe)
+	return Inspection{Job: j, Placement: what.Placement, Notices: what.Notices, InPods: true}, err
 }

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/target/spec"
@@ -64,7 +64,7 @@ func TestADryRunPrintsEachTargetsJobAndMakesNothing(t *testing.T) {
 		where.On, where.RayAddress = c.on, c.address
 		printout, err := DryRun(t.Context(), where, request)
 		must(t, err)
-		text, err := job.YAML(printout.Documents)
+		text, err := kubejob.YAML(printout.Documents)
 		must(t, err)
 		if !strings.Contains(string(text), c.job) || !strings.Contains(string(text), c.rows) {
 			t.Errorf("--on %s %s lacks %q or %q", c.on, c.address, c.job, c.rows)
@@ -116,7 +116,7 @@ func TestInspectFallsBackOnThePathsOfAPod(t *testing.T) {
 	request.Volumes = []string{"input=/mnt/in"}
 	there, err := Inspect(t.Context(), quiet, request)
 	must(t, err)
-	r, err := there.Bundle.Recipe()
+	r, err := there.Job.Recipe()
 	must(t, err)
 	if !there.InPods || !slices.Equal(r.Data.Train.Files, []string{"pvc://input/rows.jsonl"}) {
 		t.Errorf("in pods %v, with the data %v", there.InPods, r.Data.Train.Files)

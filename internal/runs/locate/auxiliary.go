@@ -50,7 +50,7 @@ func (l Locator) Beside(ctx context.Context, names ...string) (*Auxiliary, error
 		if err != nil {
 			return nil, err
 		}
-		placement, err := bundle.Placement()
+		placement, err := bundle.Describe().Placement()
 		if err != nil || placement == nil {
 			return nil, err
 		}

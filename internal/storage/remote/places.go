@@ -12,6 +12,7 @@ import (
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/k8s/cluster"
 	"tutti.dev/tutti/internal/k8s/defaultimage"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/record/progress"
 	"tutti.dev/tutti/internal/storage/stage"
@@ -72,7 +73,7 @@ func (p *Places) Claim(ctx context.Context, placement *recipe.Placement, name st
 	if err != nil {
 		return nil, err
 	}
-	image, err := defaultimage.Choose(ctx, c, placement.Image, job.ImageNeeds(nil, *placement))
+	image, err := defaultimage.Choose(ctx, c, placement.Image, kubejob.ImageNeeds(nil, *placement))
 	if err != nil {
 		return nil, err
 	}

@@ -11,9 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/k8s/cluster"
 	"tutti.dev/tutti/internal/k8s/defaultimage"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/target/kube/workload"
 	"tutti.dev/tutti/internal/target/kube/workload/kinds"
@@ -61,7 +61,7 @@ func (s *Submission) chooseKind(ctx context.Context) error {
 
 // chooseImage is for a job that tutti makes, of any kind or none.
 func (s *Submission) chooseImage(ctx context.Context) (err error) {
-	needs := job.ImageNeeds(s.spec.Recipe, *s.placement)
+	needs := kubejob.ImageNeeds(s.spec.Recipe, *s.placement)
 	needs.Ray = s.kind != nil && s.kind.Info().NeedsRay
 	s.placement.Image, err = defaultimage.Choose(ctx, s.cluster(), s.placement.Image, needs)
 	return target.AsUsageError(err)
@@ -87,7 +87,7 @@ func (s *Submission) written() *workload.Job {
 func (s *Submission) build(ctx context.Context, spec *v1.PyTorchJob) (*workload.Built, error) {
 	request := workload.Request{
 		Cluster:    s.cluster(),
-		Bundle:     job.Bundle{Kind: s.Kind, Job: spec, ConfigMaps: s.ConfigMaps},
+		Bundle:     kubejob.Bundle{Kind: s.Kind, Job: spec, ConfigMaps: s.ConfigMaps},
 		Base:       s.written(),
 		Runtime:    s.placement.Runtime,
 		SecretKeys: map[string][]string{s.secretName(): slices.Collect(maps.Keys(s.secrets))},

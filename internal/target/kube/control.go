@@ -18,6 +18,7 @@ import (
 
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/k8s/kueue"
 	"tutti.dev/tutti/internal/k8s/podspec"
 	"tutti.dev/tutti/internal/record/run"
@@ -73,7 +74,7 @@ func (h *handle) Stop(ctx context.Context, _ run.Request) error {
 			return err
 		}
 		if !v.anyAlive() {
-			return h.remake(ctx, v, job.Bundle{Kind: v.kind(), Job: v.spec.DeepCopy()})
+			return h.remake(ctx, v, kubejob.Bundle{Kind: v.kind(), Job: v.spec.DeepCopy()})
 		}
 		if err := target.Pause(ctx, pace); err != nil {
 			return err
@@ -129,7 +130,7 @@ func (h *handle) Resume(ctx context.Context, nodes, procs int) error {
 }
 
 // remake replaces a job, which is the only way on from Failed. Once begun, it is not to be interrupted.
-func (h *handle) remake(ctx context.Context, old *view, next job.Bundle) error {
+func (h *handle) remake(ctx context.Context, old *view, next kubejob.Bundle) error {
 	if next.Job.Annotations[annotationCreated] == "" {
 		created := old.spec.CreationTimestamp.UTC().Format(time.RFC3339)
 		metav1.SetMetaDataAnnotation(&next.Job.ObjectMeta, annotationCreated, created)
@@ -160,7 +161,7 @@ func (h *handle) remake(ctx context.Context, old *view, next job.Bundle) error {
 		return err
 	}
 	if err := h.Cluster.Create(ctx, built.Job); err != nil {
-		manifest, _ := job.YAML([]any{built.Job})
+		manifest, _ := kubejob.YAML([]any{built.Job})
 		return fmt.Errorf("the job was removed and could not be made again: %w\nApply this with kubectl:\n%s", err, manifest)
 	}
 	return h.setOwners(ctx, h.name, workload.OwnerReference(h.kind, built.Job))

@@ -11,7 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/record/diagnose"
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/target"
@@ -116,7 +116,7 @@ func (h *handle) Status(ctx context.Context) (run.Status, error) {
 	return status, nil
 }
 
-func (h *handle) Bundle(ctx context.Context) (*job.Bundle, error) {
+func (h *handle) Bundle(ctx context.Context) (*kubejob.Bundle, error) {
 	v, err := h.recent(ctx)
 	if err != nil {
 		return nil, err
@@ -124,10 +124,10 @@ func (h *handle) Bundle(ctx context.Context) (*job.Bundle, error) {
 	return h.bundleOf(ctx, v)
 }
 
-func (h *handle) bundleOf(ctx context.Context, v *view) (*job.Bundle, error) {
+func (h *handle) bundleOf(ctx context.Context, v *view) (*kubejob.Bundle, error) {
 	var configs corev1.ConfigMapList
 	err := h.list(ctx, &configs, client.MatchingLabels{labelRun: h.name})
-	return &job.Bundle{Kind: v.kind(), Job: v.spec.DeepCopy(), ConfigMaps: configs.Items}, h.explain(err)
+	return &kubejob.Bundle{Kind: v.kind(), Job: v.spec.DeepCopy(), ConfigMaps: configs.Items}, h.explain(err)
 }
 
 func (h *handle) News(ctx context.Context) ([]run.Event, error) {

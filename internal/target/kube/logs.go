@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/k8s/podspec"
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/storage/stage"
@@ -128,7 +129,7 @@ func (h *handle) written(ctx context.Context, v *view, leaderOnly bool) (lines [
 
 func (v *view) stateURI() string {
 	if state := podspec.Variable(podspec.Main(&workload.Templates(v.spec)[0].Spec), job.EnvState); state != nil && v.hasAgent() {
-		return claimURI(mountsOf(v.spec), job.Plain(state.Value))
+		return claimURI(mountsOf(v.spec), kubejob.Plain(state.Value))
 	}
 	return ""
 }

@@ -20,7 +20,11 @@ func (s *Submission) findIsolation(ctx context.Context) (err error) {
 	if !s.online {
 		return nil
 	}
-	podLabels := labels.Merge(workload.Templates(s.Job)[0].Labels, s.placement.Labels)
+	var written labels.Set
+	if s.spec.Manifests != nil {
+		written = workload.Templates(s.Job)[0].Labels
+	}
+	podLabels := labels.Merge(written, s.placement.Labels)
 	podLabels[labelRun] = s.name
 	if s.kind != nil {
 		podLabels[s.kind.Info().PodLabel] = s.name

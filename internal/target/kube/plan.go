@@ -16,6 +16,7 @@ import (
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/k8s/cluster"
 	"tutti.dev/tutti/internal/k8s/fabric"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/k8s/netpolicy"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/record/run"
@@ -31,7 +32,7 @@ const dryRunPatience = 5 * time.Second
 
 // Submission is all that a run needs made.
 type Submission struct {
-	job.Bundle
+	kubejob.Bundle
 	Notices []string
 
 	target    *Target
@@ -40,6 +41,8 @@ type Submission struct {
 	placement *recipe.Placement
 	name      string
 	kind      workload.Kind
+	// plain is the job of which the Bundle is made, unless the user wrote that.
+	plain *job.Job
 	// online is false for a dry run without a cluster.
 	online, openShift bool
 	isolation         netpolicy.Isolation
@@ -150,28 +153,23 @@ func (s *Submission) takeManifests(context.Context) error {
 }
 
 func (s *Submission) buildJob(ctx context.Context) (err error) {
-	var bundle *job.Bundle
 	if auxiliary := s.spec.Auxiliary; auxiliary != nil {
-		bundle, err = auxiliary.Job(ctx, s.name, *s.placement, s.planOpaque)
+		s.plain, err = auxiliary.Job(ctx, s.name, *s.placement, s.planOpaque)
 	} else if r := s.spec.Recipe; r == nil {
 		s.sent.AddCode(s.spec.Code)
 		s.hubUse = s.spec.Code.HubUse
 		var args []string
 		if args, err = s.placeArguments(ctx); err == nil {
-			bundle, err = job.FromCode(s.name, s.spec.Script, s.spec.Code.Files(), args, *s.placement)
+			s.plain, err = job.FromCode(s.name, s.spec.Script, s.spec.Code.Files(), args, *s.placement)
 		}
 	} else if err = s.placeRecipe(ctx, r); err == nil {
 		r.Placement = *s.placement
-		bundle, err = job.FromRecipe(s.name, r)
+		s.plain, err = job.FromRecipe(s.name, r)
 	}
-	if err != nil {
-		return target.UsageError{Err: err}
-	}
-	s.Bundle = *bundle
-	return nil
+	return target.AsUsageError(err)
 }
 
-// equipAgent tells the agent what to install, fetch and upload, and gives its pods a home and credentials.
+// equipAgent tells the agent what to install, fetch and upload, and makes its pods, with a home and credentials.
 func (s *Submission) equipAgent(ctx context.Context) error {
 	if err := s.takeCredentials(ctx); err != nil {
 		return err
@@ -179,8 +177,6 @@ func (s *Submission) equipAgent(ctx context.Context) error {
 	if err := s.keepPlacement(); err != nil {
 		return err
 	}
-	// A later run of the same name must not take this one's state for its own.
-	s.furnishPods(s.storage.root + "/runs/" + s.name + "-" + rand.String(5))
 	digest := &corev1.ConfigMap{ObjectMeta: s.meta(partStatus)}
 	digest.Labels[labelPart] = partStatus
 	s.parts = append(s.parts, digest)
@@ -188,20 +184,24 @@ func (s *Submission) equipAgent(ctx context.Context) error {
 	if !mayReport {
 		s.notes[annotationDigestOnClaim] = "true"
 	}
-	for _, template := range workload.Templates(s.Job) {
-		template.Spec.ServiceAccountName = account
-	}
-	return s.EditAgent(func(a *job.Agent) {
+	err := s.plain.EditAgent(func(a *job.Agent) {
 		a.Root = s.storage.root
 		a.Equip(s.spec.Recipe, *s.placement, job.UsesS3(s.fetch, s.upload))
 		a.Fetch, a.Upload = s.fetch, s.upload
 		a.ReportTo, a.DigestOnClaim = digest.Name, !mayReport
 	})
+	s.Bundle = *kubejob.From(s.plain)
+	// A later run of the same name must not take this one's state for its own.
+	s.furnishPods(s.storage.root + "/runs/" + s.name + "-" + rand.String(5))
+	for _, template := range workload.Templates(s.Job) {
+		template.Spec.ServiceAccountName = account
+	}
+	return err
 }
 
 // keepPlacement gives an auxiliary job the claims of a recipe's job, and the Secret that may have its package index.
 func (s *Submission) keepPlacement() error {
-	if s.Kind != job.KindRecipe {
+	if s.plain.Kind != job.KindRecipe {
 		return nil
 	}
 	kept := *s.placement
@@ -209,7 +209,7 @@ func (s *Submission) keepPlacement() error {
 	if secret.InURL(kept.PackageIndex) {
 		kept.Secrets = append(slices.Clip(kept.Secrets), s.secretName())
 	}
-	return s.KeepPlacement(kept)
+	return s.plain.KeepPlacement(kept)
 }
 
 func (s *Submission) attachNetworks(ctx context.Context) error {

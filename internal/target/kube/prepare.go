@@ -16,6 +16,7 @@ import (
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/k8s/fabric"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/k8s/kueue"
 	"tutti.dev/tutti/internal/k8s/podspec"
 	"tutti.dev/tutti/internal/target/kube/workload"
@@ -30,7 +31,7 @@ const envJobs = "TUTTI_JOBS_PATH"
 func (s *Submission) addPrepareJob(ctx context.Context) error {
 	info := s.kind.Info()
 	template := workload.Templates(s.Job)[0].DeepCopy()
-	holdsNothing := job.GPUs(podspec.Main(&template.Spec)) == 0 && s.Job.Labels[kueue.LabelQueue] == ""
+	holdsNothing := kubejob.GPUs(podspec.Main(&template.Spec)) == 0 && s.Job.Labels[kueue.LabelQueue] == ""
 	if s.Kind == job.KindManifest || info.Relayed || holdsNothing {
 		return nil
 	}
@@ -68,7 +69,7 @@ func (s *Submission) addPrepareJob(ctx context.Context) error {
 			OnPodConditions: []batchv1.PodFailurePolicyOnPodConditionsPattern{disrupted},
 		}}},
 	}}
-	return s.EditAgent(func(a *job.Agent) { a.Release = releasePatch(info, held) })
+	return s.Describe().EditAgent(func(a *job.Agent) { a.Release = releasePatch(info, held) })
 }
 
 func (s *Submission) howToRelease() string {

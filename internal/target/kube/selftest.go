@@ -17,6 +17,7 @@ import (
 	"tutti.dev/tutti/internal/host/secret"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/k8s/cluster"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/k8s/kueue"
 	"tutti.dev/tutti/internal/k8s/podspec"
 	"tutti.dev/tutti/internal/recipe"
@@ -67,11 +68,11 @@ func (t *Target) Selftest(
 }
 
 func (s *Submission) buildSelftest(context.Context) error {
-	bundle, err := job.ForSelftest(s.name, podspec.Home, *s.placement)
+	j, err := job.ForSelftest(s.name, podspec.Home, *s.placement)
 	if err != nil {
 		return err
 	}
-	s.Bundle, s.mounts = *bundle, s.placement.Volumes
+	s.Bundle, s.mounts = *kubejob.From(j), s.placement.Volumes
 	if index := s.placement.PackageIndex; secret.InURL(index) {
 		s.secrets["PIP_INDEX_URL"] = index
 	}

@@ -15,8 +15,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"tutti.dev/tutti/internal/host/kubeconfig"
-	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/k8s/cluster"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/k8s/kueue"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/record/progress"
@@ -166,7 +166,7 @@ func (n namespace) validate(plan *target.Plan) string {
 			objects = append(objects, object)
 		}
 	}
-	text, err := job.YAML(objects)
+	text, err := kubejob.YAML(objects)
 	n.must(err)
 	n.kubectl(string(text), "create", "--dry-run=server", "--validate=strict", "-f", "-")
 	return strings.Join(append(plan.Notices, string(text)), "\n")

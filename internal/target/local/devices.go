@@ -9,6 +9,7 @@ import (
 	"tutti.dev/tutti/internal/host/machine"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/job/gang"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/recipe"
 )
 
@@ -19,7 +20,7 @@ func shareGPUs(placement *recipe.Placement, hardware machine.Hardware) {
 	}
 }
 
-func (p *plan) gpusOf(role v1.ReplicaType) int { return job.GPUs(gang.Container(p.job, role)) }
+func (p *plan) gpusOf(role v1.ReplicaType) int { return kubejob.GPUs(gang.Container(p.job, role)) }
 
 // procs settles what a cluster would leave to each node, since here the nodes share one machine.
 func (p *plan) procs(role v1.ReplicaType) int {
@@ -42,7 +43,7 @@ func (p *plan) ranks() int { return p.total(p.procs) }
 
 func (p *plan) gpuShortage() string {
 	asked, have := p.total(p.gpusOf), len(p.hardware.GPUs)
-	agent, _ := p.record.Agent()
+	agent, _ := bundleOf(p.record).Describe().Agent()
 	switch {
 	case asked <= have:
 		return ""

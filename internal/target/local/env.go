@@ -18,6 +18,7 @@ import (
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/job/gang"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 )
 
 const loopback = "127.0.0.1"
@@ -27,7 +28,7 @@ func (p *plan) injected(r gang.Replica, launch gang.Launch) []corev1.EnvVar {
 	launch.Host, launch.UID = loopback, p.record.UID
 	env := append(gang.Env(p.job, r, launch), corev1.EnvVar{Name: "PET_NPROC_PER_NODE", Value: strconv.Itoa(p.procs(r.Role))})
 	if p.record.Kind == job.KindRecipe {
-		env = append(env, corev1.EnvVar{Name: job.EnvState, Value: job.Literal(filepath.Join(filepath.Dir(p.scratch), "state"))},
+		env = append(env, corev1.EnvVar{Name: job.EnvState, Value: kubejob.Literal(filepath.Join(filepath.Dir(p.scratch), "state"))},
 			corev1.EnvVar{Name: job.EnvLaunch, Value: strconv.Itoa(p.launch)})
 	}
 	return env
@@ -92,7 +93,7 @@ func (p *plan) podField(r gang.Replica, path string) (string, bool) {
 		return cmp.Or(map[string]string{
 			v1.LabelJobName:      p.job.Name,
 			v1.LabelReplicaType:  strings.ToLower(string(r.Role)),
-			job.LabelRank:        strconv.Itoa(r.Rank),
+			kubejob.LabelRank:    strconv.Itoa(r.Rank),
 			v1.LabelReplicaIndex: strconv.Itoa(r.Index),
 		}[match[2]], template.Labels[match[2]]), true
 	}
@@ -104,7 +105,7 @@ func (p *plan) podField(r gang.Replica, path string) (string, bool) {
 }
 
 func (p *plan) configMap(name string, optional *bool, at string) *corev1.ConfigMap {
-	config := p.record.ConfigMap(name)
+	config := bundleOf(p.record).ConfigMap(name)
 	if config == nil && !ptr.Deref(optional, false) {
 		p.fault(at, "the ConfigMap %s is not among the files; add its manifest, or the script that it holds, to the command", name)
 	}

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/record/diagnose"
 	"tutti.dev/tutti/internal/record/resultdir"
 	"tutti.dev/tutti/internal/record/run"
@@ -63,9 +63,9 @@ func (h *handle) Status(context.Context) (run.Status, error) {
 	return status, err
 }
 
-func (h *handle) Bundle(context.Context) (*job.Bundle, error) {
+func (h *handle) Bundle(context.Context) (*kubejob.Bundle, error) {
 	record, err := h.run.Record()
-	return &record.Bundle, err
+	return bundleOf(record), err
 }
 
 func (h *handle) Events(context.Context) ([]run.Event, error) { return h.read(&h.events) }
@@ -119,10 +119,10 @@ func (h *handle) Resume(ctx context.Context, nodes, procs int) error {
 	if err := checkOutputIsOwn(record, status, events); err != nil {
 		return err
 	}
-	if err := record.ResizeForResume(nodes, procs); err != nil {
+	if err := bundleOf(record).ResizeForResume(nodes, procs); err != nil {
 		return target.UsageError{Err: err}
 	}
-	env, err := h.target.setUp(ctx, &record.Bundle)
+	env, err := h.target.setUp(ctx, bundleOf(record))
 	if err != nil {
 		return err
 	}

@@ -50,7 +50,7 @@ type Target struct {
 func (t *Target) start(name string, record run.Record, env environment) (target.Run, error) {
 	record.UID = strings.ToLower(rand.Text())
 	status := run.Status{Name: name, Target: Name, Kind: record.Kind, Created: time.Now().Truncate(time.Millisecond)}
-	if r, err := record.Recipe(); err != nil {
+	if r, err := bundleOf(record).Recipe(); err != nil {
 		return nil, err
 	} else if r != nil {
 		status.OutputDir, status.ModelDir = r.Output.Dir, r.Output.ModelDir

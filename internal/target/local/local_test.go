@@ -14,6 +14,7 @@ import (
 	"tutti.dev/tutti/internal/host/mountns"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/job/gang"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/record/diagnose"
 	"tutti.dev/tutti/internal/record/run"
@@ -74,11 +75,12 @@ func TestThreadsAndGPUsAreDivided(t *testing.T) {
 	} {
 		hardware := machine.Hardware{CPUs: 16, GPUs: strings.Fields(c.gpus)}
 		shareGPUs(&c.placement, hardware)
-		bundle, err := job.FromRecipe("x", &recipe.Recipe{Placement: c.placement})
+		j, err := job.FromRecipe("x", &recipe.Recipe{Placement: c.placement})
 		if err != nil {
 			t.Fatal(err)
 		}
-		p := &plan{record: run.Record{Bundle: *bundle}, job: bundle.Job, hardware: hardware}
+		bundle := kubejob.From(j)
+		p := &plan{record: run.Record{Kind: bundle.Kind, Job: bundle.Job, ConfigMaps: bundle.ConfigMaps}, job: bundle.Job, hardware: hardware}
 		var got []string
 		for _, r := range gang.Replicas(p.job) {
 			threads := strings.TrimPrefix(p.pod(r, gang.Launch{}).Processes[0].Env[0], "OMP_NUM_THREADS=")

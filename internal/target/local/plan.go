@@ -19,6 +19,7 @@ import (
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/job/gang"
 	"tutti.dev/tutti/internal/k8s/defaultimage"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/record/run"
 )
 
@@ -84,7 +85,7 @@ func (p *plan) fault(path, format string, args ...any) {
 func (p *plan) notices() []string {
 	var notices, differences, images, claims []string
 	mounts := false
-	for role, c := range job.Containers(p.job) {
+	for role, c := range kubejob.Containers(p.job) {
 		images = append(images, c.Image)
 		mounts = mounts || len(c.VolumeMounts) > 0
 		for _, v := range p.podSpec(role).Volumes {

@@ -8,6 +8,7 @@ import (
 	"tutti.dev/tutti/internal/host/pyenv"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/job/backend"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 )
 
 // environment is what one run's supervisor gets besides this process's own variables.
@@ -41,7 +42,7 @@ func (e environment) environ() []string {
 }
 
 // setUp finds or builds a job's interpreter, and that of its trackers.
-func (t *Target) setUp(ctx context.Context, bundle *job.Bundle) (environment, error) {
+func (t *Target) setUp(ctx context.Context, bundle *kubejob.Bundle) (environment, error) {
 	r, err := bundle.Recipe()
 	if err != nil {
 		return environment{}, err

@@ -17,6 +17,7 @@ import (
 	"tutti.dev/tutti/internal/host/pyenv"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/k8s/cluster"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/recipe/document"
 	"tutti.dev/tutti/internal/record/run"
@@ -49,12 +50,12 @@ func (t *Target) Plan(ctx context.Context, places *remote.Places, what spec.Spec
 	}
 	return &target.Plan{
 		Name:         s.name,
-		Bundle:       &s.record.Bundle,
+		Bundle:       bundleOf(s.record),
 		Placement:    s.spec.Placement,
 		Notices:      s.spec.Notices,
 		DeviceMemory: check.ThisMachine,
 		Print: func() (target.Printout, error) {
-			return target.Manifests(s.record.Objects()), nil
+			return target.Manifests(bundleOf(s.record).Objects()), nil
 		},
 		Fetch: func(ctx context.Context) error {
 			return spec.FetchToCache(ctx, places, &s.spec.Placement, s.fetch)
@@ -89,7 +90,7 @@ func (t *Target) newSubmission(ctx context.Context, places *remote.Places, what 
 }
 
 func (s *submission) submit(ctx context.Context) (target.Run, error) {
-	env, err := s.target.setUp(ctx, &s.record.Bundle)
+	env, err := s.target.setUp(ctx, bundleOf(s.record))
 	if err != nil {
 		return nil, err
 	}
@@ -133,6 +134,15 @@ func (s *submission) chooseName() error {
 	return store.CheckFree(s.name)
 }
 
+func (s *submission) take(b *kubejob.Bundle) {
+	s.record.Kind, s.record.Job, s.record.ConfigMaps = b.Kind, b.Job, b.ConfigMaps
+}
+
+// bundleOf shares its objects with the record.
+func bundleOf(r run.Record) *kubejob.Bundle {
+	return &kubejob.Bundle{Kind: r.Kind, Job: r.Job, ConfigMaps: r.ConfigMaps}
+}
+
 func (s *submission) takeRecipe(ctx context.Context) (err error) {
 	r := s.spec.Recipe
 	s.fetch, err = spec.PlaceInCache(ctx, s.places, r)
@@ -145,11 +155,11 @@ func (s *submission) takeRecipe(ctx context.Context) (err error) {
 	}
 	shareGPUs(&s.spec.Placement, machine.Detect())
 	r.Placement = s.spec.Placement
-	bundle, err := job.FromRecipe(s.name, r)
+	j, err := job.FromRecipe(s.name, r)
 	if err != nil {
 		return err
 	}
-	s.record.Bundle = *bundle
+	s.take(kubejob.From(j))
 	return nil
 }
 
@@ -190,22 +200,22 @@ func (s *submission) checkUpload(ctx context.Context, overwrite bool) error {
 
 func (s *submission) takeScript() error {
 	shareGPUs(&s.spec.Placement, machine.Detect())
-	bundle, err := job.FromScript(s.name, s.spec.Script, s.spec.Args, s.spec.Placement)
+	j, err := job.FromScript(s.name, s.spec.Script, s.spec.Args, s.spec.Placement)
 	if err != nil {
 		return err
 	}
-	s.record.Bundle = *bundle
+	s.take(kubejob.From(j))
 	s.record.Script, err = filepath.Abs(s.spec.Script)
 	return err
 }
 
 func (s *submission) takeManifests() error {
 	m := s.spec.Manifests
-	maps.Copy(s.secrets, m.LiftSecrets(job.LiftedSecret))
+	maps.Copy(s.secrets, m.LiftSecrets(kubejob.LiftedSecret))
 	if s.spec.DryRun && len(s.secrets) > 0 {
-		s.notice("credentials in the job are printed as references to the Secret " + job.LiftedSecret)
+		s.notice("credentials in the job are printed as references to the Secret " + kubejob.LiftedSecret)
 	}
-	s.record.Bundle = m.Bundle
+	s.take(&m.Bundle)
 	return s.mapVolumes(m.VolumeNames())
 }
 
@@ -239,7 +249,7 @@ func (s *submission) checkThisMachine() error {
 	for _, f := range faults {
 		problems = append(problems, s.problem(f.path, f.message))
 	}
-	agent, _ := s.record.Agent()
+	agent, _ := bundleOf(s.record).Describe().Agent()
 	if agent.Compiler != "" {
 		if _, err := exec.LookPath(cmp.Or(os.Getenv("CXX"), agent.Compiler)); err != nil {
 			problems = append(problems, s.problem("",

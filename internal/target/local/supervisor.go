@@ -14,6 +14,7 @@ import (
 	"tutti.dev/tutti/internal/host/secret"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/job/gang"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/record/diagnose"
 	"tutti.dev/tutti/internal/record/run"
 )
@@ -60,7 +61,7 @@ func supervise(store run.Store, r run.Run, python string, interrupted <-chan str
 	if err := cmp.Or(proctree.Adopt(), s.plan.prepare()); err != nil {
 		return err
 	}
-	if agent, err := record.Agent(); err == nil {
+	if agent, err := bundleOf(record).Describe().Agent(); err == nil {
 		s.hangLimit = time.Duration(agent.HangSeconds * float64(time.Second))
 	}
 	ticks := time.Tick(run.PollInterval)
@@ -88,7 +89,7 @@ func supervise(store run.Store, r run.Run, python string, interrupted <-chan str
 
 func secretNames(j *v1.PyTorchJob) map[string]bool {
 	names := map[string]bool{}
-	for _, c := range job.Containers(j) {
+	for _, c := range kubejob.Containers(j) {
 		for _, v := range c.Env {
 			names[v.Name] = names[v.Name] || v.ValueFrom != nil && v.ValueFrom.SecretKeyRef != nil
 		}

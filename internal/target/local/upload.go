@@ -30,7 +30,7 @@ func (s *supervisor) upload(to run.Upload) {
 	}}
 	defer places.Close()
 	placement := recipe.Placement{Image: to.Image, Cluster: recipe.Cluster{S3Secret: to.S3Secret}}
-	trained, err := s.plan.record.Recipe()
+	trained, err := bundleOf(s.plan.record).Recipe()
 	if err == nil {
 		err = places.PutModel(ctx, &placement, s.status.ModelDir, to.URI, trained.Output.Overwrite)
 	}

@@ -17,6 +17,7 @@ import (
 	"tutti.dev/tutti/internal/host/mountns"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/job/gang"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/trainer"
 )
 
@@ -165,7 +166,7 @@ func (p *plan) prepareVolumes(r gang.Replica) error {
 			errs = append(errs, os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, content, mode|0o400))
 		}
 	}
-	for role, c := range job.Containers(p.job) {
+	for role, c := range kubejob.Containers(p.job) {
 		if role != r.Role {
 			continue
 		}

@@ -9,7 +9,7 @@ import (
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/check"
 	"tutti.dev/tutti/internal/check/lint"
-	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/recipe/document"
 )
@@ -19,7 +19,7 @@ import (
 func CheckFiles(r *check.Report, names, set []string) (isRecipe bool, _ error) {
 	var (
 		files     []lint.File
-		documents []job.Document
+		documents []kubejob.Document
 		unparsed  []error
 	)
 	for _, name := range names {
@@ -40,7 +40,7 @@ func CheckFiles(r *check.Report, names, set []string) (isRecipe bool, _ error) {
 			unparsed = append(unparsed, document.Problem{File: name, Message: "the file is empty"})
 		}
 		for _, node := range nodes {
-			documents = append(documents, job.Document{File: name, Node: node})
+			documents = append(documents, kubejob.Document{File: name, Node: node})
 		}
 	}
 	r.Findings = lint.Files(files)
@@ -49,9 +49,9 @@ func CheckFiles(r *check.Report, names, set []string) (isRecipe bool, _ error) {
 	}
 	switch {
 	case len(unparsed) > 0 || len(documents) == 0:
-	case !slices.ContainsFunc(documents, func(d job.Document) bool { return job.IsManifest(d.Node) }):
+	case !slices.ContainsFunc(documents, func(d kubejob.Document) bool { return kubejob.IsManifest(d.Node) }):
 		return true, nil
-	case slices.ContainsFunc(documents, func(d job.Document) bool { return holdsJob(d.Node) }):
+	case slices.ContainsFunc(documents, func(d kubejob.Document) bool { return holdsJob(d.Node) }):
 		manifests, err := Read(documents, set)
 		if err != nil {
 			r.Refuse(err)

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/recipe/document"
 	"tutti.dev/tutti/internal/target/kube/workload"
 	"tutti.dev/tutti/internal/target/kube/workload/kinds"
@@ -17,7 +18,7 @@ import (
 
 // Manifests says what to run, which flags may go on to change.
 type Manifests struct {
-	*job.Manifests
+	*kubejob.Manifests
 	// Written is the job as it was written. It is nil for a PyTorchJob, which needs no translating.
 	Written *workload.Job
 	// Needs are the objects among the files that the job refers to, and that belong in its namespace.
@@ -39,22 +40,22 @@ func adapterOf(kind string) workload.Handwritten {
 }
 
 // Read reads one job and its ConfigMaps. Overrides apply to the job.
-func Read(documents []job.Document, overrides []string) (*Manifests, error) {
-	documents = job.Flatten(documents)
+func Read(documents []kubejob.Document, overrides []string) (*Manifests, error) {
+	documents = kubejob.Flatten(documents)
 	for i, d := range documents {
 		if adapter := adapterOf(d.Field("kind")); adapter != nil {
 			return translate(adapter, d, append(documents[:i:i], documents[i+1:]...), overrides)
 		}
 	}
-	plain, err := job.FromManifests(documents, overrides)
+	plain, err := kubejob.FromManifests(documents, overrides)
 	return &Manifests{Manifests: plain}, err
 }
 
-func kindOf(d job.Document) schema.GroupVersionKind {
+func kindOf(d kubejob.Document) schema.GroupVersionKind {
 	return schema.FromAPIVersionAndKind(d.Field("apiVersion"), d.Field("kind"))
 }
 
-func translate(adapter workload.Handwritten, d job.Document, others []job.Document, overrides []string) (*Manifests, error) {
+func translate(adapter workload.Handwritten, d kubejob.Document, others []kubejob.Document, overrides []string) (*Manifests, error) {
 	if wanted := adapter.Info().GroupVersionKind; kindOf(d) != wanted {
 		return nil, d.Problem("apiVersion", fmt.Sprintf("expected apiVersion: %s and kind: %s", wanted.GroupVersion(), wanted.Kind))
 	}
@@ -63,7 +64,7 @@ func translate(adapter workload.Handwritten, d job.Document, others []job.Docume
 	problems = append(problems, wrong...)
 
 	m := new(Manifests)
-	var rest []job.Document
+	var rest []kubejob.Document
 	for _, other := range others {
 		switch {
 		case IsJob(other.Field("kind")):
@@ -90,7 +91,7 @@ func translate(adapter workload.Handwritten, d job.Document, others []job.Docume
 	if err != nil {
 		return nil, d.Problem("spec", err.Error())
 	}
-	for _, c := range job.Containers(written.Spec) {
+	for _, c := range kubejob.Containers(written.Spec) {
 		if c.Image == "" {
 			return nil, d.Problem("spec", "a container has no image")
 		}
@@ -102,16 +103,16 @@ func translate(adapter workload.Handwritten, d job.Document, others []job.Docume
 			m.Needs = append(m.Needs, companion)
 		}
 	}
-	m.Manifests, err = job.FromSpec(written.Spec.DeepCopy(), d, rest)
+	m.Manifests, err = kubejob.FromSpec(written.Spec.DeepCopy(), d, rest)
 	return m, err
 }
 
-func decode(adapter workload.Handwritten, d job.Document) (*unstructured.Unstructured, document.Problems) {
-	if problems := job.Decode(d, adapter.Schema(kindOf(d))); len(problems) > 0 {
+func decode(adapter workload.Handwritten, d kubejob.Document) (*unstructured.Unstructured, document.Problems) {
+	if problems := kubejob.Decode(d, adapter.Schema(kindOf(d))); len(problems) > 0 {
 		return nil, problems
 	}
 	object := new(unstructured.Unstructured)
-	problems := job.Decode(d, &object.Object)
+	problems := kubejob.Decode(d, &object.Object)
 	// kubectl's copy of the whole object could hold secrets that are lifted out of the rest.
 	unstructured.RemoveNestedField(object.Object, "metadata", "annotations", corev1.LastAppliedConfigAnnotation)
 	return object, problems

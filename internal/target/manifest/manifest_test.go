@@ -7,8 +7,8 @@ import (
 
 	"sigs.k8s.io/yaml"
 
-	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/job/gang"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/recipe/document"
 	"tutti.dev/tutti/internal/target/manifest"
 )
@@ -46,9 +46,9 @@ func standalone(t *testing.T, text string, overrides ...string) string {
 	if err != nil {
 		t.Fatal(err)
 	}
-	var documents []job.Document
+	var documents []kubejob.Document
 	for _, node := range nodes {
-		documents = append(documents, job.Document{File: "job.yaml", Node: node})
+		documents = append(documents, kubejob.Document{File: "job.yaml", Node: node})
 	}
 	m, err := manifest.Read(documents, overrides)
 	if err == nil {

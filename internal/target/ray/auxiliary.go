@@ -11,7 +11,7 @@ import (
 	"tutti.dev/tutti/internal/target/spec"
 )
 
-func (s *submission) buildAuxiliary(ctx context.Context, name string) (*job.Bundle, error) {
+func (s *submission) buildAuxiliary(ctx context.Context, name string) (*job.Job, error) {
 	for _, own := range s.spec.Auxiliary.Runs {
 		v, err := (&handle{Target: s.target, name: own.Name}).look(ctx, 0)
 		if err == nil {
@@ -29,7 +29,7 @@ func (s *submission) buildAuxiliary(ctx context.Context, name string) (*job.Bund
 
 // bringInputs uploads and fetches again what a run did, since its folders on the nodes have gone.
 func (s *submission) bringInputs(own spec.AuxiliaryRun, r record) error {
-	agent, err := r.Bundle.Agent()
+	agent, err := r.Job.Agent()
 	if err != nil {
 		return err
 	}

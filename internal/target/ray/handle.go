@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/target"
 )
@@ -101,13 +101,13 @@ func (h *handle) Status(ctx context.Context) (run.Status, error) {
 	return v.status(), nil
 }
 
-func (h *handle) Bundle(ctx context.Context) (*job.Bundle, error) {
+func (h *handle) Bundle(ctx context.Context) (*kubejob.Bundle, error) {
 	v, err := h.look(ctx, leastPace)
 	if err != nil {
 		return nil, err
 	}
-	r, err := recordOf(v.last().info)
-	return &r.Bundle, err
+	stored, err := decode(v.last().info)
+	return stored.Bundle, err
 }
 
 func (h *handle) Events(ctx context.Context) ([]run.Event, error) {
@@ -162,12 +162,12 @@ func (h *handle) Resume(ctx context.Context, nodes, procs int) error {
 	if err != nil {
 		return err
 	}
-	if err := next.Bundle.ResizeForResume(nodes, procs); err != nil {
+	if err := next.Job.ResizeForResume(nodes, procs); err != nil {
 		return target.UsageError{Err: err}
 	}
 	next.shape()
 	next.Pauses.Add(v.status(), time.Now())
-	if trained, _ := next.Bundle.Recipe(); trained != nil {
+	if trained, _ := next.Job.Recipe(); trained != nil {
 		if err := next.guardOutput(trained, len(next.Plan.Replicas)); err != nil {
 			return target.UsageError{Err: err}
 		}

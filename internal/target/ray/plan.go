@@ -14,13 +14,11 @@ import (
 	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/job/backend"
-	"tutti.dev/tutti/internal/job/gang"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/storage/outbound"
@@ -72,7 +70,7 @@ func (t *Target) Plan(ctx context.Context, places *remote.Places, what spec.Spec
 	}
 	return &target.Plan{
 		Name:      name,
-		Bundle:    &s.Bundle,
+		Bundle:    kubejob.From(s.Job),
 		Placement: what.Placement,
 		Notices:   append(s.spec.Notices, s.workingDir.sent.Notices()...),
 		Print:     s.print,
@@ -103,17 +101,15 @@ func (s *submission) notice(message string) { s.spec.Notices = append(s.spec.Not
 // equip tells the driver what a node needs, and the agent what to install, fetch and upload.
 func (s *submission) equip() error {
 	p := s.spec.Placement
-	gang.Container(s.Bundle.Job, v1.Master).Resources.Requests = corev1.ResourceList{
-		corev1.ResourceCPU:    resource.MustParse(cmp.Or(p.CPU, "0")),
-		corev1.ResourceMemory: resource.MustParse(cmp.Or(p.Memory, "0")),
-	}
+	cpu, memory := resource.MustParse(cmp.Or(p.CPU, "0")), resource.MustParse(cmp.Or(p.Memory, "0"))
+	s.Job.Resources.MilliCPU, s.Job.Resources.Memory = cpu.MilliValue(), memory.Value()
 	s.shape()
 	usesS3 := job.UsesS3(s.fetch, s.upload)
 	if usesS3 {
 		s.notice("the nodes reach S3 with keys of their own, since Ray would show yours to all its users; " +
 			"for EC2's instance profiles, add --env AWS_EC2_METADATA_DISABLED=false")
 	}
-	return s.Bundle.EditAgent(func(a *job.Agent) {
+	return s.Job.EditAgent(func(a *job.Agent) {
 		a.Equip(s.spec.Recipe, p, usesS3)
 		a.Fetch, a.Upload, a.Code = s.fetch, s.upload, job.Relocate(a.Code)
 	})
@@ -145,21 +141,18 @@ func (t *Target) nameInUse(name string) error {
 		run.ErrExists, name)
 }
 
-func (s *submission) build(ctx context.Context, name string) error {
+func (s *submission) build(ctx context.Context, name string) (err error) {
 	build := s.buildRecipe
 	if s.spec.Auxiliary != nil {
 		build = s.buildAuxiliary
 	} else if s.spec.Recipe == nil {
 		build = s.buildScript
 	}
-	bundle, err := build(ctx, name)
-	if err == nil {
-		s.Bundle = *bundle
-	}
+	s.Job, err = build(ctx, name)
 	return err
 }
 
-func (s *submission) buildScript(ctx context.Context, name string) (*job.Bundle, error) {
+func (s *submission) buildScript(ctx context.Context, name string) (*job.Job, error) {
 	s.workingDir.sent.AddCode(s.spec.Code)
 	args, err := s.spec.PlaceArguments(func(given, absolute string) (string, error) {
 		if !s.spec.Placement.IsShared(absolute) {
@@ -173,7 +166,7 @@ func (s *submission) buildScript(ctx context.Context, name string) (*job.Bundle,
 	return job.FromCode(name, s.spec.Script, s.spec.Code.Files(), args, s.spec.Placement)
 }
 
-func (s *submission) buildRecipe(ctx context.Context, name string) (*job.Bundle, error) {
+func (s *submission) buildRecipe(ctx context.Context, name string) (*job.Job, error) {
 	r := s.spec.Recipe
 	fetch, err := spec.PlaceInputs(ctx, s.places, r, spec.Layout{Mounted: onSharedFolder, Upload: s.planUpload})
 	s.fetch = fetch
@@ -181,11 +174,11 @@ func (s *submission) buildRecipe(ctx context.Context, name string) (*job.Bundle,
 		return nil, err
 	}
 	r.Placement = s.spec.Placement
-	bundle, err := job.FromRecipe(name, r)
+	j, err := job.FromRecipe(name, r)
 	if err != nil {
 		return nil, err
 	}
-	return bundle, bundle.KeepPlacement(r.Placement)
+	return j, j.KeepPlacement(r.Placement)
 }
 
 func (s *submission) planUpload(ctx context.Context, name string, purpose outbound.Purpose) (string, error) {
@@ -281,5 +274,5 @@ func (s *submission) submit(ctx context.Context) (_ target.Run, err error) {
 			return nil, err
 		}
 	}
-	return &handle{Target: s.target, name: s.Bundle.Job.Name}, s.target.launch(ctx, s.record, files)
+	return &handle{Target: s.target, name: s.Job.Name}, s.target.launch(ctx, s.record, files)
 }

@@ -8,11 +8,11 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"slices"
 	"strings"
 	"time"
 
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/target"
 )
@@ -31,7 +31,7 @@ const (
 // record is all that is known of a launch before it starts.
 type record struct {
 	Created time.Time   `json:"created"`
-	Bundle  job.Bundle  `json:"bundle"`
+	Job     *job.Job    `json:"-"`
 	Plan    job.RayPlan `json:"plan"`
 	// These are as the user knows them. Empty ones mean tutti's own folder on the only node.
 	OutputDir string `json:"output_dir,omitempty"`
@@ -40,24 +40,30 @@ type record struct {
 	Pauses run.Pauses `json:"pauses,omitzero"`
 }
 
+// storedRecord is format 1, which has the job as Kubernetes objects, without its binary files.
+type storedRecord struct {
+	record
+	Bundle *kubejob.Bundle `json:"bundle"`
+}
+
 // marker comes before a launch's output in its log (trainer/tutti_trainer/commands/ray.py).
 func (r record) marker() string { return fmt.Sprintf("%s.%d", r.Plan.UID, r.Plan.Launch) }
 
 func (r record) request(workingDir string) (request, error) {
-	agent, err := r.Bundle.Agent()
+	agent, err := r.Job.Agent()
 	if err != nil {
 		return request{}, err
 	}
-	r.Bundle.ConfigMaps = slices.Clone(r.Bundle.ConfigMaps)
-	for i := range r.Bundle.ConfigMaps {
-		r.Bundle.ConfigMaps[i].BinaryData = nil
+	stored := storedRecord{r, kubejob.From(r.Job)}
+	for i := range stored.Bundle.ConfigMaps {
+		stored.Bundle.ConfigMaps[i].BinaryData = nil
 	}
 	var packed bytes.Buffer
 	zipper := gzip.NewWriter(&packed)
-	if err := json.NewEncoder(zipper).Encode(r); err != nil || zipper.Close() != nil {
+	if err := json.NewEncoder(zipper).Encode(stored); err != nil || zipper.Close() != nil {
 		return request{}, err
 	}
-	text, name := base64.StdEncoding.EncodeToString(packed.Bytes()), r.Bundle.Job.Name
+	text, name := base64.StdEncoding.EncodeToString(packed.Bytes()), r.Job.Name
 	if len(text)+len(r.Plan.String()) > maxRecord {
 		return request{}, target.UsageErrorf("the run's settings are larger than the 64 KiB that a Ray job can carry; join its data into fewer files")
 	}
@@ -72,9 +78,9 @@ func (r record) request(workingDir string) (request, error) {
 
 // shape brings the plan in line with the job.
 func (r *record) shape() {
-	r.Plan.Shape(r.Bundle.Job)
+	r.Plan.Shape(r.Job)
 	// What follows "--" is the user's, if the job has the user's code.
-	agent, _ := r.Bundle.Agent()
+	agent, _ := r.Job.Agent()
 	for i, word := range r.Plan.Command {
 		if agent.Code != "" && word == "--" {
 			break
@@ -83,7 +89,15 @@ func (r *record) shape() {
 	}
 }
 
-func recordOf(i info) (r record, err error) {
+func recordOf(i info) (record, error) {
+	stored, err := decode(i)
+	if err == nil {
+		stored.Job = stored.Bundle.Describe()
+	}
+	return stored.record, err
+}
+
+func decode(i info) (r storedRecord, err error) {
 	if version := i.Metadata[keyFormat]; version != format {
 		return r, fmt.Errorf("the run %s has format %s, and this tutti reads %s; upgrade tutti", i.ID, version, format)
 	}
@@ -91,7 +105,7 @@ func recordOf(i info) (r record, err error) {
 	if err == nil {
 		err = json.NewDecoder(io.LimitReader(unzipped, 64<<20)).Decode(&r)
 	}
-	if err != nil || r.Bundle.Job == nil {
+	if err != nil || r.Bundle == nil || r.Bundle.Job == nil {
 		return r, fmt.Errorf("the record of the Ray job %s is damaged; remove it with `tutti delete %s`", i.ID, i.Metadata[keyRun])
 	}
 	return r, nil

@@ -79,7 +79,7 @@ func (v view) latest(kind string) (found run.Event) {
 func (v view) status() run.Status {
 	l := v.last()
 	s := run.Status{
-		Format: run.Format, Name: l.Bundle.Job.Name, Target: target.Ray, Kind: l.Bundle.Kind, Created: l.Created, Attempt: len(v) - 1,
+		Format: run.Format, Name: l.Job.Name, Target: target.Ray, Kind: l.Job.Kind, Created: l.Created, Attempt: len(v) - 1,
 		OutputDir: l.OutputDir, ModelDir: l.ModelDir, IdleSeconds: l.Pauses.Seconds,
 	}
 	for _, earlier := range v[:len(v)-1] {
@@ -147,7 +147,7 @@ func (l *launch) settle(s *run.Status) {
 func (l *launch) driverFailure() *run.Failure {
 	said := strings.Split(strings.TrimSpace(l.Message), "\n")
 	message, _, _ := strings.Cut(said[0], ", last available logs")
-	f := run.Failure{Reason: "DriverFailed", Message: message, Hint: "Go on with `tutti resume " + l.Bundle.Job.Name + "`."}
+	f := run.Failure{Reason: "DriverFailed", Message: message, Hint: "Go on with `tutti resume " + l.Job.Name + "`."}
 	if len(l.events) == 0 && len(said) > 1 {
 		f.Message, f.Hint = message+": "+said[len(said)-1], "The python3 on the PATH of Ray's head must be the one that runs Ray."
 	}

@@ -95,7 +95,7 @@ func (t *Target) keptWorkingDir(r record) (map[string][]byte, error) {
 	if err != nil {
 		return nil, target.UsageErrorf(
 			"Ray does not keep the code and data that came with %s; resume it on the machine that started it",
-			r.Bundle.Job.Name)
+			r.Job.Name)
 	}
 	defer archive.Close()
 	files := map[string][]byte{}
@@ -111,9 +111,9 @@ func (t *Target) keptWorkingDir(r record) (map[string][]byte, error) {
 	return files, nil
 }
 
-// launch submits a record as a Ray job, with the files that its bundle lacks.
+// launch submits a record as a Ray job, with the files that its job lacks.
 func (t *Target) launch(ctx context.Context, r record, files map[string][]byte) error {
-	maps.Copy(files, r.Bundle.Files())
+	maps.Copy(files, r.Job.Files())
 	packed, err := pack(files)
 	if err != nil {
 		return err
@@ -130,7 +130,7 @@ func (t *Target) launch(ctx context.Context, r record, files map[string][]byte) 
 		err = t.client.submit(ctx, body)
 	}
 	if err != nil && strings.Contains(err.Error(), "already exists") {
-		return t.nameInUse(r.Bundle.Job.Name)
+		return t.nameInUse(r.Job.Name)
 	}
 	if err == nil && r.Plan.Launch == 0 {
 		t.keepWorkingDir(r, packed)

@@ -35,7 +35,7 @@ type AuxiliaryRun struct {
 // Job makes the auxiliary job's job. upload is as in Layout.
 func (e *Auxiliary) Job(
 	ctx context.Context, name string, placement recipe.Placement, upload func(context.Context, string) (string, error),
-) (*job.Bundle, error) {
+) (*job.Job, error) {
 	var failed error
 	request := map[string]any{"command": e.Command, "runs": e.Runs}
 	if e.Options != nil {

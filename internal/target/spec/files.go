@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/recipe/document"
 	"tutti.dev/tutti/internal/target/manifest"
@@ -16,7 +17,7 @@ import (
 // input is the files of a command line, told apart by their content.
 type input struct {
 	kind      string
-	documents []job.Document
+	documents []kubejob.Document
 	scripts   []string
 }
 
@@ -55,14 +56,14 @@ func readFiles(files []string) (in input, err error) {
 		if len(nodes) == 0 {
 			return in, document.Problem{File: file, Message: "the file is empty"}
 		}
-		if err := recipe.CheckRecord(file, nodes, job.IsManifest); err != nil {
+		if err := recipe.CheckRecord(file, nodes, kubejob.IsManifest); err != nil {
 			return in, err
 		}
 		for _, node := range nodes {
-			in.documents = append(in.documents, job.Document{File: file, Node: node})
+			in.documents = append(in.documents, kubejob.Document{File: file, Node: node})
 		}
 	}
-	isManifest := func(d job.Document) bool { return job.IsManifest(d.Node) }
+	isManifest := func(d kubejob.Document) bool { return kubejob.IsManifest(d.Node) }
 	switch {
 	case slices.ContainsFunc(in.documents, isManifest):
 		in.kind = job.KindManifest

@@ -10,6 +10,7 @@ import (
 
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/job/backend"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/recipe/document"
 	"tutti.dev/tutti/internal/record/provenance"
@@ -90,7 +91,7 @@ func (s *Spec) options(ctx context.Context, places *remote.Places) recipe.Option
 	return options
 }
 
-func (s *Spec) readRecipe(d job.Document, options recipe.Options) error {
+func (s *Spec) readRecipe(d kubejob.Document, options recipe.Options) error {
 	r, err := recipe.Load(d.File, d.Node, options)
 	if err != nil {
 		return err

@@ -69,10 +69,10 @@ type fixture struct {
 // add makes a run that is newer than the others.
 func (s *site) add(name string, state run.State, totalSteps int, rate float64) *fixture {
 	resolved, _ := json.Marshal(recipe.Recipe{Optimizer: recipe.Optimizer{LearningRate: rate}, Output: recipe.Output{Dir: "/out/" + name}})
-	record := run.Record{Bundle: job.Bundle{
+	record := run.Record{
 		Kind: job.KindRecipe, Job: &v1.PyTorchJob{ObjectMeta: metav1.ObjectMeta{Name: name}},
 		ConfigMaps: []corev1.ConfigMap{{ObjectMeta: metav1.ObjectMeta{Name: name + "-recipe"}, Data: map[string]string{"recipe.json": string(resolved)}}},
-	}}
+	}
 	s.clock = s.clock.Add(time.Second)
 	status := run.Status{Name: name, Target: local.Name, Kind: job.KindRecipe, State: state, TotalSteps: totalSteps, Created: s.clock}
 	r, lock, err := s.Store.Create(record, status)

@@ -15,6 +15,7 @@ import (
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/k8s/cluster"
 	"tutti.dev/tutti/internal/k8s/fabric"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/k8s/kueue"
 	"tutti.dev/tutti/internal/k8s/netpolicy"
 	"tutti.dev/tutti/internal/target/kube/workload"
@@ -126,7 +127,7 @@ func (t *tester) build(ctx context.Context, spec *v1.PyTorchJob) (*workload.Buil
 		}
 		t.say(why)
 	}
-	request := workload.Request{Cluster: t.cluster, Bundle: job.Bundle{Kind: job.KindScript, Job: spec}}
+	request := workload.Request{Cluster: t.cluster, Bundle: kubejob.Bundle{Kind: job.KindScript, Job: spec}}
 	built, err := t.kind.Build(ctx, request)
 	if err != nil || t.Queue == "" {
 		return built, err

@@ -12,8 +12,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/k8s/cluster"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 )
 
 // Kind is the adapter of one kind of job.
@@ -69,7 +69,7 @@ type Request struct {
 	// Cluster is nil for a dry run without one.
 	Cluster *cluster.Cluster
 	// Bundle says what to run.
-	Bundle job.Bundle
+	Bundle kubejob.Bundle
 	// Base is a job of this kind, stored or written by a user, of whose spec Bundle.Job is an edited copy.
 	// Build then changes no more than was edited. It is nil for a new job.
 	Base *Job
@@ -95,7 +95,7 @@ type Finder func(kind schema.GroupVersionKind, name string) *unstructured.Unstru
 type Job struct {
 	Kind   Kind
 	Object *unstructured.Unstructured
-	// Spec has the object's metadata, and says what it runs as a job.Bundle does. It has no status.
+	// Spec has the object's metadata, and says what it runs as a kubejob.Bundle does. It has no status.
 	Spec *v1.PyTorchJob
 	// Replicas names the members in rank order, as the kind does.
 	Replicas []string
@@ -110,7 +110,7 @@ type Handwritten interface {
 	// for any other document.
 	Schema(kind schema.GroupVersionKind) any
 	// Standalone returns a bundle that runs the job without its controller.
-	Standalone(j *Job, configMaps []corev1.ConfigMap, find Finder) (job.Bundle, []Obstacle)
+	Standalone(j *Job, configMaps []corev1.ConfigMap, find Finder) (kubejob.Bundle, []Obstacle)
 }
 
 // Obstacle is a field of a manifest that only the kind's own controller can honour.

@@ -13,8 +13,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "tutti.dev/tutti/api/v1"
-	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/job/gang"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/target/kube/workload"
 )
 
@@ -83,7 +83,7 @@ func carryOverLabels(spec *v1.PyTorchJob) error {
 
 // hostServices keeps the leader's old host name, which files on the cluster may spell out too. The Workers' are kept
 // when the manifests mention one.
-func hostServices(bundle job.Bundle, members []member) []client.Object {
+func hostServices(bundle kubejob.Bundle, members []member) []client.Object {
 	text, _ := json.Marshal(bundle)
 	names := workload.ReplicaNames(bundle.Job)
 	if !bytes.Contains(text, []byte(bundle.Job.Name+"-worker-")) {

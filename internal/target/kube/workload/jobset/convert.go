@@ -15,6 +15,7 @@ import (
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/job/gang"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/k8s/podspec"
 	"tutti.dev/tutti/internal/target/kube/workload"
 )
@@ -31,7 +32,7 @@ type Converted struct {
 }
 
 // Convert lays a bundle's replicas out as Jobs. A port other than 0 replaces the one on which ranks meet.
-func Convert(bundle job.Bundle, port int32) (*Converted, error) {
+func Convert(bundle kubejob.Bundle, port int32) (*Converted, error) {
 	spec := bundle.Job.DeepCopy()
 	c := new(Converted)
 	if bundle.Kind == job.KindManifest {

@@ -11,12 +11,13 @@ import (
 
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/k8s/podspec"
 	"tutti.dev/tutti/internal/target/kube/workload"
 )
 
 // Standalone implements workload.Handwritten.
-func (Kind) Standalone(j *workload.Job, configMaps []corev1.ConfigMap, _ workload.Finder) (job.Bundle, []workload.Obstacle) {
+func (Kind) Standalone(j *workload.Job, configMaps []corev1.ConfigMap, _ workload.Finder) (kubejob.Bundle, []workload.Obstacle) {
 	var set jobSet
 	// Read has decoded it once.
 	_ = workload.Convert(j.Object, &set)
@@ -24,15 +25,15 @@ func (Kind) Standalone(j *workload.Job, configMaps []corev1.ConfigMap, _ workloa
 }
 
 // Standalone turns what a JobSet's pods learn from their controllers into what a PyTorchJob's do.
-func Standalone(j *workload.Job, set Spec, configMaps []corev1.ConfigMap) (job.Bundle, []workload.Obstacle) {
-	bundle := job.Bundle{Kind: job.KindManifest, Job: j.Spec.DeepCopy(), ConfigMaps: configMaps}
+func Standalone(j *workload.Job, set Spec, configMaps []corev1.ConfigMap) (kubejob.Bundle, []workload.Obstacle) {
+	bundle := kubejob.Bundle{Kind: job.KindManifest, Job: j.Spec.DeepCopy(), ConfigMaps: configMaps}
 	if obstacles := set.obstacles(); len(obstacles) > 0 {
 		return bundle, obstacles
 	}
 	if set.SuccessPolicy == nil {
 		metav1.SetMetaDataAnnotation(&bundle.Job.ObjectMeta, v1.AnnotationSuccessPolicy, "all")
 	}
-	for role, c := range job.Containers(bundle.Job) {
+	for role, c := range kubejob.Containers(bundle.Job) {
 		group := &set.ReplicatedJobs[0]
 		if role == v1.Worker {
 			group = &set.ReplicatedJobs[len(set.ReplicatedJobs)-1]
@@ -85,13 +86,13 @@ func (s *Spec) translate(variable corev1.EnvVar, group *ReplicatedJob, name stri
 	byJobs := group.jobs() > 1 || group.podsPerJob() == 1 && (readsLabel(group, labelJobIndex) || readsLabel(group, labelGlobalIndex))
 	index := fromLabel(v1.LabelReplicaIndex)
 	if len(s.ReplicatedJobs) == 1 {
-		index = fromLabel(job.LabelRank)
+		index = fromLabel(kubejob.LabelRank)
 	}
 	switch key := keyOf(variable); {
 	case key == labelPodIndex && !byJobs, key == labelJobIndex && byJobs:
 		return index
 	case key == labelGlobalIndex && byJobs:
-		return fromLabel(job.LabelRank)
+		return fromLabel(kubejob.LabelRank)
 	case key == labelGlobalIndex && group != &s.ReplicatedJobs[0]:
 		return text("1")
 	case key == labelPodIndex, key == labelJobIndex, key == labelGlobalIndex, key == labelAttempt:
@@ -107,7 +108,7 @@ func (s *Spec) translate(variable corev1.EnvVar, group *ReplicatedJob, name stri
 }
 
 // renameHosts replaces the JobSet's host names, with or without their domains, wherever they are spelled out.
-func (s *Spec) renameHosts(bundle job.Bundle, hosts []string) job.Bundle {
+func (s *Spec) renameHosts(bundle kubejob.Bundle, hosts []string) kubejob.Bundle {
 	renamed := map[string]string{}
 	for rank, name := range workload.ReplicaNames(bundle.Job) {
 		// A flag may have added replicas.
@@ -126,7 +127,7 @@ func (s *Spec) renameHosts(bundle job.Bundle, hosts []string) job.Bundle {
 	text = host.ReplaceAllFunc(text, func(found []byte) []byte {
 		return []byte(cmp.Or(renamed[string(host.FindSubmatch(found)[1])], string(found)))
 	})
-	var result job.Bundle
+	var result kubejob.Bundle
 	_ = json.Unmarshal(text, &result)
 	return result
 }

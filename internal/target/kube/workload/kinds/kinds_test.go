@@ -18,6 +18,7 @@ import (
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/job/gang"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/k8s/podspec"
 	"tutti.dev/tutti/internal/target/kube/workload"
 	"tutti.dev/tutti/internal/target/kube/workload/kinds"
@@ -54,7 +55,7 @@ spec:
   runPolicy: {backoffLimit: 3}
   pytorchReplicaSpecs: {Master: {template: {spec: {containers: [{name: pytorch, image: i, command: [train]}]}}}}`), spec))
 	must(t, yaml.UnmarshalStrict([]byte(text), spec))
-	(&job.Bundle{Job: spec}).Resize(nodes, 0, nil)
+	(&kubejob.Bundle{Job: spec}).Resize(nodes, 0, nil)
 	return spec
 }
 
@@ -133,7 +134,7 @@ func TestEveryKindReadsBackWhatItBuiltAlsoAfterAResize(t *testing.T) {
 	for range 40 {
 		spec := newSpec(t, 1, "")
 		randomPod(random, workload.Templates(spec)[0])
-		bundle := job.Bundle{Kind: job.KindScript, Job: spec}
+		bundle := kubejob.Bundle{Kind: job.KindScript, Job: spec}
 		bundle.Resize(1+random.IntN(12), 0, nil)
 		for _, kind := range kinds.All {
 			check := func(read *workload.Job, want *v1.PyTorchJob) {
@@ -156,7 +157,7 @@ func TestEveryKindReadsBackWhatItBuiltAlsoAfterAResize(t *testing.T) {
 			built, read := roundTrip(t, kind, workload.Request{Bundle: bundle})
 			check(read, spec)
 
-			next := job.Bundle{Kind: job.KindScript, Job: read.Spec.DeepCopy()}
+			next := kubejob.Bundle{Kind: job.KindScript, Job: read.Spec.DeepCopy()}
 			next.Resize(1+random.IntN(12), 3, new(3))
 			var needs []*unstructured.Unstructured
 			for _, need := range built.Needs {
@@ -172,7 +173,7 @@ func TestConvertingNamesWhatCannotCarryOver(t *testing.T) {
 	spec := newSpec(t, 3, `
 metadata: {annotations: {tutti.dev/stall-timeout: 5m}}
 spec: {runPolicy: {cleanPodPolicy: All, ttlSecondsAfterFinished: 5, activeDeadlineSeconds: 9, schedulingPolicy: {queue: q}}}`)
-	request := workload.Request{Bundle: job.Bundle{Kind: job.KindManifest, Job: spec}}
+	request := workload.Request{Bundle: kubejob.Bundle{Kind: job.KindManifest, Job: spec}}
 	set, _ := roundTrip(t, named(t, "jobset"), request)
 	has(t, set.Notices, "stall-timeout", "cleanPodPolicy", "activeDeadlineSeconds", "schedulingPolicy", "every replica")
 	has(t, asYAML(t, set.Job), "ttlSecondsAfterFinished: 5", "maxRestarts: 3", "value: job-node-0-0.job")
@@ -190,7 +191,7 @@ spec: {runPolicy: {cleanPodPolicy: All, ttlSecondsAfterFinished: 5, activeDeadli
 func TestUnlikeRolesFitAJobSetAndNoTrainJob(t *testing.T) {
 	spec := newSpec(t, 4, "")
 	gang.Container(spec, v1.Worker).Command = []string{"follow"}
-	request := workload.Request{Bundle: job.Bundle{Kind: job.KindManifest, Job: spec}}
+	request := workload.Request{Bundle: kubejob.Bundle{Kind: job.KindManifest, Job: spec}}
 	_, err := named(t, "trainjob").Build(t.Context(), request)
 	has(t, err, `"command":["follow"]`, "--workload jobset")
 
@@ -207,7 +208,7 @@ func TestWhatNoJobSetCanRunIsRefused(t *testing.T) {
 		FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.labels['" + v1.LabelReplicaIndex + "']"},
 	})
 	for says, spec := range map[string]*v1.PyTorchJob{"shorten it by 1": long, "use the variable RANK": byIndex} {
-		_, err := named(t, "jobset").Build(t.Context(), workload.Request{Bundle: job.Bundle{Kind: job.KindManifest, Job: spec}})
+		_, err := named(t, "jobset").Build(t.Context(), workload.Request{Bundle: kubejob.Bundle{Kind: job.KindManifest, Job: spec}})
 		has(t, err, says)
 	}
 }
@@ -219,7 +220,7 @@ func TestAStockRuntimeGetsWhatATrainJobCanSayAndRefusesTheRest(t *testing.T) {
 	main.Env = []corev1.EnvVar{{Name: "B", Value: "own"}}
 	main.EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: "s"}}}}
 	request := workload.Request{
-		Bundle: job.Bundle{Kind: job.KindRecipe, Job: spec}, Runtime: "stock", SecretKeys: map[string][]string{"s": {"B", "A"}},
+		Bundle: kubejob.Bundle{Kind: job.KindRecipe, Job: spec}, Runtime: "stock", SecretKeys: map[string][]string{"s": {"B", "A"}},
 	}
 	built, read := roundTrip(t, named(t, "trainjob"), request)
 	got := gang.Container(read.Spec, v1.Master)
@@ -267,7 +268,7 @@ status: {containerStatuses: [{name: sidecar, state: {running: {}}}, {name: node,
 			{"{conditions: [{type: " + done + ", status: 'True'}]}", nil, workload.Succeeded, 0},
 			{"{conditions: [{type: Failed, status: 'True'}]}", nil, workload.Failed, 0},
 		} {
-			_, read := roundTrip(t, kind, workload.Request{Bundle: job.Bundle{Kind: job.KindScript, Job: newSpec(t, 2, "")}})
+			_, read := roundTrip(t, kind, workload.Request{Bundle: kubejob.Bundle{Kind: job.KindScript, Job: newSpec(t, 2, "")}})
 			var status any
 			must(t, yaml.Unmarshal([]byte(c.status), &status))
 			read.Object.Object["status"] = status

@@ -9,6 +9,7 @@ import (
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/k8s/cluster"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/k8s/kueue"
 	"tutti.dev/tutti/internal/target/kube/workload"
 	"tutti.dev/tutti/internal/target/kube/workload/trainjob"
@@ -28,7 +29,7 @@ func ProbeQueue(ctx context.Context, c *cluster.Cluster, queue string) (kueue.In
 	spec.Spec.PyTorchReplicaSpecs = map[v1.ReplicaType]*v1.ReplicaSpec{
 		v1.Master: {Replicas: new(int32(1)), Template: corev1.PodTemplateSpec{Spec: pod}},
 	}
-	request := workload.Request{Cluster: c, Bundle: job.Bundle{Kind: job.KindScript, Job: spec}}
+	request := workload.Request{Cluster: c, Bundle: kubejob.Bundle{Kind: job.KindScript, Job: spec}}
 	if info.HasRuntimes {
 		// A runtime of its own would have to be created.
 		request.Runtime = trainjob.StockRuntime

@@ -19,6 +19,7 @@ import (
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/k8s/fabric"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/k8s/podspec"
 	"tutti.dev/tutti/internal/target/kube/workload"
 )
@@ -55,7 +56,8 @@ func toRayJob(j *v1.PyTorchJob) (*unstructured.Unstructured, error) {
 	model := workload.Templates(j)[0]
 	c := podspec.Main(&model.Spec)
 	plan := job.RayPlan{UID: j.Name, StartSeconds: startPatience.Seconds()}
-	plan.Shape(j)
+	// The pods say what to reserve, since tutti.pod_template may have changed them.
+	plan.Shape((&kubejob.Bundle{Job: j}).Describe())
 	plan.Launch, _ = strconv.Atoi(ptr.Deref(podspec.Variable(c, job.EnvLaunch), corev1.EnvVar{}).Value)
 	if threads := podspec.Variable(c, "OMP_NUM_THREADS"); threads != nil {
 		plan.Env = map[string]string{threads.Name: threads.Value}

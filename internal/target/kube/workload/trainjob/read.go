@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"tutti.dev/tutti/internal/job"
+	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/k8s/podspec"
 	"tutti.dev/tutti/internal/target/kube/workload"
 	"tutti.dev/tutti/internal/target/kube/workload/jobset"
@@ -160,7 +160,7 @@ func (r *resolved) procs() string {
 		return given.String()
 	}
 	main := podspec.Main(&r.set.ReplicatedJobs[0].Pod().Spec)
-	if job.GPUs(main) > 0 {
+	if kubejob.GPUs(main) > 0 {
 		return "auto"
 	}
 	cpus := cmp.Or(main.Resources.Requests.Cpu().Value(), main.Resources.Limits.Cpu().Value())
@@ -168,7 +168,7 @@ func (r *resolved) procs() string {
 }
 
 // Standalone implements workload.Handwritten.
-func (Kind) Standalone(j *workload.Job, configMaps []corev1.ConfigMap, find workload.Finder) (job.Bundle, []workload.Obstacle) {
+func (Kind) Standalone(j *workload.Job, configMaps []corev1.ConfigMap, find workload.Finder) (kubejob.Bundle, []workload.Obstacle) {
 	// Read has resolved it once.
 	r, _ := resolve(j.Object, find)
 	bundle, obstacles := jobset.Standalone(j, r.set, configMaps)

@@ -1,4 +1,4 @@
-package job
+package kubejob
 
 import (
 	"encoding/json"
@@ -14,6 +14,7 @@ import (
 	strictjson "sigs.k8s.io/json"
 
 	v1 "tutti.dev/tutti/api/v1"
+	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/job/gang"
 	"tutti.dev/tutti/internal/recipe/document"
 )
@@ -58,12 +59,12 @@ func (m *Manifests) Problem(path, message string) document.Problem {
 
 // FromManifests reads one PyTorchJob and its ConfigMaps. Overrides apply to the job.
 func FromManifests(documents []Document, overrides []string) (*Manifests, error) {
-	return readManifests(&Manifests{Bundle: Bundle{Kind: KindManifest}}, documents, overrides)
+	return readManifests(&Manifests{Bundle: Bundle{Kind: job.KindManifest}}, documents, overrides)
 }
 
 // FromSpec is FromManifests for a job of another kind, which has been read from a document that is not among the rest.
 func FromSpec(spec *v1.PyTorchJob, from Document, rest []Document) (*Manifests, error) {
-	return readManifests(&Manifests{Bundle: Bundle{Kind: KindManifest, Job: spec}, job: from}, rest, nil)
+	return readManifests(&Manifests{Bundle: Bundle{Kind: job.KindManifest, Job: spec}, job: from}, rest, nil)
 }
 
 func readManifests(m *Manifests, documents []Document, overrides []string) (*Manifests, error) {
@@ -122,7 +123,7 @@ func (m *Manifests) readJob(d Document, overrides []string) document.Problems {
 	// kubectl's copy of the whole object could hold secrets that are lifted out of the rest.
 	delete(m.Job.Annotations, corev1.LastAppliedConfigAnnotation)
 	if m.Job.Name == "" && m.Job.GenerateName != "" {
-		m.Job.Name = NameFrom(m.Job.GenerateName)
+		m.Job.Name = job.NameFrom(m.Job.GenerateName)
 	}
 	for _, err := range gang.Validate(m.Job) {
 		problems = append(problems, d.Problem(err.Field, err.Error()))

@@ -1,4 +1,4 @@
-package job
+package kubejob
 
 import (
 	"fmt"
@@ -22,10 +22,10 @@ import (
 const LiftedSecret = "tutti-environment"
 
 // Containers yields each role's init containers and containers. They point into the job.
-func Containers(job *v1.PyTorchJob) iter.Seq2[v1.ReplicaType, *corev1.Container] {
+func Containers(j *v1.PyTorchJob) iter.Seq2[v1.ReplicaType, *corev1.Container] {
 	return func(yield func(v1.ReplicaType, *corev1.Container) bool) {
 		for _, role := range gang.Roles {
-			spec := job.Spec.PyTorchReplicaSpecs[role]
+			spec := j.Spec.PyTorchReplicaSpecs[role]
 			if spec == nil {
 				continue
 			}

@@ -116,7 +116,11 @@ func claim(ctx context.Context, to stage.Store, folder string) error {
 	} else if err != nil {
 		return err
 	}
-	return checkMarker()
+	if err = checkMarker(); errors.Is(err, errTaken) {
+		// The other run finished just before the claim was written.
+		_ = stage.Remove(ctx, to, claimFile)
+	}
+	return err
 }
 
 // removeEarlierModel is needed because loaders would prefer an earlier adapter's config, or an earlier model's one

@@ -23,7 +23,7 @@ type remedy struct {
 	apply func(*Setting) string
 }
 
-// These leave the result as it is.
+// These remedies do not change what is learned.
 var (
 	recomputing = remedy{"slower steps", func(s *Setting) string {
 		// On a GPU the trainer does this by itself, as it does the next.
@@ -74,7 +74,7 @@ var (
 	}}
 )
 
-// These train something else.
+// These remedies change what is learned.
 var (
 	adapting = remedy{"only an adapter trains", func(s *Setting) string {
 		if s.Recipe.Lora != nil {

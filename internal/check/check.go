@@ -114,7 +114,7 @@ func (s Setting) memory() *Memory {
 	return m
 }
 
-const hubPatience = 2 * time.Second
+const hubTimeout = 2 * time.Second
 
 // Before is the quick check at the start of a run: no Python, no data, and two seconds at most for the Hub.
 // deviceMemory is one rank's bytes, ThisMachine, or 0 if it is not known. It fails only if no batch size could fit.
@@ -122,7 +122,7 @@ func Before(ctx context.Context, bundle *kubejob.Bundle, deviceMemory int64) (wa
 	if bundle.Kind != job.KindRecipe {
 		return manifestWarnings(bundle)
 	}
-	ctx, cancel := context.WithTimeout(ctx, hubPatience)
+	ctx, cancel := context.WithTimeout(ctx, hubTimeout)
 	defer cancel()
 	var report Report
 	err = report.Estimate(ctx, bundle.Describe(), Target{Memory: deviceMemory})

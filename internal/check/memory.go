@@ -22,7 +22,7 @@ type Setting struct {
 	Device       Device
 	// Longest and Mean are the tokens of a row, or 0 where the data has not been read.
 	Longest, Mean int
-	// Objective is what the rows have settled, or "" where they have not been read.
+	// Objective is the one that was detected from the data, or "" where that has not been read.
 	Objective string
 }
 
@@ -32,7 +32,7 @@ type Parts struct {
 	Gradients   int64 `json:"gradients"`
 	Optimizer   int64 `json:"optimizer"`
 	Activations int64 `json:"activations"`
-	// Buffers are passing copies: gathered shards, cast or unpacked weights, the file being loaded.
+	// Buffers are temporary copies: gathered shards, cast or unpacked weights, the file being loaded.
 	Buffers int64 `json:"buffers"`
 	Runtime int64 `json:"runtime"`
 }
@@ -126,7 +126,7 @@ func (z sizing) state() (weights, gradients, optimizer float64) {
 }
 
 // sampling is what GRPO's sampler holds: its cache of keys and values, with one copy as it grows, and a few rows of
-// chances for each completion.
+// probabilities for each completion.
 func (z sizing) sampling() float64 {
 	if z.objective != recipe.GRPO {
 		return 0
@@ -151,7 +151,7 @@ func (s Setting) Estimate() Parts {
 		// DDP's buckets stay, beside the gradients that are still being summed.
 		gradients *= 2
 	case s.ranks() == 1 && !z.several && s.Device.GPU:
-		// Gradients appear as activations go.
+		// In the backward pass, gradients are allocated as activations are freed.
 		activations = max(activations-gradients, z.tokens*z.layer())
 	}
 	activations = max(activations, z.sampling())

@@ -36,7 +36,7 @@ type sizing struct {
 	fsdp      *recipe.FSDP
 	kernels   recipe.Kernels
 	objective string
-	// Bytes of a number as it is held, as it passes from layer to layer, and in a product.
+	// The bytes of one number: in the stored weights, in the residual stream, and in a matrix product.
 	held, passed, computed float64
 	shards                 float64
 	flat, recompute        bool

@@ -103,7 +103,7 @@ func converse(ctx context.Context, cmd *cobra.Command, out *format, p *pycmd.Pro
 	input.Buffer(nil, document.MaxSize)
 	for {
 		fmt.Fprint(cue, "> ")
-		// Reading cannot be interrupted, so it runs aside.
+		// A read from stdin cannot be cancelled, so it has a goroutine of its own.
 		more := make(chan bool, 1)
 		go func() { more <- input.Scan() }()
 		select {

@@ -85,7 +85,7 @@ Exit codes: 0 no error, 1 bad data, too little memory or a known mistake, 2 a co
 }
 
 func (c *checking) recipe(cmd *cobra.Command) error {
-	// Having no folder for runs is not the recipe's fault.
+	// An unusable TUTTI_HOME is an error of the command, and not a finding about the recipe.
 	if _, err := locate.Store(); err != nil {
 		return err
 	}
@@ -119,7 +119,7 @@ func (c *checking) inspect(cmd *cobra.Command) (launch.Inspection, error) {
 	return launch.Inspect(ctx, c.connection.locator(), c.request)
 }
 
-// readData makes a finding of what cannot be fetched, or the trainer refuses.
+// readData runs the trainer on the data, and reports its errors and those of fetching as findings.
 func (c *checking) readData(cmd *cobra.Command) error {
 	r, err := readRecipe(cmd, c.connection, c.request.Files[0], c.request.Set)
 	if errors.Is(err, context.Canceled) {

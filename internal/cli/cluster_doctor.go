@@ -26,7 +26,7 @@ func newClusterDoctor() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		report, err := doctor.Examine(cmd.Context(), c, *networks)
+		report, err := doctor.Diagnose(cmd.Context(), c, *networks)
 		if err != nil {
 			return err
 		}

@@ -31,7 +31,7 @@ func addServer(cmd *cobra.Command) *connection {
 	return c
 }
 
-// locator is for after the flags have been parsed.
+// locator must not be called before the flags have been parsed.
 func (c *connection) locator() locate.Locator {
 	return locate.Locator{Cluster: c.address, Reporter: stderr(c.cmd)}
 }

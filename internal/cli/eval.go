@@ -48,8 +48,8 @@ A run on a cluster is asked by a job there, in its queue and on as many GPUs as 
 		}
 		ctx, stop := interruptible(cmd)
 		defer stop()
-		asker, activity := newAsker(where)
-		report, err := asker.Evaluate(ctx, o, names)
+		evaluator, activity := newEvaluator(where)
+		report, err := evaluator.Evaluate(ctx, o, names)
 		activity.Clear()
 		if err != nil {
 			return err
@@ -80,11 +80,11 @@ Rows look like those of training, and need no answer. After an interruption, the
 		}
 		ctx, stop := interruptible(cmd)
 		defer stop()
-		asker, activity := newAsker(where)
+		evaluator, activity := newEvaluator(where)
 		defer activity.Clear()
 		o.Files = args[1:]
 		var unwritten error
-		err := asker.Predict(ctx, o, args[0], func(line string) {
+		err := evaluator.Predict(ctx, o, args[0], func(line string) {
 			activity.Clear()
 			if _, err := fmt.Fprintln(cmd.OutOrStdout(), line); err != nil {
 				unwritten = err
@@ -101,9 +101,9 @@ func addAskingPlace(cmd *cobra.Command, o *evaluate.Options) {
 	cmd.Flags().IntVar(&o.Nodes, "nodes", 0, "the nodes of that job (default: as many as the run had)")
 }
 
-func newAsker(w *where) (evaluate.Asker, *terminal.Progress) {
+func newEvaluator(w *where) (evaluate.Evaluator, *terminal.Progress) {
 	progress := &terminal.Progress{Screen: stderr(w.cmd)}
-	return evaluate.Asker{Where: w.locator(), Progress: progress.Activity, Notice: func(message string) {
+	return evaluate.Evaluator{Where: w.locator(), Progress: progress.Activity, Notice: func(message string) {
 		progress.Clear()
 		progress.Notice(message)
 	}}, progress

@@ -57,7 +57,7 @@ and checks that llama.cpp prompts, stops and answers as the run does.`,
 	return cmd
 }
 
-// addForm adds the flags that say in which form a model leaves.
+// addForm adds the flags that choose the export format.
 func addForm(cmd *cobra.Command) *export.Form {
 	form, flags := new(export.Form), cmd.Flags()
 	flags.BoolVar(&form.Merge, "merge", false, "fold the adapter into the base model's weights")

@@ -32,11 +32,11 @@ func newFollower(cmd *cobra.Command, out *format, r target.Run) *follower {
 	return &follower{cmd: cmd, out: out, run: r, seen: map[string]bool{}, progress: terminal.Progress{Screen: stderr(cmd)}}
 }
 
-// unseen returns the news since the last call.
+// unseen returns the notices, restarts and reports that have not been shown yet.
 func (f *follower) unseen(ctx context.Context) (fresh []run.Event, err error) {
 	news, err := f.run.News(ctx)
 	for _, e := range news {
-		// Every restart repeats the notices and the account of the data.
+		// Every restart repeats the notices and the data report.
 		key := e.Kind + e.Message
 		if e.Kind == run.EventRestart {
 			key = fmt.Sprint(e.Time)

@@ -82,9 +82,9 @@ func previewRows(examples []run.Event) []previewRow {
 	rows := []previewRow{}
 	for _, e := range examples {
 		row := previewRow{Tokens: e.Tokens, Role: e.Name, Trained: []string{}}
-		for _, stretch := range e.Stretches {
-			if row.Text += stretch.Text; stretch.Trained {
-				row.Trained = append(row.Trained, stretch.Text)
+		for _, span := range e.Spans {
+			if row.Text += span.Text; span.Trained {
+				row.Trained = append(row.Trained, span.Text)
 			}
 		}
 		rows = append(rows, row)

@@ -85,7 +85,7 @@ and otherwise a Deployment. The model may then also be a pvc://, s3:// or oci://
 	return cmd
 }
 
-// checkFlags refuses those that are for the other place.
+// checkFlags refuses the cluster's flags for a local server, and the other way round.
 func (s *serving) checkFlags() error {
 	foreign, place := clusterFlags, "only with --on k8s"
 	if s.Where.OnKubernetes() {

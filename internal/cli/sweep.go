@@ -70,7 +70,7 @@ interruption, the same command continues the sweep.`, sweep.MaxTrials),
 	return cmd
 }
 
-// trialTable leaves out the steps where each change would be a new line of a log.
+// trialTable shows steps only on a terminal, since in a log every step would print the row again.
 func trialTable(r sweep.Result, withSteps bool) string {
 	var text strings.Builder
 	t := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)

@@ -41,7 +41,7 @@ func completeWith(cmd *cobra.Command, flag string, values ...string) {
 	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
 }
 
-// locator is for after the flags have been parsed.
+// locator must not be called before the flags have been parsed.
 func (w *where) locator() locate.Locator {
 	l := w.connection.locator()
 	l.On, l.RayAddress, l.Attached = w.on, w.rayAddress, w.attached

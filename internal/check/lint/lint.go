@@ -33,7 +33,7 @@ type Finding struct {
 // File is a manifest, a Python script or a shell script, told apart by its name.
 type File struct{ Name, Text string }
 
-// hit reports a place. The values fill the rule's message.
+// hit reports a finding at a node. The values fill the rule's message.
 type hit func(at node, values ...any)
 
 type rule struct {
@@ -43,7 +43,7 @@ type rule struct {
 
 var rules = slices.Concat(scriptRules, jobRules, serverRules, configRules, queueRules, servingRules, networkRules, hostRules)
 
-// subject is all the files, since some mistakes lie between two objects.
+// subject is all the files together, since some rules compare two objects.
 type subject struct {
 	objects []node
 	scripts []script

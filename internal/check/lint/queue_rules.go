@@ -100,7 +100,7 @@ var queueRules = []rule{
 
 func queueLabel(job node) node { return job.get("metadata.labels").key("kueue.x-k8s.io/queue-name") }
 
-// sameNamespace gives the benefit of the doubt to an object that names none.
+// sameNamespace is also true if either object names no namespace.
 func sameNamespace(a, b node) bool {
 	return a.namespace() == b.namespace() || a.namespace() == "" || b.namespace() == ""
 }

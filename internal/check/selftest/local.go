@@ -19,8 +19,8 @@ import (
 	"tutti.dev/tutti/trainer"
 )
 
-// stopPatience is the time that the trainer has to end the runs that it started.
-const stopPatience = 10 * time.Second
+// stopTimeout is the time that the trainer has to end the runs that it started.
+const stopTimeout = 10 * time.Second
 
 // Local is a self-test of this machine.
 type Local struct {
@@ -63,7 +63,7 @@ func (l Local) Run(ctx context.Context, observer Observer) (Report, error) {
 	// Only rank 0 reports, and the caller may itself be in a pod of a job.
 	cmd.Env = append(append(os.Environ(), l.Env...), "RANK=0", "TMPDIR="+scratch)
 	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
-	cmd.WaitDelay = stopPatience
+	cmd.WaitDelay = stopTimeout
 	output, writer := io.Pipe()
 	cmd.Stdout, cmd.Stderr = writer, writer
 	if err := cmd.Start(); err != nil {

@@ -15,7 +15,7 @@ import (
 // DevicesEnv returns the variables that leave a process only these of Hardware.GPUs.
 func DevicesEnv(ids []string) []string {
 	env := []string{"CUDA_VISIBLE_DEVICES=" + strings.Join(ids, ",")}
-	// On AMD this one would win.
+	// On AMD GPUs, HIP_VISIBLE_DEVICES takes precedence.
 	if _, set := os.LookupEnv("HIP_VISIBLE_DEVICES"); set {
 		env = append(env, "HIP_VISIBLE_DEVICES="+strings.Join(ids, ","))
 	}

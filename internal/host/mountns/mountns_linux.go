@@ -17,7 +17,7 @@ import (
 func isolated() (*syscall.SysProcAttr, error) {
 	attributes := &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS}
 	if uid, gid := os.Geteuid(), os.Getegid(); uid != 0 {
-		// Others may mount inside a user namespace, in which they stay themselves.
+		// Users other than root can mount only inside a user namespace, which maps their ids to themselves.
 		attributes.Cloneflags |= unix.CLONE_NEWUSER
 		attributes.UidMappings = []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}}
 		attributes.GidMappings = []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}}

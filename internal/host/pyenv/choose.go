@@ -52,7 +52,7 @@ func (i Interpreters) Trackers(ctx context.Context, packages []string) (string, 
 	}
 	spec := Spec{Requirements: strings.Join(packages, "\n")}
 	if strings.Contains(spec.Requirements, "aim==") {
-		// Aim has no wheels for later ones.
+		// Aim has no wheels for later versions of Python.
 		spec.Pythons = ">=3.11,<3.13"
 	}
 	return i.build(ctx, spec)

@@ -25,7 +25,7 @@ const (
 	pythons      = ">=3.11,<3.14"
 	readyMarker  = ".ready"
 	probeTimeout = 20 * time.Second
-	// optionalTimeout bounds what each run loses where no index answers.
+	// optionalTimeout bounds the delay of each run where no package index answers.
 	optionalTimeout = time.Minute
 )
 

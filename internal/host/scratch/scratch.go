@@ -60,7 +60,7 @@ func New(parent, prefix string) (*Folder, error) {
 	return f, nil
 }
 
-// startRemover does without where there is no shell. A session of its own outlives a kill of the process group.
+// startRemover does nothing where there is no shell. Its own session lets it outlive a kill of the process group.
 func (f *Folder) startRemover() {
 	cmd := exec.Command("/bin/sh", "-c", remover, "sh", f.root)
 	cmd.Env, cmd.SysProcAttr = []string{"PATH=" + os.Getenv("PATH") + ":/usr/bin:/bin"}, &syscall.SysProcAttr{Setsid: true}

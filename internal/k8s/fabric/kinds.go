@@ -1,4 +1,4 @@
-// Package fabric puts jobs on a cluster's RDMA networks. Its sub-packages set those networks up and test them.
+// Package fabric puts jobs on a cluster's RDMA networks. The packages in platform/fabric set them up and test them.
 package fabric
 
 import (

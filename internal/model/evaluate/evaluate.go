@@ -21,7 +21,7 @@ import (
 	"tutti.dev/tutti/internal/target"
 )
 
-// It brings sacrebleu too.
+// lm-evaluation-harness installs sacrebleu too.
 const harnessPackage = "lm_eval==0.4.13"
 
 const latestReport = "report.json"
@@ -31,20 +31,20 @@ type trained struct {
 	Name   string         `json:"name"`
 	Recipe *recipe.Recipe `json:"recipe"`
 	Data   run.DataReport `json:"data"`
-	// Answers is the folder in which they are kept.
+	// Answers is the folder that caches the model's answers.
 	Answers string `json:"answers"`
 }
 
-// Asker runs one command.
-type Asker struct {
+// Evaluator runs one `tutti eval` or `tutti predict`.
+type Evaluator struct {
 	Where locate.Locator
-	// Progress is told what is going on, and Notice what is otherwise than asked.
+	// Progress receives the current phase, and Notice each warning.
 	Progress, Notice func(string)
 }
 
 // Evaluate scores runs and their base model, and keeps the report with each run.
-func (a Asker) Evaluate(ctx context.Context, o Options, names []string) (*run.Evaluation, error) {
-	if err := o.settle(); err != nil {
+func (a Evaluator) Evaluate(ctx context.Context, o Options, names []string) (*run.Evaluation, error) {
+	if err := o.validate(); err != nil {
 		return nil, target.UsageError{Err: err}
 	}
 	for i, name := range names {
@@ -62,7 +62,7 @@ func (a Asker) Evaluate(ctx context.Context, o Options, names []string) (*run.Ev
 	if err != nil {
 		return nil, err
 	}
-	runs, err := a.contestants(ctx, o, names, auxiliary)
+	runs, err := a.candidates(ctx, o, names, auxiliary)
 	if err != nil {
 		return nil, err
 	}
@@ -89,13 +89,13 @@ func (a Asker) Evaluate(ctx context.Context, o Options, names []string) (*run.Ev
 	return report, err
 }
 
-// contestants fetches the runs, unless an auxiliary job will ask them where they are.
-func (a Asker) contestants(ctx context.Context, o Options, names []string, auxiliary *locate.Auxiliary) (runs []trained, err error) {
+// candidates fetches the runs, unless an auxiliary job will ask them where they are.
+func (a Evaluator) candidates(ctx context.Context, o Options, names []string, auxiliary *locate.Auxiliary) (runs []trained, err error) {
 	for i, name := range names {
 		t := trained{Name: name}
 		if auxiliary != nil {
 			t.Recipe = auxiliary.Runs[i].Recipe
-			t.Answers, err = locate.Belongings(auxiliary.Statuses[i])
+			t.Answers, err = locate.EvaluationDir(auxiliary.Statuses[i])
 			err = cmp.Or(err, os.MkdirAll(t.Answers, 0o700))
 		} else {
 			t, err = a.open(ctx, name, o.asksHeldOutRows())
@@ -113,7 +113,7 @@ func (a Asker) contestants(ctx context.Context, o Options, names []string, auxil
 
 // Latest returns the last evaluation in which a run took part, or nil.
 func Latest(status run.Status) (*run.Evaluation, error) {
-	folder, err := locate.Belongings(status)
+	folder, err := locate.EvaluationDir(status)
 	if err != nil {
 		return nil, err
 	}
@@ -128,8 +128,8 @@ func Latest(status run.Status) (*run.Evaluation, error) {
 }
 
 // Predict calls see with each row of o.Files, as a line of JSON that has the answer too.
-func (a Asker) Predict(ctx context.Context, o Options, name string, see func(line string)) error {
-	if err := o.settle(); err != nil {
+func (a Evaluator) Predict(ctx context.Context, o Options, name string, see func(line string)) error {
+	if err := o.validate(); err != nil {
 		return target.UsageError{Err: err}
 	}
 	auxiliary, err := a.beside(ctx, o, name)
@@ -151,7 +151,7 @@ func (a Asker) Predict(ctx context.Context, o Options, name string, see func(lin
 
 func baseOf(t trained) string { return cmp.Or(t.Recipe.Model.Origin, t.Recipe.Model.Name) }
 
-func (a Asker) open(ctx context.Context, name string, needsData bool) (t trained, err error) {
+func (a Evaluator) open(ctx context.Context, name string, needsData bool) (t trained, err error) {
 	r, err := a.Where.Open(ctx, name)
 	if err != nil {
 		return t, err
@@ -175,7 +175,7 @@ func (a Asker) open(ctx context.Context, name string, needsData bool) (t trained
 		return t, err
 	}
 	t.Data = run.DataOf(news)
-	t.Answers, err = locate.Belongings(status)
+	t.Answers, err = locate.EvaluationDir(status)
 	return t, err
 }
 
@@ -195,7 +195,7 @@ type request struct {
 	Report string `json:"report"`
 }
 
-func (a Asker) ask(ctx context.Context, command string, r request, see func(run.Event)) error {
+func (a Evaluator) ask(ctx context.Context, command string, r request, see func(run.Event)) error {
 	more := slices.Concat(r.Runs[0].Recipe.Objective.Packages(), r.packages())
 	python, err := pyenv.Interpreters{Log: a.Where.Reporter.Log()}.Trainer(ctx, more...)
 	if err != nil {

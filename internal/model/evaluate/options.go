@@ -37,8 +37,8 @@ func (o *Options) asksHeldOutRows() bool {
 	return len(o.Files) == 0 && (len(o.Tasks) == 0 || len(o.Metrics) > 0)
 }
 
-// settle finds the mistakes that need no Python.
-func (o *Options) settle() error {
+// validate validates the flags, as far as that needs no Python.
+func (o *Options) validate() error {
 	if o.Rows < 0 || o.MaxTokens < 0 || o.Nodes < 0 {
 		return errors.New("--rows, --nodes and --max-tokens must not be negative")
 	}
@@ -73,7 +73,7 @@ func (o *Options) packages() []string {
 	return nil
 }
 
-// fileOfTask is "" for one of the harness's own.
+// fileOfTask returns a task's path, or "" for a task that is built into lm-evaluation-harness.
 func fileOfTask(task string) string {
 	if ending := filepath.Ext(task); ending == ".yaml" || ending == ".yml" {
 		return task

@@ -17,7 +17,7 @@ import (
 const judgeKey = "TUTTI_JUDGE_API_KEY"
 
 // beside returns the job that asks runs on their cluster, or nil if they are to be asked on this machine.
-func (a Asker) beside(ctx context.Context, o Options, names ...string) (auxiliary *locate.Auxiliary, err error) {
+func (a Evaluator) beside(ctx context.Context, o Options, names ...string) (auxiliary *locate.Auxiliary, err error) {
 	if !o.Here {
 		auxiliary, err = a.Where.Beside(ctx, names...)
 	}
@@ -64,7 +64,7 @@ func predictThere(ctx context.Context, auxiliary *locate.Auxiliary, o Options, s
 	return err
 }
 
-// placed returns the options with each file of this machine replaced.
+// placed returns the options with each local path replaced by the file's path in the job.
 func (o Options) placed(place func(file string) string) Options {
 	each := func(names []string, fileOf func(name string) string) (placed []string) {
 		for _, name := range names {

@@ -1,4 +1,4 @@
-// Package export makes of a run the files that `tutti export` writes and `tutti push` sends.
+// Package export turns a run's model into the files that `tutti export` writes and `tutti push` sends.
 package export
 
 import (
@@ -27,7 +27,7 @@ const (
 	GGUF        = "gguf"
 )
 
-// Form says in which form a model leaves. The zero Form is the run's result as it is.
+// Form is the export format. The zero Form is the run's result as it is.
 type Form struct {
 	Merge            bool
 	Format, Quantize string

@@ -14,8 +14,8 @@ const (
 	leastAgreement = 0.5
 )
 
-// trialChats have what templates and tokenizers most often get wrong: a system message, turns, digits, spacing, scripts.
-var trialChats = [][]message{
+// probeChats have what templates and tokenizers often get wrong: a system message, turns, digits, spacing, scripts.
+var probeChats = [][]message{
 	{{"user", "What is the capital of France?"}},
 	{{"system", "Answer briefly."}, {"user", "Add 1234 and 56.7, then say \"done\"."}},
 	{{"user", "Hello!"}, {"assistant", "Hello. How can I help?"}, {"user", "Translate:\n\n    café, 東京 🙂"}},
@@ -35,7 +35,7 @@ type Check struct {
 	Agreement float64 `json:"agreement"`
 }
 
-// Lines say the same in words.
+// Lines describes the check in sentences.
 func (c Check) Lines() []string {
 	return []string{
 		fmt.Sprintf("Prompts: all %d have the tokens of training, and %d of them are training rows", c.Prompts, c.Rows),
@@ -74,7 +74,7 @@ func (e Export) check(ctx context.Context, program, file string, converter *conv
 		}
 		answers = append(answers, answer{p.Tokens, tokens})
 	}
-	// The run's model needs the memory.
+	// Stop llama.cpp first, since loading the run's model needs its memory.
 	s.stop()
 	counts, err := converter.agreement(answers)
 	if err != nil {
@@ -104,7 +104,7 @@ func checkPrompts(ctx context.Context, s *server, m model) (prompts []prompt, er
 		if trial.Text == "" {
 			continue
 		}
-		text, err := s.promptOf(ctx, trialChats[i])
+		text, err := s.promptOf(ctx, probeChats[i])
 		if err != nil {
 			return nil, err
 		}

@@ -36,7 +36,7 @@ type model struct {
 	BOS      string             `json:"bos"`
 	Stops    []stopToken        `json:"stops"`
 	Sampling map[string]float64 `json:"sampling"`
-	// Chats has the prompts of frameChats, and then those of trialChats.
+	// Chats has the prompts of frameChats, and then those of probeChats.
 	Chats []prompt `json:"chats"`
 	Rows  []prompt `json:"rows"`
 }
@@ -61,7 +61,7 @@ func (e Export) convert(ctx context.Context, scratch, file, kind string) (*conve
 	}
 	request := map[string]any{
 		"recipe": e.Recipe, "scratch": scratch, "file": file, "type": kind, "name": e.Name,
-		"chats": slices.Concat(frameChats, trialChats), "rows": !e.NoCheck && e.HasRows,
+		"chats": slices.Concat(frameChats, probeChats), "rows": !e.NoCheck && e.HasRows,
 	}
 	path := append([]string{packages}, filepath.SplitList(os.Getenv("PYTHONPATH"))...)
 	process, err := pycmd.Start(ctx, python, "gguf", request, e.Reporter.Notice,
@@ -91,7 +91,7 @@ func (c *converter) await(kind string, into any, progress func(string)) error {
 	return json.Unmarshal([]byte(text), into)
 }
 
-// answer is llama.cpp's, with the token that ended it.
+// answer is a completion by llama.cpp, with its stop token.
 type answer struct {
 	Prompt []int `json:"prompt"`
 	Tokens []int `json:"tokens"`

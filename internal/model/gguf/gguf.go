@@ -79,7 +79,7 @@ func (e Export) Into(ctx context.Context, draft string) (*Report, error) {
 	file := filepath.Join(draft, report.File)
 	first, firstType := file, e.Type
 	if quantiser != "" {
-		// It has the range of any model's weights.
+		// This type has the numeric range of any model's weights, so nothing overflows before quantising.
 		first, firstType = filepath.Join(scratch, "whole.gguf"), "bf16"
 	}
 	converter, err := e.convert(ctx, scratch, first, firstType)
@@ -111,7 +111,7 @@ func (e Export) Into(ctx context.Context, draft string) (*Report, error) {
 	return report, nil
 }
 
-// programs returns "" for one that is not needed, or that the export can do without.
+// programs finds llama.cpp's programs. A path is "" if that program is not needed, or optional and missing.
 func (e Export) programs(ctx context.Context) (quantiser, server string, err error) {
 	installer := pyenv.Interpreters{Log: e.Reporter.Log()}
 	if slices.Contains(quantisedTypes, e.Type) {
@@ -139,7 +139,7 @@ func quantise(ctx context.Context, program, from, to, kind string) error {
 	return os.Remove(from)
 }
 
-// programFailure has the end of a log that lists every tensor.
+// programFailure quotes only the end of the log, which lists every tensor.
 func programFailure(program string, output []byte) error {
 	if _, unknown, found := bytes.Cut(output, []byte("unknown model architecture: ")); found {
 		name, _, _ := bytes.Cut(unknown, []byte("\n"))

@@ -13,7 +13,7 @@ import (
 // modelOf stands in for the trainer, with write as its chat template.
 func modelOf(bos string, write func([]message) string) model {
 	m := model{BOS: bos}
-	for _, chat := range slices.Concat(frameChats, trialChats) {
+	for _, chat := range slices.Concat(frameChats, probeChats) {
 		m.Chats = append(m.Chats, prompt{Text: bos + write(chat)})
 	}
 	return m
@@ -42,7 +42,7 @@ func TestOllamasTemplateWritesAnyMarksAsTheyAre(t *testing.T) {
 			return text + cue
 		}
 		text, notice := templateAndNotice(modelOf("<s>", write))
-		long := slices.Concat(trialChats[1], trialChats[2][1:], trialChats[2][1:])
+		long := slices.Concat(probeChats[1], probeChats[2][1:], probeChats[2][1:])
 		if got := render(text, long); got != write(long) || notice != "" || strings.Contains(text, `"""`) {
 			t.Fatalf("%s\nwrites %q for %q; %s", text, got, write(long), notice)
 		}

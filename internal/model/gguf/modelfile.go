@@ -10,7 +10,7 @@ import (
 	"text/template"
 )
 
-// slot stands for a message's words. No template trims, splits or writes a character for private use.
+// slot is a placeholder for a message's text. It uses a private-use character, which no template writes or alters.
 const slot = "\ue000"
 
 // frameChats show what a Jinja template writes around messages. Ollama takes only Go templates, so one is made of that.
@@ -25,7 +25,7 @@ type frame struct {
 	// opening leads to the first question of a chat without a system message.
 	opening, beforeSystem, afterSystem string
 	afterQuestion, afterAnswer         string
-	// cue follows the last question.
+	// cue is the generation prompt, which follows the last user message.
 	cue string
 }
 
@@ -75,7 +75,7 @@ func (e Export) ollamaTemplate(m model) string {
 		text = f.template()
 	}
 	for i, trial := range m.trials() {
-		if written := render(text, trialChats[i]); trial.Text != "" && m.BOS+written != trial.Text {
+		if written := render(text, probeChats[i]); trial.Text != "" && m.BOS+written != trial.Text {
 			e.Reporter.Notice(fmt.Sprintf("the Modelfile's template cannot follow the chat template everywhere, so prefer llama.cpp: "+
 				"Ollama would write %s where training has %s", excerpt(m.BOS+written, trial.Text), excerpt(trial.Text, m.BOS+written)))
 			break
@@ -108,7 +108,7 @@ func modelfile(file, chatTemplate string, m model) []byte {
 	var text bytes.Buffer
 	fmt.Fprintf(&text, "FROM ./%s\n\nTEMPLATE \"\"\"%s\"\"\"\n\n", file, chatTemplate)
 	for _, stop := range m.Stops {
-		// No quoting keeps these. Such a token still ends an answer, as the GGUF says so.
+		// A Modelfile cannot quote these characters. The GGUF itself still lists such a token as a stop token.
 		if !strings.ContainsAny(stop.Text, "\"\n") {
 			fmt.Fprintf(&text, "PARAMETER stop \"%s\"\n", stop.Text)
 		}

@@ -29,7 +29,7 @@ const (
 	Folder = "/models"
 	// DefaultBase has the sh, ln and sleep with which KServe runs the image beside the server.
 	DefaultBase = "busybox:1.37"
-	// noBase is for those who mount the image as a volume.
+	// noBase leaves out the base image, which an image that is mounted as a volume does not need.
 	noBase = "scratch"
 	// fileAnnotation names the file in a layer, so that a reader need not fetch the layer to know it.
 	fileAnnotation = "org.opencontainers.image.title"
@@ -67,7 +67,7 @@ func NewBuilder(ctx context.Context, uri string, o Options) (*Builder, error) {
 	if o.Insecure {
 		naming = append(naming, name.Insecure)
 	}
-	// Left to its defaults, a slip would send the model to a public registry.
+	// Without a registry's name the library would assume Docker Hub, so a typo could publish the model.
 	tag, err := name.NewTag(strings.TrimPrefix(uri, Scheme), append(naming, name.StrictValidation)...)
 	if err != nil {
 		return nil, fmt.Errorf("the destination is not like %sregistry.example.com/team/model:v1", Scheme)
@@ -189,7 +189,7 @@ func (b *Builder) setTag(ctx context.Context, image registryv1.Image, own regist
 	if err := b.checkTag(ctx, own, overwrite); err != nil {
 		return err
 	}
-	// As an image, it would have each of its layers looked up first.
+	// Given an image and not a bare manifest, the library would first look up each layer.
 	manifest := struct{ manifestOnly }{image}
 	if err := remote.Put(b.tag, manifest, remoteOptions(ctx)...); err != nil {
 		return b.untagged(err)

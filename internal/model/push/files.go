@@ -60,7 +60,7 @@ func (c Config) publishable(draft string, record *provenance.Record) (files []st
 		if err != nil || entry.IsDir() {
 			return err
 		}
-		// An upload resumes by its file's own path.
+		// An interrupted upload is found again by the file's real path, so links are resolved.
 		at, err := filepath.EvalSymlinks(filepath.Join(draft, name))
 		if err != nil {
 			return err

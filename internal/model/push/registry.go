@@ -105,7 +105,7 @@ func (r *registry) register(ctx context.Context, e entry) (*Registration, error)
 	}
 	properties := map[string]any{}
 	for name, value := range e.properties {
-		// An empty one would be shown as a label.
+		// The registry would show an empty property as a label.
 		if value != "" {
 			properties[name] = map[string]string{"metadataType": "MetadataStringValue", "string_value": value}
 		}

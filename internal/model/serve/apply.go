@@ -25,7 +25,7 @@ import (
 	"tutti.dev/tutti/internal/target"
 )
 
-// kinds are all that a server may have, what makes pods first.
+// kinds are the kinds of object that a server may have. Those that create pods come first.
 var kinds = []schema.GroupVersionKind{
 	InferenceService, appsv1.SchemeGroupVersion.WithKind("Deployment"), ServingRuntime, corev1.SchemeGroupVersion.WithKind("Service"),
 	corev1.SchemeGroupVersion.WithKind("ServiceAccount"), corev1.SchemeGroupVersion.WithKind("ConfigMap"), corev1.SchemeGroupVersion.WithKind("Secret"),
@@ -37,7 +37,7 @@ func secretOf(ctx context.Context, c *cluster.Cluster, name string) (map[string]
 	return stored.Data, client.IgnoreNotFound(err)
 }
 
-// TakeSecrets adds the run's credentials to those that the server has. For a bucket it finds the ones that the run had.
+// TakeSecrets copies the run's credentials, S3's included, into the server's own.
 func (s *Server) TakeSecrets(ctx context.Context, c *cluster.Cluster, h Inherited, bucket bool) (err error) {
 	for _, name := range slices.DeleteFunc(append([]string{h.OwnSecret}, h.Secrets...), func(name string) bool { return name == "" }) {
 		data, err := secretOf(ctx, c, name)
@@ -92,7 +92,7 @@ func (s *Server) Apply(ctx context.Context, c *cluster.Cluster) error {
 	return err
 }
 
-// try has the cluster judge every object, and changes nothing.
+// try applies every object as a server-side dry run.
 func (s *Server) try(ctx context.Context, c *cluster.Cluster) error {
 	objects, err := s.Objects()
 	if err != nil {

@@ -30,8 +30,8 @@ const (
 	shownLines    = 15
 )
 
-// look is how a server stands: it has a URL, or waits for something, or has failed.
-type look struct {
+// observation is a server's state: it has a URL, or waits for something, or has failed.
+type observation struct {
 	url, pod, waiting string
 	failure           error
 }
@@ -39,7 +39,7 @@ type look struct {
 // Await returns once the pod that Apply asked for answers. It reports each new reason for waiting.
 func (s *Server) Await(ctx context.Context, c *cluster.Cluster, report func(string)) (e Endpoint, steps []string, err error) {
 	for last := ""; ; {
-		l, err := s.look(ctx, c)
+		l, err := s.observe(ctx, c)
 		switch {
 		case l.failure != nil:
 			return e, nil, l.failure
@@ -63,7 +63,7 @@ func (s *Server) Await(ctx context.Context, c *cluster.Cluster, report func(stri
 }
 
 // endpoint also returns the commands that come before curl.
-func (s *Server) endpoint(l look) (Endpoint, []string) {
+func (s *Server) endpoint(l observation) (Endpoint, []string) {
 	e := Endpoint{URL: l.url + "/v1", Models: []string{s.Model.Name}, NeedsKey: true}
 	for _, other := range s.Model.Others {
 		e.Models = append(e.Models, other.Name)
@@ -90,7 +90,7 @@ func isReady(pod corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue })
 }
 
-func (s *Server) look(ctx context.Context, c *cluster.Cluster) (look, error) {
+func (s *Server) observe(ctx context.Context, c *cluster.Cluster) (observation, error) {
 	owner := s.deploymentState
 	if s.Mode != "" {
 		owner = s.kserveState
@@ -105,7 +105,7 @@ func (s *Server) look(ctx context.Context, c *cluster.Cluster) (look, error) {
 	case at < 0 && s.Mode != "" && err == nil:
 		return s.whyNoPod(ctx, c, cmp.Or(l.waiting, "there is no pod yet")), nil
 	case at < 0:
-		return look{waiting: cmp.Or(l.waiting, "there is no pod yet")}, err
+		return observation{waiting: cmp.Or(l.waiting, "there is no pod yet")}, err
 	case !isReady(pods[at]):
 		return podState(ctx, c, &pods[at]), nil
 	}
@@ -114,15 +114,15 @@ func (s *Server) look(ctx context.Context, c *cluster.Cluster) (look, error) {
 }
 
 // whyNoPod asks KServe's Deployment, since the InferenceService does not say that its pod was refused.
-func (s *Server) whyNoPod(ctx context.Context, c *cluster.Cluster, otherwise string) look {
+func (s *Server) whyNoPod(ctx context.Context, c *cluster.Cluster, otherwise string) observation {
 	var d appsv1.Deployment
 	_ = c.Get(ctx, c.Key(s.Model.Name+"-predictor"), &d)
 	refusal := refusalOf(d)
 	if modelcar.IsURI(s.Model.Folder) && strings.Contains(refusal, `violates PodSecurity "restricted`) {
-		return look{failure: errors.New("the containers that KServe adds for a modelcar do not meet this namespace's " +
+		return observation{failure: errors.New("the containers that KServe adds for a modelcar do not meet this namespace's " +
 			"restricted security level; add --kserve off, or have the namespace allow the baseline level")}
 	}
-	return look{waiting: cmp.Or(refusal, otherwise)}
+	return observation{waiting: cmp.Or(refusal, otherwise)}
 }
 
 // refusalOf says why the API server does not make a Deployment's pod, or is empty.
@@ -135,7 +135,7 @@ func refusalOf(d appsv1.Deployment) string {
 	return ""
 }
 
-func (s *Server) deploymentState(ctx context.Context, c *cluster.Cluster) (l look, version string, err error) {
+func (s *Server) deploymentState(ctx context.Context, c *cluster.Cluster) (l observation, version string, err error) {
 	var d appsv1.Deployment
 	err = c.Get(ctx, c.Key(objectName(s.Model.Name)), &d)
 	l.waiting = refusalOf(d)
@@ -143,7 +143,7 @@ func (s *Server) deploymentState(ctx context.Context, c *cluster.Cluster) (l loo
 	return l, d.Spec.Template.Annotations[annotationVersion], err
 }
 
-func (s *Server) kserveState(ctx context.Context, c *cluster.Cluster) (l look, version string, err error) {
+func (s *Server) kserveState(ctx context.Context, c *cluster.Cluster) (l observation, version string, err error) {
 	var service struct {
 		Spec struct {
 			Predictor struct{ Annotations map[string]string }
@@ -183,25 +183,25 @@ func (s *Server) kserveState(ctx context.Context, c *cluster.Cluster) (l look, v
 	return l, service.Spec.Predictor.Annotations[annotationVersion], err
 }
 
-func podState(ctx context.Context, c *cluster.Cluster, pod *corev1.Pod) look {
+func podState(ctx context.Context, c *cluster.Cluster, pod *corev1.Pod) observation {
 	for _, s := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		exit := cmp.Or(s.State.Terminated, s.LastTerminationState.Terminated)
 		if exit != nil && exit.ExitCode != 0 && s.State.Running == nil {
 			options := &corev1.PodLogOptions{Container: s.Name, Previous: s.State.Terminated == nil, TailLines: new(int64(shownLines))}
 			log, _ := c.Core.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, options).DoRaw(ctx)
-			return look{failure: crash(pod.Name, exit, cmp.Or(exit.Message, string(log)))}
+			return observation{failure: crash(pod.Name, exit, cmp.Or(exit.Message, string(log)))}
 		}
 		if w := s.State.Waiting; w != nil && w.Message != "" {
-			return look{waiting: w.Reason + ": " + w.Message}
+			return observation{waiting: w.Reason + ": " + w.Message}
 		}
 	}
 	if why := podspec.Unscheduled(pod); why != nil {
-		return look{waiting: why.Message}
+		return observation{waiting: why.Message}
 	}
 	if pod.Status.Phase == corev1.PodRunning {
-		return look{waiting: "the pod " + pod.Name + " is installing packages or loading the model"}
+		return observation{waiting: "the pod " + pod.Name + " is installing packages or loading the model"}
 	}
-	return look{waiting: "the pod " + pod.Name + " is starting"}
+	return observation{waiting: "the pod " + pod.Name + " is starting"}
 }
 
 func crash(pod string, exit *corev1.ContainerStateTerminated, log string) error {

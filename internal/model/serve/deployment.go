@@ -74,7 +74,7 @@ func (s *Server) deploymentObjects() ([]client.Object, error) {
 			Selector: &metav1.LabelSelector{MatchLabels: labels},
 			// The old pod may hold the only GPU.
 			Strategy: appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType},
-			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels, Annotations: s.podNotes(files, b.PodSpec)}, Spec: b.PodSpec},
+			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels, Annotations: s.podAnnotations(files, b.PodSpec)}, Spec: b.PodSpec},
 		}},
 		&corev1.Service{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Service"}, ObjectMeta: s.meta(), Spec: corev1.ServiceSpec{
 			Selector: labels, Ports: []corev1.ServicePort{{Name: "http", Port: 80, TargetPort: portNumber, Protocol: corev1.ProtocolTCP}},

@@ -31,7 +31,7 @@ type Endpoint struct {
 	NeedsKey bool         `json:"needs_key"`
 	Key      string       `json:"-"`
 	Client   *http.Client `json:"-"`
-	// Started is that of the process or the pod. A run that is younger only shares its name.
+	// Started is when the process or pod started. A run that was created later is another of the same name.
 	Started time.Time `json:"-"`
 }
 
@@ -48,7 +48,7 @@ func (e Endpoint) Curl() string {
 // IsLoopback reports whether only this machine can reach host.
 func IsLoopback(host string) bool { return host == "localhost" || net.ParseIP(host).IsLoopback() }
 
-// Listen explains why an address cannot be had.
+// Listen opens a TCP port, and explains a failure to bind it.
 func Listen(host string, port int) (net.Listener, error) {
 	if host == "" || port < 0 || port > 65535 {
 		return nil, target.UsageErrorf("--host needs an address, and --port a number from 0 to 65535")
@@ -63,7 +63,7 @@ func Listen(host string, port int) (net.Listener, error) {
 	return listener, nil
 }
 
-// Origin is how this machine reaches a server of its own.
+// Origin returns the URL at which this machine reaches a local server.
 func Origin(host string, port int) string {
 	if net.ParseIP(host).IsUnspecified() {
 		host = "127.0.0.1"

@@ -26,7 +26,7 @@ func DefaultPod(security *corev1.PodSecurityContext) PodSettings {
 	}
 }
 
-// Inherited is what a finished run leaves to its server.
+// Inherited has the settings that a server takes from the run that trained its model.
 type Inherited struct {
 	PodSettings
 	// Base has a Hub id or a URI as its name.

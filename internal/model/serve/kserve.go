@@ -27,7 +27,7 @@ const (
 	// modelsFolder is where KServe puts storageUri.
 	modelsFolder = "/mnt/models"
 	gateModule   = "tutti_gate"
-	// vllmScript finds the gate beside itself. KServe refuses a pod that sets PYTHONPATH.
+	// vllmScript imports the Gate middleware from its own folder, as KServe refuses a pod that sets PYTHONPATH.
 	vllmScript = "tutti_vllm.py"
 )
 
@@ -128,7 +128,7 @@ func (s *Server) kserveObjects() ([]client.Object, error) {
 	}
 	predictor := map[string]any{
 		"model":       map[string]any{"modelFormat": format, "runtime": runtime.GetName(), "storageUri": uri, "resources": c.Resources},
-		"minReplicas": 1, "maxReplicas": 1, "timeout": 600, "labels": s.meta().Labels, "annotations": s.podNotes(files, b.PodSpec, uri),
+		"minReplicas": 1, "maxReplicas": 1, "timeout": 600, "labels": s.meta().Labels, "annotations": s.podAnnotations(files, b.PodSpec, uri),
 		"securityContext": b.SecurityContext, "serviceAccountName": b.ServiceAccountName, "imagePullSecrets": b.ImagePullSecrets,
 		"nodeSelector": b.NodeSelector, "tolerations": b.Tolerations, "enableServiceLinks": false,
 	}

@@ -18,8 +18,8 @@ import (
 	"tutti.dev/tutti/internal/target"
 )
 
-// stopPatience is how long a server gets to end its requests and free its devices.
-const stopPatience = 20 * time.Second
+// stopTimeout is how long a server gets to end its requests and free its devices.
+const stopTimeout = 20 * time.Second
 
 // RunHere serves on this machine until ctx ends. It calls ready once the server answers.
 func (c Config) RunHere(ctx context.Context, ready func(Endpoint) error) error {
@@ -78,7 +78,7 @@ func (c Config) runEngine(ctx context.Context, python string, m Model, ready fun
 	defer process.Close()
 	defer context.AfterFunc(ctx, func() {
 		process.Input.Close()
-		time.AfterFunc(stopPatience, kill)
+		time.AfterFunc(stopTimeout, kill)
 	})()
 	endpoint := Endpoint{URL: Origin(c.Host, c.Port) + "/v1", NeedsKey: os.Getenv(KeyVariable) != ""}
 	err = process.Until(run.EventReady, func(e run.Event) { endpoint.Models = strings.Split(e.Message, ",") })
@@ -99,7 +99,7 @@ func (c Config) register(e Endpoint) (undo func()) {
 	if err != nil || c.isFolder() || c.Where.Checkpoint != "" {
 		return func() {}
 	}
-	// The page compares one run with its base model.
+	// `tutti ui` compares one run with its base model, so only such a server is registered.
 	name := c.ModelName()
 	e.Models = slices.DeleteFunc(slices.Clone(e.Models), func(m string) bool { return m != name && m != BaseName(name) })
 	undo, err = RegistryIn(store.Home).Post(c.Subject, e)

@@ -124,7 +124,7 @@ func (p *Plan) chooseEngine(gpus int) error {
 		// KServe always has vLLM.
 		c.Engine = VLLM
 	}
-	// A pod's address is not the user's to choose.
+	// --host and --port do not apply in a pod.
 	c.Host, c.Port = "", 0
 	p.Server.Mode = mode
 	p.Server.Options, err = c.chooseEngine(p.Server.Model, gpus, true)

@@ -117,8 +117,8 @@ func (s *Server) files(text map[string]string, binary map[string][]byte) *corev1
 	}
 }
 
-// podNotes are the pod's annotations.
-func (s *Server) podNotes(parts ...any) map[string]string {
+// podAnnotations returns the pod's annotations.
+func (s *Server) podAnnotations(parts ...any) map[string]string {
 	text, _ := json.Marshal(append(parts, s.secretVersion))
 	return map[string]string{annotationVersion: fmt.Sprintf("%.8x", sha256.Sum256(text))}
 }

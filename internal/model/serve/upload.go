@@ -20,7 +20,7 @@ type upload struct {
 	to string
 }
 
-// planUploads puts URIs in place of this machine's folders. A full model does without a base that is not there yet.
+// planUploads replaces local folders by the URIs of their copies. A full model's local base is left out.
 func planUploads(ctx context.Context, m *Model, claim string) ([]upload, error) {
 	if err := m.CheckBase(); err != nil {
 		return nil, target.UsageError{Err: err}

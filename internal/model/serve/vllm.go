@@ -39,7 +39,7 @@ func vllmArguments(m Model, o Options, gate string) []string {
 		args = append(args, "--tensor-parallel-size="+strconv.Itoa(o.GPUs))
 	}
 	args = append(args,
-		// A base model's penalty would bend a taught answer.
+		// A repetition penalty in the base model's generation config would distort the answers that were trained.
 		`--override-generation-config={"repetition_penalty":1.0}`,
 		"--max-model-len=auto",
 		"--middleware="+gate+".Gate",

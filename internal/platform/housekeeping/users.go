@@ -49,7 +49,7 @@ func (u users) add(name string, object any, needs ...string) {
 	u[name].needs = append(u[name].needs, needs...)
 }
 
-// of errs towards use: a text that merely looks like the entry's path counts.
+// of returns an entry's users. To be safe, any text that looks like the entry's path counts as a use.
 func (u users) of(entry Entry, root string) []string {
 	names := []string{}
 	if entry.Kind == Other {

@@ -14,8 +14,8 @@ import (
 	"tutti.dev/tutti/internal/platform/operator/child"
 )
 
-// patience is how long an ordinary wait lasts before the status explains it.
-const patience = 10 * time.Second
+// explainAfter is how long an ordinary wait lasts before the status explains it.
+const explainAfter = 10 * time.Second
 
 // blocker is why a job cannot start.
 type blocker struct{ reason, message string }
@@ -35,17 +35,17 @@ func (p *pass) blocker() *blocker {
 			pending = append(pending, pod)
 		}
 	}
-	if len(pending)+len(p.decision.Remove) == 0 || !p.reached(state.Since.Add(patience)) {
+	if len(pending)+len(p.decision.Remove) == 0 || !p.reached(state.Since.Add(explainAfter)) {
 		return nil
 	}
 	for _, name := range p.decision.Remove {
-		// Until then the pod is within its rights, and Restarting says it all.
-		if pod := p.pods[name]; pod != nil && pod.DeletionTimestamp != nil && p.reached(pod.DeletionTimestamp.Add(patience)) {
+		// Until then the pod is in its grace period, which the Restarting condition already explains.
+		if pod := p.pods[name]; pod != nil && pod.DeletionTimestamp != nil && p.reached(pod.DeletionTimestamp.Add(explainAfter)) {
 			return &blocker{"PodTerminating", fmt.Sprintf("pod %s has outlived its grace period (node %q, finalizers %q)",
 				name, pod.Spec.NodeName, pod.Finalizers)}
 		}
 	}
-	if len(pending) == 0 || !p.reached(pending[0].CreationTimestamp.Add(patience)) {
+	if len(pending) == 0 || !p.reached(pending[0].CreationTimestamp.Add(explainAfter)) {
 		return nil
 	}
 	b := delay(pending[0])

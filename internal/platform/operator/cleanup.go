@@ -62,7 +62,7 @@ func (p *pass) expire(ctx context.Context) error {
 		!p.reached(p.finishedAt().Add(time.Duration(*policy.TTLSecondsAfterFinished)*time.Second)) {
 		return nil
 	}
-	// The version keeps a job whose time to live has just been raised.
+	// The precondition on the resource version spares a job whose time to live has just been raised.
 	unchanged := client.Preconditions{UID: &p.job.UID, ResourceVersion: &p.job.ResourceVersion}
 	return client.IgnoreNotFound(p.client.Delete(ctx, p.job.DeepCopy(), unchanged, client.PropagationPolicy(metav1.DeletePropagationBackground)))
 }

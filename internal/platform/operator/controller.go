@@ -93,7 +93,7 @@ func newController(ctx context.Context, mgr manager.Manager, cluster child.Clust
 	return c, b.Complete(c)
 }
 
-// childChanged goes by label rather than owner, since a job also waits for the children of its namesake to go.
+// childChanged goes by label and not by owner, since a job also waits for those of an earlier job of its name.
 func (c *controller) childChanged(_ context.Context, object client.Object) []reconcile.Request {
 	if _, isPod := object.(*corev1.Pod); isPod && version(object) > c.podsSeen.Load() {
 		c.podsSeen.Store(version(object))

@@ -13,7 +13,7 @@ import (
 // cacheLag is how long a write may take to show in the cache before it is made again.
 const cacheLag = 5 * time.Second
 
-// memory saves requests between two passes over a job. Losing it costs a few of those and changes no outcome:
+// memory caches state between two reconciles of a job. Losing it costs a few requests and changes no outcome:
 // everything that matters is in the job's status and in its pods.
 type memory struct {
 	uid types.UID

@@ -37,8 +37,8 @@ func ReadMarker(folder string) (marker Marker, found bool) {
 	return marker, true
 }
 
-// CheckWeights finds a file of weights that is not the one that was marked. It reads only those that have changed
-// on the disk since, which unlike their time of modification no copy can hide.
+// CheckWeights finds a file of weights that is not the one that was marked. It hashes only the files whose ctime
+// is later than the marker: unlike mtime, a copy cannot preserve that.
 func (m Marker) CheckWeights(folder string) error {
 	for name, want := range m.Weights {
 		path := filepath.Join(folder, filepath.Base(name))

@@ -22,7 +22,7 @@ var ErrOccupied = errors.New("is not an empty folder; name a new one")
 // draftPrefix starts the name of the hidden folder in which a model is written.
 const draftPrefix = ".export-"
 
-// Into has fill write a draft, and moves that to dir. It replaces nothing, also of what arrives meanwhile.
+// Into has fill write a temporary folder, and moves that to dir. It never overwrites, even in a race.
 func Into(dir string, fill func(draft string) error) error {
 	dir = filepath.Clean(dir)
 	occupied := fmt.Errorf("%s %w", dir, ErrOccupied)
@@ -60,7 +60,7 @@ func Into(dir string, fill func(draft string) error) error {
 	return err
 }
 
-// moveUp needs dir to hold only the draft. Of two exports, at least one therefore sees the other's draft or files.
+// moveUp moves the draft's files into dir, which must hold nothing else. So two exports never mix their files.
 func moveUp(draft, dir string) error {
 	if entries, err := os.ReadDir(dir); err != nil || len(entries) > 1 {
 		return cmp.Or(err, fs.ErrExist)
@@ -119,7 +119,7 @@ func Copy(from, to string) error {
 	return err
 }
 
-// Link is Copy for a folder that is only read from, and not for long.
+// Link is Copy with symbolic links to the weights, for a temporary folder that is only read.
 func Link(from, to string) error {
 	files, err := filesIn(from)
 	if err != nil {

@@ -17,7 +17,7 @@ type DataReport struct {
 	EvalRows        int `json:"eval_rows"`
 	// Objective is empty in the runs of releases that had only SFT.
 	Objective string `json:"objective,omitempty"`
-	// ExcludedRows say themselves that they are not to train.
+	// ExcludedRows are those that the data itself marks as not for training.
 	ExcludedRows int `json:"excluded_rows,omitempty"`
 	// Fingerprint stands for the tokens and their labels. A stored run may have none.
 	Fingerprint string `json:"fingerprint,omitempty"`
@@ -33,7 +33,7 @@ type SourceReport struct {
 	Tokens int    `json:"tokens"`
 }
 
-// DataOf returns the latest account of a run's data, which is empty if there is none.
+// DataOf returns a run's latest data report, which is empty if there is none.
 func DataOf(events []Event) (report DataReport) {
 	for _, e := range events {
 		if e.Data != nil {

@@ -43,11 +43,11 @@ type Event struct {
 	Summary Summary     `json:"summary,omitzero"`
 	Samples *Samples    `json:"samples,omitempty"`
 
-	Stretches []Stretch `json:"stretches,omitempty"`
-	Tokens    int       `json:"tokens,omitempty"`
-	Cut       bool      `json:"cut,omitempty"`
+	Spans  []Span `json:"stretches,omitempty"`
+	Tokens int    `json:"tokens,omitempty"`
+	Cut    bool   `json:"cut,omitempty"`
 
-	// These are a check's. An example has a Name too, such as chosen.
+	// These are for EventCheck. An EventExample has a Name too, such as chosen.
 	Name   string `json:"name,omitempty"`
 	State  string `json:"state,omitempty"`
 	Detail string `json:"detail,omitempty"`
@@ -67,7 +67,7 @@ const (
 	EventDone       = "done"
 	EventFailure    = "failure"
 	EventRestart    = "restart"
-	// EventVerdict is the agents' word on why a run has failed for good. A rank's EventFailure may be retried.
+	// EventVerdict is the final cause of a failed run, from its agents. A rank's EventFailure may be retried.
 	EventVerdict = "verdict"
 	// EventResume records the State in which a run stood until somebody resumed it, and since when.
 	EventResume  = "resume"
@@ -108,8 +108,8 @@ type Samples struct {
 	} `json:"completions"`
 }
 
-// Stretch is a part of an example whose tokens all train, or all do not.
-type Stretch struct {
+// Span is a part of an example whose tokens all train, or all do not.
+type Span struct {
 	Text    string `json:"text"`
 	Trained bool   `json:"trained"`
 }
@@ -130,7 +130,7 @@ func ParseEvent(line string) (event Event, text string, ok bool) {
 	return event, line[at:], true
 }
 
-// Kept reports whether an event matters to more than someone who is watching.
+// Kept reports whether an event is stored. Progress and phases are only shown live.
 func (e Event) Kept() bool { return e.Kind != EventProgress && e.Kind != EventPhase }
 
 // IsNews reports whether an event deserves a line of its own.
@@ -159,7 +159,7 @@ func (s *Status) Apply(e Event) {
 		s.Phase = e.Message
 	case EventStart:
 		if e.Step != s.Step {
-			// They were those of a step that is taken again.
+			// The run has gone back to a checkpoint, so the last step's figures are out of date.
 			s.Loss, s.Reward = nil, nil
 		}
 		s.Step, s.TotalSteps, s.Regrouping = e.Step, e.TotalSteps, false

@@ -11,7 +11,7 @@ type GPUUse struct {
 	MFU float64 `json:"mfu,omitempty"`
 }
 
-// update keeps what the news leaves out.
+// update takes the fields that are set, and keeps the others.
 func (u *GPUUse) update(news GPUUse) {
 	u.GPUMemory = cmp.Or(news.GPUMemory, u.GPUMemory)
 	u.GPUMemoryTotal = cmp.Or(news.GPUMemoryTotal, u.GPUMemoryTotal)

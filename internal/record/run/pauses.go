@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// A job on a cluster has little room for them.
+// A job on a cluster keeps its pauses in its metadata, so their number is limited.
 const pausesKept = 20
 
 // Pauses are the times that a run stood suspended or failed, which resuming erases from its status.

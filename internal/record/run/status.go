@@ -26,7 +26,7 @@ const (
 	Failed     State = "Failed"
 )
 
-// AtRest reports whether nothing more happens unless somebody asks.
+// AtRest reports whether the run has succeeded, failed or been suspended.
 func (s State) AtRest() bool { return s == Suspended || s == Succeeded || s == Failed }
 
 // Status is the output of `tutti status -o json`, so its fields are a contract.
@@ -139,7 +139,7 @@ type Headline struct {
 
 func (r Run) statusPath() string { return filepath.Join(r.Dir, "status.json") }
 
-// SetStatus is for the holder of the lock.
+// SetStatus replaces the status. The caller holds the lock.
 func (r Run) SetStatus(status Status) error {
 	status.Format = Format
 	return jsonfile.Replace(r.statusPath(), status)
@@ -204,7 +204,7 @@ type Request string
 const (
 	// Suspend lets the ranks save first.
 	Suspend Request = "suspend"
-	// Kill does not.
+	// Kill stops the ranks without a checkpoint.
 	Kill Request = "kill"
 )
 
@@ -219,7 +219,7 @@ func (r Run) Asked(request Request) bool {
 	return err == nil
 }
 
-// ForgetRequests is for the holder of the lock, before a new launch.
+// ForgetRequests removes old requests before a new launch. The caller holds the lock.
 func (r Run) ForgetRequests() {
 	os.Remove(filepath.Join(r.Dir, string(Suspend)))
 	os.Remove(filepath.Join(r.Dir, string(Kill)))

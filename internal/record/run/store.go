@@ -69,8 +69,8 @@ type Upload struct {
 // At is the folder for a name, whether or not there is such a run.
 func (s Store) At(name string) Run { return Run{name, filepath.Join(s.Home, "runs", name)} }
 
-// Belongings is the folder for a run's answers and unpacked checkpoints, which go when the run is deleted.
-func (s Store) Belongings(name string) string { return filepath.Join(s.At(name).Dir, "evaluation") }
+// EvaluationDir is the folder for a run's answers and unpacked checkpoints, which go when the run is deleted.
+func (s Store) EvaluationDir(name string) string { return filepath.Join(s.At(name).Dir, "evaluation") }
 
 // ClaimDir is the folder that stands for a claim unless the user names one.
 func (s Store) ClaimDir(claim string) string { return filepath.Join(s.Home, "claims", claim) }

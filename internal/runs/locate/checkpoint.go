@@ -45,7 +45,7 @@ func (l Locator) checkpointModel(ctx context.Context, name string, r target.Run)
 	if l.Checkpoint == Best {
 		l.Reporter.Notice(fmt.Sprintf("the best checkpoint that %s has kept is that of step %d", name, step))
 	}
-	folder, err := Belongings(status)
+	folder, err := EvaluationDir(status)
 	if err != nil {
 		return nil, err
 	}
@@ -76,7 +76,7 @@ func (l Locator) fetchCheckpoint(ctx context.Context, name string, status run.St
 	if trained.Model.Name, err = l.fetchBase(ctx, name, trained.Model); err != nil {
 		return nil, err
 	}
-	folder, err := Belongings(status)
+	folder, err := EvaluationDir(status)
 	if err != nil {
 		return nil, err
 	}

@@ -15,7 +15,7 @@ func (l Locator) withEarlierAdapters(ctx context.Context, trained *recipe.Recipe
 	if !backend.Of(trained).StacksAdapters() {
 		return nil
 	}
-	folder, err := Belongings(status)
+	folder, err := EvaluationDir(status)
 	if err != nil {
 		return err
 	}

@@ -109,13 +109,13 @@ func cacheOf(kind string, status run.Status) (string, error) {
 	return filepath.Join(cache, kind, fmt.Sprintf("%s-%s-%d", status.Namespace, status.Name, status.Created.Unix())), err
 }
 
-// Belongings returns the folder for a run's answers and unpacked checkpoints. For a run elsewhere it is in the cache.
-func Belongings(status run.Status) (string, error) {
+// EvaluationDir returns the folder for a run's answers and unpacked checkpoints: for a remote run, in the cache.
+func EvaluationDir(status run.Status) (string, error) {
 	if IsRemote(status) {
 		return cacheOf("evaluations", status)
 	}
 	store, err := Store()
-	return store.Belongings(status.Name), err
+	return store.EvaluationDir(status.Name), err
 }
 
 // fetchBase returns where on this machine the base model of a run on a cluster is.

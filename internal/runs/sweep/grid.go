@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// MaxTrials bounds a grid, so that a slip is refused and not started.
+// MaxTrials bounds a grid, so that a typo cannot start thousands of runs.
 const MaxTrials = 100
 
 // Settings are one combination of a grid: a value, as YAML, for each key.

@@ -16,7 +16,7 @@ import (
 	"tutti.dev/tutti/internal/target"
 )
 
-// continueFrom makes this the earlier sweep, of which trial is a run, or refuses if their trials would not compare.
+// continueFrom resumes the earlier sweep that trial belongs to. It refuses if the recipe, grid or inputs differ.
 func (s *Sweep) continueFrom(earlier *record, trial string) error {
 	if earlier == nil || earlier.Asked != s.record.Asked {
 		return target.UsageErrorf(

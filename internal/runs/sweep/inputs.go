@@ -102,7 +102,7 @@ func (ir *inputReader) read(ctx context.Context, recipes []*recipe.Recipe, place
 	return append(all, input{"a chat template or a config that the recipe names", inlined(recipes)})
 }
 
-// shown leaves out what may be a credential.
+// shown returns an input's name without the parts of a URL that may be credentials.
 func shown(name string) string {
 	if !recipe.IsURI(name) {
 		return name

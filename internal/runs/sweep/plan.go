@@ -74,7 +74,7 @@ func (s *Sweep) metric(ctx context.Context, first Settings) (string, error) {
 	if r, err := s.readRecipe(ctx, request); err == nil {
 		return r.Objective.MainMetric(), nil
 	}
-	// The trial's own reading reports the mistake.
+	// Reading the trial's recipe reports this error later.
 	return recipe.EvalLoss, nil
 }
 
@@ -116,7 +116,7 @@ func (s *Sweep) readRecipe(ctx context.Context, request spec.Request) (*recipe.R
 	if err != nil {
 		return nil, err
 	}
-	// A trial that has run has an output, which is no mistake here.
+	// The output folder of a trial that has already run exists, which is no error here.
 	request.DryRun = true
 	what, err := spec.Read(ctx, s.places, request, destination.Capabilities)
 	if err == nil && what.Recipe == nil {
@@ -129,7 +129,7 @@ func (s *Sweep) readRecipe(ctx context.Context, request spec.Request) (*recipe.R
 func ownFolders(request spec.Request, name string) (assignments []string, _ error) {
 	documents, err := document.Read(request.Files[0])
 	if err != nil || len(documents) == 0 || documents[0].Kind != yaml.MappingNode {
-		// Reading the recipe says what is wrong.
+		// Reading the recipe reports this error later.
 		return nil, nil
 	}
 	if err := document.Override(documents[0], request.Set).Err(); err != nil {

@@ -39,14 +39,14 @@ type Trial struct {
 	Step       int    `json:"step"`
 	TotalSteps int    `json:"total_steps"`
 	Failure    string `json:"failure,omitempty"`
-	// ModelGone is the run's own. Its value still says how good its settings are.
+	// ModelGone is as in run.Status. Such a trial keeps its Value, which still rates its settings.
 	ModelGone string `json:"model_gone,omitempty"`
 }
 
 // record is what a sweep keeps, so that the same command goes on with it.
 type record struct {
 	Format int `json:"format"`
-	// Asked is a digest of the recipe and the flags. The trials of another would not compare.
+	// Asked is a digest of the recipe and the flags, which must not change if trials are to be comparable.
 	Asked string `json:"asked"`
 	// Inputs are what the recipe's names stood for when the sweep began. Earlier releases kept none, and no ID.
 	Inputs []input `json:"inputs,omitempty"`

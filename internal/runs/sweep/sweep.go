@@ -24,8 +24,8 @@ import (
 
 const (
 	pace = time.Second
-	// patience is how many looks in a row may fail, as while an API server restarts.
-	patience = 60
+	// maxFailedPolls is how many polls in a row may fail, as while an API server restarts.
+	maxFailedPolls = 60
 )
 
 // Sweep is a `tutti sweep` command line.
@@ -36,7 +36,7 @@ type Sweep struct {
 	// Name, Metric and Parallel have defaults.
 	Name, Metric string
 	Parallel     int
-	// Show is called after each look at the trials.
+	// Show is called after each poll of the trials.
 	Show func(Result)
 
 	places   *remote.Places
@@ -51,7 +51,7 @@ type Sweep struct {
 	orphans map[int]bool
 	// runs has the trials that are under way, by their index.
 	runs map[int]target.Run
-	// evalLosses are those of the last look, by which a new evaluation shows.
+	// evalLosses are those of the last poll. A change means that there is a new evaluation.
 	evalLosses [MaxTrials]*float64
 }
 
@@ -86,7 +86,7 @@ func (s *Sweep) Run(ctx context.Context) (Result, error) {
 		return Result{}, target.UsageErrorf("the sweep %s is being run by another command; wait for that, or choose another --name", s.record.Name)
 	}
 	defer lock.Close()
-	waiting, err := s.takeUp(ctx, destination.Store, path)
+	waiting, err := s.findExisting(ctx, destination.Store, path)
 	if err != nil {
 		return Result{}, err
 	}
@@ -99,8 +99,8 @@ func (s *Sweep) Run(ctx context.Context) (Result, error) {
 	return s.record.Result, err
 }
 
-// takeUp finds the trials of an earlier command, and returns those that must be started or resumed.
-func (s *Sweep) takeUp(ctx context.Context, store run.Store, path string) (waiting []int, _ error) {
+// findExisting finds the trials of an earlier command, and returns those that must be started or resumed.
+func (s *Sweep) findExisting(ctx context.Context, store run.Store, path string) (waiting []int, _ error) {
 	earlier, err := read(path)
 	if err != nil {
 		return nil, err
@@ -119,7 +119,7 @@ func (s *Sweep) takeUp(ctx context.Context, store run.Store, path string) (waiti
 		r, err := s.Where.Open(ctx, trial.Name)
 		if err == nil {
 			s.runs[i] = r
-			err = s.look(ctx, i, true)
+			err = s.poll(ctx, i, true)
 		}
 		if err != nil && !errors.Is(err, run.ErrNotFound) {
 			return nil, err
@@ -155,7 +155,7 @@ func (s *Sweep) follow(ctx context.Context, waiting []int, path string) error {
 		}
 		var err error
 		for i, r := range s.runs {
-			err = errors.Join(err, s.look(ctx, i, false))
+			err = errors.Join(err, s.poll(ctx, i, false))
 			if s.orphans[i] && s.runs[i] == nil && wasCutShort(ctx, r) {
 				waiting = slices.Insert(waiting, 0, i)
 				delete(s.orphans, i)
@@ -166,7 +166,7 @@ func (s *Sweep) follow(ctx context.Context, waiting []int, path string) error {
 		}
 		if failures++; err == nil {
 			failures = 0
-		} else if failures >= patience {
+		} else if failures >= maxFailedPolls {
 			return fmt.Errorf("%w\nThe trials go on, and the same command follows them again", err)
 		}
 		s.record.Best = best(s.record.Result)
@@ -204,9 +204,9 @@ func (s *Sweep) start(ctx context.Context, i int) {
 	}
 }
 
-// look brings a trial up to date, and stops following one that is at rest.
-// It makes sure of the run at the first look and at the last, since a name may pass to another run at any time.
-func (s *Sweep) look(ctx context.Context, i int, isFirst bool) error {
+// poll brings a trial up to date, and stops following one that is at rest.
+// The first and the last poll check that the run is this sweep's, since a name can be reused at any time.
+func (s *Sweep) poll(ctx context.Context, i int, isFirst bool) error {
 	trial, r := &s.record.Trials[i], s.runs[i]
 	status, err := r.Status(ctx)
 	if errors.Is(err, run.ErrNotFound) || errors.Is(err, os.ErrNotExist) {
@@ -289,7 +289,7 @@ func (s *Sweep) interrupted(path string) error {
 		if r.Attached() {
 			fate = "the trials under way are suspended"
 			_, _ = target.Watch(ctx, r, func(run.Status) error { return nil })
-			_ = s.look(ctx, i, false)
+			_ = s.poll(ctx, i, false)
 		}
 	}
 	return errors.Join(fmt.Errorf("interrupted; %s, and the same command continues the sweep", fate), jsonfile.Save(path, s.record))

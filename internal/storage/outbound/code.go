@@ -114,7 +114,7 @@ func (s *selection) head(name string) []byte {
 	return readHead(filepath.Join(s.folder, name), document.MaxSize)
 }
 
-// send also reads what the file names in turn.
+// send selects a file, and scans it for the names of further files.
 func (s *selection) send(name string) {
 	delete(s.undecided, name)
 	s.sent[name] = true
@@ -173,7 +173,7 @@ func (s *selection) readArgument(arg string) {
 	}
 }
 
-// takeNamed reports whether it has decided on any file, which may have named more.
+// takeNamed selects the files that are mentioned. It reports whether there were any, as those may mention more.
 func (s *selection) takeNamed() (decided bool) {
 	for _, name := range slices.Sorted(maps.Keys(s.undecided)) {
 		size, isSettings := s.undecided[name], slices.Contains(settingsEndings, ending(name))

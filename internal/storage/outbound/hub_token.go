@@ -16,8 +16,8 @@ import (
 // HubToken is the variable in which pods get the token.
 const HubToken = "HF_TOKEN"
 
-// hubPatience bounds what a run loses where the Hub does not answer.
-const hubPatience = 5 * time.Second
+// hubTimeout bounds the delay of a run's start where the Hub does not answer.
+const hubTimeout = 5 * time.Second
 
 // Repository is a model or a data set on the Hub.
 type Repository struct {
@@ -52,7 +52,7 @@ func Repositories(r *recipe.Recipe) (all []Repository) {
 
 // WhyToken asks the Hub, without a token, for each repository. It returns "" if anybody may read them all.
 func WhyToken(ctx context.Context, hub stage.Hub, repositories []Repository) string {
-	ctx, cancel := context.WithTimeout(ctx, hubPatience)
+	ctx, cancel := context.WithTimeout(ctx, hubTimeout)
 	defer cancel()
 	for i, r := range repositories {
 		if slices.Contains(repositories[:i], r) {

@@ -25,17 +25,17 @@ const (
 	maxSingles = 16
 )
 
-// standIn is a tree of empty files that mirrors a URI.
+// standIn is a local tree of empty files that mirrors a URI, so that the rules for local inputs apply to it.
 type standIn struct{ path, uri string }
 
-// Trust says which inputs are taken on trust, without a look.
+// Trust says which remote inputs are assumed to exist, without a request.
 type Trust int
 
 // The degrees of trust.
 const (
 	// TrustNothing is for a run here, which needs the inputs anyway.
 	TrustNothing Trust = iota
-	// TrustPods is for a cluster, whose pods may reach what this machine cannot, and find out sooner about a claim.
+	// TrustPods is for a cluster: its pods may reach what this machine cannot, and check a claim faster.
 	TrustPods
 	// TrustAll looks only into folders of data, whose files the recipe must list.
 	TrustAll

@@ -18,7 +18,7 @@ import (
 	"tutti.dev/tutti/internal/storage/stage"
 )
 
-// Places opens URIs with a run's credentials. Close it when done.
+// Places opens s3://, https:// and pvc:// URIs with a run's credentials. Close it when done.
 type Places struct {
 	// Connect is called only when a claim or a Secret is needed.
 	Connect func() (*cluster.Cluster, error)

@@ -43,7 +43,7 @@ func IsUsageError(err error) bool {
 }
 
 func unreachable(host, caVariable string, err error) error {
-	// Its text has the whole URL, with any signature.
+	// A url.Error quotes the whole URL, with any signature, so only its cause is kept.
 	if wrapped, ok := errors.AsType[*url.Error](err); ok {
 		err = wrapped.Err
 	}

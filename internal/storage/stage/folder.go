@@ -129,7 +129,7 @@ func (s *folder) place(ctx context.Context, name string) (destination, string, e
 	return &folder{s.disk, s.shown, path.Dir(s.path)}, path.Base(s.path), nil
 }
 
-// create names the draft after the source's version, so that whatever it holds is a start of this very content.
+// create names the partial file after the source's version, so that a resumed copy never mixes two versions.
 func (s *folder) create(ctx context.Context, name string, source File) (*draft, error) {
 	stem, version := path.Join(path.Dir(name), draftPrefix+shortHash(name)+"-"), rand.Text()
 	if source.resumable() {
@@ -166,7 +166,7 @@ func (s *folder) create(ctx context.Context, name string, source File) (*draft, 
 
 var errShared = failf(errChanged, "another program is writing the same file")
 
-// takenAway allows for a second copy of the same file that has finished first.
+// takenAway handles a partial file that is gone because a concurrent copy of the same file finished first.
 func takenAway(err error) error {
 	if errors.Is(err, ErrNotFound) {
 		return errShared

@@ -29,7 +29,7 @@ const (
 	helperUser      = 1000
 	helperLifetime  = 24 * time.Hour
 	heartbeatEvery  = 20 * time.Second
-	defaultPatience = 15 * time.Minute
+	defaultTimeout  = 15 * time.Minute
 )
 
 // The helper's own process only waits, and ends two minutes after the client's last sign of life.
@@ -52,8 +52,8 @@ type Helper struct {
 	Security *corev1.PodSecurityContext
 	// Waiting hears each new reason why the pod does not run yet.
 	Waiting func(why string)
-	// Patience limits that wait. The default is 15 minutes.
-	Patience time.Duration
+	// Timeout limits that wait. The default is 15 minutes.
+	Timeout time.Duration
 }
 
 // OpenClaim starts a helper pod that mounts the claim. Closing the session deletes it.
@@ -114,7 +114,7 @@ func PodSecurity(openShift bool) *corev1.PodSecurityContext {
 	security := &corev1.PodSecurityContext{
 		RunAsNonRoot:   new(true),
 		SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
-		// Otherwise every mount visits every file.
+		// Otherwise the kubelet changes the group of every file at every mount.
 		FSGroupChangePolicy: new(corev1.FSGroupChangeOnRootMismatch),
 	}
 	if !openShift {
@@ -186,7 +186,7 @@ func sweepHelpers(ctx context.Context, c *cluster.Cluster) {
 }
 
 func (h Helper) await(ctx context.Context, c *cluster.Cluster, name, claim string) error {
-	deadline, said := time.Now().Add(cmp.Or(h.Patience, defaultPatience)), ""
+	deadline, said := time.Now().Add(cmp.Or(h.Timeout, defaultTimeout)), ""
 	for {
 		var pod corev1.Pod
 		if err := c.Get(ctx, c.Key(name), &pod); err != nil {

@@ -106,7 +106,7 @@ func (localDisk) sum(ctx context.Context, name string, kind digest) (string, err
 	return sum.result(), err
 }
 
-// inside lets the system keep every path under base.
+// inside opens base as an os.Root, so that no path or link can lead out of it.
 func inside(base string, do func(*os.Root) error) error {
 	root, err := os.OpenRoot(base)
 	if err != nil {

@@ -31,7 +31,7 @@ func (h *handle) reach(ctx context.Context, v *view, uri string) (*stage.Session
 	pod := &workload.Templates(v.spec)[0].Spec
 	session, err := stage.OpenClaim(ctx, h.Cluster, claim, stage.Helper{
 		Image: podspec.Main(pod).Image, PullSecrets: pod.ImagePullSecrets, Tolerations: pod.Tolerations, NodeSelector: pod.NodeSelector,
-		Security: pod.SecurityContext, Patience: helperPatience,
+		Security: pod.SecurityContext, Timeout: helperPatience,
 		Waiting: func(why string) {
 			fmt.Fprintf(h.Reporter.Log(), "Waiting to reach the claim %s: %s\n", claim, textfmt.Plain(why))
 		},

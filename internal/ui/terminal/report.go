@@ -156,9 +156,9 @@ func (s Screen) Success(r run.Status, program string) {
 func (s Screen) Example(number int, e run.Event) {
 	title := strings.TrimSpace(fmt.Sprintf("row %d %s", number, e.Name))
 	fmt.Fprintln(s, s.paint(bold, fmt.Sprintf("── %s: %s ──", title, plural(e.Tokens, "token"))))
-	for _, stretch := range e.Stretches {
-		switch text := textfmt.Plain(stretch.Text); {
-		case !stretch.Trained:
+	for _, span := range e.Spans {
+		switch text := textfmt.Plain(span.Text); {
+		case !span.Trained:
 			fmt.Fprint(s, s.paint(dim, text))
 		case s.color:
 			fmt.Fprint(s, s.paint(green, text))

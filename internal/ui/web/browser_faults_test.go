@@ -174,7 +174,7 @@ func TestAnEvaluationIsFilteredByOutcomeAndASweepNamesItsBest(t *testing.T) {
 			Scores: map[string]*float64{"base": &scores[0], "grid-1": &scores[1]},
 		})
 	}
-	must(t, jsonfile.Save(filepath.Join(s.Store.Belongings("grid-1"), "report.json"), report))
+	must(t, jsonfile.Save(filepath.Join(s.Store.EvaluationDir("grid-1"), "report.json"), report))
 	p.see("#view", "0.334 0.07 to 0.80", "cannot tell them apart", "It has forgotten", "capital of France", "All 3", "learned", markup)
 	p.picture("evaluation")
 	p.click("[data-outcome=worse]")

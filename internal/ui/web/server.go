@@ -27,8 +27,8 @@ type Source interface {
 	Endpoint(ctx context.Context, target, name string) (serve.Endpoint, error)
 }
 
-// patience bounds a look at a cluster, so that one that is down shows as an error.
-const patience = 60 * time.Second
+// requestTimeout bounds a request to a cluster, so that one that is down shows as an error.
+const requestTimeout = 60 * time.Second
 
 type server struct {
 	source  Source
@@ -56,7 +56,7 @@ func Handler(source Source, token string) http.Handler {
 
 func asJSON(answer func(*http.Request) (any, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		ctx, cancel := context.WithTimeout(r.Context(), patience)
+		ctx, cancel := context.WithTimeout(r.Context(), requestTimeout)
 		defer cancel()
 		value, err := answer(r.WithContext(ctx))
 		if err != nil {

@@ -46,8 +46,8 @@ type Report struct {
 	Findings  []Finding `json:"findings"`
 }
 
-// visit is one examination, and what its checks share.
-type visit struct {
+// checker has the state that the checks of one run share.
+type checker struct {
 	*cluster.Cluster
 	Report
 	ctx   context.Context
@@ -65,15 +65,15 @@ type visit struct {
 	rails []fabric.Network
 }
 
-// Examine runs every check for the connection's namespace. Networks that are named must work, as for `--network`.
-func Examine(ctx context.Context, c *cluster.Cluster, networks []string) (Report, error) {
+// Diagnose runs every check for the connection's namespace. Networks that are named must work, as for `--network`.
+func Diagnose(ctx context.Context, c *cluster.Cluster, networks []string) (Report, error) {
 	if err := c.Core.Discovery().RESTClient().Get().AbsPath("/api").Do(ctx).Error(); err != nil {
 		return Report{}, fmt.Errorf("the cluster at %s cannot be used: %w", c.Config.Host, err)
 	}
 	if err := c.Get(ctx, c.Key(c.Address.Namespace), &corev1.Namespace{}); apierrors.IsNotFound(err) {
 		return Report{}, fmt.Errorf("the cluster has no namespace %s; name that of your jobs with -n", c.Address.Namespace)
 	}
-	v := &visit{Cluster: c, ctx: ctx, wanted: networks, Report: Report{Namespace: c.Address.Namespace}}
+	v := &checker{Cluster: c, ctx: ctx, wanted: networks, Report: Report{Namespace: c.Address.Namespace}}
 	var nodes corev1.NodeList
 	var deployments appsv1.DeploymentList
 	v.nodesErr, v.deploymentsErr = c.List(ctx, &nodes), c.List(ctx, &deployments)
@@ -94,7 +94,7 @@ func Examine(ctx context.Context, c *cluster.Cluster, networks []string) (Report
 	return v.Report, ctx.Err()
 }
 
-func (v *visit) add(status Status, message, fix string) {
+func (v *checker) add(status Status, message, fix string) {
 	if status == Fault && v.optional {
 		status = Warning
 	}
@@ -108,14 +108,14 @@ func (v *visit) add(status Status, message, fix string) {
 }
 
 // pass says that all is well, unless the check has found otherwise.
-func (v *visit) pass(format string, args ...any) {
+func (v *checker) pass(format string, args ...any) {
 	if !slices.ContainsFunc(v.Findings, func(f Finding) bool { return f.Check == v.check && (f.Status == Fault || f.Status == Unknown) }) {
 		v.add(OK, fmt.Sprintf(format, args...), "")
 	}
 }
 
 // readable reports whether err is nil, and otherwise records what could not be checked.
-func (v *visit) readable(what string, err error) bool {
+func (v *checker) readable(what string, err error) bool {
 	if apierrors.IsForbidden(err) {
 		v.add(Unknown, "you may not read "+what, "have an administrator run this command")
 	} else if err != nil {
@@ -125,20 +125,20 @@ func (v *visit) readable(what string, err error) bool {
 }
 
 // list reads objects of another project. A kind that the cluster lacks has none.
-func (v *visit) list(kind fabric.Kind, namespace string) ([]unstructured.Unstructured, bool) {
+func (v *checker) list(kind fabric.Kind, namespace string) ([]unstructured.Unstructured, bool) {
 	objects, err := kind.List(v.ctx, v, namespace)
 	return objects, meta.IsNoMatchError(err) || v.readable("each "+kind.Kind, err)
 }
 
 // healthy records a fault for an object whose operator has not done its work.
-func (v *visit) healthy(o *unstructured.Unstructured, fix string) {
+func (v *checker) healthy(o *unstructured.Unstructured, fix string) {
 	state, err := health.Of(v.ctx, v, o)
 	if v.readable("the state of each "+o.GetKind(), err) && !state.Ready() {
 		v.add(Fault, fabric.Describe(o)+": "+state.Reason, fix)
 	}
 }
 
-func (v *visit) nodesWhere(holds func(corev1.Node) bool) (names []string) {
+func (v *checker) nodesWhere(holds func(corev1.Node) bool) (names []string) {
 	for _, node := range v.nodes {
 		if holds(node) {
 			names = append(names, node.Name)
@@ -147,7 +147,7 @@ func (v *visit) nodesWhere(holds func(corev1.Node) bool) (names []string) {
 	return names
 }
 
-func (v *visit) offering(resource corev1.ResourceName) []string {
+func (v *checker) offering(resource corev1.ResourceName) []string {
 	return v.nodesWhere(func(n corev1.Node) bool { return health.Offers(n, resource) > 0 })
 }
 

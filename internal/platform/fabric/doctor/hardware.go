@@ -16,7 +16,7 @@ import (
 
 const setUp = "run `tutti cluster discover`, then `tutti cluster apply`"
 
-func (v *visit) nodeHealth() {
+func (v *checker) nodeHealth() {
 	if !v.readable("the nodes", v.nodesErr) {
 		return
 	}
@@ -37,7 +37,7 @@ func hasGPUs(n corev1.Node) bool {
 	return count > 0
 }
 
-func (v *visit) gpus() {
+func (v *checker) gpus() {
 	const look = "see the pods of the GPU Operator: `kubectl get pods -A -l app.kubernetes.io/managed-by=gpu-operator`"
 	policies, _ := v.list(fabric.ClusterPolicy, "")
 	for _, policy := range policies {
@@ -79,11 +79,11 @@ func hasMIG(n corev1.Node) bool {
 	return false
 }
 
-func (v *visit) nodesWithNIC() []string {
+func (v *checker) nodesWithNIC() []string {
 	return v.nodesWhere(func(n corev1.Node) bool { return n.Labels[fabric.LabelNIC] == "true" })
 }
 
-func (v *visit) nics() {
+func (v *checker) nics() {
 	const look = "see the pods of the Network Operator: `kubectl -n nvidia-network-operator get pods`"
 	policies, _ := v.list(fabric.NicClusterPolicy, "")
 	for _, policy := range policies {
@@ -125,7 +125,7 @@ func (v *visit) nics() {
 	}
 }
 
-func (v *visit) virtualFunctions() {
+func (v *checker) virtualFunctions() {
 	policies, _ := v.list(fabric.SriovPolicy, "")
 	// Older operators make this one themselves, and it configures nothing.
 	policies = slices.DeleteFunc(policies, func(p unstructured.Unstructured) bool { return p.GetName() == "default" })
@@ -163,7 +163,7 @@ func (v *visit) virtualFunctions() {
 }
 
 // memlock looks for the limit in the MachineConfigs. On other clusters no object shows it; `nettest` does.
-func (v *visit) memlock() {
+func (v *checker) memlock() {
 	if len(v.rails) == 0 || !cluster.IsOpenShift(v) {
 		return
 	}

@@ -21,7 +21,7 @@ func edit(n fabric.Network) string {
 	return fmt.Sprintf("`kubectl -n %s edit network-attachment-definition %s`", n.Namespace, n.Name)
 }
 
-func (v *visit) attachments() {
+func (v *checker) attachments() {
 	for _, reference := range v.wanted {
 		if rail, err := fabric.Lookup(v.ctx, v, v.Namespace, reference); err != nil {
 			v.add(Fault, "the network "+reference+" cannot be used", err.Error())
@@ -44,7 +44,7 @@ func (v *visit) attachments() {
 }
 
 // findRails takes those of the namespace's attachments that are meant for RDMA.
-func (v *visit) findRails() {
+func (v *checker) findRails() {
 	attachments, err := fabric.Attachment.List(v.ctx, v, v.Namespace)
 	if meta.IsNoMatchError(err) {
 		v.add(Warning, "Multus is not installed, so jobs have only the pod network", "for RDMA, install Multus, then "+setUp)
@@ -84,7 +84,7 @@ func faultIf(certain bool) Status {
 	return Warning
 }
 
-func (v *visit) railResource(rail fabric.Network) {
+func (v *checker) railResource(rail fabric.Network) {
 	if policies, err := fabric.SriovPolicy.List(v.ctx, v, ""); err == nil && rail.Exclusive {
 		for _, policy := range policies {
 			if strings.HasSuffix(string(rail.Resource), "/"+fabric.Text(policy.Object, "spec", "resourceName")) &&
@@ -118,7 +118,7 @@ func (v *visit) railResource(rail fabric.Network) {
 	}
 }
 
-func (v *visit) railAddresses(rail fabric.Network, earlier []fabric.Network) {
+func (v *checker) railAddresses(rail fabric.Network, earlier []fabric.Network) {
 	if rail.IPAM.Type == "host-local" {
 		v.add(Fault, fmt.Sprintf("%s uses host-local addresses, so each node gives out the same ones", rail), "change its ipam to whereabouts with "+edit(rail))
 	}
@@ -156,7 +156,7 @@ func (v *visit) railAddresses(rail fabric.Network, earlier []fabric.Network) {
 }
 
 // quota checks that neither Kueue nor a ResourceQuota keeps jobs from the rails' resources.
-func (v *visit) quota() {
+func (v *checker) quota() {
 	needs := slices.Sorted(maps.Keys(fabric.Needs(v.rails)))
 	if len(needs) == 0 {
 		return

@@ -18,13 +18,13 @@ import (
 	"tutti.dev/tutti/internal/target/kube/workload/kinds"
 )
 
-func (v *visit) serves(kind schema.GroupKind) (served, known bool) {
+func (v *checker) serves(kind schema.GroupKind) (served, known bool) {
 	_, err := v.RESTMapper().RESTMapping(kind)
 	return err == nil, meta.IsNoMatchError(err) || v.readable("the list of APIs", err)
 }
 
 // controllers finds Deployments by part of their name, records a fault if none of them runs, and returns those that do.
-func (v *visit) controllers(parts ...string) (found bool, running []string) {
+func (v *checker) controllers(parts ...string) (found bool, running []string) {
 	var down []appsv1.Deployment
 	for _, d := range v.deployments {
 		if !slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(d.Name, part) }) {
@@ -48,7 +48,7 @@ func (v *visit) controllers(parts ...string) (found bool, running []string) {
 	return len(running)+len(down) > 0, running
 }
 
-func (v *visit) kueue() {
+func (v *checker) kueue() {
 	queues, err := kueue.LocalQueues(v.ctx, v, v.Namespace)
 	if meta.IsNoMatchError(err) {
 		v.add(Warning, "Kueue is not installed, so jobs cannot be queued", kueue.Install)
@@ -79,7 +79,7 @@ func (v *visit) kueue() {
 	v.kueueIntegration(names)
 }
 
-func (v *visit) kueueIntegration(queues []string) {
+func (v *checker) kueueIntegration(queues []string) {
 	integration, err := kinds.ProbeQueue(v.ctx, v.Cluster, queues[0])
 	kind := integration.Kind
 	switch {
@@ -96,7 +96,7 @@ func (v *visit) kueueIntegration(queues []string) {
 }
 
 // pools yields each of the namespace's queues with its ClusterQueue, where both can be read.
-func (v *visit) pools() func(func(string, kueue.ClusterQueue) bool) {
+func (v *checker) pools() func(func(string, kueue.ClusterQueue) bool) {
 	queues, _ := kueue.LocalQueues(v.ctx, v, v.Namespace)
 	pools, _ := kueue.ClusterQueues(v.ctx, v)
 	return func(yield func(string, kueue.ClusterQueue) bool) {
@@ -110,7 +110,7 @@ func (v *visit) pools() func(func(string, kueue.ClusterQueue) bool) {
 	}
 }
 
-func (v *visit) kserve() {
+func (v *checker) kserve() {
 	if served, known := v.serves(schema.GroupVersionKind(fabric.InferenceService).GroupKind()); !served {
 		if known {
 			v.add(Warning, "KServe is not installed, so models cannot be served on the cluster",
@@ -128,7 +128,7 @@ func (v *visit) kserve() {
 	v.pass("served by %s", fabric.Some(running))
 }
 
-func (v *visit) operators() {
+func (v *checker) operators() {
 	if !cluster.IsOpenShift(v) {
 		return
 	}

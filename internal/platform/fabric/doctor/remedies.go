@@ -17,7 +17,7 @@ const (
 )
 
 // aiRelease is zero where there is no OpenShift AI, or the user may not read its Subscription.
-func (v *visit) aiRelease() clusterfile.Version {
+func (v *checker) aiRelease() clusterfile.Version {
 	subscriptions, _ := fabric.Subscription.List(v.ctx, v, "")
 	for _, s := range subscriptions {
 		release := clusterfile.InstalledVersion(fabric.Text(s.Object, "status", "installedCSV"))
@@ -28,7 +28,7 @@ func (v *visit) aiRelease() clusterfile.Version {
 	return clusterfile.Version{}
 }
 
-func (v *visit) installPyTorchOperator() string {
+func (v *checker) installPyTorchOperator() string {
 	fix := installOurs
 	release := v.aiRelease()
 	other := v.otherWorkload()
@@ -45,7 +45,7 @@ func (v *visit) installPyTorchOperator() string {
 }
 
 // installAnyOperator is for a cluster that has no kind of workload at all.
-func (v *visit) installAnyOperator() string {
+func (v *checker) installAnyOperator() string {
 	release := v.aiRelease()
 	if release.Major != 0 && !release.HasTrainer() {
 		return v.installPyTorchOperator()
@@ -53,7 +53,7 @@ func (v *visit) installAnyOperator() string {
 	return v.installPyTorchOperator() + "; for TrainJobs, " + v.installTrainer()
 }
 
-func (v *visit) installTrainer() string {
+func (v *checker) installTrainer() string {
 	release := v.aiRelease()
 	switch {
 	case release.HasTrainer():
@@ -64,7 +64,7 @@ func (v *visit) installTrainer() string {
 	return "install Kubeflow Trainer"
 }
 
-func (v *visit) installJobSet() string {
+func (v *checker) installJobSet() string {
 	if cluster.IsOpenShift(v) {
 		return jobSetOperator
 	}

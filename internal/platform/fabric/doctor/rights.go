@@ -15,7 +15,7 @@ var verbs = []string{"create", "get", "list", "watch", "update", "patch", "delet
 func resource(kind fabric.Kind) string { return strings.ToLower(kind.Kind) + "s" }
 
 // denied lists those of the verbs that the server says the user lacks in the namespace.
-func (v *visit) denied(kind fabric.Kind, verbs ...string) (lacking []string) {
+func (v *checker) denied(kind fabric.Kind, verbs ...string) (lacking []string) {
 	for _, verb := range verbs {
 		review := new(authorizationv1.SelfSubjectAccessReview)
 		review.Spec.ResourceAttributes = &authorizationv1.ResourceAttributes{
@@ -29,7 +29,7 @@ func (v *visit) denied(kind fabric.Kind, verbs ...string) (lacking []string) {
 }
 
 // mayUse reports the user's rights to a kind. Unlike PyTorchJobs, these kinds may be missing from the role admin.
-func (v *visit) mayUse(kind fabric.Kind, consequence string) bool {
+func (v *checker) mayUse(kind fabric.Kind, consequence string) bool {
 	lacking := v.denied(kind, verbs...)
 	if len(lacking) == 0 {
 		return true
@@ -42,7 +42,7 @@ func (v *visit) mayUse(kind fabric.Kind, consequence string) bool {
 	return false
 }
 
-func (v *visit) grant(kind fabric.Kind) string {
+func (v *checker) grant(kind fabric.Kind) string {
 	if kind != fabric.JobSet && v.has(fabric.DataScienceV2) {
 		return "have an administrator run `oc adm policy add-role-to-user training-admin USER -n " + v.Namespace + "`"
 	}

@@ -14,7 +14,7 @@ import (
 	"tutti.dev/tutti/internal/k8s/fabric"
 )
 
-func (v *visit) storage() {
+func (v *checker) storage() {
 	const fix = "install a provisioner of shared file systems, such as NFS, CephFS or your cloud's, or make a ReadWriteMany volume by hand"
 	var claims corev1.PersistentVolumeClaimList
 	var bound []string

@@ -20,13 +20,13 @@ const ignoredAfter = time.Minute
 
 var pyTorchJob = fabric.Kind(v1.GroupVersion.WithKind(v1.Kind))
 
-func (v *visit) has(kind fabric.Kind) bool {
+func (v *checker) has(kind fabric.Kind) bool {
 	_, err := v.RESTMapper().RESTMapping(schema.GroupVersionKind(kind).GroupKind())
 	return err == nil
 }
 
 // otherWorkload names the kind that runs use where there are no PyTorchJobs, or is "".
-func (v *visit) otherWorkload() string {
+func (v *checker) otherWorkload() string {
 	for _, kind := range []fabric.Kind{fabric.TrainJob, fabric.JobSet} {
 		if v.has(kind) {
 			return kind.Kind
@@ -35,7 +35,7 @@ func (v *visit) otherWorkload() string {
 	return ""
 }
 
-func (v *visit) pyTorchJobs() {
+func (v *checker) pyTorchJobs() {
 	served, known := v.serves(schema.GroupVersionKind(pyTorchJob).GroupKind())
 	switch {
 	case !known:
@@ -72,7 +72,7 @@ func (v *visit) pyTorchJobs() {
 	}
 }
 
-func (v *visit) ignoredPyTorchJobs() (names []string) {
+func (v *checker) ignoredPyTorchJobs() (names []string) {
 	var jobs v1.PyTorchJobList
 	_ = v.List(v.ctx, &jobs, client.InNamespace(v.Namespace))
 	for _, job := range jobs.Items {
@@ -84,7 +84,7 @@ func (v *visit) ignoredPyTorchJobs() (names []string) {
 	return names
 }
 
-func (v *visit) trainJobs() {
+func (v *checker) trainJobs() {
 	if !v.has(fabric.TrainJob) {
 		return
 	}
@@ -99,7 +99,7 @@ func (v *visit) trainJobs() {
 }
 
 // torchRuntimes looks for a runtime that a job can name. A user who may make one needs it only for such manifests.
-func (v *visit) torchRuntimes(ownRuntime bool) {
+func (v *checker) torchRuntimes(ownRuntime bool) {
 	clusterWide, sawCluster := v.list(fabric.ClusterTrainingRuntime, "")
 	local, _ := fabric.TrainingRuntime.List(v.ctx, v, v.Namespace)
 	var names []string
@@ -120,7 +120,7 @@ func (v *visit) torchRuntimes(ownRuntime bool) {
 	}
 }
 
-func (v *visit) jobSets() {
+func (v *checker) jobSets() {
 	if !v.has(fabric.JobSet) {
 		return
 	}
@@ -130,7 +130,7 @@ func (v *visit) jobSets() {
 }
 
 // workloadController looks for the Deployment that has part in its name.
-func (v *visit) workloadController(kind fabric.Kind, part string, install func() string) {
+func (v *checker) workloadController(kind fabric.Kind, part string, install func() string) {
 	if !v.readable("the cluster's Deployments", v.deploymentsErr) {
 		return
 	}

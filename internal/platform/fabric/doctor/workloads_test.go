@@ -55,7 +55,7 @@ status: {replicas: 1, readyReplicas: 1, availableReplicas: 1}`, name))
 func examine(s stage, user string, without ...string) (lines string) {
 	s.Helper()
 	view := fabrictest.View{User: user, Without: without, ReadOnly: true}
-	report, err := doctor.Examine(s.Context(), s.Connect(view, "default"), nil)
+	report, err := doctor.Diagnose(s.Context(), s.Connect(view, "default"), nil)
 	s.Must(err)
 	for _, f := range report.Findings {
 		if f.Check == "pytorchjobs" || f.Check == "trainjobs" || f.Check == "jobsets" {

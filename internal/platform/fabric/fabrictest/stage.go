@@ -95,7 +95,7 @@ func WithTrainer(t *testing.T) Stage {
 
 func (s Stage) install(folder string, more ...*extv1.CustomResourceDefinition) {
 	once, _ := installed.LoadOrStore(filepath.Clean(folder), sync.OnceValue(func() error {
-		_, err := envtest.InstallCRDs(s.Config, envtest.CRDInstallOptions{Paths: []string{folder}, CRDs: more, MaxTime: patience})
+		_, err := envtest.InstallCRDs(s.Config, envtest.CRDInstallOptions{Paths: []string{folder}, CRDs: more, MaxTime: timeout})
 		return err
 	}))
 	s.Must(once.(func() error)())

@@ -31,7 +31,7 @@ import (
 	"tutti.dev/tutti/internal/target/kube/workload/kinds"
 )
 
-const patience = 2 * time.Minute
+const timeout = 2 * time.Minute
 
 // Plain hides the API by which OpenShift is told from other clusters.
 var Plain = View{Without: []string{fabric.ClusterVersion.Group}}
@@ -118,7 +118,7 @@ func (s Stage) Tutti(view View, code int, line string) (stdout, stderr string) {
 
 func (s Stage) eventually(holds func() bool) {
 	s.Helper()
-	s.Must(wait.PollUntilContextTimeout(s.Context(), 20*time.Millisecond, patience, true, func(context.Context) (bool, error) { return holds(), nil }))
+	s.Must(wait.PollUntilContextTimeout(s.Context(), 20*time.Millisecond, timeout, true, func(context.Context) (bool, error) { return holds(), nil }))
 }
 
 // Admin makes a namespace, and returns the view of a user who has every right there and none elsewhere.

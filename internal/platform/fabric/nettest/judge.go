@@ -14,7 +14,7 @@ import (
 const (
 	Unreachable = "unreachable"
 	Slow        = "slow"
-	// Stuck is a node that is in touch, and whose pod does not get on.
+	// Stuck is a node that is reachable, and whose pod makes no progress.
 	Stuck = "stuck"
 	// Failed is an all-reduce that broke among nodes which reach each other.
 	Failed = "failed"

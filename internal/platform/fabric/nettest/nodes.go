@@ -40,7 +40,7 @@ func (t *tester) settle(ctx context.Context) ([]Fault, error) {
 			t.MaxSize = 1 << 30
 		}
 	}
-	// Whole floats only.
+	// The size must be a whole number of floats.
 	t.MaxSize &^= 3
 	needs := defaultimage.Needs{GPUResource: string(t.GPUResource), GPUs: *t.GPUs > 0, RDMA: len(rails) > 0}
 	t.Image, err = defaultimage.Choose(ctx, t.cluster, t.Image, needs)

@@ -139,7 +139,7 @@ func (w *watch) dropouts(ctx context.Context) (faults []Fault, err error) {
 			return nil, fmt.Errorf("%s cannot start the image %s (%s: %s); see --image and --pull-secret", r.node, w.Image, waiting.Reason, waiting.Message)
 		}
 		var node corev1.Node
-		// Only a node that has gone quiet is asked after, so that a large test makes few requests.
+		// A node is looked up only if its log cannot be read, so that a large test makes few requests.
 		if (!r.begun() || r.logErr != nil) && w.cluster.Get(ctx, client.ObjectKey{Name: r.node}, &node) == nil && !health.NodeReady(node) {
 			faults = append(faults, unreachable(r, "Kubernetes lost touch with the node during the test"))
 		}

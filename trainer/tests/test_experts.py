@@ -123,7 +123,7 @@ def test_gpt_oss_trains_and_merges_from_its_published_four_bit_experts(shop, tmp
     Path(base, "config.json").write_text(json.dumps(settings | {"quantization_config": {"quant_method": "mxfp4"}}))
 
     keys = LORA | {"lora_target_parameters": ["experts.down_proj"], "tutti": {"eval_data": shop.rows(ROWS)}}
-    run = shop.train(base, ROWS, max_steps=3, learning_rate=1e-2, **keys)
+    run = shop.train(base, ROWS, max_steps=3, learning_rate=1e-2, router_aux_loss_coef=0, **keys)
     expanded = reference.declared(base, quantization_config=transformers.Mxfp4Config(dequantize=True)).float()
     summary = run.of("done")[0]["summary"]
     assert summary["eval_loss_before"] == pytest.approx(reference.loss_of(expanded, base, ROWS), rel=1e-4)

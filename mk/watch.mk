@@ -32,7 +32,7 @@ tracker-tools: build
 	@cmp -s trainer/requirements-trackers.txt $(TRACKERS)/.installed || { \
 		rm -rf $(TRACKERS) && \
 		$(UV) venv --quiet --no-project --python '>=3.11,<3.13' $(TRACKERS) && \
-		$(UV) pip install --quiet --python $(TRACKERS) --compile-bytecode --requirement trainer/requirements-trackers.txt && \
+		$(UV) pip install --quiet --python $(TRACKERS) --requirement trainer/requirements-trackers.txt && \
 		cp trainer/requirements-trackers.txt $(TRACKERS)/.installed; }
 
 # Only root on a system with apt gets one installed. Elsewhere the page's tests say what they miss.

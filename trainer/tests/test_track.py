@@ -20,6 +20,8 @@ from tutti_trainer.runtime.tracking import journal
 TOOLS = ROOT / ".cache" / "trackers" / "bin"
 SECRET = "hunter2-hunter2"
 QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "PYTHONPATH": "", "AWS_EC2_METADATA_DISABLED": "true"}
+# The trackers start many times. Compiling all that they install, as for the other tools, would take longer still.
+QUIET["PYTHONDONTWRITEBYTECODE"] = ""
 
 
 @pytest.fixture

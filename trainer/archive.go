@@ -3,12 +3,14 @@ package trainer
 import (
 	"archive/zip"
 	"bytes"
+	"errors"
 	"fmt"
 	"io/fs"
 	"path"
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // ArchiveName is the usual file name of Archive.
@@ -110,34 +112,46 @@ func packageOf(file string) string {
 	return ""
 }
 
-func pack(wanted func(file string) bool, otherParts string) ([]byte, error) {
+// compressed holds every file, so that each is compressed once however many archives it goes into.
+var compressed = sync.OnceValues(func() (*zip.Reader, error) {
 	var archive bytes.Buffer
 	writer := zip.NewWriter(&archive)
-	add := func(name string, contents []byte) error {
-		file, err := writer.Create(name)
-		if err == nil {
-			_, err = file.Write(contents)
-		}
-		return err
-	}
 	err := fs.WalkDir(source, ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() || !wanted(name) {
+		if err != nil || entry.IsDir() {
 			return err
 		}
 		contents, err := source.ReadFile(name)
-		if err != nil {
-			return err
-		}
-		return add(name, contents)
+		return errors.Join(err, add(writer, name, contents))
 	})
-	if err == nil && otherParts != "" {
-		err = add(partsFile, []byte(otherParts))
+	if err := errors.Join(err, writer.Close()); err != nil {
+		return nil, err
 	}
-	if err == nil {
-		err = writer.Close()
-	}
+	return zip.NewReader(bytes.NewReader(archive.Bytes()), int64(archive.Len()))
+})
+
+func pack(wanted func(file string) bool, otherParts string) ([]byte, error) {
+	all, err := compressed()
 	if err != nil {
 		return nil, fmt.Errorf("packing the trainer: %w", err)
 	}
-	return archive.Bytes(), nil
+	var archive bytes.Buffer
+	writer := zip.NewWriter(&archive)
+	for _, file := range all.File {
+		if wanted(file.Name) {
+			err = errors.Join(err, writer.Copy(file))
+		}
+	}
+	if otherParts != "" {
+		err = errors.Join(err, add(writer, partsFile, []byte(otherParts)))
+	}
+	err = errors.Join(err, writer.Close())
+	return archive.Bytes(), err
+}
+
+func add(writer *zip.Writer, name string, contents []byte) error {
+	file, err := writer.Create(name)
+	if err == nil {
+		_, err = file.Write(contents)
+	}
+	return err
 }

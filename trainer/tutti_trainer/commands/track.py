@@ -12,7 +12,7 @@ from typing import Any
 
 from tutti_trainer.runtime.tracking import journal
 from tutti_trainer.runtime.tracking.relay import PACE_SECONDS, Job, Relay, State, Tracker
-from tutti_trainer.spec import events
+from tutti_trainer.spec import events, fast_start
 
 _TITLES = {"tensorboard": "TensorBoard", "aim": "Aim", "mlflow": "MLflow", "wandb": "Weights & Biases"}
 # Only these parts of the recipe leave the process.
@@ -32,7 +32,7 @@ def main(request: dict[str, Any]) -> None:
     before = journal.read(output / "events.jsonl", journal.Cursor()).cursor
     # One by one, since they share packages, and while the model loads. A relay reports what fails here.
     for kind in _TITLES.keys() & tracking.keys():
-        with suppress(Exception):
+        with suppress(Exception), fast_start.importing():
             _module(kind)
     _await_training(output / "events.jsonl", before, closing)
     name = tracking.get("run_name") or os.environ.get("TUTTI_RUN") or output.name

@@ -61,10 +61,15 @@ def _claim(uri: str, run: str, folder: Path) -> None:
         # It is refused if there is one already, and by servers without conditional writes.
         with suppress(InputError):
             s3.Bucket(uri).create(marker.INCOMPLETE, json.dumps({"run": run}).encode())
-    for name in {marker.COMPLETE, marker.INCOMPLETE}.intersection(_names_in(uri)):
-        if _read_marker(uri, name).get("run") != run:
-            hint = f"This run's model is in {folder}. Move the other away, and resume."
-            raise InputError(f"another model has been put into {uri} since this run started", hint)
+    markers = {marker.COMPLETE, marker.INCOMPLETE}.intersection(_names_in(uri))
+    owners = {name: _read_marker(uri, name).get("run") for name in markers}
+    if owners.get(marker.COMPLETE, run) != run and owners.get(marker.INCOMPLETE) == run:
+        # The other run finished just before this claim was written. Left there, it would block that run's retry.
+        with suppress(InputError):
+            s3.Bucket(uri).remove(marker.INCOMPLETE)
+    if set(owners.values()) - {run}:
+        hint = f"This run's model is in {folder}. Move the other away, and resume."
+        raise InputError(f"another model has been put into {uri} since this run started", hint)
 
 
 def _remove_earlier_model(uri: str, incoming: list[str]) -> None:

@@ -4,6 +4,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
+	jobsetv1 "sigs.k8s.io/jobset/api/jobset/v1alpha2"
 
 	v1 "tutti.dev/tutti/api/v1"
 	"tutti.dev/tutti/internal/job/gang"
@@ -27,19 +28,19 @@ func setFailurePolicy(set *Spec, spec *v1.PyTorchJob) {
 	if policy == v1.RestartNever {
 		return
 	}
-	set.FailurePolicy = &failurePolicy{
+	set.FailurePolicy = &jobsetv1.FailurePolicy{
 		MaxRestarts: ptr.Deref(spec.Spec.RunPolicy.BackoffLimit, defaultRestarts),
 		// Two attempts must never train at once.
-		RestartStrategy: "BlockingRecreate",
-		Rules: []failureRule{
+		RestartStrategy: jobsetv1.BlockingRecreate,
+		Rules: []jobsetv1.FailurePolicyRule{
 			{
-				Name: "disrupted", Action: "RestartJobSetAndIgnoreMaxRestarts",
-				Reasons:         []string{batchv1.JobReasonPodFailurePolicy},
-				MessagePatterns: []string{"has condition " + string(corev1.DisruptionTarget)},
+				Name: "disrupted", Action: jobsetv1.RestartJobSetAndIgnoreMaxRestarts,
+				OnJobFailureReasons:         []string{batchv1.JobReasonPodFailurePolicy},
+				OnJobFailureMessagePatterns: []string{"has condition " + string(corev1.DisruptionTarget)},
 			},
 			{
-				Name: "permanent", Action: "FailJobSet",
-				Reasons: []string{batchv1.JobReasonPodFailurePolicy, batchv1.JobReasonDeadlineExceeded},
+				Name: "permanent", Action: jobsetv1.FailJobSet,
+				OnJobFailureReasons: []string{batchv1.JobReasonPodFailurePolicy, batchv1.JobReasonDeadlineExceeded},
 			},
 		},
 	}

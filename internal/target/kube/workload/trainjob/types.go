@@ -29,7 +29,10 @@ const (
 	kueueManager = "kueue.x-k8s.io/manager"
 )
 
-// trainJob has the fields of both schemas. Those that tutti only passes on are untyped.
+// trainJob has the fields of Trainer 2.1 and of later releases. Those that tutti only passes on are untyped.
+//
+// Trainer's own module will not do. Its types describe one release, and from 2.2 they lack podTemplateOverrides and
+// take numProcPerNode only as a number. They also import Volcano's API.
 type trainJob struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata"`

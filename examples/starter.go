@@ -21,12 +21,16 @@ var (
 type Starter struct {
 	Recipe string `json:"recipe"`
 	Data   string `json:"data"`
+	Schema string `json:"schema"`
 }
 
-// WriteStarter writes the quickstart into dir. If one of its files exists, it writes none and returns fs.ErrExist.
-func WriteStarter(dir string) (Starter, error) {
-	s := Starter{filepath.Join(dir, "recipe.yaml"), filepath.Join(dir, "data", "pirate.jsonl")}
-	for _, path := range []string{s.Recipe, s.Data} {
+const schemaFile = "tutti.schema.json"
+
+// WriteStarter writes the quickstart into dir, with the JSON Schema by which an editor completes it. If one of its
+// files exists, it writes none and returns fs.ErrExist.
+func WriteStarter(dir string, schema []byte) (Starter, error) {
+	s := Starter{filepath.Join(dir, "recipe.yaml"), filepath.Join(dir, "data", "pirate.jsonl"), filepath.Join(dir, schemaFile)}
+	for _, path := range []string{s.Recipe, s.Data, s.Schema} {
 		if _, err := os.Lstat(path); err == nil {
 			return s, fmt.Errorf("%s: %w; name another folder, as in `tutti init pirate`", path, fs.ErrExist)
 		}
@@ -34,5 +38,7 @@ func WriteStarter(dir string) (Starter, error) {
 	if err := os.MkdirAll(filepath.Dir(s.Data), 0o755); err != nil {
 		return s, err
 	}
-	return s, errors.Join(os.WriteFile(s.Data, rows, 0o644), os.WriteFile(s.Recipe, recipe, 0o644))
+	text := append([]byte("# yaml-language-server: $schema=./"+schemaFile+"\n"), recipe...)
+	return s, errors.Join(
+		os.WriteFile(s.Data, rows, 0o644), os.WriteFile(s.Schema, schema, 0o644), os.WriteFile(s.Recipe, text, 0o644))
 }

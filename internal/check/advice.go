@@ -7,6 +7,7 @@ import (
 
 	"tutti.dev/tutti/internal/check/lint"
 	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/recipe/dialect/fms"
 )
 
 // Suggestion is a change of settings under which a run would fit.
@@ -82,7 +83,7 @@ var (
 		}
 		s.Recipe.Lora = &recipe.Lora{R: 16, Dropout: 0.05, Targets: []string{"all-linear"}}
 		switchOn := "use_peft=true"
-		if s.Recipe.Dialect == recipe.FMS {
+		if s.Recipe.Dialect == fms.Dialect.Name {
 			switchOn = "peft_method=lora"
 		}
 		return "--set " + switchOn + " --set lora_r=16 --set lora_target_modules=all-linear"

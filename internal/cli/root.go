@@ -73,7 +73,7 @@ Exit codes: 0 success, 1 the run failed, 2 bad usage or a bad config.`,
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Train:", []*cobra.Command{newInit(), newStage(), newPreview(), newCheck(), newRun(), newSweep(), newSuspend(), newResume(), newDelete(), newStorage()}},
+		{"Train:", []*cobra.Command{newInit(), newSchema(), newStage(), newPreview(), newCheck(), newRun(), newSweep(), newSuspend(), newResume(), newDelete(), newStorage()}},
 		{"Look at runs:", []*cobra.Command{newList(), newStatus(), newLogs(), newWait(), newMetrics(), newUI()}},
 		{"Use the result:", []*cobra.Command{newEval(), newPredict(), newChat(), newServe(), newPull(), newExport(), newPush()}},
 		{"Set up:", []*cobra.Command{

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/recipe/keys"
 	"tutti.dev/tutti/internal/runs/launch"
 	"tutti.dev/tutti/internal/runs/locate"
 	"tutti.dev/tutti/internal/target"
@@ -118,11 +119,11 @@ func printRun(w *where, out *format, request spec.Request) error {
 
 func addSet(cmd *cobra.Command, into *[]string) {
 	cmd.Flags().StringArrayVar(into, "set", nil, "override a key, as `KEY=VALUE`; keys may be dotted, and values are YAML")
-	_ = cmd.RegisterFlagCompletionFunc("set", func(*cobra.Command, []string, string) (keys []string, _ cobra.ShellCompDirective) {
-		for _, key := range recipe.Keys() {
-			keys = append(keys, key+"=")
+	_ = cmd.RegisterFlagCompletionFunc("set", func(*cobra.Command, []string, string) (offered []string, _ cobra.ShellCompDirective) {
+		for _, key := range keys.Names(keys.All) {
+			offered = append(offered, key+"=")
 		}
-		return keys, cobra.ShellCompDirectiveNoSpace | cobra.ShellCompDirectiveNoFileComp
+		return offered, cobra.ShellCompDirectiveNoSpace | cobra.ShellCompDirectiveNoFileComp
 	})
 }
 

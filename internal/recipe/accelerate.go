@@ -10,6 +10,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"tutti.dev/tutti/internal/recipe/document"
+	"tutti.dev/tutti/internal/recipe/keys"
 )
 
 const accelerateKey = "accelerate_config"
@@ -44,86 +45,87 @@ var stockLaunches = map[string]string{
 	"zero3":      "{distributed_type: DEEPSPEED, deepspeed_config: {zero_stage: 3}}",
 }
 
-func (d *draft) readLaunch() (l launch, ok bool) {
-	text, isStock := stockLaunches[d.accelerateConfig]
+func (d *Draft) readLaunch(name string) (l launch, ok bool) {
+	text, isStock := stockLaunches[name]
 	var err error
-	switch path := d.find(d.accelerateConfig); {
+	switch path := d.Find(name); {
 	case path != "" && !isDir(path):
 		text, err = document.ReadText(path)
 	case isStock:
 		l.Precision = "bf16"
 	default:
 		names := slices.Sorted(maps.Keys(stockLaunches))
-		hint := document.Suggest(d.accelerateConfig, names)
-		d.fail(accelerateKey, "%q is neither a file nor one of %s%s", d.accelerateConfig, strings.Join(names, ", "), hint)
+		hint := document.Suggest(name, names)
+		d.Fail(accelerateKey, "%q is neither a file nor one of %s%s", name, strings.Join(names, ", "), hint)
 		return l, false
 	}
 	if err = cmp.Or(err, yaml.Unmarshal([]byte(text), &l)); err != nil || l.Kind == "" {
-		d.fail(accelerateKey, "%s is not an accelerate config with a distributed_type", d.accelerateConfig)
+		d.Fail(accelerateKey, "%s is not an accelerate config with a distributed_type", name)
 		return l, false
 	}
 	return l, true
 }
 
 // settleAccelerate gives the config's values to the keys that the recipe leaves open.
-func (d *draft) settleAccelerate() {
-	if d.accelerateConfig == "" {
+func (d *Draft) settleAccelerate() {
+	name := d.text(accelerateKey)
+	if name == "" {
 		return
 	}
-	l, ok := d.readLaunch()
+	l, ok := d.readLaunch(name)
 	if !ok {
 		return
 	}
 	const args = "accelerate_launch_args."
 	d.offer(args+"mixed_precision", l.Precision, true)
-	widthIsOpen := !d.has(args+"num_processes") && !d.has(args+"num_machines")
+	widthIsOpen := !d.Has(args+"num_processes") && !d.Has(args+"num_machines")
 	d.offer(args+"num_processes", strconv.Itoa(l.Processes), widthIsOpen && l.Processes > 0)
 	d.offer(args+"num_machines", strconv.Itoa(l.Machines), widthIsOpen && l.Machines > 0)
 	strategy := d.strategyOf(l)
-	if strategy == "" || d.has("fsdp") || d.has(args+"use_fsdp") {
+	if strategy == "" || d.Has("fsdp") || d.Has(args+"use_fsdp") {
 		return
 	}
-	d.useFSDP = true
+	*slot[bool](d, args+"use_fsdp") = true
 	d.offer(args+"fsdp_sharding_strategy", strategy, true)
 	d.offer("fsdp_config.cpu_offload", "true", l.FSDP.Offload || l.DeepSpeed.Offload == "cpu")
 	d.offer("fsdp_config.activation_checkpointing", "true", l.FSDP.Recompute)
 }
 
 // strategyOf returns how to shard, or "" for not at all.
-func (d *draft) strategyOf(l launch) string {
+func (d *Draft) strategyOf(l launch) string {
 	switch kind := strings.ToUpper(l.Kind); kind {
 	case "NO", "MULTI_GPU", "MULTI_CPU":
 		return ""
 	case "FSDP":
 		// FSDP2's configs say true or false where FSDP1's name a strategy.
-		strategy := strings.ToLower(cmp.Or(l.FSDP.Strategy, l.FSDP.Reshard, fullShard))
-		return cmp.Or(map[string]string{"true": fullShard, "false": shardGradOp}[strategy], strategy)
+		strategy := strings.ToLower(cmp.Or(l.FSDP.Strategy, l.FSDP.Reshard, keys.FullShard))
+		return cmp.Or(map[string]string{"true": keys.FullShard, "false": keys.ShardGradOp}[strategy], strategy)
 	case "DEEPSPEED":
 		if l.DeepSpeed.File != "" {
-			d.fail(accelerateKey, "a deepspeed_config_file is not supported; use `fsdp: full_shard` to shard")
+			d.Fail(accelerateKey, "a deepspeed_config_file is not supported; use `fsdp: full_shard` to shard")
 			return ""
 		}
-		strategy := map[int]string{1: shardGradOp, 2: shardGradOp, 3: fullShard}[l.DeepSpeed.Stage]
+		strategy := map[int]string{1: keys.ShardGradOp, 2: keys.ShardGradOp, 3: keys.FullShard}[l.DeepSpeed.Stage]
 		if strategy != "" {
-			d.notice("%s: ZeRO stage %d runs as FSDP's %s, without DeepSpeed", accelerateKey, l.DeepSpeed.Stage, strategy)
+			d.Notice("%s: ZeRO stage %d runs as FSDP's %s, without DeepSpeed", accelerateKey, l.DeepSpeed.Stage, strategy)
 		}
 		return strategy
 	default:
-		d.fail(accelerateKey, "the distributed_type %s is not supported; use MULTI_GPU or FSDP", kind)
+		d.Fail(accelerateKey, "the distributed_type %s is not supported; use MULTI_GPU or FSDP", kind)
 		return ""
 	}
 }
 
 // offer sets a key from the accelerate config if that applies, and the recipe has not set it.
-func (d *draft) offer(name, value string, applies bool) {
-	if !applies || value == "" || d.has(name) {
+func (d *Draft) offer(name, value string, applies bool) {
+	if !applies || value == "" || d.Has(name) {
 		return
 	}
-	keys, e := d.keys(), d.given[accelerateKey]
+	e := d.given[accelerateKey]
 	e.value = &yaml.Node{Kind: yaml.ScalarNode, Value: value}
 	d.given[name] = e
-	named := keys[slices.IndexFunc(keys, func(k key) bool { return k.names[0] == name })]
-	if err := named.parse(e.value); err != nil {
+	k, _ := keys.Find(keys.All, name)
+	if err := d.parse(k, e.value); err != nil {
 		d.failAt(e, name[strings.Index(name, ".")+1:]+": "+err.Error())
 	}
 }

@@ -30,9 +30,9 @@ type savedAdapter struct {
 }
 
 // settleEarlierAdapter lets a run go on training an adapter. If that is named as the model, its base takes its place.
-func (d *draft) settleEarlierAdapter() {
+func (d *Draft) settleEarlierAdapter() {
 	key, m := "tutti.adapter", &d.Model
-	folder := d.find(cmp.Or(m.Adapter, m.Name))
+	folder := d.Find(cmp.Or(m.Adapter, m.Name))
 	asModel := m.Adapter == "" && m.Name != "" && folder != "" && exists(filepath.Join(folder, adapterConfig))
 	if asModel {
 		key, m.Adapter = "model_name_or_path", m.Name
@@ -40,11 +40,10 @@ func (d *draft) settleEarlierAdapter() {
 	if m.Adapter == "" {
 		return
 	}
-	if d.has("use_peft") && !d.usePeft || d.peftMethod == "none" {
-		d.fail(key, "%s is an adapter; to train all weights, make a model of it with `tutti export --merge`", m.Adapter)
+	if d.Has("use_peft") && !d.Flag("use_peft") || d.text("peft_method") == "none" {
+		d.Fail(key, "%s is an adapter; to train all weights, make a model of it with `tutti export --merge`", m.Adapter)
 	}
-	d.usePeft = true
-	d.ignore("the adapter that goes on training has its own settings", loraSettings...)
+	d.Ignore("the adapter that goes on training has its own settings", loraSettings...)
 	if folder == "" || !exists(filepath.Join(folder, adapterConfig)) {
 		// It is elsewhere, or missing, which is reported with the other paths.
 		return
@@ -52,7 +51,7 @@ func (d *draft) settleEarlierAdapter() {
 	var saved savedAdapter
 	text, err := document.ReadText(filepath.Join(folder, adapterConfig))
 	if err = cmp.Or(err, json.Unmarshal([]byte(text), &saved)); err != nil || saved.Type != "LORA" {
-		d.fail(key, "%s does not describe a LoRA adapter", filepath.Join(m.Adapter, adapterConfig))
+		d.Fail(key, "%s does not describe a LoRA adapter", filepath.Join(m.Adapter, adapterConfig))
 		m.Name = ""
 		return
 	}
@@ -65,7 +64,7 @@ func (d *draft) settleEarlierAdapter() {
 	}
 }
 
-func (d *draft) takeSettings(saved savedAdapter) {
+func (d *Draft) takeSettings(saved savedAdapter) {
 	l := &d.lora
 	l.R, l.Alpha, l.ModulesToSave, l.Dora = saved.R, saved.Alpha, saved.ModulesToSave, saved.Dora
 	l.Targets, l.Parameters = nil, nil
@@ -78,23 +77,23 @@ func (d *draft) takeSettings(saved savedAdapter) {
 			l.Targets = append(l.Targets, name)
 		}
 	}
-	if !d.has("lora_dropout") {
+	if !d.Has("lora_dropout") {
 		l.Dropout = saved.Dropout
 	}
 }
 
-func (d *draft) takeBase(saved savedAdapter) {
+func (d *Draft) takeBase(saved savedAdapter) {
 	m := &d.Model
 	_, isID := d.onHub(saved.Base)
-	if saved.Base == "" || !isID && !IsURI(saved.Base) && d.find(saved.Base) == "" {
-		d.fail("model_name_or_path", "the base of the adapter %s, %q, is not here; name the base with this key, and the "+
+	if saved.Base == "" || !isID && !IsURI(saved.Base) && d.Find(saved.Base) == "" {
+		d.Fail("model_name_or_path", "the base of the adapter %s, %q, is not here; name the base with this key, and the "+
 			"adapter with tutti.adapter", m.Adapter, saved.Base)
 		m.Name = ""
 		return
 	}
 	m.Name = saved.Base
-	if !d.has("model_revision") {
+	if !d.Has("model_revision") {
 		m.Revision = cmp.Or(saved.Revision, m.Revision)
 	}
-	d.notice("%s is an adapter, which goes on training on its base, %s", m.Adapter, m.Name)
+	d.Notice("%s is an adapter, which goes on training on its base, %s", m.Adapter, m.Name)
 }

@@ -6,110 +6,82 @@ import (
 	"strings"
 
 	"tutti.dev/tutti/internal/recipe/document"
+	"tutti.dev/tutti/internal/recipe/keys"
 )
 
-// draft is a Recipe while it is being read: the keys as they were written, before they are reconciled.
-type draft struct {
+// Draft is a Recipe while it is being read. Its exported methods are for dialects.
+type Draft struct {
 	Recipe
-	trackerDraft
-	scoringDraft
-	objectiveDraft
-	samplingDraft
-	hubDraft
-	file    string
+	// File is the one that is being read.
+	File    string
+	dialect Dialect
 	options Options
+
+	// given holds each key that was written, under its current name.
+	given map[string]entry
+	// values points to the value of each key that has no field to land in.
+	values map[string]any
+	listed []listedSource
+	// Keys land in these sections, which join the Recipe if the run turns out to have them.
+	lora       Lora
+	kernels    Kernels
+	scoring    Scoring
+	objective  Objective
+	rounds     Sampling
+	provenance Provenance
+
+	problems document.Problems
+	// ignored lists, by reason, the keys that have no effect.
+	ignored map[string][]string
+	reasons []string
 	// standIns pairs the paths that stand for remote inputs with the names to show for them.
 	standIns []string
 	// remoteProblems counts those of problems that came of looking at remote inputs.
 	remoteProblems int
-	// given holds each key that has a value, under its first name.
-	given    map[string]entry
-	problems document.Problems
-	// idle lists, by reason, the keys that have no effect.
-	idle    map[string][]string
-	reasons []string
-
-	provenance                      Provenance
-	lora                            Lora
-	kernels                         Kernels
-	usePeft, load4, load8           bool
-	peftMethod                      string
-	dataset, subset, evalData       string
-	trainSplit, evalSplit           string
-	listed                          []listedSource
-	chatTemplatePath                string
-	accelerateConfig                string
-	fp16, flash, liger, forVLLM     bool
-	doEval                          bool
-	mixedPrecision, sampling, optim string
-	packingStrategy                 string
-	warmupRatio                     float64
-	fsdpWords                       []string
-	useFSDP, offload                bool
-	sharding                        string
-	reshard, shardRecompute         *bool
-	processes, machines, gpus       int
-	resume                          string
 }
 
-// newDraft starts from the dialect's own defaults.
-func newDraft(file, dialect string) *draft {
-	d := &draft{file: file, given: map[string]entry{}, idle: map[string][]string{}, trainSplit: "train", evalSplit: "test"}
-	d.Recipe = Recipe{
-		Format:  Format,
-		Dialect: dialect,
-		Model:   Model{Revision: "main", Dtype: "float32", QuantType: "nf4"},
-		Data:    Data{AddBOS: true, DefaultLength: 1024, LongRows: "truncate", Shuffle: true},
-		Optimizer: Optimizer{
-			Name: "adamw", LearningRate: 2e-5, Beta1: 0.9, Beta2: 0.999, Epsilon: 1e-8, MaxGradNorm: 1, Schedule: "linear",
-		},
-		Train:  Train{Epochs: 3, BatchSize: 8, EvalBatchSize: 8, Accumulation: 1, Seed: 42, TimeoutSeconds: 1800, ShrinkOnOOM: true},
-		Log:    Cadence{"steps", 10},
-		Eval:   Cadence{Strategy: "no"},
-		Save:   Cadence{"steps", 500},
-		Output: Output{EvalOnStart: true, LogLevel: "warning", SaveEvery: SaveWhenCheap},
+func newDraft(file string, dialect Dialect) *Draft {
+	d := &Draft{
+		File: file, dialect: dialect, Recipe: Recipe{Format: keys.Format, Dialect: dialect.Name},
+		given: map[string]entry{}, values: map[string]any{}, ignored: map[string][]string{},
 	}
-	d.kernels = Kernels{Fused: true, SharedPrefixes: true, CUDAGraphs: true}
-	d.scoring.Compare = true
-	d.objective, d.rounds = Objective{DesirableWeight: 1, UndesirableWeight: 1}, defaultSampling()
-	d.lora = Lora{R: 16, Alpha: 32, Dropout: 0.05, Bias: "none", Init: "true"}
-	switch dialect {
-	case FMS:
-		d.Model.Dtype, d.Data.DefaultLength, d.Optimizer.LearningRate, d.lora.R = "bfloat16", 4096, 5e-5, 8
-		d.Log, d.Save.Strategy, d.Train.Recompute = Cadence{"epoch", 500}, "epoch", new(false)
-	case LlamaFactory:
-		d.Data, d.Optimizer, d.Log, d.Eval, d.Save = Data{}, Optimizer{}, Cadence{}, Cadence{}, Cadence{}
-		d.Train = Train{TimeoutSeconds: d.Train.TimeoutSeconds}
-		d.LlamaFactory = &LlamaFactorySettings{Arguments: map[string]any{}, Inputs: map[string][]string{}}
+	d.setDefaults(keys.All)
+	d.setDefaults(dialect.Keys)
+	if dialect.Start != nil {
+		dialect.Start(&d.Recipe)
 	}
 	return d
 }
 
-func (d *draft) has(key string) bool {
+// Overridden reports whether the file has no say in a key: it was set on the command line, or not at all.
+func (d *Draft) Overridden(key string) bool { return d.given[key].overridden() }
+
+// Has reports whether a key was given, under any of its names.
+func (d *Draft) Has(key string) bool {
 	_, ok := d.given[key]
 	return ok
 }
 
 // spelling returns the name under which the user gave a key.
-func (d *draft) spelling(key string) string {
+func (d *Draft) spelling(key string) string {
 	if e, ok := d.given[key]; ok {
 		return e.name
 	}
 	return key
 }
 
-// fail records a problem with a key, at its line if it was given.
-func (d *draft) fail(key, format string, args ...any) {
+// Fail records a problem with a key, at its line if it was given.
+func (d *Draft) Fail(key, format string, args ...any) {
 	message := fmt.Sprintf(format, args...)
 	if e, ok := d.given[key]; ok {
 		d.failAt(e, message)
 	} else {
-		d.problems = append(d.problems, document.Problem{File: d.file, Message: key + ": " + message})
+		d.problems = append(d.problems, document.Problem{File: d.File, Message: key + ": " + message})
 	}
 }
 
-func (d *draft) failAt(e entry, message string) {
-	problem := document.Problem{File: d.file, Line: e.line, Message: e.name + ": " + message}
+func (d *Draft) failAt(e entry, message string) {
+	problem := document.Problem{File: d.File, Line: e.line, Message: e.name + ": " + message}
 	if strings.HasPrefix(e.name, "--") {
 		problem = document.Problem{File: e.name, Message: message}
 	} else if e.overridden() {
@@ -118,25 +90,26 @@ func (d *draft) failAt(e entry, message string) {
 	d.problems = append(d.problems, problem)
 }
 
-func (d *draft) notice(format string, args ...any) {
+// Notice tells the user how the recipe was adapted.
+func (d *Draft) Notice(format string, args ...any) {
 	d.Notices = append(d.Notices, fmt.Sprintf(format, args...))
 }
 
-// ignore notes that those of keys which were given have no effect. Keys with one reason share a notice.
-func (d *draft) ignore(reason string, keys ...string) {
-	for _, key := range keys {
-		if !d.has(key) {
+// Ignore notes that those of the keys which were given have no effect. Keys with one reason share a notice.
+func (d *Draft) Ignore(reason string, names ...string) {
+	for _, key := range names {
+		if !d.Has(key) {
 			continue
 		}
 		if !slices.Contains(d.reasons, reason) {
 			d.reasons = append(d.reasons, reason)
 		}
-		d.idle[reason] = append(d.idle[reason], d.spelling(key))
+		d.ignored[reason] = append(d.ignored[reason], d.spelling(key))
 	}
 }
 
-func (d *draft) noticeIdleKeys() {
+func (d *Draft) noticeIgnoredKeys() {
 	for _, reason := range d.reasons {
-		d.notice("%s: no effect, because %s", strings.Join(d.idle[reason], ", "), reason)
+		d.Notice("%s: no effect, because %s", strings.Join(d.ignored[reason], ", "), reason)
 	}
 }

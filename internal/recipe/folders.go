@@ -69,7 +69,7 @@ func contents(folder string) (paths []string) {
 	return paths
 }
 
-func (d *draft) glob(key, pattern string) []string {
+func (d *Draft) glob(key, pattern string) []string {
 	for _, candidate := range d.candidates(pattern) {
 		matches, _ := filepath.Glob(candidate)
 		if files, others := partition(matches, isReadable); len(files) > 0 {
@@ -83,7 +83,7 @@ func (d *draft) glob(key, pattern string) []string {
 
 // splitFiles finds a split as the Hub lays it out: in files or a folder named after it, maybe under the subset or
 // data/.
-func (d *draft) splitFiles(key, folder, subset, split string) []string {
+func (d *Draft) splitFiles(key, folder, subset, split string) []string {
 	for _, sub := range []string{subset, "", "data"} {
 		at := filepath.Join(folder, sub)
 		named, others := partition(slices.DeleteFunc(contents(at), isDir), hasWord(regexp.QuoteMeta(split)))
@@ -95,11 +95,11 @@ func (d *draft) splitFiles(key, folder, subset, split string) []string {
 			}
 			continue
 		}
-		if _, loose := partition(others, hasWord(splitNames)); len(loose) > 0 && split == d.trainSplit {
+		if _, loose := partition(others, hasWord(splitNames)); len(loose) > 0 && split == d.text("dataset_train_split") {
 			if slices.ContainsFunc(loose, isReadable) {
 				d.refuseChanceNames(key, named, files)
 			}
-			d.notice("%s: the split %s is read, and not %s; to read those too, list them under datasets", at, split, some(loose))
+			d.Notice("%s: the split %s is read, and not %s; to read those too, list them under datasets", at, split, some(loose))
 		}
 		return d.allOrNone(key, files)
 	}
@@ -107,7 +107,7 @@ func (d *draft) splitFiles(key, folder, subset, split string) []string {
 }
 
 // wholeFolder is for a folder that has no files for the split that is wanted.
-func (d *draft) wholeFolder(key, folder, subset string) []string {
+func (d *Draft) wholeFolder(key, folder, subset string) []string {
 	if own := filepath.Join(folder, subset); isDir(own) {
 		folder = own
 	}
@@ -117,7 +117,7 @@ func (d *draft) wholeFolder(key, folder, subset string) []string {
 	}
 	if len(ofOtherSplits) > 0 {
 		d.refuseChanceNames(key, ofOtherSplits, files)
-		d.notice("%s: files named after other splits are left out of %s: %s", folder, d.spelling(key), some(ofOtherSplits))
+		d.Notice("%s: files named after other splits are left out of %s: %s", folder, d.spelling(key), some(ofOtherSplits))
 	}
 	return d.allOrNone(key, files)
 }
@@ -127,19 +127,19 @@ var splitOnly = regexp.MustCompile(`(?i)^(` + splitNames + `)(\d|[-_.]|of)*(\.\w
 
 // refuseChanceNames is for a folder in which only some files are named after a split. Among articles,
 // night-train.txt is not the training split, and dev-tools.txt is not held out.
-func (d *draft) refuseChanceNames(key string, named, wouldRead []string) {
+func (d *Draft) refuseChanceNames(key string, named, wouldRead []string) {
 	if _, doubtful := partition(named, func(file string) bool {
 		return splitOnly.MatchString(filepath.Base(file)) || !isReadable(file)
 	}); len(doubtful) > 0 {
 		folder := filepath.Dir(doubtful[0])
-		d.fail(key, "%s has files of no split, and %s, which may be named after one by chance. For the split alone, %s; "+
+		d.Fail(key, "%s has files of no split, and %s, which may be named after one by chance. For the split alone, %s; "+
 			"to read all, rename those", folder, some(doubtful), d.howToName(wouldRead))
 	}
 }
 
 // allOrNone refuses files of which some would be left out. Two formats may hold the same rows or different ones, and
 // either guess would be silent.
-func (d *draft) allOrNone(key string, paths []string) []string {
+func (d *Draft) allOrNone(key string, paths []string) []string {
 	files, others := partition(paths, isReadable)
 	rank := func(file string) int { return slices.Index(formats, formatOf(file)) }
 	preferred := formatOf(slices.MinFunc(files, func(a, b string) int { return rank(a) - rank(b) }))
@@ -148,24 +148,24 @@ func (d *draft) allOrNone(key string, paths []string) []string {
 		return formatOf(file) == preferred && (!isGzipped || !exists(plain))
 	})
 	if len(rest) > 0 {
-		d.fail(key, "%s holds %s, and in another format %s. If they are copies, %s; to read all, list each under datasets",
+		d.Fail(key, "%s holds %s, and in another format %s. If they are copies, %s; to read all, list each under datasets",
 			filepath.Dir(files[0]), some(first), some(rest), d.howToName(first))
 	}
 	d.refuseUnreadable(key, others, first)
 	return files
 }
 
-func (d *draft) refuseUnreadable(key string, others, files []string) {
+func (d *Draft) refuseUnreadable(key string, others, files []string) {
 	others = slices.DeleteFunc(others, func(path string) bool { return isDir(path) && len(contents(path)) == 0 })
 	if len(others) > 0 {
-		d.fail(key, "%s also holds %s, and only its own files in %s can be read. To do without them, %s; "+
+		d.Fail(key, "%s also holds %s, and only its own files in %s can be read. To do without them, %s; "+
 			"or else convert them, or list each subfolder under datasets",
 			filepath.Dir(others[0]), some(others), strings.Join(formats, ", "), d.howToName(files))
 	}
 }
 
 // howToName gives a path or a glob for exactly these files. A remote folder takes no glob.
-func (d *draft) howToName(files []string) string {
+func (d *Draft) howToName(files []string) string {
 	if len(files) == 1 {
 		return "write " + files[0]
 	}

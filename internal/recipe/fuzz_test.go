@@ -16,7 +16,7 @@ func FuzzLoad(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text, assignment string) {
 		documents, _ := document.Parse("f.yaml", text)
 		for _, root := range documents {
-			r, err := Load("f.yaml", root, Options{Set: []string{assignment}})
+			r, err := Load("f.yaml", root, AllDialects, Options{Set: []string{assignment}})
 			if err != nil {
 				continue
 			}

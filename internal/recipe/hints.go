@@ -1,11 +1,13 @@
 package recipe
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
 
 	"tutti.dev/tutti/internal/recipe/document"
+	"tutti.dev/tutti/internal/recipe/keys"
 )
 
 // otherNames are the names that other tools, or habit, give to our keys.
@@ -22,19 +24,18 @@ var otherNames = map[string]string{
 	"rl": "tutti.objective", "orpo_alpha": "beta", "tokens": "add_special_tokens",
 }
 
-// unknownKey is what to say of a key that is none of keys.
-func (d *draft) unknownKey(e entry, keys []key) string {
+// unknownKey is what to say of a key that is not known.
+func (d *Draft) unknownKey(e entry, known []keys.Key) string {
 	if len(d.problems) >= document.ProblemsShown {
 		// It is only counted, and looking for a suggestion takes time.
 		return "unknown key"
 	}
-	meant := meantKey(e, names(keys))
+	meant := meantKey(e, keys.Names(known))
+	k, _ := keys.Find(known, meant)
 	switch {
-	case meant == "" && d.LlamaFactory != nil:
-		return "unknown key in LLaMA-Factory's pinned release"
 	case meant == "":
-		return "unknown key; check its spelling, or remove it"
-	case d.LlamaFactory == nil && slices.Contains(names(refusedKeys()), meant):
+		return cmp.Or(d.dialect.UnknownKey, "unknown key; check its spelling, or remove it")
+	case k.Refused != "" && k.Objectives == "":
 		return "unknown key; did you mean " + meant + "? That is not supported, so remove it"
 	}
 	return "unknown key; did you mean " + meant + "?"

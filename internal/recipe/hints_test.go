@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"tutti.dev/tutti/internal/recipe/keys"
 )
 
 var (
@@ -15,7 +17,8 @@ var (
 	// A hint writes a setting as `key: value` or `--set key=value`.
 	suggestion = regexp.MustCompile(
 		"(?:--set '?([a-z_.0-9]+)=|(?:[Ss]et|and|with|use) `?([a-z_.0-9]+): )(\\[\\w+\\]|\\w[\\w-]*)")
-	docsPath = regexp.MustCompile(`(^|[^/\w])docs/|\b[a-z-]+\.md\b`)
+	markdownLink = regexp.MustCompile(`\]\([^)]*\)`)
+	docsPath     = regexp.MustCompile(`(^|[^/\w])docs/|\b[a-z-]+\.md\b`)
 )
 
 // eachMessage calls see with each string in the product's Go and Python, outside comments.
@@ -46,14 +49,18 @@ func eachMessage(t *testing.T, see func(file, text string)) {
 
 func TestNoMessageCitesTheDocsWhichTheBinaryLacks(t *testing.T) {
 	eachMessage(t, func(file, text string) {
-		if docsPath.MatchString(text) {
+		// The table's meanings are for the reference page, and the schema leaves their links out.
+		if strings.Contains(file, "recipe/keys/") {
+			text = markdownLink.ReplaceAllString(text, "")
+		}
+		if docsPath.MatchString(text) && !strings.Contains(file, "keys/generate/") {
 			t.Errorf("%s: %s", file, text)
 		}
 	})
 }
 
 func TestEverySettingThatAHintSuggestsIsAccepted(t *testing.T) {
-	known, suggested := names((&draft{}).trainerKeys()), map[string]string{}
+	known, suggested := keys.Names(keys.All), map[string]string{}
 	eachMessage(t, func(file, text string) {
 		for _, match := range suggestion.FindAllStringSubmatch(text, -1) {
 			if key := match[1] + match[2]; slices.Contains(known, key) {

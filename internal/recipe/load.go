@@ -8,6 +8,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"tutti.dev/tutti/internal/recipe/document"
+	"tutti.dev/tutti/internal/recipe/keys"
 )
 
 // Options are what the command line adds to a recipe.
@@ -35,7 +36,7 @@ type Flag struct {
 	List, Pairs bool
 }
 
-func (d *draft) readFlags(keys []key) {
+func (d *Draft) readFlags(known []keys.Key) {
 	for _, f := range d.options.Flags {
 		e := entry{name: "--" + f.Name, value: &yaml.Node{Kind: yaml.SequenceNode}}
 		for _, value := range f.Values {
@@ -54,50 +55,44 @@ func (d *draft) readFlags(keys []key) {
 			e.value = e.value.Content[len(e.value.Content)-1]
 		}
 		d.given[f.Key] = e
-		at := slices.IndexFunc(keys, func(k key) bool { return k.names[0] == f.Key })
-		if at < 0 {
+		if k, ok := keys.Find(known, f.Key); !ok {
 			d.failAt(e, "works only with a result's provenance.json")
-		} else if err := keys[at].parse(e.value); err != nil {
+		} else if err := d.parse(k, e.value); err != nil {
 			d.failAt(e, err.Error())
 		}
 	}
 }
 
 // Load validates the recipe in root, which was read from file. Its error lists every problem.
-func Load(file string, root *yaml.Node, options Options) (*Recipe, error) {
+func Load(file string, root *yaml.Node, dialects []Dialect, options Options) (*Recipe, error) {
 	if root.Kind != yaml.MappingNode {
 		return nil, document.Problem{File: file, Line: root.Line, Message: "a recipe is a set of `key: value` lines, such as model_name_or_path: ..."}
 	}
 	if isRecord(root) {
-		return loadRecord(file, root, options)
+		return loadRecord(file, root, dialects, options)
 	}
-	if err := refuseAxolotl(file, root); err != nil {
-		return nil, err
+	// The file alone decides, so that an override never changes the defaults.
+	dialect := first(dialects, func(dialect Dialect) bool { return dialect.Signs.match(root) })
+	if dialect.Refuse != nil {
+		if err := dialect.Refuse(file, root); err != nil {
+			return nil, err
+		}
 	}
-	d := newDraft(file, dialectOf(root))
-	if err := refuseOtherTrainers(file, root); err != nil && d.LlamaFactory == nil {
-		return nil, err
-	}
+	d := newDraft(file, dialect)
 	d.options = options
-	d.read(d.override(root, options.Set), d.keys())
-	d.readFlags(d.keys())
-	settle, locateInputs := d.reconcile, d.locateData
-	if d.LlamaFactory != nil {
-		settle, locateInputs = d.settleLlamaFactory, d.locateLlamaFactoryInputs
-	}
-	settle()
-	d.ignore("a recipe's progress is watched; see tutti.hang_timeout", "tutti.silence_timeout")
+	d.read(d.override(root, options.Set), dialect.Keys)
+	d.readFlags(dialect.Keys)
+	dialect.Settle(d)
+	d.Ignore("a recipe's progress is watched; see tutti.hang_timeout", "tutti.silence_timeout")
 	d.standInForRemoteInputs()
 	d.locateModel()
-	locateInputs()
-	d.locateRewards()
-	d.settleScoring()
+	dialect.LocateInputs(d)
 	d.locateOutput(options.ForTraining && !options.OnCluster)
 	return d.finish()
 }
 
-func (d *draft) finish() (*Recipe, error) {
-	d.noticeIdleKeys()
+func (d *Draft) finish() (*Recipe, error) {
+	d.noticeIgnoredKeys()
 	d.nameRemoteInputs()
 	if err := d.problems.Err(); err != nil {
 		return nil, err
@@ -109,52 +104,22 @@ func (d *draft) finish() (*Recipe, error) {
 // LoadPlacement reads the overrides and flags of a script, which has a tutti block and nothing else. It also returns
 // notices.
 func LoadPlacement(options Options) (Placement, []string, error) {
-	d := newDraft(document.SetFlag, TRL)
+	d := newDraft(document.SetFlag, Dialect{Blocks: keys.Blocks})
 	d.options = options
-	d.read(d.override(&yaml.Node{Kind: yaml.MappingNode}, options.Set), d.placementKeys())
-	d.readFlags(d.placementKeys())
-	d.settlePlacement()
-	d.ignore("only recipes report their progress; see tutti.silence_timeout", "tutti.hang_timeout")
-	d.noticeIdleKeys()
+	d.read(d.override(&yaml.Node{Kind: yaml.MappingNode}, options.Set), keys.Placement)
+	d.readFlags(keys.Placement)
+	d.SettlePlacement()
+	d.Ignore("only recipes report their progress; see tutti.silence_timeout", "tutti.hang_timeout")
+	d.noticeIgnoredKeys()
 	return d.Placement, d.Notices, d.problems.Err()
 }
 
-// Keys lists every key under all its names.
-func Keys() []string { return names(newDraft("", TRL).keys()) }
-
-func names(keys []key) (all []string) {
-	for _, k := range keys {
-		all = append(all, k.names...)
-	}
-	return all
-}
-
-func (d *draft) override(root *yaml.Node, set []string) []entry {
+func (d *Draft) override(root *yaml.Node, set []string) []entry {
 	d.problems = append(d.problems, document.Override(root, set)...)
 	return d.entries(root, "", 0)
 }
 
-// dialectOf looks at the file alone, so that an override never changes the defaults.
-func dialectOf(root *yaml.Node) string {
-	first := func(names ...string) *yaml.Node {
-		for _, name := range names {
-			if key, _ := document.Find(root, name); key != nil {
-				return key
-			}
-		}
-		return nil
-	}
-	if first("finetuning_type", "stage", "cutoff_len", "lora_target", "dataset_dir") != nil && first("dataset_name", "training_data_path") == nil {
-		return LlamaFactory
-	}
-	if first("dataset_name", "use_peft", mixtureKey) == nil &&
-		first("training_data_path", "peft_method", "accelerate_launch_args", "save_model_dir") != nil {
-		return FMS
-	}
-	return TRL
-}
-
-// entry is one key as it was written, with its section's name in front.
+// entry is one key as it was written, with its block's name in front.
 type entry struct {
 	name  string
 	line  int
@@ -163,12 +128,7 @@ type entry struct {
 
 func (e entry) overridden() bool { return e.line == 0 }
 
-var sections = []string{
-	"tutti", "accelerate_launch_args", "fsdp_config", "dataset_kwargs", "model_init_kwargs",
-	"gradient_checkpointing_kwargs", "activation_checkpointing_kwargs",
-}
-
-func (d *draft) entries(mapping *yaml.Node, prefix string, depth int) []entry {
+func (d *Draft) entries(mapping *yaml.Node, prefix string, depth int) []entry {
 	var own, merged []entry
 	for i := 0; i < len(mapping.Content); i += 2 {
 		key := mapping.Content[i]
@@ -176,12 +136,12 @@ func (d *draft) entries(mapping *yaml.Node, prefix string, depth int) []entry {
 		switch isMapping := e.value.Kind == yaml.MappingNode; {
 		case key.Value == "<<" && isMapping && depth < 2:
 			merged = append(merged, d.entries(e.value, prefix, depth+1)...)
-		case !slices.Contains(sections, e.name) || d.LlamaFactory != nil && e.name != "tutti":
+		case !slices.Contains(d.dialect.Blocks, e.name):
 			own = append(own, e)
 		case isMapping:
 			own = append(own, d.entries(e.value, e.name+".", depth)...)
 		case !document.IsNull(e.value):
-			d.failAt(e, "expected indented `key: value` lines, found "+describe(e.value))
+			d.failAt(e, "expected indented `key: value` lines, found "+keys.Describe(e.value))
 		}
 	}
 	isOwn := map[string]bool{}
@@ -193,42 +153,45 @@ func (d *draft) entries(mapping *yaml.Node, prefix string, depth int) []entry {
 }
 
 // read settles which entry speaks for each key, and then parses those.
-func (d *draft) read(entries []entry, keys []key) {
-	byName := map[string]key{}
-	for _, k := range keys {
-		for _, name := range k.names {
+func (d *Draft) read(entries []entry, known []keys.Key) {
+	byName := map[string]keys.Key{}
+	for _, k := range known {
+		for name := range strings.FieldsSeq(k.Names) {
 			byName[name] = k
 		}
 	}
 	chosen := map[string]entry{}
 	for _, e := range entries {
-		k, known := byName[e.name]
-		if !known {
-			d.failAt(e, d.unknownKey(e, keys))
+		k, ok := byName[e.name]
+		if !ok {
+			d.failAt(e, d.unknownKey(e, known))
 			continue
 		}
-		earlier, repeated := chosen[k.names[0]]
+		earlier, repeated := chosen[k.Name()]
 		isPeer := repeated && earlier.overridden() == e.overridden()
 		switch {
 		case !repeated || e.overridden() && !earlier.overridden():
-			chosen[k.names[0]] = e
-		case isPeer && !k.nullable && (document.IsNull(e.value) || document.IsNull(earlier.value)):
+			chosen[k.Name()] = e
+		case isPeer && !k.Nullable && (document.IsNull(e.value) || document.IsNull(earlier.value)):
 			// A dump of transformers' arguments has both names of a renamed key, and null under one.
 			if !document.IsNull(e.value) {
-				chosen[k.names[0]] = e
+				chosen[k.Name()] = e
 			}
 		case len(d.problems) > document.ProblemsShown:
-		case isPeer && describe(earlier.value) != describe(e.value):
-			d.failAt(e, fmt.Sprintf("is %s, but %s says %s; keep one", describe(e.value), earlier.place(), describe(earlier.value)))
+		case isPeer && keys.Describe(earlier.value) != keys.Describe(e.value):
+			d.failAt(e, fmt.Sprintf("is %s, but %s says %s; keep one", keys.Describe(e.value), earlier.place(), keys.Describe(earlier.value)))
 		}
 	}
-	for _, k := range keys {
-		e, ok := chosen[k.names[0]]
-		if !ok || document.IsNull(e.value) && !k.nullable {
+	for _, k := range known {
+		e, ok := chosen[k.Name()]
+		if !ok || document.IsNull(e.value) && !k.Nullable {
 			continue
 		}
-		d.given[k.names[0]] = e
-		if err := k.parse(e.value); err != nil {
+		d.given[k.Name()] = e
+		if k.Ignored != "" {
+			d.Ignore(k.Ignored, k.Name())
+		}
+		if err := d.parse(k, e.value); err != nil {
 			d.failAt(e, err.Error())
 		}
 	}

@@ -10,10 +10,11 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"tutti.dev/tutti/internal/recipe/document"
+	"tutti.dev/tutti/internal/recipe/keys"
 )
 
 const (
-	mixtureKey = "datasets"
+	mixtureKey = keys.Mixture
 	maxSources = 1000
 )
 
@@ -29,47 +30,53 @@ type listedSource struct {
 	fraction                 float64
 }
 
-func (s *listedSource) keys() map[string]parser {
-	return map[string]parser{
-		"path": word(&s.path), "name": word(&s.subset), "data_dir": word(&s.dir), "split": word(&s.split),
-		"data_files": filesBySplit(&s.files), "columns": list(&s.columns),
-		"fraction": number(&s.fraction, positive), "weight": number(&s.fraction, positive),
+// parse reports whether a source has a key of that name. Null leaves the default.
+func (s *listedSource) parse(name string, node *yaml.Node) (known bool, err error) {
+	words := map[string]*string{"path": &s.path, "name": &s.subset, "data_dir": &s.dir, "split": &s.split}
+	switch {
+	case words[name] == nil && !slices.Contains([]string{"data_files", "columns", "fraction", "weight"}, name):
+		return false, nil
+	case document.IsNull(node):
+		return true, nil
+	case words[name] != nil:
+		return true, keys.Word.Parse(words[name], node)
+	case name == "data_files":
+		return true, parseFilesBySplit(&s.files, node)
+	case name == "columns":
+		return true, parseList(&s.columns, node)
 	}
+	return true, keys.Positive.Parse(&s.fraction, node)
 }
 
-// list takes one name or several. Unlike words, it leaves spaces in a name alone.
-func list(into *[]string) parser {
-	return func(node *yaml.Node) error {
-		if node.Kind == yaml.ScalarNode {
-			*into = []string{strings.TrimSpace(node.Value)}
-			return nil
-		}
-		return words(into)(node)
-	}
-}
-
-// filesBySplit takes `data_files`. Files that are given no split stand under "", and serve for any.
-func filesBySplit(into *map[string][]string) parser {
-	return func(node *yaml.Node) error {
-		pairs := []*yaml.Node{{}, node}
-		if node.Kind == yaml.MappingNode {
-			pairs = node.Content
-		}
-		*into = map[string][]string{}
-		for pair := range slices.Chunk(pairs, 2) {
-			var files []string
-			if err := list(&files)(document.Resolve(pair[1])); err != nil {
-				return err
-			}
-			(*into)[pair[0].Value] = files
-		}
+// parseList takes one name or several. Unlike keys.Words, it leaves spaces in a name alone.
+func parseList(into *[]string, node *yaml.Node) error {
+	if node.Kind == yaml.ScalarNode {
+		*into = []string{strings.TrimSpace(node.Value)}
 		return nil
 	}
+	return keys.Words.Parse(into, node)
 }
 
-func (d *draft) readMixture(node *yaml.Node) error {
+// parseFilesBySplit takes `data_files`. Files that are given no split stand under "", and serve for any.
+func parseFilesBySplit(into *map[string][]string, node *yaml.Node) error {
+	pairs := []*yaml.Node{{}, node}
+	if node.Kind == yaml.MappingNode {
+		pairs = node.Content
+	}
+	*into = map[string][]string{}
+	for pair := range slices.Chunk(pairs, 2) {
+		var files []string
+		if err := parseList(&files, document.Resolve(pair[1])); err != nil {
+			return err
+		}
+		(*into)[pair[0].Value] = files
+	}
+	return nil
+}
+
+func (d *Draft) readMixture(node *yaml.Node) error {
 	if node.Kind != yaml.SequenceNode {
-		return expected("a list, with `- path: ...` for each source", node)
+		return keys.Expected("a list, with `- path: ...` for each source", node)
 	}
 	if len(node.Content) > maxSources {
 		return fmt.Errorf("has more than the limit of %d sources", maxSources)
@@ -84,26 +91,20 @@ func (d *draft) readMixture(node *yaml.Node) error {
 	return nil
 }
 
-func (d *draft) readSource(at entry) listedSource {
+func (d *Draft) readSource(at entry) listedSource {
 	s := listedSource{at: at, split: "train"}
 	if at.value.Kind != yaml.MappingNode {
-		d.failAt(at, expected("`path: ...` and its options", at.value).Error())
+		d.failAt(at, keys.Expected("`path: ...` and its options", at.value).Error())
 		return s
 	}
-	keys, problems := s.keys(), len(d.problems)
+	problems := len(d.problems)
 	for _, e := range d.entries(at.value, at.name+".", 0) {
 		if at.overridden() {
 			e.line = 0
 		}
-		parse, known := keys[strings.TrimPrefix(e.name, at.name+".")]
-		if !known {
+		if known, err := s.parse(strings.TrimPrefix(e.name, at.name+"."), e.value); !known {
 			d.failAt(e, "unknown key; a source takes path, name, data_dir, data_files, split, columns and fraction")
-			continue
-		}
-		if document.IsNull(e.value) {
-			continue
-		}
-		if err := parse(e.value); err != nil {
+		} else if err != nil {
 			d.failAt(e, err.Error())
 		}
 	}
@@ -113,8 +114,8 @@ func (d *draft) readSource(at entry) listedSource {
 	return s
 }
 
-func (d *draft) locateMixture() {
-	d.ignore("datasets is set", "dataset_name", "dataset_config", "dataset_train_split")
+func (d *Draft) locateMixture() {
+	d.Ignore("datasets is set", "dataset_name", "dataset_config", "dataset_train_split")
 	wellFormed := len(d.problems) == 0
 	for _, s := range d.listed {
 		if wellFormed && (s.fraction > 0) != (d.listed[0].fraction > 0) {
@@ -128,11 +129,11 @@ func (d *draft) locateMixture() {
 	}
 }
 
-func (d *draft) locateSource(s listedSource) Source {
+func (d *Draft) locateSource(s listedSource) Source {
 	key, name := s.at.name, s.path
 	patterns := slices.Concat(s.files[""], s.files[strings.Split(s.split, "[")[0]])
 	if len(s.files) > 0 && len(patterns) == 0 {
-		d.fail(key, "data_files names nothing for the split %q", s.split)
+		d.Fail(key, "data_files names nothing for the split %q", s.split)
 		return Source{}
 	}
 	folder := s.path
@@ -140,7 +141,7 @@ func (d *draft) locateSource(s listedSource) Source {
 		folder, name = "", cmp.Or(strings.Join(patterns, ", "), s.dir)
 	}
 	var found Source
-	if _, isID := d.onHub(folder); isID && d.find(folder) == "" {
+	if _, isID := d.onHub(folder); isID && d.Find(folder) == "" {
 		found, _ = d.source(key, folder, s.subset, s.split)
 		found.HubDir, found.HubFiles = s.dir, patterns
 	} else {
@@ -155,19 +156,19 @@ func (d *draft) locateSource(s listedSource) Source {
 	return found
 }
 
-func (d *draft) listedFiles(s listedSource, folder string, patterns []string) (files []string) {
+func (d *Draft) listedFiles(s listedSource, folder string, patterns []string) (files []string) {
 	if len(patterns) == 0 {
 		patterns = []string{""}
 	}
 	for _, pattern := range patterns {
 		name, problems := under(folder, pattern), len(d.problems)
-		name = cmp.Or(d.standIn(s.at.name, name, dataKind(name)), name)
+		name = cmp.Or(d.StandIn(s.at.name, name, dataKind(name)), name)
 		if len(d.problems) > problems {
 			continue
 		}
 		found, _ := d.source(s.at.name, name, s.subset, s.split)
 		if found.Hub != "" {
-			d.failMissing(s.at.name, name)
+			d.FailMissing(s.at.name, name)
 		}
 		files = append(files, found.Files...)
 	}

@@ -105,7 +105,7 @@ func TestAccelerateConfigsFillInWhatTheRecipeLeavesOpen(t *testing.T) {
 		"own.yaml\nmixed_precision: bf16": {&FSDP{Offload: true}, 2, true},
 	} {
 		r := mustLoad(t, minimal+"accelerate_config: "+text)
-		if diff := cmp.Diff(want, outcome{r.FSDP, r.Placement.Procs, *r.Train.BF16}); diff != "" || r.Dialect != TRL {
+		if diff := cmp.Diff(want, outcome{r.FSDP, r.Placement.Procs, *r.Train.BF16}); diff != "" || r.Dialect != "trl" {
 			t.Errorf("%s: %s %s", text, r.Dialect, diff)
 		}
 	}

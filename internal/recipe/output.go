@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"tutti.dev/tutti/internal/recipe/keys"
 )
 
 // CompleteMarker is the file that the trainer writes last. It lists the model's files
@@ -83,15 +85,15 @@ func (r *Recipe) SetOutputDir(dir string) {
 
 const isBaseModel = "is the base model's folder; choose another"
 
-func (d *draft) locateOutput(forTraining bool) {
+func (d *Draft) locateOutput(forTraining bool) {
 	o, base := &d.Output, strings.NewReplacer(d.standIns...).Replace(d.Model.Name)
 	for key, path := range map[string]*string{"output_dir": &o.Dir, "save_model_dir": &o.ModelDir} {
 		scheme, _, isURI := strings.Cut(*path, "://")
 		if isURI && scheme != "s3" && scheme != "pvc" {
-			d.fail(key, "expected a folder, s3:// or pvc://")
+			d.Fail(key, "expected a folder, s3:// or pvc://")
 		} else if isURI && strings.TrimRight(*path, "/") == strings.TrimRight(base, "/") {
 			// The trainer sees only a copy of a bucket, so it cannot tell.
-			d.fail(key, isBaseModel)
+			d.Fail(key, isBaseModel)
 		} else if !isURI && *path != "" && !d.options.OnCluster {
 			*path = absolute(*path)
 		}
@@ -103,33 +105,34 @@ func (d *draft) locateOutput(forTraining bool) {
 	}
 }
 
-func (d *draft) settleResume(check bool) {
+func (d *Draft) settleResume(check bool) {
 	const key = "resume_from_checkpoint"
 	o := &d.Output
 	e, given := d.given[key]
+	resume := d.text(key)
 	switch {
 	case !given:
-		if d.Dialect != TRL && !o.Overwrite {
+		if d.dialect.ResumesByDefault && !o.Overwrite {
 			o.Resume, o.ResumeByDefault = ResumeAuto, true
 		}
-	case isOff(e.value):
-	case strings.EqualFold(d.resume, ResumeAuto):
+	case keys.IsOff(e.value):
+	case strings.EqualFold(resume, ResumeAuto):
 		o.Resume = ResumeAuto
 	default:
-		if _, isFlag := truth(e.value); isFlag {
+		if _, isFlag := keys.Truth(e.value); isFlag {
 			o.Resume = ResumeLatest
 			if check && !holdsCheckpoint(o.Dir) {
-				d.fail(key, "output_dir holds no checkpoint; set it to auto to resume only when there is one")
+				d.Fail(key, "output_dir holds no checkpoint; set it to auto to resume only when there is one")
 			}
-		} else if o.Resume = d.find(d.resume); (check || d.options.OnCluster) && o.Resume == "" && d.resume != "" {
-			d.failMissing(key, d.resume)
+		} else if o.Resume = d.Find(resume); (check || d.options.OnCluster) && o.Resume == "" && resume != "" {
+			d.FailMissing(key, resume)
 		}
 	}
 }
 
 // guardOutput refuses to write where that would fail after the training, or destroy something unasked. The trainer applies
 // the rule again where the folder is (checkpoint/output_folder.py), and both pass the cases in trainer/tests/rules.
-func (d *draft) guardOutput() {
+func (d *Draft) guardOutput() {
 	const remedy = "choose another folder, or set overwrite_output_dir: true"
 	o := &d.Output
 	// Asking to resume is asking to carry on in this folder.
@@ -144,19 +147,19 @@ func (d *draft) guardOutput() {
 		switch {
 		case folder == "" || IsURI(folder):
 		case isBase(folder):
-			d.fail(key, isBaseModel)
+			d.Fail(key, isBaseModel)
 		case key == "output_dir" && slices.ContainsFunc(CheckpointsIn(folder), isBase):
-			d.fail(key, "has the base model among its checkpoints; choose another")
+			d.Fail(key, "has the base model among its checkpoints; choose another")
 		case !writable(folder):
-			d.fail(key, "%s is not a folder that you can write to", folder)
+			d.Fail(key, "%s is not a folder that you can write to", folder)
 		case folder == o.ModelDir && d.Lora == nil && holdsOtherConfig(folder):
-			d.fail(key, "the model would replace %s, which is not a model's; rename that file, or choose another folder",
+			d.Fail(key, "the model would replace %s, which is not a model's; rename that file, or choose another folder",
 				filepath.Join(folder, "config.json"))
 		case o.Overwrite || continues:
 		case HoldsModel(folder):
-			d.fail(key, "%s already holds a finished model; %s", folder, remedy)
+			d.Fail(key, "%s already holds a finished model; %s", folder, remedy)
 		case key == "output_dir" && o.Resume != ResumeAuto && holdsCheckpoint(folder):
-			d.fail(key, "%s holds checkpoints; continue them with resume_from_checkpoint: true, %s", folder, remedy)
+			d.Fail(key, "%s holds checkpoints; continue them with resume_from_checkpoint: true, %s", folder, remedy)
 		}
 	}
 }

@@ -37,7 +37,7 @@ func TestTheRuleForOutputFolders(t *testing.T) {
 					t.Fatal("cannot make", name)
 				}
 			}
-			keys := maps.Clone(table.Recipes[cmp.Or(c.Dialect, TRL)])
+			keys := maps.Clone(table.Recipes[cmp.Or(c.Dialect, "trl")])
 			maps.Copy(keys, c.Keys)
 			text, _ := json.Marshal(keys)
 			_, err := load("r.json", string(text))
@@ -60,7 +60,7 @@ func TestARemoteBaseModelIsNoOutput(t *testing.T) {
 		for output, isRefused := range map[string]bool{place + "/": true, place + "-tuned": false} {
 			nodes, _ := document.Parse("r.yaml", minimal)
 			set := []string{"model_name_or_path=" + place, "output_dir=" + output, "overwrite_output_dir=true"}
-			_, err := Load("r.yaml", nodes[0], Options{Set: set, OnCluster: true, StandIn: standIn})
+			_, err := Load("r.yaml", nodes[0], AllDialects, Options{Set: set, OnCluster: true, StandIn: standIn})
 			if (err != nil) != isRefused || isRefused && !strings.Contains(err.Error(), "is the base model's folder") {
 				t.Errorf("%s: got %v", output, err)
 			}

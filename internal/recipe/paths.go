@@ -26,15 +26,15 @@ func absolute(path string) string {
 }
 
 // candidates lists where a path may be: under the working directory, then beside the recipe.
-func (d *draft) candidates(path string) []string {
+func (d *Draft) candidates(path string) []string {
 	if filepath.IsAbs(path) || strings.HasPrefix(path, "~") {
 		return []string{absolute(path)}
 	}
-	return []string{absolute(path), absolute(filepath.Join(filepath.Dir(d.file), path))}
+	return []string{absolute(path), absolute(filepath.Join(filepath.Dir(d.File), path))}
 }
 
-// find returns the absolute path of something that exists, or "".
-func (d *draft) find(path string) string {
+// Find returns the absolute path of something that exists, or "".
+func (d *Draft) Find(path string) string {
 	for _, candidate := range d.candidates(path) {
 		if exists(candidate) {
 			return candidate
@@ -54,36 +54,37 @@ func isDir(path string) bool {
 }
 
 // onHub returns the Hub id that name stands for, given that no such path exists.
-func (d *draft) onHub(name string) (string, bool) {
+func (d *Draft) onHub(name string) (string, bool) {
 	if id, forced := strings.CutPrefix(name, hubPrefix); forced {
 		id = strings.TrimPrefix(id, "datasets/")
 		return id, hubID.MatchString(id)
 	}
 	owner, _, hasOwner := strings.Cut(name, "/")
-	return name, hubID.MatchString(name) && formatOf(name) == "" && (!hasOwner || d.find(owner) == "")
+	return name, hubID.MatchString(name) && formatOf(name) == "" && (!hasOwner || d.Find(owner) == "")
 }
 
 // failMissingOrOnHub is for the keys that take a Hub id too.
-func (d *draft) failMissingOrOnHub(key, name string) {
+func (d *Draft) failMissingOrOnHub(key, name string) {
 	if d.suggestFile(name) == "" && hubID.MatchString(name) && formatOf(name) == "" {
-		d.fail(key, "%s does not exist; for a Hub id, write %s%s", name, hubPrefix, name)
+		d.Fail(key, "%s does not exist; for a Hub id, write %s%s", name, hubPrefix, name)
 	} else {
-		d.failMissing(key, name)
+		d.FailMissing(key, name)
 	}
 }
 
-func (d *draft) suggestFile(path string) (hint string) {
+func (d *Draft) suggestFile(path string) (hint string) {
 	for _, candidate := range d.candidates(path) {
 		hint = cmp.Or(hint, document.SuggestFile(candidate))
 	}
 	return hint
 }
 
-func (d *draft) failMissing(key, path string) {
+// FailMissing reports a path that does not exist, with the likeliest remedy.
+func (d *Draft) FailMissing(key, path string) {
 	if IsURI(path) {
 		// Its contents are looked at only once all else is right.
 		if len(d.problems) == 0 {
-			d.fail(key, "this command cannot read %s; copy it here with `tutti stage`", path)
+			d.Fail(key, "this command cannot read %s; copy it here with `tutti stage`", path)
 		}
 		return
 	}
@@ -95,42 +96,43 @@ func (d *draft) failMissing(key, path string) {
 	} else if hint == "" {
 		hint = " here; for a path in a cluster's pods, name its claim with --volume CLAIM=" + filepath.Dir(path)
 	}
-	d.fail(key, "%s does not exist%s", path, hint)
+	d.Fail(key, "%s does not exist%s", path, hint)
 }
 
-func (d *draft) locateModel() {
+func (d *Draft) locateModel() {
 	if d.Model.Name == "" {
-		if !d.reported("model_name_or_path") {
-			d.fail("model_name_or_path", "is required: a Hub id such as HuggingFaceTB/SmolLM2-135M-Instruct, or a folder")
+		if !d.Reported("model_name_or_path") {
+			d.Fail("model_name_or_path", "is required: a Hub id such as HuggingFaceTB/SmolLM2-135M-Instruct, or a folder")
 		}
 	} else {
-		d.Model.Name = d.modelAt("model_name_or_path", d.Model.Name, "config.json")
+		d.Model.Name = d.ModelAt("model_name_or_path", d.Model.Name, "config.json")
 	}
 	if d.Model.Tokenizer != "" {
-		d.Model.Tokenizer = d.modelAt("tokenizer_name_or_path", d.Model.Tokenizer, "tokenizer_config.json")
+		d.Model.Tokenizer = d.ModelAt("tokenizer_name_or_path", d.Model.Tokenizer, "tokenizer_config.json")
 	}
 	if d.Model.Adapter != "" {
-		d.Model.Adapter = d.modelAt("tutti.adapter", d.Model.Adapter, adapterConfig)
+		d.Model.Adapter = d.ModelAt("tutti.adapter", d.Model.Adapter, adapterConfig)
 	}
-	if d.chatTemplatePath == "" {
+	name := d.text("chat_template_path")
+	if name == "" {
 		return
 	}
-	if d.has("chat_template") {
+	if d.Has("chat_template") {
 		d.contradict("chat_template_path", "chat_template", "keep one")
-	} else if path := d.find(d.chatTemplatePath); path == "" {
+	} else if path := d.Find(name); path == "" {
 		// The file is read here, so neither a Hub id nor a cluster's volume can stand for it.
-		remedy := cmp.Or(d.suggestFile(d.chatTemplatePath), "; expected a Jinja file on this machine. "+
+		remedy := cmp.Or(d.suggestFile(name), "; expected a Jinja file on this machine. "+
 			"For another model's template, download its chat_template.jinja")
-		d.fail("chat_template_path", "%s does not exist%s", d.chatTemplatePath, remedy)
+		d.Fail("chat_template_path", "%s does not exist%s", name, remedy)
 	} else if template, err := document.ReadText(path); err != nil {
-		d.fail("chat_template_path", "expected a Jinja file: %v", err)
+		d.Fail("chat_template_path", "expected a Jinja file: %v", err)
 	} else {
 		d.Model.ChatTemplate = template
 	}
 }
 
-// reported tells whether a missing key is explained already, by a bad value or a misspelling.
-func (d *draft) reported(key string) bool {
+// Reported tells whether a missing key is explained already, by a bad value or a misspelling.
+func (d *Draft) Reported(key string) bool {
 	for _, p := range d.problems {
 		if strings.HasPrefix(p.Message, d.spelling(key)+":") || strings.HasSuffix(p.Message, " "+key+"?") {
 			return true
@@ -139,21 +141,18 @@ func (d *draft) reported(key string) bool {
 	return false
 }
 
-func (d *draft) modelAt(key, name, needs string) string {
-	path := d.find(name)
+// ModelAt returns a Hub id, or the path of a folder that has the file which it needs.
+func (d *Draft) ModelAt(key, name, needs string) string {
+	path := d.Find(name)
 	switch id, isID := d.onHub(name); {
 	case path == "" && isID:
 		return id
 	case path == "":
 		d.failMissingOrOnHub(key, name)
 	case exists(filepath.Join(path, adapterConfig)) && needs == "config.json":
-		remedy := "name its base with this key, and the adapter with tutti.adapter"
-		if d.LlamaFactory != nil {
-			remedy = "name its base with this key, and the adapter with adapter_name_or_path"
-		}
-		d.fail(key, "%s is an adapter; %s", name, remedy)
+		d.Fail(key, "%s is an adapter; name its base with this key, and the adapter with %s", name, d.dialect.AdapterKey)
 	case !exists(filepath.Join(path, needs)):
-		d.fail(key, "%s has no %s, so it is not a transformers folder", name, needs)
+		d.Fail(key, "%s has no %s, so it is not a transformers folder", name, needs)
 	}
 	return path
 }

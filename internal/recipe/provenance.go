@@ -48,7 +48,7 @@ func (r *Recipe) recordedInputs() (inputs []*string) {
 	return inputs
 }
 
-func (d *draft) settleProvenance() {
+func (d *Draft) settleProvenance() {
 	p := &d.provenance
 	p.Version = machine.ThisBuild().Version
 	names := strings.NewReplacer(d.standIns...)

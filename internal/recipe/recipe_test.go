@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -13,7 +14,11 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"tutti.dev/tutti/internal/recipe/document"
+	"tutti.dev/tutti/internal/recipe/keys"
 )
+
+// AllDialects is set in dialects_test.go.
+var AllDialects []Dialect
 
 const minimal = "model_name_or_path: acme/model\ndataset_name: rows.jsonl\n"
 
@@ -35,7 +40,7 @@ func load(file, text string, set ...string) (*Recipe, error) {
 	if err != nil {
 		return nil, err
 	}
-	return Load(file, nodes[0], Options{Set: set, ForTraining: true})
+	return Load(file, nodes[0], AllDialects, Options{Set: set, ForTraining: true})
 }
 
 func mustLoad(t *testing.T, text string, set ...string) *Recipe {
@@ -224,31 +229,46 @@ func TestDataIsFound(t *testing.T) {
 }
 
 func TestEveryKeyIsDocumented(t *testing.T) {
-	var manual []byte
-	for _, page := range []string{"recipes", "post-training", "kubernetes", "ray"} {
-		text, err := os.ReadFile("../../docs/" + page + ".md")
-		if err != nil {
-			t.Fatal(err)
-		}
-		manual = append(manual, text...)
+	manual, err := os.ReadFile("../../docs/keys.md")
+	if err != nil {
+		t.Fatal(err)
 	}
-	keys := Keys()
-	for i, key := range keys {
-		if slices.Contains(keys[:i], key) {
+	names := keys.Names(keys.All)
+	for i, key := range names {
+		if slices.Contains(names[:i], key) {
 			t.Errorf("%s is defined twice", key)
 		}
-		if leaf := key[strings.LastIndex(key, ".")+1:]; !strings.Contains(string(manual), leaf+"`") {
+		if !strings.Contains(string(manual), "`"+key+"`") {
 			t.Errorf("the docs do not list %s", key)
+		}
+	}
+	for _, k := range keys.All {
+		if k.Meaning+k.Ignored+k.Refused == "" {
+			t.Errorf("%s has no meaning", k.Name())
+		}
+	}
+}
+
+func TestEveryKeyFitsItsFieldAndNamesRealDialects(t *testing.T) {
+	d := newDraft("r.yaml", Dialect{})
+	for _, k := range keys.All {
+		if k.Field != "" && reflect.TypeOf(d.field(k.Field)) != reflect.TypeOf(k.Type.New()) {
+			t.Errorf("%s is no %s", k.Field, k.Type.GoType)
+		}
+		for name := range k.Defaults {
+			if !slices.ContainsFunc(AllDialects, func(dialect Dialect) bool { return dialect.Name == name }) {
+				t.Errorf("%s has a default for %s, which is no dialect", k.Name(), name)
+			}
 		}
 	}
 }
 
 func TestAnyValueForAnyKeyIsAcceptedOrRefusedByName(t *testing.T) {
 	inFolder(t)
-	rng, keys := rand.New(rand.NewPCG(3, 4)), Keys()
+	rng, names := rand.New(rand.NewPCG(3, 4)), keys.Names(keys.All)
 	values := []string{"", "0", "1", "-1", "0.5", "1e400", "99999999999", "true", "no", "x", "[a]", "[[1]]", "{a: {1: .inf}}", "/", "*", "\x00"}
 	for range 3000 {
-		key := keys[rng.IntN(len(keys))]
+		key := names[rng.IntN(len(names))]
 		set := key + "=" + values[rng.IntN(len(values))]
 		r, err := load("r.yaml", minimal, set)
 		if err == nil {
@@ -264,8 +284,8 @@ func TestAnyValueForAnyKeyIsAcceptedOrRefusedByName(t *testing.T) {
 
 func TestASlipInAnyKeyGetsASuggestion(t *testing.T) {
 	inFolder(t)
-	rng, keys := rand.New(rand.NewPCG(5, 6)), Keys()
-	for _, key := range keys {
+	rng, names := rand.New(rand.NewPCG(5, 6)), keys.Names(keys.All)
+	for _, key := range names {
 		at := strings.LastIndex(key, ".") + 1
 		at += rng.IntN(len(key) - at)
 		slip := key[:at] + "q" + key[at:]

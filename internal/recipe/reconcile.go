@@ -6,19 +6,14 @@ import (
 	"strings"
 
 	"tutti.dev/tutti/internal/recipe/document"
+	"tutti.dev/tutti/internal/recipe/keys"
 )
 
-// The sharding strategies, in transformers' words.
-const (
-	fullShard   = "full_shard"
-	shardGradOp = "shard_grad_op"
-	noShard     = "no_shard"
-	hybridShard = "hybrid_shard"
-	hybridZero2 = "hybrid_shard_zero2"
-)
-
-// reconcile settles the keys that depend on each other.
-func (d *draft) reconcile() {
+// Reconcile settles the keys of tutti's own trainer that depend on each other.
+func (d *Draft) Reconcile() {
+	if e, given := d.given["do_train"]; given && keys.IsOff(e.value) {
+		d.Ignore("a recipe always trains, as in TRL's scripts; `tutti eval` only evaluates", "do_train")
+	}
 	d.settleAccelerate()
 	d.settleEarlierAdapter()
 	d.settleAdapter()
@@ -30,173 +25,175 @@ func (d *draft) reconcile() {
 	d.settleObjective()
 	d.settleSchedule()
 	d.settleReports()
-	d.settlePlacement()
+	d.SettlePlacement()
 }
 
-func (d *draft) contradict(key, other, remedy string) {
-	d.fail(key, "contradicts %s; %s", d.given[other].place(), remedy)
+func (d *Draft) contradict(key, other, remedy string) {
+	d.Fail(key, "contradicts %s; %s", d.given[other].place(), remedy)
 }
 
-func (d *draft) settleAdapter() {
-	if d.has("use_peft") && d.has("peft_method") && d.Model.Adapter == "" {
+func (d *Draft) settleAdapter() {
+	usePeft, peftMethod := d.Flag("use_peft") || d.Model.Adapter != "", d.text("peft_method")
+	if d.Has("use_peft") && d.Has("peft_method") && d.Model.Adapter == "" {
 		// An override may switch the adapter with the other dialect's key.
 		switch use, method := d.given["use_peft"], d.given["peft_method"]; {
 		case use.overridden() && !method.overridden():
-			d.peftMethod = ""
+			peftMethod = ""
 		case method.overridden() && !use.overridden():
-			d.usePeft = false
-		case d.usePeft != (d.peftMethod == "lora"):
+			usePeft = false
+		case usePeft != (peftMethod == "lora"):
 			d.contradict("peft_method", "use_peft", "keep one")
 		}
 	}
 	settings := append([]string{"lora_dropout", "lora_post_process_for_vllm"}, loraSettings...)
-	if d.usePeft || d.peftMethod == "lora" {
+	if usePeft || peftMethod == "lora" {
 		d.Lora = &d.lora
 	} else {
-		d.ignore("all weights train; set use_peft: true for LoRA", settings...)
+		d.Ignore("all weights train; set use_peft: true for LoRA", settings...)
 	}
 	if slices.Contains(d.lora.Targets, "all-linear") && len(d.lora.Targets) > 1 {
-		d.fail("lora_target_modules", "all-linear cannot be combined with other names")
+		d.Fail("lora_target_modules", "all-linear cannot be combined with other names")
 	}
-	if d.forVLLM && d.Lora != nil && (d.lora.Dora || d.lora.Bias != "none" || len(d.lora.ModulesToSave) > 0) {
-		d.notice("lora_post_process_for_vllm: vLLM loads no DoRA, biases or saved modules; use `tutti export --merge`")
+	if d.Flag("lora_post_process_for_vllm") && d.Lora != nil && (d.lora.Dora || d.lora.Bias != "none" || len(d.lora.ModulesToSave) > 0) {
+		d.Notice("lora_post_process_for_vllm: vLLM loads no DoRA, biases or saved modules; use `tutti export --merge`")
 	}
 
 	for key, bits := range map[string]int{"load_in_4bit": 4, "load_in_8bit": 8} {
-		if on := bits == 4 && d.load4 || bits == 8 && d.load8; on {
+		if d.Flag(key) {
 			d.Model.Bits = bits
 			if d.Lora == nil {
-				d.fail(key, "a quantised base cannot be trained itself; set use_peft: true")
+				d.Fail(key, "a quantised base cannot be trained itself; set use_peft: true")
 			}
 		}
 	}
-	if d.load4 && d.load8 {
+	if d.Flag("load_in_4bit") && d.Flag("load_in_8bit") {
 		d.contradict("load_in_8bit", "load_in_4bit", "choose one")
 	}
 }
 
-func (d *draft) settlePrecision() {
+func (d *Draft) settlePrecision() {
 	const mixed = "accelerate_launch_args.mixed_precision"
-	if d.fp16 && d.Train.BF16 != nil && *d.Train.BF16 {
+	fp16, precision := d.Flag("fp16"), d.text(mixed)
+	if fp16 && d.Train.BF16 != nil && *d.Train.BF16 {
 		d.contradict("fp16", "bf16", "choose one")
 	}
-	if d.fp16 || d.mixedPrecision == "fp16" {
-		d.notice("fp16: bf16 is used where the device has it, and float32 elsewhere; neither needs loss scaling")
+	if fp16 || precision == "fp16" {
+		d.Notice("fp16: bf16 is used where the device has it, and float32 elsewhere; neither needs loss scaling")
 		d.Train.BF16 = new(true)
-	} else if d.has(mixed) && !d.has("bf16") {
-		d.Train.BF16 = new(d.mixedPrecision == "bf16")
+	} else if d.Has(mixed) && !d.Has("bf16") {
+		d.Train.BF16 = new(precision == "bf16")
 	}
 }
 
-func (d *draft) settleSharding() {
+func (d *Draft) settleSharding() {
 	const launchStrategy = "accelerate_launch_args.fsdp_sharding_strategy"
-	strategies := []string{fullShard, shardGradOp, noShard, hybridShard, hybridZero2}
-	on, strategy := d.useFSDP, ""
-	for _, w := range d.fsdpWords {
+	strategies := []string{keys.FullShard, keys.ShardGradOp, keys.NoShard, keys.HybridShard, keys.HybridZero2}
+	on, offload, strategy := d.Flag("accelerate_launch_args.use_fsdp"), d.Flag("fsdp_config.cpu_offload"), ""
+	for _, w := range Value[[]string](d, "fsdp") {
 		switch w = strings.ToLower(w); {
 		case w == "false" || w == "no" || w == "none":
 			on = false
 		case w == "true" || w == "auto_wrap" || w == "offload":
-			on, d.offload = true, d.offload || w == "offload"
+			on, offload = true, offload || w == "offload"
 		case !slices.Contains(strategies, w):
 			options := append(slices.Clone(strategies), "auto_wrap", "offload")
-			d.fail("fsdp", "%q is not one of %s%s", w, strings.Join(options, ", "), document.SuggestKey(w, options))
+			d.Fail("fsdp", "%q is not one of %s%s", w, strings.Join(options, ", "), document.SuggestKey(w, options))
 		case strategy != "" && strategy != w:
-			d.fail("fsdp", "%s contradicts %s; choose one", w, strategy)
+			d.Fail("fsdp", "%s contradicts %s; choose one", w, strategy)
 		default:
 			on, strategy = true, w
 		}
 	}
-	if d.shardRecompute != nil && *d.shardRecompute {
-		d.Train.Recompute = d.shardRecompute
+	if d.Flag("fsdp_config.activation_checkpointing") {
+		d.Train.Recompute = new(true)
 	}
-	strategy = cmp.Or(strategy, d.sharding, fullShard)
+	strategy = cmp.Or(strategy, d.text(launchStrategy))
 	switch {
 	case !on:
-		d.ignore("FSDP is off", launchStrategy, "fsdp_config.cpu_offload", "fsdp_config.reshard_after_forward")
+		d.Ignore("FSDP is off", launchStrategy, "fsdp_config.cpu_offload", "fsdp_config.reshard_after_forward")
 	case d.Model.Bits == 8:
-		d.notice("fsdp: an 8-bit base is not sharded, as a 4-bit one would be; each rank holds a copy, as in DDP")
-	case strategy != noShard:
+		d.Notice("fsdp: an 8-bit base is not sharded, as a 4-bit one would be; each rank holds a copy, as in DDP")
+	case strategy != keys.NoShard:
 		d.FSDP = &FSDP{
-			Hybrid:  strategy == hybridShard || strategy == hybridZero2,
-			Reshard: (strategy == fullShard || strategy == hybridShard) && (d.reshard == nil || *d.reshard),
-			Offload: d.offload,
+			Hybrid:  strategy == keys.HybridShard || strategy == keys.HybridZero2,
+			Reshard: (strategy == keys.FullShard || strategy == keys.HybridShard) && d.Flag("fsdp_config.reshard_after_forward"),
+			Offload: offload,
 		}
 	}
 }
 
-func (d *draft) settleLabels() {
+func (d *Draft) settleLabels() {
 	data := &d.Data
 	if data.Template != "" && data.TextField != "" && data.TextField != "text" {
 		d.contradict("dataset_text_field", "data_formatter_template", "the template makes the text, so keep one")
 	}
 	if data.InstructionMarker != "" && data.ResponseMarker == "" {
-		d.fail("instruction_template", "needs response_template as well")
+		d.Fail("instruction_template", "needs response_template as well")
 	}
 	if data.ResponseMarker != "" && data.CompletionOnly != nil && !*data.CompletionOnly {
 		d.contradict("completion_only_loss", "response_template", "one trains on the prompt and the other does not")
 	}
 	for _, key := range []string{"response_template", "data_formatter_template"} {
 		if e, ok := d.given[key]; ok && strings.Contains(e.value.Value, `\n`) && !strings.Contains(e.value.Value, "\n") {
-			d.notice(`%s has a backslash and an n, not a newline; for a newline, put the value in double quotes`, key)
+			d.Notice(`%s has a backslash and an n, not a newline; for a newline, put the value in double quotes`, key)
 		}
 	}
 	if data.Packing && data.ResponseMarker != "" {
-		d.notice("response_template also holds under packing, so only answers train; fms-hf-tuning would train on every token")
+		d.Notice("response_template also holds under packing, so only answers train; fms-hf-tuning would train on every token")
 	}
-	if !d.has("data_seed") {
+	if !d.Has("data_seed") {
 		data.Seed = d.Train.Seed
 	}
-	data.Shuffle = d.sampling != "sequential"
-	if d.sampling == "group_by_length" {
-		d.ignore(noPadding, "train_sampling_strategy")
+	data.Shuffle = d.text("train_sampling_strategy") != "sequential"
+	if d.text("train_sampling_strategy") == "group_by_length" {
+		d.Ignore(keys.NoPadding, "train_sampling_strategy")
 	}
 }
 
-func (d *draft) settleLengths() {
+func (d *Draft) settleLengths() {
 	data := &d.Data
-	if d.has("max_length") {
+	if d.Has("max_length") {
 		data.DefaultLength = 0
 	}
 	if data.Packing && data.PackLength() == 0 {
-		d.fail("packing", "needs max_length, which is the size of a pack")
+		d.Fail("packing", "needs max_length, which is the size of a pack")
 	}
 	switch {
-	case d.packingStrategy != "bfd_split":
+	case d.text("packing_strategy") != "bfd_split":
 	case !data.Packing:
-		d.ignore("packing is off", "packing_strategy")
-	case d.has("tutti.long_rows") && data.LongRows != "truncate":
-		d.ignore("tutti.long_rows is "+data.LongRows, "packing_strategy")
-	case d.has("tutti.long_rows"):
+		d.Ignore("packing is off", "packing_strategy")
+	case d.Has("tutti.long_rows") && data.LongRows != "truncate":
+		d.Ignore("tutti.long_rows is "+data.LongRows, "packing_strategy")
+	case d.Has("tutti.long_rows"):
 		d.contradict("packing_strategy", "tutti.long_rows", "one splits long rows and the other cuts them")
 	default:
 		data.LongRows = "split"
 	}
 }
 
-func (d *draft) settleSchedule() {
-	o := &d.Optimizer
-	if o.Warmup > 0 && d.warmupRatio > 0 {
-		d.ignore("warmup_steps is set", "warmup_ratio")
+func (d *Draft) settleSchedule() {
+	o, ratio := &d.Optimizer, Value[float64](d, "warmup_ratio")
+	if o.Warmup > 0 && ratio > 0 {
+		d.Ignore("warmup_steps is set", "warmup_ratio")
 	}
-	o.Warmup = cmp.Or(o.Warmup, d.warmupRatio)
+	o.Warmup = cmp.Or(o.Warmup, ratio)
 	if o.Schedule == "constant" && o.Warmup > 0 {
-		d.ignore("the constant schedule has no warm-up; constant_with_warmup has", "warmup_steps", "warmup_ratio")
+		d.Ignore("the constant schedule has no warm-up; constant_with_warmup has", "warmup_steps", "warmup_ratio")
 	}
-	if !d.has("eval_strategy") && (d.doEval || d.has("eval_steps")) {
+	if !d.Has("eval_strategy") && (d.Flag("do_eval") || d.Has("eval_steps")) {
 		d.Eval.Strategy = "steps"
 	}
 	d.Eval.Steps = cmp.Or(d.Eval.Steps, d.Log.Steps)
 	if (o.Schedule == "reduce_lr_on_plateau" || o.Schedule == "greedy") && d.Eval.Strategy == "no" {
-		d.fail("lr_scheduler_type", "%s follows the held-out loss; set eval_strategy", o.Schedule)
+		d.Fail("lr_scheduler_type", "%s follows the held-out loss; set eval_strategy", o.Schedule)
 	}
 	// fms-hf-tuning's default strategy would leave a lone interval unused.
 	for key, cadence := range map[string]*Cadence{"logging": &d.Log, "save": &d.Save} {
-		if d.has(key+"_steps") && !d.has(key+"_strategy") {
+		if d.Has(key+"_steps") && !d.Has(key+"_strategy") {
 			cadence.Strategy = "steps"
 		}
 	}
-	if d.Save.Strategy == "no" && !d.has("tutti.save_every") {
+	if d.Save.Strategy == "no" && !d.Has("tutti.save_every") {
 		d.Output.SaveEvery = 0
 	}
 	for _, c := range []struct {
@@ -204,16 +201,16 @@ func (d *draft) settleSchedule() {
 		Cadence
 	}{{"logging", d.Log}, {"save", d.Save}, {"eval", d.Eval}} {
 		if c.Strategy != "steps" {
-			d.ignore(c.key+"_strategy is "+c.Strategy, c.key+"_steps")
+			d.Ignore(c.key+"_strategy is "+c.Strategy, c.key+"_steps")
 		}
 	}
 }
 
-func (d *draft) settleReports() {
-	d.settleTrackers()
-	d.settleHub()
+func (d *Draft) settleReports() {
+	d.SettleTrackers()
+	d.SettleHub()
 	if d.Output.SamplePrompt != "" && d.FSDP != nil {
-		d.ignore("a sharded model does not generate; use `tutti chat`", "tutti.sample_prompt")
+		d.Ignore("a sharded model does not generate; use `tutti chat`", "tutti.sample_prompt")
 		d.Output.SamplePrompt = ""
 	}
 }

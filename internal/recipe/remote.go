@@ -22,7 +22,7 @@ func IsURI(name string) bool {
 }
 
 // standInForRemoteInputs lets the rules for local files, such as which of a folder's make a split, apply to all.
-func (d *draft) standInForRemoteInputs() {
+func (d *Draft) standInForRemoteInputs() {
 	for _, input := range []struct {
 		key  string
 		name *string
@@ -30,16 +30,17 @@ func (d *draft) standInForRemoteInputs() {
 	}{
 		{"model_name_or_path", &d.Model.Name, ModelFolder}, {"tokenizer_name_or_path", &d.Model.Tokenizer, ModelFolder},
 		{"tutti.adapter", &d.Model.Adapter, AdapterFolder},
-		{"reward_model_name_or_path", &d.rewardModel, ModelFolder},
-		{"dataset_name", &d.dataset, DataFolder}, {"tutti.eval_data", &d.evalData, DataFolder},
-		{"resume_from_checkpoint", &d.resume, CheckpointFolder},
+		{"reward_model_name_or_path", slot[string](d, "reward_model_name_or_path"), ModelFolder},
+		{"dataset_name", slot[string](d, "dataset_name"), DataFolder},
+		{"tutti.eval_data", slot[string](d, "tutti.eval_data"), DataFolder},
+		{"resume_from_checkpoint", slot[string](d, "resume_from_checkpoint"), CheckpointFolder},
 	} {
 		name := *input.name
 		if input.kind == DataFolder {
 			input.kind = dataKind(name)
 		}
 		problems := len(d.problems)
-		if path := d.standIn(input.key, name, input.kind); path != "" || len(d.problems) > problems {
+		if path := d.StandIn(input.key, name, input.kind); path != "" || len(d.problems) > problems {
 			*input.name = path
 		}
 	}
@@ -52,14 +53,14 @@ func dataKind(name string) InputKind {
 	return DataFolder
 }
 
-// standIn returns "" for what is not remote. Nothing remote is looked at while the recipe itself has mistakes.
-func (d *draft) standIn(key, name string, kind InputKind) string {
+// StandIn returns "" for what is not remote. Nothing remote is looked at while the recipe itself has problems.
+func (d *Draft) StandIn(key, name string, kind InputKind) string {
 	if d.options.StandIn == nil || len(d.problems) > d.remoteProblems {
 		return ""
 	}
 	path, err := d.options.StandIn(&d.Placement, name, kind)
 	if err != nil {
-		d.fail(key, "%v", err)
+		d.Fail(key, "%v", err)
 		d.remoteProblems++
 		return ""
 	} else if path != "" {
@@ -68,7 +69,7 @@ func (d *draft) standIn(key, name string, kind InputKind) string {
 	return path
 }
 
-func (d *draft) nameRemoteInputs() {
+func (d *Draft) nameRemoteInputs() {
 	names := strings.NewReplacer(d.standIns...)
 	for i := range d.problems {
 		d.problems[i].Message = names.Replace(d.problems[i].Message)

@@ -13,6 +13,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"tutti.dev/tutti/internal/recipe/document"
+	"tutti.dev/tutti/internal/recipe/keys"
 )
 
 const (
@@ -21,8 +22,9 @@ const (
 	recordFormat = 1
 	recordFile   = "provenance.json"
 	// localMark starts the name of an input that was a file or a folder.
-	localMark = "./"
-	inputsKey = "tutti.inputs"
+	localMark       = "./"
+	inputsKey       = "tutti.inputs"
+	allowChangesKey = "tutti.allow_changed_inputs"
 )
 
 // record is what running a provenance.json again needs of it.
@@ -61,41 +63,44 @@ func CheckRecord(file string, documents []*yaml.Node, isManifest func(*yaml.Node
 }
 
 // loadRecord gives the recipe that made a result. The trainer compares the inputs, since only it may reach them.
-func loadRecord(file string, root *yaml.Node, options Options) (*Recipe, error) {
+func loadRecord(file string, root *yaml.Node, dialects []Dialect, options Options) (*Recipe, error) {
 	d, recorded, err := draftOfRecord(file, root)
 	if err != nil {
 		return nil, err
 	}
 	d.options = options
+	d.dialect = first(dialects, func(dialect Dialect) bool { return dialect.Name == d.Dialect })
 	base := d.Model.Name
+	known := keysOfRerun()
+	d.setDefaults(recordKeys)
+	d.read(d.override(&yaml.Node{Kind: yaml.MappingNode}, options.Set), known)
+	d.readFlags(known)
 	moved := map[string]string{}
-	var trusted bool
-	keys := append(d.rerunKeys(&moved), named(TrustKey, flag(&trusted)))
-	d.read(d.override(&yaml.Node{Kind: yaml.MappingNode}, options.Set), keys)
-	d.readFlags(keys)
-	if d.has("model_name_or_path") {
+	maps.Copy(moved, Value[map[string]string](d, inputsKey))
+	d.provenance.AllowChanges = d.Flag(allowChangesKey)
+	if d.Has("model_name_or_path") {
 		moved[strings.TrimPrefix(base, localMark)], d.Model.Name = d.Model.Name, base
 	}
-	d.refuseUntrustedCode(trusted)
+	d.refuseUntrustedCode(d.Flag(TrustKey))
 	d.refuseOutsidePaths()
 	if err := d.problems.Err(); err != nil {
 		return nil, err
 	}
-	if files := d.Data.Train.Files; d.has("dataset_name") && len(files) == 1 {
-		moved[strings.TrimPrefix(files[0], localMark)] = d.dataset
-	} else if d.has("dataset_name") {
-		d.fail("dataset_name", "the record's data is not one file; say where each is with --input NAME=PATH")
+	if files := d.Data.Train.Files; d.Has("dataset_name") && len(files) == 1 {
+		moved[strings.TrimPrefix(files[0], localMark)] = d.text("dataset_name")
+	} else if d.Has("dataset_name") {
+		d.Fail("dataset_name", "the record's data is not one file; say where each is with --input NAME=PATH")
 	}
-	d.settleTrackers()
-	d.settleHub()
-	d.settlePlacement()
+	d.SettleTrackers()
+	d.SettleHub()
+	d.SettlePlacement()
 	d.placeAsRecorded(recorded)
 	d.findRecordedInputs(recorded.PathsID, moved)
 	d.locateOutput(options.ForTraining && !options.OnCluster)
 	return d.finish()
 }
 
-func draftOfRecord(file string, root *yaml.Node) (*draft, record, error) {
+func draftOfRecord(file string, root *yaml.Node) (*Draft, record, error) {
 	var (
 		whole    map[string]any
 		recorded record
@@ -106,7 +111,7 @@ func draftOfRecord(file string, root *yaml.Node) (*draft, record, error) {
 	if recorded.Format > recordFormat {
 		return nil, recorded, document.Problem{File: file, Message: "a later tutti wrote this record; upgrade tutti"}
 	}
-	d := newDraft(file, TRL)
+	d := newDraft(file, Dialect{})
 	d.Recipe = Recipe{Output: d.Output}
 	decoder := json.NewDecoder(bytes.NewReader(recorded.Recipe))
 	decoder.DisallowUnknownFields()
@@ -114,7 +119,7 @@ func draftOfRecord(file string, root *yaml.Node) (*draft, record, error) {
 		message := "the record's recipe cannot be read (" + err.Error() + "); upgrade tutti, or use the file as it was written"
 		return nil, recorded, document.Problem{File: file, Message: message}
 	}
-	if d.Format != Format || d.Model.Name == "" || recorded.Hardware.RanksPerNode < 1 {
+	if d.Format != keys.Format || d.Model.Name == "" || recorded.Hardware.RanksPerNode < 1 {
 		return nil, recorded, document.Problem{File: file, Message: "the record is not whole; use the file as it was written"}
 	}
 	d.dropDestinations()
@@ -123,30 +128,33 @@ func draftOfRecord(file string, root *yaml.Node) (*draft, record, error) {
 	return d, recorded, nil
 }
 
-func (d *draft) rerunKeys(moved *map[string]string) []key {
-	keys := slices.Concat(d.trackerKeys(), d.placementKeys(), []key{
-		named(inputsKey, textMap(moved)),
-		named("tutti.allow_changed_inputs", flag(&d.provenance.AllowChanges)),
+// recordKeys are taken only with a record.
+var recordKeys = []keys.Key{
+	{Names: inputsKey, Type: keys.TextMap}, {Names: allowChangesKey, Type: keys.Flag}, {Names: TrustKey, Type: keys.Flag},
+}
+
+// keysOfRerun has every key, so that one which a record fixes is refused as such, and not as unknown.
+func keysOfRerun() []keys.Key {
+	fixed := keys.Check(func(*yaml.Node) error {
+		return errors.New("a record runs as it was; to change this, start from the recipe")
 	})
-	free := names(keys)
-	for _, k := range d.trainerKeys() {
-		if slices.Contains(free, k.names[0]) {
-			continue
+	known := slices.Concat(keys.Trackers, keys.Placement, recordKeys)
+	free := keys.Names(known)
+	for _, k := range keys.All {
+		if slices.Contains(rerunKeys, k.Name()) {
+			known = append(known, k)
+		} else if !slices.Contains(free, k.Name()) {
+			k.Type, k.Field, k.Ignored = fixed, "", ""
+			known = append(known, k)
 		}
-		if !slices.Contains(rerunKeys, k.names[0]) {
-			k.parse = func(*yaml.Node) error {
-				return errors.New("a record runs as it was; to change this, start from the recipe")
-			}
-		}
-		keys = append(keys, k)
 	}
-	return keys
+	return known
 }
 
 // placeAsRecorded keeps the number of ranks, on which a step's rows and its rounding depend.
-func (d *draft) placeAsRecorded(recorded record) {
+func (d *Draft) placeAsRecorded(recorded record) {
 	p, hardware := &d.Placement, recorded.Hardware
-	if !d.has("tutti.nodes") {
+	if !d.Has("tutti.nodes") {
 		p.Nodes = max(1, hardware.Ranks/hardware.RanksPerNode)
 	}
 	p.Procs = cmp.Or(p.Procs, hardware.RanksPerNode)
@@ -156,12 +164,12 @@ func (d *draft) placeAsRecorded(recorded record) {
 		p.GPUs = new(hardware.RanksPerNode)
 	}
 	if p.Nodes > MaxNodes || p.Procs > MaxProcs {
-		d.fail("hardware", "%d ranks are more than tutti starts", hardware.Ranks)
+		d.Fail("hardware", "%d ranks are more than tutti starts", hardware.Ranks)
 	}
 }
 
 // findRecordedInputs looks where the user says, then where this machine had them, and then under their names.
-func (d *draft) findRecordedInputs(pathsID string, moved map[string]string) {
+func (d *Draft) findRecordedInputs(pathsID string, moved map[string]string) {
 	var earlier []string
 	if d.options.RecallPaths != nil {
 		earlier = d.options.RecallPaths(pathsID)
@@ -185,30 +193,30 @@ func (d *draft) findRecordedInputs(pathsID string, moved map[string]string) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(moved)) {
 		if !slices.Contains(known, name) {
-			d.fail(inputsKey, "the record has no input %s%s", name, document.Suggest(name, known))
+			d.Fail(inputsKey, "the record has no input %s%s", name, document.Suggest(name, known))
 		}
 	}
 }
 
-func (d *draft) locateRecorded(name, place string, mayBeLocal bool) string {
+func (d *Draft) locateRecorded(name, place string, mayBeLocal bool) string {
 	kind := WholeFolder
 	if dataKind(place) == DataFile || strings.HasSuffix(place, ".py") {
 		kind = DataFile
 	}
-	if path := d.standIn(name, place, kind); path != "" {
+	if path := d.StandIn(name, place, kind); path != "" {
 		return path
 	}
-	if path := d.find(place); mayBeLocal && path != "" {
+	if path := d.Find(place); mayBeLocal && path != "" {
 		return path
 	}
 	if id, isID := d.onHub(place); isID {
 		return id
 	}
 	if !IsURI(place) {
-		d.fail(name, "%s does not exist under the working directory or beside the record; say where it is with --input %s=PATH",
+		d.Fail(name, "%s does not exist under the working directory or beside the record; say where it is with --input %s=PATH",
 			strings.TrimPrefix(place, localMark), name)
 	} else {
-		d.failMissing(name, place)
+		d.FailMissing(name, place)
 	}
 	return place
 }

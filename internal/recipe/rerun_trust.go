@@ -3,7 +3,6 @@ package recipe
 import (
 	"maps"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -12,8 +11,8 @@ import (
 const TrustKey = "tutti.trust_code"
 
 // recordedCode describes each way in which a record would run code that is not tutti's, or install a package.
-func (d *draft) recordedCode() (code []string) {
-	if d.Model.TrustRemoteCode && !d.has("trust_remote_code") {
+func (d *Draft) recordedCode() (code []string) {
+	if d.Model.TrustRemoteCode && !d.Has("trust_remote_code") {
 		code = append(code, "the Python code of "+d.Model.Name+" (trust_remote_code)")
 	}
 	// transformers takes any other name for a repository of kernels.
@@ -42,38 +41,27 @@ func (d *draft) recordedCode() (code []string) {
 			}
 		}
 	}
-	if d.LlamaFactory != nil {
-		code = append(code, "LLaMA-Factory, with arguments, data scripts and a DeepSpeed config that tutti cannot vet")
-	}
-	return code
+	return append(code, d.LlamaFactory.code()...)
 }
 
 // refuseUntrustedCode comes before any input is looked up, so that a refused record causes no request.
-func (d *draft) refuseUntrustedCode(trusted bool) {
+func (d *Draft) refuseUntrustedCode(trusted bool) {
 	if code := d.recordedCode(); len(code) > 0 && !trusted {
-		d.fail("recipe", "this record would run or install %s. If you trust it, add --trust-code to `tutti run`, or "+
+		d.Fail("recipe", "this record would run or install %s. If you trust it, add --trust-code to `tutti run`, or "+
 			"--set %s=true to any command", strings.Join(code, "; "), TrustKey)
 	}
 }
 
-// llamaFactoryDestination matches the arguments that say where LLaMA-Factory writes, reports or pushes.
-var llamaFactoryDestination = regexp.MustCompile(
-	`^(push_to_hub|use_swanlab|tokenized_path|(hub|export|swanlab|trackio)_.*|` +
-		`(cache|logging|profiler_output)_dir|offload_folder)$`)
-
 // dropDestinations leaves a record, which comes from anywhere, no say in where results are written or sent.
-func (d *draft) dropDestinations() {
+func (d *Draft) dropDestinations() {
 	o := &d.Output
 	o.Dir, o.ModelDir, o.Mirror, o.Resume, o.Overwrite = "", "", "", "", false
 	d.Hub, d.Tracking = nil, nil
-	if f := d.LlamaFactory; f != nil {
-		maps.DeleteFunc(f.Arguments, func(key string, _ any) bool { return llamaFactoryDestination.MatchString(key) })
-		maps.DeleteFunc(f.Inputs, func(key string, _ []string) bool { return llamaFactoryDestination.MatchString(key) })
-	}
+	d.LlamaFactory.dropDestinations()
 }
 
 // refuseOutsidePaths keeps a record from training on, and uploading, files of the user's that lie elsewhere.
-func (d *draft) refuseOutsidePaths() {
+func (d *Draft) refuseOutsidePaths() {
 	var paths []string
 	for _, input := range d.recordedInputs() {
 		if name, isLocal := strings.CutPrefix(*input, localMark); isLocal {
@@ -85,7 +73,7 @@ func (d *draft) refuseOutsidePaths() {
 	}
 	for _, path := range paths {
 		if path != "" && (!filepath.IsLocal(path) || path[0] == '~') {
-			d.fail("recipe", "no record of tutti's has a path such as %s; use the file as it was written", path)
+			d.Fail("recipe", "no record of tutti's has a path such as %s; use the file as it was written", path)
 		}
 	}
 }

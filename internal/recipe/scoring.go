@@ -14,39 +14,6 @@ var Metrics = []string{"exact", "number", "json", "labels", "tool", "f1", "chrf"
 // EvalLoss is the held-out loss's name in events.
 const EvalLoss = "eval_loss"
 
-// Scoring says what is made of the held-out rows besides their loss.
-type Scoring struct {
-	// Compare ends the run with base and tuned scores on some of the rows.
-	Compare bool `json:"compare"`
-	// Metrics are taken at each evaluation.
-	Metrics []string `json:"metrics"`
-	// BestMetric is named as in events. It is empty if nothing asks which step was the best.
-	BestMetric      string `json:"best_metric"`
-	GreaterIsBetter bool   `json:"greater_is_better"`
-	LoadBest        bool   `json:"load_best"`
-	// Patience counts evaluations without a gain above Threshold, after which training stops. 0 never stops it.
-	Patience  int     `json:"patience"`
-	Threshold float64 `json:"threshold"`
-}
-
-type scoringDraft struct {
-	scoring Scoring
-	greater *bool
-}
-
-func (d *draft) scoringKeys() []key {
-	s := &d.scoring
-	return []key{
-		named("tutti.compare", flag(&s.Compare)),
-		named("tutti.metrics", words(&s.Metrics)),
-		named("load_best_model_at_end", flag(&s.LoadBest)),
-		named("metric_for_best_model", word(&s.BestMetric)),
-		named("greater_is_better", choice(&d.greater)),
-		named("early_stopping_patience", limit(&s.Patience, 0)),
-		named("early_stopping_threshold", number(&s.Threshold, notNegative)),
-	}
-}
-
 // EventName returns the name under which evaluations report a metric, such as eval_exact for exact.
 func EventName(metric string) string { return "eval_" + strings.TrimPrefix(metric, "eval_") }
 
@@ -81,29 +48,26 @@ const Figures = "loss, exact, number, json, json/FIELD, accuracy, precision/LABE
 	"or after SFT reward or rewards/NAME"
 
 // settleScoring comes after the data has been found, since that settles whether rows are held out.
-func (d *draft) settleScoring() {
+func (d *Draft) settleScoring() {
 	s := &d.scoring
-	if d.LlamaFactory != nil {
-		return
-	}
 	if d.Data.Eval == nil && d.Data.Holdout == 0 {
-		d.ignore("no rows are held out", "tutti.compare")
+		d.Ignore("no rows are held out", "tutti.compare")
 		if len(s.Metrics) > 0 && len(d.problems) == 0 {
-			d.fail("tutti.metrics", "needs held-out rows; set tutti.holdout or tutti.eval_data")
+			d.Fail("tutti.metrics", "needs held-out rows; set tutti.holdout or tutti.eval_data")
 		}
 	} else {
 		d.Scoring = s
 	}
 	for _, name := range s.Metrics {
 		if !slices.Contains(Metrics, name) {
-			d.fail("tutti.metrics", "%q is not one of %s%s", name, strings.Join(Metrics, ", "),
+			d.Fail("tutti.metrics", "%q is not one of %s%s", name, strings.Join(Metrics, ", "),
 				cmp.Or(document.Suggest(name, Metrics), "; `tutti eval` also takes a judge or a function"))
 		}
 	}
 	d.settleBest()
 	s.Metrics = unique(s.Metrics)
 	if slices.Contains(s.Metrics, "chrf") {
-		d.fail("tutti.metrics", "chrf needs a package that only `tutti eval` installs; use f1 here")
+		d.Fail("tutti.metrics", "chrf needs a package that only `tutti eval` installs; use f1 here")
 	}
 }
 
@@ -116,13 +80,13 @@ func unique(names []string) (kept []string) {
 	return kept
 }
 
-func (d *draft) settleBest() {
+func (d *Draft) settleBest() {
 	s := &d.scoring
 	if strings.EqualFold(s.BestMetric, "none") {
 		s.BestMetric = ""
 	}
 	if s.Patience == 0 {
-		d.ignore("early_stopping_patience is not set", "early_stopping_threshold")
+		d.Ignore("early_stopping_patience is not set", "early_stopping_threshold")
 	}
 	var asking string
 	switch {
@@ -133,21 +97,21 @@ func (d *draft) settleBest() {
 	case s.BestMetric != "":
 		asking = "metric_for_best_model"
 	default:
-		d.ignore("no best model is asked for", "greater_is_better")
+		d.Ignore("no best model is asked for", "greater_is_better")
 		return
 	}
 	if d.Eval.Strategy == "no" {
-		d.fail(asking, "compares evaluations; set eval_strategy to steps or epoch")
+		d.Fail(asking, "compares evaluations; set eval_strategy to steps or epoch")
 	}
 	s.BestMetric = EventName(cmp.Or(s.BestMetric, d.Objective.MainMetric()))
 	s.GreaterIsBetter = s.BestMetric != EvalLoss
-	if d.greater != nil && *d.greater != s.GreaterIsBetter {
-		s.GreaterIsBetter = *d.greater
-		d.notice("greater_is_better: %t takes the step with the worst %s for the best", *d.greater, s.BestMetric)
+	if greater := Value[*bool](d, "greater_is_better"); greater != nil && *greater != s.GreaterIsBetter {
+		s.GreaterIsBetter = *greater
+		d.Notice("greater_is_better: %t takes the step with the worst %s for the best", *greater, s.BestMetric)
 	}
 	if scorer := ScorerOf(s.BestMetric); scorer != "" {
 		s.Metrics = append(s.Metrics, scorer)
 	} else if s.BestMetric != EvalLoss && (d.Objective == nil || !IsOfObjective(s.BestMetric)) {
-		d.fail("metric_for_best_model", "%q is not one of %s", strings.TrimPrefix(s.BestMetric, "eval_"), Figures)
+		d.Fail("metric_for_best_model", "%q is not one of %s", strings.TrimPrefix(s.BestMetric, "eval_"), Figures)
 	}
 }

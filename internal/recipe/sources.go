@@ -36,60 +36,67 @@ func RefuseData(path string) error {
 	return document.Problem{File: path, Message: "this is data; name it as dataset_name in a recipe, and give that"}
 }
 
-func (d *draft) locateData() {
+// LocateTrainerInputs finds the data and the rewards of tutti's own trainer.
+func (d *Draft) LocateTrainerInputs() {
+	d.locateData()
+	d.locateRewards()
+	d.settleScoring()
+}
+
+func (d *Draft) locateData() {
 	const key = "dataset_name"
+	dataset, subset, evalData := d.text(key), d.text("dataset_config"), d.text("tutti.eval_data")
 	mixed, ok := len(d.listed) > 0, true
 	switch {
 	case mixed:
 		d.locateMixture()
-	case d.dataset != "":
-		d.Data.Train, ok = d.source(key, d.dataset, d.subset, d.trainSplit)
-	case d.reported(key) || d.reported("training_data_path") || d.reported(mixtureKey):
+	case dataset != "":
+		d.Data.Train, ok = d.source(key, dataset, subset, d.text("dataset_train_split"))
+	case d.Reported(key) || d.Reported("training_data_path") || d.Reported(mixtureKey):
 		return
 	default:
-		missing := map[string]string{TRL: key, FMS: "training_data_path"}[d.Dialect]
-		d.fail(missing, "is required: a file, a folder or a Hub id")
+		d.Fail(d.dialect.DataKey, "is required: a file, a folder or a Hub id")
 		return
 	}
 	train := d.Data.Train
 	switch {
-	case d.evalData != "" && d.Data.Holdout > 0:
+	case evalData != "" && d.Data.Holdout > 0:
 		d.contradict("tutti.holdout", "tutti.eval_data", "keep one")
-	case d.evalData != "":
-		held, _ := d.source("tutti.eval_data", d.evalData, d.subset, d.evalSplit)
+	case evalData != "":
+		held, _ := d.source("tutti.eval_data", evalData, subset, d.text("dataset_test_split"))
 		d.Data.Eval = &held
 	case !ok || d.Data.Holdout > 0 || d.Eval.Strategy == "no":
 	case train.Hub != "":
-		d.Data.Eval = &Source{Hub: train.Hub, Subset: train.Subset, Split: d.evalSplit}
+		d.Data.Eval = &Source{Hub: train.Hub, Subset: train.Subset, Split: d.text("dataset_test_split")}
 	default:
-		d.heldOutBeside(train)
+		d.heldOutBeside(train, dataset, subset, d.text("dataset_test_split"))
 	}
 	d.Data.HoldoutCopiesTogether = d.Data.Holdout > 0
-	if ok && !mixed && train.Hub == "" && !isDir(filepath.Join(d.find(d.dataset), d.subset)) {
-		d.ignore("the data is local", "dataset_config")
+	if ok && !mixed && train.Hub == "" && !isDir(filepath.Join(d.Find(dataset), subset)) {
+		d.Ignore("the data is local", "dataset_config")
 	}
 }
 
 // heldOutBeside uses the data folder's test split, or else some of the training rows.
-func (d *draft) heldOutBeside(train Source) {
-	if folder := d.find(d.dataset); len(train.Mixture) == 0 && isDir(folder) {
-		files := d.splitFiles("dataset_name", folder, d.subset, d.evalSplit)
+func (d *Draft) heldOutBeside(train Source, dataset, subset, split string) {
+	if folder := d.Find(dataset); len(train.Mixture) == 0 && isDir(folder) {
+		files := d.splitFiles("dataset_name", folder, subset, split)
 		if len(files) > 0 && !slices.Equal(files, train.Files) {
 			d.Data.Eval = &Source{Files: files}
 			return
 		}
 	}
 	d.Data.Holdout = defaultHoldout
-	d.notice("the data has no %s split, so %.0f%% of its rows are held out for evaluation; tutti.holdout or tutti.eval_data changes that",
-		d.evalSplit, defaultHoldout*100)
+	d.Notice("the data has no %s split, so %.0f%% of its rows are held out for evaluation; tutti.holdout or tutti.eval_data changes that",
+		split, defaultHoldout*100)
 }
 
-func (d *draft) source(key, name, subset, split string) (Source, bool) {
-	path := d.find(name)
+func (d *Draft) source(key, name, subset, split string) (Source, bool) {
+	path := d.Find(name)
 	switch id, isID := d.onHub(name); {
 	case path == "" && isID:
 		if moved, ok := renamedOnHub[id]; ok {
-			d.notice("the data set %s is %s on the Hub now", id, moved)
+			d.Notice("the data set %s is %s on the Hub now", id, moved)
 			id = moved
 		}
 		return Source{Hub: id, Subset: subset, Split: split}, true
@@ -108,13 +115,13 @@ func (d *draft) source(key, name, subset, split string) (Source, bool) {
 			return Source{Files: files}, true
 		}
 		if len(d.problems) == problems {
-			d.fail(key, "the folder %s has no data file for the split %q, such as %s.jsonl", name, split, split)
+			d.Fail(key, "the folder %s has no data file for the split %q, such as %s.jsonl", name, split, split)
 		}
 	case formatOf(path) == "":
-		d.fail(key, "%s is not a data file; expected %s", name, strings.Join(formats, ", "))
+		d.Fail(key, "%s is not a data file; expected %s", name, strings.Join(formats, ", "))
 	default:
 		if strings.ContainsAny(split, "[+") {
-			d.fail(key, "the split %q cannot be taken from a file; use max_train_samples or tutti.holdout", split)
+			d.Fail(key, "the split %q cannot be taken from a file; use max_train_samples or tutti.holdout", split)
 		}
 		return Source{Files: []string{path}}, true
 	}

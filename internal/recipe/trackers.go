@@ -11,6 +11,7 @@ import (
 
 	"tutti.dev/tutti/internal/host/secret"
 	"tutti.dev/tutti/internal/recipe/document"
+	"tutti.dev/tutti/internal/recipe/keys"
 )
 
 // Tracking says which trackers get the metrics (trainer/tutti_trainer/commands/track.py). An empty place is a default
@@ -88,7 +89,6 @@ func (t *Tracking) Packages() (packages []string) {
 }
 
 const (
-	aimPort     = 53800
 	mlflowURI   = "MLFLOW_TRACKING_URI"
 	ownTrackers = "tutti reports to tensorboard, aim, mlflow and wandb"
 )
@@ -97,116 +97,94 @@ const (
 var foreignTrackers = strings.Fields("all azure_ml clearml codecarbon comet_ml dagshub dvclive file_logger flyte " +
 	"hf_resource_scanner neptune swanlab trackio")
 
-// trackerDraft holds the trackers' keys as they were written.
-type trackerDraft struct {
-	trackers, reportTo              []string
-	runName, experiment, loggingDir string
-	aimRepo, aimHost                string
-	aimPort                         int
-	mlflowURI, mlflowExperiment     string
-}
-
-func (d *draft) trackerKeys() []key {
-	return []key{
-		named("report_to", words(&d.reportTo)),
-		named("trackers", words(&d.trackers)),
-		named("run_name", word(&d.runName)),
-		named("experiment project", word(&d.experiment)),
-		named("logging_dir", word(&d.loggingDir)),
-		named("aim_repo", word(&d.aimRepo)),
-		named("aim_remote_server_ip", word(&d.aimHost)),
-		named("aim_remote_server_port", whole(&d.aimPort, 1, 65535)),
-		named("mlflow_tracking_uri", word(&d.mlflowURI)),
-		named("mlflow_experiment", word(&d.mlflowExperiment)),
-	}
-}
-
-func (d *draft) settleTrackers() {
-	asked := slices.Concat(d.trackersIn("report_to", d.reportTo), d.trackersIn("trackers", d.trackers))
-	t := Tracking{RunName: d.runName}
+// SettleTrackers decides where metrics go.
+func (d *Draft) SettleTrackers() {
+	asked := slices.Concat(d.trackersIn("report_to"), d.trackersIn("trackers"))
+	t, experiment := Tracking{RunName: d.text("run_name")}, d.text("experiment")
 	if slices.Contains(asked, "tensorboard") {
-		t.TensorBoard = &TensorBoard{Dir: d.trackerFolder("logging_dir", d.loggingDir)}
+		t.TensorBoard = &TensorBoard{Dir: d.trackerFolder("logging_dir", d.text("logging_dir"))}
 	} else {
-		d.ignore("report_to does not name tensorboard", "logging_dir")
+		d.Ignore("report_to does not name tensorboard", "logging_dir")
 	}
 	if slices.Contains(asked, "aim") {
-		t.Aim = &Aim{Repo: d.aimPlace(), Experiment: d.experiment}
+		t.Aim = &Aim{Repo: d.aimPlace(), Experiment: experiment}
 	} else {
-		d.ignore("neither report_to nor trackers names aim", "aim_repo", "aim_remote_server_ip", "aim_remote_server_port")
+		d.Ignore("neither report_to nor trackers names aim", "aim_repo", "aim_remote_server_ip", "aim_remote_server_port")
 	}
 	if slices.Contains(asked, "mlflow") {
-		t.MLflow = &MLflow{URI: d.mlflowPlace(), Experiment: cmp.Or(d.mlflowExperiment, d.experiment, os.Getenv("MLFLOW_EXPERIMENT_NAME"))}
+		t.MLflow = &MLflow{URI: d.mlflowPlace(), Experiment: cmp.Or(d.text("mlflow_experiment"), experiment, os.Getenv("MLFLOW_EXPERIMENT_NAME"))}
 	} else {
-		d.ignore("neither report_to nor trackers names mlflow", "mlflow_tracking_uri", "mlflow_experiment")
+		d.Ignore("neither report_to nor trackers names mlflow", "mlflow_tracking_uri", "mlflow_experiment")
 	}
 	if slices.Contains(asked, "wandb") {
 		t.WandB = d.wandB()
 	}
 	if t.Aim == nil && t.MLflow == nil && t.WandB == nil {
-		d.ignore("only aim, mlflow and wandb have experiments", "experiment")
+		d.Ignore("only aim, mlflow and wandb have experiments", "experiment")
 	}
 	if len(asked) == 0 {
-		d.ignore("no tracker is named; --name names the run", "run_name")
+		d.Ignore("no tracker is named; --name names the run", "run_name")
 		return
 	}
 	d.Tracking = &t
 }
 
 // trackersIn returns those of a key's names that tutti reports to.
-func (d *draft) trackersIn(key string, names []string) (known []string) {
-	if e, given := d.given[key]; !given || isOff(e.value) {
+func (d *Draft) trackersIn(key string) (known []string) {
+	if e, given := d.given[key]; !given || keys.IsOff(e.value) {
 		return nil
 	}
 	own := []string{"tensorboard", "aim", "mlflow", "wandb"}
-	for _, name := range names {
+	for _, name := range Value[[]string](d, key) {
 		switch name = strings.ToLower(name); {
 		case slices.Contains(own, name):
 			known = append(known, name)
 		case slices.Contains(foreignTrackers, name):
-			d.notice("%s %s: no effect, because %s, each when named; `tutti metrics` exports the figures", key, name, ownTrackers)
+			d.Notice("%s %s: no effect, because %s, each when named; `tutti metrics` exports the figures", key, name, ownTrackers)
 		case name != "none":
-			d.fail(key, "%q is no tracker: %s%s", name, ownTrackers, document.Suggest(name, own))
+			d.Fail(key, "%q is no tracker: %s%s", name, ownTrackers, document.Suggest(name, own))
 		}
 	}
 	return known
 }
 
-func (d *draft) trackerFolder(key, path string) string {
+func (d *Draft) trackerFolder(key, path string) string {
 	if strings.Contains(path, "://") {
-		d.fail(key, "expected a folder, found a URL; leave it out to write inside output_dir")
+		d.Fail(key, "expected a folder, found a URL; leave it out to write inside output_dir")
 	}
 	return d.trackerPath(path)
 }
 
 // trackerPath leaves a cluster's relative path to the tracker, which takes it from the output folder.
-func (d *draft) trackerPath(path string) string {
+func (d *Draft) trackerPath(path string) string {
 	if path == "" || d.options.OnCluster {
 		return path
 	}
 	return absolute(path)
 }
 
-func (d *draft) aimPlace() string {
-	key, address := "aim_repo", d.aimRepo
-	if d.aimHost != "" {
-		d.ignore("aim_remote_server_ip is set", "aim_repo")
-		key, address = "aim_remote_server_ip", "aim://"+net.JoinHostPort(d.aimHost, strconv.Itoa(cmp.Or(d.aimPort, aimPort)))
+func (d *Draft) aimPlace() string {
+	key, address, host := "aim_repo", d.text("aim_repo"), d.text("aim_remote_server_ip")
+	if host != "" {
+		d.Ignore("aim_remote_server_ip is set", "aim_repo")
+		key, address = "aim_remote_server_ip", "aim://"+net.JoinHostPort(host, strconv.Itoa(d.whole("aim_remote_server_port")))
 	} else {
-		d.ignore("aim_remote_server_ip is not set", "aim_remote_server_port")
+		d.Ignore("aim_remote_server_ip is not set", "aim_remote_server_port")
 	}
 	if !strings.HasPrefix(address, "aim://") {
 		return d.trackerFolder(key, address)
 	}
 	u, err := url.Parse(address)
-	if err != nil || u.Hostname() == "" || u.User != nil || d.aimHost != "" && u.Hostname() != d.aimHost {
-		d.fail(key, "expected a host's name or address, without a scheme or a password; the port goes in aim_remote_server_port")
+	if err != nil || u.Hostname() == "" || u.User != nil || host != "" && u.Hostname() != host {
+		d.Fail(key, "expected a host's name or address, without a scheme or a password; the port goes in aim_remote_server_port")
 	}
 	return strings.TrimRight(address, "/")
 }
 
 // mlflowPlace takes the variable too, since a pod does not inherit it. One with a password stays in the environment.
-func (d *draft) mlflowPlace() string {
-	place := cmp.Or(d.mlflowURI, os.Getenv(mlflowURI))
+func (d *Draft) mlflowPlace() string {
+	given := d.text("mlflow_tracking_uri")
+	place := cmp.Or(given, os.Getenv(mlflowURI))
 	switch u, err := url.Parse(place); {
 	case place == "" || place == "databricks":
 		return place
@@ -214,19 +192,19 @@ func (d *draft) mlflowPlace() string {
 		return "sqlite:///" + d.trackerPath(strings.TrimPrefix(place, "sqlite:///"))
 	case err == nil && u.User == nil && u.Host != "":
 		return place
-	case d.mlflowURI == "":
+	case given == "":
 		return ""
 	case err == nil && u.User != nil:
-		d.fail("mlflow_tracking_uri", "holds a password, which would be written to the job; export MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD instead")
+		d.Fail("mlflow_tracking_uri", "holds a password, which would be written to the job; export MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD instead")
 	default:
-		d.fail("mlflow_tracking_uri", "expected a server such as http://mlflow:5000, or a database such as sqlite:///mlflow.db")
+		d.Fail("mlflow_tracking_uri", "expected a server such as http://mlflow:5000, or a database such as sqlite:///mlflow.db")
 	}
 	return ""
 }
 
-func (d *draft) wandB() *WandB {
+func (d *Draft) wandB() *WandB {
 	w := &WandB{
-		Project: cmp.Or(d.experiment, os.Getenv("WANDB_PROJECT")),
+		Project: cmp.Or(d.text("experiment"), os.Getenv("WANDB_PROJECT")),
 		Entity:  os.Getenv("WANDB_ENTITY"),
 		Mode:    os.Getenv("WANDB_MODE"),
 	}

@@ -1,4 +1,4 @@
-"""Prints internal/recipe/llamafactory_keys.txt. Run it with the interpreter of `tutti env --llamafactory`."""
+"""Prints internal/recipe/dialect/llamafactory/keys.txt. Run it with the interpreter of `tutti env --llamafactory`."""
 
 import dataclasses
 import enum

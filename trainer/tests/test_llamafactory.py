@@ -21,7 +21,7 @@ pytestmark = pytest.mark.slow
 def test_the_known_keys_are_those_of_the_pinned_release(shop):
     python = shop.tutti("env", "--llamafactory").stdout.strip()
     printed = subprocess.check_output([python, "-E", Path(__file__).with_name("llamafactory_keys.py")], text=True)
-    assert printed == (ROOT / "internal/recipe/llamafactory_keys.txt").read_text()
+    assert printed == (ROOT / "internal/recipe/dialect/llamafactory/keys.txt").read_text()
 
 
 def test_an_adapter_is_trained_reported_chatted_with_and_exported(shop, llama):

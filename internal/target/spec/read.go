@@ -12,6 +12,7 @@ import (
 	"tutti.dev/tutti/internal/job/backend"
 	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/recipe/dialect"
 	"tutti.dev/tutti/internal/recipe/document"
 	"tutti.dev/tutti/internal/record/provenance"
 	"tutti.dev/tutti/internal/storage/outbound"
@@ -92,7 +93,7 @@ func (s *Spec) options(ctx context.Context, places *remote.Places) recipe.Option
 }
 
 func (s *Spec) readRecipe(d kubejob.Document, options recipe.Options) error {
-	r, err := recipe.Load(d.File, d.Node, options)
+	r, err := recipe.Load(d.File, d.Node, dialect.All, options)
 	if err != nil {
 		return err
 	}
@@ -176,7 +177,7 @@ func ReadRecipe(ctx context.Context, places *remote.Places, file string, set []s
 		StandIn:     places.StandIn(ctx, remote.TrustNothing, false),
 		RecallPaths: provenance.RecallPaths,
 	}
-	r, err := recipe.Load(file, in.documents[0].Node, options)
+	r, err := recipe.Load(file, in.documents[0].Node, dialect.All, options)
 	if err != nil {
 		return nil, err
 	}

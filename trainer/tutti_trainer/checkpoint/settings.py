@@ -8,92 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from tutti_trainer.data.dataset import Dataset
-from tutti_trainer.spec.config import SFT, Recipe
+from tutti_trainer.spec.config import HARMLESS, KEYS, SFT, Recipe
 from tutti_trainer.spec.errors import START_AFRESH, InputError
 
 Settings = dict[str, Any]
 
 TRAINING_DATA, HELD_OUT_DATA = "training data", "held-out rows"
 GLOBAL_BATCH, HELD_OUT_COUNT = "global batch", "number of held-out rows"
-
-# Fields and whole sections that may change, by the reason why.
-_HARMLESS = {
-    "only gives defaults": "dialect resolved",
-    "compared by content, in model/identity.py": "model.name model.origin model.revision model.adapter",
-    "compared by the tokens that come of it": (
-        "model.tokenizer data.train data.eval data.long_rows data.max_length data.default_length "
-        "data.holdout_copies_together"
-    ),
-    "compared as it applies": (
-        "train.batch_size train.accumulation train.model_router_loss objective.candidates objective.sampling.rewards "
-        "eval"
-    ),
-    "the run's length, and which step it ends with": (
-        "train.epochs train.max_steps scoring.patience scoring.threshold scoring.load_best"
-    ),
-    "how and where a step is computed": (
-        "kernels fsdp model.attention train.eval_batch_size train.recompute train.use_cpu train.backend "
-        "train.timeout_seconds train.shrink_on_oom"
-    ),
-    "what is reported and kept": "log save output hub scoring.compare scoring.metrics",
-}
-HARMLESS = frozenset(" ".join(_HARMLESS.values()).split())
-
-# The user's key for each field that is not named like it.
-KEYS = {
-    "model.bits": "load_in_4bit or load_in_8bit",
-    "model.quant_type": "bnb_4bit_quant_type",
-    "model.double_quant": "use_bnb_nested_quant",
-    "model.system_prompt": "tutti.system_prompt",
-    "lora": "use_peft",
-    "lora.r": "lora_r",
-    "lora.alpha": "lora_alpha",
-    "lora.dropout": "lora_dropout",
-    "lora.targets": "lora_target_modules",
-    "lora.parameters": "lora_target_parameters",
-    "lora.modules_to_save": "lora_modules_to_save",
-    "lora.init": "init_lora_weights",
-    "lora.rslora": "use_rslora",
-    "lora.dora": "use_dora",
-    "data.holdout": "tutti.holdout",
-    "data.max_train_rows": "max_train_samples",
-    "data.max_eval_rows": "max_eval_samples",
-    "data.text_field": "dataset_text_field",
-    "data.template": "data_formatter_template",
-    "data.response_marker": "response_template",
-    "data.instruction_marker": "instruction_template",
-    "data.assistant_only": "assistant_only_loss",
-    "data.completion_only": "completion_only_loss",
-    "data.add_bos": "dataset_kwargs.add_special_tokens",
-    "data.pack_length": "max_length",
-    "data.shuffle": "train_sampling_strategy or shuffle_dataset",
-    "data.drop_last": "dataloader_drop_last",
-    "data.seed": "data_seed",
-    "optimizer.name": "optim",
-    "optimizer.beta1": "adam_beta1",
-    "optimizer.beta2": "adam_beta2",
-    "optimizer.epsilon": "adam_epsilon",
-    "optimizer.schedule": "lr_scheduler_type",
-    "optimizer.schedule_kwargs": "lr_scheduler_kwargs",
-    "optimizer.warmup": "warmup_steps or warmup_ratio",
-    "train.neftune_alpha": "neftune_noise_alpha",
-    "train.router_loss": "router_aux_loss_coef",
-    "scoring.best_metric": "metric_for_best_model",
-    "eval.cadence": "eval_strategy or eval_steps",
-    "objective.name": "tutti.objective",
-    "objective.loss_types": "loss_type",
-    "objective.sampling.reward_names": "reward_funcs",
-    "objective.sampling.generations": "num_generations",
-    "objective.sampling.eval_generations": "num_generations_eval",
-    "objective.sampling.max_tokens": "max_completion_length",
-    "objective.sampling.iterations": "num_iterations",
-    "objective.sampling.steps": "steps_per_generation",
-    "objective.sampling.batch": "generation_batch_size",
-    "objective.sampling.scale": "scale_rewards",
-    "objective.sampling.level": "importance_sampling_level",
-    "objective.sampling.mask_truncated": "mask_truncated_completions",
-    "objective.sampling.bias_correction": "use_bias_correction_kl",
-}
 _LONGEST_SHOWN = 80
 
 

@@ -1,13 +1,26 @@
-package recipe
+// Package axolotl recognises Axolotl's configs, which tutti does not read, and says what to write instead.
+package axolotl
 
 import (
-	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
+	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/recipe/document"
+	"tutti.dev/tutti/internal/recipe/keys"
 )
+
+// Dialect refuses its files. A lone base_model is no sign: it is a typo, and gets its own suggestion.
+var Dialect = recipe.Dialect{
+	Name: "axolotl",
+	Signs: recipe.Signs{
+		All:  []string{"base_model"},
+		Any:  []string{keys.Mixture, "adapter", "sequence_len", "micro_batch_size", "sample_packing", "val_set_size"},
+		None: []string{"model_name_or_path"},
+	},
+	Refuse: refuse,
+}
 
 // axolotlKeys are Axolotl's most common keys that TRL names otherwise, with TRL's.
 var axolotlKeys = [][2]string{
@@ -24,20 +37,11 @@ var axolotlKeys = [][2]string{
 	{"train_on_inputs", "assistant_only_loss, with the opposite value"},
 }
 
-// refuseAxolotl gives one problem for such a file, where its keys would give dozens.
-func refuseAxolotl(file string, root *yaml.Node) error {
-	has := func(name string) bool {
-		key, _ := document.Find(root, name)
-		return key != nil
-	}
-	// A lone base_model is a slip, which gets its own suggestion.
-	telling := []string{mixtureKey, "adapter", "sequence_len", "micro_batch_size", "sample_packing", "val_set_size"}
-	if !has("base_model") || has("model_name_or_path") || !slices.ContainsFunc(telling, has) {
-		return nil
-	}
+// refuse gives one problem for such a file, where its keys would give dozens.
+func refuse(file string, root *yaml.Node) error {
 	var renames []string
 	for _, pair := range axolotlKeys {
-		if has(pair[0]) {
+		if key, _ := document.Find(root, pair[0]); key != nil {
 			renames = append(renames, pair[0]+" is "+pair[1])
 		}
 	}

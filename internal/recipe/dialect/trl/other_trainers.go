@@ -1,7 +1,6 @@
-package recipe
+package trl
 
 import (
-	"errors"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -9,7 +8,9 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/recipe/document"
+	"tutti.dev/tutti/internal/recipe/keys"
 )
 
 // otherTrainer is one of TRL's that tutti lacks. TRL takes the trainer from the command line, so its config can have
@@ -24,20 +25,18 @@ type otherTrainer struct {
 }
 
 var otherTrainers = []otherTrainer{
-	{"reward modelling", "center_rewards_coefficient", DPO, "reward rm"},
-	{"RLOO", "normalize_advantages reward_clip_range rloo_k", GRPO, "rloo"},
-	{"CPO or SimPO", "cpo_alpha simpo_gamma", DPO, "cpo simpo"},
-	{"TPO", "tpo_alpha tpo_l_gamma", DPO, "tpo"},
-	{"BCO", "prompt_sample_size min_density_ratio max_density_ratio", KTO, "bco"},
-	{"GMPO", "", GRPO, "gmpo"},
-	{"SDPO", "use_successful_as_teacher distillation_weight", GRPO, "sdpo"},
-	{"A2PO", "num_value_samples filter_all_incorrect", GRPO, "a2po"},
+	{"reward modelling", "center_rewards_coefficient", keys.DPO, "reward rm"},
+	{"RLOO", "normalize_advantages reward_clip_range rloo_k", keys.GRPO, "rloo"},
+	{"CPO or SimPO", "cpo_alpha simpo_gamma", keys.DPO, "cpo simpo"},
+	{"TPO", "tpo_alpha tpo_l_gamma", keys.DPO, "tpo"},
+	{"BCO", "prompt_sample_size min_density_ratio max_density_ratio", keys.KTO, "bco"},
+	{"GMPO", "", keys.GRPO, "gmpo"},
+	{"SDPO", "use_successful_as_teacher distillation_weight", keys.GRPO, "sdpo"},
+	{"A2PO", "num_value_samples filter_all_incorrect", keys.GRPO, "a2po"},
 	{"asynchronous GRPO or distillation", "max_staleness weight_sync_steps max_concurrent_rollouts", "", ""},
 	{"PPO or online DPO", "reward_model_path num_ppo_epochs missing_eos_penalty", "", ""},
 	{"distillation", "teacher_model_name_or_path teacher_model_server_url teacher_model_kind lmbda seq_kd", "", ""},
 }
-
-const ourObjectives = "tutti trains SFT, DPO, KTO, ORPO and GRPO"
 
 // refuseOtherTrainers gives one problem for such a file. Removing its unknown keys would train something else.
 func refuseOtherTrainers(file string, root *yaml.Node) error {
@@ -45,19 +44,11 @@ func refuseOtherTrainers(file string, root *yaml.Node) error {
 		for name := range strings.FieldsSeq(trainer.keys) {
 			if key, _ := document.Find(root, name); key != nil {
 				return document.Problem{File: file, Line: key.Line,
-					Message: name + ": this is a config for " + trainer.name + ", and " + ourObjectives}
+					Message: name + ": this is a config for " + trainer.name + ", and " + keys.OurObjectives}
 			}
 		}
 	}
 	return nil
-}
-
-// taskType keeps a reward model's config from being mended into one of DPO.
-func taskType(node *yaml.Node) error {
-	if strings.EqualFold(node.Value, "SEQ_CLS") {
-		return errors.New("SEQ_CLS is for reward models and classifiers, and " + ourObjectives)
-	}
-	return oneOf(new(string), "CAUSAL_LM")(node)
 }
 
 var (
@@ -77,7 +68,7 @@ func trainerWord(name string) string {
 		isOther := slices.ContainsFunc(otherTrainers, func(t otherTrainer) bool { return t.isNamed(word) })
 		// These two are also plain words, as in reward_hacking.yaml.
 		isPlain := (word == "reward" || word == "rm") && i < len(words)-1
-		if isOther && !isPlain || slices.Contains([]string{SFT, DPO, KTO, ORPO, GRPO}, word) {
+		if isOther && !isPlain || slices.Contains([]string{keys.SFT, keys.DPO, keys.KTO, keys.ORPO, keys.GRPO}, word) {
 			found = append(found, word)
 		}
 	}
@@ -93,27 +84,27 @@ func (t otherTrainer) isNamed(word string) bool {
 
 // narrowByName goes by the name of the file, or else of output_dir, where the keys allow `possible` and the recipe
 // does not name its objective.
-func (d *draft) narrowByName(possible []string) []string {
-	name := filepath.Base(d.file)
+func narrowByName(d *recipe.Draft, possible []string) []string {
+	name := filepath.Base(d.File)
 	word := trainerWord(strings.TrimSuffix(name, filepath.Ext(name)))
-	if word == "" && !d.given["output_dir"].overridden() {
+	if word == "" && !d.Overridden("output_dir") {
 		name = filepath.Base(d.Output.Dir)
 		word = trainerWord(name)
 	}
 	const key = "tutti.objective"
-	isOpen := len(possible) > 1 && slices.Contains(possible, DPO)
+	isOpen := len(possible) > 1 && slices.Contains(possible, keys.DPO)
 	switch {
-	case (word == DPO || word == KTO) && isOpen && name == filepath.Base(d.file):
+	case (word == keys.DPO || word == keys.KTO) && isOpen && name == filepath.Base(d.File):
 		// The rows cannot decide: KTO takes DPO's pairs too, and pairs often have a column that SFT would train on.
-		d.notice("the objective is %s, because of the name %s; %s names another", strings.ToUpper(word), name, key)
+		d.Notice("the objective is %s, because of the name %s; %s names another", strings.ToUpper(word), name, key)
 		return []string{word}
-	case word == ORPO && isOpen:
-		d.fail(key, "is required: %s is named after ORPO, whose keys DPO has too; write orpo, or another", name)
+	case word == keys.ORPO && isOpen:
+		d.Fail(key, "is required: %s is named after ORPO, whose keys DPO has too; write orpo, or another", name)
 	}
 	for _, trainer := range otherTrainers {
 		if trainer.isNamed(word) && slices.Contains(possible, trainer.runsAs) {
-			d.fail(key, "is required: %s is named after %s, and %s. If you mean one of those, name it, "+
-				"as in --set %s=%s", name, trainer.name, ourObjectives, key, trainer.runsAs)
+			d.Fail(key, "is required: %s is named after %s, and %s. If you mean one of those, name it, "+
+				"as in --set %s=%s", name, trainer.name, keys.OurObjectives, key, trainer.runsAs)
 		}
 	}
 	return possible

@@ -50,7 +50,7 @@ With --on k8s it runs in one pod, which gets the image and the packages that a r
 		if timeout <= 0 {
 			return badUsage(errors.New("--timeout must be more than 0"))
 		}
-		options.Flags, options.OnCluster = placementFlags(), capabilities.Remote
+		options.Flags, options.Target = placementFlags(), capabilities
 		placement, notices, err := recipe.LoadPlacement(options)
 		if err != nil {
 			return badUsage(err)

@@ -19,10 +19,8 @@ type Options struct {
 	Flags []Flag
 	// ForTraining also checks that the output may be written.
 	ForTraining bool
-	// OnCluster leaves the output's paths as they were written, for the target to place.
-	OnCluster bool
-	// OnRay says that the cluster is a running Ray cluster.
-	OnRay bool
+	// Target is what the run's target can do. A remote one places the output's paths itself.
+	Target Capabilities
 	// StandIn returns a path that has the names, if not the content, of an input that lies elsewhere, and otherwise "".
 	StandIn func(p *Placement, name string, kind InputKind) (string, error)
 	// RecallPaths returns where this machine had the inputs of a record, if it knows.
@@ -87,7 +85,7 @@ func Load(file string, root *yaml.Node, dialects []Dialect, options Options) (*R
 	d.standInForRemoteInputs()
 	d.locateModel()
 	dialect.LocateInputs(d)
-	d.locateOutput(options.ForTraining && !options.OnCluster)
+	d.locateOutput(options.ForTraining && !options.Target.Remote)
 	return d.finish()
 }
 

@@ -94,7 +94,7 @@ func (d *Draft) locateOutput(forTraining bool) {
 		} else if isURI && strings.TrimRight(*path, "/") == strings.TrimRight(base, "/") {
 			// The trainer sees only a copy of a bucket, so it cannot tell.
 			d.Fail(key, isBaseModel)
-		} else if !isURI && *path != "" && !d.options.OnCluster {
+		} else if !isURI && *path != "" && !d.options.Target.Remote {
 			*path = absolute(*path)
 		}
 	}
@@ -124,7 +124,7 @@ func (d *Draft) settleResume(check bool) {
 			if check && !holdsCheckpoint(o.Dir) {
 				d.Fail(key, "output_dir holds no checkpoint; set it to auto to resume only when there is one")
 			}
-		} else if o.Resume = d.Find(resume); (check || d.options.OnCluster) && o.Resume == "" && resume != "" {
+		} else if o.Resume = d.Find(resume); (check || d.options.Target.Remote) && o.Resume == "" && resume != "" {
 			d.FailMissing(key, resume)
 		}
 	}

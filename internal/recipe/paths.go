@@ -91,7 +91,7 @@ func (d *Draft) FailMissing(key, path string) {
 	hint := d.suggestFile(path)
 	if hint == "" && !filepath.IsAbs(path) {
 		hint = " under the working directory or beside the recipe"
-	} else if hint == "" && d.options.OnRay {
+	} else if hint == "" && d.options.Target.PreparedNodes {
 		hint = " here; if the nodes have it, list its folder in tutti.shared"
 	} else if hint == "" {
 		hint = " here; for a path in a cluster's pods, name its claim with --volume CLAIM=" + filepath.Dir(path)

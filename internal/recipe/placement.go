@@ -124,12 +124,12 @@ func (d *Draft) SettlePlacement() {
 }
 
 func (d *Draft) ignoreOtherTargets() {
-	p, o := &d.Placement, d.options
-	if !o.OnRay {
+	p, target := &d.Placement, d.options.Target
+	if !target.PreparedNodes {
 		d.Ignore("this run is not on a running Ray cluster", "tutti.python", "tutti.shared", "tutti.start_timeout")
 		p.Ray = Ray{}
 	}
-	if o.OnCluster && !o.OnRay {
+	if target.Pods {
 		if p.Priority != "" && p.Queue == "" {
 			d.Notice("%s: without a queue, it names a PriorityClass for the pods", d.spelling("tutti.priority"))
 		}
@@ -137,11 +137,11 @@ func (d *Draft) ignoreOtherTargets() {
 	}
 	onRayToo := []string{"tutti.cpu", "tutti.memory", "tutti.packages", "tutti.package_index"}
 	for _, k := range keys.Kubernetes {
-		if !o.OnRay || !slices.Contains(onRayToo, k.Name()) {
+		if !target.PreparedNodes || !slices.Contains(onRayToo, k.Name()) {
 			d.Ignore("this run is not on Kubernetes", k.Name())
 		}
 	}
-	if o.OnRay {
+	if target.PreparedNodes {
 		d.Ignore("this run is not on Kubernetes", "tutti.image")
 		p.Volumes = nil
 	}

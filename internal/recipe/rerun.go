@@ -96,7 +96,7 @@ func loadRecord(file string, root *yaml.Node, dialects []Dialect, options Option
 	d.SettlePlacement()
 	d.placeAsRecorded(recorded)
 	d.findRecordedInputs(recorded.PathsID, moved)
-	d.locateOutput(options.ForTraining && !options.OnCluster)
+	d.locateOutput(options.ForTraining && !options.Target.Remote)
 	return d.finish()
 }
 

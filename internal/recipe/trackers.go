@@ -157,7 +157,7 @@ func (d *Draft) trackerFolder(key, path string) string {
 
 // trackerPath leaves a cluster's relative path to the tracker, which takes it from the output folder.
 func (d *Draft) trackerPath(path string) string {
-	if path == "" || d.options.OnCluster {
+	if path == "" || d.options.Target.Remote {
 		return path
 	}
 	return absolute(path)

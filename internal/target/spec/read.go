@@ -80,8 +80,7 @@ func (s *Spec) options(ctx context.Context, places *remote.Places) recipe.Option
 		Set:         s.request.Set,
 		Flags:       s.request.Flags,
 		ForTraining: !s.DryRun && !s.target.Remote,
-		OnCluster:   s.target.Remote,
-		OnRay:       s.target.PreparedNodes,
+		Target:      s.target,
 		StandIn:     places.StandIn(ctx, trust, s.target.Remote),
 		RecallPaths: provenance.RecallPaths,
 	}

@@ -17,6 +17,8 @@ from tutti_trainer.spec import heartbeat
 POLL_SECONDS = 0.1
 # How long to wait for the node that has the true cause, or for the others' stacks.
 _PEERS_SECONDS = 3.0
+# How long to wait for torchrun to tell how a silent rank has ended.
+_BUSY_SECONDS = 15.0
 _RELAYED_EVERY_SECONDS = 2.0
 # How long torchrun may take to exit by itself after each outcome.
 _EXIT_SECONDS = {verdict.SUCCESS: 60.0, verdict.STOPPED: 3.0, verdict.FAILED: 0.0}
@@ -141,6 +143,9 @@ class Generation:
             # torchrun tells how a rank ended only once the others have.
             torchrun.send(list(self._watchdog.pids.values()), signal.SIGKILL)
             self._wait(lambda: not self._output.reading(self._child.output) and self._child.poll() is not None, 2)
+            if first_dead and not self._scanner.reported:
+                # On a busy machine torchrun takes longer, and without its report the cause would be a guess.
+                self._wait(lambda: self._scanner.has_exit or self._child.poll() is not None, _BUSY_SECONDS)
         failure = self._scanner.explain(self._child.poll(), first_dead)
         if verdict.is_consequence(failure):
             self._wait(lambda: self._notes.names(OUTCOME) or self._notes.names("stop-"), _PEERS_SECONDS)

@@ -42,6 +42,11 @@ class LogScanner:
         self._watchdog = ""
         self._exit: tuple[int, int] | None = None
 
+    @property
+    def has_exit(self) -> bool:
+        """Whether torchrun has told how a rank ended."""
+        return self._exit is not None
+
     def scan(self, rank: int | None, line: str) -> None:
         """Takes a line from a rank, or with None from torchrun."""
         self.lines_seen += 1

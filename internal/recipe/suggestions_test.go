@@ -32,7 +32,7 @@ func TestASuggestionNeverLeadsToAnotherMeaning(t *testing.T) {
 		"learningRate: 1e-4":                   "learning_rate",
 		"lora-alpha: 8":                        "lora_alpha",
 		"warmup_step: 5":                       "warmup_steps",
-		"max_lenght: 5":                        "max_length",
+		"max_lenght: 5":                        "max_length", //nolint:misspell // The typo is the case.
 		"num_epoch: 5":                         "num_train_epochs",
 		"gradient_acumulaton_steps: 2":         "gradient_accumulation_steps",
 		"tutti: {seed: 1}":                     "seed",

@@ -76,11 +76,11 @@ func isTypo(typed, meant string) bool {
 		return false
 	}
 	const shortWord, longWord = 4, 8
-	switch distance := levenshtein.ComputeDistance(typed, meant); {
-	case distance == 1:
+	switch levenshtein.ComputeDistance(typed, meant) {
+	case 1:
 		// Short words that differ in one letter are different words: top_n and top_p, or ppo and dpo.
 		return len(typed) != len(meant) || len(meant) > shortWord
-	case distance == 2:
+	case 2:
 		return len(meant) >= longWord && typed[0] == meant[0] || swapsNeighbours(typed, meant)
 	}
 	return false

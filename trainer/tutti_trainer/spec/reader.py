@@ -34,6 +34,6 @@ def read_recipe(kind: type[T], raw: dict[str, Any], version: int) -> T:
         raise InputError(f"the resolved recipe has format {raw.get('format')}, not {version}", "Upgrade tutti.")
     sections = {
         name: _read(section, raw.get(name, {} if dataclasses.is_dataclass(section) else None))
-        for name, section in _annotations(kind).items()
+        for name, section in get_type_hints(kind).items()
     }
     return kind(**sections | {"resolved": raw})

@@ -65,4 +65,6 @@ linters:
       # Tests and their fixtures may drive a package from above, such as through the command line.
       - {linters: [depguard], path: '_test\.go$|/fabrictest/'}
 formatters:
-  enable: [gofmt, goimports]
+  enable: [gofmt, goimports, golines]
+  settings:
+    golines: {max-len: 120, tab-len: 4, reformat-tags: false}

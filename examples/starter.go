@@ -29,7 +29,11 @@ const schemaFile = "tutti.schema.json"
 // WriteStarter writes the quickstart into dir, with the JSON Schema by which an editor completes it. If one of its
 // files exists, it writes none and returns fs.ErrExist.
 func WriteStarter(dir string, schema []byte) (Starter, error) {
-	s := Starter{filepath.Join(dir, "recipe.yaml"), filepath.Join(dir, "data", "pirate.jsonl"), filepath.Join(dir, schemaFile)}
+	s := Starter{
+		filepath.Join(dir, "recipe.yaml"),
+		filepath.Join(dir, "data", "pirate.jsonl"),
+		filepath.Join(dir, schemaFile),
+	}
 	for _, path := range []string{s.Recipe, s.Data, s.Schema} {
 		if _, err := os.Lstat(path); err == nil {
 			return s, fmt.Errorf("%s: %w; name another folder, as in `tutti init pirate`", path, fs.ErrExist)

@@ -52,13 +52,18 @@ func TestPartsFitConfigMapsAndPythonFindsThemAll(t *testing.T) {
 			t.Errorf("%s takes %d bytes, which leaves its ConfigMap no room under kubectl apply", part.Folder, size)
 		}
 		path := filepath.Join(folder, part.Folder, ArchiveName)
-		if err := errors.Join(os.Mkdir(filepath.Dir(path), 0o755), os.WriteFile(path, part.Archive, 0o644)); err != nil {
+		if err := errors.Join(
+			os.Mkdir(filepath.Dir(path), 0o755),
+			os.WriteFile(path, part.Archive, 0o644),
+		); err != nil {
 			t.Fatal(err)
 		}
 	}
 	shares, _ := sharePackages()
 	const importAll = "import sys; sys.path.insert(0, sys.argv[1]); [__import__('tutti_trainer.' + n) for n in sys.argv[2:]]"
-	arguments := append([]string{"-I", "-c", importAll, filepath.Join(folder, "trainer", ArchiveName)}, slices.Concat(shares...)[1:]...)
+	arguments := append(
+		[]string{"-I", "-c", importAll, filepath.Join(folder, "trainer", ArchiveName)},
+		slices.Concat(shares...)[1:]...)
 	if said, err := exec.Command("python3", arguments...).CombinedOutput(); err != nil {
 		t.Errorf("%v: %s", err, said)
 	}

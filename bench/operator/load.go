@@ -23,7 +23,11 @@ var (
 )
 
 var (
-	trainer = corev1.Container{Name: v1.ContainerName, Image: "example.com/train:1", Command: []string{"torchrun", "train.py"}}
+	trainer = corev1.Container{
+		Name:    v1.ContainerName,
+		Image:   "example.com/train:1",
+		Command: []string{"torchrun", "train.py"},
+	}
 	barePod = &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{trainer}}}
 )
 
@@ -98,15 +102,17 @@ func (s *server) watch(ctx context.Context, namespace string) (*arrivals, error)
 	a := &arrivals{count: map[schema.GroupVersionResource]int{}, first: make(chan struct{})}
 	factory := metadatainformer.NewFilteredSharedInformerFactory(s.metadata, 0, namespace, nil)
 	for _, kind := range []schema.GroupVersionResource{pods, services} {
-		_, err := factory.ForResource(kind).Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(any) {
-			a.mu.Lock()
-			defer a.mu.Unlock()
-			a.count[kind]++
-			a.last = time.Now()
-			if kind == pods && a.count[kind] == 1 {
-				close(a.first)
-			}
-		}})
+		_, err := factory.ForResource(kind).
+			Informer().
+			AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(any) {
+				a.mu.Lock()
+				defer a.mu.Unlock()
+				a.count[kind]++
+				a.last = time.Now()
+				if kind == pods && a.count[kind] == 1 {
+					close(a.first)
+				}
+			}})
 		if err != nil {
 			return nil, err
 		}

@@ -12,7 +12,18 @@ const (
 )
 
 var gatedMLPs = []string{
-	"gemma3", "gemma4", "gemma", "granite", "llama", "ministral3", "mistral", "olmo2", "qwen2", "qwen3", "qwen3_5", "smollm3",
+	"gemma3",
+	"gemma4",
+	"gemma",
+	"granite",
+	"llama",
+	"ministral3",
+	"mistral",
+	"olmo2",
+	"qwen2",
+	"qwen3",
+	"qwen3_5",
+	"smollm3",
 }
 
 // fusesMLP reports whether tutti's own pass may run the MLP. On a CPU it does so only for SiLU, which Gemma lacks.

@@ -34,7 +34,11 @@ func onGPU(t *testing.T) Setting {
 	if err != nil {
 		t.Fatal(err)
 	}
-	r := recipe.Recipe{Model: recipe.Model{Name: "org/model", Dtype: "auto"}, Data: recipe.Data{MaxLength: 2048}, Train: recipe.Train{BatchSize: 8, Accumulation: 2}}
+	r := recipe.Recipe{
+		Model: recipe.Model{Name: "org/model", Dtype: "auto"},
+		Data:  recipe.Data{MaxLength: 2048},
+		Train: recipe.Train{BatchSize: 8, Accumulation: 2},
+	}
 	return Setting{Recipe: r, Shape: shape, Nodes: 1, Procs: 1, Device: newDevice(true, 80<<30)}
 }
 
@@ -44,7 +48,20 @@ func TestKnownSizes(t *testing.T) {
 	byDefault, _ := s.Shape.adapter(&recipe.Lora{R: 8})
 	byPattern, _ := s.Shape.adapter(&recipe.Lora{R: 8, Targets: []string{`.*\.(q|v)_proj`}})
 	// Llama 3 8B has 8,030,261,248 parameters, of which 266,240 are its norms'.
-	if got, want := []float64{s.Shape.parameters(), adapter, byDefault, byPattern}, []float64{8030261248 - 266240, 41943040, 3407872, 3407872}; !slices.Equal(got, want) {
+	if got, want := []float64{
+		s.Shape.parameters(),
+		adapter,
+		byDefault,
+		byPattern,
+	}, []float64{
+		8030261248 - 266240,
+		41943040,
+		3407872,
+		3407872,
+	}; !slices.Equal(
+		got,
+		want,
+	) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 	s.Nodes, s.Procs, s.Recipe.FSDP = 2, 4, &recipe.FSDP{Reshard: true}
@@ -62,7 +79,14 @@ func TestSuggestionsFitAndKeepTheBatchOfAStep(t *testing.T) {
 	random, suggested := rand.New(rand.NewPCG(1, 2)), 0
 	for range 500 {
 		s := onGPU(t)
-		s.Nodes, s.Procs, s.Device = 1+random.IntN(3), 1+random.IntN(8), newDevice(random.IntN(4) > 0, int64(8+random.IntN(100))<<30)
+		s.Nodes, s.Procs, s.Device = 1+random.IntN(
+			3,
+		), 1+random.IntN(
+			8,
+		), newDevice(
+			random.IntN(4) > 0,
+			int64(8+random.IntN(100))<<30,
+		)
 		s.Recipe.Train.BatchSize, s.Recipe.Train.Recompute = 1+random.IntN(16), []*bool{nil, new(false)}[random.IntN(2)]
 		s.Recipe.Lora = []*recipe.Lora{nil, {R: 8}}[random.IntN(2)]
 		s.Recipe.FSDP = []*recipe.FSDP{nil, {Reshard: true}, {Hybrid: true}}[random.IntN(3)]
@@ -72,7 +96,8 @@ func TestSuggestionsFitAndKeepTheBatchOfAStep(t *testing.T) {
 			if _, rest, changed := strings.Cut(suggestion.Flags, "batch_size="); changed {
 				_, _ = fmt.Sscanf(rest, "%d --set gradient_accumulation_steps=%d", &batch, &accumulation)
 			}
-			if suggested++; s.fits() || suggestion.Peak > s.Device.Memory || batch > 0 && batch*accumulation != 2*s.Recipe.Train.BatchSize {
+			if suggested++; s.fits() || suggestion.Peak > s.Device.Memory ||
+				batch > 0 && batch*accumulation != 2*s.Recipe.Train.BatchSize {
 				t.Fatalf("%+v for %+v", suggestion, s)
 			}
 		}
@@ -121,7 +146,10 @@ func TestAReferenceIsACopyOfWhatTrainsAndSamplingKeepsACache(t *testing.T) {
 		}
 	}
 	s.Objective, s.Longest = recipe.GRPO, 24
-	s.Recipe.Objective = &recipe.Objective{Candidates: []recipe.Candidate{{Name: recipe.GRPO}}, Sampling: &recipe.Sampling{MaxTokens: 1000, Steps: 1}}
+	s.Recipe.Objective = &recipe.Objective{
+		Candidates: []recipe.Candidate{{Name: recipe.GRPO}},
+		Sampling:   &recipe.Sampling{MaxTokens: 1000, Steps: 1},
+	}
 	// Llama 3 8B keeps 128 KiB of keys and values for a token.
 	if got := s.size().sampling() / (16 * 1024 * 128 << 10); got < 1 || got > 1.1 {
 		t.Errorf("sampling holds %.2f times its cache", got)
@@ -184,7 +212,11 @@ func TestBefore(t *testing.T) {
 			t.Fatal(err)
 		}
 		warnings, err := Before(t.Context(), kubejob.From(j), c.gibibytes<<30)
-		if said := fmt.Sprint(warnings, err); len(warnings) > 0 != c.warns || err != nil != c.errs || strings.Contains(said, "--set") != (c.warns || c.errs) {
+		if said := fmt.Sprint(
+			warnings,
+			err,
+		); len(warnings) > 0 != c.warns || err != nil != c.errs ||
+			strings.Contains(said, "--set") != (c.warns || c.errs) {
 			t.Errorf("%s on %d GiB: %s", c.model, c.gibibytes, said)
 		}
 	}

@@ -118,7 +118,8 @@ func (z sizing) state() (weights, gradients, optimizer float64) {
 		optimizer = 2 * trained / z.shards
 	}
 	weights = z.weights()
-	if z.objective == recipe.DPO || z.objective == recipe.KTO || z.objective == recipe.GRPO && z.Recipe.Objective.Beta > 0 {
+	if z.objective == recipe.DPO || z.objective == recipe.KTO ||
+		z.objective == recipe.GRPO && z.Recipe.Objective.Beta > 0 {
 		// The reference is a copy of what trains.
 		weights += trained
 	}

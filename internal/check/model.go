@@ -27,12 +27,58 @@ type Shape struct {
 
 var (
 	flatKinds = []string{
-		"gemma", "gemma3_text", "gemma4_text", "gpt2", "gpt_oss", "granite", "granitemoehybrid", "lfm2", "llama", "ministral3",
-		"mistral", "nemotron_h", "olmo2", "phi3", "qwen2", "qwen3", "qwen3_5_moe_text", "qwen3_5_text", "qwen3_moe", "smollm3",
+		"gemma",
+		"gemma3_text",
+		"gemma4_text",
+		"gpt2",
+		"gpt_oss",
+		"granite",
+		"granitemoehybrid",
+		"lfm2",
+		"llama",
+		"ministral3",
+		"mistral",
+		"nemotron_h",
+		"olmo2",
+		"phi3",
+		"qwen2",
+		"qwen3",
+		"qwen3_5_moe_text",
+		"qwen3_5_text",
+		"qwen3_moe",
+		"smollm3",
 	}
-	inexact      = []string{"attn_logit_softcapping", "use_bidirectional_attention", "reorder_and_upcast_attn", "add_cross_attention"}
-	ungatedKinds = []string{"gpt2", "gpt_neox", "gpt_bigcode", "gptj", "opt", "bloom", "falcon", "phi", "starcoder2", "nemotron"}
-	tiedKinds    = []string{"gpt2", "gpt_bigcode", "gemma", "gemma2", "gemma3_text", "smollm3", "opt", "bloom", "falcon", "starcoder2", "cohere"}
+	inexact = []string{
+		"attn_logit_softcapping",
+		"use_bidirectional_attention",
+		"reorder_and_upcast_attn",
+		"add_cross_attention",
+	}
+	ungatedKinds = []string{
+		"gpt2",
+		"gpt_neox",
+		"gpt_bigcode",
+		"gptj",
+		"opt",
+		"bloom",
+		"falcon",
+		"phi",
+		"starcoder2",
+		"nemotron",
+	}
+	tiedKinds = []string{
+		"gpt2",
+		"gpt_bigcode",
+		"gemma",
+		"gemma2",
+		"gemma3_text",
+		"smollm3",
+		"opt",
+		"bloom",
+		"falcon",
+		"starcoder2",
+		"cohere",
+	}
 )
 
 // ParseShape reads a model's config.json.
@@ -55,8 +101,17 @@ func ParseShape(text []byte) (*Shape, error) {
 		return 0
 	}
 	s := &Shape{
-		layers: number("num_hidden_layers", "n_layer"), hidden: number("hidden_size", "n_embd"), vocabulary: number("vocab_size"),
-		heads: number("num_attention_heads", "n_head"), positions: int(number("max_position_embeddings", "n_positions")),
+		layers: number(
+			"num_hidden_layers",
+			"n_layer",
+		),
+		hidden:     number("hidden_size", "n_embd"),
+		vocabulary: number("vocab_size"),
+		heads: number(
+			"num_attention_heads",
+			"n_head",
+		),
+		positions:        int(number("max_position_embeddings", "n_positions")),
 		experts:          max(1, number("num_local_experts", "num_experts", "n_routed_experts")),
 		activeExperts:    max(1, number("num_experts_per_tok")),
 		attentionDropout: number("attention_dropout", "attn_pdrop") > 0,
@@ -73,7 +128,8 @@ func ParseShape(text []byte) (*Shape, error) {
 	if tied, given := config["tie_word_embeddings"].(bool); given {
 		s.tied = tied
 	}
-	s.flat = slices.Contains(flatKinds, s.kind) && !slices.ContainsFunc(inexact, func(name string) bool { return config[name] == true || number(name) > 0 })
+	s.flat = slices.Contains(flatKinds, s.kind) &&
+		!slices.ContainsFunc(inexact, func(name string) bool { return config[name] == true || number(name) > 0 })
 	for _, name := range []string{"dtype", "torch_dtype"} {
 		if dtype, _ := config[name].(string); strings.HasSuffix(dtype, "16") {
 			s.storedBytes = 2
@@ -92,13 +148,32 @@ func (s *Shape) linears() []linear {
 	h, joined := s.hidden, s.queries+2*s.keys
 	switch s.kind {
 	case "gpt2":
-		return []linear{{"c_attn", "attention", h, joined}, {"c_proj", "mixed", s.queries, h}, {"c_fc", "mlp", h, s.inner}, {"c_proj", "inner", s.inner, h}}
+		return []linear{
+			{"c_attn", "attention", h, joined},
+			{"c_proj", "mixed", s.queries, h},
+			{"c_fc", "mlp", h, s.inner},
+			{"c_proj", "inner", s.inner, h},
+		}
 	case "phi3":
-		return []linear{{"qkv_proj", "attention", h, joined}, {"o_proj", "mixed", s.queries, h}, {"gate_up_proj", "mlp", h, 2 * s.inner}, {"down_proj", "inner", s.inner, h}}
+		return []linear{
+			{"qkv_proj", "attention", h, joined},
+			{"o_proj", "mixed", s.queries, h},
+			{"gate_up_proj", "mlp", h, 2 * s.inner},
+			{"down_proj", "inner", s.inner, h},
+		}
 	}
 	all := []linear{
-		{"q_proj", "attention", h, s.queries}, {"k_proj", "attention", h, s.keys}, {"v_proj", "attention", h, s.keys}, {"o_proj", "mixed", s.queries, h},
-		{"up_proj", "mlp", h, s.inner}, {"down_proj", "inner", s.inner, h},
+		{
+			"q_proj",
+			"attention",
+			h,
+			s.queries,
+		},
+		{"k_proj", "attention", h, s.keys},
+		{"v_proj", "attention", h, s.keys},
+		{"o_proj", "mixed", s.queries, h},
+		{"up_proj", "mlp", h, s.inner},
+		{"down_proj", "inner", s.inner, h},
 	}
 	if s.gated {
 		all = append(all, linear{"gate_proj", "mlp", h, s.inner})

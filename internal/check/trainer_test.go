@@ -23,12 +23,19 @@ func TestTheEstimateAssumesWhatTheTrainerDoes(t *testing.T) {
 		return string(found[1])
 	}
 	names := func(tuple string) []string {
-		return regexp.MustCompile(`\w+`).FindAllString(strings.ToLower(strings.NewReplacer("TextMLP", "", "MLP", "").Replace(tuple)), -1)
+		return regexp.MustCompile(`\w+`).
+			FindAllString(strings.ToLower(strings.NewReplacer("TextMLP", "", "MLP", "").Replace(tuple)), -1)
 	}
 	chunks := fmt.Sprintf(`{"cpu": 1 << %d, "cuda": 1 << %d}`, bits.Len(cpuChunkLogits)-1, bits.Len(gpuChunkLogits)-1)
 	limits := []string{
-		fmt.Sprint(cpuMicroBatchTokens), fmt.Sprint(mostTokens), fmt.Sprintf("%d, %d", fewestTokens, fewestShardedTokens),
-		fmt.Sprint(usableShare), fmt.Sprint(workingTensors), chunks,
+		fmt.Sprint(
+			cpuMicroBatchTokens,
+		),
+		fmt.Sprint(mostTokens),
+		fmt.Sprintf("%d, %d", fewestTokens, fewestShardedTokens),
+		fmt.Sprint(usableShare),
+		fmt.Sprint(workingTensors),
+		chunks,
 		fmt.Sprintf("1 << %d, 1 << %d", bits.Len(cpuDecodedTokens)-1, bits.Len(gpuDecodedTokens)-1),
 	}
 	here := slices.Concat(flatKinds, inexact, gatedMLPs, limits)

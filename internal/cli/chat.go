@@ -51,7 +51,12 @@ func newChat() *cobra.Command {
 			return err
 		}
 		request := map[string]any{
-			"recipe": r, "model_dir": r.Output.ModelDir, "base": base, "system": system, "max_tokens": maxTokens, "temperature": temperature,
+			"recipe":      r,
+			"model_dir":   r.Output.ModelDir,
+			"base":        base,
+			"system":      system,
+			"max_tokens":  maxTokens,
+			"temperature": temperature,
 		}
 		return withTrainer(cmd, "chat", request, nil, func(ctx context.Context, p *pycmd.Process) error {
 			if err := p.Until(run.EventReady, func(run.Event) {}); err != nil {

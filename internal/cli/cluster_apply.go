@@ -54,7 +54,10 @@ func (f *applyFlags) steps(p *plan.Plan) ([]plan.Step, error) {
 	if f.timeout <= 0 {
 		return nil, errors.New("--timeout must be more than 0")
 	}
-	return slices.DeleteFunc(slices.Clone(p.Steps), func(s plan.Step) bool { return slices.Contains(f.skip, s.Name) }), nil
+	return slices.DeleteFunc(
+		slices.Clone(p.Steps),
+		func(s plan.Step) bool { return slices.Contains(f.skip, s.Name) },
+	), nil
 }
 
 func (f *applyFlags) run(cmd *cobra.Command, path string) error {
@@ -89,10 +92,17 @@ func (f *applyFlags) run(cmd *cobra.Command, path string) error {
 	}
 	ctx, stop := interruptible(cmd)
 	defer stop()
-	if err := (rollout.Runner{Cluster: c, Timeout: f.timeout, Progress: cmd.ErrOrStderr()}).Run(ctx, steps); err != nil {
+	if err := (rollout.Runner{Cluster: c, Timeout: f.timeout, Progress: cmd.ErrOrStderr()}).Run(
+		ctx,
+		steps,
+	); err != nil {
 		return err
 	}
-	fmt.Fprintf(cmd.OutOrStdout(), "Every step is ready. Next: `%s cluster doctor`, then `%[1]s cluster nettest --network NAME`.\n", program())
+	fmt.Fprintf(
+		cmd.OutOrStdout(),
+		"Every step is ready. Next: `%s cluster doctor`, then `%[1]s cluster nettest --network NAME`.\n",
+		program(),
+	)
 	return nil
 }
 

@@ -42,7 +42,12 @@ func newClusterDiscover() *cobra.Command {
 		}
 		_, err = file.WriteString(text)
 		if err = errors.Join(err, file.Close()); err == nil {
-			fmt.Fprintf(cmd.ErrOrStderr(), "Wrote %s. Check it, then run `%s cluster plan %[1]s`.\n", args[0], program())
+			fmt.Fprintf(
+				cmd.ErrOrStderr(),
+				"Wrote %s. Check it, then run `%s cluster plan %[1]s`.\n",
+				args[0],
+				program(),
+			)
 		}
 		return err
 	}

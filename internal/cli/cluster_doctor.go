@@ -20,7 +20,8 @@ func newClusterDoctor() *cobra.Command {
 		Args:    flagsOnly,
 	}
 	server, out := addConnection(cmd), addFormat(cmd)
-	networks := cmd.Flags().StringSlice("network", nil, "network attachments that must work, as `NAME` or NAMESPACE/NAME (default: the namespace's, if any)")
+	networks := cmd.Flags().
+		StringSlice("network", nil, "network attachments that must work, as `NAME` or NAMESPACE/NAME (default: the namespace's, if any)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		c, err := server.connect()
 		if err != nil {
@@ -30,7 +31,10 @@ func newClusterDoctor() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return errors.Join(out.print(cmd, report, func(s terminal.Screen) { report.Print(s) }), faultsFound(report.Faults))
+		return errors.Join(
+			out.print(cmd, report, func(s terminal.Screen) { report.Print(s) }),
+			faultsFound(report.Faults),
+		)
 	}
 	return cmd
 }

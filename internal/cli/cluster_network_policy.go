@@ -39,7 +39,9 @@ func newClusterNetworkPolicy() *cobra.Command {
 			return err
 		}
 		if len(destinations) == 0 {
-			stderr(cmd).Notice("nothing outside is allowed, so images must have all packages, and models and data be uploaded or on a claim")
+			stderr(
+				cmd,
+			).Notice("nothing outside is allowed, so images must have all packages, and models and data be uploaded or on a claim")
 		}
 		var objects []any
 		for _, policy := range policies {

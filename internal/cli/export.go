@@ -62,7 +62,12 @@ func addForm(cmd *cobra.Command) *export.Form {
 	form, flags := new(export.Form), cmd.Flags()
 	flags.BoolVar(&form.Merge, "merge", false, "fold the adapter into the base model's weights")
 	flags.StringVar(&form.Format, "format", "", "safetensors (default), or gguf for llama.cpp and Ollama")
-	flags.StringVar(&form.Quantize, "quantize", "", "the GGUF's `type`, such as q8_0 or q4_k_m (default: "+gguf.DefaultType+")")
+	flags.StringVar(
+		&form.Quantize,
+		"quantize",
+		"",
+		"the GGUF's `type`, such as q8_0 or q4_k_m (default: "+gguf.DefaultType+")",
+	)
 	flags.BoolVar(&form.NoCheck, "no-check", false, "do not run the GGUF in llama.cpp")
 	completeWith(cmd, "format", export.Safetensors, export.GGUF)
 	completeWith(cmd, "quantize", gguf.Types()...)

@@ -37,14 +37,23 @@ func newImage() *cobra.Command {
 	flags.BoolVar(&f.push, "push", false, "push the image to the registry in its name")
 	flags.BoolVar(&f.insecure, "insecure", false, "allow a registry without TLS")
 	flags.StringSliceVar(&f.arches, "arch", []string{runtime.GOARCH}, "the `architectures` of the cluster's nodes")
-	flags.StringArrayVar(&f.binaries, "binary", nil, "a static Linux build of tutti, once for each architecture (default this program, or one built from its source)")
+	flags.StringArrayVar(
+		&f.binaries,
+		"binary",
+		nil,
+		"a static Linux build of tutti, once for each architecture (default this program, or one built from its source)",
+	)
 	return cmd
 }
 
 func (f *imageFlags) check() error {
 	for i, arch := range f.arches {
 		if _, ok := image.Machines[arch]; !ok || slices.Index(f.arches, arch) != i {
-			return fmt.Errorf("--arch %q is repeated, or not one of %s", arch, strings.Join(slices.Sorted(maps.Keys(image.Machines)), ", "))
+			return fmt.Errorf(
+				"--arch %q is repeated, or not one of %s",
+				arch,
+				strings.Join(slices.Sorted(maps.Keys(image.Machines)), ", "),
+			)
 		}
 	}
 	if len(f.arches) == 0 || len(f.binaries) > 0 && len(f.binaries) != len(f.arches) {

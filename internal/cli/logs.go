@@ -31,12 +31,16 @@ func newLogs() *cobra.Command {
 			return err
 		}
 		output := bufio.NewWriter(cmd.OutOrStdout())
-		all, printed, hasRanks := !cmd.Flags().Changed("rank"), false, status.Kind == job.KindRecipe || status.Kind == job.KindScript
+		all, printed, hasRanks := !cmd.Flags().
+			Changed("rank"),
+			false, status.Kind == job.KindRecipe ||
+				status.Kind == job.KindScript
 		err = r.Logs(cmd.Context(), keepOn, func(line run.Line) {
 			line = terminal.LogLine(line)
 			hasRanks = hasRanks || run.IsRankStream(line.Stream)
 			// Without torchrun, each replica is one rank.
-			isReplica := !hasRanks && rank >= 0 && rank < len(status.Replicas) && line.Stream == status.Replicas[rank].Name
+			isReplica := !hasRanks && rank >= 0 && rank < len(status.Replicas) &&
+				line.Stream == status.Replicas[rank].Name
 			if all {
 				fmt.Fprintln(output, line)
 			} else if line.Stream == run.RankStream(rank) || isReplica {

@@ -28,7 +28,11 @@ func completeRuns(cmd *cobra.Command, _ []string, begun string) ([]string, cobra
 }
 
 // onRun makes cmd take one run's name, and do something with the run that open finds.
-func onRun(cmd *cobra.Command, open func(context.Context, string) (target.Run, error), do func(name string, r target.Run) error) *cobra.Command {
+func onRun(
+	cmd *cobra.Command,
+	open func(context.Context, string) (target.Run, error),
+	do func(name string, r target.Run) error,
+) *cobra.Command {
 	cmd.Args, cmd.ValidArgsFunction = cobra.ExactArgs(1), completeRun(cobra.ShellCompDirectiveNoFileComp)
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		r, err := open(cmd.Context(), args[0])

@@ -47,7 +47,8 @@ func TestPlatformCommandsRefuseBadUsage(t *testing.T) {
 
 func TestInstallPassesOnOnlyFlagsThatTheOperatorTakes(t *testing.T) {
 	code, manifests, stderr := runPlatformCommand(
-		"install --dry-run -n ops --image example.com/t:1 --watch-namespace team,other --metrics-secure --gang-scheduler-name volcano --lost-node-timeout 1m")
+		"install --dry-run -n ops --image example.com/t:1 --watch-namespace team,other --metrics-secure --gang-scheduler-name volcano --lost-node-timeout 1m",
+	)
 	if code != 0 {
 		t.Fatal(stderr)
 	}

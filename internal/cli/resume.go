@@ -37,7 +37,9 @@ func newResume() *cobra.Command {
 			return err
 		}
 		if status.State != run.Suspended && status.State != run.Failed {
-			return badUsage(fmt.Errorf("the state of %s is %s; only a Suspended or Failed run can be resumed", name, status.State))
+			return badUsage(
+				fmt.Errorf("the state of %s is %s; only a Suspended or Failed run can be resumed", name, status.State),
+			)
 		}
 		f := newFollower(cmd, out, r)
 		if _, err := f.unseen(cmd.Context()); err != nil {

@@ -13,7 +13,19 @@ import (
 )
 
 // clusterFlags work only with --on k8s.
-var clusterFlags = []string{"kserve", "expose", "image", "cpu", "memory", "s3-secret", "pull-secret", "claim", "timeout", "dry-run", "delete"}
+var clusterFlags = []string{
+	"kserve",
+	"expose",
+	"image",
+	"cpu",
+	"memory",
+	"s3-secret",
+	"pull-secret",
+	"claim",
+	"timeout",
+	"dry-run",
+	"delete",
+}
 
 // serving is one `tutti serve` command line.
 type serving struct {

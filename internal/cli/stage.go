@@ -40,10 +40,20 @@ where it stopped.
 		Args: cobra.ExactArgs(2),
 	}
 	out, s, flags := addFormat(cmd), staging{connection: addConnection(cmd)}, cmd.Flags()
-	flags.StringVar(&s.secret, "secret", "", "take S3 credentials from a connection Secret or KServe's storage-config, as `NAME[/KEY]`")
+	flags.StringVar(
+		&s.secret,
+		"secret",
+		"",
+		"take S3 credentials from a connection Secret or KServe's storage-config, as `NAME[/KEY]`",
+	)
 	flags.StringArrayVar(&s.include, "include", nil, "copy only files and folders that match this `pattern`")
 	flags.StringArrayVar(&s.exclude, "exclude", nil, "leave out files and folders that match this `pattern`")
-	flags.StringVar(&s.image, "image", "", "an image with python3, for the pod that reaches a claim (default: that of runs)")
+	flags.StringVar(
+		&s.image,
+		"image",
+		"",
+		"an image with python3, for the pod that reaches a claim (default: that of runs)",
+	)
 	flags.StringArrayVar(&s.pullSecrets, "pull-secret", nil, "a Secret to pull that image with, by `name`")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		for _, pattern := range slices.Concat(s.include, s.exclude) {
@@ -84,7 +94,12 @@ func (s staging) copy(ctx context.Context, screen terminal.Screen, from, to stri
 	}
 	bar := stage.NewBar(screen, "")
 	defer bar.Clear()
-	done, err = stage.Copy(ctx, src, dst, stage.Options{Filter: stage.Patterns(s.include, s.exclude), Progress: bar.Show})
+	done, err = stage.Copy(
+		ctx,
+		src,
+		dst,
+		stage.Options{Filter: stage.Patterns(s.include, s.exclude), Progress: bar.Show},
+	)
 	if err == nil && done.Files == 0 {
 		err = badUsage(fmt.Errorf("%s has no file to copy: it is empty, or --include and --exclude leave none", src))
 	}

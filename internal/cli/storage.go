@@ -41,9 +41,19 @@ that is deleted, and all that a run which has not ended may read.`,
 	}
 	server, out, flags := addConnection(cmd), addFormat(cmd), cmd.Flags()
 	flags.StringVar(&f.claim, "claim", podspec.DefaultClaim, "the claim on which runs keep their files")
-	flags.StringSliceVar(&f.remove, "remove", nil, "`what` to remove: "+strings.Join(housekeeping.Kinds, ", ")+", or paths")
+	flags.StringSliceVar(
+		&f.remove,
+		"remove",
+		nil,
+		"`what` to remove: "+strings.Join(housekeeping.Kinds, ", ")+", or paths",
+	)
 	flags.BoolVarP(&f.yes, "yes", "y", false, "do not ask")
-	flags.StringVar(&f.helper.Image, "image", "", "an image with python3, for the pod that reaches the claim (default: that of runs)")
+	flags.StringVar(
+		&f.helper.Image,
+		"image",
+		"",
+		"an image with python3, for the pod that reaches the claim (default: that of runs)",
+	)
 	flags.StringArrayVar(&f.helper.PullSecrets, "pull-secret", nil, "a Secret to pull that image with, by `name`")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		c, err := server.connect()
@@ -71,12 +81,21 @@ that is deleted, and all that a run which has not ended may read.`,
 		if err := f.clean(ctx, cmd, claim, report); err != nil {
 			return err
 		}
-		return out.print(cmd, report, func(s terminal.Screen) { fmt.Fprintf(s, "Removed %s.\n", totalOf(report.Removed)) })
+		return out.print(
+			cmd,
+			report,
+			func(s terminal.Screen) { fmt.Fprintf(s, "Removed %s.\n", totalOf(report.Removed)) },
+		)
 	}
 	return cmd
 }
 
-func (f *storageFlags) clean(ctx context.Context, cmd *cobra.Command, claim housekeeping.Claim, report *housekeeping.Report) error {
+func (f *storageFlags) clean(
+	ctx context.Context,
+	cmd *cobra.Command,
+	claim housekeeping.Claim,
+	report *housekeeping.Report,
+) error {
 	selected, err := report.Select(f.remove)
 	if err != nil || len(selected) == 0 {
 		return badUsage(err)
@@ -113,8 +132,15 @@ func printEntries(s terminal.Screen, entries []housekeeping.Entry) {
 	columns := tabwriter.NewWriter(s, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(columns, "PATH\tKIND\tSIZE\tCHANGED\tUSED BY")
 	for _, e := range entries {
-		fmt.Fprintf(columns, "%s\t%s\t%s\t%s\t%s\n", strings.Join(strings.Fields(textfmt.Plain(e.Path)), " "), e.Kind, textfmt.Size(e.Bytes),
-			e.Modified.Format(time.DateOnly), cmp.Or(strings.Join(e.UsedBy, ", "), "-"))
+		fmt.Fprintf(
+			columns,
+			"%s\t%s\t%s\t%s\t%s\n",
+			strings.Join(strings.Fields(textfmt.Plain(e.Path)), " "),
+			e.Kind,
+			textfmt.Size(e.Bytes),
+			e.Modified.Format(time.DateOnly),
+			cmp.Or(strings.Join(e.UsedBy, ", "), "-"),
+		)
 	}
 	_ = columns.Flush()
 }

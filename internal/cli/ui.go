@@ -49,7 +49,11 @@ With a --host beyond this machine, the printed address carries a token without w
 		ctx, stop := interruptible(cmd)
 		defer stop()
 		context.AfterFunc(ctx, func() { server.Close() })
-		if err := out.print(cmd, map[string]string{"url": url}, func(s terminal.Screen) { fmt.Fprintln(s, url) }); err != nil {
+		if err := out.print(
+			cmd,
+			map[string]string{"url": url},
+			func(s terminal.Screen) { fmt.Fprintln(s, url) },
+		); err != nil {
 			return err
 		}
 		fmt.Fprintln(cmd.ErrOrStderr(), "Open that address. Ctrl-C stops the page, and no run.")

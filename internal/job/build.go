@@ -54,7 +54,10 @@ func FromScript(name, file string, args []string, placement recipe.Placement) (*
 		return nil, err
 	}
 	if len(text) > maxScript {
-		return nil, document.Problem{File: file, Message: "larger than the 1,000 KiB that a ConfigMap holds; move data out of the script"}
+		return nil, document.Problem{
+			File:    file,
+			Message: "larger than the 1,000 KiB that a ConfigMap holds; move data out of the script",
+		}
 	}
 	j, script := newJob(KindScript, scriptAgent(name, placement), placement), ScriptPath(file)
 	j.Folders = []Folder{{Name: scriptVolume, Text: map[string]string{path.Base(script): text}}}
@@ -72,7 +75,14 @@ func FromCode(name, file string, files, args []string, placement recipe.Placemen
 		return nil, err
 	}
 	agent := scriptAgent(name, placement)
-	j, code := newJob(KindScript, agent, placement), Folder{Name: scriptVolume, Binary: map[string][]byte{codeFile: archive}}
+	j, code := newJob(
+		KindScript,
+		agent,
+		placement,
+	), Folder{
+		Name:   scriptVolume,
+		Binary: map[string][]byte{codeFile: archive},
+	}
 	j.Folders = []Folder{code}
 	agent.NeedsGPU, agent.Code = j.Resources.GPUs > 0, path.Join(code.Path(), codeFile)
 	return j.underAgent(agent, map[string]string{}, scriptArgs("./"+filepath.Base(file), args)...)
@@ -111,7 +121,10 @@ func (j *Job) underAgent(agent Agent, files map[string]string, args ...string) (
 	}
 	j.Folders = append(j.Folders, Folder{Name: recipeVolume, Text: files})
 	for _, part := range parts {
-		j.Folders = append(j.Folders, Folder{Name: part.Folder, Binary: map[string][]byte{trainer.ArchiveName: part.Archive}})
+		j.Folders = append(
+			j.Folders,
+			Folder{Name: part.Folder, Binary: map[string][]byte{trainer.ArchiveName: part.Archive}},
+		)
 	}
 	if j.MaxRestarts != 0 {
 		j.Restart = RestartIfKilled

@@ -110,8 +110,12 @@ var (
 // CheckName refuses a name that could not be a job's.
 func CheckName(name string) error {
 	if len(name) > MaxName || !validName.MatchString(name) {
-		return fmt.Errorf("the name %q must be up to %d lower-case letters, digits and '-', and start with a letter; try %s",
-			name, MaxName, NameFrom(name))
+		return fmt.Errorf(
+			"the name %q must be up to %d lower-case letters, digits and '-', and start with a letter; try %s",
+			name,
+			MaxName,
+			NameFrom(name),
+		)
 	}
 	return nil
 }

@@ -14,7 +14,9 @@ import (
 // what the run will not import, so that more images need nothing installed.
 func (a *Agent) Equip(r *recipe.Recipe, p recipe.Placement, usesS3 bool) {
 	a.GPUs = *cmp.Or(p.GPUs, new(0))
-	needs := backend.Needs{Environment: trainer.Environment{Requirements: "torch", Constraints: trainer.Own.Constraints}}
+	needs := backend.Needs{
+		Environment: trainer.Environment{Requirements: "torch", Constraints: trainer.Own.Constraints},
+	}
 	if r != nil {
 		needs = backend.Of(r).Needs(a.GPUs)
 	}

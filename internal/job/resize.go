@@ -30,7 +30,11 @@ func (j *Job) ResizeForResume(nodes, procs int) error {
 	ranks := j.Nodes * j.Procs
 	global := r.Train.BatchSize * r.Train.Accumulation * before
 	if global%ranks != 0 {
-		return fmt.Errorf("the global batch of %d rows does not divide among %d ranks; choose a number that divides it", global, ranks)
+		return fmt.Errorf(
+			"the global batch of %d rows does not divide among %d ranks; choose a number that divides it",
+			global,
+			ranks,
+		)
 	}
 	share := global / ranks
 	for share%r.Train.BatchSize != 0 {

@@ -107,7 +107,12 @@ func (d *Draft) strategyOf(l launch) string {
 		}
 		strategy := map[int]string{1: keys.ShardGradOp, 2: keys.ShardGradOp, 3: keys.FullShard}[l.DeepSpeed.Stage]
 		if strategy != "" {
-			d.Notice("%s: ZeRO stage %d runs as FSDP's %s, without DeepSpeed", accelerateKey, l.DeepSpeed.Stage, strategy)
+			d.Notice(
+				"%s: ZeRO stage %d runs as FSDP's %s, without DeepSpeed",
+				accelerateKey,
+				l.DeepSpeed.Stage,
+				strategy,
+			)
 		}
 		return strategy
 	default:

@@ -73,7 +73,10 @@ func (d *Draft) glob(key, pattern string) []string {
 	for _, candidate := range d.candidates(pattern) {
 		matches, _ := filepath.Glob(candidate)
 		if files, others := partition(matches, isReadable); len(files) > 0 {
-			others = slices.DeleteFunc(others, func(other string) bool { return notData.MatchString(filepath.Base(other)) })
+			others = slices.DeleteFunc(
+				others,
+				func(other string) bool { return notData.MatchString(filepath.Base(other)) },
+			)
 			d.refuseUnreadable(key, others, files)
 			return files
 		}
@@ -95,11 +98,20 @@ func (d *Draft) splitFiles(key, folder, subset, split string) []string {
 			}
 			continue
 		}
-		if _, loose := partition(others, hasWord(splitNames)); len(loose) > 0 && split == d.text("dataset_train_split") {
+		if _, loose := partition(
+			others,
+			hasWord(splitNames),
+		); len(loose) > 0 &&
+			split == d.text("dataset_train_split") {
 			if slices.ContainsFunc(loose, isReadable) {
 				d.refuseChanceNames(key, named, files)
 			}
-			d.Notice("%s: the split %s is read, and not %s; to read those too, list them under datasets", at, split, some(loose))
+			d.Notice(
+				"%s: the split %s is read, and not %s; to read those too, list them under datasets",
+				at,
+				split,
+				some(loose),
+			)
 		}
 		return d.allOrNone(key, files)
 	}
@@ -117,7 +129,12 @@ func (d *Draft) wholeFolder(key, folder, subset string) []string {
 	}
 	if len(ofOtherSplits) > 0 {
 		d.refuseChanceNames(key, ofOtherSplits, files)
-		d.Notice("%s: files named after other splits are left out of %s: %s", folder, d.spelling(key), some(ofOtherSplits))
+		d.Notice(
+			"%s: files named after other splits are left out of %s: %s",
+			folder,
+			d.spelling(key),
+			some(ofOtherSplits),
+		)
 	}
 	return d.allOrNone(key, files)
 }
@@ -132,8 +149,14 @@ func (d *Draft) refuseChanceNames(key string, named, wouldRead []string) {
 		return splitOnly.MatchString(filepath.Base(file)) || !isReadable(file)
 	}); len(doubtful) > 0 {
 		folder := filepath.Dir(doubtful[0])
-		d.Fail(key, "%s has files of no split, and %s, which may be named after one by chance. For the split alone, %s; "+
-			"to read all, rename those", folder, some(doubtful), d.howToName(wouldRead))
+		d.Fail(
+			key,
+			"%s has files of no split, and %s, which may be named after one by chance. For the split alone, %s; "+
+				"to read all, rename those",
+			folder,
+			some(doubtful),
+			d.howToName(wouldRead),
+		)
 	}
 }
 
@@ -148,8 +171,14 @@ func (d *Draft) allOrNone(key string, paths []string) []string {
 		return formatOf(file) == preferred && (!isGzipped || !exists(plain))
 	})
 	if len(rest) > 0 {
-		d.Fail(key, "%s holds %s, and in another format %s. If they are copies, %s; to read all, list each under datasets",
-			filepath.Dir(files[0]), some(first), some(rest), d.howToName(first))
+		d.Fail(
+			key,
+			"%s holds %s, and in another format %s. If they are copies, %s; to read all, list each under datasets",
+			filepath.Dir(files[0]),
+			some(first),
+			some(rest),
+			d.howToName(first),
+		)
 	}
 	d.refuseUnreadable(key, others, first)
 	return files

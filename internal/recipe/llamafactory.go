@@ -31,7 +31,8 @@ func (f *LlamaFactorySettings) Compiler(gpus int) string {
 	config, inline := f.Arguments["deepspeed"].(map[string]any)
 	zero, _ := config["zero_optimization"].(map[string]any)
 	offload, _ := zero["offload_optimizer"].(map[string]any)
-	if (inline || f.Inputs["deepspeed"] != nil) && gpus == 0 || config["optimizer"] != nil || offload != nil && offload["device"] != "none" {
+	if (inline || f.Inputs["deepspeed"] != nil) && gpus == 0 || config["optimizer"] != nil ||
+		offload != nil && offload["device"] != "none" {
 		return "c++"
 	}
 	return ""

@@ -64,7 +64,11 @@ func (d *Draft) readFlags(known []keys.Key) {
 // Load validates the recipe in root, which was read from file. Its error lists every problem.
 func Load(file string, root *yaml.Node, dialects []Dialect, options Options) (*Recipe, error) {
 	if root.Kind != yaml.MappingNode {
-		return nil, document.Problem{File: file, Line: root.Line, Message: "a recipe is a set of `key: value` lines, such as model_name_or_path: ..."}
+		return nil, document.Problem{
+			File:    file,
+			Line:    root.Line,
+			Message: "a recipe is a set of `key: value` lines, such as model_name_or_path: ...",
+		}
 	}
 	if isRecord(root) {
 		return loadRecord(file, root, dialects, options)
@@ -177,7 +181,15 @@ func (d *Draft) read(entries []entry, known []keys.Key) {
 			}
 		case len(d.problems) > document.ProblemsShown:
 		case isPeer && keys.Describe(earlier.value) != keys.Describe(e.value):
-			d.failAt(e, fmt.Sprintf("is %s, but %s says %s; keep one", keys.Describe(e.value), earlier.place(), keys.Describe(earlier.value)))
+			d.failAt(
+				e,
+				fmt.Sprintf(
+					"is %s, but %s says %s; keep one",
+					keys.Describe(e.value),
+					earlier.place(),
+					keys.Describe(earlier.value),
+				),
+			)
 		}
 	}
 	for _, k := range known {

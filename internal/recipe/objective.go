@@ -35,7 +35,8 @@ var lossTypes = map[string][]string{
 func (d *Draft) settleObjective() {
 	names, narrowedBy := d.possibleObjectives()
 	// TRL's ORPO leaves the routers' loss to the model's config, where it is usually off.
-	d.Train.ModelRouterLoss = d.Train.RouterLoss == nil && d.dialect.ModelRouterLoss && d.text("tutti.objective") != ORPO
+	d.Train.ModelRouterLoss = d.Train.RouterLoss == nil && d.dialect.ModelRouterLoss &&
+		d.text("tutti.objective") != ORPO
 	if !slices.Contains(names, GRPO) {
 		d.Ignore(keys.OwnLoader, "shuffle_dataset")
 	}
@@ -99,7 +100,10 @@ func (d *Draft) possibleObjectives() (names []string, narrowedBy string) {
 		names = []string{named}
 	}
 	for _, need := range d.objectiveNeeds() {
-		left := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !slices.Contains(need.objectives, name) })
+		left := slices.DeleteFunc(
+			slices.Clone(names),
+			func(name string) bool { return !slices.Contains(need.objectives, name) },
+		)
 		if len(left) == 0 {
 			d.Fail(need.key, "is for %s, %s", listed(need.objectives), d.whyNot(names, narrowedBy))
 			return nil, ""
@@ -171,7 +175,13 @@ func (d *Draft) objectiveOfLoss() (objective string) {
 	}
 	for _, name := range types {
 		if !slices.Contains(all, name) {
-			d.Fail("loss_type", "%q is not supported: %s%s", name, strings.Join(described, "; "), document.SuggestKey(name, all))
+			d.Fail(
+				"loss_type",
+				"%q is not supported: %s%s",
+				name,
+				strings.Join(described, "; "),
+				document.SuggestKey(name, all),
+			)
 			return ""
 		}
 		if !slices.Contains(lossTypes[objective], name) || len(types) > 1 && objective != DPO {

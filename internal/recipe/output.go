@@ -153,8 +153,11 @@ func (d *Draft) guardOutput() {
 		case !writable(folder):
 			d.Fail(key, "%s is not a folder that you can write to", folder)
 		case folder == o.ModelDir && d.Lora == nil && holdsOtherConfig(folder):
-			d.Fail(key, "the model would replace %s, which is not a model's; rename that file, or choose another folder",
-				filepath.Join(folder, "config.json"))
+			d.Fail(
+				key,
+				"the model would replace %s, which is not a model's; rename that file, or choose another folder",
+				filepath.Join(folder, "config.json"),
+			)
 		case o.Overwrite || continues:
 		case HoldsModel(folder):
 			d.Fail(key, "%s already holds a finished model; %s", folder, remedy)

@@ -102,7 +102,10 @@ func (d *Draft) FailMissing(key, path string) {
 func (d *Draft) locateModel() {
 	if d.Model.Name == "" {
 		if !d.Reported("model_name_or_path") {
-			d.Fail("model_name_or_path", "is required: a Hub id such as HuggingFaceTB/SmolLM2-135M-Instruct, or a folder")
+			d.Fail(
+				"model_name_or_path",
+				"is required: a Hub id such as HuggingFaceTB/SmolLM2-135M-Instruct, or a folder",
+			)
 		}
 	} else {
 		d.Model.Name = d.ModelAt("model_name_or_path", d.Model.Name, "config.json")
@@ -150,7 +153,12 @@ func (d *Draft) ModelAt(key, name, needs string) string {
 	case path == "":
 		d.failMissingOrOnHub(key, name)
 	case exists(filepath.Join(path, adapterConfig)) && needs == "config.json":
-		d.Fail(key, "%s is an adapter; name its base with this key, and the adapter with %s", name, d.dialect.AdapterKey)
+		d.Fail(
+			key,
+			"%s is an adapter; name its base with this key, and the adapter with %s",
+			name,
+			d.dialect.AdapterKey,
+		)
 	case !exists(filepath.Join(path, needs)):
 		d.Fail(key, "%s has no %s, so it is not a transformers folder", name, needs)
 	}

@@ -65,16 +65,30 @@ peft_method: LoRA
 target_modules: q_proj, v_proj
 lr_scheduler_kwargs: {min_lr: "1e-6"}
 `)
-	got := []any{r.Optimizer.LearningRate, r.Data.Packing, *r.Train.Recompute, r.Eval.Strategy, r.Save.Strategy, r.Train.MaxSteps,
-		r.Lora.Targets, r.Optimizer.ScheduleKwargs["min_lr"]}
-	if diff := cmp.Diff([]any{2e-5, false, true, "no", "no", 1000, []string{"q_proj", "v_proj"}, 1e-6}, got); diff != "" {
+	got := []any{
+		r.Optimizer.LearningRate,
+		r.Data.Packing,
+		*r.Train.Recompute,
+		r.Eval.Strategy,
+		r.Save.Strategy,
+		r.Train.MaxSteps,
+		r.Lora.Targets,
+		r.Optimizer.ScheduleKwargs["min_lr"],
+	}
+	if diff := cmp.Diff(
+		[]any{2e-5, false, true, "no", "no", 1000, []string{"q_proj", "v_proj"}, 1e-6},
+		got,
+	); diff != "" {
 		t.Error(diff)
 	}
 }
 
 func TestOldAndNewNamesMeanTheSame(t *testing.T) {
 	inFolder(t)
-	old := mustLoad(t, minimal+"max_seq_length: 77\ntorch_dtype: bfloat16\nevaluation_strategy: epoch\nwarmup_ratio: 0.1\n")
+	old := mustLoad(
+		t,
+		minimal+"max_seq_length: 77\ntorch_dtype: bfloat16\nevaluation_strategy: epoch\nwarmup_ratio: 0.1\n",
+	)
 	current := mustLoad(t, minimal+"max_length: 77\ndtype: bfloat16\neval_strategy: epoch\nwarmup_steps: 0.1\n")
 	if diff := cmp.Diff(old, current); diff != "" || old.Data.MaxLength != 77 {
 		t.Error(old.Data.MaxLength, diff)
@@ -161,7 +175,11 @@ func TestRefusals(t *testing.T) {
 		"model_name_or_path=":       "is required",
 		"model_name_or_path=base output_dir=./base overwrite_output_dir=true": "is the base model's folder",
 	} {
-		if _, err := load("r.yaml", minimal, strings.Fields(set)...); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := load(
+			"r.yaml",
+			minimal,
+			strings.Fields(set)...); err == nil ||
+			!strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", set, err, want)
 		}
 	}
@@ -194,14 +212,31 @@ func TestNothingIsIgnoredSilently(t *testing.T) {
 			t.Errorf("%s: got the notices %q", line, notices)
 		}
 	}
-	if notices := mustLoad(t, minimal+"report_to: none\nuse_liger: false\npush_to_hub: false\n").Notices; len(notices) > 0 {
+	if notices := mustLoad(
+		t,
+		minimal+"report_to: none\nuse_liger: false\npush_to_hub: false\n",
+	).Notices; len(
+		notices,
+	) > 0 {
 		t.Errorf("settings that ask for nothing gave %q", notices)
 	}
 }
 
 func TestDataIsFound(t *testing.T) {
-	dir := inFolder(t, "sub/rows.jsonl", "sub/only.csv", "set/train.jsonl", "set/test.jsonl", "set/latest.jsonl",
-		"hub/main/train-0.parquet", "hub/main/train-1.parquet", "hub/other/train-0.parquet", "loose/a.csv", "loose/b.csv", "loose/README.txt")
+	dir := inFolder(
+		t,
+		"sub/rows.jsonl",
+		"sub/only.csv",
+		"set/train.jsonl",
+		"set/test.jsonl",
+		"set/latest.jsonl",
+		"hub/main/train-0.parquet",
+		"hub/main/train-1.parquet",
+		"hub/other/train-0.parquet",
+		"loose/a.csv",
+		"loose/b.csv",
+		"loose/README.txt",
+	)
 	files := func(names ...string) *Source {
 		s := new(Source)
 		for _, name := range names {
@@ -222,7 +257,11 @@ func TestDataIsFound(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if diff := cmp.Diff(want, [2]*Source{&r.Data.Train, r.Data.Eval}); diff != "" || (r.Data.Holdout > 0) != (want[1] == nil) {
+		if diff := cmp.Diff(
+			want,
+			[2]*Source{&r.Data.Train, r.Data.Eval},
+		); diff != "" ||
+			(r.Data.Holdout > 0) != (want[1] == nil) {
 			t.Errorf("%s: holdout %v, %s", name, r.Data.Holdout, diff)
 		}
 	}
@@ -266,7 +305,24 @@ func TestEveryKeyFitsItsFieldAndNamesRealDialects(t *testing.T) {
 func TestAnyValueForAnyKeyIsAcceptedOrRefusedByName(t *testing.T) {
 	inFolder(t)
 	rng, names := rand.New(rand.NewPCG(3, 4)), keys.Names(keys.All)
-	values := []string{"", "0", "1", "-1", "0.5", "1e400", "99999999999", "true", "no", "x", "[a]", "[[1]]", "{a: {1: .inf}}", "/", "*", "\x00"}
+	values := []string{
+		"",
+		"0",
+		"1",
+		"-1",
+		"0.5",
+		"1e400",
+		"99999999999",
+		"true",
+		"no",
+		"x",
+		"[a]",
+		"[[1]]",
+		"{a: {1: .inf}}",
+		"/",
+		"*",
+		"\x00",
+	}
 	for range 3000 {
 		key := names[rng.IntN(len(names))]
 		set := key + "=" + values[rng.IntN(len(values))]
@@ -297,7 +353,10 @@ func TestASlipInAnyKeyGetsASuggestion(t *testing.T) {
 
 func TestARefusedKeyIsSuggestedOnlyAsOne(t *testing.T) {
 	_, err := load("r.yaml", minimal+"deepspee: x\nlearning_rte: 1\n")
-	if said := fmt.Sprint(err); !strings.Contains(said, "deepspeed? That is not supported") || !strings.HasSuffix(said, "learning_rate?") {
+	if said := fmt.Sprint(
+		err,
+	); !strings.Contains(said, "deepspeed? That is not supported") ||
+		!strings.HasSuffix(said, "learning_rate?") {
 		t.Error(said)
 	}
 }

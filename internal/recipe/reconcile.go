@@ -54,7 +54,8 @@ func (d *Draft) settleAdapter() {
 	if slices.Contains(d.lora.Targets, "all-linear") && len(d.lora.Targets) > 1 {
 		d.Fail("lora_target_modules", "all-linear cannot be combined with other names")
 	}
-	if d.Flag("lora_post_process_for_vllm") && d.Lora != nil && (d.lora.Dora || d.lora.Bias != "none" || len(d.lora.ModulesToSave) > 0) {
+	if d.Flag("lora_post_process_for_vllm") && d.Lora != nil &&
+		(d.lora.Dora || d.lora.Bias != "none" || len(d.lora.ModulesToSave) > 0) {
 		d.Notice("lora_post_process_for_vllm: vLLM loads no DoRA, biases or saved modules; use `tutti export --merge`")
 	}
 
@@ -115,8 +116,9 @@ func (d *Draft) settleSharding() {
 		d.Notice("fsdp: an 8-bit base is not sharded, as a 4-bit one would be; each rank holds a copy, as in DDP")
 	case strategy != keys.NoShard:
 		d.FSDP = &FSDP{
-			Hybrid:  strategy == keys.HybridShard || strategy == keys.HybridZero2,
-			Reshard: (strategy == keys.FullShard || strategy == keys.HybridShard) && d.Flag("fsdp_config.reshard_after_forward"),
+			Hybrid: strategy == keys.HybridShard || strategy == keys.HybridZero2,
+			Reshard: (strategy == keys.FullShard || strategy == keys.HybridShard) &&
+				d.Flag("fsdp_config.reshard_after_forward"),
 			Offload: offload,
 		}
 	}
@@ -134,12 +136,15 @@ func (d *Draft) settleLabels() {
 		d.contradict("completion_only_loss", "response_template", "one trains on the prompt and the other does not")
 	}
 	for _, key := range []string{"response_template", "data_formatter_template"} {
-		if e, ok := d.given[key]; ok && strings.Contains(e.value.Value, `\n`) && !strings.Contains(e.value.Value, "\n") {
+		if e, ok := d.given[key]; ok && strings.Contains(e.value.Value, `\n`) &&
+			!strings.Contains(e.value.Value, "\n") {
 			d.Notice(`%s has a backslash and an n, not a newline; for a newline, put the value in double quotes`, key)
 		}
 	}
 	if data.Packing && data.ResponseMarker != "" {
-		d.Notice("response_template also holds under packing, so only answers train; fms-hf-tuning would train on every token")
+		d.Notice(
+			"response_template also holds under packing, so only answers train; fms-hf-tuning would train on every token",
+		)
 	}
 	if !d.Has("data_seed") {
 		data.Seed = d.Train.Seed

@@ -40,8 +40,10 @@ type record struct {
 }
 
 // rerunKeys are those that --set may change in a record, besides where it runs and which trackers it has.
-var rerunKeys = strings.Fields("output_dir save_model_dir overwrite_output_dir resume_from_checkpoint trust_remote_code " +
-	"model_name_or_path dataset_name push_to_hub hub_model_id hub_private_repo tutti.hub_overwrite")
+var rerunKeys = strings.Fields(
+	"output_dir save_model_dir overwrite_output_dir resume_from_checkpoint trust_remote_code " +
+		"model_name_or_path dataset_name push_to_hub hub_model_id hub_private_repo tutti.hub_overwrite",
+)
 
 func isRecord(root *yaml.Node) bool {
 	key, _ := document.Find(root, recordKey)
@@ -120,7 +122,10 @@ func draftOfRecord(file string, root *yaml.Node) (*Draft, record, error) {
 		return nil, recorded, document.Problem{File: file, Message: message}
 	}
 	if d.Format != keys.Format || d.Model.Name == "" || recorded.Hardware.RanksPerNode < 1 {
-		return nil, recorded, document.Problem{File: file, Message: "the record is not whole; use the file as it was written"}
+		return nil, recorded, document.Problem{
+			File:    file,
+			Message: "the record is not whole; use the file as it was written",
+		}
 	}
 	d.dropDestinations()
 	delete(whole, "recipe")
@@ -130,7 +135,12 @@ func draftOfRecord(file string, root *yaml.Node) (*Draft, record, error) {
 
 // recordKeys are taken only with a record.
 var recordKeys = []keys.Key{
-	{Names: inputsKey, Type: keys.TextMap}, {Names: allowChangesKey, Type: keys.Flag}, {Names: TrustKey, Type: keys.Flag},
+	{
+		Names: inputsKey,
+		Type:  keys.TextMap,
+	},
+	{Names: allowChangesKey, Type: keys.Flag},
+	{Names: TrustKey, Type: keys.Flag},
 }
 
 // keysOfRerun has every key, so that one which a record fixes is refused as such, and not as unknown.
@@ -213,8 +223,12 @@ func (d *Draft) locateRecorded(name, place string, mayBeLocal bool) string {
 		return id
 	}
 	if !IsURI(place) {
-		d.Fail(name, "%s does not exist under the working directory or beside the record; say where it is with --input %s=PATH",
-			strings.TrimPrefix(place, localMark), name)
+		d.Fail(
+			name,
+			"%s does not exist under the working directory or beside the record; say where it is with --input %s=PATH",
+			strings.TrimPrefix(place, localMark),
+			name,
+		)
 	} else {
 		d.FailMissing(name, place)
 	}

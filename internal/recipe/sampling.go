@@ -104,7 +104,8 @@ func (d *Draft) locateRewards() {
 		if rewards[i].Weight = 1; d.Has("reward_weights") {
 			rewards[i].Weight = weights[i]
 		}
-		if name := rewards[i].Name; name != "" && slices.ContainsFunc(rewards[:i], func(r Reward) bool { return r.Name == name }) {
+		if name := rewards[i].Name; name != "" &&
+			slices.ContainsFunc(rewards[:i], func(r Reward) bool { return r.Name == name }) {
 			d.Fail("reward_funcs", "two rewards are named %s; rename one", name)
 		}
 	}

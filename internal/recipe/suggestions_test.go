@@ -67,7 +67,11 @@ func TestAHubIDIsAdvisedOnlyWhereItIsTaken(t *testing.T) {
 	if err := os.WriteFile("chat_template.jinja", []byte("{{ messages }}"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if got := mustLoad(t, minimal, "chat_template_path=chat_template.jinja").Model.ChatTemplate; got != "{{ messages }}" {
+	if got := mustLoad(
+		t,
+		minimal,
+		"chat_template_path=chat_template.jinja",
+	).Model.ChatTemplate; got != "{{ messages }}" {
 		t.Error(got)
 	}
 }

@@ -109,10 +109,18 @@ func (d *Draft) SettleTrackers() {
 	if slices.Contains(asked, "aim") {
 		t.Aim = &Aim{Repo: d.aimPlace(), Experiment: experiment}
 	} else {
-		d.Ignore("neither report_to nor trackers names aim", "aim_repo", "aim_remote_server_ip", "aim_remote_server_port")
+		d.Ignore(
+			"neither report_to nor trackers names aim",
+			"aim_repo",
+			"aim_remote_server_ip",
+			"aim_remote_server_port",
+		)
 	}
 	if slices.Contains(asked, "mlflow") {
-		t.MLflow = &MLflow{URI: d.mlflowPlace(), Experiment: cmp.Or(d.text("mlflow_experiment"), experiment, os.Getenv("MLFLOW_EXPERIMENT_NAME"))}
+		t.MLflow = &MLflow{
+			URI:        d.mlflowPlace(),
+			Experiment: cmp.Or(d.text("mlflow_experiment"), experiment, os.Getenv("MLFLOW_EXPERIMENT_NAME")),
+		}
 	} else {
 		d.Ignore("neither report_to nor trackers names mlflow", "mlflow_tracking_uri", "mlflow_experiment")
 	}
@@ -140,7 +148,12 @@ func (d *Draft) trackersIn(key string) (known []string) {
 		case slices.Contains(own, name):
 			known = append(known, name)
 		case slices.Contains(foreignTrackers, name):
-			d.Notice("%s %s: no effect, because %s, each when named; `tutti metrics` exports the figures", key, name, ownTrackers)
+			d.Notice(
+				"%s %s: no effect, because %s, each when named; `tutti metrics` exports the figures",
+				key,
+				name,
+				ownTrackers,
+			)
 		case name != "none":
 			d.Fail(key, "%q is no tracker: %s%s", name, ownTrackers, document.Suggest(name, own))
 		}
@@ -167,7 +180,10 @@ func (d *Draft) aimPlace() string {
 	key, address, host := "aim_repo", d.text("aim_repo"), d.text("aim_remote_server_ip")
 	if host != "" {
 		d.Ignore("aim_remote_server_ip is set", "aim_repo")
-		key, address = "aim_remote_server_ip", "aim://"+net.JoinHostPort(host, strconv.Itoa(d.whole("aim_remote_server_port")))
+		key, address = "aim_remote_server_ip", "aim://"+net.JoinHostPort(
+			host,
+			strconv.Itoa(d.whole("aim_remote_server_port")),
+		)
 	} else {
 		d.Ignore("aim_remote_server_ip is not set", "aim_remote_server_port")
 	}
@@ -176,7 +192,10 @@ func (d *Draft) aimPlace() string {
 	}
 	u, err := url.Parse(address)
 	if err != nil || u.Hostname() == "" || u.User != nil || host != "" && u.Hostname() != host {
-		d.Fail(key, "expected a host's name or address, without a scheme or a password; the port goes in aim_remote_server_port")
+		d.Fail(
+			key,
+			"expected a host's name or address, without a scheme or a password; the port goes in aim_remote_server_port",
+		)
 	}
 	return strings.TrimRight(address, "/")
 }
@@ -195,9 +214,15 @@ func (d *Draft) mlflowPlace() string {
 	case given == "":
 		return ""
 	case err == nil && u.User != nil:
-		d.Fail("mlflow_tracking_uri", "holds a password, which would be written to the job; export MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD instead")
+		d.Fail(
+			"mlflow_tracking_uri",
+			"holds a password, which would be written to the job; export MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD instead",
+		)
 	default:
-		d.Fail("mlflow_tracking_uri", "expected a server such as http://mlflow:5000, or a database such as sqlite:///mlflow.db")
+		d.Fail(
+			"mlflow_tracking_uri",
+			"expected a server such as http://mlflow:5000, or a database such as sqlite:///mlflow.db",
+		)
 	}
 	return ""
 }

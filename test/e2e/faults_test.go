@@ -33,9 +33,18 @@ func (u *team) noisyRecipe() []string {
 	}
 	u.write("rows.jsonl", rows.String())
 	// With boto3, these runs share one installation with those that use S3.
-	return append([]string{"run", "--package", "boto3", u.write("recipe.yaml", `{model_name_or_path: `+model+`, dataset_name: rows.jsonl, use_peft: true,
+	return append(
+		[]string{
+			"run",
+			"--package",
+			"boto3",
+			u.write("recipe.yaml", `{model_name_or_path: `+model+`, dataset_name: rows.jsonl, use_peft: true,
   lora_dropout: 0.1, learning_rate: 1e-2, max_steps: 300, per_device_train_batch_size: 2, logging_steps: 1,
-  tutti: {nodes: 2, save_every: 2s, hang_timeout: 20s, grace_period: 20s, env: {OMP_NUM_THREADS: "1"}}}`), "--set", apart}, u.onCluster()...)
+  tutti: {nodes: 2, save_every: 2s, hang_timeout: 20s, grace_period: 20s, env: {OMP_NUM_THREADS: "1"}}}`),
+			"--set",
+			apart,
+		},
+		u.onCluster()...)
 }
 
 func startFragile(u *team, flags ...string) fragile {
@@ -98,7 +107,10 @@ func (f fragile) finish(restarts int) {
 		calm.adapter = adapter(asJSON[runs.Status](f.team, append(f.noisyRecipe(), "--name", "calm")...))
 		calm.losses = f.losses("calm")
 	}
-	if losses := f.losses(f.name); len(losses) != 300 || !slices.Equal(losses, calm.losses) || !slices.Equal(adapter(status), calm.adapter) {
+	if losses := f.losses(
+		f.name,
+	); len(losses) != 300 || !slices.Equal(losses, calm.losses) ||
+		!slices.Equal(adapter(status), calm.adapter) {
 		f.Errorf("the run's %d losses or its weights are not those of an undisturbed one", len(losses))
 	}
 }
@@ -130,7 +142,8 @@ func TestARecipeSurvivesDeletionPreemptionAndSuspension(t *testing.T) {
 	f.trainPast(queued.Step)
 
 	suspended := asJSON[runs.Status](u, "suspend", f.name)
-	if suspended.State != runs.Suspended || !strings.HasSuffix(suspended.Checkpoint, fmt.Sprint("checkpoint-", suspended.Step)) {
+	if suspended.State != runs.Suspended ||
+		!strings.HasSuffix(suspended.Checkpoint, fmt.Sprint("checkpoint-", suspended.Step)) {
 		t.Errorf("the status after suspend is %+v", suspended)
 	}
 	// The quota is free again.
@@ -157,7 +170,11 @@ func TestARecipeSurvivesANodeThatIsCutOffAndReturns(t *testing.T) {
 	}
 	clusterScript(t, "link", "cut", victim)
 	// The node still reaches the storage, so its rank must be fenced.
-	status := f.until(f.name, "on its second attempt", func(s runs.Status) bool { return s.Attempt > 0 && s.State == runs.Running })
+	status := f.until(
+		f.name,
+		"on its second attempt",
+		func(s runs.Status) bool { return s.Attempt > 0 && s.State == runs.Running },
+	)
 	f.trainPast(status.Step)
 	restore()
 	f.finish(1)

@@ -23,7 +23,12 @@ import (
 func guidesFlow(u *team, strategy int) {
 	t, server := u.T, s3test.Start(u.T, controlIP)
 	bucket := server.Bucket(t)
-	server.Put(t, bucket, "gsm8k/train-00000-of-00001.parquet", readShared(t, "data/gsm8k/train-00000-of-00001.parquet"))
+	server.Put(
+		t,
+		bucket,
+		"gsm8k/train-00000-of-00001.parquet",
+		readShared(t, "data/gsm8k/train-00000-of-00001.parquet"),
+	)
 	u.env = append(u.env, server.Env()...)
 	u.env = append(u.env, "HF_TOKEN=hf_not_a_real_token")
 	u.addQueue("4Gi")
@@ -46,12 +51,22 @@ func guidesFlow(u *team, strategy int) {
 		"--set", "save_model_dir=s3://" + bucket + "/model",
 	})...)
 	must(t, contains(shown, "200 rows", "on 2 ranks (cpu, FSDP)", "step 5/5"))
-	if master, worker := u.pod(name+"-master-0"), u.pod(name+"-worker-0"); master.Spec.NodeName == worker.Spec.NodeName {
+	if master, worker := u.pod(
+		name+"-master-0",
+	), u.pod(
+		name+"-worker-0",
+	); master.Spec.NodeName == worker.Spec.NodeName {
 		t.Errorf("both pods ran on %s", master.Spec.NodeName)
 	}
 	u.kubectl("wait", "workloads", "--all", "--for", "condition=Finished", "--timeout", patience.String())
-	if stored := u.kubectl("get", "pytorchjobs,jobs,configmaps", "--output", "yaml"); strings.Contains(stored, s3test.SecretKey) ||
-		strings.Contains(stored, mirrorPassword) || strings.Contains(stored, "hf_not") {
+	if stored := u.kubectl(
+		"get",
+		"pytorchjobs,jobs,configmaps",
+		"--output",
+		"yaml",
+	); strings.Contains(stored, s3test.SecretKey) ||
+		strings.Contains(stored, mirrorPassword) ||
+		strings.Contains(stored, "hf_not") {
 		t.Error("a credential is outside its Secret")
 	}
 	events, err := os.ReadFile(filepath.Join(outputs, "tuning/qwen2.5-tuning/events.jsonl"))
@@ -91,7 +106,9 @@ func guidesFlow(u *team, strategy int) {
 model = peft.AutoPeftModelForCausalLM.from_pretrained(sys.argv[1])
 assert all(w.any() for name, w in model.named_parameters() if "lora_B" in name)`, filepath.Join(u.dir, "adapter"))
 
-	u.tutti(0, append(recipe, "--name", "here", "--set", "output_dir=out", "--set", "save_model_dir=s3://"+bucket+"/local")...)
+	u.tutti(
+		0,
+		append(recipe, "--name", "here", "--set", "output_dir=out", "--set", "save_model_dir=s3://"+bucket+"/local")...)
 	here, there := u.losses("here"), second.losses(name)
 	if diff := cmp.Diff(here, there, cmpopts.EquateApprox(1e-3, 0)); diff != "" || len(here) != 5 {
 		t.Errorf("the losses here and on the cluster differ: %v %s", here, diff)
@@ -110,7 +127,10 @@ func TestTheTuneToServeGuideFromOneCommand(t *testing.T) {
 	needKueue(t)
 	t.Parallel()
 	for _, strategy := range []int{4, 1} {
-		t.Run(fmt.Sprint("strategy ", strategy), func(t *testing.T) { guidesFlow(newTeam(newSpace(t)).withStorage(), strategy) })
+		t.Run(
+			fmt.Sprint("strategy ", strategy),
+			func(t *testing.T) { guidesFlow(newTeam(newSpace(t)).withStorage(), strategy) },
+		)
 	}
 }
 

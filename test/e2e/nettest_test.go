@@ -28,9 +28,15 @@ import (
 // nettest runs the command, and checks that it finds just the faults and leaves nothing behind.
 func (s space) nettest(faults string, args ...string) (result nettest.Result) {
 	s.Helper()
-	out, err := execute(nil, binary, append([]string{"cluster", "nettest", "-n", s.namespace, "--image", image, "--max-size", "1Mi", "-o", "json"}, args...)...)
+	out, err := execute(
+		nil,
+		binary,
+		append(
+			[]string{"cluster", "nettest", "-n", s.namespace, "--image", image, "--max-size", "1Mi", "-o", "json"},
+			args...)...)
 	var exit *exec.ExitError
-	if json.Unmarshal([]byte(out), &result) != nil || (faults != "") != (errors.As(err, &exit) && exit.ExitCode() == 1) {
+	if json.Unmarshal([]byte(out), &result) != nil ||
+		(faults != "") != (errors.As(err, &exit) && exit.ExitCode() == 1) {
 		s.Fatalf("%v\n%s", err, out)
 	}
 	got := ""
@@ -45,7 +51,14 @@ func (s space) nettest(faults string, args ...string) (result nettest.Result) {
 	if at := slices.Index(args, "--workload"); at >= 0 {
 		kind = args[at+1]
 	}
-	if left := s.kubectl("get", kind+",configmaps,networkpolicies", "--selector", "tutti.dev/nettest", "--output", "name"); left != "" {
+	if left := s.kubectl(
+		"get",
+		kind+",configmaps,networkpolicies",
+		"--selector",
+		"tutti.dev/nettest",
+		"--output",
+		"name",
+	); left != "" {
 		s.Errorf("left behind: %s", left)
 	}
 	return result
@@ -61,7 +74,15 @@ func (s space) withRail() {
 		return err
 	})
 	for _, node := range usableNodes(s.T) {
-		s.kubectl("patch", "node", node.Name, "--subresource", "status", "--patch", `{"status": {"capacity": {"rdma/rail": "8"}, "allocatable": {"rdma/rail": "8"}}}`)
+		s.kubectl(
+			"patch",
+			"node",
+			node.Name,
+			"--subresource",
+			"status",
+			"--patch",
+			`{"status": {"capacity": {"rdma/rail": "8"}, "allocatable": {"rdma/rail": "8"}}}`,
+		)
 	}
 }
 
@@ -76,7 +97,8 @@ func TestNettestMeasuresBothNetworksAndNamesWhatIsCut(t *testing.T) {
 	run(t, binary, "cluster", "queue", s.namespace, "-n", s.namespace)
 	t.Cleanup(func() { s.kubectl("delete", "--wait=false", "clusterqueue,resourceflavor", s.namespace) })
 	result := s.nettest("", "--network", "rail", "--queue", s.namespace)
-	if len(result.Sizes) != 6 || result.Sizes[5].Bus <= 0 || len(result.Pairs) != 1 || result.Ranks != 2 || result.Backend != "gloo" {
+	if len(result.Sizes) != 6 || result.Sizes[5].Bus <= 0 || len(result.Pairs) != 1 || result.Ranks != 2 ||
+		result.Backend != "gloo" {
 		t.Errorf("%+v", result)
 	}
 
@@ -91,10 +113,25 @@ func TestNettestMeasuresBothNetworksAndNamesWhatIsCut(t *testing.T) {
 	t.Cleanup(func() {
 		clusterScript(t, "link", "restore", "node-2")
 		// A pod shows that the kubelet is back in touch, which later tests count on.
-		pod := &corev1.Pod{Spec: corev1.PodSpec{NodeName: "node-2", RestartPolicy: corev1.RestartPolicyNever, Containers: []corev1.Container{container("c", []string{"true"})}}}
+		pod := &corev1.Pod{
+			Spec: corev1.PodSpec{
+				NodeName:      "node-2",
+				RestartPolicy: corev1.RestartPolicyNever,
+				Containers:    []corev1.Container{container("c", []string{"true"})},
+			},
+		}
 		pod.Namespace, pod.GenerateName = "default", "back-"
 		must(t, kube.Create(context.Background(), pod))
-		run(t, "kubectl", "wait", "pod/"+pod.Name, "--for", "jsonpath={.status.phase}=Succeeded", "--timeout", patience.String())
+		run(
+			t,
+			"kubectl",
+			"wait",
+			"pod/"+pod.Name,
+			"--for",
+			"jsonpath={.status.phase}=Succeeded",
+			"--timeout",
+			patience.String(),
+		)
 		must(t, kube.Delete(context.Background(), pod))
 	})
 	clusterScript(t, "link", "cut", "node-2")
@@ -131,9 +168,20 @@ func TestClusterQueueAndWhyJobsWaitInIt(t *testing.T) {
 	server, err := cluster.Connect(kubeconfig.Address{})
 	must(t, err)
 	authority := filepath.Join(t.TempDir(), "ca.crt")
-	must(t, os.WriteFile(authority, []byte(s.kubectl("get", "configmap", "kube-root-ca.crt", "--output", `jsonpath={.data.ca\.crt}`)), 0o600))
+	must(
+		t,
+		os.WriteFile(
+			authority,
+			[]byte(s.kubectl("get", "configmap", "kube-root-ca.crt", "--output", `jsonpath={.data.ca\.crt}`)),
+			0o600,
+		),
+	)
 	admin, err := cluster.Connect(kubeconfig.Address{
-		Kubeconfig: os.DevNull, Server: server.Config.Host, CA: authority, Namespace: s.namespace, Token: strings.TrimSpace(s.kubectl("create", "token", "default")),
+		Kubeconfig: os.DevNull,
+		Server:     server.Config.Host,
+		CA:         authority,
+		Namespace:  s.namespace,
+		Token:      strings.TrimSpace(s.kubectl("create", "token", "default")),
 	})
 	must(t, err)
 
@@ -148,7 +196,10 @@ func TestClusterQueueAndWhyJobsWaitInIt(t *testing.T) {
 		eventually(t, func() error {
 			must(t, kube.Get(t.Context(), s.key(name), job))
 			why := kueue.Explain(t.Context(), admin, job)
-			return errors.Join(contains(why, words...), expect(len(words) > 0 || why == "", "%s is not admitted: %s", name, why))
+			return errors.Join(
+				contains(why, words...),
+				expect(len(words) > 0 || why == "", "%s is not admitted: %s", name, why),
+			)
 		})
 	}
 	explained("first", "memory", "32Mi")

@@ -42,7 +42,9 @@ func TestDeadNodeDoesNotBlockRecovery(t *testing.T) {
 	eachPodSpec(job, func(pod *corev1.PodSpec) { pod.TerminationGracePeriodSeconds = new(int64(3)) })
 	s.kubectl("cordon", survivor)
 	podSpec(job, v1.Master).NodeSelector = map[string]string{corev1.LabelHostname: survivor}
-	podSpec(job, v1.Master).Tolerations = []corev1.Toleration{{Key: corev1.TaintNodeUnschedulable, Operator: corev1.TolerationOpExists}}
+	podSpec(job, v1.Master).Tolerations = []corev1.Toleration{
+		{Key: corev1.TaintNodeUnschedulable, Operator: corev1.TolerationOpExists},
+	}
 	s.create(job)
 	s.awaitAttempt("cut", 0)
 	s.kubectl("uncordon", survivor)

@@ -42,7 +42,8 @@ func TestTheRoleEditIsEnoughForEveryRunCommand(t *testing.T) {
 	must(t, os.Remove(onDisk(f.slow)))
 	status := asJSON[runs.Status](u.onAnotherMachine(), "wait", f.name)
 	listed := asJSON[[]runs.Status](u, "ls")
-	if status.Step != 300 || status.OutputDir == "" || len(listed) != 1 || listed[0].Step != 300 || len(u.losses(f.name)) != 300 {
+	if status.Step != 300 || status.OutputDir == "" || len(listed) != 1 || listed[0].Step != 300 ||
+		len(u.losses(f.name)) != 300 {
 		t.Errorf("the status is %+v, and ls has %+v", status, listed)
 	}
 	for _, command := range [][]string{{"logs", f.name}, {"metrics", f.name}, {"pull", f.name, "pulled"}, {"delete", f.name, "--purge"}} {
@@ -61,16 +62,36 @@ func TestANotebookOfAKubeflowProfileTrainsAModel(t *testing.T) {
 	needFull(t)
 	needKueue(t)
 	// As in Kubeflow, the role gathers Kubernetes' own rights and those of each component.
-	_, err := execute([]byte(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: kubeflow-edit},
+	_, err := execute(
+		[]byte(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: kubeflow-edit},
   aggregationRule: {clusterRoleSelectors: [{matchLabels: {rbac.authorization.kubeflow.org/aggregate-to-kubeflow-edit: "true"}}]}}`),
-		"kubectl", "apply", "-f", "-")
+		"kubectl",
+		"apply",
+		"-f",
+		"-",
+	)
 	must(t, err)
 	u := newTeam(parallelSpace(t)).withStorage().asEditor("kubeflow-edit")
 	eventually(t, func() error {
-		_, err := u.tryKubectl("auth", "can-i", "create", "pytorchjobs", "--as", "system:serviceaccount:"+u.namespace+":person")
+		_, err := u.tryKubectl(
+			"auth",
+			"can-i",
+			"create",
+			"pytorchjobs",
+			"--as",
+			"system:serviceaccount:"+u.namespace+":person",
+		)
 		return err
 	})
-	u.kubectl("create", "rolebinding", "kubernetes-edit", "--clusterrole", "edit", "--serviceaccount", u.namespace+":person")
+	u.kubectl(
+		"create",
+		"rolebinding",
+		"kubernetes-edit",
+		"--clusterrole",
+		"edit",
+		"--serviceaccount",
+		u.namespace+":person",
+	)
 	u.kubectl("create", "configmap", "tutti-images", "--from-literal", "nvidia="+image)
 	u.addQueue("4Gi")
 	model, err := tinyModel()
@@ -80,14 +101,21 @@ func TestANotebookOfAKubeflowProfileTrainsAModel(t *testing.T) {
 		"model": model, "data": u.write("rows.jsonl", distinctRows(`{"prompt": "%d red", "completion": " cat dog"}`)),
 		"subset": nil, "nodes": 2, "gpus": 0, "memory": "2Gi", "queue": "team", "claim": "tutti",
 		"more": map[string]any{
-			"package_index": index.url, "ca_config_map": "company-ca", "packages": []string{"boto3"}, "service_account": "person",
-			"env": map[string]string{"OMP_NUM_THREADS": "1"}, "holdout": 4,
+			"package_index":   index.url,
+			"ca_config_map":   "company-ca",
+			"packages":        []string{"boto3"},
+			"service_account": "person",
+			"env":             map[string]string{"OMP_NUM_THREADS": "1"},
+			"holdout":         4,
 		},
 	})
 	notebook, _ := filepath.Abs("../../examples/workbench.ipynb")
 	python := os.Getenv("TUTTI_E2E_NOTEBOOK")
 	u.program = python
-	u.env = append(u.env, "PATH="+strings.Join([]string{filepath.Dir(binary), filepath.Dir(python), os.Getenv("PATH")}, ":"))
+	u.env = append(
+		u.env,
+		"PATH="+strings.Join([]string{filepath.Dir(binary), filepath.Dir(python), os.Getenv("PATH")}, ":"),
+	)
 	u.tutti(0, "-m", "papermill", notebook, "executed.ipynb", "--parameters_yaml", string(parameters))
 	executed, err := os.ReadFile(filepath.Join(u.dir, "executed.ipynb"))
 	must(t, err)
@@ -108,14 +136,23 @@ func TestARunInANamespaceThatDeniesAllTraffic(t *testing.T) {
 		_, err := execute([]byte(manifests), "kubectl", "apply", "-n", u.namespace, "-f", "-")
 		must(t, err)
 	}
-	apply(`{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: deny}, spec: {podSelector: {}, policyTypes: [Ingress, Egress]}}`)
+	apply(
+		`{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: deny}, spec: {podSelector: {}, policyTypes: [Ingress, Egress]}}`,
+	)
 	// The stranger may go anywhere, so only the run's own policy stands in its way.
 	apply(`{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: stranger}, spec: {
   podSelector: {matchLabels: {app: stranger}}, policyTypes: [Egress], egress: [{}]}}`)
-	u.create(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "stranger", Labels: map[string]string{"app": "stranger"}}, Spec: corev1.PodSpec{
-		SecurityContext: stage.PodSecurity(false),
-		Containers:      []corev1.Container{{Name: "c", Image: image, Command: shell(obey), SecurityContext: podspec.Restricted()}},
-	}})
+	u.create(
+		&corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Name: "stranger", Labels: map[string]string{"app": "stranger"}},
+			Spec: corev1.PodSpec{
+				SecurityContext: stage.PodSecurity(false),
+				Containers: []corev1.Container{
+					{Name: "c", Image: image, Command: shell(obey), SecurityContext: podspec.Restricted()},
+				},
+			},
+		},
+	)
 	script := u.write("a.py", `import http.server, os, threading, time, torch, torch.distributed as dist
 dist.init_process_group("gloo")
 total = torch.ones(1)
@@ -126,7 +163,16 @@ time.sleep(3600)`)
 	u.tutti(0, "run", script, "--on", "k8s", "--image", image, "--nodes", "2", "--set", apart, "--detach")
 	u.awaitLog("a-master-0", "the sum is 2")
 	reaches := func(pod string) bool {
-		_, err := u.tryKubectl("exec", pod, "--", "timeout", "3", "bash", "-c", "echo >/dev/tcp/"+u.pod("a-master-0").Status.PodIP+"/8000")
+		_, err := u.tryKubectl(
+			"exec",
+			pod,
+			"--",
+			"timeout",
+			"3",
+			"bash",
+			"-c",
+			"echo >/dev/tcp/"+u.pod("a-master-0").Status.PodIP+"/8000",
+		)
 		return err == nil
 	}
 	eventually(t, func() error {
@@ -140,7 +186,9 @@ time.sleep(3600)`)
 	u.tutti(0, "delete", "a")
 	must(t, expect(!strings.Contains(u.kubectl("get", "networkpolicies"), "a-peers"), "the policy is left"))
 
-	apply(`{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: deny}, spec: {podSelector: {}, policyTypes: [Ingress, Egress]}}`)
+	apply(
+		`{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: deny}, spec: {podSelector: {}, policyTypes: [Ingress, Egress]}}`,
+	)
 	u.nettest("")
 	index, _ := mirror()
 	_, address, _ := strings.Cut(strings.TrimSuffix(index.url, "/simple"), "@")
@@ -148,7 +196,8 @@ time.sleep(3600)`)
 	u.kubectl("create", "rolebinding", "person", "--clusterrole", "admin", "--serviceaccount", u.namespace+":person")
 	// Its pods install from the index, and report to the API server.
 	status := asJSON[runs.Status](u, append(u.noisyRecipe(), "--set", "max_steps=5", "--package", "einops")...)
-	if status.Step != 5 || strings.Contains(u.kubectl("get", "pytorchjob", "recipe", "--output", "yaml"), "digest-on-claim") {
+	if status.Step != 5 ||
+		strings.Contains(u.kubectl("get", "pytorchjob", "recipe", "--output", "yaml"), "digest-on-claim") {
 		t.Errorf("the status is %+v", status)
 	}
 }
@@ -161,7 +210,17 @@ func TestStorageKeepsWhatRunsUse(t *testing.T) {
 	u.kubectl("create", "configmap", "tutti-images", "--from-literal", "nvidia="+image)
 	script := u.write("a.py", "import sys, time; time.sleep(float(open(sys.argv[1]).read()))")
 	for _, name := range []string{"gone", "kept"} {
-		u.tutti(0, "run", script, "--on", "k8s", "--name", name, "--", u.write(name+".txt", map[string]string{"gone": "0", "kept": "0.0"}[name]))
+		u.tutti(
+			0,
+			"run",
+			script,
+			"--on",
+			"k8s",
+			"--name",
+			name,
+			"--",
+			u.write(name+".txt", map[string]string{"gone": "0", "kept": "0.0"}[name]),
+		)
 	}
 	u.tutti(0, "delete", "gone")
 	for _, to := range []string{"outputs/old-aaaaa/", "huggingface/hub/models--acme--base/", "thesis/"} {
@@ -186,7 +245,10 @@ func TestStorageKeepsWhatRunsUse(t *testing.T) {
 	must(t, contains(listing, "run kept", "thesis"))
 	must(t, contains(remove(), "outputs/old-aaaaa", "models--acme--base", "uploads/"))
 	left, _ := filepath.Glob(disk + "/*/*/*")
-	if got := fmt.Sprint(left); contains(got, "kept.txt", "runs/kept-") != nil || regexp.MustCompile(`(gone|live)\.txt|old-|acme|removing`).MatchString(got) {
+	if got := fmt.Sprint(
+		left,
+	); contains(got, "kept.txt", "runs/kept-") != nil ||
+		regexp.MustCompile(`(gone|live)\.txt|old-|acme|removing`).MatchString(got) {
 		t.Errorf("the claim has %s", got)
 	}
 	_, err := os.Stat(disk + "/thesis/a.py")
@@ -211,7 +273,13 @@ func TestFaultsOfUsersOwnManifests(t *testing.T) {
 	t.Run("an init container", func(t *testing.T) {
 		s := parallelSpace(t)
 		apply(s, "init-container-last-words")
-		must(t, contains(s.await("initfail", v1.JobFailed).Status.Gang.Failure.Message, "init container dl: bucket not found"))
+		must(
+			t,
+			contains(
+				s.await("initfail", v1.JobFailed).Status.Gang.Failure.Message,
+				"init container dl: bucket not found",
+			),
+		)
 		for _, command := range []string{"status", "logs"} {
 			out, _ := execute(nil, binary, command, "initfail", "-n", s.namespace)
 			must(t, contains(out, "bucket not found"))
@@ -242,8 +310,15 @@ func TestAStoredJobThatDoesNotDecodeHoldsUpNoOther(t *testing.T) {
 	needFull(t)
 	needOwnCluster(t)
 	s, manifest := newSpace(t), readShared(t, "cases/cluster-faults/stored-undecodable-job.yaml")
-	s.kubectl("patch", "crd", "pytorchjobs.kubeflow.org", "--type", "json", "--patch",
-		`[{"op": "replace", "path": "/spec/versions/0/schema/openAPIV3Schema", "value": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}]`)
+	s.kubectl(
+		"patch",
+		"crd",
+		"pytorchjobs.kubeflow.org",
+		"--type",
+		"json",
+		"--patch",
+		`[{"op": "replace", "path": "/spec/versions/0/schema/openAPIV3Schema", "value": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}]`,
+	)
 	restore := sync.OnceFunc(func() { must(t, install()) })
 	t.Cleanup(restore)
 	withoutWebhooks(s, func() {
@@ -257,7 +332,11 @@ func TestAStoredJobThatDoesNotDecodeHoldsUpNoOther(t *testing.T) {
 	s.create(newJob("sound", 1, 0, shell("true")))
 	s.await("sound", v1.JobSucceeded)
 	eventually(t, func() error {
-		return contains(s.kubectl("get", "pytorchjob", "r47-badquantity", "--output", "wide"), "Blocked", "cannot be read")
+		return contains(
+			s.kubectl("get", "pytorchjob", "r47-badquantity", "--output", "wide"),
+			"Blocked",
+			"cannot be read",
+		)
 	})
 	listed, err := exec.Command(binary, "ls", "-n", s.namespace).CombinedOutput()
 	must(t, errors.Join(err, contains(string(listed), "r47-badquantity is left out", "sound")))

@@ -17,9 +17,12 @@ func TestGRPOTakesItsRewardFileToThePods(t *testing.T) {
 	index, _ := mirror()
 	rows := u.write("rows.jsonl", distinctRows(`{"prompt": "%d red"}`))
 	reward := u.write("marks.py", "def odd(completion_ids, **_):\n    return [ids[0] % 2 for ids in completion_ids]\n")
-	recipe := u.write("recipe.yaml", fmt.Sprintf(`{model_name_or_path: %q, dataset_name: %q, reward_funcs: [%q], max_steps: 20,
+	recipe := u.write(
+		"recipe.yaml",
+		fmt.Sprintf(`{model_name_or_path: %q, dataset_name: %q, reward_funcs: [%q], max_steps: 20,
   max_completion_length: 2, learning_rate: 1e-2, tutti: {holdout: 4, image: %q, package_index: %q, ca_config_map: company-ca,
-  packages: [boto3], env: {OMP_NUM_THREADS: "1"}}}`, model, rows, reward+":odd", image, index.url))
+  packages: [boto3], env: {OMP_NUM_THREADS: "1"}}}`, model, rows, reward+":odd", image, index.url),
+	)
 	status := asJSON[runs.Status](u, "run", recipe, "--on", "k8s", "--nodes", "2", "--memory", "2Gi")
 	if reward := status.Summary.Headline; reward == nil || *reward.After <= *reward.Before {
 		t.Errorf("got %+v", status.Summary)

@@ -35,10 +35,15 @@ func TestStageThroughAClaim(t *testing.T) {
 	server.Put(t, bucket, "model/weights.bin", weights)
 	server.Put(t, bucket, "model/sub/config.json", []byte("{}"))
 	s.create(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "storage"}, StringData: map[string]string{
-		"AWS_ACCESS_KEY_ID": s3test.AccessKey, "AWS_SECRET_ACCESS_KEY": s3test.SecretKey, "AWS_S3_ENDPOINT": server.Endpoint,
+		"AWS_ACCESS_KEY_ID":     s3test.AccessKey,
+		"AWS_SECRET_ACCESS_KEY": s3test.SecretKey,
+		"AWS_S3_ENDPOINT":       server.Endpoint,
 	}})
 	try := func(args ...string) (string, error) {
-		return execute(nil, binary, append([]string{"stage", "-n", s.namespace, "--image", image, "--secret", "storage"}, args...)...)
+		return execute(
+			nil,
+			binary,
+			append([]string{"stage", "-n", s.namespace, "--image", image, "--secret", "storage"}, args...)...)
 	}
 
 	out, err := try("s3://"+bucket+"/model", "pvc://data/base")

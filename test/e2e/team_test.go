@@ -56,7 +56,11 @@ var mirror = sync.OnceValues(func() (m packageMirror, err error) {
 	if err != nil {
 		return m, err
 	}
-	listener, err := tls.Listen("tcp", net.JoinHostPort(controlIP, "0"), &tls.Config{Certificates: []tls.Certificate{pair}})
+	listener, err := tls.Listen(
+		"tcp",
+		net.JoinHostPort(controlIP, "0"),
+		&tls.Config{Certificates: []tls.Certificate{pair}},
+	)
 	if err != nil {
 		return m, err
 	}
@@ -82,7 +86,13 @@ var mirror = sync.OnceValues(func() (m packageMirror, err error) {
 
 var tinyModel = sync.OnceValues(func() (string, error) {
 	folder := filepath.Join(sharedStorage, "laptop", "tiny")
-	_, err := execute(nil, trainerPython, "-c", "import sys; sys.path.append('../../trainer/tests'); import tiny; tiny.model(sys.argv[1])", folder)
+	_, err := execute(
+		nil,
+		trainerPython,
+		"-c",
+		"import sys; sys.path.append('../../trainer/tests'); import tiny; tiny.model(sys.argv[1])",
+		folder,
+	)
 	return folder, err
 })
 
@@ -106,7 +116,9 @@ func newTeam(s space) *team {
 	must(s.T, err)
 	must(s.T, clientapi.FlattenConfig(config))
 	current := config.Contexts[config.CurrentContext]
-	current.Namespace, config.AuthInfos = s.namespace, map[string]*clientapi.AuthInfo{current.AuthInfo: {Token: u.token}}
+	current.Namespace, config.AuthInfos = s.namespace, map[string]*clientapi.AuthInfo{
+		current.AuthInfo: {Token: u.token},
+	}
 	u.kubeconfig = filepath.Join(u.dir, "kubeconfig")
 	must(s.T, clientcmd.WriteToFile(*config, u.kubeconfig))
 	u.env = []string{"KUBECONFIG=" + u.kubeconfig, "TUTTI_PYTHON=" + trainerPython, "OMP_NUM_THREADS=1"}
@@ -125,28 +137,56 @@ func (u *team) withStorage() *team {
 	bindClaim(u.space, "tutti", sharedStorage)
 	m, err := mirror()
 	must(u.T, err)
-	u.create(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "company-ca"}, Data: map[string]string{"ca.crt": string(m.ca)}})
+	u.create(
+		&corev1.ConfigMap{
+			ObjectMeta: metav1.ObjectMeta{Name: "company-ca"},
+			Data:       map[string]string{"ca.crt": string(m.ca)},
+		},
+	)
 	return u
 }
 
 // bindClaim binds a claim to a folder of this machine, which both nodes see.
 func bindClaim(s space, name, dir string) {
-	size, modes := corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}, []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}
-	volume := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: s.namespace + "-" + name}, Spec: corev1.PersistentVolumeSpec{
-		Capacity: size, AccessModes: modes, PersistentVolumeSource: corev1.PersistentVolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: dir}},
-		ClaimRef: &corev1.ObjectReference{Namespace: s.namespace, Name: name},
-	}}
+	size, modes := corev1.ResourceList{
+		corev1.ResourceStorage: resource.MustParse("1Gi"),
+	}, []corev1.PersistentVolumeAccessMode{
+		corev1.ReadWriteMany,
+	}
+	volume := &corev1.PersistentVolume{
+		ObjectMeta: metav1.ObjectMeta{Name: s.namespace + "-" + name},
+		Spec: corev1.PersistentVolumeSpec{
+			Capacity:               size,
+			AccessModes:            modes,
+			PersistentVolumeSource: corev1.PersistentVolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: dir}},
+			ClaimRef:               &corev1.ObjectReference{Namespace: s.namespace, Name: name},
+		},
+	}
 	must(s.T, kube.Create(s.Context(), volume))
 	s.Cleanup(func() { must(s.T, kube.Delete(context.Background(), volume)) })
-	s.create(&corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.PersistentVolumeClaimSpec{
-		AccessModes: modes, Resources: corev1.VolumeResourceRequirements{Requests: size}, VolumeName: volume.Name, StorageClassName: new(""),
-	}})
+	s.create(
+		&corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.PersistentVolumeClaimSpec{
+			AccessModes:      modes,
+			Resources:        corev1.VolumeResourceRequirements{Requests: size},
+			VolumeName:       volume.Name,
+			StorageClassName: new(""),
+		}},
+	)
 }
 
 // onCluster returns the flags that every run here needs.
 func (u *team) onCluster() []string {
 	m, _ := mirror()
-	return []string{"--on", "k8s", "--image", image, "--set", "tutti.package_index=" + m.url, "--set", "tutti.ca_config_map=company-ca"}
+	return []string{
+		"--on",
+		"k8s",
+		"--image",
+		image,
+		"--set",
+		"tutti.package_index=" + m.url,
+		"--set",
+		"tutti.ca_config_map=company-ca",
+	}
 }
 
 // apart puts a run's pods on different nodes where it can.

@@ -47,7 +47,11 @@ func (u *team) madeWithWorkloads() string {
 func (f fragile) loseIndexedPod(index int) {
 	f.Helper()
 	before := f.status(f.name)
-	selector := fmt.Sprintf("jobset.sigs.k8s.io/jobset-name=%s,batch.kubernetes.io/job-completion-index=%d", f.name, index)
+	selector := fmt.Sprintf(
+		"jobset.sigs.k8s.io/jobset-name=%s,batch.kubernetes.io/job-completion-index=%d",
+		f.name,
+		index,
+	)
 	f.kubectl("delete", "pod", "--selector", selector)
 	f.until(f.name, "restarted", func(s runs.Status) bool { return s.Restarts > before.Restarts })
 	f.trainPast(f.status(f.name).Step)
@@ -132,7 +136,11 @@ func TestARecipeSurvivesAsATrainJob(t *testing.T) {
 		t.Errorf("the JobSet counts %q restarts", restarts)
 	}
 	eventually(t, func() error {
-		return contains(u.kubectl("get", "trainjob", f.name, "--output", "jsonpath={.status.trainerStatus}"), "progressPercentage", "loss")
+		return contains(
+			u.kubectl("get", "trainjob", f.name, "--output", "jsonpath={.status.trainerStatus}"),
+			"progressPercentage",
+			"loss",
+		)
 	})
 	f.finishLikeLocal("trainjob")
 }
@@ -161,7 +169,13 @@ func TestEveryKindUnderEachTrainer(t *testing.T) {
 					u := newTeam(parallelSpace(t)).withStorage().may("trainjobs")
 					if trainer == "trainer-2.1" {
 						// Its TrainJobs cannot set a security context.
-						u.kubectl("label", "--overwrite", "namespace", u.namespace, "pod-security.kubernetes.io/enforce=baseline")
+						u.kubectl(
+							"label",
+							"--overwrite",
+							"namespace",
+							u.namespace,
+							"pod-security.kubernetes.io/enforce=baseline",
+						)
 					}
 					f := survives(u, "trainjob", queues)
 					f.loseIndexedPod(0)
@@ -170,7 +184,10 @@ func TestEveryKindUnderEachTrainer(t *testing.T) {
 			})
 			t.Run("short", func(t *testing.T) {
 				for _, workload := range []string{"trainjob", "jobset"} {
-					t.Run("the guide's manifest as a "+workload, func(t *testing.T) { convertedGuideTrains(t, workload) })
+					t.Run(
+						"the guide's manifest as a "+workload,
+						func(t *testing.T) { convertedGuideTrains(t, workload) },
+					)
 					t.Run("a failure as a "+workload, func(t *testing.T) { failsAndResumesWider(t, workload) })
 					t.Run("nettest as a "+workload, func(t *testing.T) {
 						if result := parallelSpace(t).nettest("", "--workload", workload); len(result.Nodes) != 2 {
@@ -186,7 +203,8 @@ func TestEveryKindUnderEachTrainer(t *testing.T) {
 func (f fragile) suspendAndResume() {
 	f.Helper()
 	suspended := asJSON[runs.Status](f.team, "suspend", f.name)
-	if suspended.State != runs.Suspended || !strings.HasSuffix(suspended.Checkpoint, fmt.Sprint("checkpoint-", suspended.Step)) {
+	if suspended.State != runs.Suspended ||
+		!strings.HasSuffix(suspended.Checkpoint, fmt.Sprint("checkpoint-", suspended.Step)) {
 		f.Errorf("the status after suspend is %+v", suspended)
 	}
 	f.onAnotherMachine().tutti(0, "resume", f.name, "--detach")
@@ -228,9 +246,21 @@ func failsAndResumesWider(t *testing.T, workload string) {
 	script := u.write("a.py", `import os
 assert os.environ["WORLD_SIZE"] == "2", "too few ranks"
 print("rank", os.environ["RANK"], "is content")`)
-	_, said := u.tutti(1, slices.Concat([]string{"run", script, "--workload", workload, "--set", "tutti.max_restarts=5"}, u.onCluster())...)
+	_, said := u.tutti(
+		1,
+		slices.Concat(
+			[]string{"run", script, "--workload", workload, "--set", "tutti.max_restarts=5"},
+			u.onCluster(),
+		)...)
 	must(t, contains(said, "AssertionError: too few ranks"))
-	if restarts := u.kubectl("get", "jobset", "a", "--output", "jsonpath={.status.restarts}"); restarts != "" && restarts != "0" {
+	if restarts := u.kubectl(
+		"get",
+		"jobset",
+		"a",
+		"--output",
+		"jsonpath={.status.restarts}",
+	); restarts != "" &&
+		restarts != "0" {
 		t.Errorf("the JobSet tried a permanent failure again, %s times", restarts)
 	}
 	out, _ := u.tutti(0, "resume", "a", "--nodes", "2")
@@ -247,13 +277,20 @@ func TestAConvertedManifestKeepsItsRolesAndHostNames(t *testing.T) {
 	u := newTeam(parallelSpace(t)).may("trainjobs", "trainingruntimes", "jobsets")
 	u.kubectl("label", "namespace", u.namespace, "pod-security.kubernetes.io/enforce-")
 	role := func(replicas int, script string) string {
-		return fmt.Sprintf(`{replicas: %d, template: {spec: {containers: [{name: pytorch, image: %q, command: [bash, -c, %q]}]}}}`,
-			replicas, image, script)
+		return fmt.Sprintf(
+			`{replicas: %d, template: {spec: {containers: [{name: pytorch, image: %q, command: [bash, -c, %q]}]}}}`,
+			replicas,
+			image,
+			script,
+		)
 	}
-	file := u.write("job.yaml", `{apiVersion: kubeflow.org/v1, kind: PyTorchJob, metadata: {name: roles}, spec: {pytorchReplicaSpecs: {
+	file := u.write(
+		"job.yaml",
+		`{apiVersion: kubeflow.org/v1, kind: PyTorchJob, metadata: {name: roles}, spec: {pytorchReplicaSpecs: {
   Master: `+role(1, `python3 -m http.server 8000 2>log & until [ "$(grep -c GET log)" = 2 ]; do sleep 1; done; echo "master $RANK"`)+`,
   Worker: `+role(2, `until python3 -c 'import urllib.request as r; r.urlopen("http://roles-master-0:8000")' 2>&-; do sleep 1; done; `+
-		`echo "worker $RANK of $WORLD_SIZE"`)+`}}}`)
+			`echo "worker $RANK of $WORLD_SIZE"`)+`}}}`,
+	)
 	_, said := u.tutti(2, "run", file, "--workload", "trainjob")
 	must(t, contains(said, "differ", "--workload jobset"))
 	out, _ := u.tutti(0, "run", file, "--workload", "jobset")
@@ -269,7 +306,17 @@ func TestUsersOwnTrainJobsAndJobSets(t *testing.T) {
 	for _, kind := range []string{"trainjob", "jobset"} {
 		example, err := os.ReadFile("../../examples/" + kind + ".yaml")
 		must(t, err)
-		out, _ := u.tutti(0, "run", u.write(kind+".yaml", string(example)), "--on", "k8s", "--image", image, "--nodes", "3")
+		out, _ := u.tutti(
+			0,
+			"run",
+			u.write(kind+".yaml", string(example)),
+			"--on",
+			"k8s",
+			"--image",
+			image,
+			"--nodes",
+			"3",
+		)
 		must(t, contains(out, "3 ranks sum to 6"))
 		u.tutti(0, "delete", "hello")
 	}

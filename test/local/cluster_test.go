@@ -77,23 +77,30 @@ tutti: {nodes: 3, gpus: 2, gpu_resource: amd, cpu: 8, memory: 64Gi, queue: a, pr
 	var agent job.Agent
 	u.decode(p.configs["r-recipe"].Data["recipe.json"], &r)
 	u.decode(p.configs["r-recipe"].Data["agent.json"], &agent)
-	if r.Data.Train.Files[0] != "/data/input/train.parquet" || r.Output.Dir != "/mnt/claims/results/first" || r.Model.Origin != "s3://models/base" ||
+	if r.Data.Train.Files[0] != "/data/input/train.parquet" || r.Output.Dir != "/mnt/claims/results/first" ||
+		r.Model.Origin != "s3://models/base" ||
 		!strings.HasPrefix(r.Data.Eval.Files[0], "/mnt/tutti/uploads/") {
 		t.Errorf("the recipe has %+v %+v %+v", r.Model, r.Data, r.Output)
 	}
-	if len(agent.Fetch) != 1 || agent.Fetch[0].To != r.Model.Name || *agent.Upload != (job.Transfer{URI: "s3://models/tuned", From: r.Output.ModelDir}) ||
-		!slices.Contains(agent.Requirements, "boto3") || slices.Contains(agent.Requirements, "bitsandbytes") {
+	if len(agent.Fetch) != 1 || agent.Fetch[0].To != r.Model.Name ||
+		*agent.Upload != (job.Transfer{URI: "s3://models/tuned", From: r.Output.ModelDir}) ||
+		!slices.Contains(agent.Requirements, "boto3") ||
+		slices.Contains(agent.Requirements, "bitsandbytes") {
 		t.Errorf("the agent has %+v", agent)
 	}
 	worker := p.job.Spec.PyTorchReplicaSpecs[v1.Worker]
 	c := worker.Template.Spec.Containers[0]
 	gpus := c.Resources.Limits["amd.com/gpu"]
-	if *worker.Replicas != 2 || *p.job.Spec.NprocPerNode != "2" || gpus.Value() != 2 || !strings.Contains(c.Image, "rocm/pytorch") || c.ImagePullPolicy != "Never" ||
-		c.Resources.Requests.Memory().String() != "64Gi" || worker.Template.Labels["a.b/c"]+worker.Template.Labels["x"] != "d1" {
+	if *worker.Replicas != 2 || *p.job.Spec.NprocPerNode != "2" || gpus.Value() != 2 ||
+		!strings.Contains(c.Image, "rocm/pytorch") ||
+		c.ImagePullPolicy != "Never" ||
+		c.Resources.Requests.Memory().String() != "64Gi" ||
+		worker.Template.Labels["a.b/c"]+worker.Template.Labels["x"] != "d1" {
 		t.Errorf("the Worker is %+v", worker)
 	}
 	// The prepare Job puts it in its queue.
-	if !*p.job.Spec.RunPolicy.Suspend || p.job.Labels["kueue.x-k8s.io/queue-name"] != "" || p.kinds[len(p.kinds)-1] != "Job" {
+	if !*p.job.Spec.RunPolicy.Suspend || p.job.Labels["kueue.x-k8s.io/queue-name"] != "" ||
+		p.kinds[len(p.kinds)-1] != "Job" {
 		t.Errorf("the job is not held: %+v", p.job.ObjectMeta)
 	}
 	u.contains(notices, "with the keys AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY\n", "tutti stage ")
@@ -104,7 +111,17 @@ tutti: {nodes: 3, gpus: 2, gpu_resource: amd, cpu: 8, memory: 64Gi, queue: a, pr
 
 func TestMistakesInTheClusterSettingsAreListedTogether(t *testing.T) {
 	u := newUser(t)
-	_, said := u.tutti(2, "run", "--on", "k8s", "--dry-run", "--toleration", "a:Sometimes", "--label", "bad", u.write("r.yaml", `model_name_or_path: a/b
+	_, said := u.tutti(
+		2,
+		"run",
+		"--on",
+		"k8s",
+		"--dry-run",
+		"--toleration",
+		"a:Sometimes",
+		"--label",
+		"bad",
+		u.write("r.yaml", `model_name_or_path: a/b
 dataset_name: a/c
 tutti:
   memory: 64
@@ -112,8 +129,18 @@ tutti:
   volumes: {data: relative}
   packages: [--index-url=x]
   grace_period: soon
-`))
-	u.contains(said, "r.yaml:4: tutti.memory", "r.yaml:5:", "r.yaml:6:", "r.yaml:7:", "r.yaml:8:", "--toleration: expected the effect", "--label: expected NAME=VALUE")
+`),
+	)
+	u.contains(
+		said,
+		"r.yaml:4: tutti.memory",
+		"r.yaml:5:",
+		"r.yaml:6:",
+		"r.yaml:7:",
+		"r.yaml:8:",
+		"--toleration: expected the effect",
+		"--label: expected NAME=VALUE",
+	)
 }
 
 func TestALocalRunFetchesWhatItsRecipeNames(t *testing.T) {
@@ -126,7 +153,12 @@ func TestALocalRunFetchesWhatItsRecipeNames(t *testing.T) {
 	u.tutti(0, "run", file, "--detach")
 	p, _ := u.dryRun(file, "--name", "again")
 	var r recipe.Recipe
-	if u.decode(p.configs["again-recipe"].Data["recipe.json"], &r); u.read(strings.TrimPrefix(r.Data.Train.Files[0], u.dir)) != "the rows" {
+	if u.decode(
+		p.configs["again-recipe"].Data["recipe.json"],
+		&r,
+	); u.read(
+		strings.TrimPrefix(r.Data.Train.Files[0], u.dir),
+	) != "the rows" {
 		t.Errorf("%s does not have the rows", r.Data.Train.Files)
 	}
 	_, said := u.tutti(2, "run", file, "--set", "dataset_name="+site.URL+"/gone.jsonl")
@@ -156,9 +188,22 @@ func TestStorageIsChosenOrItsAbsenceExplained(t *testing.T) {
 		t.Errorf("one node gets %+v", p.claim.Spec)
 	}
 
-	create(&storagev1.StorageClass{Provisioner: "openshift-storage.cephfs.csi.ceph.com", ObjectMeta: metav1.ObjectMeta{Name: "files"}})
+	create(
+		&storagev1.StorageClass{
+			Provisioner: "openshift-storage.cephfs.csi.ceph.com",
+			ObjectMeta:  metav1.ObjectMeta{Name: "files"},
+		},
+	)
 	u.tutti(0, append(command, "--nodes", "2")...)
-	if class, _ := server.Kubectl(t, nil, "get", "pvc", "tutti", "-o", "jsonpath={.spec.storageClassName} {.spec.accessModes[0]}"); class != "files ReadWriteMany" {
+	if class, _ := server.Kubectl(
+		t,
+		nil,
+		"get",
+		"pvc",
+		"tutti",
+		"-o",
+		"jsonpath={.spec.storageClassName} {.spec.accessModes[0]}",
+	); class != "files ReadWriteMany" {
 		t.Errorf("the claim has %s", class)
 	}
 	if name, _ := u.tutti(0, command...); name != "a-2\n" || u.status("a-2").Target != "k8s" {
@@ -178,10 +223,18 @@ func TestStorageIsChosenOrItsAbsenceExplained(t *testing.T) {
 				return err == nil
 			})
 		}
-		p, _ := u.dryRun(u.write("r.yaml", "model_name_or_path: a/b\ndataset_name: a/c\ntutti: {nodes: 2, gpus: 1, network: network-port-1}"), "--on", "k8s")
+		p, _ := u.dryRun(
+			u.write(
+				"r.yaml",
+				"model_name_or_path: a/b\ndataset_name: a/c\ntutti: {nodes: 2, gpus: 1, network: network-port-1}",
+			),
+			"--on",
+			"k8s",
+		)
 		worker := p.job.Spec.PyTorchReplicaSpecs[v1.Worker].Template
 		c := worker.Spec.Containers[0]
-		if _, asked := c.Resources.Limits["openshift.io/port1"]; !asked || worker.Annotations["k8s.v1.cni.cncf.io/networks"] != "network-port-1" ||
+		if _, asked := c.Resources.Limits["openshift.io/port1"]; !asked ||
+			worker.Annotations["k8s.v1.cni.cncf.io/networks"] != "network-port-1" ||
 			!slices.Contains(c.Env, corev1.EnvVar{Name: "NCCL_NET", Value: "IB"}) {
 			t.Errorf("the Worker is %+v", worker)
 		}

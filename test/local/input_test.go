@@ -66,7 +66,11 @@ func TestADryRunPrintsAValidJobThatReadsBackTheSame(t *testing.T) {
 	printed, _ := u.tutti(0, "run", example, "--dry-run", "--nodes", "3", "--gpus", "4")
 	documents := strings.Split(printed, "\n---\n")
 	var job v1.PyTorchJob
-	if err := yaml.UnmarshalStrict([]byte(documents[len(documents)-1]), &job); err != nil || len(gang.Validate(&job)) > 0 {
+	if err := yaml.UnmarshalStrict(
+		[]byte(documents[len(documents)-1]),
+		&job,
+	); err != nil ||
+		len(gang.Validate(&job)) > 0 {
 		t.Fatal(err, gang.Validate(&job))
 	}
 	gpus := gang.Container(&job, v1.Worker).Resources.Limits["nvidia.com/gpu"]

@@ -35,7 +35,10 @@ func TestEachRuleFindsItsMistakeAndNotTheMendedFile(t *testing.T) {
 				return slices.DeleteFunc(Files([]File{f}), func(f Finding) bool { return f.Rule != m.rule })
 			}
 			wrong := m.version("$1")
-			if found := of(wrong); len(found) != 1 || found[0].File != m.name || found[0].Line != m.line() || strings.Contains(found[0].Message, "%!") {
+			if found := of(
+				wrong,
+			); len(found) != 1 || found[0].File != m.name || found[0].Line != m.line() ||
+				strings.Contains(found[0].Message, "%!") {
 				t.Errorf("want one finding on line %d, got %v in\n%s", m.line(), found, wrong.Text)
 			}
 			if found := of(m.version("$2")); len(found) > 0 {
@@ -51,7 +54,8 @@ func TestEachRuleIsTestedAndDocumented(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, r := range rules {
-		if !slices.ContainsFunc(mistakes, func(m mistake) bool { return m.rule == r.id }) || !strings.Contains(string(doc), "`"+r.id+"`") {
+		if !slices.ContainsFunc(mistakes, func(m mistake) bool { return m.rule == r.id }) ||
+			!strings.Contains(string(doc), "`"+r.id+"`") {
 			t.Errorf("%s lacks a case, or a place in docs/check.md", r.id)
 		}
 	}

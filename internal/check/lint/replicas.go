@@ -124,7 +124,8 @@ func (r replica) mounts() (all []node) {
 
 func (r replica) lacksSharedMemory() bool {
 	isShared := func(mount node) bool { return path.Clean(mount.get("mountPath").text()) == "/dev/shm" }
-	return r.gpus() > 0 && !r.incomplete && !r.podField("hostIPC").isTrue() && !slices.ContainsFunc(r.mounts(), isShared)
+	return r.gpus() > 0 && !r.incomplete && !r.podField("hostIPC").isTrue() &&
+		!slices.ContainsFunc(r.mounts(), isShared)
 }
 
 func (r replica) gpus() (count int) {

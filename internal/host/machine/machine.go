@@ -17,7 +17,10 @@ type Hardware struct {
 
 // Detect respects CPU quotas, affinity and the variables that hide GPUs.
 func Detect() Hardware {
-	return Hardware{CPUs: min(runtime.NumCPU(), runtime.GOMAXPROCS(0)), GPUs: visibleGPUs(nvidiaGPUs(), amdGPUs(), os.LookupEnv)}
+	return Hardware{
+		CPUs: min(runtime.NumCPU(), runtime.GOMAXPROCS(0)),
+		GPUs: visibleGPUs(nvidiaGPUs(), amdGPUs(), os.LookupEnv),
+	}
 }
 
 // Home is the folder of runs.

@@ -56,8 +56,12 @@ func TestEnv(t *testing.T) {
 		"grace period": {newJob(1, 1, eachRole(func(s *v1.ReplicaSpec) {
 			s.Template.Spec.TerminationGracePeriodSeconds = new(int64(120))
 		})), Launch{}, map[string]string{"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "120"}},
-		"own shutdown timeout": {newJob(1, 1, ownEnv("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", "9")), Launch{}, map[string]string{
-			"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": unset}},
+		"own shutdown timeout": {
+			newJob(1, 1, ownEnv("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", "9")),
+			Launch{},
+			map[string]string{
+				"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": unset},
+		},
 		"elastic": {newJob(0, 2, elastic(2, 3)), Launch{Attempt: 1}, map[string]string{
 			"PET_NNODES": "2:3", "PET_RDZV_ENDPOINT": "j-worker-0:23456", "PET_RDZV_BACKEND": "c10d",
 			"PET_RDZV_ID": "uid-1", "PET_LOCAL_ADDR": "<status.podIP>", "RANK": unset, "PET_STANDALONE": unset,

@@ -55,7 +55,9 @@ func TestEachNeedGetsAnImageThatMeetsIt(t *testing.T) {
 
 func TestAnAdministratorsKeys(t *testing.T) {
 	table, err := BuiltIn(false).with(map[string]string{
-		"mirror.docker.io": "mirror.example.com:5000/hub/\n", "mirror.registry.redhat.io": "unused.example.com", "amd": "docker.io/our/rocm:1",
+		"mirror.docker.io":          "mirror.example.com:5000/hub/\n",
+		"mirror.registry.redhat.io": "unused.example.com",
+		"amd":                       "docker.io/our/rocm:1",
 	})
 	if err != nil {
 		t.Fatal(err)
@@ -71,7 +73,12 @@ func TestAnAdministratorsKeys(t *testing.T) {
 		}
 	}
 	for key, says := range map[string]string{"nvida": "did you mean nvidia", "mirror.quay.io": "rdma comes out as"} {
-		if _, err := BuiltIn(false).with(map[string]string{key: "https://example.com"}); !strings.Contains(fmt.Sprint(err), says) {
+		if _, err := BuiltIn(
+			false,
+		).with(map[string]string{key: "https://example.com"}); !strings.Contains(
+			fmt.Sprint(err),
+			says,
+		) {
 			t.Errorf("%s gives %v", key, err)
 		}
 	}

@@ -107,7 +107,11 @@ func attach(pod *corev1.PodTemplateSpec, namespace string, rails []Network) erro
 
 // request asks for at least count. A device's request must equal its limit.
 func request(r *corev1.ResourceRequirements, name corev1.ResourceName, count int64) {
-	count = max(count, r.Limits.Name(name, resource.DecimalSI).Value(), r.Requests.Name(name, resource.DecimalSI).Value())
+	count = max(
+		count,
+		r.Limits.Name(name, resource.DecimalSI).Value(),
+		r.Requests.Name(name, resource.DecimalSI).Value(),
+	)
 	for _, list := range []*corev1.ResourceList{&r.Limits, &r.Requests} {
 		if *list == nil {
 			*list = corev1.ResourceList{}

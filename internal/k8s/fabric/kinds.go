@@ -74,13 +74,22 @@ func (k Kind) New(namespace, name string) *unstructured.Unstructured {
 func (k Kind) Is(object *unstructured.Unstructured) bool { return Kind(object.GroupVersionKind()) == k }
 
 // Get reads one object.
-func (k Kind) Get(ctx context.Context, reader client.Reader, namespace, name string) (*unstructured.Unstructured, error) {
+func (k Kind) Get(
+	ctx context.Context,
+	reader client.Reader,
+	namespace, name string,
+) (*unstructured.Unstructured, error) {
 	object := k.New(namespace, name)
 	return object, reader.Get(ctx, client.ObjectKeyFromObject(object), object)
 }
 
 // List reads the objects of a namespace, or of all for "".
-func (k Kind) List(ctx context.Context, reader client.Reader, namespace string, options ...client.ListOption) ([]unstructured.Unstructured, error) {
+func (k Kind) List(
+	ctx context.Context,
+	reader client.Reader,
+	namespace string,
+	options ...client.ListOption,
+) ([]unstructured.Unstructured, error) {
 	var list unstructured.UnstructuredList
 	list.SetGroupVersionKind(schema.GroupVersionKind{Group: k.Group, Version: k.Version, Kind: k.Kind + "List"})
 	err := reader.List(ctx, &list, append(options, client.InNamespace(namespace))...)

@@ -45,7 +45,10 @@ func checkKeys(d Document, config *corev1.ConfigMap) document.Problems {
 	var problems document.Problems
 	for _, key := range slices.Concat(slices.Collect(maps.Keys(config.Data)), slices.Collect(maps.Keys(config.BinaryData))) {
 		if len(validation.IsConfigMapKey(key)) > 0 {
-			problems = append(problems, d.Problem("data", fmt.Sprintf("the key %q may have only letters, digits, '-', '_' and '.'", key)))
+			problems = append(
+				problems,
+				d.Problem("data", fmt.Sprintf("the key %q may have only letters, digits, '-', '_' and '.'", key)),
+			)
 		}
 	}
 	return problems
@@ -58,9 +61,12 @@ func (m *Manifests) LiftSecrets(into string) map[string]string {
 		for i, variable := range c.Env {
 			if secret.Named(variable.Name) && variable.Value != "" && !strings.Contains(variable.Value, "$(") {
 				lifted[variable.Name] = variable.Value
-				c.Env[i] = corev1.EnvVar{Name: variable.Name, ValueFrom: &corev1.EnvVarSource{SecretKeyRef: &corev1.SecretKeySelector{
-					LocalObjectReference: corev1.LocalObjectReference{Name: into}, Key: variable.Name,
-				}}}
+				c.Env[i] = corev1.EnvVar{
+					Name: variable.Name,
+					ValueFrom: &corev1.EnvVarSource{SecretKeyRef: &corev1.SecretKeySelector{
+						LocalObjectReference: corev1.LocalObjectReference{Name: into}, Key: variable.Name,
+					}},
+				}
 			}
 		}
 	}
@@ -73,11 +79,16 @@ func (m *Manifests) AddScripts(files []string) error {
 	wanted := map[string]string{}
 	for role, c := range Containers(m.Job) {
 		for _, volume := range m.Job.Spec.PyTorchReplicaSpecs[role].Template.Spec.Volumes {
-			at := slices.IndexFunc(c.VolumeMounts, func(mount corev1.VolumeMount) bool { return mount.Name == volume.Name })
+			at := slices.IndexFunc(
+				c.VolumeMounts,
+				func(mount corev1.VolumeMount) bool { return mount.Name == volume.Name },
+			)
 			if at < 0 || volume.ConfigMap == nil || m.ConfigMap(volume.ConfigMap.Name) != nil {
 				continue
 			}
-			script := regexp.MustCompile(regexp.QuoteMeta(strings.TrimRight(c.VolumeMounts[at].MountPath, "/")) + `/([-\w.]+\.py)`)
+			script := regexp.MustCompile(
+				regexp.QuoteMeta(strings.TrimRight(c.VolumeMounts[at].MountPath, "/")) + `/([-\w.]+\.py)`,
+			)
 			wanted[volume.ConfigMap.Name] = ""
 			if match := script.FindStringSubmatch(strings.Join(slices.Concat(c.Command, c.Args), " ")); match != nil {
 				wanted[volume.ConfigMap.Name] = match[1]

@@ -34,7 +34,10 @@ func ForgetAdmission(template *corev1.PodTemplateSpec) {
 		delete(template.Labels, prefix+name)
 		delete(template.Annotations, prefix+name)
 	}
-	template.Spec.SchedulingGates = slices.DeleteFunc(template.Spec.SchedulingGates, func(gate corev1.PodSchedulingGate) bool {
-		return strings.HasPrefix(gate.Name, prefix)
-	})
+	template.Spec.SchedulingGates = slices.DeleteFunc(
+		template.Spec.SchedulingGates,
+		func(gate corev1.PodSchedulingGate) bool {
+			return strings.HasPrefix(gate.Name, prefix)
+		},
+	)
 }

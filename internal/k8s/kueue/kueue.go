@@ -81,7 +81,11 @@ func LocalQueues(ctx context.Context, c client.Client, namespace string) ([]Loca
 
 // Inactive says why the queue admits nothing, or returns "".
 func (q LocalQueue) Inactive() string {
-	if active := meta.FindStatusCondition(q.Status.Conditions, "Active"); active != nil && active.Status == metav1.ConditionFalse {
+	if active := meta.FindStatusCondition(
+		q.Status.Conditions,
+		"Active",
+	); active != nil &&
+		active.Status == metav1.ConditionFalse {
 		return active.Message + " (ClusterQueue " + q.Spec.ClusterQueue + ")"
 	}
 	return ""

@@ -28,7 +28,12 @@ func kind(name string) fabric.Kind {
 }
 
 func object(kind, metadata, rest string) string {
-	return fmt.Sprintf("\n---\n{apiVersion: kueue.x-k8s.io/v1beta2, kind: %s, metadata: {%s}, %s}\n", kind, metadata, rest)
+	return fmt.Sprintf(
+		"\n---\n{apiVersion: kueue.x-k8s.io/v1beta2, kind: %s, metadata: {%s}, %s}\n",
+		kind,
+		metadata,
+		rest,
+	)
 }
 
 var (
@@ -67,23 +72,37 @@ func TestCheck(t *testing.T) {
 func TestTheRemedyForAnIntegrationThatIsOff(t *testing.T) {
 	s := fabrictest.WithKueue(t)
 	jobSets := kueue.Integration{Kind: "JobSet", Framework: "jobset.x-k8s.io/jobset"}
-	s.Has(jobSets.Remedy(s.Connect(s.Admin("team"), "team"), "team"), "Add JobSet to", "oc label namespace team kueue.openshift.io/managed=true")
-	s.Has(jobSets.Remedy(s.Connect(fabrictest.Plain, "team"), "team"), "Add jobset.x-k8s.io/jobset to", "kueue-manager-config")
+	s.Has(
+		jobSets.Remedy(s.Connect(s.Admin("team"), "team"), "team"),
+		"Add JobSet to",
+		"oc label namespace team kueue.openshift.io/managed=true",
+	)
+	s.Has(
+		jobSets.Remedy(s.Connect(fabrictest.Plain, "team"), "team"),
+		"Add jobset.x-k8s.io/jobset to",
+		"kueue-manager-config",
+	)
 }
 
 func conditions(triples ...string) string {
 	var all []string
 	for i := 0; i < len(triples); i += 3 {
 		name, reason, _ := strings.Cut(triples[i], "/")
-		all = append(all, fmt.Sprintf(`{type: %s, reason: %q, status: %q, message: %q, lastTransitionTime: "2026-01-01T00:00:00Z"}`,
-			name, cmp.Or(reason, "Pending"), triples[i+1], triples[i+2]))
+		all = append(
+			all,
+			fmt.Sprintf(`{type: %s, reason: %q, status: %q, message: %q, lastTransitionTime: "2026-01-01T00:00:00Z"}`,
+				name, cmp.Or(reason, "Pending"), triples[i+1], triples[i+2]),
+		)
 	}
 	return "conditions: [" + strings.Join(all, ", ") + "]"
 }
 
 func workload(name, spec, status string) string {
-	return object("Workload", fmt.Sprintf("name: %s, namespace: team, labels: {kueue.x-k8s.io/job-uid: %[1]s}", name),
-		"spec: {"+spec+", podSets: [{name: m, count: 1, template: {spec: {containers: [{name: c}]}}}]}, status: {"+status+"}")
+	return object(
+		"Workload",
+		fmt.Sprintf("name: %s, namespace: team, labels: {kueue.x-k8s.io/job-uid: %[1]s}", name),
+		"spec: {"+spec+", podSets: [{name: m, count: 1, template: {spec: {containers: [{name: c}]}}}]}, status: {"+status+"}",
+	)
 }
 
 func TestExplain(t *testing.T) {
@@ -95,8 +114,26 @@ func TestExplain(t *testing.T) {
 	s.Has(explain(s, noKueue), "the cluster has no Kueue")
 	s.Has(explain(s, admin), "Kueue has made no Workload")
 	s.Has(explain(s, view{User: "nobody"}), "you may not read its Workload")
-	s.Add(teamQueue + workload("lower", "queueName: gpus, priority: -1", "") + workload("elsewhere", "queueName: other", "") +
-		workload("running", "queueName: gpus", conditions("QuotaReserved", "True", "")) + workload("urgent", "queueName: gpus, priority: 9", ""))
+	s.Add(
+		teamQueue + workload(
+			"lower",
+			"queueName: gpus, priority: -1",
+			"",
+		) + workload(
+			"elsewhere",
+			"queueName: other",
+			"",
+		) +
+			workload(
+				"running",
+				"queueName: gpus",
+				conditions("QuotaReserved", "True", ""),
+			) + workload(
+			"urgent",
+			"queueName: gpus, priority: 9",
+			"",
+		),
+	)
 
 	const (
 		counted = "position 2 of 3, counting this namespace only"
@@ -141,10 +178,21 @@ func TestExplainFallsBackToEvents(t *testing.T) {
 	s := fabrictest.WithKueue(t)
 	s.Admin("team")
 	event := func(name, about, reason, message string, minute int) {
-		s.Add(fmt.Sprintf(`{apiVersion: v1, kind: Event, metadata: {name: %s, namespace: team}, involvedObject: {kind: Workload, namespace: team, name: %s},
-  reason: %s, message: %q, lastTimestamp: "2026-01-01T00:%02d:00Z"}`, name, about, reason, message, minute))
+		s.Add(
+			fmt.Sprintf(
+				`{apiVersion: v1, kind: Event, metadata: {name: %s, namespace: team}, involvedObject: {kind: Workload, namespace: team, name: %s},
+  reason: %s, message: %q, lastTimestamp: "2026-01-01T00:%02d:00Z"}`,
+				name,
+				about,
+				reason,
+				message,
+				minute,
+			),
+		)
 	}
-	s.Add(`{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: events, namespace: team}, rules: [{apiGroups: [""], resources: [events], verbs: [list]}]}`)
+	s.Add(
+		`{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: events, namespace: team}, rules: [{apiGroups: [""], resources: [events], verbs: [list]}]}`,
+	)
 	c := s.Connect(s.Bind("team", "reader", "Role", "events"), "team")
 	job := queuedJob(s, "gpus", "")
 	job.CreationTimestamp = metav1.Date(2026, 1, 1, 0, 10, 0, 0, time.UTC)

@@ -91,8 +91,16 @@ func (q *Queue) Objects() (objects []*unstructured.Unstructured) {
 	}
 	// Kueue gives Kubernetes' own roles nothing, so a namespace's users could not see where their jobs stand.
 	readers := add("ClusterRole", "tutti-queues-view", fields{"rules": []any{
-		fields{"apiGroups": []any{Group}, "resources": []any{"localqueues", "workloads"}, "verbs": []any{"get", "list", "watch"}},
-		fields{"apiGroups": []any{"visibility." + Group}, "resources": []any{"localqueues/pendingworkloads"}, "verbs": []any{"get"}},
+		fields{
+			"apiGroups": []any{Group},
+			"resources": []any{"localqueues", "workloads"},
+			"verbs":     []any{"get", "list", "watch"},
+		},
+		fields{
+			"apiGroups": []any{"visibility." + Group},
+			"resources": []any{"localqueues/pendingworkloads"},
+			"verbs":     []any{"get"},
+		},
 	}})
 	readers.SetAPIVersion("rbac.authorization.k8s.io/v1")
 	readers.SetLabels(map[string]string{"rbac.authorization.k8s.io/aggregate-to-view": "true"})

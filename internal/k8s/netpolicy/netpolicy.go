@@ -32,7 +32,12 @@ func (i Isolation) Isolated() bool { return i.Ingress || i.Egress }
 // Look finds the isolation of pods with these labels. Whoever may not read policies is told of none.
 func Look(ctx context.Context, c *cluster.Cluster, podLabels map[string]string) (Isolation, error) {
 	var policies networkingv1.NetworkPolicyList
-	if err := c.List(ctx, &policies, client.InNamespace(c.Address.Namespace)); err != nil && !apierrors.IsForbidden(err) {
+	if err := c.List(
+		ctx,
+		&policies,
+		client.InNamespace(c.Address.Namespace),
+	); err != nil &&
+		!apierrors.IsForbidden(err) {
 		return Isolation{}, err
 	}
 	var isolation Isolation
@@ -41,7 +46,8 @@ func Look(ctx context.Context, c *cluster.Cluster, podLabels map[string]string) 
 		if err != nil || !selector.Matches(labels.Set(podLabels)) {
 			continue
 		}
-		isolation.Ingress = isolation.Ingress || slices.Contains(policy.Spec.PolicyTypes, networkingv1.PolicyTypeIngress)
+		isolation.Ingress = isolation.Ingress ||
+			slices.Contains(policy.Spec.PolicyTypes, networkingv1.PolicyTypeIngress)
 		isolation.Egress = isolation.Egress || slices.Contains(policy.Spec.PolicyTypes, networkingv1.PolicyTypeEgress)
 		isolation.RunsMayLeave = isolation.RunsMayLeave || policy.Name == RunsPolicy
 	}

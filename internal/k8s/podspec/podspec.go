@@ -75,7 +75,9 @@ func Claim(name string) corev1.VolumeSource {
 
 // ConfigMap is a volume's source.
 func ConfigMap(name string) corev1.VolumeSource {
-	return corev1.VolumeSource{ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: name}}}
+	return corev1.VolumeSource{
+		ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: name}},
+	}
 }
 
 // Claims returns where the main container has each of its claims.
@@ -93,7 +95,10 @@ func Claims(pod *corev1.PodSpec) map[string]string {
 
 // Restricted is what the restricted level asks of a container.
 func Restricted() *corev1.SecurityContext {
-	return &corev1.SecurityContext{AllowPrivilegeEscalation: new(false), Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}}}
+	return &corev1.SecurityContext{
+		AllowPrivilegeEscalation: new(false),
+		Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+	}
 }
 
 // Furnish lets PyTorch work at the restricted level, under any user. caConfigMap may be empty.
@@ -102,7 +107,12 @@ func Furnish(pod *corev1.PodSpec, caConfigMap string) {
 	pod.EnableServiceLinks, c.SecurityContext = new(false), Restricted()
 	c.WorkingDir, c.TerminationMessagePolicy = Home, corev1.TerminationMessageFallbackToLogsOnError
 	Mount(pod, "home", Home, corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}})
-	Mount(pod, "shm", "/dev/shm", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}})
+	Mount(
+		pod,
+		"shm",
+		"/dev/shm",
+		corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}},
+	)
 	Offer(c, "HOME", Home)
 	// An arbitrary user has no entry in /etc/passwd.
 	Offer(c, "USER", "tutti")

@@ -90,7 +90,12 @@ func (a Evaluator) Evaluate(ctx context.Context, o Options, names []string) (*ru
 }
 
 // candidates fetches the runs, unless an auxiliary job will ask them where they are.
-func (a Evaluator) candidates(ctx context.Context, o Options, names []string, auxiliary *locate.Auxiliary) (runs []trained, err error) {
+func (a Evaluator) candidates(
+	ctx context.Context,
+	o Options,
+	names []string,
+	auxiliary *locate.Auxiliary,
+) (runs []trained, err error) {
 	for i, name := range names {
 		t := trained{Name: name}
 		if auxiliary != nil {
@@ -161,7 +166,10 @@ func (a Evaluator) open(ctx context.Context, name string, needsData bool) (t tra
 		return t, err
 	}
 	if needsData && locate.IsRemote(status) {
-		return t, target.UsageErrorf("the held-out rows of %s are on its cluster; name rows on this machine with --data FILE", name)
+		return t, target.UsageErrorf(
+			"the held-out rows of %s are on its cluster; name rows on this machine with --data FILE",
+			name,
+		)
 	}
 	t.Name = name
 	if t.Recipe, err = a.Where.ModelOf(ctx, name, r, true); err != nil {

@@ -78,7 +78,10 @@ func (m *Model) Fill(ctx context.Context, draft string, form Form, link bool) (*
 	case err != nil && ctx.Err() != nil:
 		return nil, errors.New("interrupted; nothing was written")
 	case errors.Is(err, syscall.ENOSPC):
-		return nil, fmt.Errorf("the disk is full, and nothing was written; make room, or choose a folder on another: %w", err)
+		return nil, fmt.Errorf(
+			"the disk is full, and nothing was written; make room, or choose a folder on another: %w",
+			err,
+		)
 	}
 	return report, err
 }
@@ -90,7 +93,12 @@ func (m *Model) writeWeights(ctx context.Context, draft string, form Form, link 
 		// The rows of a run elsewhere might take hours to fetch.
 		hasRows := !locate.IsRemote(m.status) && backend.Of(m.trained).Capabilities().Rows
 		return gguf.Export{
-			Name: m.name, Recipe: m.trained, Type: form.Quantize, NoCheck: form.NoCheck, HasRows: hasRows, Reporter: reporter,
+			Name:     m.name,
+			Recipe:   m.trained,
+			Type:     form.Quantize,
+			NoCheck:  form.NoCheck,
+			HasRows:  hasRows,
+			Reporter: reporter,
 		}.Into(ctx, draft)
 	case form.Merge && m.trained.Lora != nil:
 		request := map[string]any{"recipe": m.trained, "model_dir": folder, "to": draft}

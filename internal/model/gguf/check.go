@@ -39,8 +39,19 @@ type Check struct {
 func (c Check) Lines() []string {
 	return []string{
 		fmt.Sprintf("Prompts: all %d have the tokens of training, and %d of them are training rows", c.Prompts, c.Rows),
-		fmt.Sprintf("Stopping: every stop token ends an answer; %d of %d answers ended within %d tokens", c.Stopped, c.Prompts, answerLimit),
-		fmt.Sprintf("Agreement: %d of %d answers are the run's own, and %.1f%% of their %d tokens", c.Same, c.Prompts, 100*c.Agreement, c.Tokens),
+		fmt.Sprintf(
+			"Stopping: every stop token ends an answer; %d of %d answers ended within %d tokens",
+			c.Stopped,
+			c.Prompts,
+			answerLimit,
+		),
+		fmt.Sprintf(
+			"Agreement: %d of %d answers are the run's own, and %.1f%% of their %d tokens",
+			c.Same,
+			c.Prompts,
+			100*c.Agreement,
+			c.Tokens,
+		),
 	}
 }
 
@@ -56,7 +67,9 @@ func (e Export) check(ctx context.Context, program, file string, converter *conv
 		return nil, err
 	}
 	if len(prompts) == 0 {
-		e.Reporter.Notice("the GGUF is not checked, because the model has no chat template and its rows are not on this machine")
+		e.Reporter.Notice(
+			"the GGUF is not checked, because the model has no chat template and its rows are not on this machine",
+		)
 		return nil, nil
 	}
 	if err := checkStops(ctx, s, m.Stops, prompts[0]); err != nil {
@@ -93,7 +106,11 @@ func (c *Check) weigh(answers []answer, agreeing []int) error {
 		}
 	}
 	if c.Agreement = float64(total) / float64(max(1, c.Tokens)); c.Agreement < leastAgreement {
-		return fmt.Errorf("llama.cpp does not answer as the run does: only %d of %d tokens agree; try more bits with --quantize", total, c.Tokens)
+		return fmt.Errorf(
+			"llama.cpp does not answer as the run does: only %d of %d tokens agree; try more bits with --quantize",
+			total,
+			c.Tokens,
+		)
 	}
 	return nil
 }
@@ -109,7 +126,11 @@ func checkPrompts(ctx context.Context, s *server, m model) (prompts []prompt, er
 			return nil, err
 		}
 		if want := strings.TrimPrefix(trial.Text, m.BOS); text != want {
-			return nil, fmt.Errorf("llama.cpp's chat template writes %s where training has %s", excerpt(text, want), excerpt(want, text))
+			return nil, fmt.Errorf(
+				"llama.cpp's chat template writes %s where training has %s",
+				excerpt(text, want),
+				excerpt(want, text),
+			)
 		}
 		prompts = append(prompts, trial)
 	}
@@ -121,8 +142,12 @@ func checkPrompts(ctx context.Context, s *server, m model) (prompts []prompt, er
 		}
 		if !slices.Equal(tokens, p.Tokens) {
 			got, want := fmt.Sprint(tokens), fmt.Sprint(p.Tokens)
-			return nil, fmt.Errorf("llama.cpp's tokenizer gives the tokens %s where training has %s, for the prompt %.80q",
-				excerpt(got, want), excerpt(want, got), p.Text)
+			return nil, fmt.Errorf(
+				"llama.cpp's tokenizer gives the tokens %s where training has %s, for the prompt %.80q",
+				excerpt(got, want),
+				excerpt(want, got),
+				p.Text,
+			)
 		}
 	}
 	return prompts, nil

@@ -70,7 +70,11 @@ func (e Export) convert(ctx context.Context, scratch, file, kind string) (*conve
 		return nil, err
 	}
 	c := &converter{Process: process}
-	if err := c.await(run.EventReady, &c.model, func(phase string) { fmt.Fprintln(e.Reporter.Log(), phase) }); err != nil {
+	if err := c.await(
+		run.EventReady,
+		&c.model,
+		func(phase string) { fmt.Fprintln(e.Reporter.Log(), phase) },
+	); err != nil {
 		c.Close()
 		return nil, err
 	}

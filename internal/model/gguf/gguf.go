@@ -27,7 +27,9 @@ var (
 	// convertedTypes need only the converter.
 	convertedTypes = []string{"f16", "bf16", "f32", "q8_0"}
 	// quantisedTypes are those of llama-quantize that need no importance matrix.
-	quantisedTypes = strings.Fields("q6_k q5_k_m q5_k_s q5_1 q5_0 q4_k_m q4_k_s q4_1 q4_0 iq4_nl iq4_xs q3_k_l q3_k_m q3_k_s q2_k")
+	quantisedTypes = strings.Fields(
+		"q6_k q5_k_m q5_k_s q5_1 q5_0 q4_k_m q4_k_s q4_1 q4_0 iq4_nl iq4_xs q3_k_l q3_k_m q3_k_s q2_k",
+	)
 )
 
 // Types lists the values of --quantize.
@@ -38,7 +40,12 @@ func CheckType(kind string) error {
 	if kind = strings.ToLower(kind); kind == "" || slices.Contains(Types(), kind) {
 		return nil
 	}
-	return fmt.Errorf("--quantize %s: expected one of %s%s", kind, strings.Join(Types(), ", "), document.Suggest(kind, Types()))
+	return fmt.Errorf(
+		"--quantize %s: expected one of %s%s",
+		kind,
+		strings.Join(Types(), ", "),
+		document.Suggest(kind, Types()),
+	)
 }
 
 // Export is one run's conversion.
@@ -94,7 +101,11 @@ func (e Export) Into(ctx context.Context, draft string) (*Report, error) {
 		}
 	}
 	ollama := e.ollamaTemplate(converter.model)
-	if err := os.WriteFile(filepath.Join(draft, "Modelfile"), modelfile(report.File, ollama, converter.model), 0o666); err != nil {
+	if err := os.WriteFile(
+		filepath.Join(draft, "Modelfile"),
+		modelfile(report.File, ollama, converter.model),
+		0o666,
+	); err != nil {
 		return nil, err
 	}
 	if server != "" {
@@ -117,15 +128,22 @@ func (e Export) programs(ctx context.Context) (quantiser, server string, err err
 	if slices.Contains(quantisedTypes, e.Type) {
 		quantiser, err = findProgram(ctx, installer, "llama-quantize")
 		if err != nil {
-			return "", "", target.UsageErrorf("--quantize %s needs llama.cpp's llama-quantize on the PATH, and it cannot be installed: %v\n"+
-				"Install llama.cpp or micromamba, or choose one of %s", e.Type, err, strings.Join(convertedTypes, ", "))
+			return "", "", target.UsageErrorf(
+				"--quantize %s needs llama.cpp's llama-quantize on the PATH, and it cannot be installed: %v\n"+
+					"Install llama.cpp or micromamba, or choose one of %s",
+				e.Type,
+				err,
+				strings.Join(convertedTypes, ", "),
+			)
 		}
 	}
 	if e.NoCheck {
 		return quantiser, "", nil
 	}
 	if server, err = findProgram(ctx, installer, "llama-server"); err != nil && ctx.Err() == nil {
-		e.Reporter.Notice("the GGUF is not checked, because llama-server is not on the PATH and cannot be installed: " + err.Error())
+		e.Reporter.Notice(
+			"the GGUF is not checked, because llama-server is not on the PATH and cannot be installed: " + err.Error(),
+		)
 		return quantiser, "", nil
 	}
 	return quantiser, server, err
@@ -146,5 +164,7 @@ func programFailure(program string, output []byte) error {
 		return fmt.Errorf("this %s does not know the architecture %s; put a later llama.cpp on the PATH", program, name)
 	}
 	lines := strings.Split(strings.TrimSpace(string(output)), "\n")
-	return errors.New(program + " failed; if the disk is full, make room:\n  " + strings.Join(lines[max(0, len(lines)-6):], "\n  "))
+	return errors.New(
+		program + " failed; if the disk is full, make room:\n  " + strings.Join(lines[max(0, len(lines)-6):], "\n  "),
+	)
 }

@@ -30,7 +30,11 @@ func TestOllamasTemplateWritesAnyMarksAsTheyAre(t *testing.T) {
 	pieces := []string{`"""`, "{{", "}}", "\n", " ", `\`, `\"`, "<|x|>", "`", "é", ""}
 	mark := func() string { return pieces[random.IntN(len(pieces))] + pieces[random.IntN(len(pieces))] }
 	for range 300 {
-		marks := map[string][2]string{"system": {mark(), mark()}, "user": {mark(), mark()}, "assistant": {mark(), mark()}}
+		marks := map[string][2]string{
+			"system":    {mark(), mark()},
+			"user":      {mark(), mark()},
+			"assistant": {mark(), mark()},
+		}
 		standing, cue := mark(), mark()
 		write := func(chat []message) (text string) {
 			if chat[0].Role != "system" {

@@ -37,7 +37,14 @@ func frameOf(m model) (frame, bool) {
 		return frame{}, false
 	}
 	// What a template refuses is written in the nearest form that it has.
-	f := frame{opening: alone[0], beforeSystem: alone[0], afterSystem: "\n\n", afterQuestion: alone[1], afterAnswer: alone[0], cue: alone[1]}
+	f := frame{
+		opening:       alone[0],
+		beforeSystem:  alone[0],
+		afterSystem:   "\n\n",
+		afterQuestion: alone[1],
+		afterAnswer:   alone[0],
+		cue:           alone[1],
+	}
 	if system := between(1); len(system) == 3 {
 		f.beforeSystem, f.afterSystem = system[0], system[1]
 	}
@@ -76,8 +83,14 @@ func (e Export) ollamaTemplate(m model) string {
 	}
 	for i, trial := range m.trials() {
 		if written := render(text, probeChats[i]); trial.Text != "" && m.BOS+written != trial.Text {
-			e.Reporter.Notice(fmt.Sprintf("the Modelfile's template cannot follow the chat template everywhere, so prefer llama.cpp: "+
-				"Ollama would write %s where training has %s", excerpt(m.BOS+written, trial.Text), excerpt(trial.Text, m.BOS+written)))
+			e.Reporter.Notice(
+				fmt.Sprintf(
+					"the Modelfile's template cannot follow the chat template everywhere, so prefer llama.cpp: "+
+						"Ollama would write %s where training has %s",
+					excerpt(m.BOS+written, trial.Text),
+					excerpt(trial.Text, m.BOS+written),
+				),
+			)
 			break
 		}
 	}

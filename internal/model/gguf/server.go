@@ -98,7 +98,12 @@ func (s *server) complete(ctx context.Context, prompt []int, limit int, forced .
 		StopType string `json:"stop_type"`
 	}
 	err := s.call(ctx, http.MethodPost, "/completion", map[string]any{
-		"prompt": prompt, "n_predict": limit, "temperature": 0, "repeat_penalty": 1, "logit_bias": bias, "return_tokens": true,
+		"prompt":         prompt,
+		"n_predict":      limit,
+		"temperature":    0,
+		"repeat_penalty": 1,
+		"logit_bias":     bias,
+		"return_tokens":  true,
 		// The text is of no use here, and llama.cpp refuses a stream's end that is not whole UTF-8.
 		"response_fields": []string{"tokens", "stop_type"},
 	}, &reply)

@@ -45,7 +45,8 @@ func TestAPushToS3ResumesHasItsConfigLastAndReplacesNothingUnasked(t *testing.T)
 	must(t, err)
 	files := objects()
 	checkArrived(t, first, files)
-	if wire.sent.Load() > size/10 || result.Digest != fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(files[sumsFile]))) ||
+	if wire.sent.Load() > size/10 ||
+		result.Digest != fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(files[sumsFile]))) ||
 		!strings.Contains(files[sumsFile], fmt.Sprintf("%x  %s\n", sha256.Sum256([]byte(files[weights])), weights)) {
 		t.Errorf("%d bytes were sent again, for %+v and\n%s", wire.sent.Load(), result, files[sumsFile])
 	}

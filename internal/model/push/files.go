@@ -51,7 +51,9 @@ func linkFolder(from, draft string, names []string) error {
 // publishable lists a draft's files in the order in which they must arrive.
 func (c Config) publishable(draft string, record *provenance.Record) (files []stage.LocalFile, err error) {
 	if record == nil {
-		c.Where.Reporter.Notice("this model has no " + provenance.RecordFile + ", since this release of tutti did not train it")
+		c.Where.Reporter.Notice(
+			"this model has no " + provenance.RecordFile + ", since this release of tutti did not train it",
+		)
 	}
 	if err := c.hideBasePath(filepath.Join(draft, adapterConfig), record); err != nil {
 		return nil, err
@@ -97,7 +99,9 @@ func (c Config) hideBasePath(file string, record *provenance.Record) error {
 		name = record.Base.Name
 	}
 	if !stage.IsURI(name) {
-		c.Where.Reporter.Notice("the adapter's base model is a folder, which is not pushed; --merge pushes a model that needs no other")
+		c.Where.Reporter.Notice(
+			"the adapter's base model is a folder, which is not pushed; --merge pushes a model that needs no other",
+		)
 	}
 	config[key] = name
 	if text, err = json.MarshalIndent(config, "", "  "); err != nil {

@@ -65,7 +65,8 @@ func checkArrived(t *testing.T, folder string, files map[string]string) {
 	t.Helper()
 	own, err := os.ReadFile(filepath.Join(folder, weights))
 	must(t, err)
-	if files[weights] != string(own) || files["README.md"] != "card" || !strings.Contains(files["adapter_config.json"], `"./base"`) {
+	if files[weights] != string(own) || files["README.md"] != "card" ||
+		!strings.Contains(files["adapter_config.json"], `"./base"`) {
 		t.Errorf("the weights, the card or the config differ: %.200q", files["adapter_config.json"])
 	}
 	for name, text := range files {

@@ -26,7 +26,9 @@ func (c Config) openHub(ctx context.Context) (destination, error) {
 		return nil, target.UsageErrorf("%s is not like hf://OWNER/NAME", c.Destination)
 	}
 	if stage.HubFromEnv().Token == "" {
-		return nil, target.UsageErrorf("a push to the Hub needs a token that may write; export HF_TOKEN, or run `hf auth login`")
+		return nil, target.UsageErrorf(
+			"a push to the Hub needs a token that may write; export HF_TOKEN, or run `hf auth login`",
+		)
 	}
 	// A machine that only submits runs has no need of PyTorch.
 	client := func(string) pyenv.Spec {
@@ -46,10 +48,17 @@ func (h hub) send(ctx context.Context, files []stage.LocalFile) (uri, digest str
 	for _, file := range files {
 		paths[file.Name] = file.Path
 	}
-	err = pycmd.Run(ctx, h.python, "push", map[string]any{"hub": h.repository, "files": paths}, h.notice, func(e run.Event) {
-		if e.Kind == run.EventText {
-			uri, digest = "hf://"+e.Name+"@"+e.Message, e.Message
-		}
-	})
+	err = pycmd.Run(
+		ctx,
+		h.python,
+		"push",
+		map[string]any{"hub": h.repository, "files": paths},
+		h.notice,
+		func(e run.Event) {
+			if e.Kind == run.EventText {
+				uri, digest = "hf://"+e.Name+"@"+e.Message, e.Message
+			}
+		},
+	)
 	return uri, digest, err
 }

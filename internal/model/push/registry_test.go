@@ -62,7 +62,9 @@ func TestAVersionIsRegisteredOnceAndStandsForOneModel(t *testing.T) {
 		t.Errorf("%+v, and then %+v", first.Registered, again.Registered)
 	}
 	var artifact object
-	query := "/model_artifact?name=" + strings.NewReplacer(" ", "+", "&", "%26").Replace(name) + "&parentResourceId=" + first.Registered.VersionID
+	query := "/model_artifact?name=" + strings.NewReplacer(" ", "+", "&", "%26").
+		Replace(name) +
+		"&parentResourceId=" + first.Registered.VersionID
 	if must(t, (&registry{url}).call(t.Context(), query, nil, &artifact)); artifact.URI != first.URI {
 		t.Errorf("the artifact is at %q, and the model at %s", artifact.URI, first.URI)
 	}

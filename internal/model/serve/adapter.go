@@ -35,9 +35,13 @@ var vllmRanks = []int{8, 16, 32, 64, 128, 256, 320, 512}
 
 var (
 	// Under another prefix vLLM matches no module, and answers as the base model.
-	loraTensor = regexp.MustCompile(`^base_model\.model\..+\.(lora_[AB]\.weight|lora_embedding_[AB]|(embed_tokens|lm_head)\.base_layer\.weight)$`)
-	wrapped    = regexp.MustCompile(`(^|\.)(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module|module)\.|\.base_model\.model\.`)
-	plainInit  = []string{"gaussian", "eva", "orthogonal", "mica", "lora_ga"}
+	loraTensor = regexp.MustCompile(
+		`^base_model\.model\..+\.(lora_[AB]\.weight|lora_embedding_[AB]|(embed_tokens|lm_head)\.base_layer\.weight)$`,
+	)
+	wrapped = regexp.MustCompile(
+		`(^|\.)(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module|module)\.|\.base_model\.model\.`,
+	)
+	plainInit = []string{"gaussian", "eva", "orthogonal", "mica", "lora_ga"}
 )
 
 // rankLimit is the smallest limit that holds the adapter, or 0.

@@ -27,8 +27,15 @@ import (
 
 // kinds are the kinds of object that a server may have. Those that create pods come first.
 var kinds = []schema.GroupVersionKind{
-	InferenceService, appsv1.SchemeGroupVersion.WithKind("Deployment"), ServingRuntime, corev1.SchemeGroupVersion.WithKind("Service"),
-	corev1.SchemeGroupVersion.WithKind("ServiceAccount"), corev1.SchemeGroupVersion.WithKind("ConfigMap"), corev1.SchemeGroupVersion.WithKind("Secret"),
+	InferenceService,
+	appsv1.SchemeGroupVersion.WithKind("Deployment"),
+	ServingRuntime,
+	corev1.SchemeGroupVersion.WithKind("Service"),
+	corev1.SchemeGroupVersion.WithKind(
+		"ServiceAccount",
+	),
+	corev1.SchemeGroupVersion.WithKind("ConfigMap"),
+	corev1.SchemeGroupVersion.WithKind("Secret"),
 }
 
 func secretOf(ctx context.Context, c *cluster.Cluster, name string) (map[string][]byte, error) {
@@ -116,12 +123,22 @@ func (s *Server) checkFree(ctx context.Context, c *cluster.Cluster, object clien
 	if meta.IsNoMatchError(err) {
 		return target.UsageErrorf("the cluster has no KServe; leave out --kserve to get a Deployment")
 	} else if err == nil && found.Labels[labelServe] != s.Model.Name {
-		return target.UsageErrorf("the namespace %s has a %s named %s that tutti did not make; choose another --name", s.Namespace, kind.Kind, object.GetName())
+		return target.UsageErrorf(
+			"the namespace %s has a %s named %s that tutti did not make; choose another --name",
+			s.Namespace,
+			kind.Kind,
+			object.GetName(),
+		)
 	}
 	return client.IgnoreNotFound(err)
 }
 
-func apply(ctx context.Context, c *cluster.Cluster, object client.Object, options ...client.PatchOption) (version string, err error) {
+func apply(
+	ctx context.Context,
+	c *cluster.Cluster,
+	object client.Object,
+	options ...client.PatchOption,
+) (version string, err error) {
 	text, err := json.Marshal(object)
 	if err != nil {
 		return "", err
@@ -130,7 +147,12 @@ func apply(ctx context.Context, c *cluster.Cluster, object client.Object, option
 	result.SetGroupVersionKind(kind)
 	result.SetNamespace(object.GetNamespace())
 	result.SetName(object.GetName())
-	options = append(options, client.FieldOwner("tutti"), client.ForceOwnership, client.FieldValidation(metav1.FieldValidationStrict))
+	options = append(
+		options,
+		client.FieldOwner("tutti"),
+		client.ForceOwnership,
+		client.FieldValidation(metav1.FieldValidationStrict),
+	)
 	if err := c.Patch(ctx, result, client.RawPatch(types.ApplyPatchType, text), options...); err != nil {
 		return "", fmt.Errorf("cannot apply the %s %s: %w", kind.Kind, object.GetName(), err)
 	}
@@ -146,7 +168,12 @@ func Remove(ctx context.Context, c *cluster.Cluster, model string) error {
 	return err
 }
 
-func remove(ctx context.Context, c *cluster.Cluster, model string, keep map[schema.GroupVersionKind]bool) (removed int, err error) {
+func remove(
+	ctx context.Context,
+	c *cluster.Cluster,
+	model string,
+	keep map[schema.GroupVersionKind]bool,
+) (removed int, err error) {
 	for _, kind := range kinds {
 		// By name, because KServe copies the label to objects of its own.
 		name, found := objectName(model), new(metav1.PartialObjectMetadata)
@@ -160,7 +187,12 @@ func remove(ctx context.Context, c *cluster.Cluster, model string, keep map[sche
 			return removed, missing
 		case !keep[kind] && found.Labels[labelServe] == model:
 			found.SetGroupVersionKind(kind)
-			err = errors.Join(err, client.IgnoreNotFound(c.Delete(ctx, found, client.PropagationPolicy(metav1.DeletePropagationBackground))))
+			err = errors.Join(
+				err,
+				client.IgnoreNotFound(
+					c.Delete(ctx, found, client.PropagationPolicy(metav1.DeletePropagationBackground)),
+				),
+			)
 			removed++
 		}
 	}

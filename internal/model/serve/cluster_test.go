@@ -53,7 +53,18 @@ func newSpace(t *testing.T) space {
 	server, name := shared.Get(t), "n-"+rand.String(6)
 	c, err := cluster.Connect(kubeconfig.Address{Kubeconfig: server.Kubeconfig, Namespace: name})
 	must(t, err)
-	must(t, c.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"pod-security.kubernetes.io/enforce": "restricted"}}}))
+	must(
+		t,
+		c.Create(
+			t.Context(),
+			&corev1.Namespace{
+				ObjectMeta: metav1.ObjectMeta{
+					Name:   name,
+					Labels: map[string]string{"pod-security.kubernetes.io/enforce": "restricted"},
+				},
+			},
+		),
+	)
 	return space{t, c, server}
 }
 
@@ -77,26 +88,68 @@ func (s space) expect(text string, parts ...string) {
 
 // planned is for a finished LoRA run, as the Kubernetes target lays one out.
 func (s space) planned(mode, folder string) *Server {
-	r := &recipe.Recipe{Model: recipe.Model{Name: "acme/base"}, Lora: &recipe.Lora{R: 48}, Placement: recipe.Placement{GPUs: new(2)}}
+	r := &recipe.Recipe{
+		Model:     recipe.Model{Name: "acme/base"},
+		Lora:      &recipe.Lora{R: 48},
+		Placement: recipe.Placement{GPUs: new(2)},
+	}
 	j, err := job.FromRecipe("gsm", r)
 	must(s.T, err)
 	must(s.T, j.EditAgent(func(a *job.Agent) { a.Root = "/mnt/tutti" }))
 	bundle := kubejob.From(j)
 	pod := &bundle.Job.Spec.PyTorchReplicaSpecs[v1.Master].Template.Spec
-	pod.SecurityContext, pod.ServiceAccountName, pod.NodeSelector = stage.PodSecurity(false), "gsm-agent", map[string]string{"pool": "gpu"}
-	pod.Volumes = append(pod.Volumes, corev1.Volume{Name: "c", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "tutti"}}})
+	pod.SecurityContext, pod.ServiceAccountName, pod.NodeSelector = stage.PodSecurity(
+		false,
+	), "gsm-agent", map[string]string{
+		"pool": "gpu",
+	}
+	pod.Volumes = append(
+		pod.Volumes,
+		corev1.Volume{
+			Name: "c",
+			VolumeSource: corev1.VolumeSource{
+				PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "tutti"},
+			},
+		},
+	)
 	c := &pod.Containers[0]
 	c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: "c", MountPath: "/mnt/tutti"})
-	c.Env = []corev1.EnvVar{{Name: "HF_HOME", Value: "/mnt/tutti/huggingface"}, {Name: "HTTPS_PROXY", Value: "proxy:1"}, {Name: job.EnvState, Value: "x"}}
-	c.EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: "gsm-environment"}}}}
-	_ = s.Create(s.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "gsm-environment", Namespace: s.Address.Namespace}, StringData: map[string]string{
-		"HF_TOKEN": "hf_hunter2", "AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "hunter2", "AWS_ENDPOINT_URL": "http://minio:9000",
-	}})
+	c.Env = []corev1.EnvVar{
+		{Name: "HF_HOME", Value: "/mnt/tutti/huggingface"},
+		{Name: "HTTPS_PROXY", Value: "proxy:1"},
+		{Name: job.EnvState, Value: "x"},
+	}
+	c.EnvFrom = []corev1.EnvFromSource{
+		{
+			SecretRef: &corev1.SecretEnvSource{
+				LocalObjectReference: corev1.LocalObjectReference{Name: "gsm-environment"},
+			},
+		},
+	}
+	_ = s.Create(
+		s.Context(),
+		&corev1.Secret{
+			ObjectMeta: metav1.ObjectMeta{Name: "gsm-environment", Namespace: s.Address.Namespace},
+			StringData: map[string]string{
+				"HF_TOKEN":              "hf_hunter2",
+				"AWS_ACCESS_KEY_ID":     "id",
+				"AWS_SECRET_ACCESS_KEY": "hunter2",
+				"AWS_ENDPOINT_URL":      "http://minio:9000",
+			},
+		},
+	)
 	h, err := Inherit(bundle, r)
 	must(s.T, err)
 	o := &Server{
-		Model: OfRecipe("gsm", r), Options: Options{Engine: VLLM, GPUs: h.GPUs}, Namespace: s.Address.Namespace, Mode: mode,
-		PodSettings: h.PodSettings, Secrets: map[string]string{},
+		Model: OfRecipe(
+			"gsm",
+			r,
+		),
+		Options:     Options{Engine: VLLM, GPUs: h.GPUs},
+		Namespace:   s.Address.Namespace,
+		Mode:        mode,
+		PodSettings: h.PodSettings,
+		Secrets:     map[string]string{},
 	}
 	o.Model.Folder = folder
 	must(s.T, o.TakeSecrets(s.Context(), s.Cluster, h, strings.HasPrefix(folder, "s3://")))
@@ -151,7 +204,12 @@ func TestKServeObjectsFitTheRealSchemas(t *testing.T) {
 				t.Errorf("the Secret has %q", secret)
 			}
 			if strings.HasPrefix(c.folder, "s3:") {
-				s.expect(s.kubectl("get", "secret", "gsm-serve", "-o", "yaml"), "s3-endpoint: minio:9000", `s3-usehttps: "0"`, "AWS_SECRET_ACCESS_KEY")
+				s.expect(
+					s.kubectl("get", "secret", "gsm-serve", "-o", "yaml"),
+					"s3-endpoint: minio:9000",
+					`s3-usehttps: "0"`,
+					"AWS_SECRET_ACCESS_KEY",
+				)
 			}
 		})
 	}
@@ -164,7 +222,10 @@ func TestAwaitFollowsTheServiceAndItsOwnPod(t *testing.T) {
 	must(t, o.Apply(t.Context(), s.Cluster))
 	// The pod is what KServe would make, so that Pod Security judges it too.
 	var pod corev1.Pod
-	must(t, json.Unmarshal([]byte(s.kubectl("get", "servingruntime", "gsm-serve", "-o", "jsonpath={.spec}")), &pod.Spec))
+	must(
+		t,
+		json.Unmarshal([]byte(s.kubectl("get", "servingruntime", "gsm-serve", "-o", "jsonpath={.spec}")), &pod.Spec),
+	)
 	predictor := []byte(s.kubectl("get", "inferenceservice", "gsm", "-o", "jsonpath={.spec.predictor}"))
 	must(t, errors.Join(json.Unmarshal(predictor, &pod.ObjectMeta), json.Unmarshal(predictor, &pod.Spec)))
 	pod.Name, pod.Namespace = "gsm-predictor-1", o.Namespace
@@ -179,19 +240,37 @@ func TestAwaitFollowsTheServiceAndItsOwnPod(t *testing.T) {
 		return e.URL, steps, err
 	}
 
-	status("pod", pod.Name, `{"conditions": [{"type": "PodScheduled", "status": "False", "message": "Insufficient nvidia.com/gpu"}]}`)
-	status("inferenceservice", "gsm", `{"url": "https://gsm.example.com", "conditions": [{"type": "Ready", "status": "True"}]}`)
+	status(
+		"pod",
+		pod.Name,
+		`{"conditions": [{"type": "PodScheduled", "status": "False", "message": "Insufficient nvidia.com/gpu"}]}`,
+	)
+	status(
+		"inferenceservice",
+		"gsm",
+		`{"url": "https://gsm.example.com", "conditions": [{"type": "Ready", "status": "True"}]}`,
+	)
 	_, _, err := await()
 	s.expect(fmt.Sprint(err), "not ready yet", "Insufficient nvidia.com/gpu")
 
-	status("pod", pod.Name, `{"containerStatuses": [{"name": "kserve-container", "state": {"terminated": {"exitCode": 1, "message": "a\nno such model"}}}]}`)
+	status(
+		"pod",
+		pod.Name,
+		`{"containerStatuses": [{"name": "kserve-container", "state": {"terminated": {"exitCode": 1, "message": "a\nno such model"}}}]}`,
+	)
 	_, _, err = await()
 	s.expect(fmt.Sprint(err), "exited with 1", "no such model")
 
 	status("pod", pod.Name, `{"containerStatuses": null, "conditions": [{"type": "Ready", "status": "True"}]}`)
 	url, steps, err := await()
 	must(t, err)
-	s.expect(url+"\n"+strings.Join(steps, "\n"), "https://gsm.example.com/v1\n", "curl 'https://gsm.example.com/v1/chat/completions'", "$TUTTI_API_KEY", "!"+string(s.secret()[KeyVariable]))
+	s.expect(
+		url+"\n"+strings.Join(steps, "\n"),
+		"https://gsm.example.com/v1\n",
+		"curl 'https://gsm.example.com/v1/chat/completions'",
+		"$TUTTI_API_KEY",
+		"!"+string(s.secret()[KeyVariable]),
+	)
 
 	o.Secrets[KeyVariable] = "another"
 	must(t, o.Apply(t.Context(), s.Cluster))
@@ -203,7 +282,14 @@ func TestAwaitFollowsTheServiceAndItsOwnPod(t *testing.T) {
 func TestChangingFormKeepsTheKeyAndLeavesNothing(t *testing.T) {
 	s := newSpace(t)
 	made := func() string {
-		return s.kubectl("get", "inferenceservices,servingruntimes,deployments,services,serviceaccounts,configmaps,secrets", "-l", labelServe, "-o", "name")
+		return s.kubectl(
+			"get",
+			"inferenceservices,servingruntimes,deployments,services,serviceaccounts,configmaps,secrets",
+			"-l",
+			labelServe,
+			"-o",
+			"name",
+		)
 	}
 	must(t, s.planned("Standard", "s3://bucket/gsm").Apply(t.Context(), s.Cluster))
 	key := s.secret()[KeyVariable]
@@ -211,7 +297,12 @@ func TestChangingFormKeepsTheKeyAndLeavesNothing(t *testing.T) {
 	o.Engine, o.GPUs = Transformers, 0
 	must(t, o.Apply(t.Context(), s.Cluster))
 	s.expect(made(), "deployment", "service/", "!kserve", "!serviceaccount")
-	s.expect(s.kubectl("get", "configmap", "gsm-serve", "-o", "jsonpath={.data}"), `\"/home/tutti/model\": \"s3://bucket/gsm\"`, "boto3", "/mnt/claims/tutti")
+	s.expect(
+		s.kubectl("get", "configmap", "gsm-serve", "-o", "jsonpath={.data}"),
+		`\"/home/tutti/model\": \"s3://bucket/gsm\"`,
+		"boto3",
+		"/mnt/claims/tutti",
+	)
 	if !slices.Equal(key, s.secret()[KeyVariable]) {
 		t.Error("the key changed")
 	}
@@ -228,7 +319,12 @@ func TestKServeIsNotGivenASessionToken(t *testing.T) {
 	s := newSpace(t)
 	o := s.planned("RawDeployment", "s3://bucket/gsm")
 	o.S3.SessionToken = "expires"
-	s.expect(fmt.Sprint(o.Apply(t.Context(), s.Cluster))+s.kubectl("get", "secrets"), "no session token", "--kserve off", "!gsm-serve")
+	s.expect(
+		fmt.Sprint(o.Apply(t.Context(), s.Cluster))+s.kubectl("get", "secrets"),
+		"no session token",
+		"--kserve off",
+		"!gsm-serve",
+	)
 }
 
 func TestAimManifestsAreAdmitted(t *testing.T) {
@@ -236,7 +332,18 @@ func TestAimManifestsAreAdmitted(t *testing.T) {
 	s.Address.Namespace = "aim"
 	s.kubectl("create", "namespace", "aim")
 	s.kubectl("label", "namespace", "aim", "pod-security.kubernetes.io/warn=restricted")
-	s.expect(s.kubectl("apply", "--server-side", "--validate=strict", "--warnings-as-errors", "-k", testserver.InRepository("deploy/aim")), "deployment", "service")
+	s.expect(
+		s.kubectl(
+			"apply",
+			"--server-side",
+			"--validate=strict",
+			"--warnings-as-errors",
+			"-k",
+			testserver.InRepository("deploy/aim"),
+		),
+		"deployment",
+		"service",
+	)
 	pin := (&recipe.Tracking{Aim: &recipe.Aim{}}).Packages()[0]
 	s.expect(s.kubectl("get", "deployment", "aim", "-o", "yaml"), strings.Replace(pin, "==", ":", 1))
 }

@@ -59,26 +59,48 @@ func (s *Server) deploymentObjects() ([]client.Object, error) {
 	if err != nil {
 		return nil, err
 	}
-	files := s.files(map[string]string{"request.json": indented(request), "agent.json": indented(agent)}, map[string][]byte{trainer.ArchiveName: archive})
+	files := s.files(
+		map[string]string{"request.json": indented(request), "agent.json": indented(agent)},
+		map[string][]byte{trainer.ArchiveName: archive},
+	)
 	if err := s.addS3Authority(b, files); err != nil {
 		return nil, err
 	}
 	c := b.container()
-	c.Name, c.Command = "server", []string{"python3", filesFolder + "/" + trainer.ArchiveName, "agent", filesFolder + "/agent.json"}
+	c.Name, c.Command = "server", []string{
+		"python3",
+		filesFolder + "/" + trainer.ArchiveName,
+		"agent",
+		filesFolder + "/agent.json",
+	}
 	s.reserveGPUs(c)
 	b.AutomountServiceAccountToken = new(false)
 	labels := s.meta().Labels
 	return []client.Object{
 		files,
-		&appsv1.Deployment{TypeMeta: metav1.TypeMeta{APIVersion: "apps/v1", Kind: "Deployment"}, ObjectMeta: s.meta(), Spec: appsv1.DeploymentSpec{
-			Selector: &metav1.LabelSelector{MatchLabels: labels},
-			// The old pod may hold the only GPU.
-			Strategy: appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType},
-			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels, Annotations: s.podAnnotations(files, b.PodSpec)}, Spec: b.PodSpec},
-		}},
-		&corev1.Service{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Service"}, ObjectMeta: s.meta(), Spec: corev1.ServiceSpec{
-			Selector: labels, Ports: []corev1.ServicePort{{Name: "http", Port: 80, TargetPort: portNumber, Protocol: corev1.ProtocolTCP}},
-		}},
+		&appsv1.Deployment{
+			TypeMeta:   metav1.TypeMeta{APIVersion: "apps/v1", Kind: "Deployment"},
+			ObjectMeta: s.meta(),
+			Spec: appsv1.DeploymentSpec{
+				Selector: &metav1.LabelSelector{MatchLabels: labels},
+				// The old pod may hold the only GPU.
+				Strategy: appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType},
+				Template: corev1.PodTemplateSpec{
+					ObjectMeta: metav1.ObjectMeta{Labels: labels, Annotations: s.podAnnotations(files, b.PodSpec)},
+					Spec:       b.PodSpec,
+				},
+			},
+		},
+		&corev1.Service{
+			TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Service"},
+			ObjectMeta: s.meta(),
+			Spec: corev1.ServiceSpec{
+				Selector: labels,
+				Ports: []corev1.ServicePort{
+					{Name: "http", Port: 80, TargetPort: portNumber, Protocol: corev1.ProtocolTCP},
+				},
+			},
+		},
 	}, nil
 }
 

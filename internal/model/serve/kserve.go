@@ -84,7 +84,9 @@ func (s *Server) storageURI() string {
 
 func (s *Server) kserveObjects() ([]client.Object, error) {
 	if s.needsBase() && job.IsBucket(s.Model.Base.Name) {
-		return nil, errors.New("KServe fetches one folder, the adapter's; give --base as a Hub id or pvc://, or add --kserve off")
+		return nil, errors.New(
+			"KServe fetches one folder, the adapter's; give --base as a Hub id or pvc://, or add --kserve off",
+		)
 	}
 	if job.IsBucket(s.Model.Folder) && s.S3.SessionToken != "" {
 		return nil, errors.New("KServe passes no session token to its download; " +
@@ -116,7 +118,12 @@ func (s *Server) kserveObjects() ([]client.Object, error) {
 		// KServe takes a bucket's credentials from the Secrets of the pod's account.
 		b.ServiceAccountName = objectName(m.Name)
 		objects = append(objects, &corev1.ServiceAccount{
-			TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ServiceAccount"}, ObjectMeta: s.meta(), Secrets: []corev1.ObjectReference{{Name: objectName(m.Name)}},
+			TypeMeta: metav1.TypeMeta{
+				APIVersion: "v1",
+				Kind:       "ServiceAccount",
+			},
+			ObjectMeta: s.meta(),
+			Secrets:    []corev1.ObjectReference{{Name: objectName(m.Name)}},
 		})
 	}
 	format := map[string]any{"name": "vLLM"}
@@ -127,10 +134,23 @@ func (s *Server) kserveObjects() ([]client.Object, error) {
 		return nil, err
 	}
 	predictor := map[string]any{
-		"model":       map[string]any{"modelFormat": format, "runtime": runtime.GetName(), "storageUri": uri, "resources": c.Resources},
-		"minReplicas": 1, "maxReplicas": 1, "timeout": 600, "labels": s.meta().Labels, "annotations": s.podAnnotations(files, b.PodSpec, uri),
-		"securityContext": b.SecurityContext, "serviceAccountName": b.ServiceAccountName, "imagePullSecrets": b.ImagePullSecrets,
-		"nodeSelector": b.NodeSelector, "tolerations": b.Tolerations, "enableServiceLinks": false,
+		"model": map[string]any{
+			"modelFormat": format,
+			"runtime":     runtime.GetName(),
+			"storageUri":  uri,
+			"resources":   c.Resources,
+		},
+		"minReplicas":        1,
+		"maxReplicas":        1,
+		"timeout":            600,
+		"labels":             s.meta().Labels,
+		"annotations":        s.podAnnotations(files, b.PodSpec, uri),
+		"securityContext":    b.SecurityContext,
+		"serviceAccountName": b.ServiceAccountName,
+		"imagePullSecrets":   b.ImagePullSecrets,
+		"nodeSelector":       b.NodeSelector,
+		"tolerations":        b.Tolerations,
+		"enableServiceLinks": false,
 	}
 	if !s.onKnative() {
 		predictor["deploymentStrategy"] = map[string]string{"type": "Recreate"}
@@ -177,9 +197,15 @@ func (s *Server) s3Annotations() map[string]string {
 }
 
 // custom makes an object of a kind whose Go types would bring in all of Knative. Empty fields are left out.
-func custom(kind schema.GroupVersionKind, about metav1.ObjectMeta, spec map[string]any) (*unstructured.Unstructured, error) {
+func custom(
+	kind schema.GroupVersionKind,
+	about metav1.ObjectMeta,
+	spec map[string]any,
+) (*unstructured.Unstructured, error) {
 	object := new(unstructured.Unstructured)
-	text, err := yaml.Marshal(map[string]any{"apiVersion": kind.GroupVersion().String(), "kind": kind.Kind, "metadata": about, "spec": spec})
+	text, err := yaml.Marshal(
+		map[string]any{"apiVersion": kind.GroupVersion().String(), "kind": kind.Kind, "metadata": about, "spec": spec},
+	)
 	if err == nil {
 		err = yaml.Unmarshal(text, object)
 	}

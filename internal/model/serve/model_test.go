@@ -36,7 +36,12 @@ func adapterFolder(t *testing.T, keys string, tensors ...string) string {
 	config := "\uFEFF" + `{"peft_type": "LORA", "r": 8, "bias": "none", "base_model_name_or_path": "acme/base", "revision": null` + keys + "}"
 	must(t, errors.Join(
 		os.WriteFile(filepath.Join(dir, adapterConfig), []byte(config), 0o600),
-		os.WriteFile(filepath.Join(dir, adapterWeights), append(binary.LittleEndian.AppendUint64(nil, uint64(len(text))), text...), 0o600)))
+		os.WriteFile(
+			filepath.Join(dir, adapterWeights),
+			append(binary.LittleEndian.AppendUint64(nil, uint64(len(text))), text...),
+			0o600,
+		),
+	))
 	return dir
 }
 
@@ -96,10 +101,18 @@ func TestDamagedWeightsAreAnError(t *testing.T) {
 func TestVLLMCommandLine(t *testing.T) {
 	const common = ` --override-generation-config={"repetition_penalty":1.0} --max-model-len=auto` +
 		" --middleware=tutti_trainer.serving.gate.Gate --disable-uvicorn-access-log --host=127.0.0.1 --port=8000"
-	trained := recipe.Recipe{Model: recipe.Model{Name: "acme/base", Revision: "v2"}, Output: recipe.Output{ModelDir: "/out"}}
+	trained := recipe.Recipe{
+		Model:  recipe.Model{Name: "acme/base", Revision: "v2"},
+		Output: recipe.Output{ModelDir: "/out"},
+	}
 	full := OfRecipe("m", &trained)
 	trained.Lora = &recipe.Lora{R: 24}
-	bare := Model{Name: "m", Folder: "/a,b", Base: recipe.Model{Name: "/base", TrustRemoteCode: true}, Adapter: &Adapter{Rank: 4}}
+	bare := Model{
+		Name:    "m",
+		Folder:  "/a,b",
+		Base:    recipe.Model{Name: "/base", TrustRemoteCode: true},
+		Adapter: &Adapter{Rank: 4},
+	}
 	several := bare
 	must(t, several.add(Model{Name: "n", Folder: "/n", Base: bare.Base, Adapter: &Adapter{Rank: 64}}))
 	if several.add(OfRecipe("o", &trained)) == nil {
@@ -123,7 +136,13 @@ func TestVLLMCommandLine(t *testing.T) {
 	} {
 		c.options.Engine, c.options.Host, c.options.Port = VLLM, "127.0.0.1", 8000
 		r := NewRequest(c.model, c.options)
-		if diff := cmp.Diff(strings.Fields(c.want), r.Arguments) + cmp.Diff(strings.Fields(c.models), r.Models); diff != "" {
+		if diff := cmp.Diff(
+			strings.Fields(c.want),
+			r.Arguments,
+		) + cmp.Diff(
+			strings.Fields(c.models),
+			r.Models,
+		); diff != "" {
 			t.Error(diff)
 		}
 	}

@@ -138,10 +138,18 @@ func (p *Plan) describeContainer(ctx context.Context) (err error) {
 		// The run's image has no vLLM.
 		container.Image = ""
 	}
-	if container.Image, err = defaultimage.Choose(ctx, p.cluster, cmp.Or(flags.Image, container.Image), needs); err != nil {
+	if container.Image, err = defaultimage.Choose(
+		ctx,
+		p.cluster,
+		cmp.Or(flags.Image, container.Image),
+		needs,
+	); err != nil {
 		return target.UsageError{Err: err}
 	}
-	return cmp.Or(p.reserveAsked(corev1.ResourceCPU, flags.CPU, "4 or 500m"), p.reserveAsked(corev1.ResourceMemory, flags.Memory, "32Gi"))
+	return cmp.Or(
+		p.reserveAsked(corev1.ResourceCPU, flags.CPU, "4 or 500m"),
+		p.reserveAsked(corev1.ResourceMemory, flags.Memory, "32Gi"),
+	)
 }
 
 // reserveAsked applies the flag that is named after a resource.

@@ -49,7 +49,15 @@ type Request struct {
 
 // NewRequest describes a server.
 func NewRequest(m Model, o Options) Request {
-	r := Request{Engine: o.Engine, Host: o.Host, Port: o.Port, Name: m.Name, Folder: m.Folder, Base: m.Base, Others: m.Others}
+	r := Request{
+		Engine: o.Engine,
+		Host:   o.Host,
+		Port:   o.Port,
+		Name:   m.Name,
+		Folder: m.Folder,
+		Base:   m.Base,
+		Others: m.Others,
+	}
 	r.AnyBase = o.AnyBase
 	if o.Engine == VLLM {
 		r.Arguments, r.Models = vllmArguments(m, o, "tutti_trainer.serving.gate"), m.names()

@@ -38,7 +38,10 @@ func (c Config) withOthers(m Model, find func(Config) (Model, error)) (Model, er
 func (c Config) localModel(ctx context.Context, source locate.Locator) (Model, error) {
 	folder, base := c.Subject, recipe.Model{}
 	if strings.Contains(folder, "://") {
-		return Model{}, target.UsageErrorf("serve %s with --on k8s, or first copy it here, as `tutti stage` does from a bucket", folder)
+		return Model{}, target.UsageErrorf(
+			"serve %s with --on k8s, or first copy it here, as `tutti stage` does from a bucket",
+			folder,
+		)
 	}
 	if c.isFolder() && source.Checkpoint != "" {
 		return Model{}, target.UsageErrorf("--checkpoint takes a run's name, and %s is a folder", folder)
@@ -59,7 +62,9 @@ func (c Config) clusterModel(ctx context.Context, there *cluster.Cluster) (m Mod
 	h.PodSettings = DefaultPod(remote.Security(c.helper(), there != nil && cluster.IsOpenShift(there)))
 	switch {
 	case c.Where.Checkpoint != "":
-		err = target.UsageErrorf("--checkpoint works only on this machine; serve the folder of `tutti export --checkpoint`")
+		err = target.UsageErrorf(
+			"--checkpoint works only on this machine; serve the folder of `tutti export --checkpoint`",
+		)
 	case modelcar.IsURI(c.Subject):
 		m, err = c.modelInImage(ctx)
 	case recipe.IsURI(c.Subject):
@@ -106,7 +111,9 @@ func (c Config) modelOfRun(ctx context.Context, h *Inherited) (Model, error) {
 // modelAtURI lists the folder, and reads an adapter's config.
 func (c Config) modelAtURI(ctx context.Context, online bool) (Model, error) {
 	if !strings.HasPrefix(c.Subject, "pvc://") && !job.IsBucket(c.Subject) {
-		return Model{}, target.UsageErrorf("a model's URI starts with pvc://, s3:// or oci://; `tutti stage` copies one there")
+		return Model{}, target.UsageErrorf(
+			"a model's URI starts with pvc://, s3:// or oci://; `tutti stage` copies one there",
+		)
 	}
 	configs, err := scratch.Temp()
 	if err != nil {

@@ -33,7 +33,12 @@ func examine(s stage, v view, flags string) string {
 	s.Helper()
 	v.ReadOnly = true
 	var out, errs strings.Builder
-	code := cli.Main(append(strings.Fields("cluster doctor -o json "+flags), "--kubeconfig", s.Open(v)), nil, &out, &errs)
+	code := cli.Main(
+		append(strings.Fields("cluster doctor -o json "+flags), "--kubeconfig", s.Open(v)),
+		nil,
+		&out,
+		&errs,
+	)
 	var report doctor.Report
 	if err := json.Unmarshal([]byte(out.String()), &report); err != nil || code != min(1, report.Faults) {
 		s.Fatalf("exit code %d: %v\n%s%s", code, err, &out, &errs)
@@ -50,10 +55,18 @@ func examine(s stage, v view, flags string) string {
 func TestDoctorFindsEachFault(t *testing.T) {
 	s := freshCluster(t)
 	(&operators{stage: s}).apply(0, "", example+" --yes")
-	s.Add(deployment("training-operator") + deployment("kueue-controller-manager") + deployment("kserve-controller-manager") + `---
+	s.Add(
+		deployment(
+			"training-operator",
+		) + deployment(
+			"kueue-controller-manager",
+		) + deployment(
+			"kserve-controller-manager",
+		) + `---
 {apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: block}, provisioner: ebs.csi.aws.com}
 ---
-{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: files}, provisioner: openshift-storage.cephfs.csi.ceph.com}`)
+{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: files}, provisioner: openshift-storage.cephfs.csi.ceph.com}`,
+	)
 	s.Sweep(queueKind("LocalQueue"), queueKind("ClusterQueue"), queueKind("ResourceFlavor"))
 	s.Tutti(view{}, 0, "queue main")
 	s.Sub("Kueue's integration", func(s stage) {
@@ -79,7 +92,12 @@ func TestDoctorFindsEachFault(t *testing.T) {
 		return edit(fabric.Attachment, network, `spec: {config: '{"type": "sriov", "ipam": {`+text+`}}'}`)
 	}
 	condition := func(name, status string) string {
-		return fmt.Sprintf("conditions: [{type: %s, status: %q, reason: Why, message: because, %s}]", name, status, when)
+		return fmt.Sprintf(
+			"conditions: [{type: %s, status: %q, reason: Why, message: because, %s}]",
+			name,
+			status,
+			when,
+		)
 	}
 	const down = "status: {availableReplicas: 0}"
 	for want, breakIt := range map[string]func(stage){
@@ -162,13 +180,30 @@ func TestDoctorFindsEachFault(t *testing.T) {
 	s.Has(examine(s, oldJob, ""), "fault pytorchjobs: no controller has taken up these jobs: old")
 
 	bare := view{Without: []string{
-		"kubeflow.org", kueue.Group, fabric.InferenceService.Group, fabric.Attachment.Group, fabric.ClusterVersion.Group,
-		fabric.SriovPolicy.Group, fabric.NicClusterPolicy.Group, fabric.ClusterPolicy.Group,
+		"kubeflow.org",
+		kueue.Group,
+		fabric.InferenceService.Group,
+		fabric.Attachment.Group,
+		fabric.ClusterVersion.Group,
+		fabric.SriovPolicy.Group,
+		fabric.NicClusterPolicy.Group,
+		fabric.ClusterPolicy.Group,
 	}}
-	s.Has(examine(s, bare, ""), "fault pytorchjobs: the cluster has no PyTorchJob kind => run `tutti install`",
-		"warning kueue: Kueue is not installed", "warning kserve", "warning attachments: Multus is not installed", "!!unknown")
+	s.Has(
+		examine(s, bare, ""),
+		"fault pytorchjobs: the cluster has no PyTorchJob kind => run `tutti install`",
+		"warning kueue: Kueue is not installed",
+		"warning kserve",
+		"warning attachments: Multus is not installed",
+		"!!unknown",
+	)
 	s.Has(examine(s, s.Admin("default"), ""), "unknown nodes: you may not read the nodes", "!!\nfault ", "!!\nwarning ")
-	s.Has(examine(s, view{User: "nobody"}, ""), "warning pytorchjobs: you may not create", "unknown attachments", "!!\nfault ")
+	s.Has(
+		examine(s, view{User: "nobody"}, ""),
+		"warning pytorchjobs: you may not create",
+		"unknown attachments",
+		"!!\nfault ",
+	)
 	_, errs := s.Tutti(view{}, 1, "doctor -n nowhere")
 	s.Has(errs, "no namespace nowhere")
 }

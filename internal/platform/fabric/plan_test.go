@@ -73,21 +73,37 @@ func TestEveryPlannedObjectPassesStrictValidation(t *testing.T) {
 				if namespace := o.GetNamespace(); namespace != "" {
 					s.Add("{apiVersion: v1, kind: Namespace, metadata: {name: " + namespace + "}}")
 				}
-				if err := s.Client.Create(s.Context(), o, client.DryRunAll, client.FieldValidation("Strict")); client.IgnoreAlreadyExists(err) != nil {
+				if err := s.Client.Create(
+					s.Context(),
+					o,
+					client.DryRunAll,
+					client.FieldValidation("Strict"),
+				); client.IgnoreAlreadyExists(
+					err,
+				) != nil {
 					s.Errorf("%s: %v", fabric.Describe(o), err)
 				}
 			}
 		})
 	}
 	misspelt := s.Parse(strings.Replace(sharedCase(s, "fabric/gpu-cluster-policy.yaml"), "rdma:", "rmda:", 1))[0]
-	s.Has(fmt.Sprint(s.Client.Create(t.Context(), misspelt, client.DryRunAll, client.FieldValidation("Strict"))), "unknown field")
+	s.Has(
+		fmt.Sprint(s.Client.Create(t.Context(), misspelt, client.DryRunAll, client.FieldValidation("Strict"))),
+		"unknown field",
+	)
 }
 
 func TestTrainerAndJobSetComeWithTheReleasesThatHaveThem(t *testing.T) {
 	s := stage{T: t}
 	const trainer = "trainer:\n      managementState: Managed"
 	for _, release := range []string{"2.25", "3.0", "3.1"} {
-		s.Has(planOf(s, s.File(oneRail+"openshift_ai: "+release)), "!!"+trainer, "!!job-set", "!!cert-manager", "!!TrainJob")
+		s.Has(
+			planOf(s, s.File(oneRail+"openshift_ai: "+release)),
+			"!!"+trainer,
+			"!!job-set",
+			"!!cert-manager",
+			"!!TrainJob",
+		)
 	}
 	for _, release := range []string{"3.2", "3.5", "3.6", "3.10"} {
 		text := planOf(s, s.File(oneRail+"channels: {job-set: next}\nopenshift_ai: "+release))
@@ -109,7 +125,10 @@ func TestTheExampleIsTheGuidesClusterWithoutItsMistakes(t *testing.T) {
 			kinds = append(kinds, o.GetKind())
 		}
 	}
-	if got, want := strings.Join(slices.Compact(kinds), " "), "Tuned MachineConfig Subscription NodeFeatureDiscovery SriovOperatorConfig "+
+	if got, want := strings.Join(
+		slices.Compact(kinds),
+		" ",
+	), "Tuned MachineConfig Subscription NodeFeatureDiscovery SriovOperatorConfig "+
 		"SriovNetworkNodePolicy NetworkAttachmentDefinition NicClusterPolicy ClusterPolicy Subscription DataScienceCluster"; got != want {
 		t.Errorf("the order is %s", got)
 	}
@@ -132,7 +151,10 @@ func TestTheExampleIsTheGuidesClusterWithoutItsMistakes(t *testing.T) {
 	network, err := fabric.ParseNetwork(ours[fabric.Attachment.Kind])
 	s.Must(err)
 	addresses, _ := json.Marshal(network.IPAM)
-	s.Has(string(addresses), `{"type":"whereabouts","range":"192.168.1.0/24","exclude":["192.168.1.1/32","192.168.1.2/32","192.168.1.254/32"]}`)
+	s.Has(
+		string(addresses),
+		`{"type":"whereabouts","range":"192.168.1.0/24","exclude":["192.168.1.1/32","192.168.1.2/32","192.168.1.254/32"]}`,
+	)
 	s.Has(fmt.Sprint(ours["Tuned"].Object), "module_blacklist=irdma", "role:worker")
 }
 
@@ -156,7 +178,13 @@ func TestBadUsageExitsWith2(t *testing.T) {
 		"queue a --cpu 1 --quota cpu=2":     "given twice",
 	} {
 		var out strings.Builder
-		if code := cli.Main(strings.Fields("cluster "+line), nil, &out, &out); code != 2 || !strings.Contains(out.String(), want) {
+		if code := cli.Main(
+			strings.Fields("cluster "+line),
+			nil,
+			&out,
+			&out,
+		); code != 2 ||
+			!strings.Contains(out.String(), want) {
 			t.Errorf("%s: exit code %d, want 2 and %q in: %s", line, code, want, &out)
 		}
 	}

@@ -9,8 +9,11 @@ import (
 
 func TestWhoUsesAnEntry(t *testing.T) {
 	all := users{}
-	all.add("run done", map[string]string{"recipe.json": `{"model": "acme/base--v2", "data": "/mnt/tutti/uploads/ab12/rows.jsonl",
-		"dir": "/mnt/tutti/outputs/done-x1y2z"}`})
+	all.add(
+		"run done",
+		map[string]string{"recipe.json": `{"model": "acme/base--v2", "data": "/mnt/tutti/uploads/ab12/rows.jsonl",
+		"dir": "/mnt/tutti/outputs/done-x1y2z"}`},
+	)
 	all.add("server old", map[string]string{"storageUri": "pvc://tutti/outputs/gone-aaaaa"})
 	for _, root := range []string{"", "tutti"} {
 		for inside, want := range map[string]string{

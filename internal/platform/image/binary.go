@@ -19,7 +19,12 @@ import (
 const module = "tutti.dev/tutti"
 
 // Machines maps the architectures that an image can have to those of their binaries.
-var Machines = map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64, "ppc64le": elf.EM_PPC64, "s390x": elf.EM_S390}
+var Machines = map[string]elf.Machine{
+	"amd64":   elf.EM_X86_64,
+	"arm64":   elf.EM_AARCH64,
+	"ppc64le": elf.EM_PPC64,
+	"s390x":   elf.EM_S390,
+}
 
 // ReadBinary reads a binary, and refuses one that could not run alone in an image of the given architecture.
 func ReadBinary(path, arch string) ([]byte, error) {
@@ -57,7 +62,12 @@ func Binary(ctx context.Context, arch string, progress io.Writer) ([]byte, error
 	}
 	defer dir.Remove()
 	path := filepath.Join(dir.Path, "tutti")
-	_, _ = fmt.Fprintf(progress, "Building a static tutti for linux/%s from %s. The first time takes a few minutes.\n", arch, source)
+	_, _ = fmt.Fprintf(
+		progress,
+		"Building a static tutti for linux/%s from %s. The first time takes a few minutes.\n",
+		arch,
+		source,
+	)
 	build := exec.CommandContext(ctx, "go", "build", "-ldflags=-s -w", "-o", path, "./cmd/tutti")
 	build.Dir, build.Stdout, build.Stderr = source, progress, progress
 	build.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+arch)

@@ -62,7 +62,8 @@ func TestAnArchiveLoadsAndIsReproducible(t *testing.T) {
 		archives[i], err = os.ReadFile(path)
 		must(t, err)
 	}
-	if !bytes.Equal(archives[0], archives[1]) || !bytes.Contains(archives[0], []byte(`"RepoTags":["localhost/tutti:latest"]`)) {
+	if !bytes.Equal(archives[0], archives[1]) ||
+		!bytes.Contains(archives[0], []byte(`"RepoTags":["localhost/tutti:latest"]`)) {
 		t.Error("the archives differ, or lack the tag as it was given")
 	}
 	image, err := tarball.ImageFromPath(path, nil)
@@ -103,7 +104,15 @@ func TestANodeFindsItsOwnArchitectureUnderOneName(t *testing.T) {
 
 // program returns the headers of a Linux program with one segment.
 func program(t *testing.T, machine elf.Machine, segment elf.ProgType) []byte {
-	header := elf.Header64{Type: uint16(elf.ET_EXEC), Machine: uint16(machine), Version: 1, Phoff: 64, Ehsize: 64, Phentsize: 56, Phnum: 1}
+	header := elf.Header64{
+		Type:      uint16(elf.ET_EXEC),
+		Machine:   uint16(machine),
+		Version:   1,
+		Phoff:     64,
+		Ehsize:    64,
+		Phentsize: 56,
+		Phnum:     1,
+	}
 	copy(header.Ident[:], elf.ELFMAG+"\x02\x01\x01")
 	out, err := binary.Append(nil, binary.LittleEndian, header)
 	must(t, err)
@@ -121,7 +130,11 @@ func TestOnlyABinaryThatRunsAloneIsPacked(t *testing.T) {
 	} {
 		path := filepath.Join(t.TempDir(), "tutti")
 		must(t, os.WriteFile(path, content, 0o600))
-		if _, err := ReadBinary(path, "amd64"); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+		if _, err := ReadBinary(
+			path,
+			"amd64",
+		); (err == nil) != (want == "") ||
+			err != nil && !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got %v", want, err)
 		}
 	}

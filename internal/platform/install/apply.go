@@ -107,7 +107,9 @@ func (in *Installer) checkCluster(ctx context.Context, o Options) error {
 		}
 	}
 	if o.Monitoring && in.lacks(serviceMonitor) {
-		return errors.New("the cluster has no ServiceMonitor kind: install the Prometheus Operator, or leave out --monitoring")
+		return errors.New(
+			"the cluster has no ServiceMonitor kind: install the Prometheus Operator, or leave out --monitoring",
+		)
 	}
 	if scheduler := child.GangScheduler(o.GangScheduler); scheduler != "" && in.lacks(scheduler.Kind()) {
 		return fmt.Errorf("the cluster has no PodGroup in %s: install %s, or leave out --gang-scheduler-name",
@@ -159,7 +161,11 @@ func (in *Installer) apply(ctx context.Context, object client.Object) error {
 			return err
 		}
 	}
-	if err := in.client.Apply(ctx, client.ApplyConfigurationFromUnstructured(manifest), client.ForceOwnership); err != nil {
+	if err := in.client.Apply(
+		ctx,
+		client.ApplyConfigurationFromUnstructured(manifest),
+		client.ForceOwnership,
+	); err != nil {
 		return err
 	}
 	_, err = fmt.Fprintln(in.out, describe(object), "applied")
@@ -187,7 +193,10 @@ func (in *Installer) surplus(ctx context.Context, wanted []*unstructured.Unstruc
 			return nil, err
 		}
 		for _, object := range objects {
-			if !slices.ContainsFunc(wanted, func(w *unstructured.Unstructured) bool { return describe(w) == describe(object) }) {
+			if !slices.ContainsFunc(
+				wanted,
+				func(w *unstructured.Unstructured) bool { return describe(w) == describe(object) },
+			) {
 				all = append(all, object)
 			}
 		}

@@ -67,7 +67,10 @@ func objects(t *testing.T, o Options) []*unstructured.Unstructured {
 
 func deployment(t *testing.T, o Options) *appsv1.Deployment {
 	all, d := objects(t, o), new(appsv1.Deployment)
-	at := slices.IndexFunc(all, func(object *unstructured.Unstructured) bool { return object.GetKind() == "Deployment" })
+	at := slices.IndexFunc(
+		all,
+		func(object *unstructured.Unstructured) bool { return object.GetKind() == "Deployment" },
+	)
 	must(t, runtime.DefaultUnstructuredConverter.FromUnstructured(all[at].Object, d))
 	return d
 }
@@ -83,7 +86,13 @@ func TestTheOperatorSaysWhatTheClusterLacks(t *testing.T) {
 	run := func(scheduler string) string {
 		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
 		defer cancel()
-		return fmt.Sprint(operator.Run(ctx, s.Config, operator.Options{MetricsAddress: "0", HealthAddress: "0", GangScheduler: scheduler}))
+		return fmt.Sprint(
+			operator.Run(
+				ctx,
+				s.Config,
+				operator.Options{MetricsAddress: "0", HealthAddress: "0", GangScheduler: scheduler},
+			),
+		)
 	}
 	eventually(t, func() bool { return strings.Contains(run("volcano"), "no PodGroup in scheduling.volcano.sh") })
 	must(t, installer(t, s).client.Delete(t.Context(), CRD()))
@@ -101,15 +110,31 @@ func TestInstallNarrowAndUninstall(t *testing.T) {
 		}
 	}
 	// The namespace enforces the restricted level.
-	must(t, s.Client.Create(t.Context(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: o.Namespace, Name: "p"}, Spec: deployment(t, o).Spec.Template.Spec}, client.DryRunAll))
-	if err := in.Await(t.Context(), o.Namespace, time.Millisecond); err == nil || !strings.Contains(err.Error(), "not ready") {
+	must(
+		t,
+		s.Client.Create(
+			t.Context(),
+			&corev1.Pod{
+				ObjectMeta: metav1.ObjectMeta{Namespace: o.Namespace, Name: "p"},
+				Spec:       deployment(t, o).Spec.Template.Spec,
+			},
+			client.DryRunAll,
+		),
+	)
+	if err := in.Await(
+		t.Context(),
+		o.Namespace,
+		time.Millisecond,
+	); err == nil ||
+		!strings.Contains(err.Error(), "not ready") {
 		t.Errorf("waiting for pods that nobody runs gave %v", err)
 	}
 
 	o.WatchNamespaces = []string{"default", "kube-node-lease"}
 	must(t, in.Install(t.Context(), o))
 	eventually(t, func() bool {
-		return operatorMay(t, s, "create", "pods", "default") && operatorMay(t, s, "create", "pods", "kube-node-lease") &&
+		return operatorMay(t, s, "create", "pods", "default") &&
+			operatorMay(t, s, "create", "pods", "kube-node-lease") &&
 			!operatorMay(t, s, "create", "pods", "kube-public")
 	})
 
@@ -143,19 +168,32 @@ func TestInstallRefusesBesideUpstream(t *testing.T) {
 	upstream := func(replicas int32, args ...string) client.Object {
 		d := deployment(t, Defaults())
 		d.ObjectMeta, d.Spec.Replicas = metav1.ObjectMeta{Namespace: "default", Name: "kubeflow"}, &replicas
-		d.Spec.Template.Spec.Containers = []corev1.Container{{Name: "m", Image: "example.com/training-operator:v1", Args: args}}
+		d.Spec.Template.Spec.Containers = []corev1.Container{
+			{Name: "m", Image: "example.com/training-operator:v1", Args: args},
+		}
 		return d
 	}
 	lease := func(age time.Duration) client.Object {
-		return &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: upstreamLease}, Spec: coordinationv1.LeaseSpec{
-			HolderIdentity: new("laptop"), LeaseDurationSeconds: new(int32(600)), RenewTime: new(metav1.NewMicroTime(time.Now().Add(-age))),
-		}}
+		return &coordinationv1.Lease{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: upstreamLease},
+			Spec: coordinationv1.LeaseSpec{
+				HolderIdentity: new(
+					"laptop",
+				),
+				LeaseDurationSeconds: new(int32(600)),
+				RenewTime:            new(metav1.NewMicroTime(time.Now().Add(-age))),
+			},
+		}
 	}
 	webhook := &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "validator"}}
 	for _, name := range []string{"validator.jaxjob.training-operator.kubeflow.org", upstreamWebhook} {
 		webhook.Webhooks = append(webhook.Webhooks, admissionv1.ValidatingWebhook{
-			Name: name, AdmissionReviewVersions: []string{"v1"}, SideEffects: new(admissionv1.SideEffectClassNone),
-			ClientConfig: admissionv1.WebhookClientConfig{Service: &admissionv1.ServiceReference{Namespace: "default", Name: "none"}},
+			Name:                    name,
+			AdmissionReviewVersions: []string{"v1"},
+			SideEffects:             new(admissionv1.SideEffectClassNone),
+			ClientConfig: admissionv1.WebhookClientConfig{
+				Service: &admissionv1.ServiceReference{Namespace: "default", Name: "none"},
+			},
 		})
 	}
 	for i, tc := range []struct {
@@ -172,7 +210,8 @@ func TestInstallRefusesBesideUpstream(t *testing.T) {
 	} {
 		must(t, s.Client.Create(t.Context(), tc.object))
 		err := in.Install(t.Context(), Defaults())
-		if wanted := tc.remedy == ""; (err == nil) != wanted || deployed(t, s) != wanted || err != nil && !strings.Contains(err.Error(), tc.remedy) {
+		if wanted := tc.remedy == ""; (err == nil) != wanted || deployed(t, s) != wanted ||
+			err != nil && !strings.Contains(err.Error(), tc.remedy) {
 			t.Errorf("case %d: want %q, got %v", i, tc.remedy, err)
 		}
 		must(t, s.Client.Delete(t.Context(), tc.object))
@@ -205,7 +244,12 @@ func TestTheInstalledOptionsAreReadBack(t *testing.T) {
 		t.Error(diff)
 	}
 	o.WatchNamespaces = []string{"default", "kube-system"}
-	if abandoned, err := in.Abandoned(t.Context(), *installed, o); err != nil || !slices.Equal(abandoned, []string{"kube-node-lease"}) {
+	if abandoned, err := in.Abandoned(
+		t.Context(),
+		*installed,
+		o,
+	); err != nil ||
+		!slices.Equal(abandoned, []string{"kube-node-lease"}) {
 		t.Errorf("got %v, %v", abandoned, err)
 	}
 }
@@ -237,7 +281,12 @@ func TestARefusedInstallationMakesNothing(t *testing.T) {
 		in, err := NewInstaller(config, &made)
 		must(t, err)
 		eventually(t, func() bool { return strings.Contains(fmt.Sprint(in.Install(t.Context(), o)), want) })
-		if err := s.Client.Get(t.Context(), client.ObjectKey{Name: "new"}, &corev1.Namespace{}); err == nil || made.Len() > 0 {
+		if err := s.Client.Get(
+			t.Context(),
+			client.ObjectKey{Name: "new"},
+			&corev1.Namespace{},
+		); err == nil ||
+			made.Len() > 0 {
 			t.Errorf("%s: it made %s", want, &made)
 		}
 	}

@@ -70,7 +70,13 @@ var mistakes = []struct {
 	{"metadata.name", []string{"metadata.name", nameOf(53), "spec.elasticPolicy.maxReplicas", "101"}},
 	{"spec.pytorchReplicaSpecs", []string{"spec.pytorchReplicaSpecs", "null"}},
 	{"spec.pytorchReplicaSpecs", []string{"spec.pytorchReplicaSpecs", "{}"}},
-	{"spec.pytorchReplicaSpecs", []string{"spec.pytorchReplicaSpecs.worker", `{"template": {"spec": {"containers": [{"name": "pytorch", "image": "t"}]}}}`}},
+	{
+		"spec.pytorchReplicaSpecs",
+		[]string{
+			"spec.pytorchReplicaSpecs.worker",
+			`{"template": {"spec": {"containers": [{"name": "pytorch", "image": "t"}]}}}`,
+		},
+	},
 	{"Master.replicas", []string{masterPath + ".replicas", "2"}},
 	{workerPath + ".replicas", []string{workerPath + ".replicas", "0"}},
 	{workerPath + ".replicas", []string{workerPath + ".replicas", "100001"}},
@@ -157,7 +163,12 @@ func TestAJobThatWouldNotDecodeIsRefused(t *testing.T) {
 		`"readinessProbe": {"tcpSocket": {"port": 4294967296}}`,
 	} {
 		job := jobWith(t, containers, `[{"name": "pytorch", "image": "torch", `+field+`}]`)
-		if err := s.Client.Create(t.Context(), job, client.DryRunAll); err == nil || !strings.Contains(err.Error(), "containers[0]") {
+		if err := s.Client.Create(
+			t.Context(),
+			job,
+			client.DryRunAll,
+		); err == nil ||
+			!strings.Contains(err.Error(), "containers[0]") {
 			t.Errorf("%s: %v", field, err)
 		}
 	}
@@ -165,7 +176,11 @@ func TestAJobThatWouldNotDecodeIsRefused(t *testing.T) {
 
 func TestWhatIsStoredSuitsTheSDKAndKueue(t *testing.T) {
 	s := withCRD(t)
-	job := jobWith(t, containers, `[{"name": "pytorch", "image": "torch", "ports": [{"containerPort": 1}], "resources": {"limits": {"cpu": 2}}}]`)
+	job := jobWith(
+		t,
+		containers,
+		`[{"name": "pytorch", "image": "torch", "ports": [{"containerPort": 1}], "resources": {"limits": {"cpu": 2}}}]`,
+	)
 	must(t, s.Client.Create(t.Context(), job, client.DryRunAll))
 	stored, err := json.Marshal(job.Object["spec"])
 	must(t, err)
@@ -186,7 +201,11 @@ func TestImmutableFields(t *testing.T) {
 		`{"schedulingPolicy": {"queue": "b"}}`:            "queue",
 		`{"managedBy": "kubeflow.org/training-operator"}`: "",
 	} {
-		err := s.Client.Patch(t.Context(), job, client.RawPatch(types.MergePatchType, []byte(`{"spec": {"runPolicy": `+patch+`}}`)))
+		err := s.Client.Patch(
+			t.Context(),
+			job,
+			client.RawPatch(types.MergePatchType, []byte(`{"spec": {"runPolicy": `+patch+`}}`)),
+		)
 		if (err == nil) != (field == "") || !strings.Contains(fmt.Sprint(err), field) {
 			t.Errorf("%s: %v", patch, err)
 		}
@@ -196,10 +215,22 @@ func TestImmutableFields(t *testing.T) {
 func TestJobsStoredUnderALaxerCRDStayWritable(t *testing.T) {
 	s := withCRD(t)
 	lax := CRD()
-	lax.Spec.Versions[0].Schema.OpenAPIV3Schema = &extv1.JSONSchemaProps{Type: "object", XPreserveUnknownFields: new(true)}
+	lax.Spec.Versions[0].Schema.OpenAPIV3Schema = &extv1.JSONSchemaProps{
+		Type:                   "object",
+		XPreserveUnknownFields: new(true),
+	}
 	must(t, installer(t, s).apply(t.Context(), lax))
-	old := jobWith(t, "metadata.name", nameOf(60), "spec.nprocPerNode", `"all"`, "spec.runPolicy.cleanPodPolicy", `"none"`,
-		"spec.elasticPolicy", `{"minReplicas": 3, "maxReplicas": 2}`)
+	old := jobWith(
+		t,
+		"metadata.name",
+		nameOf(60),
+		"spec.nprocPerNode",
+		`"all"`,
+		"spec.runPolicy.cleanPodPolicy",
+		`"none"`,
+		"spec.elasticPolicy",
+		`{"minReplicas": 3, "maxReplicas": 2}`,
+	)
 	probe := func() bool {
 		return s.Client.Create(t.Context(), jobWith(t, "metadata.name", `"1"`), client.DryRunAll) == nil
 	}
@@ -215,7 +246,11 @@ func TestJobsStoredUnderALaxerCRDStayWritable(t *testing.T) {
 	must(t, s.Client.Get(t.Context(), client.ObjectKeyFromObject(old), &job))
 	want := v1.JobStatus{
 		Conditions: []v1.JobCondition{{Type: v1.JobCreated, Status: corev1.ConditionTrue}},
-		Gang:       &v1.GangStatus{Stage: v1.StageRunning, Since: metav1.NewMicroTime(time.UnixMicro(1e15 + 1)), Replacing: []string{"x"}},
+		Gang: &v1.GangStatus{
+			Stage:     v1.StageRunning,
+			Since:     metav1.NewMicroTime(time.UnixMicro(1e15 + 1)),
+			Replacing: []string{"x"},
+		},
 	}
 	job.Status = *want.DeepCopy()
 	must(t, s.Client.Status().Update(t.Context(), &job))

@@ -38,9 +38,16 @@ func TestDeployIsCurrent(t *testing.T) {
 
 func everyOption() Options {
 	return Options{
-		Namespace: "ops", Image: "example.com/t@sha256:0", PullSecrets: []string{"no"}, NodeSelector: map[string]string{"infra": "true"},
-		Replicas: 3, WatchNamespaces: []string{"default", "kube-node-lease"}, GangScheduler: "Volcano",
-		LostNodeTimeout: metav1.Duration{Duration: time.Minute}, SecureMetrics: true, Monitoring: true,
+		Namespace:       "ops",
+		Image:           "example.com/t@sha256:0",
+		PullSecrets:     []string{"no"},
+		NodeSelector:    map[string]string{"infra": "true"},
+		Replicas:        3,
+		WatchNamespaces: []string{"default", "kube-node-lease"},
+		GangScheduler:   "Volcano",
+		LostNodeTimeout: metav1.Duration{Duration: time.Minute},
+		SecureMetrics:   true,
+		Monitoring:      true,
 	}
 }
 
@@ -80,13 +87,28 @@ func TestHelmMakesWhatInstallApplies(t *testing.T) {
 	for _, o := range []Options{Defaults(), everyOption()} {
 		values, err := json.Marshal(o)
 		must(t, err)
-		out, err := tool(t, values, "helm", "template", "tutti", testserver.InRepository("deploy"), "-n", o.Namespace, "-f", "-")
+		out, err := tool(
+			t,
+			values,
+			"helm",
+			"template",
+			"tutti",
+			testserver.InRepository("deploy"),
+			"-n",
+			o.Namespace,
+			"-f",
+			"-",
+		)
 		if err != nil {
 			t.Fatal(out)
 		}
 		rendered, err := decode(strings.NewReader(out))
 		must(t, err)
-		if diff := cmp.Diff(byName(objects(t, o)), byName(rendered)); diff != "" || !strings.Contains(out, "resource-policy: keep") {
+		if diff := cmp.Diff(
+			byName(objects(t, o)),
+			byName(rendered),
+		); diff != "" ||
+			!strings.Contains(out, "resource-policy: keep") {
 			t.Errorf("(-install +helm):\n%s", diff)
 		}
 	}

@@ -100,7 +100,10 @@ func (chartFiles) Get(name string) (string, error) {
 
 // render does without Helm's SDK, which is larger than all of tutti. A test compares it with `helm template`.
 func render(o Options, files ...string) ([]*unstructured.Unstructured, error) {
-	templates, err := template.New("").Funcs(helmFunctions).Option("missingkey=error").ParseFS(deploy.Chart, "templates/*")
+	templates, err := template.New("").
+		Funcs(helmFunctions).
+		Option("missingkey=error").
+		ParseFS(deploy.Chart, "templates/*")
 	if err != nil {
 		return nil, err
 	}
@@ -109,7 +112,11 @@ func render(o Options, files ...string) ([]*unstructured.Unstructured, error) {
 	if err := errors.Join(err, json.Unmarshal(encoded, &values)); err != nil {
 		return nil, err
 	}
-	data := map[string]any{"Values": values, "Release": map[string]string{"Namespace": o.Namespace}, "Files": chartFiles{}}
+	data := map[string]any{
+		"Values":  values,
+		"Release": map[string]string{"Namespace": o.Namespace},
+		"Files":   chartFiles{},
+	}
 	var text bytes.Buffer
 	for _, file := range files {
 		text.WriteString("\n---\n")

@@ -21,7 +21,10 @@ func (c *cluster) asUpstream(job *v1.PyTorchJob, last v1.JobConditionType) {
 	c.create(job)
 	for _, r := range gang.Replicas(job) {
 		service := child.Service(job, r)
-		pod := &corev1.Pod{ObjectMeta: *service.ObjectMeta.DeepCopy(), Spec: job.Spec.PyTorchReplicaSpecs[r.Role].Template.Spec}
+		pod := &corev1.Pod{
+			ObjectMeta: *service.ObjectMeta.DeepCopy(),
+			Spec:       job.Spec.PyTorchReplicaSpecs[r.Role].Template.Spec,
+		}
 		pod.Spec.RestartPolicy = corev1.RestartPolicyOnFailure
 		c.create(service)
 		c.create(pod)
@@ -30,7 +33,10 @@ func (c *cluster) asUpstream(job *v1.PyTorchJob, last v1.JobConditionType) {
 	then := metav1.NewTime(time.Now().Add(-time.Hour))
 	job.Status = v1.JobStatus{StartTime: &then}
 	for _, t := range []v1.JobConditionType{v1.JobCreated, last} {
-		job.Status.Conditions = append(job.Status.Conditions, v1.JobCondition{Type: t, Status: corev1.ConditionTrue, LastTransitionTime: then})
+		job.Status.Conditions = append(
+			job.Status.Conditions,
+			v1.JobCondition{Type: t, Status: corev1.ConditionTrue, LastTransitionTime: then},
+		)
 	}
 	c.must(c.api.Status().Update(c.Context(), job))
 }
@@ -64,8 +70,14 @@ func TestAnAdoptedElasticJobKeepsItsNamesAndAutoscaler(t *testing.T) {
 	c := newIdleCluster(t)
 	job := newJob(0, 2, elastic(2, 3), autoscaled)
 	c.asUpstream(job, v1.JobRunning)
-	hpa := &autoscalingv2.HorizontalPodAutoscaler{ObjectMeta: metav1.ObjectMeta{Name: "j", OwnerReferences: c.pod(worker0).OwnerReferences}}
-	hpa.Spec.MaxReplicas, hpa.Spec.ScaleTargetRef = 9, autoscalingv2.CrossVersionObjectReference{APIVersion: "kubeflow.org/v1", Kind: v1.Kind, Name: "j"}
+	hpa := &autoscalingv2.HorizontalPodAutoscaler{
+		ObjectMeta: metav1.ObjectMeta{Name: "j", OwnerReferences: c.pod(worker0).OwnerReferences},
+	}
+	hpa.Spec.MaxReplicas, hpa.Spec.ScaleTargetRef = 9, autoscalingv2.CrossVersionObjectReference{
+		APIVersion: "kubeflow.org/v1",
+		Kind:       v1.Kind,
+		Name:       "j",
+	}
 	c.create(hpa)
 	c.startOperator()
 	await(c, "kubeflow.org/v1 PyTorchJob/j 2:3", c.autoscaler)

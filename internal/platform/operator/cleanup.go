@@ -25,7 +25,8 @@ func (p *pass) cleanUp(ctx context.Context) error {
 func (p *pass) cleanPods(ctx context.Context) error {
 	// Kubeflow's operator reports success while Workers still run. They get the time that ours would have had.
 	options, _ := gang.ReadOptions(p.job)
-	if p.job.Status.Gang == nil && p.job.Status.Is(v1.JobSucceeded) && !p.reached(p.finishedAt().Add(options.FinishTimeout)) {
+	if p.job.Status.Gang == nil && p.job.Status.Is(v1.JobSucceeded) &&
+		!p.reached(p.finishedAt().Add(options.FinishTimeout)) {
 		return nil
 	}
 	names := slices.Sorted(maps.Keys(p.pods))
@@ -64,5 +65,7 @@ func (p *pass) expire(ctx context.Context) error {
 	}
 	// The precondition on the resource version spares a job whose time to live has just been raised.
 	unchanged := client.Preconditions{UID: &p.job.UID, ResourceVersion: &p.job.ResourceVersion}
-	return client.IgnoreNotFound(p.client.Delete(ctx, p.job.DeepCopy(), unchanged, client.PropagationPolicy(metav1.DeletePropagationBackground)))
+	return client.IgnoreNotFound(
+		p.client.Delete(ctx, p.job.DeepCopy(), unchanged, client.PropagationPolicy(metav1.DeletePropagationBackground)),
+	)
 }

@@ -28,15 +28,22 @@ func installPodGroups(ctx context.Context, s *testserver.Server) error {
 		kind := scheduler.Kind()
 		crds = append(crds, &extv1.CustomResourceDefinition{
 			ObjectMeta: metav1.ObjectMeta{
-				Name: "podgroups." + kind.Group, Annotations: map[string]string{"api-approved.kubernetes.io": "unapproved"},
+				Name:        "podgroups." + kind.Group,
+				Annotations: map[string]string{"api-approved.kubernetes.io": "unapproved"},
 			},
 			Spec: extv1.CustomResourceDefinitionSpec{
 				Group: kind.Group, Scope: extv1.NamespaceScoped,
 				Names: extv1.CustomResourceDefinitionNames{Kind: kind.Kind, Plural: "podgroups"},
-				Versions: []extv1.CustomResourceDefinitionVersion{{
-					Name: kind.Version, Served: true, Storage: true,
-					Schema: &extv1.CustomResourceValidation{OpenAPIV3Schema: &extv1.JSONSchemaProps{Type: "object", XPreserveUnknownFields: new(true)}},
-				}},
+				Versions: []extv1.CustomResourceDefinitionVersion{
+					{
+						Name:    kind.Version,
+						Served:  true,
+						Storage: true,
+						Schema: &extv1.CustomResourceValidation{
+							OpenAPIV3Schema: &extv1.JSONSchemaProps{Type: "object", XPreserveUnknownFields: new(true)},
+						},
+					},
+				},
 			},
 		})
 		options := install.Defaults()
@@ -95,7 +102,11 @@ func TestVolcanoAdmitsTheGroupBeforePodsAreMade(t *testing.T) {
 	c.startOperator()
 	c.create(newJob(1, 2, sized, annotate("team", "a"),
 		runPolicy(v1.RunPolicy{SchedulingPolicy: &v1.SchedulingPolicy{Queue: "gpu", PriorityClass: "high"}})))
-	await(c, `{"minMember":3,"minResources":{"cpu":"1500m","nvidia.com/gpu":"3"},"priorityClassName":"high","queue":"gpu"}`, c.podGroupSpec)
+	await(
+		c,
+		`{"minMember":3,"minResources":{"cpu":"1500m","nvidia.com/gpu":"3"},"priorityClassName":"high","queue":"gpu"}`,
+		c.podGroupSpec,
+	)
 	await(c, "WaitingForPodGroup", c.blockedBy)
 	hold(c, "", c.pods)
 	group := c.podGroup()
@@ -121,11 +132,19 @@ func TestCoschedulingGetsAGroupAndPodsAtOnce(t *testing.T) {
 	c.startOperator()
 	c.start(newJob(1, 1, sized, func(j *v1.PyTorchJob) {
 		j.Spec.PyTorchReplicaSpecs[v1.Master].Template.Spec.SchedulerName = "mine"
-		j.Spec.RunPolicy.SchedulingPolicy = &v1.SchedulingPolicy{MinAvailable: new(int32(1)), ScheduleTimeoutSeconds: new(int32(9))}
+		j.Spec.RunPolicy.SchedulingPolicy = &v1.SchedulingPolicy{
+			MinAvailable:           new(int32(1)),
+			ScheduleTimeoutSeconds: new(int32(9)),
+		}
 	}))
-	await(c, `{"minMember":1,"minResources":{"cpu":"500m","nvidia.com/gpu":"1"},"scheduleTimeoutSeconds":9}`, c.podGroupSpec)
+	await(
+		c,
+		`{"minMember":1,"minResources":{"cpu":"500m","nvidia.com/gpu":"1"},"scheduleTimeoutSeconds":9}`,
+		c.podGroupSpec,
+	)
 	pod := c.pod(worker0)
-	if pod.Spec.SchedulerName != "coscheduler" || pod.Labels["scheduling.x-k8s.io/pod-group"] != "j" || c.pod(master).Spec.SchedulerName != "mine" {
+	if pod.Spec.SchedulerName != "coscheduler" || pod.Labels["scheduling.x-k8s.io/pod-group"] != "j" ||
+		c.pod(master).Spec.SchedulerName != "mine" {
 		t.Errorf("%s, %v", pod.Spec.SchedulerName, pod.Labels)
 	}
 	c.awaitEvent("SetPodTemplateSchedulerName")
@@ -142,7 +161,11 @@ func autoscaled(j *v1.PyTorchJob) {
 	j.Spec.ElasticPolicy.Metrics = []autoscalingv2.MetricSpec{{
 		Type: autoscalingv2.ResourceMetricSourceType,
 		Resource: &autoscalingv2.ResourceMetricSource{
-			Name: "cpu", Target: autoscalingv2.MetricTarget{Type: autoscalingv2.UtilizationMetricType, AverageUtilization: new(int32(80))},
+			Name: "cpu",
+			Target: autoscalingv2.MetricTarget{
+				Type:               autoscalingv2.UtilizationMetricType,
+				AverageUtilization: new(int32(80)),
+			},
 		},
 	}}
 }
@@ -153,12 +176,28 @@ func (c *cluster) autoscaler() string {
 		return "none"
 	}
 	target := hpa.Spec.ScaleTargetRef
-	return fmt.Sprintf("%s %s/%s %d:%d", target.APIVersion, target.Kind, target.Name, *hpa.Spec.MinReplicas, hpa.Spec.MaxReplicas)
+	return fmt.Sprintf(
+		"%s %s/%s %d:%d",
+		target.APIVersion,
+		target.Kind,
+		target.Name,
+		*hpa.Spec.MinReplicas,
+		hpa.Spec.MaxReplicas,
+	)
 }
 
 func (c *cluster) scale(n int) {
 	c.Helper()
-	if out, err := c.server.Kubectl(c, nil, "-n", c.ns, "scale", "pytorchjob", "j", fmt.Sprint("--replicas=", n)); err != nil {
+	if out, err := c.server.Kubectl(
+		c,
+		nil,
+		"-n",
+		c.ns,
+		"scale",
+		"pytorchjob",
+		"j",
+		fmt.Sprint("--replicas=", n),
+	); err != nil {
 		c.Fatal(out)
 	}
 }
@@ -170,7 +209,13 @@ func TestAnElasticJobScales(t *testing.T) {
 	c.scale(3)
 	c.run(worker2)
 	await(c, "3/0/0", c.counts)
-	scale, err := c.server.Kubectl(c, nil, "get", "--raw", "/apis/kubeflow.org/v1/namespaces/"+c.ns+"/pytorchjobs/j/scale")
+	scale, err := c.server.Kubectl(
+		c,
+		nil,
+		"get",
+		"--raw",
+		"/apis/kubeflow.org/v1/namespaces/"+c.ns+"/pytorchjobs/j/scale",
+	)
 	c.must(err)
 	c.contains(scale, `"status":{"replicas":3`, v1.LabelJobName+"=j,", v1.LabelReplicaType+"=worker")
 

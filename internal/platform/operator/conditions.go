@@ -58,14 +58,26 @@ func (c *conditions) follow(state *v1.GangStatus, blocked *blocker) {
 	if blocked == nil {
 		c.drop(v1.JobBlocked)
 	} else {
-		c.put(v1.JobCondition{Type: v1.JobBlocked, Status: corev1.ConditionTrue, Reason: blocked.reason, Message: blocked.message})
+		c.put(
+			v1.JobCondition{
+				Type:    v1.JobBlocked,
+				Status:  corev1.ConditionTrue,
+				Reason:  blocked.reason,
+				Message: blocked.message,
+			},
+		)
 	}
 }
 
 func restartText(state *v1.GangStatus) string {
 	text := "is restarting because " + state.Message
 	if state.Reason == gang.ReasonReplicaFailed {
-		text = fmt.Sprintf("is restarting (retry %d) because %s%s", state.Retries, state.Message, failureTail(state.Failure))
+		text = fmt.Sprintf(
+			"is restarting (retry %d) because %s%s",
+			state.Retries,
+			state.Message,
+			failureTail(state.Failure),
+		)
 	}
 	return text
 }

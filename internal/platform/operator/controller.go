@@ -52,14 +52,25 @@ type controller struct {
 	memories sync.Map
 }
 
-func newController(ctx context.Context, mgr manager.Manager, cluster child.Cluster, lostNodeTimeout time.Duration) (*controller, error) {
+func newController(
+	ctx context.Context,
+	mgr manager.Manager,
+	cluster child.Cluster,
+	lostNodeTimeout time.Duration,
+) (*controller, error) {
 	core, err := coreclient.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
 	if err != nil {
 		return nil, err
 	}
 	c := &controller{
-		client: mgr.GetClient(), cache: mgr.GetCache(), live: mgr.GetAPIReader(), core: core, broadcaster: record.NewBroadcaster(),
-		cluster: cluster, lostNodeTimeout: lostNodeTimeout, requests: semaphore.NewWeighted(maxRequests),
+		client:          mgr.GetClient(),
+		cache:           mgr.GetCache(),
+		live:            mgr.GetAPIReader(),
+		core:            core,
+		broadcaster:     record.NewBroadcaster(),
+		cluster:         cluster,
+		lostNodeTimeout: lostNodeTimeout,
+		requests:        semaphore.NewWeighted(maxRequests),
 	}
 	c.broadcaster.StartRecordingToSink(&coreclient.EventSinkImpl{Interface: core.Events("")})
 	c.events = c.broadcaster.NewRecorder(mgr.GetScheme(), corev1.EventSource{Component: v1.ControllerName})
@@ -81,12 +92,18 @@ func newController(ctx context.Context, mgr manager.Manager, cluster child.Clust
 		}
 	}
 	jobs := source.Kind(mgr.GetCache(), &storedJob{}, &handler.TypedEnqueueRequestForObject[*storedJob]{})
-	b := builder.ControllerManagedBy(mgr).Named("pytorchjob").WatchesRawSource(jobs).WithOptions(runtimecontroller.Options{
-		MaxConcurrentReconciles: workers,
-		SkipNameValidation:      new(true),
-		// A job that meets errors still has deadlines, so its retries stay frequent.
-		RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](50*time.Millisecond, 5*time.Second),
-	})
+	b := builder.ControllerManagedBy(mgr).
+		Named("pytorchjob").
+		WatchesRawSource(jobs).
+		WithOptions(runtimecontroller.Options{
+			MaxConcurrentReconciles: workers,
+			SkipNameValidation:      new(true),
+			// A job that meets errors still has deadlines, so its retries stay frequent.
+			RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](
+				50*time.Millisecond,
+				5*time.Second,
+			),
+		})
 	for _, object := range children {
 		b = b.Watches(object, handler.EnqueueRequestsFromMapFunc(c.childChanged))
 	}
@@ -115,7 +132,8 @@ func (c *controller) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{}, client.IgnoreNotFound(err)
 	}
 	job := &stored.PyTorchJob
-	if job.DeletionTimestamp != nil || ptr.Deref(job.Spec.RunPolicy.ManagedBy, v1.ManagedByOperator) != v1.ManagedByOperator {
+	if job.DeletionTimestamp != nil ||
+		ptr.Deref(job.Spec.RunPolicy.ManagedBy, v1.ManagedByOperator) != v1.ManagedByOperator {
 		return reconcile.Result{}, nil
 	}
 	if stored.undecodable != "" {

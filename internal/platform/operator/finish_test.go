@@ -10,7 +10,14 @@ import (
 
 func TestWorkersMayFinishAfterTheMaster(t *testing.T) {
 	c := newCluster(t)
-	c.start(newJob(1, 1, runPolicy(v1.RunPolicy{CleanPodPolicy: new(v1.CleanAll)}), annotate(v1.AnnotationFinishTimeout, "1h")))
+	c.start(
+		newJob(
+			1,
+			1,
+			runPolicy(v1.RunPolicy{CleanPodPolicy: new(v1.CleanAll)}),
+			annotate(v1.AnnotationFinishTimeout, "1h"),
+		),
+	)
 	c.exit(master, 0)
 	await(c, v1.StageFinishing, func() v1.Stage { return c.job().Status.Gang.Stage })
 	hold(c, "m0@0 w0@0", c.pods)
@@ -50,7 +57,10 @@ func TestSidecarsDoNotBlockCompletion(t *testing.T) {
 		s.Template.Spec.Containers = append(s.Template.Spec.Containers, corev1.Container{Name: "proxy", Image: "proxy"})
 	})))
 	c.setStatus(master, func(s *corev1.PodStatus) {
-		s.ContainerStatuses = []corev1.ContainerStatus{exited("pytorch", corev1.ContainerStateTerminated{}), running("proxy")}
+		s.ContainerStatuses = []corev1.ContainerStatus{
+			exited("pytorch", corev1.ContainerStateTerminated{}),
+			running("proxy"),
+		}
 	})
 	await(c, "m0@0!", c.pods)
 	c.expire(master)
@@ -82,7 +92,9 @@ func TestADeadlineFiresWithoutAnyOtherChange(t *testing.T) {
 
 func TestTimeToLiveFollowsAPermanentExitCode(t *testing.T) {
 	c := newCluster(t)
-	c.start(newJob(1, 0, policy(v1.RestartExitCode), runPolicy(v1.RunPolicy{TTLSecondsAfterFinished: new(int32(3600))})))
+	c.start(
+		newJob(1, 0, policy(v1.RestartExitCode), runPolicy(v1.RunPolicy{TTLSecondsAfterFinished: new(int32(3600))})),
+	)
 	c.exit(master, 1)
 	await(c, "Failed 0/0/0", c.state)
 	c.restartOperator()

@@ -87,7 +87,9 @@ func (p *pass) vanishedLeader() []gang.Observed {
 	attempt := p.stored().Attempt
 	for _, pod := range p.pods {
 		if attemptOf(pod) == attempt && (pod.Annotations[child.GateAnnotation] != "" || child.Pinned(pod, name)) {
-			return []gang.Observed{{Name: name, Attempt: attempt, Phase: gang.Failed, Disrupted: true, Reason: "Deleted"}}
+			return []gang.Observed{
+				{Name: name, Attempt: attempt, Phase: gang.Failed, Disrupted: true, Reason: "Deleted"},
+			}
 		}
 	}
 	return nil

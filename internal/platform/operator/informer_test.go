@@ -15,21 +15,26 @@ import (
 func TestAListIsReadInPagesAndStripped(t *testing.T) {
 	const total = 2*pageSize + 1
 	pages := 0
-	server := &cache.ListWatch{ListWithContextFunc: func(_ context.Context, o metav1.ListOptions) (runtime.Object, error) {
-		pages++
-		page := &corev1.PodList{ListMeta: metav1.ListMeta{ResourceVersion: "7"}}
-		i, _ := strconv.Atoi(o.Continue)
-		for ; i < total && len(page.Items) < int(o.Limit); i++ {
-			page.Items = append(page.Items, corev1.Pod{
-				ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint(i), ManagedFields: make([]metav1.ManagedFieldsEntry, 1)},
-				Spec:       corev1.PodSpec{Containers: make([]corev1.Container, 1)},
-			})
-		}
-		if i < total {
-			page.Continue = fmt.Sprint(i)
-		}
-		return page, nil
-	}}
+	server := &cache.ListWatch{
+		ListWithContextFunc: func(_ context.Context, o metav1.ListOptions) (runtime.Object, error) {
+			pages++
+			page := &corev1.PodList{ListMeta: metav1.ListMeta{ResourceVersion: "7"}}
+			i, _ := strconv.Atoi(o.Continue)
+			for ; i < total && len(page.Items) < int(o.Limit); i++ {
+				page.Items = append(page.Items, corev1.Pod{
+					ObjectMeta: metav1.ObjectMeta{
+						Name:          fmt.Sprint(i),
+						ManagedFields: make([]metav1.ManagedFieldsEntry, 1),
+					},
+					Spec: corev1.PodSpec{Containers: make([]corev1.Container, 1)},
+				})
+			}
+			if i < total {
+				page.Continue = fmt.Sprint(i)
+			}
+			return page, nil
+		},
+	}
 	object, err := listStripped(t.Context(), server)
 	if err != nil {
 		t.Fatal(err)

@@ -29,7 +29,12 @@ func (c *cluster) podList() []corev1.Pod {
 func (c *cluster) pods() string {
 	var all []string
 	for _, pod := range c.podList() {
-		text := fmt.Sprintf("%.1s%s@%s", pod.Labels[v1.LabelReplicaType], pod.Labels[v1.LabelReplicaIndex], pod.Labels[v1.LabelAttempt])
+		text := fmt.Sprintf(
+			"%.1s%s@%s",
+			pod.Labels[v1.LabelReplicaType],
+			pod.Labels[v1.LabelReplicaIndex],
+			pod.Labels[v1.LabelAttempt],
+		)
 		if pod.DeletionTimestamp != nil {
 			text += "-"
 		} else if pod.Spec.ActiveDeadlineSeconds != nil {
@@ -78,7 +83,10 @@ func (c *cluster) bind(name string) {
 }
 
 func running(name string) corev1.ContainerStatus {
-	return corev1.ContainerStatus{Name: name, State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.Now()}}}
+	return corev1.ContainerStatus{
+		Name:  name,
+		State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.Now()}},
+	}
 }
 
 func exited(name string, exit corev1.ContainerStateTerminated) corev1.ContainerStatus {
@@ -96,7 +104,11 @@ func (c *cluster) run(names ...string) {
 			s.Phase, s.PodIP = corev1.PodRunning, fmt.Sprintf("10.%d.%d.%d", byte(sum), byte(sum>>8), byte(sum>>16))
 			s.ContainerStatuses = []corev1.ContainerStatus{running("pytorch")}
 			s.Conditions = []corev1.PodCondition{
-				{Type: corev1.PodReady, Status: corev1.ConditionTrue}, {Type: corev1.ContainersReady, Status: corev1.ConditionTrue},
+				{
+					Type:   corev1.PodReady,
+					Status: corev1.ConditionTrue,
+				},
+				{Type: corev1.ContainersReady, Status: corev1.ConditionTrue},
 			}
 		})
 	}
@@ -185,7 +197,11 @@ func (c *cluster) silenceNode(pod string, ago time.Duration, taints ...corev1.Ta
 	node.Spec.Taints = taints
 	c.must(c.api.Update(c.Context(), node))
 	node.Status.Conditions = []corev1.NodeCondition{
-		{Type: corev1.NodeReady, Status: corev1.ConditionUnknown, LastTransitionTime: metav1.NewTime(time.Now().Add(-ago))},
+		{
+			Type:               corev1.NodeReady,
+			Status:             corev1.ConditionUnknown,
+			LastTransitionTime: metav1.NewTime(time.Now().Add(-ago)),
+		},
 	}
 	c.must(c.api.Status().Update(c.Context(), node))
 	c.setStatus(pod, func(s *corev1.PodStatus) { s.Conditions[0].Status = corev1.ConditionFalse })

@@ -68,7 +68,12 @@ func newIdleCluster(t *testing.T) *cluster { return newIdleClusterIn(t, "") }
 func newIdleClusterIn(t *testing.T, namespace string) *cluster {
 	t.Parallel()
 	server := shared.Get(t)
-	c := &cluster{T: t, server: server, api: server.Client, ns: cmp.Or(namespace, fmt.Sprint("test-", namespaces.Add(1)))}
+	c := &cluster{
+		T:      t,
+		server: server,
+		api:    server.Client,
+		ns:     cmp.Or(namespace, fmt.Sprint("test-", namespaces.Add(1))),
+	}
 	c.options = operator.Options{
 		Namespaces: []string{c.ns}, MetricsAddress: "0", HealthAddress: "0", ClusterDomain: "cluster.local",
 		LostNodeTimeout: time.Minute,

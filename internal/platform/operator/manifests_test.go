@@ -49,9 +49,21 @@ func TestTheGuidesManifestsYieldTheRightPods(t *testing.T) {
 				}
 				kind := strings.ToLower(string(role))
 				got := []string{
-					pod.Name, pod.Labels[v1.LabelOperatorName], pod.Labels[v1.LabelJobName], pod.Labels[v1.LabelReplicaType],
-					pod.Labels[v1.LabelReplicaIndex], pod.Labels[v1.LabelJobRole], env(&pod, "MASTER_ADDR"), env(&pod, "PET_MASTER_PORT"),
-					env(&pod, "RANK"), env(&pod, "WORLD_SIZE"), env(&pod, "PET_NNODES"), env(&pod, "PET_NPROC_PER_NODE"),
+					pod.Name,
+					pod.Labels[v1.LabelOperatorName],
+					pod.Labels[v1.LabelJobName],
+					pod.Labels[v1.LabelReplicaType],
+					pod.Labels[v1.LabelReplicaIndex],
+					pod.Labels[v1.LabelJobRole],
+					env(&pod, "MASTER_ADDR"),
+					env(&pod, "PET_MASTER_PORT"),
+					env(
+						&pod,
+						"RANK",
+					),
+					env(&pod, "WORLD_SIZE"),
+					env(&pod, "PET_NNODES"),
+					env(&pod, "PET_NPROC_PER_NODE"),
 				}
 				size := fmt.Sprint(1 + want.workers)
 				if diff := cmp.Diff([]string{
@@ -63,12 +75,17 @@ func TestTheGuidesManifestsYieldTheRightPods(t *testing.T) {
 				}
 				template, main := job.Spec.PyTorchReplicaSpecs[role].Template, pod.Spec.Containers[0]
 				own := template.Spec.Containers[0]
-				if main.Image != own.Image || !slices.Equal(main.Command, own.Command) || !slices.Equal(main.Env[:len(own.Env)], own.Env) ||
+				if main.Image != own.Image || !slices.Equal(main.Command, own.Command) ||
+					!slices.Equal(main.Env[:len(own.Env)], own.Env) ||
 					!equality.Semantic.DeepEqual(main.Resources.Limits, own.Resources.Limits) ||
-					pod.Annotations[want.annotation] != template.Annotations[want.annotation] || !metav1.IsControlledBy(&pod, &job) {
+					pod.Annotations[want.annotation] != template.Annotations[want.annotation] ||
+					!metav1.IsControlledBy(&pod, &job) {
 					t.Errorf("%s does not follow its template: %+v", pod.Name, pod)
 				}
-				if !slices.ContainsFunc(main.VolumeMounts, func(m corev1.VolumeMount) bool { return m.MountPath == "/dev/shm" }) {
+				if !slices.ContainsFunc(
+					main.VolumeMounts,
+					func(m corev1.VolumeMount) bool { return m.MountPath == "/dev/shm" },
+				) {
 					t.Errorf("%s has no /dev/shm", pod.Name)
 				}
 			}
@@ -83,9 +100,18 @@ func TestTheGuidesManifestsYieldTheRightPods(t *testing.T) {
 func TestPodsMeetTheRestrictedLevelIfTheirTemplatesDo(t *testing.T) {
 	c := newCluster(t)
 	label := `{"metadata":{"labels":{"pod-security.kubernetes.io/enforce":"restricted"}}}`
-	c.must(c.api.Patch(c.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: c.ns}}, client.RawPatch(types.MergePatchType, []byte(label))))
+	c.must(
+		c.api.Patch(
+			c.Context(),
+			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: c.ns}},
+			client.RawPatch(types.MergePatchType, []byte(label)),
+		),
+	)
 	await(c, true, func() bool {
-		probe := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: c.ns, Name: "probe"}, Spec: newJob(1, 0).Spec.PyTorchReplicaSpecs[v1.Master].Template.Spec}
+		probe := &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Namespace: c.ns, Name: "probe"},
+			Spec:       newJob(1, 0).Spec.PyTorchReplicaSpecs[v1.Master].Template.Spec,
+		}
 		return c.api.Create(c.Context(), probe, client.DryRunAll) != nil
 	})
 	c.create(newJob(1, 1))

@@ -76,7 +76,8 @@ func observeExit(o *gang.Observed, pod *corev1.Pod, main corev1.ContainerStatus)
 	for _, s := range pod.Status.InitContainerStatuses {
 		isSidecar := func(c corev1.Container) bool { return c.Name == s.Name && c.RestartPolicy != nil }
 		// Waiting for the Master costs nothing, whichever operator's container does it.
-		if s.Name == child.GateContainer || s.Name == "init-pytorch" || slices.ContainsFunc(pod.Spec.InitContainers, isSidecar) {
+		if s.Name == child.GateContainer || s.Name == "init-pytorch" ||
+			slices.ContainsFunc(pod.Spec.InitContainers, isSidecar) {
 			continue
 		}
 		o.Restarts += s.RestartCount
@@ -112,7 +113,8 @@ func observeDisruption(o *gang.Observed, pod *corev1.Pod) {
 		// A program that saves its state on SIGTERM exits 0 with its work unfinished.
 		o.Phase = gang.Failed
 	}
-	if o.Phase == gang.Failed && podCondition(pod, corev1.PodInitialized).Status == corev1.ConditionFalse && pod.DeletionTimestamp != nil {
+	if o.Phase == gang.Failed && podCondition(pod, corev1.PodInitialized).Status == corev1.ConditionFalse &&
+		pod.DeletionTimestamp != nil {
 		o.Phase, o.Lingering = gang.Pending, false
 	}
 }

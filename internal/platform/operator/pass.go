@@ -73,7 +73,12 @@ func (p *pass) run(ctx context.Context) error {
 	if p.decision.Finished() {
 		return p.cleanUp(ctx)
 	}
-	return errors.Join(p.removePods(ctx, p.decision.Remove), p.stopPods(ctx, p.decision.Stop), p.openGates(ctx), p.withdraw(ctx))
+	return errors.Join(
+		p.removePods(ctx, p.decision.Remove),
+		p.stopPods(ctx, p.decision.Stop),
+		p.openGates(ctx),
+		p.withdraw(ctx),
+	)
 }
 
 func (p *pass) decide(ctx context.Context) {
@@ -110,7 +115,8 @@ func (p *pass) stored() v1.GangStatus {
 func (p *pass) incident() bool {
 	state := &p.decision.State
 	return state.Restarts > ptr.Deref(p.job.Status.Gang, v1.GangStatus{}).Restarts ||
-		state.Stage == v1.StageFailed && (state.Reason == gang.ReasonReplicaFailed || state.Reason == gang.ReasonBackoffLimit)
+		state.Stage == v1.StageFailed &&
+			(state.Reason == gang.ReasonReplicaFailed || state.Reason == gang.ReasonBackoffLimit)
 }
 
 // doubtful reports whether a cache that lags could explain the decision: a pod is missing, or is newer than its job.

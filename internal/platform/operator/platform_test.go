@@ -102,12 +102,16 @@ func TestGaugesFollowTheJobs(t *testing.T) {
 		await(c, strings.Join(want, "\n"), func() string {
 			var got []string
 			for line := range strings.Lines(fetch(c.options.MetricsAddress, "/metrics")) {
-				own := strings.HasPrefix(line, "tutti_") && strings.Contains(line, `"`+c.ns+`"`) && !strings.HasSuffix(line, " 0\n")
+				own := strings.HasPrefix(line, "tutti_") && strings.Contains(line, `"`+c.ns+`"`) &&
+					!strings.HasSuffix(line, " 0\n")
 				if strings.Contains(line, "_seconds") {
 					line, _, _ = strings.Cut(line, " ")
 				}
 				if own {
-					got = append(got, regexp.MustCompile(`,?job_namespace="[^"]*",?`).ReplaceAllString(strings.TrimSpace(line), ""))
+					got = append(
+						got,
+						regexp.MustCompile(`,?job_namespace="[^"]*",?`).ReplaceAllString(strings.TrimSpace(line), ""),
+					)
 				}
 			}
 			return strings.Join(got, "\n")
@@ -115,16 +119,24 @@ func TestGaugesFollowTheJobs(t *testing.T) {
 	}
 	c.create(newJob(1, 2, suspend(true), func(j *v1.PyTorchJob) { j.Labels = map[string]string{kueue.LabelQueue: "q"} },
 		eachRole(func(s *v1.ReplicaSpec) {
-			s.Template.Spec.Containers[0].Resources.Limits = corev1.ResourceList{"nvidia.com/gpu": resource.MustParse("4")}
+			s.Template.Spec.Containers[0].Resources.Limits = corev1.ResourceList{
+				"nvidia.com/gpu": resource.MustParse("4"),
+			}
 		})))
 	expect(`tutti_jobs{state="Queued"} 1`, `tutti_longest_queued_seconds{queue="q"}`)
 
 	c.edit(suspend(false))
 	c.run(master, worker0)
 	c.setStatus(worker1, func(s *corev1.PodStatus) {
-		s.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: "Unschedulable"}}
+		s.Conditions = []corev1.PodCondition{
+			{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: "Unschedulable"},
+		}
 	})
-	expect(`tutti_gpus_held{state="Starting"} 8`, `tutti_jobs{state="Starting"} 1`, `tutti_jobs_blocked{reason="Unschedulable"} 1`)
+	expect(
+		`tutti_gpus_held{state="Starting"} 8`,
+		`tutti_jobs{state="Starting"} 1`,
+		`tutti_jobs_blocked{reason="Unschedulable"} 1`,
+	)
 
 	c.run(worker1)
 	await(c, "Running 0/0/0", c.state)
@@ -151,7 +163,15 @@ func TestSecureMetricsAskTheCluster(t *testing.T) {
 		kubectl("create", "serviceaccount", account)
 		tokens[kubectl("create", "token", account)] = status
 	}
-	kubectl("create", "clusterrolebinding", c.ns, "--clusterrole", "tutti-metrics-reader", "--serviceaccount", c.ns+":prometheus")
+	kubectl(
+		"create",
+		"clusterrolebinding",
+		c.ns,
+		"--clusterrole",
+		"tutti-metrics-reader",
+		"--serviceaccount",
+		c.ns+":prometheus",
+	)
 	browser := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}
 	for token, want := range tokens {
 		await(c, want, func() int {

@@ -54,7 +54,10 @@ func TestWorkersWaitForASlowMasterAtNoCost(t *testing.T) {
 	c.create(newJob(1, 1, policy(v1.RestartNever)))
 	for name, container := range map[string]string{master: "download", worker0: child.GateContainer} {
 		c.bind(name)
-		c.setStatus(name, func(s *corev1.PodStatus) { s.InitContainerStatuses = []corev1.ContainerStatus{running(container)} })
+		c.setStatus(
+			name,
+			func(s *corev1.PodStatus) { s.InitContainerStatuses = []corev1.ContainerStatus{running(container)} },
+		)
 	}
 	await(c, "WaitingForMaster", c.blockedBy)
 	c.contains(c.message(), master, "download")
@@ -129,7 +132,9 @@ func TestStatusSaysWhyPodsCannotStart(t *testing.T) {
 	c.bind(worker0)
 	c.setStatus(worker0, func(s *corev1.PodStatus) {
 		waiting := &corev1.ContainerStateWaiting{Reason: "ErrImagePull", Message: "torch: not found"}
-		s.InitContainerStatuses = []corev1.ContainerStatus{{Name: child.GateContainer, State: corev1.ContainerState{Waiting: waiting}}}
+		s.InitContainerStatuses = []corev1.ContainerStatus{
+			{Name: child.GateContainer, State: corev1.ContainerState{Waiting: waiting}},
+		}
 	})
 	await(c, "ErrImagePull", c.blockedBy)
 	c.contains(c.awaitEvent("ErrImagePull"), worker0, "torch: not found")
@@ -144,7 +149,10 @@ func TestStatusSaysThatQuotaIsShort(t *testing.T) {
 	quota := &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Name: "small"}}
 	quota.Spec.Hard = corev1.ResourceList{corev1.ResourcePods: resource.MustParse("1")}
 	c.create(quota)
-	quota.Status = corev1.ResourceQuotaStatus{Hard: quota.Spec.Hard, Used: corev1.ResourceList{corev1.ResourcePods: resource.MustParse("0")}}
+	quota.Status = corev1.ResourceQuotaStatus{
+		Hard: quota.Spec.Hard,
+		Used: corev1.ResourceList{corev1.ResourcePods: resource.MustParse("0")},
+	}
 	c.must(c.api.Status().Update(c.Context(), quota))
 
 	c.create(newJob(1, 2))

@@ -86,7 +86,8 @@ func (p *pass) canWait(next *v1.JobStatus) bool {
 	}
 	// Kueue hands a suspended job's quota on when nothing is active.
 	released := next.Gang.Stage == v1.StageSuspended && len(p.pods) == 0
-	return equality.Semantic.DeepEqual(before.Gang, next.Gang) && !released && !p.reached(p.memory.unreported.Add(coalesceTime))
+	return equality.Semantic.DeepEqual(before.Gang, next.Gang) && !released &&
+		!p.reached(p.memory.unreported.Add(coalesceTime))
 }
 
 // status returns what the job's status should be.

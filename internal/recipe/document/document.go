@@ -36,7 +36,10 @@ func ReadText(path string) (string, error) {
 		return "", err
 	}
 	if len(raw) > MaxSize {
-		return "", Problem{File: path, Message: fmt.Sprintf("larger than the limit of %d MiB; is this a data file?", MaxSize>>20)}
+		return "", Problem{
+			File:    path,
+			Message: fmt.Sprintf("larger than the limit of %d MiB; is this a data file?", MaxSize>>20),
+		}
 	}
 	fallback := unicode.UTF8.NewDecoder()
 	if !utf8.Valid(raw) {
@@ -136,10 +139,16 @@ var pathSeparators = regexp.MustCompile(`[.\[\]]+`)
 func LineOf(node *yaml.Node, path string) int {
 	line := node.Line
 	for _, step := range pathSeparators.Split(path, -1) {
-		if index, err := strconv.Atoi(step); err == nil && node.Kind == yaml.SequenceNode && index >= 0 && index < len(node.Content) {
+		if index, err := strconv.Atoi(
+			step,
+		); err == nil && node.Kind == yaml.SequenceNode && index >= 0 &&
+			index < len(node.Content) {
 			node = Resolve(node.Content[index])
 			line = node.Line
-		} else if key, value := Find(node, step); key != nil {
+		} else if key, value := Find(
+			node,
+			step,
+		); key != nil {
 			node, line = value, key.Line
 		} else {
 			break

@@ -59,5 +59,9 @@ func jsonProblem(path, text string) (Problem, bool) {
 		return Problem{}, false
 	}
 	line := 1 + strings.Count(text[:max(0, syntax.Offset-1)], "\n")
-	return Problem{File: path, Line: line, Message: "not valid JSON: " + syntax.Error() + "; check the commas and quotes"}, true
+	return Problem{
+		File:    path,
+		Line:    line,
+		Message: "not valid JSON: " + syntax.Error() + "; check the commas and quotes",
+	}, true
 }

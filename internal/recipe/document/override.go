@@ -83,7 +83,8 @@ func clone(node *yaml.Node) *yaml.Node {
 // "### Answer:" for a comment, and "Q: {{q}}" for a mapping.
 func parseValue(text string) *yaml.Node {
 	var parsed yaml.Node
-	structured := text != "" && strings.ContainsRune(`"'[{`, rune(text[0])) && !strings.HasPrefix(text, "{{") && !strings.HasPrefix(text, "{%")
+	structured := text != "" && strings.ContainsRune(`"'[{`, rune(text[0])) && !strings.HasPrefix(text, "{{") &&
+		!strings.HasPrefix(text, "{%")
 	if !structured || yaml.Unmarshal([]byte(text), &parsed) != nil || len(parsed.Content) == 0 || hasAlias(&parsed) {
 		return &yaml.Node{Kind: yaml.ScalarNode, Value: text}
 	}

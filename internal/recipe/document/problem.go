@@ -50,7 +50,10 @@ func (ps Problems) Err() error {
 	if len(ps) == 0 {
 		return nil
 	}
-	slices.SortStableFunc(ps, func(a, b Problem) int { return cmp.Or(cmp.Compare(b.File, a.File), cmp.Compare(a.Line, b.Line)) })
+	slices.SortStableFunc(
+		ps,
+		func(a, b Problem) int { return cmp.Or(cmp.Compare(b.File, a.File), cmp.Compare(a.Line, b.Line)) },
+	)
 	return slices.Compact(ps)
 }
 
@@ -63,7 +66,10 @@ func Suggest(word string, candidates []string) string {
 		return ""
 	}
 	for _, candidate := range candidates {
-		if distance := levenshtein.ComputeDistance(strings.ToLower(word), strings.ToLower(candidate)); distance < least {
+		if distance := levenshtein.ComputeDistance(
+			strings.ToLower(word),
+			strings.ToLower(candidate),
+		); distance < least {
 			best, least = candidate, distance
 		}
 	}

@@ -89,7 +89,10 @@ func labelMap(checkValue func(string) []string) Type {
 	return NewType(textMapSchema, func(into *map[string]string, node *yaml.Node) error {
 		err := parseTextMap(into, node)
 		for _, name := range slices.Sorted(maps.Keys(*into)) {
-			if wrong := append(validation.IsQualifiedName(name), checkValue((*into)[name])...); len(wrong) > 0 && err == nil {
+			if wrong := append(
+				validation.IsQualifiedName(name),
+				checkValue((*into)[name])...); len(wrong) > 0 &&
+				err == nil {
 				err = fmt.Errorf("%s: %s", name, wrong[0])
 			}
 		}

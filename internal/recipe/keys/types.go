@@ -88,13 +88,21 @@ var (
 	notNegative = number("a number from 0 up", Schema{"minimum": 0}, isCountable)
 	share       = below("a number from 0 to below 1", 1)
 	belowHalf   = below("a number from 0 to below 0.5", 0.5)
-	upToOne     = number("a number above 0, up to 1", Schema{"exclusiveMinimum": 0, "maximum": 1}, func(v float64) bool {
-		return v > 0 && v <= 1
-	})
+	upToOne     = number(
+		"a number above 0, up to 1",
+		Schema{"exclusiveMinimum": 0, "maximum": 1},
+		func(v float64) bool {
+			return v > 0 && v <= 1
+		},
+	)
 	amount   = number("a whole number, or a share below 1", Schema{"minimum": 0}, isAmount)
-	interval = number("a whole number above 0, or a share below 1", Schema{"exclusiveMinimum": 0}, func(v float64) bool {
-		return v > 0 && isAmount(v)
-	})
+	interval = number(
+		"a whole number above 0, or a share below 1",
+		Schema{"exclusiveMinimum": 0},
+		func(v float64) bool {
+			return v > 0 && isAmount(v)
+		},
+	)
 	templateVariables = NewType(Keywords.Schema, parseTemplateVariables)
 
 	duration         = NewType(scalarSchema, parseDuration)
@@ -111,7 +119,10 @@ var (
 	podTemplate      = NewType(kinds("object"), parsePodTemplate)
 
 	// The reader of recipes takes the sources apart, so that each problem has its own line.
-	sources = NewType(Schema{"type": "array", "items": kinds("object")}, func(*yaml.Node, *yaml.Node) error { return nil })
+	sources = NewType(
+		Schema{"type": "array", "items": kinds("object")},
+		func(*yaml.Node, *yaml.Node) error { return nil },
+	)
 	// taskType keeps a reward model's config from being mended into one of DPO.
 	taskType = NewType(oneOfSchema("CAUSAL_LM"), func(into *string, node *yaml.Node) error {
 		if strings.EqualFold(node.Value, "SEQ_CLS") {

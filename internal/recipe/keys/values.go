@@ -85,35 +85,45 @@ func number(what string, bounds Schema, allows func(float64) bool) Type {
 }
 
 func below(what string, end float64) Type {
-	return number(what, Schema{"minimum": 0, "exclusiveMaximum": end}, func(v float64) bool { return v >= 0 && v < end })
+	return number(
+		what,
+		Schema{"minimum": 0, "exclusiveMaximum": end},
+		func(v float64) bool { return v >= 0 && v < end },
+	)
 }
 
 func atLeast(least int) Type { return Whole(least, math.MaxInt32) }
 
 // Whole is a whole number between two others, or one of them.
 func Whole(least, most int) Type {
-	return NewType(numberSchema("integer", Schema{"minimum": least, "maximum": most}), func(into *int, node *yaml.Node) error {
-		value, ok := numeric(node)
-		if ok && value == math.Trunc(value) && value >= float64(least) && value <= float64(most) {
-			*into = int(value)
-			return nil
-		}
-		if value > float64(most) {
-			return Expected(fmt.Sprintf("a whole number up to %d", most), node)
-		}
-		return Expected(fmt.Sprintf("a whole number from %d up", least), node)
-	})
+	return NewType(
+		numberSchema("integer", Schema{"minimum": least, "maximum": most}),
+		func(into *int, node *yaml.Node) error {
+			value, ok := numeric(node)
+			if ok && value == math.Trunc(value) && value >= float64(least) && value <= float64(most) {
+				*into = int(value)
+				return nil
+			}
+			if value > float64(most) {
+				return Expected(fmt.Sprintf("a whole number up to %d", most), node)
+			}
+			return Expected(fmt.Sprintf("a whole number from %d up", least), node)
+		},
+	)
 }
 
 // limit reads a whole number, where null and -1 mean no limit, which is stored as 0.
 func limit(least int) Type {
-	return NewType(anyOf(atLeast(least).Schema, Schema{"enum": []any{-1, "None"}}), func(into *int, node *yaml.Node) error {
-		if document.IsNull(node) || node.Value == "-1" || node.Value == "None" {
-			*into = 0
-			return nil
-		}
-		return atLeast(least).Parse(into, node)
-	})
+	return NewType(
+		anyOf(atLeast(least).Schema, Schema{"enum": []any{-1, "None"}}),
+		func(into *int, node *yaml.Node) error {
+			if document.IsNull(node) || node.Value == "-1" || node.Value == "None" {
+				*into = 0
+				return nil
+			}
+			return atLeast(least).Parse(into, node)
+		},
+	)
 }
 
 // OneOf takes options in any case. An option written "a=b" is another spelling of b.
@@ -130,7 +140,11 @@ func OneOf(options ...string) Type {
 				return nil
 			}
 		}
-		return fmt.Errorf("%w%s", Expected("one of "+strings.Join(names, ", "), node), document.SuggestKey(node.Value, names))
+		return fmt.Errorf(
+			"%w%s",
+			Expected("one of "+strings.Join(names, ", "), node),
+			document.SuggestKey(node.Value, names),
+		)
 	})
 }
 

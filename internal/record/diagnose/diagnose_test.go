@@ -9,8 +9,14 @@ import (
 
 func TestExplain(t *testing.T) {
 	summary := func(rank, code int) []string {
-		return []string{"Failures:", "  rank      : 9 (local_rank: 1)", "  exitcode  : -15 (pid: 2)", "Root Cause (first observed failure):",
-			fmt.Sprintf("  rank      : %d (local_rank: 0)", rank), fmt.Sprintf("  exitcode  : %d (pid: 1)", code)}
+		return []string{
+			"Failures:",
+			"  rank      : 9 (local_rank: 1)",
+			"  exitcode  : -15 (pid: 2)",
+			"Root Cause (first observed failure):",
+			fmt.Sprintf("  rank      : %d (local_rank: 0)", rank),
+			fmt.Sprintf("  exitcode  : %d (pid: 1)", code),
+		}
 	}
 	peerLost := run.Event{Rank: new(9), Reason: "Exception", Message: "RuntimeError: Connection closed by peer"}
 	for want, c := range map[string]struct {

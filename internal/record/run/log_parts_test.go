@@ -31,7 +31,8 @@ func TestALongLogKeepsItsEndsAndAFollowerMissesNothing(t *testing.T) {
 	}
 	_ = NewTail(path).Read(func(line string) { late = append(late, line) })
 	text := strings.Join(late, " ")
-	if !strings.HasPrefix(text, "0 1 2") || !strings.HasSuffix(text, "998 999") || strings.Count(text, "left out") != 1 {
+	if !strings.HasPrefix(text, "0 1 2") || !strings.HasSuffix(text, "998 999") ||
+		strings.Count(text, "left out") != 1 {
 		t.Errorf("a late reader saw %s", text)
 	}
 	if parts, _ := os.ReadDir(folder); len(parts) != 3 {

@@ -48,7 +48,11 @@ func (s Store) Pointers() map[string]Pointer {
 	entries, _ := os.ReadDir(filepath.Dir(s.pointerPath("")))
 	for _, entry := range entries {
 		var p Pointer
-		if name, ok := strings.CutSuffix(entry.Name(), ".json"); ok && (Run{Name: name}).read(s.pointerPath(name), &p) == nil {
+		if name, ok := strings.CutSuffix(
+			entry.Name(),
+			".json",
+		); ok &&
+			(Run{Name: name}).read(s.pointerPath(name), &p) == nil {
 			all[name] = p
 		}
 	}

@@ -40,7 +40,11 @@ func TestStepsTakenAgainAfterAResumeCountOnce(t *testing.T) {
 		events = append(events, event)
 	})
 	got := Metrics(events)
-	if diff := cmp.Diff(History{{Step: 1, Loss: 3}, {Step: 2, Loss: 2, EvalLoss: new(2.5)}}, got); diff != "" || err != nil {
+	if diff := cmp.Diff(
+		History{{Step: 1, Loss: 3}, {Step: 2, Loss: 2, EvalLoss: new(2.5)}},
+		got,
+	); diff != "" ||
+		err != nil {
 		t.Error(diff, err)
 	}
 }

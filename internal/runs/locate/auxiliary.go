@@ -156,7 +156,9 @@ func (e *Auxiliary) submit(ctx context.Context) (string, target.Run, error) {
 	first := e.Runs[0]
 	places := e.locator.Places()
 	defer places.Close()
-	places.Connect = sync.OnceValues(func() (*cluster.Cluster, error) { return e.locator.connectTo(e.first.place.Cluster) })
+	places.Connect = sync.OnceValues(
+		func() (*cluster.Cluster, error) { return e.locator.connectTo(e.first.place.Cluster) },
+	)
 	// The target goes by this recipe for the image and the packages.
 	needs := *first.Recipe
 	needs.Tracking = nil

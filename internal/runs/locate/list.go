@@ -67,7 +67,8 @@ func (l Locator) listSent(
 	}
 	for name, pointer := range pointers {
 		// After an error, the run may be the one that could not be read.
-		if err == nil && pointer == place && !slices.ContainsFunc(runs, func(s run.Status) bool { return s.Name == name }) {
+		if err == nil && pointer == place &&
+			!slices.ContainsFunc(runs, func(s run.Status) bool { return s.Name == name }) {
 			_ = store.Forget(name)
 		}
 	}

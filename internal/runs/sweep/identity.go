@@ -78,8 +78,12 @@ func (s *Sweep) checkTrial(ctx context.Context, name string, r target.Run, statu
 	if made, _ := provenance.Read(status.ModelDir); made != nil {
 		for _, read := range made.Inputs {
 			if file := s.otherThan(read); file != "" {
-				return target.UsageErrorf("%s trained on another %s than there is now, so the trials would not compare; "+
-					"put that back, remove the trial with `tutti delete %[1]s`, or choose another --name", name, file)
+				return target.UsageErrorf(
+					"%s trained on another %s than there is now, so the trials would not compare; "+
+						"put that back, remove the trial with `tutti delete %[1]s`, or choose another --name",
+					name,
+					file,
+				)
 			}
 		}
 	}

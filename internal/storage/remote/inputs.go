@@ -42,7 +42,11 @@ const (
 )
 
 // StandIn returns the function that recipe.Options wants. With volumes, paths under tutti.volumes mean those claims.
-func (p *Places) StandIn(ctx context.Context, trust Trust, volumes bool) func(*recipe.Placement, string, recipe.InputKind) (string, error) {
+func (p *Places) StandIn(
+	ctx context.Context,
+	trust Trust,
+	volumes bool,
+) func(*recipe.Placement, string, recipe.InputKind) (string, error) {
 	return func(placement *recipe.Placement, name string, kind recipe.InputKind) (string, error) {
 		if claim, inside := placement.ClaimOf(name); volumes && claim != "" {
 			name = "pvc://" + path.Join(claim, inside)
@@ -54,7 +58,9 @@ func (p *Places) StandIn(ctx context.Context, trust Trust, volumes bool) func(*r
 		} else if !recipe.IsURI(name) {
 			return "", nil
 		} else if volumes && secret.InURL(name) {
-			return "", errors.New("the URL holds credentials, and would be written to the job; copy the file first with `tutti stage`")
+			return "", errors.New(
+				"the URL holds credentials, and would be written to the job; copy the file first with `tutti stage`",
+			)
 		}
 		onClaim := strings.HasPrefix(name, "pvc://")
 		if _, _, err := stage.ParseClaim(name); onClaim && err != nil {
@@ -79,7 +85,10 @@ func assumed(kind recipe.InputKind) stage.Listing {
 	if kind == recipe.AdapterFolder {
 		return stage.Listing{Files: []stage.File{{Name: "adapter_config.json"}}}
 	}
-	return stage.Listing{Single: kind == recipe.DataFile, Files: []stage.File{{Name: "config.json"}, {Name: "tokenizer_config.json"}}}
+	return stage.Listing{
+		Single: kind == recipe.DataFile,
+		Files:  []stage.File{{Name: "config.json"}, {Name: "tokenizer_config.json"}},
+	}
 }
 
 func (p *Places) list(ctx context.Context, placement *recipe.Placement, uri string) (stage.Listing, error) {
@@ -115,7 +124,11 @@ func (p *Places) mirror(uri string, listing stage.Listing) (root string, err err
 	}
 	for _, file := range listing.Files {
 		// A bucket may have both a/b and a/b/c, which no folder can. Copying it will say so.
-		if at := filepath.Join(root, file.Name); filepath.IsLocal(file.Name) && os.MkdirAll(filepath.Dir(at), 0o755) == nil {
+		if at := filepath.Join(
+			root,
+			file.Name,
+		); filepath.IsLocal(file.Name) &&
+			os.MkdirAll(filepath.Dir(at), 0o755) == nil {
 			_ = os.WriteFile(at, nil, 0o644)
 		}
 	}

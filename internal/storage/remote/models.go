@@ -97,7 +97,10 @@ func claim(ctx context.Context, to stage.Store, folder string) error {
 	errTaken := fmt.Errorf("another model has been put into %s since this run started; move it away", to)
 	checkMarker := func() error {
 		err := FetchMarker(ctx, to, temp.Path)
-		if theirs, _ := resultdir.ReadMarker(temp.Path); err == nil && recipe.HoldsModel(temp.Path) && theirs.Run != own.Run {
+		if theirs, _ := resultdir.ReadMarker(
+			temp.Path,
+		); err == nil && recipe.HoldsModel(temp.Path) &&
+			theirs.Run != own.Run {
 			return errTaken
 		}
 		return err

@@ -55,7 +55,9 @@ func (p *Places) Credentials(ctx context.Context, placement *recipe.Placement) (
 
 // Open returns the store at a URI.
 func (p *Places) Open(ctx context.Context, placement *recipe.Placement, uri string) (store stage.Store, err error) {
-	opener := stage.Opener{Claim: func(ctx context.Context, name string) (*stage.Session, error) { return p.Claim(ctx, placement, name) }}
+	opener := stage.Opener{
+		Claim: func(ctx context.Context, name string) (*stage.Session, error) { return p.Claim(ctx, placement, name) },
+	}
 	if job.IsBucket(uri) {
 		if opener.Credentials, err = p.Credentials(ctx, placement); err != nil {
 			return nil, err
@@ -113,7 +115,13 @@ func Security(placement *recipe.Placement, openShift bool) *corev1.PodSecurityCo
 }
 
 // Copy is stage.Copy with a bar.
-func Copy(ctx context.Context, reporter progress.Reporter, title string, from, to stage.Store, filter func(string) bool) error {
+func Copy(
+	ctx context.Context,
+	reporter progress.Reporter,
+	title string,
+	from, to stage.Store,
+	filter func(string) bool,
+) error {
 	options := stage.Options{Filter: filter}
 	if reporter != nil {
 		bar := stage.NewBar(reporter, title)

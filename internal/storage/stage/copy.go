@@ -170,7 +170,8 @@ func (c *copier) isThere(ctx context.Context, f *File) (bool, error) {
 	sameSize := err == nil && (f.Size < 0 || have.Size == f.Size)
 	from, fromDisk := c.src.(*folder)
 	to, toDisk := c.dst.(*folder)
-	marked := f.identity() != "" && (have.origin == f.identity() || toDisk && have.modified.Equal(f.stampedAt(have.modified)))
+	marked := f.identity() != "" &&
+		(have.origin == f.identity() || toDisk && have.modified.Equal(f.stampedAt(have.modified)))
 	if sameSize && marked && f.Size > smallFile {
 		return true, nil
 	}

@@ -23,7 +23,13 @@ func onDisks(t *testing.T, test func(t *testing.T, at func(string) Store, dir st
 }
 
 func sample() tree {
-	return tree{"big.bin": noise(1, large), "empty": nil, "a/b/c d+é%20.txt": []byte("deep"), ".hidden": []byte("dot"), strings.Repeat("n", 255): []byte("long")}
+	return tree{
+		"big.bin":                noise(1, large),
+		"empty":                  nil,
+		"a/b/c d+é%20.txt":       []byte("deep"),
+		".hidden":                []byte("dot"),
+		strings.Repeat("n", 255): []byte("long"),
+	}
 }
 
 func TestAFolderGoesThereAndBackAndIsThenSkipped(t *testing.T) {
@@ -45,7 +51,12 @@ func TestAFolderGoesThereAndBackAndIsThenSkipped(t *testing.T) {
 		files[".hidden"] = []byte("DOT")
 		must(t, os.WriteFile(from+"/.hidden", files[".hidden"], 0))
 		must(t, os.Chtimes(from+"/.hidden", time.Time{}, before.ModTime()))
-		if done := copyAll(t, Local(from), at("new/place")); done.Skipped != len(files)-1 || done.Moved != 3 || done.Bytes != done.TotalBytes {
+		if done := copyAll(
+			t,
+			Local(from),
+			at("new/place"),
+		); done.Skipped != len(files)-1 || done.Moved != 3 ||
+			done.Bytes != done.TotalBytes {
 			t.Errorf("second copy: %#v", done)
 		}
 		files.expect(t, dir+"/new/place")
@@ -59,7 +70,15 @@ func TestOneFileBecomesTheDestinationOrGoesIntoIt(t *testing.T) {
 		for _, to := range []string{"x/renamed", "x", "y/", ""} {
 			copyAll(t, src, at(to))
 		}
-		tree{"x/renamed": content, "x/train.jsonl": content, "y/train.jsonl": content, "train.jsonl": content}.expect(t, dir)
+		tree{
+			"x/renamed":     content,
+			"x/train.jsonl": content,
+			"y/train.jsonl": content,
+			"train.jsonl":   content,
+		}.expect(
+			t,
+			dir,
+		)
 	})
 }
 
@@ -91,7 +110,12 @@ func TestLinksInTheDestinationLeadNowhereElse(t *testing.T) {
 		must(t, os.Mkdir(dir+"/dst", 0o755))
 		must(t, os.Symlink("../outside", dir+"/dst/folder"))
 		must(t, os.Symlink("../outside/victim", dir+"/dst/file"))
-		if _, err := Copy(t.Context(), Local(tree{"folder/victim": []byte("x")}.write(t, t.TempDir())), at("dst"), Options{}); err == nil {
+		if _, err := Copy(
+			t.Context(),
+			Local(tree{"folder/victim": []byte("x")}.write(t, t.TempDir())),
+			at("dst"),
+			Options{},
+		); err == nil {
 			t.Error("a copy went through a link")
 		}
 		copyAll(t, Local(tree{"file": []byte("x")}.write(t, t.TempDir())), at("dst"))
@@ -114,7 +138,12 @@ func TestAFileThatChangesIsCopiedAgain(t *testing.T) {
 	onDisks(t, func(t *testing.T, at func(string) Store, dir string) {
 		tree{"log": []byte("one\n")}.write(t, dir)
 		longer, to := tree{"log": []byte("one\ntwo\n")}, t.TempDir()
-		_, err := Copy(t.Context(), at(""), Local(to), Options{Filter: func(string) bool { return longer.write(t, dir) != "" }})
+		_, err := Copy(
+			t.Context(),
+			at(""),
+			Local(to),
+			Options{Filter: func(string) bool { return longer.write(t, dir) != "" }},
+		)
 		must(t, err)
 		longer.expect(t, to)
 	})
@@ -188,7 +217,8 @@ func TestSession(t *testing.T) {
 	must(t, err)
 	entries, err := session.ReadDir(t.Context(), "")
 	must(t, err)
-	if string(whole) != string(files["runs/a/big"]) || string(end) != "789" || len(entries) != 2 || entries[0].IsDir || !entries[1].IsDir {
+	if string(whole) != string(files["runs/a/big"]) || string(end) != "789" || len(entries) != 2 || entries[0].IsDir ||
+		!entries[1].IsDir {
 		t.Errorf("read %d bytes, %q and %v", len(whole), end, entries)
 	}
 	for _, name := range []string{"", "/", "runs/..", "../" + filepath.Base(dir), "../other"} {
@@ -202,7 +232,11 @@ func TestSession(t *testing.T) {
 	if exists, err := session.Exists(t.Context(), "runs"); exists || err != nil {
 		t.Errorf("exists: %v, %v", exists, err)
 	}
-	if _, err := session.ReadFile(t.Context(), "runs/a/log"); !errors.Is(err, ErrNotFound) || !strings.Contains(err.Error(), "pvc://test/runs/a/log") {
+	if _, err := session.ReadFile(
+		t.Context(),
+		"runs/a/log",
+	); !errors.Is(err, ErrNotFound) ||
+		!strings.Contains(err.Error(), "pvc://test/runs/a/log") {
 		t.Errorf("reading what is gone: %v", err)
 	}
 }

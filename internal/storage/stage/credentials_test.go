@@ -10,11 +10,21 @@ import (
 
 const storageConfig = `{"type": "s3", "access_key_id": "id", "secret_access_key": "hush", "endpoint_url": "https://s3.test/", "region": "r", "bucket": "b"}`
 
-var wanted = Credentials{AccessKeyID: "id", SecretAccessKey: "hush", Endpoint: "https://s3.test", Region: "r", Bucket: "b"}
+var wanted = Credentials{
+	AccessKeyID:     "id",
+	SecretAccessKey: "hush",
+	Endpoint:        "https://s3.test",
+	Region:          "r",
+	Bucket:          "b",
+}
 
 func onlyEnv(t *testing.T, env map[string]string) {
 	for _, entry := range os.Environ() {
-		if name, _, _ := strings.Cut(entry, "="); strings.HasPrefix(name, "AWS_") || name == "STORAGE_CONFIG" || name == "S3_VERIFY_SSL" {
+		if name, _, _ := strings.Cut(
+			entry,
+			"=",
+		); strings.HasPrefix(name, "AWS_") || name == "STORAGE_CONFIG" ||
+			name == "S3_VERIFY_SSL" {
 			t.Setenv(name, "")
 		}
 	}
@@ -26,11 +36,24 @@ func onlyEnv(t *testing.T, env map[string]string) {
 
 func TestCredentialsFromEverySource(t *testing.T) {
 	connection := map[string]string{
-		"AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "hush\n", "AWS_S3_ENDPOINT": "s3.test", "AWS_DEFAULT_REGION": "r", "AWS_S3_BUCKET": "b",
+		"AWS_ACCESS_KEY_ID":     "id",
+		"AWS_SECRET_ACCESS_KEY": "hush\n",
+		"AWS_S3_ENDPOINT":       "s3.test",
+		"AWS_DEFAULT_REGION":    "r",
+		"AWS_S3_BUCKET":         "b",
 	}
-	file := tree{"keys": []byte("[work]\naws_access_key_id = id\naws_secret_access_key = hush\n")}.write(t, t.TempDir()) + "/keys"
+	file := tree{
+		"keys": []byte("[work]\naws_access_key_id = id\naws_secret_access_key = hush\n"),
+	}.write(
+		t,
+		t.TempDir(),
+	) + "/keys"
 	profile := map[string]string{
-		"AWS_SHARED_CREDENTIALS_FILE": file, "AWS_PROFILE": "work", "AWS_ENDPOINT_URL": "https://s3.test", "AWS_REGION": "r", "AWS_S3_BUCKET": "b",
+		"AWS_SHARED_CREDENTIALS_FILE": file,
+		"AWS_PROFILE":                 "work",
+		"AWS_ENDPOINT_URL":            "https://s3.test",
+		"AWS_REGION":                  "r",
+		"AWS_S3_BUCKET":               "b",
 	}
 	for _, env := range []map[string]string{connection, wanted.Env(), profile, {"STORAGE_CONFIG": storageConfig, "AWS_ACCESS_KEY_ID": "other"}} {
 		onlyEnv(t, env)
@@ -67,7 +90,10 @@ func TestBadSecretsAreNamedAndNotQuoted(t *testing.T) {
 		"https://HOST": {"AWS_S3_ENDPOINT": "https://user:hush@s3.test/bucket"},
 	} {
 		_, err := CredentialsFromSecret("mine", secretData(data))
-		if text := fmt.Sprint(err); !errors.Is(err, ErrInvalid) || !strings.Contains(text, says) || !strings.Contains(text, "Secret mine") || strings.Contains(text, "hush") {
+		if text := fmt.Sprint(
+			err,
+		); !errors.Is(err, ErrInvalid) || !strings.Contains(text, says) || !strings.Contains(text, "Secret mine") ||
+			strings.Contains(text, "hush") {
 			t.Errorf("want %q, got %v", says, err)
 		}
 	}

@@ -27,38 +27,53 @@ type Mount struct {
 
 // Attach opens a session through a running container that has python3. The session ends with the container.
 func Attach(ctx context.Context, c *cluster.Cluster, m Mount) (*Session, error) {
-	return newSession(ctx, "pvc://"+m.Claim, func(ctx context.Context, command []string, stdin io.Reader, stdout io.Writer) error {
-		url := c.Core.CoreV1().RESTClient().Post().Namespace(c.Address.Namespace).Resource("pods").Name(m.Pod).SubResource("exec").
-			VersionedParams(&corev1.PodExecOptions{Container: m.Container, Command: command, Stdin: true, Stdout: true, Stderr: true}, scheme.ParameterCodec).URL()
-		modern, err := remotecommand.NewWebSocketExecutor(c.Config, http.MethodGet, url.String())
-		if err != nil {
-			return err
-		}
-		older, err := remotecommand.NewSPDYExecutor(c.Config, http.MethodPost, url)
-		if err != nil {
-			return err
-		}
-		executor, err := remotecommand.NewFallbackExecutor(modern, older, func(err error) bool {
-			return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
-		})
-		if err != nil {
-			return err
-		}
-		var complaints lastLine
-		err = executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout, Stderr: &complaints})
-		switch {
-		case err == nil:
-			return nil
-		case apierrors.IsForbidden(err):
-			return failf(ErrDenied, "reaching a claim takes the right to create pods/exec: %w", err)
-		case apierrors.IsNotFound(err) || apierrors.IsBadRequest(err):
-			// Not ErrNotFound, which would read as a missing file.
-			return failf(ErrInvalid, "pod %s no longer runs: %w", m.Pod, err)
-		case strings.Contains(err.Error(), "executable file not found"):
-			return failf(ErrInvalid, "the image of pod %s has no python3", m.Pod)
-		}
-		return fmt.Errorf("pod %s: %w%s", m.Pod, err, complaints.String())
-	}, m.Path)
+	return newSession(
+		ctx,
+		"pvc://"+m.Claim,
+		func(ctx context.Context, command []string, stdin io.Reader, stdout io.Writer) error {
+			url := c.Core.CoreV1().
+				RESTClient().
+				Post().
+				Namespace(c.Address.Namespace).
+				Resource("pods").
+				Name(m.Pod).
+				SubResource("exec").
+				VersionedParams(&corev1.PodExecOptions{Container: m.Container, Command: command, Stdin: true, Stdout: true, Stderr: true}, scheme.ParameterCodec).
+				URL()
+			modern, err := remotecommand.NewWebSocketExecutor(c.Config, http.MethodGet, url.String())
+			if err != nil {
+				return err
+			}
+			older, err := remotecommand.NewSPDYExecutor(c.Config, http.MethodPost, url)
+			if err != nil {
+				return err
+			}
+			executor, err := remotecommand.NewFallbackExecutor(modern, older, func(err error) bool {
+				return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
+			})
+			if err != nil {
+				return err
+			}
+			var complaints lastLine
+			err = executor.StreamWithContext(
+				ctx,
+				remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout, Stderr: &complaints},
+			)
+			switch {
+			case err == nil:
+				return nil
+			case apierrors.IsForbidden(err):
+				return failf(ErrDenied, "reaching a claim takes the right to create pods/exec: %w", err)
+			case apierrors.IsNotFound(err) || apierrors.IsBadRequest(err):
+				// Not ErrNotFound, which would read as a missing file.
+				return failf(ErrInvalid, "pod %s no longer runs: %w", m.Pod, err)
+			case strings.Contains(err.Error(), "executable file not found"):
+				return failf(ErrInvalid, "the image of pod %s has no python3", m.Pod)
+			}
+			return fmt.Errorf("pod %s: %w%s", m.Pod, err, complaints.String())
+		},
+		m.Path,
+	)
 }
 
 // lastLine keeps the end of a traceback.

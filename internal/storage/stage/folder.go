@@ -147,7 +147,12 @@ func (s *folder) create(ctx context.Context, name string, source File) (*draft, 
 			return s.writeAt(ctx, s.path, temporary, b.offset, b.data)
 		},
 		commit: func(ctx context.Context) error {
-			as := Entry{Name: name, Size: size, Executable: source.executable, Modified: source.stampedAt(time.Now()).UnixNano()}
+			as := Entry{
+				Name:       name,
+				Size:       size,
+				Executable: source.executable,
+				Modified:   source.stampedAt(time.Now()).UnixNano(),
+			}
 			return takenAway(s.publish(ctx, s.path, temporary, as))
 		},
 		discard: func(ctx context.Context) { _ = s.sweep(ctx, s.path, temporary, "") },

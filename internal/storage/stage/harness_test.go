@@ -117,13 +117,18 @@ func claim(t *testing.T) (session *Session, dir string, cut func()) {
 	}
 	dir = t.TempDir()
 	var servers sync.WaitGroup
-	session, err := newSession(t.Context(), "pvc://test", func(ctx context.Context, command []string, stdin io.Reader, stdout io.Writer) error {
-		servers.Add(1)
-		defer servers.Done()
-		server := exec.CommandContext(ctx, command[0], command[1:]...)
-		server.Stdin, server.Stdout, server.Stderr = stdin, stdout, os.Stderr
-		return server.Run()
-	}, dir)
+	session, err := newSession(
+		t.Context(),
+		"pvc://test",
+		func(ctx context.Context, command []string, stdin io.Reader, stdout io.Writer) error {
+			servers.Add(1)
+			defer servers.Done()
+			server := exec.CommandContext(ctx, command[0], command[1:]...)
+			server.Stdin, server.Stdout, server.Stderr = stdin, stdout, os.Stderr
+			return server.Run()
+		},
+		dir,
+	)
 	must(t, err)
 	t.Cleanup(func() {
 		must(t, session.Close())

@@ -60,7 +60,12 @@ type Helper struct {
 func OpenClaim(ctx context.Context, c *cluster.Cluster, name string, h Helper) (_ *Session, err error) {
 	claim, err := c.Core.CoreV1().PersistentVolumeClaims(c.Address.Namespace).Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		return nil, failf(ErrNotFound, "namespace %s has no claim %s; `kubectl get pvc` lists them", c.Address.Namespace, name)
+		return nil, failf(
+			ErrNotFound,
+			"namespace %s has no claim %s; `kubectl get pvc` lists them",
+			c.Address.Namespace,
+			name,
+		)
 	} else if err != nil {
 		return nil, clusterError(err)
 	}
@@ -125,7 +130,11 @@ func PodSecurity(openShift bool) *corev1.PodSecurityContext {
 
 func (h Helper) pod(namespace, claim string) *corev1.Pod {
 	return &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "tutti-files-" + rand.String(8), Labels: map[string]string{HelperLabel: helperContainer}},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: namespace,
+			Name:      "tutti-files-" + rand.String(8),
+			Labels:    map[string]string{HelperLabel: helperContainer},
+		},
 		Spec: corev1.PodSpec{
 			RestartPolicy:                 corev1.RestartPolicyNever,
 			ActiveDeadlineSeconds:         new(int64(helperLifetime.Seconds())),
@@ -140,19 +149,30 @@ func (h Helper) pod(namespace, claim string) *corev1.Pod {
 				{Name: "claim", VolumeSource: podspec.Claim(claim)},
 				{Name: "scratch", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
 			},
-			Containers: []corev1.Container{{
-				Name:         helperContainer,
-				Image:        h.Image,
-				Command:      []string{"python3", "-I", "-c", idle},
-				Env:          []corev1.EnvVar{{Name: "TUTTI_HEARTBEAT", Value: "/scratch/heartbeat"}},
-				VolumeMounts: []corev1.VolumeMount{{Name: "claim", MountPath: helperMount}, {Name: "scratch", MountPath: "/scratch"}},
-				// A namespace with a quota refuses pods without these.
-				Resources: corev1.ResourceRequirements{
-					Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("50m"), corev1.ResourceMemory: resource.MustParse("64Mi")},
-					Limits:   corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1"), corev1.ResourceMemory: resource.MustParse("1Gi")},
+			Containers: []corev1.Container{
+				{
+					Name:    helperContainer,
+					Image:   h.Image,
+					Command: []string{"python3", "-I", "-c", idle},
+					Env:     []corev1.EnvVar{{Name: "TUTTI_HEARTBEAT", Value: "/scratch/heartbeat"}},
+					VolumeMounts: []corev1.VolumeMount{
+						{Name: "claim", MountPath: helperMount},
+						{Name: "scratch", MountPath: "/scratch"},
+					},
+					// A namespace with a quota refuses pods without these.
+					Resources: corev1.ResourceRequirements{
+						Requests: corev1.ResourceList{
+							corev1.ResourceCPU:    resource.MustParse("50m"),
+							corev1.ResourceMemory: resource.MustParse("64Mi"),
+						},
+						Limits: corev1.ResourceList{
+							corev1.ResourceCPU:    resource.MustParse("1"),
+							corev1.ResourceMemory: resource.MustParse("1Gi"),
+						},
+					},
+					SecurityContext: podspec.Restricted(),
 				},
-				SecurityContext: podspec.Restricted(),
-			}},
+			},
 		},
 	}
 }
@@ -161,17 +181,28 @@ func (h Helper) pod(namespace, claim string) *corev1.Pod {
 func besideItsUsers(ctx context.Context, c *cluster.Cluster, claim *corev1.PersistentVolumeClaim) *corev1.Affinity {
 	var pods corev1.PodList
 	if !slices.Equal(claim.Spec.AccessModes, []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}) ||
-		c.List(ctx, &pods, client.InNamespace(claim.Namespace), client.MatchingFields{"status.phase": string(corev1.PodRunning)}) != nil {
+		c.List(
+			ctx,
+			&pods,
+			client.InNamespace(claim.Namespace),
+			client.MatchingFields{"status.phase": string(corev1.PodRunning)},
+		) != nil {
 		return nil
 	}
 	for _, pod := range pods.Items {
 		if slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
 			return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == claim.Name
 		}) {
-			node := corev1.NodeSelectorRequirement{Key: "metadata.name", Operator: corev1.NodeSelectorOpIn, Values: []string{pod.Spec.NodeName}}
-			return &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
-				NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchFields: []corev1.NodeSelectorRequirement{node}}},
-			}}}
+			node := corev1.NodeSelectorRequirement{
+				Key:      "metadata.name",
+				Operator: corev1.NodeSelectorOpIn,
+				Values:   []string{pod.Spec.NodeName},
+			}
+			return &corev1.Affinity{
+				NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
+					NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchFields: []corev1.NodeSelectorRequirement{node}}},
+				}},
+			}
 		}
 	}
 	return nil
@@ -217,7 +248,12 @@ func (h Helper) await(ctx context.Context, c *cluster.Cluster, name, claim strin
 func obstacle(pod *corev1.Pod) (why string, hopeless bool) {
 	for _, status := range pod.Status.ContainerStatuses {
 		if ended := status.State.Terminated; ended != nil {
-			return fmt.Sprintf("image %s needs a working python3 (%s %s)", pod.Spec.Containers[0].Image, ended.Reason, ended.Message), true
+			return fmt.Sprintf(
+				"image %s needs a working python3 (%s %s)",
+				pod.Spec.Containers[0].Image,
+				ended.Reason,
+				ended.Message,
+			), true
 		}
 		if w := status.State.Waiting; w != nil && w.Reason != "ContainerCreating" {
 			// A first failed pull may be a registry's hiccup.
@@ -236,12 +272,23 @@ func obstacle(pod *corev1.Pod) (why string, hopeless bool) {
 // lastEvent is the only place where a pull under way or a failed mount shows.
 func lastEvent(ctx context.Context, c *cluster.Cluster, pod string) string {
 	var events corev1.EventList
-	if c.List(ctx, &events, client.InNamespace(c.Address.Namespace), client.MatchingFields{"involvedObject.name": pod}) != nil {
+	if c.List(
+		ctx,
+		&events,
+		client.InNamespace(c.Address.Namespace),
+		client.MatchingFields{"involvedObject.name": pod},
+	) != nil {
 		return ""
 	}
-	telling := slices.DeleteFunc(events.Items, func(e corev1.Event) bool { return e.Type != corev1.EventTypeWarning && e.Reason != "Pulling" })
+	telling := slices.DeleteFunc(
+		events.Items,
+		func(e corev1.Event) bool { return e.Type != corev1.EventTypeWarning && e.Reason != "Pulling" },
+	)
 	if len(telling) == 0 {
 		return ""
 	}
-	return slices.MaxFunc(telling, func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) }).Message
+	return slices.MaxFunc(
+		telling,
+		func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) },
+	).Message
 }

@@ -44,7 +44,10 @@ func TestObstacles(t *testing.T) {
 	} {
 		pod := Helper{}.pod("n", "c")
 		pod.Status = c.status
-		if why, hopeless := obstacle(pod); !strings.Contains(why, c.says) || why == "" != (c.says == "") || hopeless != c.hopeless {
+		if why, hopeless := obstacle(
+			pod,
+		); !strings.Contains(why, c.says) || why == "" != (c.says == "") ||
+			hopeless != c.hopeless {
 			t.Errorf("want %q, got %q, %v", c.says, why, hopeless)
 		}
 	}
@@ -52,7 +55,9 @@ func TestObstacles(t *testing.T) {
 
 func TestProgressInWords(t *testing.T) {
 	p := Progress{Files: 3, TotalFiles: 4, Skipped: 2, Bytes: 3 << 30, TotalBytes: 4 << 30, Moved: 1 << 30}
-	if got, want := p.line(8*time.Second), "████████████░░░░  3.0 GiB of 4.0 GiB  3/4 files  128.0 MiB/s  8s left"; got != want {
+	if got, want := p.line(
+		8*time.Second,
+	), "████████████░░░░  3.0 GiB of 4.0 GiB  3/4 files  128.0 MiB/s  8s left"; got != want {
 		t.Errorf("got %q", got)
 	}
 	if got, want := p.String(), "Copied 1 file (1.0 GiB); 2 already there"; got != want {

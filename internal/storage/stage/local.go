@@ -31,7 +31,13 @@ func localError(err error) error {
 }
 
 func entryOf(name string, info fs.FileInfo) Entry {
-	return Entry{Name: name, Size: info.Size(), IsDir: info.IsDir(), Executable: info.Mode()&0o100 != 0, Modified: info.ModTime().UnixNano()}
+	return Entry{
+		Name:       name,
+		Size:       info.Size(),
+		IsDir:      info.IsDir(),
+		Executable: info.Mode()&0o100 != 0,
+		Modified:   info.ModTime().UnixNano(),
+	}
 }
 
 func (localDisk) stat(_ context.Context, file string) (Entry, error) {

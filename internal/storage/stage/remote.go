@@ -101,7 +101,9 @@ func (d *remoteDisk) connect() (*link, error) {
 	context.AfterFunc(l.ctx, func() { _, _ = in.Close(), out.Close() })
 	go func() {
 		command := []string{"python3", "-I", "-c", bootstrap, d.root, strconv.Itoa(len(source))}
-		l.cut(cmp.Or(d.dial(l.ctx, command, io.MultiReader(bytes.NewReader(source), stdin), stdout), io.ErrUnexpectedEOF))
+		l.cut(
+			cmp.Or(d.dial(l.ctx, command, io.MultiReader(bytes.NewReader(source), stdin), stdout), io.ErrUnexpectedEOF),
+		)
 	}()
 	d.link = l
 	return l, nil
@@ -151,7 +153,13 @@ func (l *link) exchange(ctx context.Context, r request, data, into []byte) (a an
 	return a, nil
 }
 
-var remoteKinds = map[string]error{"missing": ErrNotFound, "denied": ErrDenied, "invalid": ErrInvalid, "changed": errChanged, "damaged": errBusy}
+var remoteKinds = map[string]error{
+	"missing": ErrNotFound,
+	"denied":  ErrDenied,
+	"invalid": ErrInvalid,
+	"changed": errChanged,
+	"damaged": errBusy,
+}
 
 func (d *remoteDisk) try(ctx context.Context, tries int, r request, data, into []byte) (a answer, err error) {
 	err = retry(ctx, tries, func() error {

@@ -61,7 +61,13 @@ func openBucket(location string, c Credentials) (*bucket, error) {
 	if err := regional.moveTo(region); err != nil {
 		return nil, failf(ErrInvalid, "the S3 endpoint %s: %w", c.Endpoint, err)
 	}
-	return &bucket{regionalClient: regional, name: name, prefix: prefix, signed: c.AccessKeyID != "", opaque: new(atomic.Bool)}, nil
+	return &bucket{
+		regionalClient: regional,
+		name:           name,
+		prefix:         prefix,
+		signed:         c.AccessKeyID != "",
+		opaque:         new(atomic.Bool),
+	}, nil
 }
 
 // regionalClient follows a bucket to the region that a refusal names, which minio's own client does not.
@@ -102,7 +108,10 @@ func (b *bucket) explain(key string, err error) error {
 	case !answered:
 		return unreachable(endpoint, "AWS_CA_BUNDLE", err)
 	case answer.Region != "" && (status == http.StatusMovedPermanently || answer.Code == "AuthorizationHeaderMalformed"):
-		return cmp.Or(b.moveTo(answer.Region), failf(errBusy, "the bucket %s is in the region %s: %w", b.name, answer.Region, err))
+		return cmp.Or(
+			b.moveTo(answer.Region),
+			failf(errBusy, "the bucket %s is in the region %s: %w", b.name, answer.Region, err),
+		)
 	case answer.Code == "NoSuchBucket":
 		return failf(ErrNotFound, "%s has no bucket %s", endpoint, b.name)
 	case answer.Code == "InvalidAccessKeyId":
@@ -110,7 +119,12 @@ func (b *bucket) explain(key string, err error) error {
 	case answer.Code == "SignatureDoesNotMatch":
 		return failf(ErrDenied, "%s refuses the secret key: check that it belongs to the access key", endpoint)
 	case status == http.StatusForbidden && !b.signed:
-		return failf(ErrDenied, "s3://%s/%s is not public: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or name a connection Secret", b.name, key)
+		return failf(
+			ErrDenied,
+			"s3://%s/%s is not public: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or name a connection Secret",
+			b.name,
+			key,
+		)
 	case status == http.StatusForbidden || status == http.StatusUnauthorized || answer.Code == "ExpiredToken":
 		return failf(ErrDenied, "%s refuses these keys for s3://%s/%s: %w", endpoint, b.name, key, err)
 	case answer.Code == "NoSuchUpload" || answer.Code == "InvalidPart" || status == http.StatusPreconditionFailed:
@@ -128,7 +142,14 @@ func (b *bucket) call(ctx context.Context, tries int, key string, request func()
 }
 
 func objectFile(name string, o minio.ObjectInfo) File {
-	return File{Name: name, Size: o.Size, key: o.Key, modified: o.LastModified, version: strings.Trim(o.ETag, `"`), origin: o.Metadata.Get(originHeader)}
+	return File{
+		Name:     name,
+		Size:     o.Size,
+		key:      o.Key,
+		modified: o.LastModified,
+		version:  strings.Trim(o.ETag, `"`),
+		origin:   o.Metadata.Get(originHeader),
+	}
 }
 
 func (b *bucket) head(ctx context.Context, tries int, key string) (o minio.ObjectInfo, err error) {

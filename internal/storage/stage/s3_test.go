@@ -85,7 +85,13 @@ func TestCutsAndDamageOnTheWayAreMended(t *testing.T) {
 			files.expect(t, to)
 			// After a cut, a block goes on from the byte that it had reached.
 			if seen.Load() < 3 || fault == "cut" && blockStarts.Load() != 2 {
-				t.Errorf("download of %s with %s: seen %d times, %d blocks begun", prefix, fault, seen.Load(), blockStarts.Load())
+				t.Errorf(
+					"download of %s with %s: seen %d times, %d blocks begun",
+					prefix,
+					fault,
+					seen.Load(),
+					blockStarts.Load(),
+				)
 			}
 		}
 	}
@@ -145,7 +151,11 @@ func TestKeysNeverLeadOutside(t *testing.T) {
 	for key, lands := range map[string]string{"p/../evil": "", "p/a/../../../evil": "", "p/..": "", "p//etc/evil": "etc/evil", "p/./a//b": "a/b"} {
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if r.URL.Query().Has("list-type") {
-				fmt.Fprintf(w, `<ListBucketResult><Contents><Key>%s</Key><Size>1</Size><ETag>"v"</ETag></Contents></ListBucketResult>`, key)
+				fmt.Fprintf(
+					w,
+					`<ListBucketResult><Contents><Key>%s</Key><Size>1</Size><ETag>"v"</ETag></Contents></ListBucketResult>`,
+					key,
+				)
 				return
 			}
 			w.Header().Set("ETag", `"v"`)
@@ -201,7 +211,9 @@ func TestMistakesAreToldFromAnUnreachableServer(t *testing.T) {
 		must(t, err)
 		_, listing := store.List(t.Context())
 		for _, err := range []error{listing, CheckDestination(t.Context(), store)} {
-			if !errors.Is(err, c.kind) || err != nil && (!strings.Contains(err.Error(), c.says) || IsUsageError(err) == errors.Is(err, ErrUnreachable)) {
+			if !errors.Is(err, c.kind) ||
+				err != nil &&
+					(!strings.Contains(err.Error(), c.says) || IsUsageError(err) == errors.Is(err, ErrUnreachable)) {
 				t.Errorf("%s: got %v, want %v with %q", c.location, err, c.kind, c.says)
 			}
 		}

@@ -24,14 +24,19 @@ type Session struct {
 func ParseClaim(location string) (claim, inside string, err error) {
 	kind, rest, _ := strings.Cut(location, "://")
 	claim, inside, _ = strings.Cut(rest, "/")
-	if !strings.EqualFold(kind, "pvc") || len(validation.IsDNS1123Subdomain(claim)) > 0 || slices.Contains(strings.Split(inside, "/"), "..") {
+	if !strings.EqualFold(kind, "pvc") || len(validation.IsDNS1123Subdomain(claim)) > 0 ||
+		slices.Contains(strings.Split(inside, "/"), "..") {
 		return "", "", failf(ErrInvalid, "%s is not like pvc://CLAIM/PATH, with a path inside the claim", location)
 	}
 	return claim, inside, nil
 }
 
 func newSession(ctx context.Context, name string, dial dialer, root string) (*Session, error) {
-	s := &Session{name: name, remote: &remoteDisk{name: name, dial: dial, root: root}, release: func() error { return nil }}
+	s := &Session{
+		name:    name,
+		remote:  &remoteDisk{name: name, dial: dial, root: root},
+		release: func() error { return nil },
+	}
 	s.Store = s.At("")
 	if _, err := s.remote.try(ctx, firstTries, request{Op: "stat", Path: "/"}, nil, nil); err != nil {
 		s.remote.close()
@@ -53,7 +58,12 @@ func (s *Session) ReadFile(ctx context.Context, name string) ([]byte, error) {
 // ReadFrom returns what a file has after offset.
 func (s *Session) ReadFrom(ctx context.Context, name string, offset int64) (content []byte, _ error) {
 	for {
-		answer, err := s.remote.call(ctx, request{Op: "read", Path: name, Offset: offset + int64(len(content)), Length: usualBlock}, nil, nil)
+		answer, err := s.remote.call(
+			ctx,
+			request{Op: "read", Path: name, Offset: offset + int64(len(content)), Length: usualBlock},
+			nil,
+			nil,
+		)
 		if content = append(content, answer.data...); err != nil || len(answer.data) < usualBlock {
 			return content, err
 		}

@@ -53,11 +53,22 @@ func TestWebServersOfEveryKind(t *testing.T) {
 	if done := copyAll(t, at("/ranges"), Local(to)); done.Skipped != 1 || cuts.Load() != 4 {
 		t.Errorf("%#v after %d whole reads", done, cuts.Load())
 	}
-	if _, err := Copy(t.Context(), at("/ranges#sha256="+strings.Repeat("0", 64)), Local(to+"/wrong"), Options{}); !errors.Is(err, errDamaged) {
+	if _, err := Copy(
+		t.Context(),
+		at("/ranges#sha256="+strings.Repeat("0", 64)),
+		Local(to+"/wrong"),
+		Options{},
+	); !errors.Is(
+		err,
+		errDamaged,
+	) {
 		t.Errorf("a wrong checksum: %v", err)
 	}
 	want.expect(t, to)
-	if _, err := at("/private?signature=secret").List(t.Context()); !errors.Is(err, ErrDenied) || strings.Contains(err.Error(), "secret") {
+	if _, err := at(
+		"/private?signature=secret",
+	).List(t.Context()); !errors.Is(err, ErrDenied) ||
+		strings.Contains(err.Error(), "secret") {
 		t.Errorf("a refusal: %v", err)
 	}
 
@@ -127,7 +138,12 @@ func fakeHub(t *testing.T, files tree, objectFormat crypto.Hash) {
 }
 
 func TestHub(t *testing.T) {
-	files := tree{"README #1.md": []byte("card"), "data/train.parquet": noise(10, large), "data/test.csv": []byte("a,b"), "database": []byte("db")}
+	files := tree{
+		"README #1.md":       []byte("card"),
+		"data/train.parquet": noise(10, large),
+		"data/test.csv":      []byte("a,b"),
+		"database":           []byte("db"),
+	}
 	fakeHub(t, files, crypto.SHA1)
 	to, part := t.TempDir(), t.TempDir()
 	copyAll(t, open(t, "", "hf://datasets/org/set"), Local(to))
@@ -140,7 +156,12 @@ func TestHub(t *testing.T) {
 	tree{"train.parquet": files["data/train.parquet"], "test.csv": []byte("a,b"), "one": []byte("a,b")}.expect(t, part)
 
 	for location, says := range map[string]string{"datasets/org/set@v9": "no revision v9", "datasets/org/set/nope": "no file", "org/set": "hf://datasets/"} {
-		if _, err := open(t, "", "hf://"+location).List(t.Context()); !errors.Is(err, ErrNotFound) || !strings.Contains(err.Error(), says) {
+		if _, err := open(
+			t,
+			"",
+			"hf://"+location,
+		).List(t.Context()); !errors.Is(err, ErrNotFound) ||
+			!strings.Contains(err.Error(), says) {
 			t.Errorf("%s: %v", location, err)
 		}
 	}
@@ -148,7 +169,12 @@ func TestHub(t *testing.T) {
 		t.Errorf("writing to the Hub: %v", err)
 	}
 	t.Setenv("HF_TOKEN", "wrong")
-	if _, err := open(t, "", "hf://datasets/org/set").List(t.Context()); !errors.Is(err, ErrDenied) || !strings.Contains(err.Error(), "HF_TOKEN") {
+	if _, err := open(
+		t,
+		"",
+		"hf://datasets/org/set",
+	).List(t.Context()); !errors.Is(err, ErrDenied) ||
+		!strings.Contains(err.Error(), "HF_TOKEN") {
 		t.Errorf("a wrong token: %v", err)
 	}
 }

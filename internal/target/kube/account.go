@@ -15,12 +15,21 @@ import (
 )
 
 func mayPatch(group, resource, name string) rbacv1.PolicyRule {
-	return rbacv1.PolicyRule{APIGroups: []string{group}, Resources: []string{resource}, ResourceNames: []string{name}, Verbs: []string{"patch"}}
+	return rbacv1.PolicyRule{
+		APIGroups:     []string{group},
+		Resources:     []string{resource},
+		ResourceNames: []string{name},
+		Verbs:         []string{"patch"},
+	}
 }
 
 // grant returns the account of pods that need the rules, and whether they have them. It adds a Role if the user may,
 // which the role `edit` does not allow.
-func (s *Submission) grant(ctx context.Context, part string, rules ...rbacv1.PolicyRule) (account string, granted bool) {
+func (s *Submission) grant(
+	ctx context.Context,
+	part string,
+	rules ...rbacv1.PolicyRule,
+) (account string, granted bool) {
 	named := s.placement.ServiceAccount
 	switch {
 	case s.mayBeCutOff():
@@ -33,13 +42,16 @@ func (s *Submission) grant(ctx context.Context, part string, rules ...rbacv1.Pol
 
 func (s *Submission) mayCreateRoles(ctx context.Context) bool {
 	c := s.target.Cluster
-	return workload.MayCreate(ctx, c, rbacv1.GroupName, "roles") && workload.MayCreate(ctx, c, rbacv1.GroupName, "rolebindings")
+	return workload.MayCreate(ctx, c, rbacv1.GroupName, "roles") &&
+		workload.MayCreate(ctx, c, rbacv1.GroupName, "rolebindings")
 }
 
 // accountHas asks as the account itself, which the role `edit` allows.
 func (s *Submission) accountHas(ctx context.Context, account string, rules []rbacv1.PolicyRule) bool {
 	config := rest.CopyConfig(s.target.Cluster.Config)
-	config.Impersonate = rest.ImpersonationConfig{UserName: "system:serviceaccount:" + s.target.namespace() + ":" + account}
+	config.Impersonate = rest.ImpersonationConfig{
+		UserName: "system:serviceaccount:" + s.target.namespace() + ":" + account,
+	}
 	api, err := kubernetes.NewForConfig(config)
 	if err != nil {
 		return false
@@ -47,7 +59,11 @@ func (s *Submission) accountHas(ctx context.Context, account string, rules []rba
 	for _, rule := range rules {
 		review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{
 			ResourceAttributes: &authorizationv1.ResourceAttributes{
-				Namespace: s.target.namespace(), Verb: rule.Verbs[0], Group: rule.APIGroups[0], Resource: rule.Resources[0], Name: rule.ResourceNames[0],
+				Namespace: s.target.namespace(),
+				Verb:      rule.Verbs[0],
+				Group:     rule.APIGroups[0],
+				Resource:  rule.Resources[0],
+				Name:      rule.ResourceNames[0],
 			},
 		}}
 		review, err = api.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
@@ -68,7 +84,10 @@ func (s *Submission) addAccount(ctx context.Context, part string, rules ...rbacv
 			// People attach their registries to the default account. OpenShift attaches its own to each.
 			_ = s.target.Cluster.Get(ctx, s.target.Cluster.Key("default"), &usual)
 		}
-		s.parts = append(s.parts, &corev1.ServiceAccount{ObjectMeta: s.meta(part), ImagePullSecrets: usual.ImagePullSecrets})
+		s.parts = append(
+			s.parts,
+			&corev1.ServiceAccount{ObjectMeta: s.meta(part), ImagePullSecrets: usual.ImagePullSecrets},
+		)
 	}
 	s.parts = append(s.parts, role, &rbacv1.RoleBinding{
 		ObjectMeta: s.meta(part), Subjects: []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Name: name}},

@@ -107,9 +107,15 @@ func (v *view) failureOf(pod *workload.Pod, log string) *run.Failure {
 	f := diagnose.FromLog(log, int(exit.ExitCode), max(0, slices.Index(v.stored.Replicas, pod.Replica)))
 	switch exit.Reason {
 	case "OOMKilled":
-		f = diagnose.Classify(run.Failure{Rank: f.Rank, Reason: exit.Reason, Message: pod.Name + " went over its memory limit"})
+		f = diagnose.Classify(
+			run.Failure{Rank: f.Rank, Reason: exit.Reason, Message: pod.Name + " went over its memory limit"},
+		)
 	case "StartError":
-		f = run.Failure{Reason: exit.Reason, Message: pod.Name + ": " + exit.Message, Hint: "Check the command, and that the image has python3."}
+		f = run.Failure{
+			Reason:  exit.Reason,
+			Message: pod.Name + ": " + exit.Message,
+			Hint:    "Check the command, and that the image has python3.",
+		}
 	}
 	if name := telling(&pod.Pod).Name; name != podspec.Main(&pod.Spec).Name {
 		f.Message = fmt.Sprintf("init container %s: %s", name, f.Message)
@@ -153,7 +159,11 @@ func (h *handle) explainWait(ctx context.Context, v *view, s *run.Status) {
 		about = []string{h.name + "-" + partPrepare}
 	case len(v.state.Pods)+len(v.preparing) == 0 && v.state.Phase == workload.Unseen && time.Since(v.spec.CreationTimestamp.Time) > 15*time.Second:
 		// A controller that cannot make the job's children may say so in an event alone.
-		s.Waiting = &run.Failure{Reason: "NoOperator", Message: "no operator has taken up the job", Hint: "Run `tutti cluster doctor`."}
+		s.Waiting = &run.Failure{
+			Reason:  "NoOperator",
+			Message: "no operator has taken up the job",
+			Hint:    "Run `tutti cluster doctor`.",
+		}
 		about = []string{h.name}
 	case len(v.running()) == 0:
 		about = append([]string{h.name}, v.state.Children...)
@@ -164,7 +174,11 @@ func (h *handle) explainWait(ctx context.Context, v *view, s *run.Status) {
 		}
 	}
 	for _, name := range about {
-		if event := h.lastEvent(ctx, name); event != nil && (event.Type == corev1.EventTypeWarning || event.Reason == "Pulling") {
+		if event := h.lastEvent(
+			ctx,
+			name,
+		); event != nil &&
+			(event.Type == corev1.EventTypeWarning || event.Reason == "Pulling") {
 			s.Waiting = new(diagnose.Classify(run.Failure{Reason: event.Reason, Message: name + ": " + event.Message}))
 			return
 		}
@@ -193,7 +207,8 @@ func (h *handle) transport(ctx context.Context, v *view) string {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	leader := v.leader()
-	if leader != nil && podspec.Variable(podspec.Main(&leader.Spec), "NCCL_DEBUG") != nil && time.Since(h.transportReadAt) > time.Minute {
+	if leader != nil && podspec.Variable(podspec.Main(&leader.Spec), "NCCL_DEBUG") != nil &&
+		time.Since(h.transportReadAt) > time.Minute {
 		log := h.podLog(ctx, leader, &corev1.PodLogOptions{LimitBytes: new(int64(2 << 20))})
 		h.knownTransport, h.transportReadAt = string(fabric.TransportOf(log)), time.Now()
 	}

@@ -46,7 +46,12 @@ func (s *Submission) takeCredentials(ctx context.Context) error {
 	}
 	// A storage-config with one entry needs no key named.
 	var stored corev1.Secret
-	if err := s.target.Cluster.Get(ctx, s.target.Cluster.Key(name), &stored); err == nil && key == "" && len(stored.Data) == 1 {
+	if err := s.target.Cluster.Get(
+		ctx,
+		s.target.Cluster.Key(name),
+		&stored,
+	); err == nil && key == "" &&
+		len(stored.Data) == 1 {
 		s.placement.S3Secret = name + "/" + slices.Collect(maps.Keys(stored.Data))[0]
 	}
 	return nil
@@ -129,8 +134,10 @@ func (s *Submission) lasting(ctx context.Context, keys stage.Credentials) stage.
 		_ = s.target.Cluster.Get(ctx, s.target.Cluster.Key(name), &account)
 	}
 	if account.Annotations["eks.amazonaws.com/role-arn"] == "" {
-		s.notice("your S3 keys are a session's, and the pods cannot renew them, so a long run may fail to upload its model; " +
-			"name lasting keys with tutti.s3_secret, or an account that has a role with tutti.service_account")
+		s.notice(
+			"your S3 keys are a session's, and the pods cannot renew them, so a long run may fail to upload its model; " +
+				"name lasting keys with tutti.s3_secret, or an account that has a role with tutti.service_account",
+		)
 		return keys
 	}
 	s.notice("the pods reach S3 with the role of the account " + account.Name + ", and not with your session's keys")
@@ -139,7 +146,9 @@ func (s *Submission) lasting(ctx context.Context, keys stage.Credentials) stage.
 }
 
 func fromSecret(name string, optional bool) corev1.EnvFromSource {
-	source := corev1.EnvFromSource{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: name}}}
+	source := corev1.EnvFromSource{
+		SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: name}},
+	}
 	if optional {
 		source.SecretRef.Optional = &optional
 	}

@@ -84,7 +84,9 @@ func (h *handle) copyDigest(ctx context.Context, v *view) {
 	}
 	v.takeDigest(data)
 	patch, _ := json.Marshal(map[string]any{"data": data})
-	config := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: h.namespace(), Name: h.name + "-" + partStatus}}
+	config := &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Namespace: h.namespace(), Name: h.name + "-" + partStatus},
+	}
 	// Whoever may only view still has it for this look.
 	_ = h.Cluster.Patch(ctx, config, client.RawPatch(types.MergePatchType, patch))
 }

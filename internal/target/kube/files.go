@@ -30,8 +30,14 @@ func (h *handle) reach(ctx context.Context, v *view, uri string) (*stage.Session
 	}
 	pod := &workload.Templates(v.spec)[0].Spec
 	session, err := stage.OpenClaim(ctx, h.Cluster, claim, stage.Helper{
-		Image: podspec.Main(pod).Image, PullSecrets: pod.ImagePullSecrets, Tolerations: pod.Tolerations, NodeSelector: pod.NodeSelector,
-		Security: pod.SecurityContext, Timeout: helperPatience,
+		Image: podspec.Main(
+			pod,
+		).Image,
+		PullSecrets:  pod.ImagePullSecrets,
+		Tolerations:  pod.Tolerations,
+		NodeSelector: pod.NodeSelector,
+		Security:     pod.SecurityContext,
+		Timeout:      helperPatience,
 		Waiting: func(why string) {
 			fmt.Fprintf(h.Reporter.Log(), "Waiting to reach the claim %s: %s\n", claim, textfmt.Plain(why))
 		},
@@ -51,7 +57,12 @@ func (v *view) reachablePod() *corev1.Pod {
 }
 
 func (h *handle) attach(ctx context.Context, v *view, pod *corev1.Pod, claim string) (*stage.Session, error) {
-	mount := stage.Mount{Claim: claim, Pod: pod.Name, Container: podspec.Main(&pod.Spec).Name, Path: mountsOf(v.spec)[claim]}
+	mount := stage.Mount{
+		Claim:     claim,
+		Pod:       pod.Name,
+		Container: podspec.Main(&pod.Spec).Name,
+		Path:      mountsOf(v.spec)[claim],
+	}
 	return stage.Attach(ctx, h.Cluster, mount)
 }
 

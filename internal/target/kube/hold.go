@@ -40,7 +40,13 @@ func holdPatch(kind workload.Kind, before, after *v1.PyTorchJob) map[string]any 
 		metadata["annotations"] = annotations
 	}
 	patch := map[string]any{"metadata": metadata}
-	if suspend := ptr.Deref(after.Spec.RunPolicy.Suspend, false); suspend != ptr.Deref(before.Spec.RunPolicy.Suspend, false) {
+	if suspend := ptr.Deref(
+		after.Spec.RunPolicy.Suspend,
+		false,
+	); suspend != ptr.Deref(
+		before.Spec.RunPolicy.Suspend,
+		false,
+	) {
 		// The maps on the way are new, so nothing can be in the way.
 		_ = unstructured.SetNestedField(patch, suspend, kind.Info().SuspendField...)
 	}

@@ -65,7 +65,14 @@ func (v *view) line(replica, text string) run.Line {
 }
 
 // stream passes on a pod's lines from after since.
-func (h *handle) stream(ctx context.Context, v *view, pod *workload.Pod, since time.Time, follow bool, see func(stamped)) error {
+func (h *handle) stream(
+	ctx context.Context,
+	v *view,
+	pod *workload.Pod,
+	since time.Time,
+	follow bool,
+	see func(stamped),
+) error {
 	options := &corev1.PodLogOptions{Container: telling(&pod.Pod).Name, Timestamps: true, Follow: follow}
 	if !since.IsZero() {
 		options.SinceTime = &metav1.Time{Time: since}
@@ -101,12 +108,18 @@ func (h *handle) podsTellAll(ctx context.Context, v *view) bool {
 		// Ray's command line has its say first.
 		pods := v.state.Pods
 		return len(pods) == 1 && string(pods[0].UID) == v.firstPod &&
-			strings.Contains(h.podLog(ctx, &pods[0].Pod, &corev1.PodLogOptions{LimitBytes: new(int64(16 << 10))}), firstLine)
+			strings.Contains(
+				h.podLog(ctx, &pods[0].Pod, &corev1.PodLogOptions{LimitBytes: new(int64(16 << 10))}),
+				firstLine,
+			)
 	}
 	master := v.leader()
 	return master != nil && string(master.UID) == v.firstPod && len(v.state.Pods) == len(v.stored.Replicas) &&
 		v.status().Restarts == 0 &&
-		strings.HasPrefix(h.podLog(ctx, master, &corev1.PodLogOptions{LimitBytes: new(int64(len(firstLine)))}), firstLine)
+		strings.HasPrefix(
+			h.podLog(ctx, master, &corev1.PodLogOptions{LimitBytes: new(int64(len(firstLine)))}),
+			firstLine,
+		)
 }
 
 // written returns the output so far, in order.
@@ -117,8 +130,16 @@ func (h *handle) written(ctx context.Context, v *view, leaderOnly bool) (lines [
 	}
 	// A pod may have failed before its agent could keep anything.
 	for _, pod := range slices.Concat(v.preparing, v.state.Pods) {
-		if wanted(pod.Replica) && hasLog(&pod.Pod) && !slices.ContainsFunc(lines, func(l stamped) bool { return l.pod == pod.UID }) {
-			if unread := h.stream(ctx, v, &pod, time.Time{}, false, func(l stamped) { lines = append(lines, l) }); unread != nil {
+		if wanted(pod.Replica) && hasLog(&pod.Pod) &&
+			!slices.ContainsFunc(lines, func(l stamped) bool { return l.pod == pod.UID }) {
+			if unread := h.stream(
+				ctx,
+				v,
+				&pod,
+				time.Time{},
+				false,
+				func(l stamped) { lines = append(lines, l) },
+			); unread != nil {
 				h.Reporter.Notice(fmt.Sprintf("cannot read the log of %s: %v", pod.Name, unread))
 			}
 		}
@@ -128,7 +149,11 @@ func (h *handle) written(ctx context.Context, v *view, leaderOnly bool) (lines [
 }
 
 func (v *view) stateURI() string {
-	if state := podspec.Variable(podspec.Main(&workload.Templates(v.spec)[0].Spec), job.EnvState); state != nil && v.hasAgent() {
+	if state := podspec.Variable(
+		podspec.Main(&workload.Templates(v.spec)[0].Spec),
+		job.EnvState,
+	); state != nil &&
+		v.hasAgent() {
 		return claimURI(mountsOf(v.spec), kubejob.Plain(state.Value))
 	}
 	return ""
@@ -161,7 +186,10 @@ func (h *handle) kept(ctx context.Context, v *view, wanted func(replica string) 
 		for line := range strings.Lines(string(text)) {
 			stamp, rest, _ := strings.Cut(line, " ")
 			if seconds, err := strconv.ParseFloat(stamp, 64); err == nil && strings.HasSuffix(rest, "\n") {
-				lines = append(lines, stamped{v.line(replica, rest[:len(rest)-1]), time.UnixMicro(int64(seconds * 1e6)), types.UID(uid)})
+				lines = append(
+					lines,
+					stamped{v.line(replica, rest[:len(rest)-1]), time.UnixMicro(int64(seconds * 1e6)), types.UID(uid)},
+				)
 			}
 		}
 	}

@@ -84,8 +84,12 @@ func TestAUsersJobKeepsItsDeclaredPortsButNotItsRendezvous(t *testing.T) {
 
 func TestARunsPolicyOpensNoPortThatTheNamespaceHasClosed(t *testing.T) {
 	n := newNamespace(t, "trainer", everyKind+",networkpolicies")
-	n.kubectl(`{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: deny}, spec: {podSelector: {}}}`,
-		"create", "-f", "-")
+	n.kubectl(
+		`{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: deny}, spec: {podSelector: {}}}`,
+		"create",
+		"-f",
+		"-",
+	)
 	if got := n.peersPolicy(n.plan(n.target(), n.recipe())); strings.Contains(got, " to ") || got == "none" {
 		t.Errorf("it has %s", got)
 	}

@@ -67,8 +67,15 @@ type Submission struct {
 // Plan implements target.Target.
 func (t *Target) Plan(ctx context.Context, places *remote.Places, what spec.Spec) (*target.Plan, error) {
 	s := &Submission{
-		Notices: what.Notices, target: t, places: places, spec: what, placement: &what.Placement, online: t.Cluster != nil,
-		mounts: map[string]string{}, secrets: map[string]string{}, notes: map[string]string{annotationFormat: format},
+		Notices:   what.Notices,
+		target:    t,
+		places:    places,
+		spec:      what,
+		placement: &what.Placement,
+		online:    t.Cluster != nil,
+		mounts:    map[string]string{},
+		secrets:   map[string]string{},
+		notes:     map[string]string{annotationFormat: format},
 	}
 	steps := []func(context.Context) error{
 		s.chooseName, s.chooseKind, s.chooseImage, s.chooseStorage, s.buildJob, s.findIsolation, s.equipAgent,
@@ -134,14 +141,23 @@ func (s *Submission) chooseName(ctx context.Context) error {
 }
 
 func (s *Submission) nameInUse() error {
-	return target.UsageErrorf("%w %s in the namespace %s; choose another name, or remove it with `tutti delete %[2]s --on %[4]s`",
-		run.ErrExists, s.name, s.target.namespace(), s.target.name())
+	return target.UsageErrorf(
+		"%w %s in the namespace %s; choose another name, or remove it with `tutti delete %[2]s --on %[4]s`",
+		run.ErrExists,
+		s.name,
+		s.target.namespace(),
+		s.target.name(),
+	)
 }
 
 func (s *Submission) takeManifests(context.Context) error {
 	m := s.spec.Manifests
 	if own := m.Job.Namespace; s.online && own != "" && own != s.target.namespace() {
-		return target.UsageErrorf("the job names the namespace %s, and you are in %s; add -n %[1]s", own, s.target.namespace())
+		return target.UsageErrorf(
+			"the job names the namespace %s, and you are in %s; add -n %[1]s",
+			own,
+			s.target.namespace(),
+		)
 	}
 	s.secrets = m.LiftSecrets(s.secretName())
 	s.listSecrets(s.secrets, "the manifest spells them out")
@@ -216,7 +232,9 @@ func (s *Submission) attachNetworks(ctx context.Context) error {
 	if len(s.placement.Networks) == 0 {
 		return nil
 	} else if !s.online {
-		return target.UsageErrorf("network: the attachment says which resource to ask for, so this needs the cluster, even for --dry-run")
+		return target.UsageErrorf(
+			"network: the attachment says which resource to ask for, so this needs the cluster, even for --dry-run",
+		)
 	}
 	if err := fabric.Attach(ctx, s.target.Cluster, s.target.namespace(), s.placement.Networks, s.Job); err != nil {
 		return target.UsageError{Err: err}

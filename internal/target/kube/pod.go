@@ -48,7 +48,11 @@ func (s *Submission) furnishPods(state string) {
 		podspec.Offer(c, job.EnvState, state)
 		podspec.Offer(c, job.EnvLaunch, "0")
 		for _, pair := range [][2]string{{"TUTTI_POD_NAME", "metadata.name"}, {"TUTTI_POD_UID", "metadata.uid"}, {"TUTTI_POD_IP", "status.podIP"}} {
-			podspec.OfferFrom(c, pair[0], corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: pair[1]}})
+			podspec.OfferFrom(
+				c,
+				pair[0],
+				corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: pair[1]}},
+			)
 		}
 		s.offerCredentials(c)
 	}

@@ -36,7 +36,12 @@ func connectAs(name string) func(target.Access, *run.Pointer) (target.Target, er
 	}
 }
 
-func prepareSelftest(_ context.Context, a target.Access, p recipe.Placement, limit time.Duration) (target.Selftest, error) {
+func prepareSelftest(
+	_ context.Context,
+	a target.Access,
+	p recipe.Placement,
+	limit time.Duration,
+) (target.Selftest, error) {
 	c, err := a.Kubernetes(a.Cluster)
 	return func(ctx context.Context, observer selftest.Observer) (selftest.Report, error) {
 		return (&Target{Cluster: c, Reporter: a.Reporter}).Selftest(ctx, p, limit, observer)

@@ -122,15 +122,26 @@ func newNamespace(t *testing.T, trainer, resources string) namespace {
 
 	n.serve(trainer)
 	n.kubectl("", "create", "namespace", name)
-	n.kubectl("", "create", "role", "user", "--verb", "*", "--resource",
-		"pods,events,services,configmaps,secrets,serviceaccounts,roles,rolebindings,jobs.batch,persistentvolumeclaims,"+resources)
+	n.kubectl(
+		"",
+		"create",
+		"role",
+		"user",
+		"--verb",
+		"*",
+		"--resource",
+		"pods,events,services,configmaps,secrets,serviceaccounts,roles,rolebindings,jobs.batch,persistentvolumeclaims,"+resources,
+	)
 	n.kubectl("", "create", "rolebinding", "user", "--role", "user", "--user", name)
 	return n
 }
 
 func (n namespace) plan(there *kube.Target, request spec.Request, flags ...string) (*target.Plan, error) {
 	for i := 0; i < len(flags); i += 2 {
-		request.Flags = append(request.Flags, recipe.Flag{Name: flags[i], Key: "tutti." + flags[i], Values: flags[i+1 : i+2]})
+		request.Flags = append(
+			request.Flags,
+			recipe.Flag{Name: flags[i], Key: "tutti." + flags[i], Values: flags[i+1 : i+2]},
+		)
 	}
 	places := &remote.Places{Connect: func() (*cluster.Cluster, error) { return n.user, nil }}
 	what, err := spec.Read(n.Context(), places, request, kube.Provider.Capabilities)
@@ -151,7 +162,12 @@ func (n namespace) write(name, text string) []string {
 func (n namespace) recipe() spec.Request {
 	n.Setenv("HF_TOKEN", "hf_not_a_real_token")
 	n.Setenv("HF_HUB_OFFLINE", "1")
-	return spec.Request{Files: n.write("r.yaml", "model_name_or_path: acme/model\ndataset_name: acme/rows\ntutti: {nodes: 2, gpus: 2}\n")}
+	return spec.Request{
+		Files: n.write(
+			"r.yaml",
+			"model_name_or_path: acme/model\ndataset_name: acme/rows\ntutti: {nodes: 2, gpus: 2}\n",
+		),
+	}
 }
 
 // validate has the server refuse any field that it would drop.
@@ -191,7 +207,10 @@ func TestARecipeBecomesWhatTheClusterHasAndTheUserMayCreate(t *testing.T) {
 				n.must(err)
 				printed := n.validate(plan)
 				n.has(printed, says...)
-				if lacks := strings.Contains(printed, "cannot set securityContext"); lacks != (trainer == "trainer-2.1" && rights == "trainjobs") {
+				if lacks := strings.Contains(
+					printed,
+					"cannot set securityContext",
+				); lacks != (trainer == "trainer-2.1" && rights == "trainjobs") {
 					t.Errorf("the notices are %s", plan.Notices)
 				}
 			})
@@ -212,10 +231,19 @@ func TestEachKindIsSubmittedListedSuspendedAndDeleted(t *testing.T) {
 			_, err = plan.Submit(t.Context())
 			n.must(err)
 			listed, err := there.List(t.Context())
-			if n.must(err); len(listed) != 1 || listed[0].Workload != kind || listed[0].Kind != "script" || len(listed[0].Replicas) != 2 {
+			if n.must(
+				err,
+			); len(listed) != 1 || listed[0].Workload != kind || listed[0].Kind != "script" ||
+				len(listed[0].Replicas) != 2 {
 				t.Fatalf("the list is %+v", listed)
 			}
-			owners := n.kubectl("", "get", "configmaps,trainingruntimes", "-o", "jsonpath={.items[*].metadata.ownerReferences[0].kind}")
+			owners := n.kubectl(
+				"",
+				"get",
+				"configmaps,trainingruntimes",
+				"-o",
+				"jsonpath={.items[*].metadata.ownerReferences[0].kind}",
+			)
 			n.has(strings.ToLower(owners), kind+" "+kind)
 
 			r, err := there.Open(t.Context(), "a")
@@ -231,7 +259,10 @@ func TestEachKindIsSubmittedListedSuspendedAndDeleted(t *testing.T) {
 			n.kubectl("", "delete", kind, "a")
 			_, err = r.Delete(t.Context(), false)
 			n.must(err)
-			n.has(n.kubectl("", "get", "configmaps,trainingruntimes,roles", "--selector", "tutti.dev/run"), "No resources")
+			n.has(
+				n.kubectl("", "get", "configmaps,trainingruntimes,roles", "--selector", "tutti.dev/run"),
+				"No resources",
+			)
 		})
 	}
 }
@@ -245,7 +276,11 @@ func TestTheGuidesPyTorchJobsConvert(t *testing.T) {
 				testserver.Missing(t, "needs ../shared")
 			}
 			for _, kind := range []string{"trainjob", "jobset"} {
-				request := spec.Request{Files: []string{file}, DryRun: true, Set: []string{"metadata.namespace=" + n.user.Address.Namespace}}
+				request := spec.Request{
+					Files:  []string{file},
+					DryRun: true,
+					Set:    []string{"metadata.namespace=" + n.user.Address.Namespace},
+				}
 				plan, err := n.plan(n.target(), request, "workload", kind)
 				n.must(err)
 				n.has(n.validate(plan), "nvidia.com/gpu", "kind: Service", "-master-0\n", "every replica")
@@ -262,7 +297,12 @@ func TestAUsersTrainJobGetsTheFlagsAndMustFitTheSchema(t *testing.T) {
 		"trainer-2.1": "runtimePatches: [{manager: a/b}]",
 	} {
 		n := newNamespace(t, trainer, "trainjobs")
-		request := spec.Request{Files: n.write("job.yaml", head+"}}"), Nodes: 3, Volumes: []string{"data=/data"}, DryRun: true}
+		request := spec.Request{
+			Files:   n.write("job.yaml", head+"}}"),
+			Nodes:   3,
+			Volumes: []string{"data=/data"},
+			DryRun:  true,
+		}
 		plan, err := n.plan(n.target(), request, "image", "mine:1")
 		n.must(err)
 		printed := n.validate(plan)
@@ -314,7 +354,10 @@ func TestTheNamespaceChoosesTheImage(t *testing.T) {
 		"dataset_name: acme/rows\ntutti: {gpus: 1}":                     "image: mirror.example.com/pytorch/pytorch:2.11",
 		"dataset_name: acme/rows\ntutti: {gpus: 1, image: own/image:1}": "image: own/image:1",
 	} {
-		plan, err := n.plan(n.target(), spec.Request{Files: n.write("r.yaml", "model_name_or_path: acme/model\n"+recipe)})
+		plan, err := n.plan(
+			n.target(),
+			spec.Request{Files: n.write("r.yaml", "model_name_or_path: acme/model\n"+recipe)},
+		)
 		n.must(err)
 		n.has(n.validate(plan), want)
 	}

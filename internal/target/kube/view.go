@@ -195,7 +195,8 @@ func (v *view) settle(s *run.Status) {
 		return
 	}
 	s.Waiting = obstacle(v.running())
-	if blocked := v.state.Blocked; s.Waiting == nil && blocked != nil && !slices.Contains(ordinaryWaits, blocked.Reason) {
+	if blocked := v.state.Blocked; s.Waiting == nil && blocked != nil &&
+		!slices.Contains(ordinaryWaits, blocked.Reason) {
 		s.Waiting = new(diagnose.Classify(*blocked))
 	}
 }

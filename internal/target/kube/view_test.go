@@ -77,10 +77,16 @@ func TestARunsStateFollowsFromItsJobAndPods(t *testing.T) {
 }
 
 func TestAFailureBlamesTheReplicaThatDidNotJustLoseItsPeer(t *testing.T) {
-	v := look(t, "", "", failed,
+	v := look(
+		t,
+		"",
+		"",
+		failed,
 		`terminated: {exitCode: 1, finishedAt: "2026-01-01T00:00:00Z", message: "RuntimeError: Connection closed by peer"}`,
-		`terminated: {exitCode: 137, finishedAt: "2026-01-01T00:00:05Z", reason: OOMKilled}`)
-	if f := v.status().Failure; f.Rank == nil || *f.Rank != 1 || f.Message != "job-worker-0 went over its memory limit" {
+		`terminated: {exitCode: 137, finishedAt: "2026-01-01T00:00:05Z", reason: OOMKilled}`,
+	)
+	if f := v.status().Failure; f.Rank == nil || *f.Rank != 1 ||
+		f.Message != "job-worker-0 went over its memory limit" {
 		t.Errorf("the failure is %+v", f)
 	}
 	v.events = []run.Event{{Kind: run.EventVerdict, Reason: "BadInput"}}
@@ -106,7 +112,9 @@ func TestHoldingTakesAJobOutOfItsQueueAndReleasingLeavesTheStartToKueue(t *testi
 		released := held.DeepCopy()
 		release(released)
 		text, _ = json.Marshal(holdPatch(kind, held, released))
-		if string(text) != `{"metadata":{"annotations":{"tutti.dev/hold":null,"tutti.dev/queue":null},"labels":{"kueue.x-k8s.io/queue-name":"a"}}}` {
+		if string(
+			text,
+		) != `{"metadata":{"annotations":{"tutti.dev/hold":null,"tutti.dev/queue":null},"labels":{"kueue.x-k8s.io/queue-name":"a"}}}` {
 			t.Errorf("releasing a %s is %s", kind.Info().Kind, text)
 		}
 	}
@@ -117,7 +125,8 @@ func TestAResumedJobKeepsItsPause(t *testing.T) {
 	v := look(t, "annotations: {tutti.dev/hold: suspended, tutti.dev/stopped: '"+stopped+"'}", "suspend: true", "")
 	notePause(v.spec, v.status())
 	events := pausesOf(v.spec).Among(nil)
-	if idle := v.status().IdleSeconds; idle < 3600 || idle > 7200 || len(events) != 1 || events[0].State != "Suspended" {
+	if idle := v.status().IdleSeconds; idle < 3600 || idle > 7200 || len(events) != 1 ||
+		events[0].State != "Suspended" {
 		t.Errorf("%v seconds, and %+v", idle, events)
 	}
 }

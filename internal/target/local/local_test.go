@@ -40,7 +40,10 @@ func TestRanksOutputIsSortedHoweverItsPiecesInterleave(t *testing.T) {
 			want[rank] = append(want[rank], line)
 		}
 		got := map[int][]string{}
-		splitRanks(iotest.HalfReader(strings.NewReader(stream.String())), func(rank int, line string) { got[rank] = append(got[rank], line) })
+		splitRanks(
+			iotest.HalfReader(strings.NewReader(stream.String())),
+			func(rank int, line string) { got[rank] = append(got[rank], line) },
+		)
 		if diff := cmp.Diff(want, got); diff != "" {
 			t.Fatalf("%q: %s", stream.String(), diff)
 		}
@@ -80,7 +83,11 @@ func TestThreadsAndGPUsAreDivided(t *testing.T) {
 			t.Fatal(err)
 		}
 		bundle := kubejob.From(j)
-		p := &plan{record: run.Record{Kind: bundle.Kind, Job: bundle.Job, ConfigMaps: bundle.ConfigMaps}, job: bundle.Job, hardware: hardware}
+		p := &plan{
+			record:   run.Record{Kind: bundle.Kind, Job: bundle.Job, ConfigMaps: bundle.ConfigMaps},
+			job:      bundle.Job,
+			hardware: hardware,
+		}
 		var got []string
 		for _, r := range gang.Replicas(p.job) {
 			threads := strings.TrimPrefix(p.pod(r, gang.Launch{}).Processes[0].Env[0], "OMP_NUM_THREADS=")

@@ -193,7 +193,8 @@ func (s *supervisor) observe(now time.Time) []gang.Observed {
 
 // account takes the gang's next state, and keeps the cause of an incident before its replica is forgotten.
 func (s *supervisor) account(next v1.GangStatus) {
-	restarted, failed := next.Restarts > s.state.Restarts, next.Stage == v1.StageFailed && s.state.Stage != v1.StageFailed
+	restarted, failed := next.Restarts > s.state.Restarts, next.Stage == v1.StageFailed &&
+		s.state.Stage != v1.StageFailed
 	s.state = next
 	if !restarted && !failed {
 		return
@@ -216,7 +217,13 @@ func (s *supervisor) account(next v1.GangStatus) {
 }
 
 func (s *supervisor) start(member gang.Replica, now time.Time) {
-	r := &replica{Replica: member, attempt: s.state.Attempt, scanner: diagnose.NewLogScanner(), lastOutput: now, ranAt: now}
+	r := &replica{
+		Replica:    member,
+		attempt:    s.state.Attempt,
+		scanner:    diagnose.NewLogScanner(),
+		lastOutput: now,
+		ranAt:      now,
+	}
 	s.replicas[r.Name] = r
 	err := s.plan.prepareVolumes(member)
 	if err == nil && s.port == nil {
@@ -237,7 +244,11 @@ func (s *supervisor) publish(final bool) {
 	status.Attempt = int(s.state.Attempt)
 	switch stage := s.state.Stage; {
 	case final:
-		status.State, status.Finished, status.Phase, status.SecondsLeft = run.State(stage), time.Now().Truncate(time.Millisecond), "", 0
+		status.State, status.Finished, status.Phase, status.SecondsLeft = run.State(
+			stage,
+		), time.Now().
+			Truncate(time.Millisecond),
+			"", 0
 		if stage == v1.StageFailed {
 			status.Failure = s.cause
 		}

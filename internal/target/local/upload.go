@@ -37,8 +37,9 @@ func (s *supervisor) upload(to run.Upload) {
 	if err != nil {
 		s.state.Stage = v1.StageFailed
 		s.cause = &run.Failure{
-			Reason: "UploadFailed", Message: s.redactor.Replace(err.Error()),
-			Hint: "The model is in " + s.status.ModelDir + "; `tutti resume " + s.run.Name + "` tries the upload again.",
+			Reason:  "UploadFailed",
+			Message: s.redactor.Replace(err.Error()),
+			Hint:    "The model is in " + s.status.ModelDir + "; `tutti resume " + s.run.Name + "` tries the upload again.",
 		}
 		return
 	}

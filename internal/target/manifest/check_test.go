@@ -34,7 +34,8 @@ func TestCheckFiles(t *testing.T) {
 			got = append(got, fmt.Sprint(f.Rule, ":", f.Line))
 		}
 		failed := slices.ContainsFunc(report.Findings, func(f lint.Finding) bool { return f.Severity == lint.Error })
-		if isRecipe || err != nil || strings.Join(got, " ") != c.want || !strings.Contains(verdict, c.verdict) || report.OK == failed {
+		if isRecipe || err != nil || strings.Join(got, " ") != c.want || !strings.Contains(verdict, c.verdict) ||
+			report.OK == failed {
 			t.Errorf("got %v, %v and %s for\n%s", report.Findings, err, verdict, c.text)
 		}
 	}

@@ -55,9 +55,17 @@ func kindOf(d kubejob.Document) schema.GroupVersionKind {
 	return schema.FromAPIVersionAndKind(d.Field("apiVersion"), d.Field("kind"))
 }
 
-func translate(adapter workload.Handwritten, d kubejob.Document, others []kubejob.Document, overrides []string) (*Manifests, error) {
+func translate(
+	adapter workload.Handwritten,
+	d kubejob.Document,
+	others []kubejob.Document,
+	overrides []string,
+) (*Manifests, error) {
 	if wanted := adapter.Info().GroupVersionKind; kindOf(d) != wanted {
-		return nil, d.Problem("apiVersion", fmt.Sprintf("expected apiVersion: %s and kind: %s", wanted.GroupVersion(), wanted.Kind))
+		return nil, d.Problem(
+			"apiVersion",
+			fmt.Sprintf("expected apiVersion: %s and kind: %s", wanted.GroupVersion(), wanted.Kind),
+		)
 	}
 	problems := document.Override(d.Node, overrides)
 	object, wrong := decode(adapter, d)

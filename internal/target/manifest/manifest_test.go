@@ -37,7 +37,10 @@ func jobSet(groups ...string) string {
 		groups[i] = fmt.Sprintf(`{name: g%d, %s template: {spec: {containers: [{name: c, image: i, command: [a], env: [
       {name: J, valueFrom: {fieldRef: {fieldPath: "metadata.labels['jobset.sigs.k8s.io/job-index']"}}}]}]}}}}}`, i, group)
 	}
-	return "apiVersion: jobset.x-k8s.io/v1alpha2\nkind: JobSet\nmetadata: {name: s}\nspec:\n  replicatedJobs: [" + strings.Join(groups, ", ") + "]\n"
+	return "apiVersion: jobset.x-k8s.io/v1alpha2\nkind: JobSet\nmetadata: {name: s}\nspec:\n  replicatedJobs: [" + strings.Join(
+		groups,
+		", ",
+	) + "]\n"
 }
 
 // standalone describes what would run on this machine, or why nothing would.
@@ -61,7 +64,14 @@ func standalone(t *testing.T, text string, overrides ...string) string {
 		t.Error(wrong)
 	}
 	spec, _ := yaml.Marshal(m.Job)
-	return fmt.Sprintf("%d nodes of %s, %d needs %s\n%s", gang.Size(m.Job), *m.Job.Spec.NprocPerNode, len(m.Needs), m.Notices, spec)
+	return fmt.Sprintf(
+		"%d nodes of %s, %d needs %s\n%s",
+		gang.Size(m.Job),
+		*m.Job.Spec.NprocPerNode,
+		len(m.Needs),
+		m.Notices,
+		spec,
+	)
 }
 
 func TestManifestsOfOtherKinds(t *testing.T) {

@@ -40,7 +40,10 @@ print("tutti-" + "archive:" + base64.b64encode(packed.getvalue()).decode())`
 
 // runScript runs a script on a folder as a job of its own, on one node if host is not "", and returns its log.
 func (h *handle) runScript(ctx context.Context, host, script, folder string) (string, error) {
-	r := request{ID: "tutti-auxiliary-" + strings.ToLower(rand.Text()[:8]), Entrypoint: fmt.Sprintf("python3 -c %s %x", textfmt.ShellQuote(script), folder)}
+	r := request{
+		ID:         "tutti-auxiliary-" + strings.ToLower(rand.Text()[:8]),
+		Entrypoint: fmt.Sprintf("python3 -c %s %x", textfmt.ShellQuote(script), folder),
+	}
 	if host != "" {
 		r.Resources = map[string]float64{"node:" + host: 0.001}
 	}

@@ -79,8 +79,15 @@ func (v view) latest(kind string) (found run.Event) {
 func (v view) status() run.Status {
 	l := v.last()
 	s := run.Status{
-		Format: run.Format, Name: l.Job.Name, Target: target.Ray, Kind: l.Job.Kind, Created: l.Created, Attempt: len(v) - 1,
-		OutputDir: l.OutputDir, ModelDir: l.ModelDir, IdleSeconds: l.Pauses.Seconds,
+		Format:      run.Format,
+		Name:        l.Job.Name,
+		Target:      target.Ray,
+		Kind:        l.Job.Kind,
+		Created:     l.Created,
+		Attempt:     len(v) - 1,
+		OutputDir:   l.OutputDir,
+		ModelDir:    l.ModelDir,
+		IdleSeconds: l.Pauses.Seconds,
 	}
 	for _, earlier := range v[:len(v)-1] {
 		earlier.applyTo(&s)

@@ -52,7 +52,11 @@ func (s Screen) memory(m *check.Memory) {
 	case *m.Fits:
 		fmt.Fprintf(s, "That fits in %s.\n", textfmt.Size(m.Available))
 	case len(m.Suggestions) == 0:
-		fmt.Fprintf(s, "That does not fit in %s, and no setting makes it: use a smaller model, or a larger device.\n", textfmt.Size(m.Available))
+		fmt.Fprintf(
+			s,
+			"That does not fit in %s, and no setting makes it: use a smaller model, or a larger device.\n",
+			textfmt.Size(m.Available),
+		)
 	default:
 		fmt.Fprintf(s, "That does not fit in %s. Any of these would:\n", textfmt.Size(m.Available))
 	}

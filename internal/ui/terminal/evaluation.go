@@ -68,7 +68,10 @@ func mainFirst(scores map[string]run.Score, main string) []string {
 		}
 		return min(1, strings.Count(name, "/"))
 	}
-	return slices.SortedStableFunc(slices.Values(slices.Sorted(maps.Keys(scores))), func(a, b string) int { return rank(a) - rank(b) })
+	return slices.SortedStableFunc(
+		slices.Values(slices.Sorted(maps.Keys(scores))),
+		func(a, b string) int { return rank(a) - rank(b) },
+	)
 }
 
 func verdict(c run.Comparison, rows int) string {
@@ -91,7 +94,10 @@ func forgetting(f run.Forgetting) string {
 }
 
 func (s Screen) rowsWith(e *run.Evaluation, model string, outcome run.Outcome, title string, shown int) {
-	rows := slices.DeleteFunc(slices.Clone(e.Answers), func(row run.AnsweredRow) bool { return row.Outcome(model) != outcome })
+	rows := slices.DeleteFunc(
+		slices.Clone(e.Answers),
+		func(row run.AnsweredRow) bool { return row.Outcome(model) != outcome },
+	)
 	if len(rows) == 0 {
 		return
 	}

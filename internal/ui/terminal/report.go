@@ -121,7 +121,12 @@ func (s Screen) Success(r run.Status, program string) {
 		return
 	}
 	field := func(name, value string) {
-		fmt.Fprintf(s, "  %s %s\n", s.paint(bold, fmt.Sprintf("%-14s", name+":")), strings.ReplaceAll(textfmt.Plain(value), "\n", "\n"+strings.Repeat(" ", 17)))
+		fmt.Fprintf(
+			s,
+			"  %s %s\n",
+			s.paint(bold, fmt.Sprintf("%-14s", name+":")),
+			strings.ReplaceAll(textfmt.Plain(value), "\n", "\n"+strings.Repeat(" ", 17)),
+		)
 	}
 	if r.Summary.EvalLossAfter != nil {
 		field("Held-out loss", heldOut(r))

@@ -27,7 +27,10 @@ func (s *server) find(r *http.Request) (serve.Endpoint, error) {
 	}
 	status, err := found.Status(r.Context())
 	if err == nil && status.Created.After(e.Started) {
-		return serve.Endpoint{}, fmt.Errorf("the server at %s has the model of an earlier run of this name; stop it, and serve this one", e.URL)
+		return serve.Endpoint{}, fmt.Errorf(
+			"the server at %s has the model of an earlier run of this name; stop it, and serve this one",
+			e.URL,
+		)
 	}
 	return e, err
 }
@@ -56,7 +59,12 @@ func (s *server) ask(w http.ResponseWriter, r *http.Request) {
 		"model": question.Model, "messages": []any{map[string]string{"role": "user", "content": question.Prompt}},
 		"stream": true, "temperature": 0, "max_tokens": longestAnswer,
 	})
-	request, err := http.NewRequestWithContext(r.Context(), http.MethodPost, e.URL+"/chat/completions", bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(
+		r.Context(),
+		http.MethodPost,
+		e.URL+"/chat/completions",
+		bytes.NewReader(body),
+	)
 	if err != nil {
 		fail(w, err)
 		return
@@ -84,7 +92,8 @@ func refusal(response *http.Response) error {
 		return fmt.Errorf("the model's server wants its key; start `tutti ui` with the same %s", serve.KeyVariable)
 	}
 	var body struct{ Error struct{ Message string } }
-	if json.NewDecoder(io.LimitReader(response.Body, longestQuestion)).Decode(&body) != nil || body.Error.Message == "" {
+	if json.NewDecoder(io.LimitReader(response.Body, longestQuestion)).Decode(&body) != nil ||
+		body.Error.Message == "" {
 		return fmt.Errorf("the model's server answered %s", response.Status)
 	}
 	return errors.New(body.Error.Message)

@@ -44,7 +44,9 @@ func TestRunsUnderWayCompareByTheirLatestValues(t *testing.T) {
 	live := s.add("live", run.Running, 100, 1).train(60, func(int) float64 { return 2 })
 	offset := s.add("offset", run.Succeeded, 100, 1)
 	for _, step := range []int{5, 37, 65} {
-		offset.emit(run.Event{Kind: run.EventMetrics, Metric: run.Metric{Step: step, Loss: 1, EvalLoss: new(float64(step))}})
+		offset.emit(
+			run.Event{Kind: run.EventMetrics, Metric: run.Metric{Step: step, Loss: 1, EvalLoss: new(float64(step))}},
+		)
 	}
 	p := browse(t, s, "#runs=local/ended,local/live,local/offset,local/gone")
 	p.resize(1280, 800)
@@ -54,10 +56,14 @@ func TestRunsUnderWayCompareByTheirLatestValues(t *testing.T) {
 
 	p.drawn("eval_loss", 2)
 	at, err := chromedp.Run(p.ctx, chromedp.Evaluate[[]float64](
-		`(({x, y, width}) => [x + 0.4 * width, y + 40])(document.querySelector("[data-chart=eval_loss] .u-over").getBoundingClientRect())`))
+		`(({x, y, width}) => [x + 0.4 * width, y + 40])(document.querySelector("[data-chart=eval_loss] .u-over").getBoundingClientRect())`,
+	))
 	must(t, err)
 	p.do(chromedp.MouseEvent("mouseMoved", at[0], at[1]))
-	p.await(`[...document.querySelector("[data-chart=eval_loss] .readout").children].map((c) => c.textContent)`, "step 40,–,2.5,37 at 37")
+	p.await(
+		`[...document.querySelector("[data-chart=eval_loss] .readout").children].map((c) => c.textContent)`,
+		"step 40,–,2.5,37 at 37",
+	)
 	p.await(`[...document.querySelectorAll(".readout span")].every((span) =>
 		span.getBoundingClientRect().right <= span.closest("figure").getBoundingClientRect().right)`, "true")
 	p.picture("compare")
@@ -78,7 +84,8 @@ func TestAResumeKeepsTheFailureAndANarrowPageIsReadable(t *testing.T) {
 	r.status.State, r.status.Finished = run.Failed, r.status.Created.Add(time.Minute)
 	r.status.Failure = &run.Failure{Reason: "DiskFull", Message: "no room", Hint: "Then `tutti resume x`."}
 	must(t, r.RecordResume(&r.status))
-	r.status.State, r.status.Failure, r.status.Finished = run.Succeeded, nil, time.Now().Add(30*time.Second+400*time.Millisecond)
+	r.status.State, r.status.Failure, r.status.Finished = run.Succeeded, nil, time.Now().
+		Add(30*time.Second+400*time.Millisecond)
 	r.train(20, falling).log(name+"-master-0", "a line of the log")
 
 	p := browse(t, s, "#tab=timeline")
@@ -102,7 +109,10 @@ func TestAnswersAreThisRunsAndOutlastATabAndSayWhenTheyAreCut(t *testing.T) {
 	must(t, err)
 	defer remove()
 	p := browse(t, s, "#tab=answers")
-	p.do(chromedp.WaitVisible(chromedp.CSS("textarea")), chromedp.SendKeys(chromedp.CSS("textarea"), "Who?"+kb.Enter+" And"))
+	p.do(
+		chromedp.WaitVisible(chromedp.CSS("textarea")),
+		chromedp.SendKeys(chromedp.CSS("textarea"), "Who?"+kb.Enter+" And"),
+	)
 	p.see("[data-side=tuned]", "Half an", "before this answer was finished")
 	p.click("#tab-config")
 	p.see("#view", "optimizer")
@@ -159,11 +169,18 @@ func TestAnEvaluationIsFilteredByOutcomeAndASweepNamesItsBest(t *testing.T) {
 	p.see("#view", "Not evaluated yet", "tutti eval grid-1")
 
 	score := func(value, low, high float64) map[string]run.Score {
-		return map[string]run.Score{"exact": {Value: value, Low: low, High: high}, "recall/" + markup: {Value: value, High: 1}}
+		return map[string]run.Score{
+			"exact":            {Value: value, Low: low, High: high},
+			"recall/" + markup: {Value: value, High: 1},
+		}
 	}
 	report := run.Evaluation{
-		Rows: 3, Metric: "exact",
-		Results:     []run.Result{{Model: "base", Metrics: score(0.333, 0.06, 0.79)}, {Model: "grid-1", Metrics: score(0.334, 0.07, 0.8)}},
+		Rows:   3,
+		Metric: "exact",
+		Results: []run.Result{
+			{Model: "base", Metrics: score(0.333, 0.06, 0.79)},
+			{Model: "grid-1", Metrics: score(0.334, 0.07, 0.8)},
+		},
 		Comparisons: []run.Comparison{{Model: "grid-1", Against: "base", Metric: "exact", Better: 1, Worse: 1, P: 1}},
 	}
 	must(t, json.Unmarshal([]byte(`[{"model": "grid-1", "questions": 24, "base": 18, "tuned": 1, "forgot": true,
@@ -175,7 +192,16 @@ func TestAnEvaluationIsFilteredByOutcomeAndASweepNamesItsBest(t *testing.T) {
 		})
 	}
 	must(t, jsonfile.Save(filepath.Join(s.Store.EvaluationDir("grid-1"), "report.json"), report))
-	p.see("#view", "0.334 0.07 to 0.80", "cannot tell them apart", "It has forgotten", "capital of France", "All 3", "learned", markup)
+	p.see(
+		"#view",
+		"0.334 0.07 to 0.80",
+		"cannot tell them apart",
+		"It has forgotten",
+		"capital of France",
+		"All 3",
+		"learned",
+		markup,
+	)
 	p.picture("evaluation")
 	p.click("[data-outcome=worse]")
 	p.see(".answered", "regressed", "wanted", "before", "!learned", "!never right")
@@ -183,11 +209,14 @@ func TestAnEvaluationIsFilteredByOutcomeAndASweepNamesItsBest(t *testing.T) {
 	p.see(".answered", "never right", "!regressed")
 	p.await(`document.querySelector("#view img")`, "null")
 
-	must(t, jsonfile.Save(filepath.Join(s.Store.Home, "sweeps", "grid.json"), json.RawMessage(`{"format": 1, "name": "grid",
+	must(
+		t,
+		jsonfile.Save(filepath.Join(s.Store.Home, "sweeps", "grid.json"), json.RawMessage(`{"format": 1, "name": "grid",
 		"metric": "eval_exact", "best": "grid-2", "trials": [
 		{"name": "grid-1", "state": "Succeeded", "value": 0.25, "settings": {"lora_r": "8"}},
 		{"name": "grid-2", "state": "Succeeded", "value": 0.75, "settings": {"lora_r": "32"}},
-		{"name": "grid-3", "state": "NotStarted", "settings": {"lora_r": "64"}}]}`)))
+		{"name": "grid-3", "state": "NotStarted", "settings": {"lora_r": "64"}}]}`)),
+	)
 	p.click("#tab-sweep")
 	p.see("#view tbody tr:nth-child(2)", "grid-2", "0.75", "best", "32")
 	p.picture("sweep")

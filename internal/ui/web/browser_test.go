@@ -42,16 +42,27 @@ func browse(t *testing.T, s *site, fragment string) page {
 	if program == "" {
 		testserver.Missing(t, "Chromium is missing: install it, or set CHROME_BIN")
 	}
-	options := append(slices.Clone(chromedp.DefaultExecAllocatorOptions[:]), chromedp.ExecPath(program), chromedp.WindowSize(1400, 1000),
-		chromedp.DisableGPU, chromedp.Flag("disable-component-update", true), chromedp.Flag("no-sandbox", os.Geteuid() == 0),
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"), chromedp.StartTimeout(2*time.Minute))
+	options := append(
+		slices.Clone(chromedp.DefaultExecAllocatorOptions[:]),
+		chromedp.ExecPath(program),
+		chromedp.WindowSize(1400, 1000),
+		chromedp.DisableGPU,
+		chromedp.Flag("disable-component-update", true),
+		chromedp.Flag("no-sandbox", os.Geteuid() == 0),
+		chromedp.Flag(
+			"host-resolver-rules",
+			"MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+		),
+		chromedp.StartTimeout(2*time.Minute),
+	)
 	allocator, stop := chromedp.NewExecAllocator(context.Background(), options...)
 	ctx, closeTab := chromedp.NewContext(allocator)
 	p, messages, done := page{t, ctx}, chromedp.Console(ctx), make(chan bool)
 	go func() {
 		defer close(done)
 		for m, err := range messages {
-			if err == nil && (m.Type == chromedp.ConsoleException || strings.Contains(m.Text, "Content Security Policy")) {
+			if err == nil &&
+				(m.Type == chromedp.ConsoleException || strings.Contains(m.Text, "Content Security Policy")) {
 				t.Errorf("the console says: %s", m.Text)
 			}
 		}
@@ -140,8 +151,16 @@ func TestPageFollowsARunFromNothingToALostServer(t *testing.T) {
 	p.do(chromedp.SendKeys(chromedp.CSS("select"), "rank-1"))
 	p.see(".log", "!from zero", "from one")
 
-	r.emit(run.Event{Kind: run.EventCheckpoint, Metric: run.Metric{Step: 25}, Path: "/out/checkpoint-25"},
-		run.Event{Kind: run.EventRestart, Metric: run.Metric{Step: 30}, Rank: new(1), Reason: "Hang", Message: "no step for 5m"})
+	r.emit(
+		run.Event{Kind: run.EventCheckpoint, Metric: run.Metric{Step: 25}, Path: "/out/checkpoint-25"},
+		run.Event{
+			Kind:    run.EventRestart,
+			Metric:  run.Metric{Step: 30},
+			Rank:    new(1),
+			Reason:  "Hang",
+			Message: "no step for 5m",
+		},
+	)
 	p.click("#tab-timeline")
 	p.see(".timeline", "Checkpoint at step 25", "Restarted at step 30: Hang on rank 1", "no step for 5m")
 
@@ -171,7 +190,12 @@ func TestManyRunsAndALongOneByKeyboard(t *testing.T) {
 
 	// Each drag narrows the range about the middle, until the chart has single steps.
 	for range 2 {
-		box, err := chromedp.Run(p.ctx, chromedp.Evaluate[[]float64](`(({x, y, width}) => [x + width / 2, y + 40])(document.querySelector(".u-over").getBoundingClientRect())`))
+		box, err := chromedp.Run(
+			p.ctx,
+			chromedp.Evaluate[[]float64](
+				`(({x, y, width}) => [x + width / 2, y + 40])(document.querySelector(".u-over").getBoundingClientRect())`,
+			),
+		)
 		must(t, err)
 		p.do(chromedp.DragAndDropXY(box[0]-8, box[1], box[0]+8, box[1]))
 	}
@@ -200,7 +224,8 @@ func TestTextStaysTextAndAnswersStandSideBySide(t *testing.T) {
 	t.Setenv(serve.KeyVariable, "sesame")
 	model := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var body struct{ Model string }
-		if json.NewDecoder(r.Body).Decode(&body) != nil || r.Header.Get("X-Api-Key") != "sesame" || r.URL.Path != "/v1/chat/completions" {
+		if json.NewDecoder(r.Body).Decode(&body) != nil || r.Header.Get("X-Api-Key") != "sesame" ||
+			r.URL.Path != "/v1/chat/completions" {
 			w.WriteHeader(http.StatusUnauthorized)
 			return
 		}
@@ -210,10 +235,16 @@ func TestTextStaysTextAndAnswersStandSideBySide(t *testing.T) {
 		fmt.Fprint(w, "data: [DONE]\n\n")
 	}))
 	defer model.Close()
-	remove, err := s.registry.Post("tuned", serve.Endpoint{URL: model.URL + "/v1", Models: []string{"tuned", "tuned-base"}, NeedsKey: true})
+	remove, err := s.registry.Post(
+		"tuned",
+		serve.Endpoint{URL: model.URL + "/v1", Models: []string{"tuned", "tuned-base"}, NeedsKey: true},
+	)
 	must(t, err)
 	defer remove()
-	p.do(chromedp.WaitVisible(chromedp.CSS("textarea")), chromedp.SendKeys(chromedp.CSS("textarea"), "Who are you?"+kb.Enter))
+	p.do(
+		chromedp.WaitVisible(chromedp.CSS("textarea")),
+		chromedp.SendKeys(chromedp.CSS("textarea"), "Who are you?"+kb.Enter),
+	)
 	p.see("[data-side=base]", "I am tuned-base. "+markup)
 	p.see("[data-side=tuned]", "I am tuned. "+markup)
 	p.await(clean, "1 tuned")

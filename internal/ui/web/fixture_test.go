@@ -34,7 +34,12 @@ type site struct {
 func newSite(t testing.TB, token string) *site {
 	home := t.TempDir()
 	t.Setenv("TUTTI_HOME", home)
-	s := &site{Target: &local.Target{Store: run.Store{Home: home}}, t: t, registry: serve.RegistryIn(home), clock: time.Now().Add(-time.Hour)}
+	s := &site{
+		Target:   &local.Target{Store: run.Store{Home: home}},
+		t:        t,
+		registry: serve.RegistryIn(home),
+		clock:    time.Now().Add(-time.Hour),
+	}
 	s.Server = httptest.NewServer(Handler(s, token))
 	t.Cleanup(s.stop)
 	return s
@@ -68,13 +73,28 @@ type fixture struct {
 
 // add makes a run that is newer than the others.
 func (s *site) add(name string, state run.State, totalSteps int, rate float64) *fixture {
-	resolved, _ := json.Marshal(recipe.Recipe{Optimizer: recipe.Optimizer{LearningRate: rate}, Output: recipe.Output{Dir: "/out/" + name}})
+	resolved, _ := json.Marshal(
+		recipe.Recipe{Optimizer: recipe.Optimizer{LearningRate: rate}, Output: recipe.Output{Dir: "/out/" + name}},
+	)
 	record := run.Record{
-		Kind: job.KindRecipe, Job: &v1.PyTorchJob{ObjectMeta: metav1.ObjectMeta{Name: name}},
-		ConfigMaps: []corev1.ConfigMap{{ObjectMeta: metav1.ObjectMeta{Name: name + "-recipe"}, Data: map[string]string{"recipe.json": string(resolved)}}},
+		Kind: job.KindRecipe,
+		Job:  &v1.PyTorchJob{ObjectMeta: metav1.ObjectMeta{Name: name}},
+		ConfigMaps: []corev1.ConfigMap{
+			{
+				ObjectMeta: metav1.ObjectMeta{Name: name + "-recipe"},
+				Data:       map[string]string{"recipe.json": string(resolved)},
+			},
+		},
 	}
 	s.clock = s.clock.Add(time.Second)
-	status := run.Status{Name: name, Target: local.Name, Kind: job.KindRecipe, State: state, TotalSteps: totalSteps, Created: s.clock}
+	status := run.Status{
+		Name:       name,
+		Target:     local.Name,
+		Kind:       job.KindRecipe,
+		State:      state,
+		TotalSteps: totalSteps,
+		Created:    s.clock,
+	}
 	r, lock, err := s.Store.Create(record, status)
 	must(s.t, err)
 	if s.t.Cleanup(func() { lock.Close() }); state.AtRest() {

@@ -34,7 +34,12 @@ func (s *site) request(client *http.Client, method, path string, headers ...stri
 
 func (s *site) get(path string, into any) {
 	s.t.Helper()
-	if code, body := s.request(s.Client(), "GET", path); code != http.StatusOK || json.Unmarshal([]byte(body), into) != nil {
+	if code, body := s.request(
+		s.Client(),
+		"GET",
+		path,
+	); code != http.StatusOK ||
+		json.Unmarshal([]byte(body), into) != nil {
 		s.t.Fatalf("%s: %d %.200s", path, code, body)
 	}
 }
@@ -102,7 +107,11 @@ func TestThinningKeepsExtremesAndTheLastStep(t *testing.T) {
 		most := 1 + random.IntN(100)
 		l := thin(points, most)
 		if len(l.Step) > most || l.Step[len(l.Step)-1] != points[len(points)-1].step ||
-			slices.Max(append(l.High, l.Mean...)) != slices.Max(values) || slices.Min(append(l.Low, l.Mean...)) != slices.Min(values) {
+			slices.Max(
+				append(l.High, l.Mean...),
+			) != slices.Max(
+				values,
+			) || slices.Min(append(l.Low, l.Mean...)) != slices.Min(values) {
 			t.Fatalf("%v became %v", points, l)
 		}
 	}
@@ -126,7 +135,11 @@ func TestLongLogsAndTimelinesAreBounded(t *testing.T) {
 	r.emit(run.Event{Kind: run.EventRestart})
 	r.emit(slices.Repeat([]run.Event{{Kind: run.EventCheckpoint}}, 2*mostEntries)...)
 	var timeline struct{ Events []run.Event }
-	if s.get("/api/runs/local/a/timeline", &timeline); len(timeline.Events) != mostEntries || timeline.Events[0].Kind != run.EventRestart {
+	if s.get(
+		"/api/runs/local/a/timeline",
+		&timeline,
+	); len(timeline.Events) != mostEntries ||
+		timeline.Events[0].Kind != run.EventRestart {
 		t.Errorf("got %d events, from %v", len(timeline.Events), timeline.Events[0])
 	}
 	r.append(r.LogPath(run.AllLogs), []byte(strings.Repeat("[rank-0] x\n", 3*mostLines)))

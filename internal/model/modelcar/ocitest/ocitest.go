@@ -33,8 +33,11 @@ func Start(t testing.TB, address, htpasswd string) string {
 
 	dir := t.TempDir()
 	files := map[string]string{
-		"config.yaml": fmt.Sprintf("version: 0.1\nhttp: {addr: %q}\nstorage: {filesystem: {rootdirectory: data}}\n", address),
-		"htpasswd":    htpasswd,
+		"config.yaml": fmt.Sprintf(
+			"version: 0.1\nhttp: {addr: %q}\nstorage: {filesystem: {rootdirectory: data}}\n",
+			address,
+		),
+		"htpasswd": htpasswd,
 	}
 	if htpasswd != "" {
 		files["config.yaml"] += "auth: {htpasswd: {realm: test, path: htpasswd}}\n"

@@ -119,12 +119,23 @@ func Parse(path, text string) (*File, error) {
 	case err != nil:
 		return nil, err
 	case len(documents) == 0:
-		return nil, document.Problem{File: path, Message: "the file is empty; `tutti cluster discover` writes a starter"}
+		return nil, document.Problem{
+			File:    path,
+			Message: "the file is empty; `tutti cluster discover` writes a starter",
+		}
 	case len(documents) > 1:
-		return nil, document.Problem{File: path, Line: documents[1].Line, Message: "a cluster file is one YAML document; remove the '---'"}
+		return nil, document.Problem{
+			File:    path,
+			Line:    documents[1].Line,
+			Message: "a cluster file is one YAML document; remove the '---'",
+		}
 	}
 	if key, _ := document.Find(documents[0], "apiVersion"); key != nil {
-		return nil, document.Problem{File: path, Line: key.Line, Message: "this is a manifest, not a cluster file; `tutti cluster discover` writes one"}
+		return nil, document.Problem{
+			File:    path,
+			Line:    key.Line,
+			Message: "this is a manifest, not a cluster file; `tutti cluster discover` writes one",
+		}
 	}
 	r := &reader{path: path}
 	f := r.file(documents[0])
@@ -166,7 +177,10 @@ func (r *reader) file(root *yaml.Node) *File {
 	r.checkPlatform(f, top)
 	switch {
 	case len(rails) == 0:
-		r.fail(cmp.Or(top["rails"], root), "no rails: list each port with its subnet, as in `rails: [{port: ens3f0np0, subnet: 192.168.1.0/24}]`")
+		r.fail(
+			cmp.Or(top["rails"], root),
+			"no rails: list each port with its subnet, as in `rails: [{port: ens3f0np0, subnet: 192.168.1.0/24}]`",
+		)
 	case len(rails) > maxRails:
 		r.fail(top["rails"], "%d rails are more than the limit of %d", len(rails), maxRails)
 	default:
@@ -206,6 +220,9 @@ func (r *reader) checkPlatform(f *File, top found) {
 		r.fail(top["serving"], "OpenShift AI %s has no Knative serving; write `serving: standard`", f.OpenShiftAI)
 	}
 	if f.NICDriver == HostDriver && top["nic_driver_env"] != nil {
-		r.fail(top["nic_driver_env"], "nic_driver_env is for the driver's container, and `nic_driver: host` runs none; remove one of the two")
+		r.fail(
+			top["nic_driver_env"],
+			"nic_driver_env is for the driver's container, and `nic_driver: host` runs none; remove one of the two",
+		)
 	}
 }

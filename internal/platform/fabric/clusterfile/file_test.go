@@ -59,7 +59,11 @@ func TestMistakesAreRefusedWithTheirLine(t *testing.T) {
 		oneRail + "  hca: mlx5_1":                 "f:4: hca conflicts with mode sriov",
 		oneRail + "  vlan: 4\nfabric: infiniband": "f:4: vlan conflicts with fabric infiniband",
 	} {
-		if _, err := Parse("f", text); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "problems:") {
+		if _, err := Parse(
+			"f",
+			text,
+		); err == nil || !strings.Contains(err.Error(), want) ||
+			strings.Contains(err.Error(), "problems:") {
 			t.Errorf("%q: got %v, want only %q", text, err, want)
 		}
 	}
@@ -81,11 +85,21 @@ rails:
 	if err != nil {
 		t.Fatal(err)
 	}
-	want := Rail{Name: "rail-2", Resource: "rail2", Port: "b", Fabric: RoCE, Mode: SRIOV, VFs: 4, Shares: 63, Subnet: netip.MustParsePrefix("10.0.0.0/24")}
+	want := Rail{
+		Name:     "rail-2",
+		Resource: "rail2",
+		Port:     "b",
+		Fabric:   RoCE,
+		Mode:     SRIOV,
+		VFs:      4,
+		Shares:   63,
+		Subnet:   netip.MustParsePrefix("10.0.0.0/24"),
+	}
 	if len(f.Rails) != 2 || !reflect.DeepEqual(f.Rails[1], want) || f.Rails[0].Fabric != InfiniBand {
 		t.Errorf("rails: %+v", f.Rails)
 	}
-	if f.OpenShiftAI != (Version{3, 10}) || f.OpenShiftAI.HasTrainingOperator() || f.Namespaces[0] != "team" || f.NICDriverEnv["A"] != "true" {
+	if f.OpenShiftAI != (Version{3, 10}) || f.OpenShiftAI.HasTrainingOperator() || f.Namespaces[0] != "team" ||
+		f.NICDriverEnv["A"] != "true" {
 		t.Errorf("%+v", f)
 	}
 }
@@ -93,7 +107,8 @@ rails:
 func TestFreeAgreesWithCounting(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	prefix := func(least int) netip.Prefix {
-		return netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 0, 0, byte(random.IntN(256))}), least+random.IntN(33-least)).Masked()
+		return netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 0, 0, byte(random.IntN(256))}), least+random.IntN(33-least)).
+			Masked()
 	}
 	for range 2000 {
 		subnet, excluded, want := prefix(24), []netip.Prefix{}, 0.0
@@ -125,7 +140,8 @@ func TestDamagedFilesGiveAnErrorOrCompleteRails(t *testing.T) {
 			damaged = damaged[:at] + pieces[random.IntN(len(pieces))] + damaged[at+random.IntN(8):]
 		}
 		f, err := Parse("f", damaged)
-		if err != nil && !strings.Contains(err.Error(), "f:") || err == nil && (f.Rails[0].Port == "" || !f.Rails[0].Subnet.IsValid()) {
+		if err != nil && !strings.Contains(err.Error(), "f:") ||
+			err == nil && (f.Rails[0].Port == "" || !f.Rails[0].Subnet.IsValid()) {
 			t.Fatalf("%v, %+v from:\n%s", err, f, damaged)
 		}
 	}

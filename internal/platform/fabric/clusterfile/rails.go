@@ -78,7 +78,11 @@ func (r *reader) checkRail(f *File, rail *Rail, node *yaml.Node, own found) {
 	if own["port"] == nil {
 		r.fail(node, "the rail has no port; name its interface on the nodes, as in `port: ens3f0np0`")
 	} else if rail.Mode == SRIOV && rail.Port != rail.Device() {
-		r.fail(own["port"], "mode sriov needs the physical port; write `port: %s`, and its VLAN as `vlan:`", rail.Device())
+		r.fail(
+			own["port"],
+			"mode sriov needs the physical port; write `port: %s`, and its VLAN as `vlan:`",
+			rail.Device(),
+		)
 	}
 	for key, value := range own {
 		if reason := misfit(key, *rail); reason != "" {
@@ -96,8 +100,16 @@ func (r *reader) checkRail(f *File, rail *Rail, node *yaml.Node, own found) {
 	}
 	each := map[string]int{SRIOV: rail.VFs, Shared: min(rail.Shares, podsPerNode)}[rail.Mode]
 	if free := Free(rail.Subnet, rail.Exclude); free < float64(f.Nodes*each) {
-		r.fail(own["subnet"], "the subnet %s is too small: it has %.0f free addresses, and %d nodes with %d pods each need %d; use a /%d",
-			rail.Subnet, free, f.Nodes, each, f.Nodes*each, BitsFor(rail.Subnet.Addr(), float64(f.Nodes*each)+Free(rail.Subnet, nil)-free))
+		r.fail(
+			own["subnet"],
+			"the subnet %s is too small: it has %.0f free addresses, and %d nodes with %d pods each need %d; use a /%d",
+			rail.Subnet,
+			free,
+			f.Nodes,
+			each,
+			f.Nodes*each,
+			BitsFor(rail.Subnet.Addr(), float64(f.Nodes*each)+Free(rail.Subnet, nil)-free),
+		)
 	}
 }
 
@@ -108,7 +120,14 @@ func (r *reader) compare(rail Rail, own found, earlier Rail, theirs found) {
 	}
 	if node, line := at("port"); rail.Port != "" && rail.Device() == earlier.Device() {
 		if rail.Mode != earlier.Mode {
-			r.fail(node, "the port %s has mode %s here and mode %s on line %d; a port has one mode", rail.Device(), rail.Mode, earlier.Mode, line)
+			r.fail(
+				node,
+				"the port %s has mode %s here and mode %s on line %d; a port has one mode",
+				rail.Device(),
+				rail.Mode,
+				earlier.Mode,
+				line,
+			)
 		} else {
 			r.fail(node, "the port %s is also on line %d; a port is one rail", rail.Device(), line)
 		}
@@ -120,7 +139,13 @@ func (r *reader) compare(rail Rail, own found, earlier Rail, theirs found) {
 		r.fail(node, "the resource %s is also that of the rail on line %d; give each its own", rail.Resource, line)
 	}
 	if node, line := at("subnet"); rail.Subnet.Overlaps(earlier.Subnet) {
-		r.fail(node, "the subnet %s overlaps %s on line %d; each rail needs one of its own", rail.Subnet, earlier.Subnet, line)
+		r.fail(
+			node,
+			"the subnet %s overlaps %s on line %d; each rail needs one of its own",
+			rail.Subnet,
+			earlier.Subnet,
+			line,
+		)
 	}
 }
 
@@ -133,7 +158,12 @@ func (r *reader) subnet(key string, value *yaml.Node) netip.Prefix {
 	text, _ := r.scalar(key, value, subnetText)
 	subnet, _ := netip.ParsePrefix(text)
 	if subnet.IsValid() && subnet != subnet.Masked() {
-		r.fail(value, "%s is an address in a subnet; write %s, and list addresses to keep free under exclude", subnet, subnet.Masked())
+		r.fail(
+			value,
+			"%s is an address in a subnet; write %s, and list addresses to keep free under exclude",
+			subnet,
+			subnet.Masked(),
+		)
 	}
 	return subnet.Masked()
 }
@@ -178,7 +208,11 @@ func lastAddress(prefix netip.Prefix) netip.Addr {
 // Free counts the addresses that whereabouts can give out: all but the first, the last and the excluded.
 func Free(subnet netip.Prefix, excluded []netip.Prefix) float64 {
 	bits := subnet.Addr().BitLen()
-	taken := append(slices.Clone(excluded), netip.PrefixFrom(subnet.Addr(), bits), netip.PrefixFrom(lastAddress(subnet), bits))
+	taken := append(
+		slices.Clone(excluded),
+		netip.PrefixFrom(subnet.Addr(), bits),
+		netip.PrefixFrom(lastAddress(subnet), bits),
+	)
 	// Two prefixes are either apart or nested, and in this order the outer one comes first.
 	slices.SortFunc(taken, func(a, b netip.Prefix) int { return cmp.Or(a.Addr().Compare(b.Addr()), a.Bits()-b.Bits()) })
 	free, counted := size(subnet), netip.Prefix{}

@@ -29,7 +29,10 @@ type (
 )
 
 func (r *reader) fail(at *yaml.Node, format string, args ...any) {
-	r.problems = append(r.problems, document.Problem{File: r.path, Line: at.Line, Message: fmt.Sprintf(format, args...)})
+	r.problems = append(
+		r.problems,
+		document.Problem{File: r.path, Line: at.Line, Message: fmt.Sprintf(format, args...)},
+	)
 }
 
 // mapping hands each value to its key's setter. An empty value counts as absent.
@@ -43,7 +46,13 @@ func (r *reader) mapping(node *yaml.Node, what string, known keys) found {
 		key, value := pair[0], pair[1]
 		if set := known[key.Value]; set == nil {
 			names := slices.Sorted(maps.Keys(known))
-			r.fail(key, "%s has no key %.80q%s", what, key.Value, cmp.Or(document.SuggestKey(key.Value, names), "; it takes "+strings.Join(names, ", ")))
+			r.fail(
+				key,
+				"%s has no key %.80q%s",
+				what,
+				key.Value,
+				cmp.Or(document.SuggestKey(key.Value, names), "; it takes "+strings.Join(names, ", ")),
+			)
 		} else if !document.IsNull(value) {
 			values[key.Value] = value
 			set(key.Value, value)
@@ -69,7 +78,9 @@ func (r *reader) pairs(node *yaml.Node, merge bool) (pairs [][2]*yaml.Node) {
 			pairs = append(pairs, [2]*yaml.Node{key, value})
 		}
 	}
-	return append(pairs, slices.DeleteFunc(merged, func(pair [2]*yaml.Node) bool { return lines[pair[0].Value] > 0 })...)
+	return append(
+		pairs,
+		slices.DeleteFunc(merged, func(pair [2]*yaml.Node) bool { return lines[pair[0].Value] > 0 })...)
 }
 
 // items takes a lone value for a list of one.
@@ -100,20 +111,26 @@ func kubernetesForm(check func(string) []string, advice string) form {
 }
 
 var (
-	anything     = form{fits: func(string) bool { return true }}
-	dnsLabel     = kubernetesForm(validation.IsDNS1123Label, "up to 63 lower-case letters, digits and '-'")
-	domainName   = kubernetesForm(validation.IsDNS1123Subdomain, "a domain such as nvidia.com")
-	labelKey     = kubernetesForm(validation.IsQualifiedName, "a label such as example.com/rdma")
-	labelValue   = kubernetesForm(validation.IsValidLabelValue, "up to 63 letters, digits, '-', '_' and '.'")
-	packageName  = form{func(text string) bool { return slices.Contains(Packages, text) }, "one of " + strings.Join(Packages, ", ")}
+	anything    = form{fits: func(string) bool { return true }}
+	dnsLabel    = kubernetesForm(validation.IsDNS1123Label, "up to 63 lower-case letters, digits and '-'")
+	domainName  = kubernetesForm(validation.IsDNS1123Subdomain, "a domain such as nvidia.com")
+	labelKey    = kubernetesForm(validation.IsQualifiedName, "a label such as example.com/rdma")
+	labelValue  = kubernetesForm(validation.IsValidLabelValue, "up to 63 letters, digits, '-', '_' and '.'")
+	packageName = form{
+		func(text string) bool { return slices.Contains(Packages, text) },
+		"one of " + strings.Join(Packages, ", "),
+	}
 	moduleName   = pattern(`[\w-]{1,56}`, "a kernel module's name, such as irdma")
 	imageTag     = pattern(`\w[\w.-]{0,127}`, "a version: letters, digits, '.', '_' and '-'")
 	imageName    = pattern(`\w[\w.:/@-]{0,500}`, "an image's name, such as registry.example.com/tutti:v1")
 	variableName = pattern(`[A-Za-z_]\w*`, "letters, digits and '_'")
 	portName     = pattern(`[A-Za-z0-9][\w.-]{0,14}`, "an interface's name of up to 15 characters, such as ens3f0np0")
 	deviceName   = pattern(`\w+(:\d+)?`, "an RDMA device's name, such as mlx5_1")
-	resourceName = pattern(`[A-Za-z0-9](\w{0,61}[A-Za-z0-9])?`, "up to 63 letters, digits and inner '_', with no '-' and no prefix")
-	versionText  = pattern(`v?[23]\.\d{1,3}(\.\d+)?`, `a release of 2 or 3, such as "2.25" or "3.6"`)
+	resourceName = pattern(
+		`[A-Za-z0-9](\w{0,61}[A-Za-z0-9])?`,
+		"up to 63 letters, digits and inner '_', with no '-' and no prefix",
+	)
+	versionText = pattern(`v?[23]\.\d{1,3}(\.\d+)?`, `a release of 2 or 3, such as "2.25" or "3.6"`)
 )
 
 func (r *reader) scalar(key string, value *yaml.Node, f form) (string, bool) {

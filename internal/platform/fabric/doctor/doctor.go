@@ -71,7 +71,10 @@ func Diagnose(ctx context.Context, c *cluster.Cluster, networks []string) (Repor
 		return Report{}, fmt.Errorf("the cluster at %s cannot be used: %w", c.Config.Host, err)
 	}
 	if err := c.Get(ctx, c.Key(c.Address.Namespace), &corev1.Namespace{}); apierrors.IsNotFound(err) {
-		return Report{}, fmt.Errorf("the cluster has no namespace %s; name that of your jobs with -n", c.Address.Namespace)
+		return Report{}, fmt.Errorf(
+			"the cluster has no namespace %s; name that of your jobs with -n",
+			c.Address.Namespace,
+		)
 	}
 	v := &checker{Cluster: c, ctx: ctx, wanted: networks, Report: Report{Namespace: c.Address.Namespace}}
 	var nodes corev1.NodeList
@@ -109,7 +112,10 @@ func (v *checker) add(status Status, message, fix string) {
 
 // pass says that all is well, unless the check has found otherwise.
 func (v *checker) pass(format string, args ...any) {
-	if !slices.ContainsFunc(v.Findings, func(f Finding) bool { return f.Check == v.check && (f.Status == Fault || f.Status == Unknown) }) {
+	if !slices.ContainsFunc(
+		v.Findings,
+		func(f Finding) bool { return f.Check == v.check && (f.Status == Fault || f.Status == Unknown) },
+	) {
 		v.add(OK, fmt.Sprintf(format, args...), "")
 	}
 }

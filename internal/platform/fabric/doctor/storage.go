@@ -27,7 +27,11 @@ func (v *checker) storage() {
 			case claim.Status.Phase == corev1.ClaimLost:
 				v.add(Fault, "the claim "+claim.Name+" has lost its volume", "restore the volume, or delete the claim")
 			default:
-				v.add(Warning, "the ReadWriteMany claim "+claim.Name+" is not bound", fmt.Sprintf("see `kubectl -n %s describe pvc %s`", v.Namespace, claim.Name))
+				v.add(
+					Warning,
+					"the ReadWriteMany claim "+claim.Name+" is not bound",
+					fmt.Sprintf("see `kubectl -n %s describe pvc %s`", v.Namespace, claim.Name),
+				)
 			}
 		}
 	}
@@ -39,7 +43,8 @@ func (v *checker) storage() {
 	_ = v.List(v.ctx, &volumes)
 	shared := map[string]bool{}
 	for _, volume := range volumes.Items {
-		if slices.Contains(volume.Spec.AccessModes, corev1.ReadWriteMany) && ptr.Deref(volume.Spec.VolumeMode, "") != corev1.PersistentVolumeBlock {
+		if slices.Contains(volume.Spec.AccessModes, corev1.ReadWriteMany) &&
+			ptr.Deref(volume.Spec.VolumeMode, "") != corev1.PersistentVolumeBlock {
 			shared[volume.Spec.StorageClassName] = true
 			if volume.Spec.ClaimRef == nil {
 				v.pass("the ReadWriteMany volume %s is free", volume.Name)
@@ -65,7 +70,11 @@ func (v *checker) storage() {
 	case len(suitable) > 0:
 		v.pass("ReadWriteMany classes: %s", fabric.Some(suitable))
 	case len(doubtful) > 0:
-		v.add(Warning, "no storage class is known to offer ReadWriteMany; these may: "+fabric.Some(doubtful), "try a ReadWriteMany claim of each, or "+fix)
+		v.add(
+			Warning,
+			"no storage class is known to offer ReadWriteMany; these may: "+fabric.Some(doubtful),
+			"try a ReadWriteMany claim of each, or "+fix,
+		)
 	default:
 		v.add(Fault, "nothing offers ReadWriteMany storage, which the nodes of a job share for checkpoints", fix)
 	}

@@ -95,9 +95,15 @@ func TestABrokenTrainerIsAFaultOnlyWhereRunsNeedIt(t *testing.T) {
 
 func TestRightsAndRuntimes(t *testing.T) {
 	s := withTrainer(t)
-	s.Has(examine(s, "nobody", pyTorchJobs, ai), "warning trainjobs: you may not create or read TrainJobs in default",
-		"--resource trainjobs.trainer.kubeflow.org", "--resource trainingruntimes.trainer.kubeflow.org",
-		"--resource jobsets.jobset.x-k8s.io", "unknown trainjobs: you may not read each ClusterTrainingRuntime", noFault)
+	s.Has(
+		examine(s, "nobody", pyTorchJobs, ai),
+		"warning trainjobs: you may not create or read TrainJobs in default",
+		"--resource trainjobs.trainer.kubeflow.org",
+		"--resource trainingruntimes.trainer.kubeflow.org",
+		"--resource jobsets.jobset.x-k8s.io",
+		"unknown trainjobs: you may not read each ClusterTrainingRuntime",
+		noFault,
+	)
 
 	// As OpenShift AI's roles training-edit and training-view.
 	s.Add(`
@@ -121,7 +127,10 @@ subjects: [{kind: User, name: editor}]`)
 	s.Remove(fabric.ClusterTrainingRuntime, "torch-distributed")
 	s.Add(runtime("ClusterTrainingRuntime", "name: llama, labels: {trainer.kubeflow.org/framework: torchtune}"))
 	s.Add(runtime("TrainingRuntime", "name: tune, namespace: default, labels: {tutti.dev/run: tune}"))
-	s.Has(examine(s, "editor", pyTorchJobs), "fault trainjobs: there is no runtime for PyTorch, and you may not make one")
+	s.Has(
+		examine(s, "editor", pyTorchJobs),
+		"fault trainjobs: there is no runtime for PyTorch, and you may not make one",
+	)
 	s.Has(examine(s, "", pyTorchJobs), "warning trainjobs: there is no runtime for PyTorch", noFault)
 	s.Add(runtime("TrainingRuntime", "name: ours, namespace: default"))
 	s.Has(examine(s, "editor", pyTorchJobs), "runtimes for PyTorch: ours =>", noFault)

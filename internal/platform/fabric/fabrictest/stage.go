@@ -95,7 +95,10 @@ func WithTrainer(t *testing.T) Stage {
 
 func (s Stage) install(folder string, more ...*extv1.CustomResourceDefinition) {
 	once, _ := installed.LoadOrStore(filepath.Clean(folder), sync.OnceValue(func() error {
-		_, err := envtest.InstallCRDs(s.Config, envtest.CRDInstallOptions{Paths: []string{folder}, CRDs: more, MaxTime: timeout})
+		_, err := envtest.InstallCRDs(
+			s.Config,
+			envtest.CRDInstallOptions{Paths: []string{folder}, CRDs: more, MaxTime: timeout},
+		)
 		return err
 	}))
 	s.Must(once.(func() error)())
@@ -103,14 +106,23 @@ func (s Stage) install(folder string, more ...*extv1.CustomResourceDefinition) {
 
 func standIn(kind fabric.Kind, scope extv1.ResourceScope, older ...string) *extv1.CustomResourceDefinition {
 	plural := strings.ToLower(kind.Kind) + "s"
-	crd := &extv1.CustomResourceDefinition{ObjectMeta: metav1.ObjectMeta{Name: plural + "." + kind.Group}, Spec: extv1.CustomResourceDefinitionSpec{
-		Group: kind.Group, Scope: scope, Names: extv1.CustomResourceDefinitionNames{Kind: kind.Kind, Plural: plural},
-	}}
+	crd := &extv1.CustomResourceDefinition{
+		ObjectMeta: metav1.ObjectMeta{Name: plural + "." + kind.Group},
+		Spec: extv1.CustomResourceDefinitionSpec{
+			Group: kind.Group,
+			Scope: scope,
+			Names: extv1.CustomResourceDefinitionNames{Kind: kind.Kind, Plural: plural},
+		},
+	}
 	for i, version := range append([]string{kind.Version}, older...) {
 		crd.Spec.Versions = append(crd.Spec.Versions, extv1.CustomResourceDefinitionVersion{
-			Name: version, Served: true, Storage: i == 0,
+			Name:         version,
+			Served:       true,
+			Storage:      i == 0,
 			Subresources: &extv1.CustomResourceSubresources{Status: &extv1.CustomResourceSubresourceStatus{}},
-			Schema:       &extv1.CustomResourceValidation{OpenAPIV3Schema: &extv1.JSONSchemaProps{Type: "object", XPreserveUnknownFields: new(true)}},
+			Schema: &extv1.CustomResourceValidation{
+				OpenAPIV3Schema: &extv1.JSONSchemaProps{Type: "object", XPreserveUnknownFields: new(true)},
+			},
 		})
 	}
 	return crd

@@ -60,7 +60,8 @@ func (s Stage) Open(view View) string {
 	s.Must(err)
 	proxy := &httputil.ReverseProxy{Transport: transport, Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(target) }}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if view.ReadOnly && r.Method != http.MethodGet && !r.URL.Query().Has("dryRun") && !strings.HasSuffix(r.URL.Path, "reviews") {
+		if view.ReadOnly && r.Method != http.MethodGet && !r.URL.Query().Has("dryRun") &&
+			!strings.HasSuffix(r.URL.Path, "reviews") {
 			s.Errorf("a write: %s %s", r.Method, r.URL)
 		}
 		view := view
@@ -78,11 +79,17 @@ func (s Stage) Open(view View) string {
 			r.Header = http.Header{"Accept": {"application/json"}}
 			proxy.ServeHTTP(whole, r)
 			_ = json.Unmarshal(whole.Body.Bytes(), &groups)
-			groups.Groups = slices.DeleteFunc(groups.Groups, func(g metav1.APIGroup) bool { return slices.Contains(view.Without, g.Name) })
+			groups.Groups = slices.DeleteFunc(
+				groups.Groups,
+				func(g metav1.APIGroup) bool { return slices.Contains(view.Without, g.Name) },
+			)
 			w.Header().Set("Content-Type", "application/json")
 			_ = json.NewEncoder(w).Encode(groups)
 		default:
-			r.Header.Set("Accept", map[bool]string{true: "application/json", false: r.Header.Get("Accept")}[r.URL.Path == "/api"])
+			r.Header.Set(
+				"Accept",
+				map[bool]string{true: "application/json", false: r.Header.Get("Accept")}[r.URL.Path == "/api"],
+			)
 			proxy.ServeHTTP(w, r)
 		}
 	}))
@@ -110,7 +117,12 @@ func (s Stage) Connect(view View, namespace string) *cluster.Cluster {
 func (s Stage) Tutti(view View, code int, line string) (stdout, stderr string) {
 	s.Helper()
 	var out, errs strings.Builder
-	if got := cli.Main(append(strings.Fields("cluster "+line), "--kubeconfig", s.Open(view)), strings.NewReader(""), &out, &errs); got != code {
+	if got := cli.Main(
+		append(strings.Fields("cluster "+line), "--kubeconfig", s.Open(view)),
+		strings.NewReader(""),
+		&out,
+		&errs,
+	); got != code {
 		s.Fatalf("tutti cluster %s: exit code %d, want %d\n%s%s", line, got, code, &out, &errs)
 	}
 	return out.String(), errs.String()
@@ -118,7 +130,15 @@ func (s Stage) Tutti(view View, code int, line string) (stdout, stderr string) {
 
 func (s Stage) eventually(holds func() bool) {
 	s.Helper()
-	s.Must(wait.PollUntilContextTimeout(s.Context(), 20*time.Millisecond, timeout, true, func(context.Context) (bool, error) { return holds(), nil }))
+	s.Must(
+		wait.PollUntilContextTimeout(
+			s.Context(),
+			20*time.Millisecond,
+			timeout,
+			true,
+			func(context.Context) (bool, error) { return holds(), nil },
+		),
+	)
 }
 
 // Admin makes a namespace, and returns the view of a user who has every right there and none elsewhere.
@@ -140,7 +160,12 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: %[3]s, name: %[4]s}
 subjects: [{kind: User, name: %[2]s}]`, namespace, user, kind, role))
 	s.eventually(func() bool {
 		review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
-			User: user, ResourceAttributes: &authorizationv1.ResourceAttributes{Namespace: namespace, Verb: "list", Resource: "events"},
+			User: user,
+			ResourceAttributes: &authorizationv1.ResourceAttributes{
+				Namespace: namespace,
+				Verb:      "list",
+				Resource:  "events",
+			},
 		}}
 		return s.Client.Create(s.Context(), review) == nil && review.Status.Allowed
 	})

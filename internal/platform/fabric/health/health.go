@@ -48,7 +48,12 @@ func Of(ctx context.Context, reader client.Reader, o *unstructured.Unstructured)
 	case fabric.SriovPolicy:
 		return sriovPolicy(ctx, reader, o)
 	case fabric.SriovIBNetwork:
-		_, err := fabric.Attachment.Get(ctx, reader, cmp.Or(fabric.Text(o.Object, "spec", "networkNamespace"), o.GetNamespace()), o.GetName())
+		_, err := fabric.Attachment.Get(
+			ctx,
+			reader,
+			cmp.Or(fabric.Text(o.Object, "spec", "networkNamespace"), o.GetNamespace()),
+			o.GetName(),
+		)
 		if apierrors.IsNotFound(err) {
 			return waiting("the SR-IOV operator has not made its attachment"), nil
 		}

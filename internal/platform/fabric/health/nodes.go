@@ -41,7 +41,12 @@ func GPUs(node corev1.Node) (corev1.ResourceName, int64) {
 
 // rolledOut waits until every node of the pool runs a configuration of which includes is true. Just after a change
 // the pool still reports the earlier one as complete.
-func rolledOut(ctx context.Context, reader client.Reader, name string, includes func(pool map[string]any) (bool, error)) (State, error) {
+func rolledOut(
+	ctx context.Context,
+	reader client.Reader,
+	name string,
+	includes func(pool map[string]any) (bool, error),
+) (State, error) {
 	pool, err := fabric.MachineConfigPool.Get(ctx, reader, "", name)
 	if apierrors.IsNotFound(err) {
 		return failed("the cluster has no MachineConfigPool %s; name the nodes' own in `pool`", name), nil
@@ -53,9 +58,28 @@ func rolledOut(ctx context.Context, reader client.Reader, name string, includes 
 			return failed("the pool %s is degraded: %s", name, message), nil
 		}
 	}
-	all, updated := fabric.Number(pool.Object, "status", "machineCount"), fabric.Number(pool.Object, "status", "updatedMachineCount")
+	all, updated := fabric.Number(
+		pool.Object,
+		"status",
+		"machineCount",
+	), fabric.Number(
+		pool.Object,
+		"status",
+		"updatedMachineCount",
+	)
 	included, err := includes(pool.Object)
-	settled := !stale(pool) && fabric.Text(pool.Object, "spec", "configuration", "name") == fabric.Text(pool.Object, "status", "configuration", "name")
+	settled := !stale(pool) &&
+		fabric.Text(
+			pool.Object,
+			"spec",
+			"configuration",
+			"name",
+		) == fabric.Text(
+			pool.Object,
+			"status",
+			"configuration",
+			"name",
+		)
 	switch {
 	case err != nil:
 		return State{}, err
@@ -73,9 +97,12 @@ func rolledOut(ctx context.Context, reader client.Reader, name string, includes 
 
 func machineConfig(ctx context.Context, reader client.Reader, o *unstructured.Unstructured) (State, error) {
 	return rolledOut(ctx, reader, o.GetLabels()[fabric.LabelPool], func(pool map[string]any) (bool, error) {
-		return slices.ContainsFunc(fabric.Items(pool, "status", "configuration", "source"), func(source map[string]any) bool {
-			return fabric.Text(source, "name") == o.GetName()
-		}), nil
+		return slices.ContainsFunc(
+			fabric.Items(pool, "status", "configuration", "source"),
+			func(source map[string]any) bool {
+				return fabric.Text(source, "name") == o.GetName()
+			},
+		), nil
 	})
 }
 
@@ -94,15 +121,25 @@ func tuned(ctx context.Context, reader client.Reader, o *unstructured.Unstructur
 	if argument == nil {
 		return State{}, nil
 	}
-	return rolledOut(ctx, reader, fabric.Text(rules[0], "machineConfigLabels", fabric.LabelPool), func(pool map[string]any) (bool, error) {
-		name := fabric.Text(pool, "status", "configuration", "name")
-		if name == "" {
-			return false, nil
-		}
-		rendered, err := fabric.MachineConfig.Get(ctx, reader, "", name)
-		arguments, _, _ := unstructured.NestedStringSlice(rendered.Object, "spec", "kernelArguments")
-		return slices.Contains(strings.Fields(strings.Join(arguments, " ")), argument[1]), client.IgnoreNotFound(err)
-	})
+	return rolledOut(
+		ctx,
+		reader,
+		fabric.Text(rules[0], "machineConfigLabels", fabric.LabelPool),
+		func(pool map[string]any) (bool, error) {
+			name := fabric.Text(pool, "status", "configuration", "name")
+			if name == "" {
+				return false, nil
+			}
+			rendered, err := fabric.MachineConfig.Get(ctx, reader, "", name)
+			arguments, _, _ := unstructured.NestedStringSlice(rendered.Object, "spec", "kernelArguments")
+			return slices.Contains(
+					strings.Fields(strings.Join(arguments, " ")),
+					argument[1],
+				), client.IgnoreNotFound(
+					err,
+				)
+		},
+	)
 }
 
 // sriovPolicy is ready when each selected node that has the port has made the functions, and offers them to pods.
@@ -156,7 +193,12 @@ func sriovPolicy(ctx context.Context, reader client.Reader, o *unstructured.Unst
 	case len(done) > 0:
 		return State{}, nil
 	case len(others) > 0:
-		return failed("no node has the port %s, only %s%s", strings.Join(ports, " or "), fabric.Some(others), document.Suggest(ports[0], others)), nil
+		return failed(
+			"no node has the port %s, only %s%s",
+			strings.Join(ports, " or "),
+			fabric.Some(others),
+			document.Suggest(ports[0], others),
+		), nil
 	}
 	return waiting("no node has reported its ports yet"), nil
 }

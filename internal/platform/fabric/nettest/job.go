@@ -71,7 +71,10 @@ func newJob(o Options, namespace string, openShift bool) (*v1.PyTorchJob, *corev
 		AutomountServiceAccountToken:  new(false),
 		TerminationGracePeriodSeconds: new(int64(1)),
 		SecurityContext: &corev1.PodSecurityContext{
-			RunAsNonRoot: new(true), SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+			RunAsNonRoot: new(
+				true,
+			),
+			SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 		},
 		Affinity: &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
 			RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{
@@ -80,7 +83,12 @@ func newJob(o Options, namespace string, openShift bool) (*v1.PyTorchJob, *corev
 		}},
 		Volumes: []corev1.Volume{
 			{Name: "script", VolumeSource: podspec.ConfigMap(name)},
-			{Name: "shm", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}}},
+			{
+				Name: "shm",
+				VolumeSource: corev1.VolumeSource{
+					EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory},
+				},
+			},
 		},
 	}
 	if !openShift {
@@ -100,25 +108,41 @@ func newJob(o Options, namespace string, openShift bool) (*v1.PyTorchJob, *corev
 		}}})
 	}
 	if len(terms) > 0 {
-		pod.Affinity.NodeAffinity = &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: terms}}
+		pod.Affinity.NodeAffinity = &corev1.NodeAffinity{
+			RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: terms},
+		}
 	}
 	template := corev1.PodTemplateSpec{Spec: pod, ObjectMeta: metav1.ObjectMeta{
 		Labels: own, Annotations: map[string]string{"sidecar.istio.io/inject": "false"},
 	}}
-	job := &v1.PyTorchJob{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: map[string]string{labelTest: name}}}
+	job := &v1.PyTorchJob{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: map[string]string{labelTest: name}},
+	}
 	if o.Queue != "" {
 		job.Labels[kueue.LabelQueue] = o.Queue
 	}
 	job.Spec = v1.PyTorchJobSpec{
 		NprocPerNode: new("1"),
-		RunPolicy:    v1.RunPolicy{ActiveDeadlineSeconds: new(int64(o.longest().Seconds())), TTLSecondsAfterFinished: new(int32(600))},
+		RunPolicy: v1.RunPolicy{
+			ActiveDeadlineSeconds:   new(int64(o.longest().Seconds())),
+			TTLSecondsAfterFinished: new(int32(600)),
+		},
 		PyTorchReplicaSpecs: map[v1.ReplicaType]*v1.ReplicaSpec{
 			v1.Master: {Replicas: new(int32(1)), RestartPolicy: v1.RestartNever, Template: *template.DeepCopy()},
-			v1.Worker: {Replicas: new(int32(o.Count - 1)), RestartPolicy: v1.RestartNever, Template: *template.DeepCopy()},
+			v1.Worker: {
+				Replicas:      new(int32(o.Count - 1)),
+				RestartPolicy: v1.RestartNever,
+				Template:      *template.DeepCopy(),
+			},
 		},
 	}
 	return job, &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: own}, Data: map[string]string{scriptName: script},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: namespace,
+			Name:      name,
+			Labels:    own,
+		},
+		Data: map[string]string{scriptName: script},
 	}
 }
 
@@ -131,17 +155,26 @@ func arguments(o Options) []string {
 
 func container(o Options) corev1.Container {
 	c := corev1.Container{
-		Name: v1.ContainerName, Image: o.Image, Command: append([]string{"python", scriptFolder + "/" + scriptName}, arguments(o)...),
-		VolumeMounts:    []corev1.VolumeMount{{Name: "script", MountPath: scriptFolder}, {Name: "shm", MountPath: "/dev/shm"}},
+		Name:    v1.ContainerName,
+		Image:   o.Image,
+		Command: append([]string{"python", scriptFolder + "/" + scriptName}, arguments(o)...),
+		VolumeMounts: []corev1.VolumeMount{
+			{Name: "script", MountPath: scriptFolder},
+			{Name: "shm", MountPath: "/dev/shm"},
+		},
 		SecurityContext: podspec.Restricted(),
 	}
 	// Stating both lets the pods into a namespace with a quota, and overrides a small default limit.
 	procs := int64(max(1, *o.GPUs))
 	memory := procs * (2<<30 + 3*o.MaxSize)
 	c.Resources = corev1.ResourceRequirements{
-		Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("250m"), corev1.ResourceMemory: *resource.NewQuantity(procs<<29, resource.BinarySI)},
+		Requests: corev1.ResourceList{
+			corev1.ResourceCPU:    resource.MustParse("250m"),
+			corev1.ResourceMemory: *resource.NewQuantity(procs<<29, resource.BinarySI),
+		},
 		Limits: corev1.ResourceList{
-			corev1.ResourceCPU: *resource.NewQuantity(4*procs, resource.DecimalSI), corev1.ResourceMemory: *resource.NewQuantity(memory, resource.BinarySI),
+			corev1.ResourceCPU:    *resource.NewQuantity(4*procs, resource.DecimalSI),
+			corev1.ResourceMemory: *resource.NewQuantity(memory, resource.BinarySI),
 		},
 	}
 	// The pod's user has no name, which parts of PyTorch ask for.

@@ -59,7 +59,8 @@ func (t *tester) choose(all []corev1.Node, needs map[corev1.ResourceName]int64) 
 	}
 	named := len(t.Nodes) > 0
 	nodes := slices.DeleteFunc(all, func(n corev1.Node) bool {
-		return named && !slices.Contains(t.Nodes, n.Name) || !labels.SelectorFromSet(t.NodeSelector).Matches(labels.Set(n.Labels))
+		return named && !slices.Contains(t.Nodes, n.Name) ||
+			!labels.SelectorFromSet(t.NodeSelector).Matches(labels.Set(n.Labels))
 	})
 	wantGPUs := t.GPUs != nil && *t.GPUs > 0 || t.GPUs == nil && slices.ContainsFunc(nodes, func(n corev1.Node) bool {
 		_, count := health.GPUs(n)
@@ -75,13 +76,29 @@ func (t *tester) choose(all []corev1.Node, needs map[corev1.ResourceName]int64) 
 		}
 		switch {
 		case !health.NodeReady(node):
-			faults = append(faults, Fault{Nodes: []string{node.Name}, Kind: Unreachable, Message: "Kubernetes reports that the node is not ready"})
+			faults = append(
+				faults,
+				Fault{
+					Nodes:   []string{node.Name},
+					Kind:    Unreachable,
+					Message: "Kubernetes reports that the node is not ready",
+				},
+			)
 		case obstacle != "" && named:
 			return nil, fmt.Errorf("the node %s cannot be tested: it %s", node.Name, obstacle)
 		case obstacle != "":
 			skipped = append(skipped, node.Name+" "+obstacle)
 		default:
-			t.Nodes, t.GPUResource, least = append(t.Nodes, node.Name), cmp.Or(t.GPUResource, resource), min(cmp.Or(least, gpus), gpus)
+			t.Nodes, t.GPUResource, least = append(
+				t.Nodes,
+				node.Name,
+			), cmp.Or(
+				t.GPUResource,
+				resource,
+			), min(
+				cmp.Or(least, gpus),
+				gpus,
+			)
 		}
 	}
 	if len(skipped) > 0 {
@@ -91,7 +108,11 @@ func (t *tester) choose(all []corev1.Node, needs map[corev1.ResourceName]int64) 
 		t.GPUs = new(int(least))
 	}
 	if needed := max(2, t.Count); len(t.Nodes) < needed && len(faults) == 0 {
-		return nil, fmt.Errorf("the test needs %d nodes, and has %d that can run it; see `tutti cluster doctor`", needed, len(t.Nodes))
+		return nil, fmt.Errorf(
+			"the test needs %d nodes, and has %d that can run it; see `tutti cluster doctor`",
+			needed,
+			len(t.Nodes),
+		)
 	}
 	t.Count = min(cmp.Or(t.Count, len(t.Nodes)), len(t.Nodes))
 	return faults, nil

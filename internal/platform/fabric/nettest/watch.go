@@ -91,7 +91,12 @@ func (w *watch) refresh(ctx context.Context) error {
 	object := w.kind.Info().Object()
 	if err := cmp.Or(
 		w.cluster.Get(ctx, w.cluster.Key(w.name), object),
-		w.cluster.List(ctx, &pods, client.InNamespace(w.cluster.Address.Namespace), client.MatchingLabels{labelTest: w.name}),
+		w.cluster.List(
+			ctx,
+			&pods,
+			client.InNamespace(w.cluster.Address.Namespace),
+			client.MatchingLabels{labelTest: w.name},
+		),
 	); err != nil {
 		return err
 	}
@@ -135,12 +140,22 @@ func unreachable(r *replica, format string, args ...any) Fault {
 // dropouts finds the nodes that Kubernetes has lost, and whatever else ends the test at once.
 func (w *watch) dropouts(ctx context.Context) (faults []Fault, err error) {
 	for _, r := range w.where(func(r *replica) bool { return r.node != "" && r.event("done") == nil }) {
-		if waiting := r.waiting(); slices.Contains([]string{"ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError"}, waiting.Reason) {
-			return nil, fmt.Errorf("%s cannot start the image %s (%s: %s); see --image and --pull-secret", r.node, w.Image, waiting.Reason, waiting.Message)
+		if waiting := r.waiting(); slices.Contains(
+			[]string{"ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError"},
+			waiting.Reason,
+		) {
+			return nil, fmt.Errorf(
+				"%s cannot start the image %s (%s: %s); see --image and --pull-secret",
+				r.node,
+				w.Image,
+				waiting.Reason,
+				waiting.Message,
+			)
 		}
 		var node corev1.Node
 		// A node is looked up only if its log cannot be read, so that a large test makes few requests.
-		if (!r.begun() || r.logErr != nil) && w.cluster.Get(ctx, client.ObjectKey{Name: r.node}, &node) == nil && !health.NodeReady(node) {
+		if (!r.begun() || r.logErr != nil) && w.cluster.Get(ctx, client.ObjectKey{Name: r.node}, &node) == nil &&
+			!health.NodeReady(node) {
 			faults = append(faults, unreachable(r, "Kubernetes lost touch with the node during the test"))
 		}
 	}
@@ -184,7 +199,11 @@ func (w *watch) obstacle(ctx context.Context, late []*replica) string {
 		}
 		nodes = append(nodes, cmp.Or(r.node, "a node to be chosen"))
 	}
-	if event := w.lastEvent(ctx, late[0]); event.Type == corev1.EventTypeWarning && event.Reason != "FailedScheduling" && !late[0].begun() {
+	if event := w.lastEvent(
+		ctx,
+		late[0],
+	); event.Type == corev1.EventTypeWarning && event.Reason != "FailedScheduling" &&
+		!late[0].begun() {
 		return "Waiting for " + nodes[0] + ": " + event.Message
 	}
 	slices.Sort(nodes)
@@ -201,12 +220,26 @@ func (w *watch) notStarted(ctx context.Context, late []*replica) (faults []Fault
 		case r.waiting().Reason == "" && !r.begun() && !r.gated():
 			faults = append(faults, unreachable(r, "it did not take up its pod within %s", w.StartTimeout))
 		default:
-			faults = append(faults, Fault{Nodes: []string{r.node}, Kind: Stuck, Message: fmt.Sprintf("its pod did not start within %s (--start-timeout): %s",
-				w.StartTimeout, cmp.Or(w.lastEvent(ctx, r).Message, r.waiting().Reason, "no word from the script"))})
+			faults = append(
+				faults,
+				Fault{
+					Nodes: []string{r.node},
+					Kind:  Stuck,
+					Message: fmt.Sprintf(
+						"its pod did not start within %s (--start-timeout): %s",
+						w.StartTimeout,
+						cmp.Or(w.lastEvent(ctx, r).Message, r.waiting().Reason, "no word from the script"),
+					),
+				},
+			)
 		}
 	}
 	if len(faults) == 0 {
-		return nil, fmt.Errorf("the test did not start within %s (--start-timeout). %s", w.StartTimeout, w.obstacle(ctx, late))
+		return nil, fmt.Errorf(
+			"the test did not start within %s (--start-timeout). %s",
+			w.StartTimeout,
+			w.obstacle(ctx, late),
+		)
 	}
 	// Beside a node that is gone, those that are merely late get another try.
 	if gone := slices.DeleteFunc(slices.Clone(faults), func(f Fault) bool { return f.Kind == Stuck }); len(gone) > 0 {
@@ -218,7 +251,12 @@ func (w *watch) notStarted(ctx context.Context, late []*replica) (faults []Fault
 // lastEvent returns the pod's latest warning, such as a network that could not be attached, or else its latest event.
 func (w *watch) lastEvent(ctx context.Context, r *replica) corev1.Event {
 	var events corev1.EventList
-	_ = w.cluster.List(ctx, &events, client.InNamespace(w.cluster.Address.Namespace), client.MatchingFields{"involvedObject.name": r.name})
+	_ = w.cluster.List(
+		ctx,
+		&events,
+		client.InNamespace(w.cluster.Address.Namespace),
+		client.MatchingFields{"involvedObject.name": r.name},
+	)
 	if len(events.Items) == 0 {
 		return corev1.Event{}
 	}
@@ -232,12 +270,21 @@ func (w *watch) notJoined(lost []*replica) (faults []Fault) {
 	master := w.replicas[0]
 	switch {
 	case len(w.replicas) == 2:
-		return []Fault{{Nodes: []string{master.node, w.replicas[1].node}, Kind: Unreachable, Message: "they cannot reach each other on the pod network"}}
+		return []Fault{
+			{
+				Nodes:   []string{master.node, w.replicas[1].node},
+				Kind:    Unreachable,
+				Message: "they cannot reach each other on the pod network",
+			},
+		}
 	case len(lost) >= len(w.replicas)-1:
 		return []Fault{unreachable(master, "no other node can reach it on the pod network")}
 	}
 	for _, r := range lost {
-		faults = append(faults, unreachable(r, "it cannot reach %s on the pod network: %s", master.node, r.event("lost").Error))
+		faults = append(
+			faults,
+			unreachable(r, "it cannot reach %s on the pod network: %s", master.node, r.event("lost").Error),
+		)
 	}
 	return faults
 }
@@ -250,7 +297,10 @@ func (w *watch) silent() (faults []Fault, err error) {
 		return faults, nil
 	}
 	for _, r := range w.without("done") {
-		faults = append(faults, Fault{Nodes: []string{r.node}, Kind: Stuck, Message: "it stopped reporting after: " + r.lastLine()})
+		faults = append(
+			faults,
+			Fault{Nodes: []string{r.node}, Kind: Stuck, Message: "it stopped reporting after: " + r.lastLine()},
+		)
 	}
 	return faults, nil
 }

@@ -29,7 +29,9 @@ func (p *planner) blacklist() string {
 
 func (p *planner) nodeSettings() {
 	step := Step{
-		Name: "nodes", Title: "the locked-memory limit", Requires: "OpenShift (write `platform: kubernetes` for other clusters)",
+		Name:       "nodes",
+		Title:      "the locked-memory limit",
+		Requires:   "OpenShift (write `platform: kubernetes` for other clusters)",
 		Disruption: "reboots each node of the pool " + p.Pool + ", one at a time",
 	}
 	role := map[string]string{fabric.LabelPool: p.Pool}
@@ -45,10 +47,18 @@ func (p *planner) nodeSettings() {
 	}
 	limit := object(fabric.MachineConfig, "", "99-"+p.Pool+"-tutti-memlock", fields{"config": fields{
 		"ignition": fields{"version": "3.2.0"},
-		"storage": fields{"files": []fields{{
-			"path": "/etc/crio/crio.conf.d/10-tutti-memlock", "mode": 0o644, "overwrite": true,
-			"contents": fields{"source": "data:text/plain;charset=utf-8;base64," + base64.StdEncoding.EncodeToString([]byte(memlockConfig))},
-		}}},
+		"storage": fields{"files": []fields{
+			{
+				"path":      "/etc/crio/crio.conf.d/10-tutti-memlock",
+				"mode":      0o644,
+				"overwrite": true,
+				"contents": fields{
+					"source": "data:text/plain;charset=utf-8;base64," + base64.StdEncoding.EncodeToString(
+						[]byte(memlockConfig),
+					),
+				},
+			},
+		}},
 	}})
 	limit.SetLabels(role)
 	step.Objects = append(step.Objects, limit)
@@ -72,8 +82,13 @@ const (
 )
 
 func (p *planner) prerequisites() {
-	p.note("Install %s, whereabouts (github.com/k8snetworkplumbingwg/whereabouts) and the standard CNI plugins.", needMultus)
-	p.note("Install Node Feature Discovery, with sources.pci.deviceClassWhitelist 02, 03 and 12, and deviceLabelFields [vendor].")
+	p.note(
+		"Install %s, whereabouts (github.com/k8snetworkplumbingwg/whereabouts) and the standard CNI plugins.",
+		needMultus,
+	)
+	p.note(
+		"Install Node Feature Discovery, with sources.pci.deviceClassWhitelist 02, 03 and 12, and deviceLabelFields [vendor].",
+	)
 	if len(p.rails(clusterfile.SRIOV)) > 0 {
 		p.note("Install %s in the namespace %s.", needSriov, p.SriovNamespace)
 	}

@@ -83,15 +83,25 @@ func (p *planner) gpuPolicy() {
 		driver["repository"], driver["image"], driver["version"] = "nvcr.io/nvidia", "driver", p.GPUDriver
 	}
 	// Helm's chart makes a policy of this name, in which only RDMA is ours to set. The schema requires every section.
-	name, part, spec := "cluster-policy", fields{}, fields{"driver": driver, "daemonsets": fields{}, "operator": fields{}}
+	name, part, spec := "cluster-policy", fields{}, fields{
+		"driver":     driver,
+		"daemonsets": fields{},
+		"operator":   fields{},
+	}
 	if p.openShift {
-		name, part, spec["operator"], driver["enabled"] = "gpu-cluster-policy", fields{"enabled": true}, fields{"use_ocp_driver_toolkit": true}, true
+		name, part, spec["operator"], driver["enabled"] = "gpu-cluster-policy", fields{
+			"enabled": true,
+		}, fields{
+			"use_ocp_driver_toolkit": true,
+		}, true
 	}
 	for _, section := range []string{"dcgm", "dcgmExporter", "devicePlugin", "gfd", "nodeStatusExporter", "toolkit"} {
 		spec[section] = part
 	}
 	p.add(Step{
-		Name: "gpus", Title: "the NVIDIA GPU Operator's policy, with GPUDirect RDMA", Requires: p.unlessOpenShift(needGPU),
+		Name:       "gpus",
+		Title:      "the NVIDIA GPU Operator's policy, with GPUDirect RDMA",
+		Requires:   p.unlessOpenShift(needGPU),
 		Disruption: "loads the GPU driver anew, which stops pods that use GPUs",
 		Objects:    []*unstructured.Unstructured{object(fabric.ClusterPolicy, "", name, spec)},
 	})

@@ -16,7 +16,12 @@ func (p *planner) sriov() {
 		return
 	}
 	// Policies do nothing until this exists. On plain Kubernetes, its webhooks would need cert-manager.
-	config := object(fabric.SriovConfig, p.SriovNamespace, "default", fields{"enableInjector": p.openShift, "enableOperatorWebhook": p.openShift})
+	config := object(
+		fabric.SriovConfig,
+		p.SriovNamespace,
+		"default",
+		fields{"enableInjector": p.openShift, "enableOperatorWebhook": p.openShift},
+	)
 	step := Step{
 		Name: "sriov", Title: "virtual functions on each port", Requires: p.unlessOpenShift(needSriov),
 		Disruption: "drains each node that has one of the ports, and reboots it if the NIC's firmware must change",
@@ -26,8 +31,13 @@ func (p *planner) sriov() {
 	maps.Copy(nodes, p.NodeSelector)
 	for _, rail := range rails {
 		spec := fields{
-			"resourceName": rail.Resource, "numVfs": rail.VFs, "priority": 99, "deviceType": "netdevice", "isRdma": true,
-			"nodeSelector": nodes, "nicSelector": fields{"vendor": fabric.NICVendor, "pfNames": []string{rail.Port}},
+			"resourceName": rail.Resource,
+			"numVfs":       rail.VFs,
+			"priority":     99,
+			"deviceType":   "netdevice",
+			"isRdma":       true,
+			"nodeSelector": nodes,
+			"nicSelector":  fields{"vendor": fabric.NICVendor, "pfNames": []string{rail.Port}},
 		}
 		if rail.Fabric == clusterfile.InfiniBand {
 			spec["linkType"] = "ib"
@@ -41,14 +51,21 @@ func (p *planner) sriov() {
 }
 
 func (p *planner) attachments() {
-	step := Step{Name: "attachments", Title: "a network attachment for each rail", Requires: p.unlessOpenShift(needMultus)}
+	step := Step{
+		Name:     "attachments",
+		Title:    "a network attachment for each rail",
+		Requires: p.unlessOpenShift(needMultus),
+	}
 	for i, namespace := range p.Namespaces {
 		step.Objects = append(step.Objects, object(fabric.Namespace, "", namespace, nil))
 		for _, rail := range p.Rails {
 			// The operator writes the attachment of a SriovIBNetwork, which serves one namespace and gives it its own name.
 			if rail.Mode == clusterfile.SRIOV && rail.Fabric == clusterfile.InfiniBand && i == 0 {
 				step.Objects = append(step.Objects, object(fabric.SriovIBNetwork, p.SriovNamespace, rail.Name, fields{
-					"resourceName": rail.Resource, "networkNamespace": namespace, "linkState": "enable", "ipam": jsonText(addresses(rail)),
+					"resourceName":     rail.Resource,
+					"networkNamespace": namespace,
+					"linkState":        "enable",
+					"ipam":             jsonText(addresses(rail)),
 				}))
 			} else {
 				step.Objects = append(step.Objects, p.attachment(namespace, rail))
@@ -105,10 +122,23 @@ func (p *planner) attachment(namespace string, rail clusterfile.Rail) *unstructu
 // attachmentReader lets those who can view a namespace read its attachments, as `tutti run --network` does.
 // OpenShift gives that right to a project's admins.
 func attachmentReader() *unstructured.Unstructured {
-	role := fabric.Kind{Group: "rbac.authorization.k8s.io", Version: "v1", Kind: "ClusterRole"}.New("", "tutti-network-attachments-view")
+	role := fabric.Kind{
+		Group:   "rbac.authorization.k8s.io",
+		Version: "v1",
+		Kind:    "ClusterRole",
+	}.New(
+		"",
+		"tutti-network-attachments-view",
+	)
 	role.SetLabels(map[string]string{"rbac.authorization.k8s.io/aggregate-to-view": "true"})
-	role.Object["rules"] = []any{fields{
-		"apiGroups": []any{fabric.Attachment.Group}, "resources": []any{"network-attachment-definitions"}, "verbs": []any{"get", "list"},
-	}}
+	role.Object["rules"] = []any{
+		fields{
+			"apiGroups": []any{
+				fabric.Attachment.Group,
+			},
+			"resources": []any{"network-attachment-definitions"},
+			"verbs":     []any{"get", "list"},
+		},
+	}
 	return role
 }

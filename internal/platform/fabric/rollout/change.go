@@ -84,7 +84,9 @@ func Compare(ctx context.Context, c client.Client, wanted *unstructured.Unstruct
 	if owner := ownerOf(live); len(change.Details) == 0 {
 		change.Action = Unchanged
 	} else if owner != "" {
-		change.Action, change.Details = Refuse, append([]string{"it belongs to " + owner + ", where this change must be made"}, change.Details...)
+		change.Action, change.Details = Refuse, append(
+			[]string{"it belongs to " + owner + ", where this change must be made"},
+			change.Details...)
 	}
 	return change, nil
 }
@@ -99,9 +101,17 @@ func (c Change) Apply(ctx context.Context, to client.Client) error {
 }
 
 // write is a server-side apply, which refuses any field that the kind's schema lacks.
-func write(ctx context.Context, c client.Client, o *unstructured.Unstructured, options ...client.ApplyOption) (*unstructured.Unstructured, error) {
+func write(
+	ctx context.Context,
+	c client.Client,
+	o *unstructured.Unstructured,
+	options ...client.ApplyOption,
+) (*unstructured.Unstructured, error) {
 	result := o.DeepCopy()
-	return result, c.Apply(ctx, client.ApplyConfigurationFromUnstructured(result), append(options, client.FieldOwner(Manager))...)
+	return result, c.Apply(
+		ctx,
+		client.ApplyConfigurationFromUnstructured(result),
+		append(options, client.FieldOwner(Manager))...)
 }
 
 func conflictsIn(err error) (conflicts []string) {
@@ -120,7 +130,11 @@ func conflictsIn(err error) (conflicts []string) {
 }
 
 // counterpart finds the object that does wanted's job, whatever its name, or returns nil.
-func counterpart(ctx context.Context, c client.Client, wanted *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+func counterpart(
+	ctx context.Context,
+	c client.Client,
+	wanted *unstructured.Unstructured,
+) (*unstructured.Unstructured, error) {
 	kind := fabric.Kind(wanted.GroupVersionKind())
 	live, err := kind.Get(ctx, c, wanted.GetNamespace(), wanted.GetName())
 	if !apierrors.IsNotFound(err) {
@@ -137,7 +151,8 @@ func counterpart(ctx context.Context, c client.Client, wanted *unstructured.Unst
 		return nil, nil
 	}
 	for _, other := range others {
-		if kind != fabric.Subscription || fabric.Text(other.Object, "spec", "name") == fabric.Text(wanted.Object, "spec", "name") {
+		if kind != fabric.Subscription ||
+			fabric.Text(other.Object, "spec", "name") == fabric.Text(wanted.Object, "spec", "name") {
 			return &other, nil
 		}
 	}
@@ -145,7 +160,10 @@ func counterpart(ctx context.Context, c client.Client, wanted *unstructured.Unst
 }
 
 func ours(o *unstructured.Unstructured) bool {
-	return slices.ContainsFunc(o.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == Manager })
+	return slices.ContainsFunc(
+		o.GetManagedFields(),
+		func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == Manager },
+	)
 }
 
 // keeps reports whether it is enough that live exists, and what about it the user should know.
@@ -158,7 +176,9 @@ func keeps(wanted, live *unstructured.Unstructured) ([]string, bool) {
 	case kind == fabric.Subscription:
 		theirs, planned := fabric.Text(live.Object, "spec", "channel"), fabric.Text(wanted.Object, "spec", "channel")
 		if theirs != planned {
-			return []string{fmt.Sprintf("someone else subscribed to the channel %q, and the plan has %q", theirs, planned)}, true
+			return []string{
+				fmt.Sprintf("someone else subscribed to the channel %q, and the plan has %q", theirs, planned),
+			}, true
 		}
 		return nil, true
 	default:
@@ -196,7 +216,10 @@ func rivals(ctx context.Context, c client.Client, wanted *unstructured.Unstructu
 	for _, other := range others {
 		for _, claim := range claims(wanted) {
 			if other.GetName() != wanted.GetName() && slices.Contains(claims(&other), claim) && !apart(wanted, &other) {
-				found = append(found, fmt.Sprintf("%s already configures the %s %s", fabric.Describe(&other), noun, claim))
+				found = append(
+					found,
+					fmt.Sprintf("%s already configures the %s %s", fabric.Describe(&other), noun, claim),
+				)
 			}
 		}
 	}
@@ -224,6 +247,7 @@ func tunedPools(o *unstructured.Unstructured) (pools []string) {
 // transient reports whether an error may pass: an operator's kinds and webhooks come a little after the operator,
 // and the API server restarts with its node.
 func transient(err error) bool {
-	refused := apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err)
+	refused := apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsForbidden(err) ||
+		apierrors.IsUnauthorized(err)
 	return !refused && !strings.Contains(err.Error(), "field not declared in schema")
 }

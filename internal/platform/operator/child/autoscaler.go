@@ -21,10 +21,14 @@ func Autoscaler(job *v1.PyTorchJob) (*unstructured.Unstructured, error) {
 	}
 	least, most := gang.ElasticBounds(job)
 	return companion(job, AutoscalerKind, &autoscalingv2.HorizontalPodAutoscalerSpec{
-		ScaleTargetRef: autoscalingv2.CrossVersionObjectReference{APIVersion: v1.GroupVersion.String(), Kind: v1.Kind, Name: job.Name},
-		MinReplicas:    &least,
-		MaxReplicas:    most,
-		Metrics:        policy.Metrics,
+		ScaleTargetRef: autoscalingv2.CrossVersionObjectReference{
+			APIVersion: v1.GroupVersion.String(),
+			Kind:       v1.Kind,
+			Name:       job.Name,
+		},
+		MinReplicas: &least,
+		MaxReplicas: most,
+		Metrics:     policy.Metrics,
 	})
 }
 

@@ -41,7 +41,10 @@ func Leader(job *v1.PyTorchJob) string {
 
 // Gated reports whether the pod waits, or waited, for its leader.
 func Gated(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == GateContainer })
+	return slices.ContainsFunc(
+		pod.Spec.InitContainers,
+		func(c corev1.Container) bool { return c.Name == GateContainer },
+	)
 }
 
 // GateValue returns the value of GateAnnotation, which is never empty.
@@ -97,9 +100,12 @@ func addGate(pod *corev1.Pod) {
 	pod.Spec.Volumes = append(pod.Spec.Volumes,
 		corev1.Volume{Name: hostsVolume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
 		corev1.Volume{Name: gateVolume, VolumeSource: corev1.VolumeSource{DownwardAPI: &corev1.DownwardAPIVolumeSource{
-			Items: []corev1.DownwardAPIVolumeFile{{
-				Path: "hosts", FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.annotations['" + GateAnnotation + "']"},
-			}},
+			Items: []corev1.DownwardAPIVolumeFile{
+				{
+					Path:     "hosts",
+					FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.annotations['" + GateAnnotation + "']"},
+				},
+			},
 		}}},
 	)
 	if !mounts(main, "/etc/hosts") && !mounts(main, "/etc") {
@@ -118,5 +124,8 @@ func withoutDevices(list corev1.ResourceList) corev1.ResourceList {
 
 // Pinned reports whether the pod was created with the address of the named leader.
 func Pinned(pod *corev1.Pod, leader string) bool {
-	return slices.ContainsFunc(pod.Spec.HostAliases, func(a corev1.HostAlias) bool { return slices.Contains(a.Hostnames, leader) })
+	return slices.ContainsFunc(
+		pod.Spec.HostAliases,
+		func(a corev1.HostAlias) bool { return slices.Contains(a.Hostnames, leader) },
+	)
 }

@@ -23,7 +23,10 @@ var cluster = Cluster{Domain: "k8s.test"}
 func jobOf(t *testing.T, template string, annotations ...string) *v1.PyTorchJob {
 	t.Helper()
 	job := &v1.PyTorchJob{}
-	text := "{metadata: {name: j, namespace: ns, annotations: {" + strings.Join(annotations, ",") + "}}, spec: {pytorchReplicaSpecs: " +
+	text := "{metadata: {name: j, namespace: ns, annotations: {" + strings.Join(
+		annotations,
+		",",
+	) + "}}, spec: {pytorchReplicaSpecs: " +
 		"{Master: {template: " + template + "}, Worker: {replicas: 2, template: " + template + "}}}}"
 	if err := yaml.UnmarshalStrict([]byte(text), job); err != nil {
 		t.Fatal(err)
@@ -57,18 +60,32 @@ func TestTheTemplateReachesThePodAndIsLeftAlone(t *testing.T) {
 	pod := worker(job)
 	same(t, before, job)
 	same(t, map[string]string{"c": "d", istioInjection: "false"}, pod.Annotations)
-	same(t, []string{"b", "x/y", "kueue.x-k8s.io/topology"}, []string{pod.Labels["a"], pod.Finalizers[0], pod.Spec.SchedulingGates[0].Name})
+	same(
+		t,
+		[]string{"b", "x/y", "kueue.x-k8s.io/topology"},
+		[]string{pod.Labels["a"], pod.Finalizers[0], pod.Spec.SchedulingGates[0].Name},
+	)
 	injected := gang.Env(job, gang.Replicas(job)[1], gang.Launch{})
 	same(t, injected, pod.Spec.Containers[0].Env)
 	same(t, append([]corev1.EnvVar{{Name: "RANK", Value: "9"}}, injected...), pod.Spec.Containers[1].Env)
-	same(t, corev1.Container{Name: "first", Image: "i", TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError}, pod.Spec.InitContainers[0])
+	same(
+		t,
+		corev1.Container{
+			Name:                     "first",
+			Image:                    "i",
+			TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
+		},
+		pod.Spec.InitContainers[0],
+	)
 	same(t, []corev1.ContainerPort{{Name: v1.PortName, ContainerPort: 23456}}, pod.Spec.Containers[1].Ports)
 }
 
 func TestTheUsersChoicesAreKept(t *testing.T) {
-	pod := worker(jobOf(t, `{metadata: {labels: {sidecar.istio.io/inject: "true"}}, spec: {hostNetwork: true, dnsPolicy: Default,
+	pod := worker(
+		jobOf(t, `{metadata: {labels: {sidecar.istio.io/inject: "true"}}, spec: {hostNetwork: true, dnsPolicy: Default,
 		containers: [{name: pytorch, image: torch, terminationMessagePolicy: File, ports: [{containerPort: 23456}],
-			volumeMounts: [{name: own, mountPath: /dev/shm/}, {name: own, mountPath: /etc/hosts}]}]}}`))
+			volumeMounts: [{name: own, mountPath: /dev/shm/}, {name: own, mountPath: /etc/hosts}]}]}}`),
+	)
 	main := pod.Spec.Containers[0]
 	same(t, []string{"/dev/shm/", "/etc/hosts"}, mountsOf(main))
 	same(t, []any{0, 1, corev1.DNSDefault, corev1.TerminationMessageReadFile},
@@ -80,7 +97,11 @@ func TestDefaults(t *testing.T) {
 	same(t, corev1.DNSClusterFirstWithHostNet, pod.Spec.DNSPolicy)
 	same(t, []string{"/dev/shm", "/etc/hosts"}, mountsOf(pod.Spec.Containers[0]))
 	same(t, corev1.StorageMediumMemory, pod.Spec.Volumes[0].EmptyDir.Medium)
-	same(t, []string{"j-worker-0", "j-ranks", "j-ranks.ns.svc.k8s.test"}, append([]string{pod.Spec.Hostname, pod.Spec.Subdomain}, pod.Spec.DNSConfig.Searches...))
+	same(
+		t,
+		[]string{"j-worker-0", "j-ranks", "j-ranks.ns.svc.k8s.test"},
+		append([]string{pod.Spec.Hostname, pod.Spec.Subdomain}, pod.Spec.DNSConfig.Searches...),
+	)
 }
 
 func TestPodRestartPolicy(t *testing.T) {
@@ -118,13 +139,23 @@ func TestWhenEachReplicaNeedsItsOwnService(t *testing.T) {
 }
 
 func TestAServiceListsEveryPortOnce(t *testing.T) {
-	job := jobOf(t, "{spec: {containers: [{name: pytorch, ports: [{containerPort: 80}, {containerPort: 80, protocol: TCP}]}]}}")
+	job := jobOf(
+		t,
+		"{spec: {containers: [{name: pytorch, ports: [{containerPort: 80}, {containerPort: 80, protocol: TCP}]}]}}",
+	)
 	service := Service(job, gang.Replicas(job)[0])
 	same(t, corev1.ServiceSpec{
-		ClusterIP: "None", PublishNotReadyAddresses: true,
-		Ports: []corev1.ServicePort{{Name: "port-0", Port: 80, Protocol: "TCP"}, {Name: v1.PortName, Port: 23456, Protocol: "TCP"}},
+		ClusterIP:                "None",
+		PublishNotReadyAddresses: true,
+		Ports: []corev1.ServicePort{
+			{Name: "port-0", Port: 80, Protocol: "TCP"},
+			{Name: v1.PortName, Port: 23456, Protocol: "TCP"},
+		},
 		Selector: map[string]string{
-			v1.LabelOperatorName: v1.ControllerName, v1.LabelJobName: "j", v1.LabelReplicaType: "master", v1.LabelReplicaIndex: "0",
+			v1.LabelOperatorName: v1.ControllerName,
+			v1.LabelJobName:      "j",
+			v1.LabelReplicaType:  "master",
+			v1.LabelReplicaIndex: "0",
 		},
 	}, service.Spec)
 }
@@ -141,9 +172,16 @@ func TestTheGateNeedsNoOtherImageAndNoDevice(t *testing.T) {
 func TestAnAddressIsPinnedOnlyIfItOutlivesTheWorkers(t *testing.T) {
 	leader := &corev1.Pod{Status: corev1.PodStatus{PodIP: "10.1.2.3"}}
 	leader.Name = "j-master-0"
-	same(t, "# j-master-0 has started\n10.1.2.3\tj-master-0 j-master-0.ns j-master-0.ns.svc j-master-0.ns.svc.k8s.test\n",
-		cluster.GateValue(jobOf(t, plain), leader))
-	same(t, "# j-master-0 has started\n", cluster.GateValue(jobOf(t, plain, v1.AnnotationRestartScope+": replica"), leader))
+	same(
+		t,
+		"# j-master-0 has started\n10.1.2.3\tj-master-0 j-master-0.ns j-master-0.ns.svc j-master-0.ns.svc.k8s.test\n",
+		cluster.GateValue(jobOf(t, plain), leader),
+	)
+	same(
+		t,
+		"# j-master-0 has started\n",
+		cluster.GateValue(jobOf(t, plain, v1.AnnotationRestartScope+": replica"), leader),
+	)
 }
 
 func TestTheGateScriptWaitsAndWritesHosts(t *testing.T) {
@@ -156,7 +194,8 @@ func TestTheGateScriptWaitsAndWritesHosts(t *testing.T) {
 	}
 	write("gate", "")
 	write("own", "127.0.0.1 localhost\n")
-	script := strings.NewReplacer("/tutti/gate/hosts", "gate", "/tutti/hosts/hosts", "hosts", "/etc/hosts", "own").Replace(gateScript)
+	script := strings.NewReplacer("/tutti/gate/hosts", "gate", "/tutti/hosts/hosts", "hosts", "/etc/hosts", "own").
+		Replace(gateScript)
 	sh := exec.CommandContext(t.Context(), "/bin/sh", "-c", script)
 	sh.Dir = dir
 	done := make(chan error, 1)

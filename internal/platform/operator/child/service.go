@@ -34,7 +34,8 @@ func canShare(job *v1.PyTorchJob, pod *corev1.PodSpec) bool {
 		return false
 	}
 	qualified := func(text string) bool {
-		return strings.Contains(text, "-worker-") && (strings.Contains(text, ".svc") || strings.Contains(text, "."+job.Namespace))
+		return strings.Contains(text, "-worker-") &&
+			(strings.Contains(text, ".svc") || strings.Contains(text, "."+job.Namespace))
 	}
 	for _, containers := range [][]corev1.Container{pod.InitContainers, pod.Containers} {
 		for i := range containers {
@@ -79,9 +80,17 @@ func Service(job *v1.PyTorchJob, r gang.Replica) *corev1.Service {
 	var ports []corev1.ServicePort
 	for i, p := range withJobPort(gang.Container(job, r.Role).Ports) {
 		port := corev1.ServicePort{
-			Name: cmp.Or(p.Name, fmt.Sprint("port-", i)), Port: p.ContainerPort, Protocol: cmp.Or(p.Protocol, corev1.ProtocolTCP),
+			Name: cmp.Or(
+				p.Name,
+				fmt.Sprint("port-", i),
+			),
+			Port:     p.ContainerPort,
+			Protocol: cmp.Or(p.Protocol, corev1.ProtocolTCP),
 		}
-		if !slices.ContainsFunc(ports, func(q corev1.ServicePort) bool { return q.Port == port.Port && q.Protocol == port.Protocol }) {
+		if !slices.ContainsFunc(
+			ports,
+			func(q corev1.ServicePort) bool { return q.Port == port.Port && q.Protocol == port.Protocol },
+		) {
 			ports = append(ports, port)
 		}
 	}

@@ -89,13 +89,18 @@ func locateDatasets(d *recipe.Draft) {
 		d.FailMissing(key, name)
 		return
 	} else if info == "" {
-		d.Fail(key, "there is no %s; name the folder that has it, such as the data folder of LLaMA-Factory's checkout", filepath.Join(name, datasetInfo))
+		d.Fail(
+			key,
+			"there is no %s; name the folder that has it, such as the data folder of LLaMA-Factory's checkout",
+			filepath.Join(name, datasetInfo),
+		)
 		return
 	}
 	root := readMapping(d, key, info)
 	for _, use := range []string{"dataset", "eval_dataset"} {
 		for _, name := range list(f, use) {
-			if root != nil && !slices.ContainsFunc(f.Datasets, func(s recipe.LlamaFactoryDataset) bool { return s.Name == name }) {
+			if root != nil &&
+				!slices.ContainsFunc(f.Datasets, func(s recipe.LlamaFactoryDataset) bool { return s.Name == name }) {
 				addDataset(d, use, name, info, root)
 			}
 		}
@@ -108,7 +113,13 @@ func addDataset(d *recipe.Draft, key, name, info string, root *yaml.Node) {
 	if at == nil {
 		var all map[string]any
 		_ = root.Decode(&all)
-		d.Fail(key, "%s does not define %s%s", info, name, cmp.Or(document.Suggest(name, slices.Sorted(maps.Keys(all))), "; add an entry for it there"))
+		d.Fail(
+			key,
+			"%s does not define %s%s",
+			info,
+			name,
+			cmp.Or(document.Suggest(name, slices.Sorted(maps.Keys(all))), "; add an entry for it there"),
+		)
 		return
 	}
 	set := recipe.LlamaFactoryDataset{Name: name}
@@ -134,7 +145,8 @@ func addDataset(d *recipe.Draft, key, name, info string, root *yaml.Node) {
 		}
 	}
 	d.LlamaFactory.Datasets = append(d.LlamaFactory.Datasets, set)
-	if columns, _ := set.Entry["columns"].(map[string]any); columns["images"] != nil || columns["videos"] != nil || columns["audios"] != nil {
+	if columns, _ := set.Entry["columns"].(map[string]any); columns["images"] != nil || columns["videos"] != nil ||
+		columns["audios"] != nil {
 		locateMedia(d, filepath.Dir(info))
 	}
 }

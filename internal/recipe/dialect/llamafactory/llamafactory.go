@@ -53,10 +53,17 @@ func settle(d *recipe.Draft) {
 		}
 	}
 	if stage := text(f, "stage"); stage == "rm" || stage == "ppo" {
-		d.Fail("stage", "LLaMA-Factory cannot resume %s from a checkpoint, so tutti does not run it; it runs sft, pt, dpo and kto", stage)
+		d.Fail(
+			"stage",
+			"LLaMA-Factory cannot resume %s from a checkpoint, so tutti does not run it; it runs sft, pt, dpo and kto",
+			stage,
+		)
 	}
 	if f.Arguments["do_train"] == false {
-		d.Fail("do_train", "tutti only trains; evaluate or predict with llamafactory-cli, which is beside `tutti env --llamafactory`")
+		d.Fail(
+			"do_train",
+			"tutti only trains; evaluate or predict with llamafactory-cli, which is beside `tutti env --llamafactory`",
+		)
 	} else if !d.Has("do_train") {
 		d.Notice("do_train is not set, and is taken as true")
 	}
@@ -70,7 +77,12 @@ func settle(d *recipe.Draft) {
 	d.Model.Bits, _ = f.Arguments["quantization_bit"].(int)
 	if method := text(f, "finetuning_type"); method != "full" && method != "freeze" {
 		rank, _ := f.Arguments["lora_rank"].(int)
-		d.Lora = &recipe.Lora{R: cmp.Or(rank, 8), Bias: "none", Dora: f.Arguments["use_dora"] == true, ModulesToSave: list(f, "additional_target")}
+		d.Lora = &recipe.Lora{
+			R:             cmp.Or(rank, 8),
+			Bias:          "none",
+			Dora:          f.Arguments["use_dora"] == true,
+			ModulesToSave: list(f, "additional_target"),
+		}
 	}
 	d.SettleTrackers()
 	settleHubKeys(d)

@@ -75,12 +75,16 @@ func templateOf(spec *v1.PyTorchJob, replica gang.Replica) *corev1.PodTemplateSp
 func group(name string, jobs, podsPerJob int, spec *v1.PyTorchJob, replica gang.Replica) ReplicatedJob {
 	template := templateOf(spec, replica).DeepCopy()
 	addOperatorDefaults(template)
-	return ReplicatedJob{Name: name, Replicas: new(int32(jobs)), Template: batchv1.JobTemplateSpec{Spec: batchv1.JobSpec{
-		Parallelism:           new(int32(podsPerJob)),
-		Completions:           new(int32(podsPerJob)),
-		ActiveDeadlineSeconds: spec.Spec.RunPolicy.ActiveDeadlineSeconds,
-		Template:              *template,
-	}}}
+	return ReplicatedJob{
+		Name:     name,
+		Replicas: new(int32(jobs)),
+		Template: batchv1.JobTemplateSpec{Spec: batchv1.JobSpec{
+			Parallelism:           new(int32(podsPerJob)),
+			Completions:           new(int32(podsPerJob)),
+			ActiveDeadlineSeconds: spec.Spec.RunPolicy.ActiveDeadlineSeconds,
+			Template:              *template,
+		}},
+	}
 }
 
 // addOperatorDefaults adds what tutti's operator would have.
@@ -90,7 +94,10 @@ func addOperatorDefaults(template *corev1.PodTemplateSpec) {
 		metav1.SetMetaDataAnnotation(&template.ObjectMeta, istioInjection, "false")
 	}
 	main := podspec.Main(&template.Spec)
-	main.TerminationMessagePolicy = cmp.Or(main.TerminationMessagePolicy, corev1.TerminationMessageFallbackToLogsOnError)
+	main.TerminationMessagePolicy = cmp.Or(
+		main.TerminationMessagePolicy,
+		corev1.TerminationMessageFallbackToLogsOnError,
+	)
 	hasSharedMemory := slices.ContainsFunc(main.VolumeMounts, func(m corev1.VolumeMount) bool {
 		return m.MountPath == "/dev/shm" || m.MountPath == "/dev/shm/" || m.MountPath == "/dev"
 	})

@@ -48,7 +48,10 @@ func setFailurePolicy(set *Spec, spec *v1.PyTorchJob) {
 
 // podFailurePolicy only chooses the reason with which the Job fails, which the JobSet's rules then read.
 func podFailurePolicy(policy v1.RestartPolicy) *batchv1.PodFailurePolicy {
-	disrupted := batchv1.PodFailurePolicyOnPodConditionsPattern{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue}
+	disrupted := batchv1.PodFailurePolicyOnPodConditionsPattern{
+		Type:   corev1.DisruptionTarget,
+		Status: corev1.ConditionTrue,
+	}
 	rules := []batchv1.PodFailurePolicyRule{{
 		Action:          batchv1.PodFailurePolicyActionFailJob,
 		OnPodConditions: []batchv1.PodFailurePolicyOnPodConditionsPattern{disrupted},

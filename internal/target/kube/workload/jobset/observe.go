@@ -47,7 +47,8 @@ func Observe(j *workload.Job, pods []corev1.Pod, completed string) workload.Stat
 	}
 	success, failure := ended(completed), ended("Failed")
 	replacing := slices.ContainsFunc(s.Replicas, func(pod *corev1.Pod) bool {
-		return pod != nil && (attemptOf(*pod) < s.Attempt || pod.Status.Phase == corev1.PodFailed || pod.DeletionTimestamp != nil)
+		return pod != nil &&
+			(attemptOf(*pod) < s.Attempt || pod.Status.Phase == corev1.PodFailed || pod.DeletionTimestamp != nil)
 	})
 	switch {
 	case success != nil:
@@ -81,7 +82,13 @@ func lastRestart(pods []corev1.Pod, attempt int) *run.Event {
 	if attempt == 0 || len(current) == 0 {
 		return nil
 	}
-	first := slices.MinFunc(current, func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
-	cause := run.Failure{Reason: "ReplicaLost", Message: "a pod failed or was lost, so the JobSet made all of them again"}
+	first := slices.MinFunc(
+		current,
+		func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) },
+	)
+	cause := run.Failure{
+		Reason:  "ReplicaLost",
+		Message: "a pod failed or was lost, so the JobSet made all of them again",
+	}
 	return new(run.RestartEvent(cause, 0, first.CreationTimestamp.Time))
 }

@@ -17,7 +17,11 @@ import (
 )
 
 // Standalone implements workload.Handwritten.
-func (Kind) Standalone(j *workload.Job, configMaps []corev1.ConfigMap, _ workload.Finder) (kubejob.Bundle, []workload.Obstacle) {
+func (Kind) Standalone(
+	j *workload.Job,
+	configMaps []corev1.ConfigMap,
+	_ workload.Finder,
+) (kubejob.Bundle, []workload.Obstacle) {
 	var set jobSet
 	// Read has decoded it once.
 	_ = workload.Convert(j.Object, &set)
@@ -54,9 +58,13 @@ func (s *Spec) obstacles() []workload.Obstacle {
 	last := &s.ReplicatedJobs[len(s.ReplicatedJobs)-1]
 	switch {
 	case !s.hasTwoRolesAtMost():
-		return []workload.Obstacle{{Path: "spec.replicatedJobs", Message: "here, the pods must be all alike, or all but the first"}}
+		return []workload.Obstacle{
+			{Path: "spec.replicatedJobs", Message: "here, the pods must be all alike, or all but the first"},
+		}
 	case last.jobs() > 1 && last.podsPerJob() > 1:
-		return []workload.Obstacle{{Path: "spec.replicatedJobs", Message: "here, either replicas or parallelism must be 1"}}
+		return []workload.Obstacle{
+			{Path: "spec.replicatedJobs", Message: "here, either replicas or parallelism must be 1"},
+		}
 	case len(last.DependsOn) > 0:
 		return []workload.Obstacle{{Path: "spec.replicatedJobs", Message: "dependsOn: here, all pods start together"}}
 	}
@@ -83,7 +91,8 @@ func (s *Spec) translate(variable corev1.EnvVar, group *ReplicatedJob, name stri
 	}
 	text := func(value string) corev1.EnvVar { return corev1.EnvVar{Name: variable.Name, Value: value} }
 	// --nodes may yet widen a group of one pod, which then gets more pods in its Job.
-	byJobs := group.jobs() > 1 || group.podsPerJob() == 1 && (readsLabel(group, labelJobIndex) || readsLabel(group, labelGlobalIndex))
+	byJobs := group.jobs() > 1 ||
+		group.podsPerJob() == 1 && (readsLabel(group, labelJobIndex) || readsLabel(group, labelGlobalIndex))
 	index := fromLabel(v1.LabelReplicaIndex)
 	if len(s.ReplicatedJobs) == 1 {
 		index = fromLabel(kubejob.LabelRank)
@@ -120,8 +129,10 @@ func (s *Spec) renameHosts(bundle kubejob.Bundle, hosts []string) kubejob.Bundle
 	if s.Network != nil {
 		subdomain = cmp.Or(s.Network.Subdomain, subdomain)
 	}
-	host := regexp.MustCompile(`(` + regexp.QuoteMeta(bundle.Job.Name) + `-[-a-z0-9]+-\d+-\d+)(\.` + regexp.QuoteMeta(subdomain) +
-		`(\.[-a-z0-9]+\.svc(\.cluster\.local)?)?)?`)
+	host := regexp.MustCompile(
+		`(` + regexp.QuoteMeta(bundle.Job.Name) + `-[-a-z0-9]+-\d+-\d+)(\.` + regexp.QuoteMeta(subdomain) +
+			`(\.[-a-z0-9]+\.svc(\.cluster\.local)?)?)?`,
+	)
 	// A bundle is plain data, and host names need no escaping.
 	text, _ := json.Marshal(bundle)
 	text = host.ReplaceAllFunc(text, func(found []byte) []byte {

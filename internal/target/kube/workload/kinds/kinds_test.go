@@ -60,7 +60,12 @@ spec:
 }
 
 // roundTrip builds a job, and reads it as if it had been stored with its needs.
-func roundTrip(t *testing.T, kind workload.Kind, request workload.Request, needs ...*unstructured.Unstructured) (*workload.Built, *workload.Job) {
+func roundTrip(
+	t *testing.T,
+	kind workload.Kind,
+	request workload.Request,
+	needs ...*unstructured.Unstructured,
+) (*workload.Built, *workload.Job) {
 	t.Helper()
 	built, err := kind.Build(t.Context(), request)
 	must(t, err)
@@ -118,8 +123,14 @@ func withoutAdditions(template *corev1.PodTemplateSpec) *corev1.PodTemplateSpec 
 	main := podspec.Main(&template.Spec)
 	main.TerminationMessagePolicy = ""
 	main.Env = slices.DeleteFunc(main.Env, func(v corev1.EnvVar) bool { return v.Name != "A" })
-	main.VolumeMounts = slices.DeleteFunc(main.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == "tutti-shm" })
-	template.Spec.Volumes = slices.DeleteFunc(template.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == "tutti-shm" })
+	main.VolumeMounts = slices.DeleteFunc(
+		main.VolumeMounts,
+		func(m corev1.VolumeMount) bool { return m.Name == "tutti-shm" },
+	)
+	template.Spec.Volumes = slices.DeleteFunc(
+		template.Spec.Volumes,
+		func(v corev1.Volume) bool { return v.Name == "tutti-shm" },
+	)
 	return template
 }
 
@@ -208,7 +219,10 @@ func TestWhatNoJobSetCanRunIsRefused(t *testing.T) {
 		FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.labels['" + v1.LabelReplicaIndex + "']"},
 	})
 	for says, spec := range map[string]*v1.PyTorchJob{"shorten it by 1": long, "use the variable RANK": byIndex} {
-		_, err := named(t, "jobset").Build(t.Context(), workload.Request{Bundle: kubejob.Bundle{Kind: job.KindManifest, Job: spec}})
+		_, err := named(
+			t,
+			"jobset",
+		).Build(t.Context(), workload.Request{Bundle: kubejob.Bundle{Kind: job.KindManifest, Job: spec}})
 		has(t, err, says)
 	}
 }
@@ -218,15 +232,25 @@ func TestAStockRuntimeGetsWhatATrainJobCanSayAndRefusesTheRest(t *testing.T) {
 	main := gang.Container(spec, v1.Master)
 	main.WorkingDir = "/home/tutti"
 	main.Env = []corev1.EnvVar{{Name: "B", Value: "own"}}
-	main.EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: "s"}}}}
+	main.EnvFrom = []corev1.EnvFromSource{
+		{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: "s"}}},
+	}
 	request := workload.Request{
-		Bundle: kubejob.Bundle{Kind: job.KindRecipe, Job: spec}, Runtime: "stock", SecretKeys: map[string][]string{"s": {"B", "A"}},
+		Bundle: kubejob.Bundle{
+			Kind: job.KindRecipe,
+			Job:  spec,
+		},
+		Runtime:    "stock",
+		SecretKeys: map[string][]string{"s": {"B", "A"}},
 	}
 	built, read := roundTrip(t, named(t, "trainjob"), request)
 	got := gang.Container(read.Spec, v1.Master)
 	has(t, got.Command, `[sh -c cd "$0" && exec "$@" /home/tutti train]`)
 	if podspec.Variable(got, "A").ValueFrom.SecretKeyRef.Key != "A" || podspec.Variable(got, "B").Value != "own" ||
-		podspec.Variable(got, v1.EnvAttempt) != nil || podspec.Variable(got, "PET_NNODES") != nil || len(built.Needs) > 0 {
+		podspec.Variable(
+			got,
+			v1.EnvAttempt,
+		) != nil || podspec.Variable(got, "PET_NNODES") != nil || len(built.Needs) > 0 {
 		t.Errorf("the job is\n%s", asYAML(t, built.Job))
 	}
 	has(t, asYAML(t, built.Job), `progression-tracking: "true"`, "TUTTI_PROGRESS_PORT")
@@ -268,12 +292,23 @@ status: {containerStatuses: [{name: sidecar, state: {running: {}}}, {name: node,
 			{"{conditions: [{type: " + done + ", status: 'True'}]}", nil, workload.Succeeded, 0},
 			{"{conditions: [{type: Failed, status: 'True'}]}", nil, workload.Failed, 0},
 		} {
-			_, read := roundTrip(t, kind, workload.Request{Bundle: kubejob.Bundle{Kind: job.KindScript, Job: newSpec(t, 2, "")}})
+			_, read := roundTrip(
+				t,
+				kind,
+				workload.Request{Bundle: kubejob.Bundle{Kind: job.KindScript, Job: newSpec(t, 2, "")}},
+			)
 			var status any
 			must(t, yaml.Unmarshal([]byte(c.status), &status))
 			read.Object.Object["status"] = status
 			if state := kind.Observe(read, c.pods); state.Phase != c.phase || state.Restarts != c.restarts {
-				t.Errorf("%s with %s and %d pods: phase %d after %d restarts", name, c.status, len(c.pods), state.Phase, state.Restarts)
+				t.Errorf(
+					"%s with %s and %d pods: phase %d after %d restarts",
+					name,
+					c.status,
+					len(c.pods),
+					state.Phase,
+					state.Restarts,
+				)
 			}
 		}
 	}

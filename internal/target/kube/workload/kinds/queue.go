@@ -24,7 +24,9 @@ func ProbeQueue(ctx context.Context, c *cluster.Cluster, queue string) (kueue.In
 	}
 	info := kind.Info()
 	pod := corev1.PodSpec{Containers: []corev1.Container{{Name: v1.ContainerName, Image: "never-pulled"}}}
-	spec := &v1.PyTorchJob{ObjectMeta: metav1.ObjectMeta{Name: "probe", Labels: map[string]string{kueue.LabelQueue: queue}}}
+	spec := &v1.PyTorchJob{
+		ObjectMeta: metav1.ObjectMeta{Name: "probe", Labels: map[string]string{kueue.LabelQueue: queue}},
+	}
 	spec.SetGroupVersionKind(v1.GroupVersion.WithKind(v1.Kind))
 	spec.Spec.PyTorchReplicaSpecs = map[v1.ReplicaType]*v1.ReplicaSpec{
 		v1.Master: {Replicas: new(int32(1)), Template: corev1.PodTemplateSpec{Spec: pod}},

@@ -112,7 +112,11 @@ func rayPod(j *v1.PyTorchJob, part string, port int32) *corev1.PodTemplateSpec {
 		c.Resources = corev1.ResourceRequirements{Requests: corev1.ResourceList{}, Limits: corev1.ResourceList{}}
 		for name, amount := range small {
 			if _, given := asked[name]; given {
-				c.Resources.Requests[name], c.Resources.Limits[name] = resource.MustParse(amount), resource.MustParse(amount)
+				c.Resources.Requests[name], c.Resources.Limits[name] = resource.MustParse(
+					amount,
+				), resource.MustParse(
+					amount,
+				)
 			}
 		}
 		if _, given := asked[corev1.ResourceCPU]; given {
@@ -125,7 +129,9 @@ func rayPod(j *v1.PyTorchJob, part string, port int32) *corev1.PodTemplateSpec {
 	podspec.Offer(c, "RAY_USAGE_STATS_ENABLED", "0")
 	if port != 0 {
 		podspec.Offer(c, "TUTTI_PID_FILE", pidFile)
-		c.Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"sh", "-c", stopFirst}}}}
+		c.Lifecycle = &corev1.Lifecycle{
+			PreStop: &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"sh", "-c", stopFirst}}},
+		}
 		// KubeRay's own probes need wget.
 		open := corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(port)}}
 		c.ReadinessProbe = &corev1.Probe{ProbeHandler: open, PeriodSeconds: 2}

@@ -85,7 +85,10 @@ func (Kind) Observe(j *workload.Job, pods []corev1.Pod) workload.State {
 		s.Phase = workload.Succeeded
 	case status.Deployment == "Complete" || status.Deployment == "Failed" || status.Deployment == "ValidationFailed":
 		s.Phase = workload.Failed
-		s.Failure = run.Failure{Reason: cmp.Or(status.Reason, status.Job), Message: fmt.Sprintf("%.300s", status.Message)}
+		s.Failure = run.Failure{
+			Reason:  cmp.Or(status.Reason, status.Job),
+			Message: fmt.Sprintf("%.300s", status.Message),
+		}
 	case len(s.Pods) > 0 && workload.HasBegun(&s.Pods[0].Pod):
 		s.Phase = workload.Running
 	case status.Deployment != "":

@@ -54,14 +54,21 @@ func (s *split) fitToRuntime(ctx context.Context, request workload.Request, runt
 	var refused []string
 	for _, field := range s.restFields() {
 		if effect, tolerated := noticed[field]; tolerated {
-			notices = append(notices, fmt.Sprintf("this TrainJob cannot set %s in the runtime %s: %s", field, runtime, effect))
+			notices = append(
+				notices,
+				fmt.Sprintf("this TrainJob cannot set %s in the runtime %s: %s", field, runtime, effect),
+			)
 		} else if !slices.Contains(unimportant, field) {
 			refused = append(refused, field)
 		}
 	}
 	if len(refused) > 0 {
-		return nil, fmt.Errorf("a TrainJob cannot set the pods' %s in the runtime %s; leave that out, put it in a runtime, "+
-			"or use --workload jobset", strings.Join(refused, ", "), runtime)
+		return nil, fmt.Errorf(
+			"a TrainJob cannot set the pods' %s in the runtime %s; leave that out, put it in a runtime, "+
+				"or use --workload jobset",
+			strings.Join(refused, ", "),
+			runtime,
+		)
 	}
 	return notices, nil
 }
@@ -79,10 +86,18 @@ func listKeys(ctx context.Context, request workload.Request, source corev1.EnvFr
 	for _, key := range slices.Sorted(slices.Values(keys)) {
 		from := new(corev1.EnvVarSource)
 		if ref := source.SecretRef; ref != nil {
-			from.SecretKeyRef = &corev1.SecretKeySelector{LocalObjectReference: ref.LocalObjectReference, Key: key, Optional: ref.Optional}
+			from.SecretKeyRef = &corev1.SecretKeySelector{
+				LocalObjectReference: ref.LocalObjectReference,
+				Key:                  key,
+				Optional:             ref.Optional,
+			}
 		} else {
 			ref := source.ConfigMapRef
-			from.ConfigMapKeyRef = &corev1.ConfigMapKeySelector{LocalObjectReference: ref.LocalObjectReference, Key: key, Optional: ref.Optional}
+			from.ConfigMapKeyRef = &corev1.ConfigMapKeySelector{
+				LocalObjectReference: ref.LocalObjectReference,
+				Key:                  key,
+				Optional:             ref.Optional,
+			}
 		}
 		variables = append(variables, corev1.EnvVar{Name: source.Prefix + key, ValueFrom: from})
 	}
@@ -114,7 +129,11 @@ func configMapKeys(ctx context.Context, request workload.Request, ref *corev1.Co
 }
 
 func needsCluster(kind, name string) error {
-	return fmt.Errorf("a TrainJob must list the keys of the %s %s, so this needs the cluster, even for --dry-run", kind, name)
+	return fmt.Errorf(
+		"a TrainJob must list the keys of the %s %s, so this needs the cluster, even for --dry-run",
+		kind,
+		name,
+	)
 }
 
 func unlessOptional(err error, optional *bool) error {

@@ -78,8 +78,8 @@ class World:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def join(train: Train) -> World:
-    """Joins the process group that torchrun's variables describe."""
+def join(train: Train, *, sharded: bool = False) -> World:
+    """Joins the process group that torchrun's variables describe. Only FSDP needs NCCL on a card that ranks share."""
     rank, size = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
     local_rank, local_size = int(os.environ.get("LOCAL_RANK", "0")), int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
     device, backend, timeout = torch.device("cpu"), "gloo", timedelta(seconds=train.timeout_seconds)
@@ -87,9 +87,10 @@ def join(train: Train) -> World:
     if torch.cuda.is_available() and not train.use_cpu:
         device = torch.device("cuda", local_rank % torch.cuda.device_count())
         torch.cuda.set_device(device)
-        if train.backend != "gloo":
+        shared = bool(os.environ.get(ENV_SHARED_GPUS))
+        if train.backend != "gloo" and (sharded or not shared):
             backend = "cpu:gloo,cuda:nccl"
-        if os.environ.get(ENV_SHARED_GPUS):
+        if shared:
             # NCCL refuses two ranks on one card of one host. As two hosts they talk through sockets, on loopback.
             os.environ.update(NCCL_HOSTID=f"rank-{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
     if "MASTER_ADDR" in os.environ and not dist.is_initialized():

@@ -41,7 +41,7 @@ def as_rank(request: dict[str, Any]) -> None:
     tempfile.tempdir = None
     heartbeat.start(int(os.environ.get("RANK", "0")))
     recipe = config.parse(request)
-    world = worlds.join(recipe.train)
+    world = worlds.join(recipe.train, sharded=recipe.fsdp is not None)
     train(recipe, world)
     worlds.leave()
 

@@ -132,7 +132,7 @@ def test_gpt_oss_trains_and_merges_from_its_published_four_bit_experts(shop, tmp
     loss = reference.loss_of(reference.declared(merged), base, ROWS)
     assert loss == pytest.approx(summary["eval_loss_after"], rel=1e-2)
     assert loss < 0.95 * summary["eval_loss_before"]
-    full = shop.train(base, ROWS, max_steps=2, learning_rate=1e-3, tutti=keys["tutti"])
+    full = shop.train(base, ROWS, max_steps=2, learning_rate=1e-3, router_aux_loss_coef=0, tutti=keys["tutti"])
     shutil.rmtree(base)
     loss = reference.loss_of(reference.declared(full.folder), full.folder, ROWS)
     assert loss == pytest.approx(full.series("eval_loss")[-1], rel=1e-4)

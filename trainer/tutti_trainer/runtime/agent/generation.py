@@ -143,7 +143,7 @@ class Generation:
             # torchrun tells how a rank ended only once the others have.
             torchrun.send(list(self._watchdog.pids.values()), signal.SIGKILL)
             self._wait(lambda: not self._output.reading(self._child.output) and self._child.poll() is not None, 2)
-            if first_dead and not self._scanner.reported:
+            if first_dead:
                 # On a busy machine torchrun takes longer, and without its report the cause would be a guess.
                 self._wait(lambda: self._scanner.has_exit or self._child.poll() is not None, _BUSY_SECONDS)
         failure = self._scanner.explain(self._child.poll(), first_dead)

@@ -79,8 +79,9 @@ def _report_early_exits() -> None:
 
     def poll_and_report(context: Any) -> Any:
         result = poll(context)
-        # Forked ranks that finish stay until torchrun has all their results.
-        for local_rank, process in enumerate([] if result else context._pc.processes):
+        # Forked ranks that finish stay until torchrun has all their results. The agent may have killed the rest.
+        succeeded = result is not None and not result.is_failed()
+        for local_rank, process in enumerate([] if succeeded else context._pc.processes):
             if process.exitcode == 0:
                 raise RuntimeError(f"failed (exitcode: 0) local_rank: {local_rank}")
         return result

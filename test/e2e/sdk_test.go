@@ -37,7 +37,8 @@ func TestTrainingSDK(t *testing.T) {
 	}
 	lines := strings.Split(strings.TrimSpace(out), "\n")
 	must(t, json.Unmarshal([]byte(lines[len(lines)-1]), &seen))
-	if seen.Team != "a" || !seen.Succeeded || !slices.Equal(seen.Listed, []string{"notebook"}) || len(seen.MasterLogs) != 1 ||
+	if seen.Team != "a" || !seen.Succeeded || !slices.Equal(seen.Listed, []string{"notebook"}) ||
+		len(seen.MasterLogs) != 1 ||
 		!slices.Equal(seen.Pods, []string{"notebook-master-0", "notebook-worker-0"}) ||
 		len(seen.Events["pytorchjob/notebook"]) == 0 {
 		t.Errorf("the SDK saw %+v", seen)

@@ -140,7 +140,8 @@ func TestOptionalPackagesJoinTheSameEnvironmentAndMayFail(t *testing.T) {
 
 func TestAnOlderDriverGetsAnOlderPyTorchAndTheOtherPins(t *testing.T) {
 	spec, _ := specOf(trainer.Own)(machine.BackendCUDA12).settled(platform{os: "linux"})
-	if spec.Backend != "" || strings.Count("\n"+spec.Constraints, "\ntorch==") != 1 || !strings.HasPrefix(spec.Constraints, lastForCUDA12) ||
+	if spec.Backend != "" || strings.Count("\n"+spec.Constraints, "\ntorch==") != 1 ||
+		!strings.HasPrefix(spec.Constraints, lastForCUDA12) ||
 		strings.Contains(spec.Constraints, "nvidia-") ||
 		!strings.Contains(spec.Constraints, "\ntransformers==") {
 		t.Errorf("got %+v", spec)

@@ -24,6 +24,8 @@ DROPOUT = {**KEYS, **LORA, "lora_dropout": 0.3}
 ATTENTION = "flash" if DEVICE.type == "cpu" else "pytorch"
 FUSED = {"attention": ATTENTION, "lora": "triton", "head": "triton", "norm": "liger", "rotary": "liger", "mlp": "liger"}
 PLAIN = {"fused_kernels": False}
+# On a CPU, bitsandbytes takes the wrong scales for a matrix whose rows are not whole blocks of 64.
+WHOLE_BLOCKS = {"hidden_size": 64, "head_dim": 16}
 
 
 def setup(run):
@@ -79,12 +81,13 @@ def test_even_with_dropout_micro_batches_and_prefixes_change_nothing(gpu, llama,
     ],
     ids=str,
 )
-def test_every_kind_of_adapter_learns_what_it_does_on_a_cpu(gpu, models, monkeypatch, keys):
+def test_every_kind_of_adapter_learns_what_it_does_on_a_cpu(gpu, tmp_path, monkeypatch, keys):
+    model = tiny.model(tmp_path / "model", "qwen2", **WHOLE_BLOCKS if "load_in_4bit" in keys else {})
     keys = {**KEYS, **LORA, **keys, "max_steps": 2}
-    run = gpu.train(models("qwen2"), ROWS, **keys)
+    run = gpu.train(model, ROWS, **keys)
     monkeypatch.delenv(simulation.ENV, raising=False)
     monkeypatch.setattr(gpu, "alone", type(gpu.alone)(0, 1, 0, 1, torch.device("cpu")))
-    assert_same(run, gpu.train(models("qwen2"), ROWS, **keys), rel=1e-3)
+    assert_same(run, gpu.train(model, ROWS, **keys), rel=1e-3)
 
 
 def count_passes(monkeypatch):
@@ -132,7 +135,7 @@ def test_gradient_checkpointing_uses_the_memory_that_is_free(gpu, llama, monkeyp
 
 
 def test_max_gpu_memory_bounds_the_micro_batches(gpu, tmp_path):
-    model = tiny.model(tmp_path / "model", intermediate_size=4096)
+    model = tiny.model(tmp_path / "model", intermediate_size=8192)
     whole, half, quarter = (
         setup(gpu.train(model, ROWS, **KEYS, **LORA, tutti=PLAIN | limit))["micro_batch_tokens"]
         for limit in ({}, {"max_gpu_memory": "4Gi"}, {"max_gpu_memory": "3Gi"})
@@ -265,7 +268,8 @@ def test_a_graph_that_replays_wrongly_is_not_used(gpu, llama, graphed, monkeypat
 
 @pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs two GPUs, or none")
 @pytest.mark.slow
-def test_ranks_and_sharding_change_nothing_even_with_dropout(gpu, llama):
+def test_ranks_and_sharding_change_nothing_even_with_dropout(gpu, tmp_path):
+    llama = tiny.model(tmp_path / "model", **WHOLE_BLOCKS)
     sharded = {"fsdp": "full_shard"}
     four_bit = {**DROPOUT, "load_in_4bit": True, "lora_target_modules": ["q_proj", "up_proj", "down_proj"]}
     cases = {

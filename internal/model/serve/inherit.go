@@ -61,6 +61,19 @@ func Inherit(bundle *kubejob.Bundle, r *recipe.Recipe) (Inherited, error) {
 	return h, err
 }
 
+// helper describes a pod that reaches the run's claim as the run did. Another image may not be at hand on the cluster.
+func (h *Inherited) helper(s3Secret string) *recipe.Placement {
+	user := ptr.Deref(ptr.Deref(h.Pod.SecurityContext, corev1.PodSecurityContext{}).RunAsUser, 0)
+	p := &recipe.Placement{Image: h.Pod.Containers[0].Image, Cluster: recipe.Cluster{
+		Tolerations: h.Pod.Tolerations, NodeSelector: h.Pod.NodeSelector,
+		S3Secret: cmp.Or(s3Secret, h.S3Secret), RunAsUser: new(int(user)),
+	}}
+	for _, secret := range h.Pod.ImagePullSecrets {
+		p.PullSecrets = append(p.PullSecrets, secret.Name)
+	}
+	return p
+}
+
 // forTraining matches the variables that only the run's own pods may have.
 var forTraining = regexp.MustCompile(
 	`^(HOME|USER|RANK|WORLD_SIZE|GLOO_SOCKET_IFNAME|(TUTTI|NCCL|PET|MASTER|TORCH_ELASTIC)_.*)$`)

@@ -93,15 +93,15 @@ func (c Config) modelOfRun(ctx context.Context, h *Inherited) (Model, error) {
 		return c.localModel(ctx, elsewhere)
 	}
 	trained, status, err := locate.Finished(ctx, c.Subject, r)
-	if err == nil && !c.Cluster.DryRun {
-		err = c.Where.CheckModel(ctx, c.helper(), status)
-	}
 	if err != nil {
 		return Model{}, err
 	}
 	bundle, err := r.Bundle(ctx)
 	if err == nil {
 		*h, err = Inherit(bundle, trained)
+	}
+	if err == nil && !c.Cluster.DryRun {
+		err = c.Where.CheckModel(ctx, h.helper(c.Cluster.S3Secret), status)
 	}
 	m := OfRecipe(c.ModelName(), trained)
 	m.Folder, m.Base = status.ModelDir, c.withFlags(h.Base)

@@ -30,9 +30,7 @@ func (h *handle) reach(ctx context.Context, v *view, uri string) (*stage.Session
 	}
 	pod := &workload.Templates(v.spec)[0].Spec
 	session, err := stage.OpenClaim(ctx, h.Cluster, claim, stage.Helper{
-		Image: podspec.Main(
-			pod,
-		).Image,
+		Image:        podspec.Main(pod).Image,
 		PullSecrets:  pod.ImagePullSecrets,
 		Tolerations:  pod.Tolerations,
 		NodeSelector: pod.NodeSelector,

@@ -197,7 +197,7 @@ print(opener.open(f"http://127.0.0.1:{os.environ['TUTTI_PROGRESS_PORT']}/metrics
 
 
 def test_reports_go_on_after_a_fork_and_the_child_does_not_keep_the_port(port, trainer, termination_log):
-    env = os.environ | {"PYTHONPATH": str(Path(progress.__file__).parents[2])}
+    env = os.environ | {"PYTHONPATH": str(Path(progress.__file__).parents[3])}
     setup = (
         "import pathlib; from tutti_trainer.runtime.agent import progress;"
         f"progress._TERMINATION_LOG = pathlib.Path({str(termination_log)!r}); progress._TIMEOUT_SECONDS = {PATIENCE}"

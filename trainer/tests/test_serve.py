@@ -173,7 +173,7 @@ def test_a_client_that_leaves_frees_its_slot(openai, server, stream):
         with pytest.raises(openai.APITimeoutError):
             client.completions.create(**endless, timeout=1)
     assert client.completions.create(**{**endless, "max_tokens": 2}).usage.completion_tokens == 2
-    (engine,) = psutil.Process(process.pid).children()
+    (engine,) = (child for child in psutil.Process(process.pid).children() if "serve" in child.cmdline())
     until(lambda: engine.cpu_percent(0.3) < 20)
 
 

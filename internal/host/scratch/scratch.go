@@ -63,11 +63,8 @@ func New(parent, prefix string) (*Folder, error) {
 // startRemover does nothing where there is no shell. Its own session lets it outlive a kill of the process group.
 func (f *Folder) startRemover() {
 	cmd := exec.Command("/bin/sh", "-c", remover, "sh", f.root)
-	cmd.Env, cmd.SysProcAttr = []string{
-		"PATH=" + os.Getenv("PATH") + ":/usr/bin:/bin",
-	}, &syscall.SysProcAttr{
-		Setsid: true,
-	}
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH") + ":/usr/bin:/bin"}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	// cmd holds the pipe open until Wait returns.
 	if _, err := cmd.StdinPipe(); err == nil && cmd.Start() == nil {
 		f.remover = cmd

@@ -27,21 +27,21 @@ func TestInAnOpenNamespaceAnotherPodReachesOnlyARunsDeclaredPort(t *testing.T) {
 dist.init_process_group("gloo")
 total = torch.ones(1)
 dist.all_reduce(total)
-board = socket.create_server(("", 6006))
+servers = [socket.create_server(("", port)) for port in (6006, 7007)]
 print("the sum is", total.item(), flush=True)
 time.sleep(3600)`)
 	u.tutti(0, "run", script, "--on", "k8s", "--image", image, "--nodes", "2", "--detach",
 		"--set", "tutti.pod_template={spec: {containers: [{name: pytorch, ports: [{containerPort: 6006}]}]}}")
 	u.awaitLog("a-master-0", "the sum is 2")
 	reaches := func(pod, port string) bool {
-		connect := "echo >/dev/tcp/" + u.pod("a-master-0").Status.PodIP + "/" + port
-		_, err := u.tryKubectl("exec", pod, "--", "timeout", "3", "bash", "-c", connect)
+		const connect = "import socket, sys; socket.create_connection((sys.argv[1], int(sys.argv[2])), 3)"
+		_, err := u.tryKubectl("exec", pod, "--", "python3", "-c", connect, u.pod("a-master-0").Status.PodIP, port)
 		return err == nil
 	}
 	eventually(t, func() error {
-		board, peer, other := reaches("other", "6006"), reaches("a-worker-0", "23456"), reaches("other", "23456")
+		board, peer, other := reaches("other", "6006"), reaches("a-worker-0", "7007"), reaches("other", "7007")
 		return expect(board && peer && !other,
-			"the declared port is open: %t; the rendezvous to a peer: %t, and to another pod: %t", board, peer, other)
+			"the declared port is open: %t; an undeclared one to a peer: %t, and to another pod: %t", board, peer, other)
 	})
 	u.tutti(0, "delete", "a")
 	eventually(t, func() error { return expect(u.made() == "", "left: %s", u.made()) })

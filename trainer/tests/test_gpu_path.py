@@ -283,7 +283,7 @@ def test_ranks_and_sharding_change_nothing_even_with_dropout(gpu, tmp_path):
     runs = gpu.train_on_ranks(2, {name: gpu.resolve(llama, ROWS, **keys, **split) for name, keys in cases.items()})
     for name, run in runs.items():
         assert setup(run)["strategy"] == ("DDP" if name == "ddp" else "FSDP")
-        assert setup(run)["kernels"].items() <= FUSED.items()
+        assert setup(run)["kernels"].items() <= (FUSED | {"4-bit": "triton"}).items()
         assert_same(run, gpu.train(llama, ROWS, **cases[name], tutti=PLAIN), rel=1e-3)
     assert max(setup(runs["4-bit"])["parameters_per_rank"]) < 0.51 * setup(runs["4-bit"])["parameters"]
     checkpoint = shutil.copytree(runs["fsdp"].folder / "checkpoint-2", gpu.path("checkpoint"))

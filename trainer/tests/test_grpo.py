@@ -226,7 +226,7 @@ def test_check_tries_the_rewards_and_eval_scores_with_them(shop, llama):
 
 @pytest.mark.slow
 def test_a_sweep_chooses_the_highest_reward(shop, llama):
-    keys = {"per_device_train_batch_size": 32, "max_steps": 12, "tutti": {"holdout": 12}}
+    keys = {"per_device_train_batch_size": 32, "max_steps": 40, "tutti": {"holdout": 12}}
     recipe = shop.recipe_file(llama, prompts(64), **KEYS | keys)
     result = shop.json("sweep", recipe, "--name", "s", "--grid", "learning_rate=1e-9,5e-3")
     assert (result["metric"], result["best"]) == ("eval_reward", "s-2")

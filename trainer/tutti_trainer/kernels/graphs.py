@@ -19,7 +19,7 @@ TOKENS, KEYS, EXAMPLES = 256, 1024, 64
 _FREE_SECONDS, _TIME_SHARE = 15, 0.05
 _MOST_GRAPHS = 64
 # A replay must take less than this share of a pass without a graph.
-PAYING_SHARE = 0.9
+_PAYING_SHARE = 0.9
 # FlashAttention's backward pass sums in no fixed order.
 _TOLERANCE = 2e-2
 
@@ -165,10 +165,8 @@ class Graphs:
         if not all(error <= _TOLERANCE for error in errors):
             raise ValueError("a graph's results differ from those without one")
         if timed:
-            if (
-                recorder.seconds(lambda: [replay() for replay in (replay_forward, replay_backward)])
-                > PAYING_SHARE * plain_seconds
-            ):
+            replay_seconds = recorder.seconds(lambda: [replay() for replay in (replay_forward, replay_backward)])
+            if replay_seconds > _PAYING_SHARE * plain_seconds:
                 return None
             self._paying = shape[0]
         return _Graph(inputs, replay_forward, states.detach(), incoming, replay_backward, sums)

@@ -10,6 +10,7 @@ from transformers import AutoConfig
 
 from tutti_trainer.llamafactory import adapters
 from tutti_trainer.model import hub
+from tutti_trainer.parallel.world import ENV_SHARED_GPUS
 from tutti_trainer.runtime import hub_errors
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Recipe
@@ -46,7 +47,7 @@ def build(recipe: Recipe, section: dict[str, Any], scratch: Path, resume: str) -
     _keep_rows_whole(arguments, recipe)
     if on_cpu(recipe):
         _fit_to_cpu(arguments)
-    elif os.environ.get("TUTTI_SHARED_GPUS"):
+    elif os.environ.get(ENV_SHARED_GPUS):
         arguments["ddp_backend"] = "gloo"
     return arguments
 

@@ -17,6 +17,7 @@ from tutti_trainer.data.shapes import MARKED_OFF, REJECTED, Schema, Shapes
 from tutti_trainer.data.tally import Tally as Tally
 from tutti_trainer.spec import events, heartbeat
 from tutti_trainer.spec.config import Source
+from tutti_trainer.spec.context_length import UNLIMITED, longest_context
 from tutti_trainer.spec.errors import InputError
 
 BATCH_CHARS = 1 << 18
@@ -41,9 +42,9 @@ class Pipeline:
         self.vocabulary = new_tokens.vocabulary_size(settings.model, tokenizer, rows)
         if new_tokens.added(tokenizer):
             self.changes.add("a chat template's markers now become tokens; `tutti resume` keeps a run's own")
-        positions = getattr(text_config, "max_position_embeddings", None) or 0
-        self.max_length: int = settings.data.max_length or 1 << 30
-        if 0 < positions < self.max_length:
+        positions = longest_context(model_config)
+        self.max_length: int = settings.data.max_length or UNLIMITED
+        if positions < self.max_length:
             if settings.data.max_length:
                 events.notice(f"max_length is lowered to {positions}, the most that this model reads")
             self.max_length = positions

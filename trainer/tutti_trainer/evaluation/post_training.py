@@ -16,8 +16,7 @@ from tutti_trainer.evaluation.scorers import Scorer, Scores
 from tutti_trainer.model import precision
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Reward
-
-_NO_LIMIT = 1 << 30
+from tutti_trainer.spec.context_length import UNLIMITED, longest_context
 
 
 def answerable(lead: Candidate, rows: list[Row]) -> list[Row]:
@@ -43,9 +42,9 @@ def pairs_of_all(questions: dict[Candidate, list[Question]]) -> dict[Candidate, 
 
 def _pairs(candidate: Candidate, questions: list[Question]) -> list[tuple[Tokens, ...]]:
     """Each row's chosen and rejected example, or none for a row that training skips."""
-    positions = getattr(candidate.model.config.get_text_config(), "max_position_embeddings", None) or _NO_LIMIT
+    positions = longest_context(candidate.model.config)
     limit = min(candidate.recipe.data.max_length or positions, positions)
-    labeller = Pairs(DataSettings.of(candidate.recipe), candidate.tokenizer, _NO_LIMIT, limit, 0)
+    labeller = Pairs(DataSettings.of(candidate.recipe), candidate.tokenizer, UNLIMITED, limit, 0)
     batches = (Batch(Schema("chosen/rejected"), [Row(question.where, question.fields)]) for question in questions)
     return [next(groups_of(labeller.label(batch)), ()) for batch in batches]
 

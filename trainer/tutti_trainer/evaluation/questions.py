@@ -23,6 +23,7 @@ from tutti_trainer.data.row import Row, column_key
 from tutti_trainer.data.settings import DataSettings
 from tutti_trainer.data.shapes import Chat, Example, Pair, Schema, Shapes, SkippedRowError, Text
 from tutti_trainer.spec import events
+from tutti_trainer.spec.context_length import longest_context
 from tutti_trainer.spec.errors import InputError
 
 _PROBLEMS_SHOWN = 10
@@ -80,7 +81,7 @@ def of_each(rows: Iterable[Row], question: Callable[[Row], Question]) -> Iterato
 
 
 def check_length(tokens: Sized, model_config: Any) -> None:
-    positions = getattr(model_config.get_text_config(), "max_position_embeddings", None) or 1 << 30
+    positions = longest_context(model_config)
     if not 0 < len(tokens) < positions:
         raise InputError(f"the prompt has {len(tokens)} tokens; this model reads 1 to {positions - 1}")
 

@@ -9,6 +9,7 @@ from tutti_trainer.data.encode import Tokens
 from tutti_trainer.generation import unbatched
 from tutti_trainer.generation.batch import Batch, can_batch
 from tutti_trainer.model import architectures
+from tutti_trainer.spec.context_length import longest_context
 from tutti_trainer.spec.errors import is_out_of_memory
 
 # What a batch may hold, as its rows times its longest prompt and answer.
@@ -36,8 +37,7 @@ class Decoder:
         """`call` stands in for the model's forward pass. `retries` halves a batch that runs out of memory."""
         self._model, self._stops, self._device = model, stops, device
         self._call, self._retries = call or model, retries
-        config = model.config.get_text_config()
-        self.positions = getattr(config, "max_position_embeddings", None) or 1 << 30
+        self.positions = longest_context(model.config)
         self.is_batched = architectures.is_unpadded(model.config)
         on_gpu = device.type == "cuda"
         self._tokens, self.rows = (_GPU_TOKENS, _GPU_ROWS) if on_gpu else (_CPU_TOKENS, _CPU_ROWS)

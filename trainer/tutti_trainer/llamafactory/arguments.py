@@ -14,6 +14,7 @@ from tutti_trainer.parallel.world import ENV_SHARED_GPUS
 from tutti_trainer.runtime import hub_errors
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Model, Train
+from tutti_trainer.spec.context_length import UNLIMITED, longest_context
 
 
 def build(
@@ -77,7 +78,7 @@ def _keep_rows_whole(arguments: dict[str, Any], model: Model) -> None:
         return
     with hub_errors.explained("model", model.name):
         config = AutoConfig.from_pretrained(model.name, **hub.options(model))
-    if positions := getattr(config.get_text_config(), "max_position_embeddings", 0):
+    if (positions := longest_context(config)) < UNLIMITED:
         arguments["cutoff_len"] = positions
 
 

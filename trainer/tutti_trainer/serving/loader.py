@@ -16,6 +16,7 @@ from tutti_trainer.serving.grammar import Vocabulary
 from tutti_trainer.serving.worker import Worker
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Model
+from tutti_trainer.spec.context_length import longest_context
 from tutti_trainer.spec.errors import InputError
 
 # The base model is loaded for its first request, and gives its memory back after this long without one.
@@ -28,7 +29,7 @@ class Served:
     def __init__(self, model: tuned.TunedModel, worker: Worker, adapter: str | None = None) -> None:
         self.worker, self.adapter = worker, adapter
         config = model.config
-        self.context: int = getattr(config.get_text_config(), "max_position_embeddings", None) or 1 << 30
+        self.context = longest_context(config)
         self.tokenizer = tokenizer = model.tokenizer
         self.prompter = Prompter(tokenizer)
         template = None

@@ -16,8 +16,9 @@ import tiny_families
 from harness import LORA, Workshop
 from tutti_trainer.commands import merge
 from tutti_trainer.generation.conversation import Conversation
-from tutti_trainer.model import architectures, tuned
+from tutti_trainer.model import tuned
 from tutti_trainer.spec import config
+from tutti_trainer.spec.families import PADDED, UNPADDED
 
 pytestmark = pytest.mark.heavy
 
@@ -41,7 +42,7 @@ def stored_shapes(folder):
 def test_every_listed_architecture_is_tested():
     made = (transformers.AutoConfig.for_model(name, **settings) for name, settings in tiny_families.SETTINGS.items())
     tested = {*tiny.DENSE, *(config.get_text_config().model_type for config in made)}
-    assert tested == {*architectures.UNPADDED, *architectures.PADDED}
+    assert tested == {*UNPADDED, *PADDED}
 
 
 @each_family

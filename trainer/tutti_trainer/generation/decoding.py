@@ -11,9 +11,8 @@ from tutti_trainer.generation.batch import Batch, can_batch
 from tutti_trainer.model import architectures
 from tutti_trainer.spec.context_length import longest_context
 from tutti_trainer.spec.errors import is_out_of_memory
+from tutti_trainer.spec.limits import CPU_DECODED_TOKENS, GPU_DECODED_TOKENS
 
-# What a batch may hold, as its rows times its longest prompt and answer.
-_CPU_TOKENS, _GPU_TOKENS = 1 << 14, 1 << 17
 _CPU_ROWS, _GPU_ROWS = 128, 512
 
 # Chooses a token for each row of logits, given the numbers of those rows' prompts and how many tokens each has written.
@@ -40,7 +39,7 @@ class Decoder:
         self.positions = longest_context(model.config)
         self.is_batched = architectures.is_unpadded(model.config)
         on_gpu = device.type == "cuda"
-        self._tokens, self.rows = (_GPU_TOKENS, _GPU_ROWS) if on_gpu else (_CPU_TOKENS, _CPU_ROWS)
+        self._tokens, self.rows = (GPU_DECODED_TOKENS, _GPU_ROWS) if on_gpu else (CPU_DECODED_TOKENS, _CPU_ROWS)
 
     def tokens(self, prompts: list[list[int]], limit: int, pick: Pick | None = None) -> Iterator[tuple[int, list[int]]]:
         """Yields each prompt's number and the tokens of its answer, as it is finished. It is greedy without `pick`."""

@@ -6,21 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn import functional
 
-# Each computes down_proj(act_fn(gate_proj(x)) * up_proj(x)).
-_MLPS = (
-    "Gemma3MLP",
-    "Gemma4TextMLP",
-    "GemmaMLP",
-    "GraniteMLP",
-    "LlamaMLP",
-    "Ministral3MLP",
-    "MistralMLP",
-    "Olmo2MLP",
-    "Qwen2MLP",
-    "Qwen3MLP",
-    "Qwen3_5MLP",
-    "SmolLM3MLP",
-)
+from tutti_trainer.spec.families import GATED_MLPS
+
 _ACTIVATIONS = {"SiLU": "silu", "SiLUActivation": "silu", "GELUTanh": "gelu"}
 
 
@@ -34,7 +21,8 @@ class Gating(NamedTuple):
 def activation_of(module: Any) -> str | None:
     """`silu`, or `gelu` for its approximation by tanh, if the module is a gated MLP with one of them."""
     built_in = type(module).__module__.startswith("transformers.")
-    return _ACTIVATIONS.get(type(module.act_fn).__name__) if built_in and type(module).__name__ in _MLPS else None
+    listed = built_in and type(module).__name__ in GATED_MLPS.values()
+    return _ACTIVATIONS.get(type(module.act_fn).__name__) if listed else None
 
 
 def plain(activation: str) -> Gating:

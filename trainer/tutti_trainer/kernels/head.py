@@ -11,8 +11,8 @@ from torch.utils.checkpoint import checkpoint
 
 from tutti_trainer.kernels import token_rows
 from tutti_trainer.model.precision import compute_dtype
+from tutti_trainer.spec.limits import CHUNK_LOGITS
 
-CHUNK_LOGITS = {"cpu": 1 << 23, "cuda": 1 << 28}
 _CACHED_LOGITS = 1 << 20
 
 

@@ -3,39 +3,7 @@
 import re
 from typing import Any
 
-# Text model types that train without padding: they mix tokens only in causal attention or in kernels/recurrent.py.
-UNPADDED = (
-    "gemma",
-    "gemma3_text",
-    "gemma4_text",
-    "gpt2",
-    "gpt_oss",
-    "granite",
-    "granitemoehybrid",
-    "lfm2",
-    "llama",
-    "ministral3",
-    "mistral",
-    "nemotron_h",
-    "olmo2",
-    "phi3",
-    "qwen2",
-    "qwen3",
-    "qwen3_5_moe_text",
-    "qwen3_5_text",
-    "qwen3_moe",
-    "smollm3",
-)
-# Their attention picks among blocks of tokens, which would straddle two examples, so only the head is tutti's.
-PADDED = ("qwen4_exp_text", "qwen4_moe_text", "qwen4_text")
-# Multimodal models that hand text to their text model as it is.
-_WRAPPERS = ("gemma3", "gemma4", "mistral3", "qwen3_5", "qwen3_5_moe", "qwen4", "qwen4_exp", "qwen4_moe")
-_INEXACT_OPTIONS = (
-    "attn_logit_softcapping",
-    "use_bidirectional_attention",
-    "reorder_and_upcast_attn",
-    "add_cross_attention",
-)
+from tutti_trainer.spec import families
 
 
 def is_multimodal(config: Any) -> bool:
@@ -46,14 +14,11 @@ def is_known(config: Any) -> bool:
     """Whether the logits are the head's output for the text model's last states, but for `scaling` and `cap`."""
     text = config.get_text_config()
     built_in = all(type(part).__module__.startswith("transformers.") for part in (config, text))
-    # Attention that is bidirectional only within images is causal for text.
-    inexact = any(getattr(text, option, None) not in (None, False, 0, "vision") for option in _INEXACT_OPTIONS)
-    listed = text.model_type in UNPADDED + PADDED and (text is config or config.model_type in _WRAPPERS)
-    return built_in and listed and not inexact
+    return built_in and families.is_known(config.model_type, text.model_type, lambda name: getattr(text, name, None))
 
 
 def is_unpadded(config: Any) -> bool:
-    return is_known(config) and config.get_text_config().model_type in UNPADDED
+    return is_known(config) and config.get_text_config().model_type in families.UNPADDED
 
 
 def scaling(config: Any) -> float:

@@ -14,11 +14,10 @@ import torch.distributed as dist
 from tutti_trainer.parallel import wire
 from tutti_trainer.parallel.mesh import Mesh
 from tutti_trainer.spec.config import Train
+from tutti_trainer.spec.limits import RUNTIME_BYTES
 
 # Set where a machine has more ranks than GPUs.
 ENV_SHARED_GPUS = "TUTTI_SHARED_GPUS"
-# What the driver and the libraries take of a GPU, beside PyTorch's allocator.
-RUNTIME_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ import torch
 
 from tutti_trainer.data.encode import Tokens
 from tutti_trainer.parallel.strategies import local
-from tutti_trainer.parallel.world import ENV_SHARED_GPUS, RUNTIME_BYTES, World
+from tutti_trainer.parallel.world import ENV_SHARED_GPUS, World
+from tutti_trainer.spec.limits import RUNTIME_BYTES
 from tutti_trainer.training.budget import Costs
 from tutti_trainer.training.prepared_model import PreparedModel
 

@@ -1,0 +1,10 @@
+"""The sizes that decide how much memory training takes. The kernels and the model of memory both read them."""
+
+# What the driver and the libraries take of a GPU, beside PyTorch's allocator.
+RUNTIME_BYTES = 1 << 30
+# The logits that the head holds at once.
+CHUNK_LOGITS = {"cpu": 1 << 23, "cuda": 1 << 28}
+# What a batch of the decoder may hold, as its rows times its longest prompt and answer.
+CPU_DECODED_TOKENS, GPU_DECODED_TOKENS = 1 << 14, 1 << 17
+# The tokens that a tiled MLP works on at once.
+TILE_TOKENS = 1 << 15

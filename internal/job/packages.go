@@ -21,9 +21,10 @@ func (a *Agent) SetRequirements(r *recipe.Recipe, p recipe.Placement, usesS3 boo
 		needs = backend.Of(r).Needs(a.GPUs)
 	}
 	a.Constraints = needs.Environment.Constraints
+	quantises := r != nil && (r.Model.Bits > 0 || r.Optimizer.Name == "adamw_8bit")
 	a.Requirements = slices.DeleteFunc(needs.Environment.Packages(), func(line string) bool {
 		name := line[:strings.IndexAny(line+"=", "<>=")]
-		return needs.Unused[name] || name == "bitsandbytes" && (r == nil || r.Model.Bits == 0)
+		return needs.Unused[name] || name == "bitsandbytes" && !quantises
 	})
 	if usesS3 {
 		a.Requirements = append(a.Requirements, "boto3")

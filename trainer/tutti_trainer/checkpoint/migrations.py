@@ -39,9 +39,13 @@ def weight_name(stored: str, parameters: Container[str]) -> str:
 
 def changed_settings(checkpoint: Path, manifest: dict[str, Any], recipe: Recipe, now: Settings) -> list[str]:
     """`settings.changes` for a manifest of any format."""
+    then = manifest["settings"]
+    # Earlier releases ran the 8-bit names as plain AdamW. The next step quantises its moments.
+    if recipe.optimizer.name == "adamw_8bit":
+        then = then | {key: recipe.optimizer.name for key in ("optim", "optimizer.name") if then.get(key) == "adamw"}
     if manifest["format"] == 1:
-        return _changes_since_format_1(checkpoint, manifest, recipe, now)
-    return settings.changes(manifest["settings"], now)
+        return _changes_since_format_1(checkpoint, manifest | {"settings": then}, recipe, now)
+    return settings.changes(then, now)
 
 
 def _changes_since_format_1(checkpoint: Path, manifest: dict[str, Any], recipe: Recipe, now: Settings) -> list[str]:

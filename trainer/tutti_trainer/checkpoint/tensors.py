@@ -9,6 +9,7 @@ import safetensors.torch
 import torch
 
 from tutti_trainer.checkpoint import commit, migrations
+from tutti_trainer.kernels import adam8
 from tutti_trainer.parallel import wire
 from tutti_trainer.parallel.strategies import first_row, local
 from tutti_trainer.spec.errors import InputError
@@ -17,7 +18,7 @@ warnings.filterwarnings("ignore", "torch.distributed is (disabled|unavailable)|T
 # torch.distributed.checkpoint's cost per tensor is most of what an adapter's many small ones take.
 _ONE_FILE = "state.safetensors"
 _ONE_FILE_BYTES = 1 << 29
-_DTYPES = {torch.float64: "F64", torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16"}
+_DTYPES = {torch.float64: "F64", torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16", torch.uint8: "U8"}
 
 
 def write(tensors: dict[str, torch.Tensor], draft: Path, group: Any) -> dict[str, int]:
@@ -73,10 +74,14 @@ def load(path: Path, parameters: dict[str, torch.nn.Parameter], optimizer: torch
     for key in stored:
         slot, _, name = key.partition("/")
         if slot != "weights":
-            parameter = parameters[name]
-            blank = torch.zeros((), device=parameter.device) if slot == "step" else torch.zeros_like(parameter)
-            optimizer.state[parameter][slot] = blank
+            optimizer.state[parameters[name]][slot] = _blank(slot, parameters[name])
     _fill(path, whole, {stored[key]: tensor for key, tensor in of(parameters, optimizer).items()}, alone=False)
+
+
+def _blank(slot: str, parameter: torch.nn.Parameter) -> torch.Tensor:
+    if slot in adam8.SLOTS:
+        return adam8.blank(slot, parameter)
+    return torch.zeros((), device=parameter.device) if slot == "step" else torch.zeros_like(parameter)
 
 
 def load_weights(path: Path, parameters: dict[str, torch.nn.Parameter], *, alone: bool) -> None:

@@ -15,17 +15,21 @@ import torch
 # The factors of MurmurHash3's finaliser, as signed numbers.
 FACTORS = (-2048144789, -1028477387)
 # Small enough for a processor's cache, or large enough to keep a GPU busy.
-_PIECE = {"cpu": 1 << 16, "cuda": 1 << 22}
+PIECE = {"cpu": 1 << 16, "cuda": 1 << 22}
 
 Slots = dict[str, torch.Tensor]
 # Takes a weight, its gradient, its state (none for SGD), its parameter group and the key.
 Update = Callable[[torch.Tensor, torch.Tensor, Slots, dict[str, Any], int], None]
 
 
-def _noise(key: int, start: int, like: torch.Tensor) -> torch.Tensor:
-    """32 random bits for each element."""
-    first = (key + start + (1 << 31)) % (1 << 32) - (1 << 31)
-    bits = torch.arange(len(like), dtype=torch.int32, device=like.device).add_(first)
+def wrapped(key: int) -> int:
+    """As a signed number of 32 bits."""
+    return (key + (1 << 31)) % (1 << 32) - (1 << 31)
+
+
+def _noise(key: int, like: torch.Tensor) -> torch.Tensor:
+    """32 random bits for each element. An element's own key is `key` plus its place."""
+    bits = torch.arange(len(like), dtype=torch.int32, device=like.device).add_(wrapped(key))
     for factor in FACTORS:
         bits.bitwise_xor_((bits >> 16).bitwise_and_(0xFFFF)).mul_(factor)
     return bits.bitwise_xor_((bits >> 16).bitwise_and_(0xFFFF))
@@ -36,12 +40,17 @@ def _rounded(wide: torch.Tensor, noise: torch.Tensor) -> torch.Tensor:
     return (noise & 0xFFFF).add_(wide.view(torch.int32)).bitwise_and_(-1 << 16).view(torch.float32)
 
 
+def rounded(wide: torch.Tensor, key: int) -> torch.Tensor:
+    """A vector in float32, moved to numbers that bfloat16 has."""
+    return _rounded(wide, _noise(key, wide))
+
+
 def plain_update(weight: torch.Tensor, grad: torch.Tensor, state: Slots, group: dict[str, Any], key: int) -> None:
     tensors = [weight, grad, *([state["exp_avg"], state["exp_avg_sq"]] if state else [])]
-    size = _PIECE[weight.device.type]
+    size = PIECE[weight.device.type]
     for start in range(0, weight.numel(), size):
         pieces = [tensor.view(-1)[start : start + size] for tensor in tensors]
-        wide, noise = [piece.float() for piece in pieces], _noise(key, start, pieces[0])
+        wide, noise = [piece.float() for piece in pieces], _noise(key + start, pieces[0])
         if state:
             settings = {name: group[name] for name in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
             settings["beta1"], settings["beta2"] = group["betas"]

@@ -7,7 +7,7 @@ import torch
 import triton
 import triton.language as tl
 
-from tutti_trainer.kernels import rounding
+from tutti_trainer.kernels import rounding, simulation
 
 _BLOCK = 2048
 
@@ -58,7 +58,8 @@ def _adamw(
 
 
 def update(weight: torch.Tensor, grad: torch.Tensor, state: rounding.Slots, group: dict[str, Any], key: int) -> None:
-    if not state:
+    # FSDP's offload keeps the weights on the host.
+    if not state or not simulation.is_gpu(weight.device):
         rounding.plain_update(weight, grad, state, group, key)
         return
     tensors = (weight, grad, state["exp_avg"], state["exp_avg_sq"], state["step"])
@@ -66,4 +67,5 @@ def update(weight: torch.Tensor, grad: torch.Tensor, state: rounding.Slots, grou
     shares = [1.0 - beta for beta in group["betas"]]
     logs = [math.log(max(beta, 1e-30)) for beta in group["betas"]]
     settings = (float(group["lr"]), float(group["weight_decay"]), *shares, *logs, float(group["eps"]))
-    _adamw[(triton.cdiv(weight.numel(), _BLOCK),)](*tensors, weight.numel(), key, *settings, *rounding.FACTORS, _BLOCK)
+    kernel = _adamw[(triton.cdiv(weight.numel(), _BLOCK),)]
+    kernel(*tensors, weight.numel(), rounding.wrapped(key), *settings, *rounding.FACTORS, _BLOCK)

@@ -1,15 +1,22 @@
 """The optimizer and learning-rate schedule, with transformers' meaning of each setting."""
 
+import importlib.util
+import math
 from typing import Any
 
 import numpy as np
 import torch
 
-from tutti_trainer.kernels import rounding
+from tutti_trainer.kernels import adam8, rounding
+from tutti_trainer.parallel.strategies import first_row, local
 from tutti_trainer.spec.config import Optimizer
 from tutti_trainer.spec.errors import InputError
 
 _FOLLOW_EVAL_LOSS = ("reduce_lr_on_plateau", "greedy")
+
+
+class AdamW8bit(torch.optim.AdamW):
+    """`step` below keeps 8-bit moments for the weights that suit them, and leaves the others to PyTorch."""
 
 
 def create(spec: Optimizer, parameters: dict[str, torch.nn.Parameter]) -> torch.optim.Optimizer:
@@ -21,9 +28,10 @@ def create(spec: Optimizer, parameters: dict[str, torch.nn.Parameter]) -> torch.
     groups = [group for group in groups if group["params"]]
     if spec.name == "sgd":
         return torch.optim.SGD(groups, lr=spec.learning_rate)
-    return torch.optim.AdamW(
-        groups, lr=spec.learning_rate, betas=(spec.beta1, spec.beta2), eps=spec.epsilon, fused=True
-    )
+    if spec.name == adam8.NAME and not importlib.util.find_spec("bitsandbytes"):
+        raise InputError(f"optim {adam8.NAME} needs bitsandbytes, which is not installed here", "Remove optim.")
+    kind = AdamW8bit if spec.name == adam8.NAME else torch.optim.AdamW
+    return kind(groups, lr=spec.learning_rate, betas=(spec.beta1, spec.beta2), eps=spec.epsilon, fused=True)
 
 
 @torch.no_grad()
@@ -32,15 +40,21 @@ def step(optimizer: torch.optim.Optimizer, update: rounding.Update, seed: int) -
     weights = [(group, weight) for group in optimizer.param_groups for weight in group["params"]]
     keys = np.random.default_rng(seed).integers(1 << 31, size=len(weights)).tolist()
     for (group, weight), key in zip(weights, keys, strict=True):
-        if weight.dtype != torch.bfloat16 or weight.grad is None:
+        in_8_bits = isinstance(optimizer, AdamW8bit) and adam8.suits(weight)
+        if weight.grad is None or not (in_8_bits or weight.dtype == torch.bfloat16):
             continue
         state = optimizer.state[weight]
-        if isinstance(optimizer, torch.optim.AdamW):
-            if not state:
-                state["step"] = torch.zeros((), device=weight.device)
-                state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(weight), torch.zeros_like(weight)
+        if in_8_bits:
+            adam8.start(weight, state)
+        elif isinstance(optimizer, torch.optim.AdamW) and not state:
+            state["step"] = torch.zeros((), device=weight.device)
+            state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(weight), torch.zeros_like(weight)
+        if state:
             state["step"] += 1
-        update(weight, weight.grad, state, group, key)
+        if local(weight).numel():
+            # A shard takes the chances that its rows would have on one rank.
+            place, parts = first_row(weight) * math.prod(weight.shape[1:]), {s: local(t) for s, t in state.items()}
+            (adam8.update if in_8_bits else update)(local(weight), local(weight.grad), parts, group, key + place)
         # The optimizer passes over a weight that has no gradient.
         weight.grad = None
     optimizer.step()

@@ -32,6 +32,13 @@ type launch struct {
 		Offload   bool   `yaml:"fsdp_offload_params"`
 		Recompute bool   `yaml:"fsdp_activation_checkpointing"`
 	} `yaml:"fsdp_config"`
+	Parallelism struct {
+		Ring     int `yaml:"parallelism_config_cp_size"`
+		Ulysses  int `yaml:"parallelism_config_sp_size"`
+		Tensor   int `yaml:"parallelism_config_tp_size"`
+		Shards   int `yaml:"parallelism_config_dp_shard_size"`
+		Replicas int `yaml:"parallelism_config_dp_replicate_size"`
+	} `yaml:"parallelism_config"`
 }
 
 // stockLaunches are the configs that TRL knows by name. Its files all ask for eight ranks, whatever the machine has.
@@ -81,6 +88,14 @@ func settleAccelerate(d *Draft) {
 	widthIsOpen := !d.Has(args+"num_processes") && !d.Has(args+"num_machines")
 	offer(d, args+"num_processes", strconv.Itoa(l.Processes), widthIsOpen && l.Processes > 0)
 	offer(d, args+"num_machines", strconv.Itoa(l.Machines), widthIsOpen && l.Machines > 0)
+	p := l.Parallelism
+	if p.Tensor > 1 {
+		d.Fail(accelerateKey, "parallelism_config_tp_size is not supported; remove it, and FSDP shards over all ranks")
+	}
+	context := max(p.Ring, 1) * max(p.Ulysses, 1)
+	offer(d, "context_parallel_size", strconv.Itoa(context), context > 1)
+	offer(d, "dp_shard_size", strconv.Itoa(p.Shards), p.Shards > 1 && !d.Has("fsdp"))
+	offer(d, "dp_replicate_size", strconv.Itoa(p.Replicas), p.Replicas > 1)
 	strategy := d.strategyOf(l)
 	if strategy == "" || d.Has("fsdp") || d.Has(args+"use_fsdp") {
 		return

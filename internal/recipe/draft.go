@@ -12,6 +12,7 @@ type Draft struct {
 	// Keys are parsed into these sections, which join the Recipe if the run turns out to have them.
 	lora       Lora
 	kernels    Kernels
+	layout     Layout
 	scoring    Scoring
 	objective  Objective
 	rounds     Sampling

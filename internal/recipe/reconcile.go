@@ -21,6 +21,7 @@ func (d *Draft) Reconcile() {
 	settleKernels(d)
 	settlePrecision(d)
 	settleSharding(d)
+	settleLayout(d)
 	settleLabels(d)
 	settleLengths(d)
 	settleObjective(d)

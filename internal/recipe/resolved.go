@@ -211,6 +211,17 @@ type FSDP struct {
 	Offload bool `json:"offload"`
 }
 
+// Layout spreads a step over ranks and memory. What is 0 or unset is left to tutti.
+type Layout struct {
+	Context  int   `json:"context,omitempty"`
+	Experts  int   `json:"experts,omitempty"`
+	Offload  *bool `json:"offload,omitempty"`
+	Tiled    *bool `json:"tiled,omitempty"`
+	Tiles    int   `json:"tiles,omitempty"`
+	Shards   int   `json:"shards,omitempty"`
+	Replicas int   `json:"replicas,omitempty"`
+}
+
 // Cadence says when something recurs: no, epoch or steps. Steps below 1 are a share of the run.
 type Cadence struct {
 	Strategy string  `json:"strategy"`

@@ -16,9 +16,7 @@ for raw in json.loads(Path(sys.argv[1]).read_text()):
     joined = world.join(recipe.train)
     train(
         recipe,
-        dataclasses.replace(
-            joined, local_rank=joined.rank % per_node, local_size=per_node, mesh_width=raw.get("mesh_width", 1)
-        ),
+        dataclasses.replace(joined, local_rank=joined.rank % per_node, local_size=per_node),
         Pairs() if raw.get("pairs") else None,
     )
 world.leave()

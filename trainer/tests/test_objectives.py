@@ -42,7 +42,7 @@ def test_groups_stay_whole_whatever_the_ranks_and_micro_batches(shop, llama):
     # Two processes with a data-parallel size of 1 take the global batch of one process, and count it once.
     for name, own in list(cases.items()):
         cases[f"wide {name}"] = own
-        recipes[f"wide {name}"] = shop.resolve(llama, ROWS, **keys, **own) | {"pairs": True, "mesh_width": 2}
+        recipes[f"wide {name}"] = shop.resolve(llama, ROWS, **keys, **own, context_parallel_size=2) | {"pairs": True}
     for name, spread in shop.train_on_ranks(2, recipes).items():
         alone = shop.train(llama, ROWS, objective=Pairs(), **keys, **cases[name])
         for series in (*SERIES, "eval_loss", "eval_rewards/margins"):

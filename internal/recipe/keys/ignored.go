@@ -16,7 +16,7 @@ const (
 	OwnLoader   = "the data is tokenised once, into a store that ranks share"
 	ownSharding = "FSDP2 wraps each block and loads weights shard by shard"
 	ownLaunch   = "tutti arranges the rendezvous"
-	noCompiling = "the trainer does not compile or offload activations"
+	noCompiling = "the trainer does not compile"
 )
 
 // ignored makes keys that have no effect. Their values must still be of the type.
@@ -60,7 +60,7 @@ var ignoredKeys = slices.Concat(
 	ignored(ownLaunch, Anything, "local_rank"),
 	ignored("tutti sets DDP up itself", Anything,
 		"ddp_bucket_cap_mb ddp_broadcast_buffers ddp_static_graph ignore_bias_buffers"),
-	ignored(noCompiling, Flag, "torch_compile activation_offloading"),
+	ignored(noCompiling, Flag, "torch_compile"),
 	ignored(noCompiling, Anything, "torch_compile_backend torch_compile_mode"),
 	ignored("tutti chooses its kernels and manages its memory", Anything,
 		"liger_kernel_config use_cache torch_empty_cache_steps"),
@@ -107,7 +107,8 @@ var refusedKeys = slices.Concat(
 	refused("deepspeed accelerate_launch_args.use_deepspeed", "use `fsdp: full_shard` to shard"),
 	refused("label_smoothing_factor optim_args optim_target_modules eval_delay "+
 		"ignore_data_skip do_predict dataset_kwargs.skip_prepare_dataset data_config_path", "remove the key"),
-	refused("label_names parallelism_config", "remove the key"),
+	refused("label_names", "remove the key"),
+	refused("parallelism_config", "use context_parallel_size, dp_shard_size and dp_replicate_size"),
 	refused("full_determinism", "seed fixes the rows, dropout and samples, but a GPU's kernels may add in any order"),
 	refused("truncation_mode", "rows are cut at their end; see tutti.long_rows", "keep_start"),
 	[]Key{{Names: "accelerator_config", Type: Check(acceleratorConfig), Refused: "see accelerate_config"}},

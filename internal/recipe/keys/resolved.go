@@ -29,14 +29,14 @@ type Derived struct {
 // Root is the trainer's view of the whole. Go's recipe.Recipe also has the parts that only the launcher builds.
 var Root = Section{
 	Type: "Recipe", Doc: "has every default filled in and every path absolute.",
-	Stored: "dialect model lora data optimizer train kernels scoring objective fsdp log eval save output hub?",
+	Stored: "dialect model lora data optimizer train kernels scoring objective fsdp layout log eval save output hub?",
 	Derived: []Derived{
 		{"dialect", "string", "", "only gives defaults"},
 		{"model", "Model", "", ""}, {"lora", "*Lora", "", ""}, {"data", "Data", "", ""},
 		{"optimizer", "Optimizer", "", ""}, {"train", "Train", "", ""}, {"kernels", "Kernels", "", howComputed},
 		{"scoring", "Scoring", "", ""}, {"objective", "Objective", "", ""}, {"fsdp", "*FSDP", "", howComputed},
 		{"log", "Cadence", "", reported}, {"eval", "Cadence", "", asApplied}, {"save", "Cadence", "", reported},
-		{"output", "Output", "", reported}, {"hub", "*Hub", "", reported},
+		{"output", "Output", "", reported}, {"hub", "*Hub", "", reported}, {"layout", "Layout", "", howComputed},
 	},
 }
 
@@ -157,6 +157,8 @@ var Sections = []Section{
 			{"hybrid", "bool", "", ""}, {"offload", "bool", "", ""},
 			{"reshard", "bool", "Without it, weights stay gathered from the forward to the backward pass.", ""},
 		}},
+	{Type: "Layout", Paths: "layout", Absent: map[string]string{},
+		Doc: "spreads a step over ranks and memory. What is 0 or unset is left to tutti."},
 	{Type: "Cadence", Paths: "log eval save", Stored: "strategy steps",
 		Doc: "says when something recurs: no, epoch or steps. Steps below 1 are a share of the run."},
 	{Type: "Output", Paths: "output",

@@ -152,14 +152,15 @@ class Sharded(Single):
 
 
 def _mesh(world: World, *, hybrid: bool) -> Any:
-    """Hybrid FSDP shards within each node, and replicates across nodes."""
+    """Hybrid FSDP shards within each node, and replicates across nodes, unless the layout says how many copies."""
     from torch.distributed.device_mesh import DeviceMesh
 
-    if not hybrid:
+    replicas = world.mesh.replicas
+    if replicas == 1 or not (replicas or hybrid):
         everyone: Any = dist.group.WORLD
         return DeviceMesh.from_group(everyone, world.device.type, mesh_dim_names=("shard",))
-    ranks = torch.arange(world.size).view(-1, world.local_size)
-    groups = [world.subgroup(ranks.T.tolist()), world.subgroup(ranks.tolist())]
+    shards = world.size // replicas if replicas else world.local_size
+    ranks, groups = torch.arange(world.size).view(-1, shards), [world.counterparts(shards), world.neighbours(shards)]
     return DeviceMesh.from_group(groups, world.device.type, ranks, mesh_dim_names=("replicate", "shard"))
 
 

@@ -3,7 +3,7 @@
 import os
 import resource
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import torch.distributed as dist
 
 from tutti_trainer.parallel import wire
 from tutti_trainer.parallel.mesh import Mesh
-from tutti_trainer.spec.config import Train
+from tutti_trainer.spec.config import Layout, Train
 from tutti_trainer.spec.limits import RUNTIME_BYTES
 
 # Set where a machine has more ranks than GPUs.
@@ -30,11 +30,35 @@ class World:
     local_size: int
     device: torch.device
     timeout: timedelta | None = None
-    mesh_width: int = 1
+    layout: Layout = field(default_factory=Layout)
+    _groups: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def mesh(self) -> Mesh:
-        return Mesh(self.rank, self.size, self.mesh_width)
+        context, experts, replicas = self.layout.context or 1, self.layout.experts or 1, self.layout.replicas
+        if self.layout.shards and not replicas:
+            replicas = max(1, self.size // (self.layout.shards * context * experts))
+        return Mesh(self.rank, self.size, context, experts, replicas)
+
+    def laid_out(self, layout: Layout) -> "World":
+        """The same ranks under another layout. Degrees that do not divide them are refused."""
+        world = replace(self, layout=layout)
+        world.mesh  # noqa: B018
+        return world
+
+    def neighbours(self, size: int) -> Any:
+        """The process group of this rank's run of `size` ranks. Every rank must call this."""
+        return self._group(self.mesh.neighbours(size))
+
+    def counterparts(self, size: int) -> Any:
+        """The process group of the ranks that have this rank's place in those runs. Every rank must call this."""
+        return self._group(self.mesh.counterparts(size))
+
+    def _group(self, partition: list[list[int]]) -> Any:
+        """Each group is made once, since NCCL keeps buffers on the card for each."""
+        if (key := str(partition)) not in self._groups:
+            self._groups[key] = self.subgroup(partition)
+        return self._groups[key]
 
     def barrier(self) -> None:
         self.sum([0.0])

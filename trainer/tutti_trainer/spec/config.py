@@ -257,6 +257,19 @@ class Fsdp:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Layout:
+    """Layout spreads a step over ranks and memory. What is 0 or unset is left to tutti."""
+
+    context: int = 0
+    experts: int = 0
+    offload: bool | None = None
+    tiled: bool | None = None
+    tiles: int = 0
+    shards: int = 0
+    replicas: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
 class Cadence:
     """Cadence says when something recurs: no, epoch or steps. Steps below 1 are a share of the run."""
 
@@ -309,6 +322,7 @@ class Recipe:
     scoring: Scoring
     objective: Objective
     fsdp: Fsdp | None
+    layout: Layout
     log: Cadence
     eval: Cadence
     save: Cadence
@@ -336,6 +350,7 @@ HARMLESS = {
     "fsdp": "how and where a step is computed",
     "hub": "what is reported and kept",
     "kernels": "how and where a step is computed",
+    "layout": "how and where a step is computed",
     "log": "what is reported and kept",
     "model.adapter": "compared by content",
     "model.attention": "how and where a step is computed",

@@ -50,6 +50,7 @@ def as_rank(request: dict[str, Any]) -> None:
 
 
 def train(recipe: config.Recipe, world: worlds.World, objective: Objective | None = None) -> None:
+    world = world.laid_out(recipe.layout)
     restarted = _enter_output_folder(recipe, world)
     task = prepare_task(recipe, world, objective)
     checkpoints, resumed = _find_checkpoint(task, restarted=restarted)

@@ -1,0 +1,25 @@
+package recipe
+
+// settleLayout follows settleSharding. Whether the degrees divide the ranks is known only once there is a target.
+func settleLayout(d *Draft) {
+	l := &d.layout
+	if l.Shards > 1 && d.FSDP == nil && d.Model.Bits != 8 {
+		if d.Has("fsdp") {
+			d.contradict("dp_shard_size", "fsdp", "only FSDP shards, so remove one")
+		}
+		d.FSDP = &FSDP{Reshard: true}
+	}
+	if l.Tiles > 0 && l.Tiled == nil {
+		l.Tiled = new(true)
+	} else if l.Tiles > 0 && !*l.Tiled {
+		d.Ignore("tiled_mlp is off", "tiled_mlp_num_shards")
+		l.Tiles = 0
+	}
+	if l.Offload != nil && *l.Offload {
+		// Only the inputs of recomputed layers are offloaded.
+		d.Train.Recompute = new(true)
+	}
+	if *l != (Layout{}) {
+		d.Layout = l
+	}
+}

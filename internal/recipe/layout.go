@@ -1,5 +1,9 @@
 package recipe
 
+import "slices"
+
+var shardingKeys = []string{"fsdp", "accelerate_launch_args.use_fsdp", "dp_shard_size", "dp_replicate_size"}
+
 // settleLayout follows settleSharding. Whether the degrees divide the ranks is known only once there is a target.
 func settleLayout(d *Draft) {
 	l := &d.layout
@@ -19,7 +23,6 @@ func settleLayout(d *Draft) {
 		// Only the inputs of recomputed layers are offloaded.
 		d.Train.Recompute = new(true)
 	}
-	if *l != (Layout{}) {
-		d.Layout = l
-	}
+	l.ChooseSharding = d.FSDP == nil && !slices.ContainsFunc(shardingKeys, d.Has)
+	d.Layout = l
 }

@@ -35,7 +35,7 @@ type Recipe struct {
 	Output    Output    `json:"output"`
 	// Kernels is nil when LLaMA-Factory trains, and in runs that were stored before it existed.
 	Kernels *Kernels `json:"kernels,omitempty"`
-	// Layout is nil if all of it is left to tutti.
+	// Layout is nil when LLaMA-Factory trains, and in runs that were stored before it existed.
 	Layout *Layout `json:"layout,omitempty"`
 	// Scoring is nil without held-out rows, when LLaMA-Factory trains, and in runs that were stored before it existed.
 	Scoring *Scoring `json:"scoring,omitempty"`

@@ -213,13 +213,15 @@ type FSDP struct {
 
 // Layout spreads a step over ranks and memory. What is 0 or unset is left to tutti.
 type Layout struct {
-	Context  int   `json:"context,omitempty"`
-	Experts  int   `json:"experts,omitempty"`
-	Offload  *bool `json:"offload,omitempty"`
-	Tiled    *bool `json:"tiled,omitempty"`
-	Tiles    int   `json:"tiles,omitempty"`
-	Shards   int   `json:"shards,omitempty"`
-	Replicas int   `json:"replicas,omitempty"`
+	// No key turns FSDP on or off. Stored runs without it keep what they had.
+	ChooseSharding bool  `json:"choose_sharding,omitempty"`
+	Context        int   `json:"context,omitempty"`
+	Experts        int   `json:"experts,omitempty"`
+	Offload        *bool `json:"offload,omitempty"`
+	Tiled          *bool `json:"tiled,omitempty"`
+	Tiles          int   `json:"tiles,omitempty"`
+	Shards         int   `json:"shards,omitempty"`
+	Replicas       int   `json:"replicas,omitempty"`
 }
 
 // Cadence says when something recurs: no, epoch or steps. Steps below 1 are a share of the run.

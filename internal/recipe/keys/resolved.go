@@ -158,7 +158,11 @@ var Sections = []Section{
 			{"reshard", "bool", "Without it, weights stay gathered from the forward to the backward pass.", ""},
 		}},
 	{Type: "Layout", Paths: "layout", Absent: map[string]string{},
-		Doc: "spreads a step over ranks and memory. What is 0 or unset is left to tutti."},
+		Doc:    "spreads a step over ranks and memory. What is 0 or unset is left to tutti.",
+		Stored: "choose_sharding?",
+		Derived: []Derived{
+			{"choose_sharding", "bool", "No key turns FSDP on or off. Stored runs without it keep what they had.", ""},
+		}},
 	{Type: "Cadence", Paths: "log eval save", Stored: "strategy steps",
 		Doc: "says when something recurs: no, epoch or steps. Steps below 1 are a share of the run."},
 	{Type: "Output", Paths: "output",

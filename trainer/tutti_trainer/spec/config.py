@@ -260,6 +260,8 @@ class Fsdp:
 class Layout:
     """Layout spreads a step over ranks and memory. What is 0 or unset is left to tutti."""
 
+    # No key turns FSDP on or off. Stored runs without it keep what they had.
+    choose_sharding: bool = False
     context: int = 0
     experts: int = 0
     offload: bool | None = None

@@ -21,10 +21,22 @@ func settleKernels(d *Draft) {
 	if d.Kernels.CUDAGraphs && !d.Kernels.Fused && d.Has("tutti.cuda_graphs") {
 		d.contradict("tutti.cuda_graphs", "tutti.fused_kernels", "graphs need the fused kernels")
 	}
-	d.Optimizer.Name = "adamw"
-	if optim := d.text("optim"); optim == "sgd" {
-		d.Optimizer.Name = "sgd"
-	} else if strings.HasSuffix(optim, "bit") {
-		d.Notice("optim %s: PyTorch's fused AdamW is used, whose state takes more memory", optim)
+	settleOptimizer(d)
+}
+
+func settleOptimizer(d *Draft) {
+	optim := d.text("optim")
+	switch {
+	case strings.HasSuffix(optim, "_8bit") || strings.HasSuffix(optim, "_4bit"):
+		d.Optimizer.Name = "adamw_8bit"
+	case strings.Contains(optim, "adamw"):
+		d.Optimizer.Name = "adamw"
+	default:
+		d.Optimizer.Name = optim
+	}
+	if strings.HasSuffix(optim, "_4bit") {
+		d.Notice("%s %s: the moments are kept in 8 bits, which takes more memory", d.spelling("optim"), optim)
+	} else if strings.HasPrefix(optim, "paged_") {
+		d.Notice("%s %s: nothing is paged, because paged memory can hang a card", d.spelling("optim"), optim)
 	}
 }

@@ -37,9 +37,11 @@ var training = []Key{
 	{Names: "seed", Type: seed, Field: "train.seed", Default: "42", Meaning: "Fixes the rows, dropout and samples."},
 	{Names: "use_cpu no_cuda", Type: Flag, Field: "train.use_cpu", Harmless: howComputed, Meaning: "Uses no GPU."},
 	{Names: "optim", Type: OneOf("adamw_torch", "adamw_torch_fused", "sgd", "adamw_hf=adamw_torch",
-		"adamw_8bit", "adamw_bnb_8bit", "paged_adamw_8bit", "paged_adamw_32bit"),
+		"adamw_8bit", "adamw_bnb_8bit=adamw_8bit", "adamw_torch_8bit=adamw_8bit", "adamw_torch_4bit",
+		"paged_adamw_8bit", "paged_adamw_32bit"),
 		Feeds: "optimizer.name", Default: "adamw_torch",
-		Meaning: "Fused AdamW, or `sgd`. The 8-bit and paged names become fused AdamW."},
+		Meaning: "Fused AdamW, `sgd`, or `adamw_8bit`, which keeps [the moments in 8 bits](gpu.md#8-bit-adamw). " +
+			"Other tools' 8-bit, 4-bit and paged names work too; nothing is paged."},
 	{
 		Names:    "learning_rate",
 		Type:     notNegative,

@@ -14,8 +14,8 @@ pytestmark = pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="o
 @pytest.fixture
 def calls(monkeypatch):
     """oneDNN's calls, with the operators replaced on any processor."""
-    seen, linear = [], cpu_products._linear
-    monkeypatch.setattr(cpu_products, "_linear", lambda *sides: seen.append(1) or linear(*sides))
+    seen, linear = [], cpu_products.linear
+    monkeypatch.setattr(cpu_products, "linear", lambda *sides: seen.append(1) or linear(*sides))
     library = cpu_products.use_fastest_library() or cpu_products.replace_operators()
     yield seen
     del library
@@ -71,6 +71,19 @@ def test_autograd_and_decoding_reach_onednn_and_small_or_other_products_do_not(c
     assert len(calls) == 4
     with pytest.raises(RuntimeError, match="cannot be multiplied"):
         torch.ones(300, 300) @ torch.ones(301, 300)
+
+
+def test_experts_reach_onednn_in_few_shapes(calls, monkeypatch):
+    rows, linear = set(), cpu_products.linear
+    monkeypatch.setattr(cpu_products, "linear", lambda left, right: rows.add(len(left)) or linear(left, right))
+    counts, weights = [17, 0, 30, 2, 32, 41], torch.randn(6, 256, 256)
+    inputs = torch.randn(sum(counts), 256)
+    found = torch.empty_like(inputs)
+    for part, weight, out in zip(inputs.split(counts), weights, found.split(counts), strict=True):
+        torch.mm(part, weight, out=out)
+    exact = [part.double() @ weight.double() for part, weight in zip(inputs.split(counts), weights, strict=True)]
+    torch.testing.assert_close(found, torch.cat(exact).float(), rtol=1e-4, atol=1e-3)
+    assert (len(calls), rows) == (4, {32, 48})
 
 
 @pytest.mark.cpu

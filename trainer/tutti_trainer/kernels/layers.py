@@ -70,9 +70,13 @@ def with_global(function: Any, name: str, value: Any) -> Any:
     return copy
 
 
+def set_rotation(module: Any, rotate: Rotate) -> None:
+    module.forward = partial(with_global(type(module).forward, _ROTATE, rotate), module)
+
+
 def replace_rotation(model: Any, rotate: Rotate) -> None:
     for module in rotating(model):
-        module.forward = partial(with_global(type(module).forward, _ROTATE, rotate), module)
+        set_rotation(module, rotate)
 
 
 def gated_mlps(model: Any) -> list[Any]:

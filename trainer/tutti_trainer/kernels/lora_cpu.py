@@ -107,9 +107,9 @@ class _Adapted(torch.autograd.Function):
         grad_down = grad_low.T @ x
         grad_inputs = grad_gate = None
         if any(ctx.needs_input_grad[:2]):
-            # A copy of x has served its purpose, and is still in the cache.
-            grad_inputs = torch.mm(grad_low, down, out=None if x is inputs else x)
-            _drop(grad_inputs, dropped, in_place=True).addmm_(grad, weight.to(grad.dtype))
+            # The next tensor takes over this one's memory, which is still in the cache.
+            del x
+            grad_inputs = _drop(grad_low @ down, dropped, in_place=True).addmm_(grad, weight.to(grad.dtype))
             if opened is not None:
                 opened.mul_(grad_inputs)
                 grad_gate = torch.ops.aten.silu_backward(grad_inputs.mul_(inputs), gate, grad_input=grad_inputs)

@@ -15,12 +15,14 @@ import torch
 
 _CPU_INFO = Path("/proc/cpuinfo")
 # oneDNN compiles code for each shape, which pays from these many multiplications on: for a shape that every layer
-# has, and for one that may not come again, such as an expert's.
+# has, and for one that may not come again, such as that of an expert's gradient.
 _SMALLEST, _SMALLEST_ONCE = 1 << 23, 1 << 27
+# Rounding rows up to a multiple of this makes shapes come again. Past these many multiplications, compiling costs less.
+ROWS_MULTIPLE, _LARGEST_PADDED = 16, 1 << 30
 # Fewer rows, as in decoding, take their time to read the matrix. MKL does that as fast for one or two.
 _FEW_ROWS = range(3, 128)
-# oneDNN and PyTorch would each keep the code of 1,024 shapes, which takes 600 MB. A micro-batch has about 25.
-_CACHES = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64", "LRU_CACHE_CAPACITY": "64"}
+# oneDNN and PyTorch would each keep the code of 1,024 shapes, which takes 600 MB. A micro-batch has 25 to 100.
+_CACHES = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "128", "LRU_CACHE_CAPACITY": "128"}
 
 
 def prefers_onednn() -> bool:
@@ -59,11 +61,12 @@ def _product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
     """oneDNN copies a transposed left side, so the product is turned round where that copies less."""
     (rows, inner), columns = left.shape, right.shape[1]
     if not left.is_contiguous() and columns * (inner + rows) < rows * inner:
-        return _linear(right.T, left).T.contiguous()
-    return _linear(left, right.T)
+        return linear(right.T, left).T.contiguous()
+    return linear(left, right.T)
 
 
-def _linear(inputs: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+def linear(inputs: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    """`inputs @ weight.T` by oneDNN, in float32 and without autograd."""
     # For a weight with gaps, oneDNN has only a slow reference loop.
     weight = weight if weight.is_contiguous() or weight.T.is_contiguous() else weight.contiguous()
     outputs: torch.Tensor = torch.ops.mkldnn._linear_pointwise.default(inputs, weight, None, "none", [], "")
@@ -77,8 +80,13 @@ def _mm(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
 
 
 def _mm_out(left: torch.Tensor, right: torch.Tensor, *, out: torch.Tensor) -> torch.Tensor:
-    if _suits(left, right, out, smallest=_SMALLEST_ONCE) and out.shape == (len(left), right.shape[1]):
-        return out.copy_(_product(left, right))
+    """A grouped product calls this for each expert, with a number of rows that differs each time."""
+    if _suits(left, right, out) and out.shape == (len(left), right.shape[1]):
+        if left.is_contiguous() and ROWS_MULTIPLE <= len(left) < _LARGEST_PADDED / right.numel():
+            padded = torch.constant_pad_nd(left, (0, 0, 0, -len(left) % ROWS_MULTIPLE))
+            return out.copy_(linear(padded, right.T)[: len(left)])
+        if _suits(left, right, smallest=_SMALLEST_ONCE):
+            return out.copy_(_product(left, right))
     return torch.addmm(left.new_empty(()), left, right, beta=0, out=out)
 
 

@@ -1,14 +1,16 @@
 """Turns rendered rows into token ids and labels."""
 
 import bisect
+import itertools
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tutti_trainer.data import words
 from tutti_trainer.data.chat.chat_template import Span
 from tutti_trainer.spec.errors import InputError
 
@@ -17,6 +19,11 @@ WINDOW_CHARS = 1 << 17
 _OVERLAP_TOKENS = 256
 # Few tokenizers join one of these to what follows it, and none all.
 _LEADS = ("0", "\ue000", "\n")
+# Longer words, as in Chinese, seldom come again.
+_MOST_CHARS_PER_SPACE = 16
+# A memo is emptied at this size, which some 60,000 words reach.
+_MEMO_BYTES = 12 << 20
+_BYTES_PER_WORD, _BYTES_PER_CHAR, _BYTES_PER_ID = 150, 6, 4
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,21 @@ class Tokens:
         return (self.cut(start, start + size) for start in range(0, len(self), size))
 
 
+class _Memo(dict[str, Any]):
+    """A function's results for words. A hit runs no Python code, and its size is bounded whatever their lengths."""
+
+    def __init__(self, function: Callable[[str], Any]) -> None:
+        self._function, self._bytes = function, 0
+
+    def __missing__(self, word: str) -> Any:
+        if self._bytes > _MEMO_BYTES:
+            self.clear()
+            self._bytes = 0
+        self._bytes += _BYTES_PER_WORD + _BYTES_PER_CHAR * len(word)
+        self[word] = result = self._function(word)
+        return result
+
+
 class Encoder:
     def __init__(self, tokenizer: Any) -> None:
         self._core = tokenizer.backend_tokenizer
@@ -49,6 +71,9 @@ class Encoder:
         self._core.no_truncation()
         self._core.no_padding()
         self._core.encode_special_tokens = tokenizer.split_special_tokens
+        self._words = words.Words(self._core) if words.are_independent(self._core) else None
+        self._word_ids = _Memo(lambda word: array("i", self._tokenise(word).ids).tobytes())
+        self._word_offsets = _Memo(lambda word: array("i", itertools.chain(*self._tokenise(word).offsets)))
 
     def _tokenise(self, text: str) -> Any:
         # The text has its start and stop tokens already; the tokenizer would add a second.
@@ -65,6 +90,36 @@ class Encoder:
             later = [(start - prompt_end, end - prompt_end) for start, end in within(spans, prompt_end, len(text))]
             rest = self._continuation(text[prompt_end:], later)
             return Tokens(np.concatenate([prompt.ids, rest.ids]), np.concatenate([prompt.trained, rest.trained]))
+        if self._words and 0 < len(text) <= min(WINDOW_CHARS, _MOST_CHARS_PER_SPACE * text.count(" ")):
+            ids, trained = self._by_word(self._words.of(text), spans)
+        else:
+            ids, trained = self._by_window(text, spans)
+        if trained:
+            trained[0] = False
+        return Tokens(np.frombuffer(ids, np.int32), np.frombuffer(trained, np.bool_))
+
+    def _by_word(self, cut: list[str], spans: list[Span] | None) -> tuple["array[int]", bytearray]:
+        """Looking a word up takes a tenth of the time that the tokenizer needs for it."""
+        word_ids = list(map(self._word_ids.__getitem__, cut))
+        ids = array("i", b"".join(word_ids))
+        if spans is None:
+            return ids, bytearray(b"\1") * len(ids)
+        starts, trained = [0, *itertools.accumulate(map(len, cut[:-1]))], bytearray(len(ids))
+        bytes_before = [0, *itertools.accumulate(map(len, word_ids))]
+
+        def tokens_before(place: int, *, wholly: bool) -> int:
+            """Those that end by the character's place, or those that begin before it."""
+            number = max(0, bisect.bisect_right(starts, place) - 1)
+            offsets, inside = self._word_offsets[cut[number]], place - starts[number]
+            own = bisect.bisect_right(offsets[1::2], inside) if wholly else bisect.bisect_left(offsets[::2], inside)
+            return bytes_before[number] // _BYTES_PER_ID + own
+
+        for start, end in spans:
+            first, last = tokens_before(start, wholly=True), tokens_before(end, wholly=False)
+            trained[first:last] = b"\1" * (last - first)
+        return ids, trained
+
+    def _by_window(self, text: str, spans: list[Span] | None) -> tuple["array[int]", bytearray]:
         ids, trained = array("i"), bytearray()
         for offset, window, kept in self._windows(text):
             mask = bytearray([spans is None]) * len(window)
@@ -73,9 +128,7 @@ class Encoder:
                 mask[first:last] = b"\1" * (last - first)
             ids.fromlist(window.ids[kept])
             trained += mask[kept]
-        if trained:
-            trained[0] = False
-        return Tokens(np.frombuffer(ids, np.int32), np.frombuffer(trained, np.bool_))
+        return ids, trained
 
     def _continuation(self, text: str, spans: list[Span]) -> Tokens:
         """By itself, `text` would get the space with which SentencePiece starts. So a character leads it."""

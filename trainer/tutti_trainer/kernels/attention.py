@@ -8,6 +8,7 @@ import torch
 from torch.nn import functional
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
+from tutti_trainer.kernels import attention_cpu
 from tutti_trainer.kernels.batch import Spans, take
 
 _QUERIES = 1024
@@ -38,6 +39,8 @@ def per_example(
     scaling = scaling or query.shape[-1] ** -0.5
 
     def plain(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, seen: torch.Tensor | None) -> torch.Tensor:
+        if seen is None and not dropout and attention_cpu.suits(q, k, v):
+            return attention_cpu.causal(q, k, v, scaling)
         return sdpa_attention_forward(module, q, k, v, seen, dropout=dropout, scaling=scaling)[0]
 
     attend: _Attend = plain if s_aux is None else partial(_with_sinks, plain, s_aux / scaling)

@@ -1,6 +1,6 @@
 """A micro-batch as tensors. Whatever depends on its tokens is worked out on the host, so the device is never asked."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tutti_trainer.data.encode import Tokens
 from tutti_trainer.data.plan import Indexes
 from tutti_trainer.kernels import dropout, prefixes
+from tutti_trainer.parallel.context import ContextGroup, Slices
 
 # Stands in where a rank has no example but must still take part in a collective.
 _FILLER = Tokens(np.zeros(2, dtype=np.int32), np.zeros(2, dtype=np.bool_))
@@ -28,6 +29,18 @@ class Rows:
 
 
 @dataclass(frozen=True)
+class Part:
+    """This rank's part of a row under context parallelism.
+
+    `places` say which of the trained tokens it has. `counted` indexes its tokens, once for each example that has one.
+    """
+
+    slices: Slices
+    places: torch.Tensor
+    counted: torch.Tensor
+
+
+@dataclass(frozen=True)
 class Spans:
     """Where the examples lie in a row without padding, in the two forms that attention kernels take.
 
@@ -43,6 +56,7 @@ class Spans:
     kept: torch.Tensor | None = None
     source: torch.Tensor | None = None
     rows: Rows | None = None
+    part: Part | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +82,24 @@ class Batch:
     # Each example's number in its store, by which an objective finds what it knows of it.
     examples: list[int] = field(default_factory=list)
 
+    @property
+    def part(self) -> Part | None:
+        return self.spans.part if self.spans else None
+
+    def own(self) -> "Batch":
+        """With only the tokens that this rank puts through the layers. `spans` still describe the whole row."""
+        if not (part := self.part):
+            return self
+        tokens = part.slices.own
+        return replace(
+            self,
+            ids=self.ids[:, tokens],
+            positions=self.positions[:, tokens],
+            dropout_keys=self.dropout_keys[tokens],
+            trained=self.trained[part.places] - tokens.start,
+            targets=self.targets[part.places],
+        )
+
 
 def collate(
     groups: list[list[Tokens]],
@@ -77,6 +109,7 @@ def collate(
     share: bool = False,
     recurrent: bool = False,
     seed: int = 0,
+    context: ContextGroup | None = None,
 ) -> Batch:
     """`share` computes common prefixes once, `recurrent` asks for `Rows`, and `seed` is the step's."""
     examples = [example for group in groups for example in group] or [_FILLER]
@@ -99,12 +132,13 @@ def collate(
         trained = shared.source[trained]
     rows = len(examples) if padded else 1
     mask = positions.reshape(rows, -1) < np.array(lengths)[:, None] if padded else None
+    spans = None if padded else _spans(lengths, shared, _rows(lengths, shared, device) if recurrent else None, device)
+    if spans and context:
+        spans = replace(spans, part=_part(context.slices(len(ids)), trained, shared, device))
     return Batch(
         ids=send(ids.reshape(rows, -1), device),
         positions=send(positions.reshape(rows, -1), device),
-        spans=None
-        if padded
-        else _spans(lengths, shared, _rows(lengths, shared, device) if recurrent else None, device),
+        spans=spans,
         mask=None if mask is None else send(mask.astype(np.int64), device),
         dropout_keys=send(keys, device),
         trained=send(trained, device),
@@ -137,6 +171,14 @@ def _spans(lengths: list[int], shared: prefixes.Shared | None, rows: Rows | None
         source=send(shared.source, device),
         rows=rows,
     )
+
+
+def _part(slices: Slices, trained: Indexes, shared: prefixes.Shared | None, device: torch.device) -> Part:
+    def own(positions: Indexes) -> Indexes:
+        return np.flatnonzero((positions >= slices.start) & (positions < slices.start + slices.size))
+
+    counted = shared.source[own(shared.source)] - slices.start if shared else np.arange(slices.size)
+    return Part(slices, send(own(trained), device), send(counted, device))
 
 
 def _rows(lengths: list[int], shared: prefixes.Shared | None, device: torch.device) -> Rows:

@@ -5,11 +5,13 @@ lie. Only the mixing sees a row for each example, padded on the right, where cau
 """
 
 import copy
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 
+from tutti_trainer.kernels import recurrent_heads
 from tutti_trainer.kernels.batch import Spans, take
 
 _MIXERS = (
@@ -46,13 +48,16 @@ def _forward(mixer: Any, hidden_states: torch.Tensor, *args: Any, spans: Spans |
     stand_in = copy.copy(mixer)
     # Mamba's fused kernel for training would make the last projection too.
     stand_in.training = False
+    finish: Callable[[torch.Tensor], torch.Tensor] = torch.nn.Identity()
+    if spans.part:
+        inputs, finish = recurrent_heads.narrow(stand_in, inputs, spans.part.slices)
     mixed = []
     for index in spans.rows.indexes:
         look_ups = {name: partial(_look_up, projected, index) for name, projected in inputs.items()}
-        stand_in._modules = {**mixer._modules, **look_ups, "out_proj": lambda states: states}
+        stand_in._modules = {**stand_in._modules, **look_ups, "out_proj": lambda states: states}
         shape_only = hidden_states.new_zeros(()).expand(*index.shape, hidden_states.shape[-1])
         mixed.append(type(mixer).forward(stand_in, shape_only).flatten(0, 1))
-    return mixer.out_proj(torch.cat(mixed).index_select(0, spans.rows.places).unsqueeze(0))
+    return mixer.out_proj(finish(torch.cat(mixed).index_select(0, spans.rows.places)).unsqueeze(0))
 
 
 def _look_up(projected: torch.Tensor, index: torch.Tensor, _: torch.Tensor) -> torch.Tensor:

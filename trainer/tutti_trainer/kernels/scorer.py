@@ -1,18 +1,22 @@
 """From a micro-batch to each trained token's log-probability."""
 
-from dataclasses import dataclass, field
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import nn
 
 from tutti_trainer.data.encode import Tokens
-from tutti_trainer.kernels import neftune, rounding, routers
+from tutti_trainer.kernels import context, neftune, rounding, routers
 from tutti_trainer.kernels.batch import Batch, collate, take
 from tutti_trainer.kernels.dropout import CurrentKeys
 from tutti_trainer.kernels.graphs import Graphs
 from tutti_trainer.kernels.head import Head, LogProbs, of_logits
+from tutti_trainer.kernels.offload import Offload
+from tutti_trainer.kernels.tiling import Tiles
 from tutti_trainer.model import architectures
+from tutti_trainer.parallel.context import ContextGroup
 
 
 @dataclass(kw_only=True)
@@ -43,29 +47,39 @@ class Scorer(nn.Module):
         super().__init__()
         self.model, self.choice, self.device = model, choice, device
         self.graphs: Graphs | None = None
+        # For long rows, if the layout has them.
+        self.context: ContextGroup | None = None
+        self.tiles: Tiles | None = None
+        self.offload: Offload | None = None
         self._autocast, self._noise = autocast, noise
         self._options = {"use_cache": False, **({"output_router_logits": True} if routers else {})}
 
     def collate(self, groups: list[list[Tokens]], seed: int = 0) -> Batch:
         # Noise differs with an example's length, so a common prefix is not the same in two of them.
         share = self.choice.share and not (self.training and self._noise)
+        padded, recurrent = not self.choice.flat, self.choice.recurrent
         return collate(
-            groups, self.device, padded=not self.choice.flat, share=share, recurrent=self.choice.recurrent, seed=seed
+            groups, self.device, padded=padded, share=share, recurrent=recurrent, seed=seed, context=self.context
         )
 
     def autocast(self, *, cache: bool = True) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self._autocast, cache_enabled=cache)
 
     def forward(self, batch: Batch) -> LogProbs:
-        noise = None
-        if self.training and self._noise:
-            add = neftune.add_by_example if self.choice.on_gpu else neftune.add
-            noise = self.model.get_input_embeddings().register_forward_hook(lambda _, __, e: add(e, batch, self._noise))
-        try:
-            return self._with_head(batch, self.choice.head) if self.choice.head else self._with_logits(batch)
-        finally:
-            if noise is not None:
-                noise.remove()
+        own = batch.own()
+        with ExitStack() as stack:
+            if self.training and self._noise:
+                embeddings = self.model.get_input_embeddings()
+                stack.enter_context(embeddings.register_forward_hook(lambda _, __, e: neftune.add(e, own, self._noise)))
+            if self.context:
+                for hook in context.rotate_as_one_rank(architectures.text_model(self.model), max(batch.lengths)):
+                    stack.enter_context(hook)
+            if self.tiles:
+                stack.enter_context(self.tiles.scoring(own.ids.numel()))
+            if self.offload and self.training and self.model.is_activation_checkpointing:
+                stack.enter_context(self.offload.during(own.ids.shape))
+            log_probs = self._with_head(own, self.choice.head) if self.choice.head else self._with_logits(own)
+        return context.gathered(log_probs, batch.part, len(batch.targets)) if batch.part else log_probs
 
     def states(self, batch: Batch, parameters: dict[str, torch.Tensor] | None = None) -> torch.Tensor:
         """The last layer's, as (tokens, width). A graph passes stand-ins for the trained parameters."""
@@ -86,7 +100,8 @@ class Scorer(nn.Module):
             return torch.func.functional_call(body, parameters, (), arguments) if parameters else body(**arguments)
 
     def _with_head(self, batch: Batch, head: Head) -> LogProbs:
-        if self.graphs and self.training and not self.model.is_activation_checkpointing:
+        tiled = self.tiles is not None and self.tiles.count > 1
+        if self.graphs and self.training and not (tiled or self.model.is_activation_checkpointing):
             states, routing = self.graphs(batch), None
         else:
             result = self._layers(batch, None)
@@ -112,4 +127,6 @@ class Scorer(nn.Module):
     def _routing(self, result: Any, batch: Batch) -> torch.Tensor | None:
         if "output_router_logits" not in self._options:
             return None
+        if batch.spans and batch.part:
+            batch = replace(batch, spans=replace(batch.spans, source=batch.part.counted))
         return routers.routing(result.router_logits, self.model.config.get_text_config().num_experts_per_tok, batch)

@@ -59,7 +59,7 @@ class Engine:
         heartbeat.beat(steady=True, step=number)
         work = self.objective.prepare(store, groups, number, self._passes)
         # Seeding every step makes dropout and noise the same after a resume, with no state to save.
-        torch.manual_seed(self._seed(number, self._world.mesh.data_rank))
+        torch.manual_seed(self._seed(number, self._world.rank))
         strategy, seed = self.prepared.strategy, self._seed(number)
         self.prepared.criterion.train()
         weight = max(1, work.weight)
@@ -78,7 +78,7 @@ class Engine:
                 # DDP and FSDP average over ranks what must be summed.
                 (loss * (self._world.mesh.data_size / weight)).backward()
             totals += sums
-            operations += self.utilisation.operations(batch)
+            operations += self.utilisation.operations(batch) / self._world.mesh.context
         grads = [local(parameter.grad) for parameter in self._parameters if parameter.grad is not None]
         norm = strategy.norm(torch.stack(torch._foreach_norm(grads, 2, dtype=torch.float32)).norm())
         *mine, grad_norm = torch.cat((totals, norm.to(totals.device)[None])).tolist()

@@ -32,9 +32,11 @@ def collate(prepared: PreparedModel, store: Examples, groups: list[Group], seed:
 
 
 def must_stop(prepared: PreparedModel, world: World, stop_requests: list[int]) -> bool:
-    """Ranks in lockstep must agree, and wait for each other anyway."""
+    """Ranks in lockstep must agree, and so must those that share a micro-batch. Both wait for each other anyway."""
     asked = len(stop_requests)
-    return bool(world.sum([asked])[0] if prepared.strategy.lockstep else asked)
+    if prepared.strategy.lockstep:
+        return bool(world.sum([asked])[0])
+    return prepared.scorer.context.any(bool(asked)) if prepared.scorer.context else bool(asked)
 
 
 class _Unscored:

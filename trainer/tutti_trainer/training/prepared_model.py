@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from tutti_trainer.kernels import choice, graphs, lora, rounding, simulation, token_rows
+from tutti_trainer.kernels import choice, context, graphs, lora, offload, rounding, simulation, tiling, token_rows
 from tutti_trainer.kernels.scorer import Scorer
 from tutti_trainer.model import architectures, loading, precision, vocabulary, weights
 from tutti_trainer.objectives.objective import Criterion, Objective
@@ -77,6 +77,9 @@ def build(
         noise=recipe.train.neftune_alpha,
         routers=objective.routers,
     )
+    scorer.context, scorer.tiles = context.install(model, world), tiling.install(model, chosen.keys, world)
+    if world.layout.offload:
+        scorer.offload = offload.Offload(world.device, model.config.get_text_config().hidden_size)
     criterion = Criterion(scorer, objective)
     strategy: strategies.Single
     if fsdp:
@@ -86,7 +89,7 @@ def build(
     if loaded.locations:
         weights.fill(model, loaded.locations)
         weights.fill_rows(model, loaded.first_rows)
-    if recipe.kernels.cuda_graphs and not fsdp:
+    if recipe.kernels.cuda_graphs and not (fsdp or scorer.context):
         _add_graphs(scorer, recipe, world.device)
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad and objective.uses_reference]
     reference = [(parameter, strategies.local(parameter.detach()).clone()) for parameter in trained]

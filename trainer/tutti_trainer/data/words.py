@@ -1,8 +1,8 @@
 """Cuts text into words that have the same tokens by themselves as in their place, so that each is tokenised once.
 
-A byte-level BPE first takes out its added tokens, and then splits the rest with a regular expression. In those of GPT-2,
-Llama 3, Qwen, Mistral's Tekken and gpt-oss, no match goes on from a character that is not whitespace to a space. So a
-text can be cut there. Any tokenizer that is not known to be of this kind gets whole texts.
+A byte-level BPE first takes out its added tokens, and then splits the rest with a regular expression. In those of
+GPT-2, Llama 3, Qwen, Mistral's Tekken and gpt-oss, no match goes on from a character that is not whitespace to a
+space. So a text can be cut there. Any tokenizer that is not known to be of this kind gets whole texts.
 """
 
 import json

@@ -45,6 +45,12 @@ def rounded(wide: torch.Tensor, key: int) -> torch.Tensor:
     return _rounded(wide, _noise(key, wide))
 
 
+def adamw_settings(group: dict[str, Any]) -> dict[str, Any]:
+    """As PyTorch's functions take them."""
+    settings = {name: group[name] for name in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
+    return settings | dict(zip(("beta1", "beta2"), group["betas"], strict=True))
+
+
 def plain_update(weight: torch.Tensor, grad: torch.Tensor, state: Slots, group: dict[str, Any], key: int) -> None:
     tensors = [weight, grad, *([state["exp_avg"], state["exp_avg_sq"]] if state else [])]
     size = PIECE[weight.device.type]
@@ -52,9 +58,7 @@ def plain_update(weight: torch.Tensor, grad: torch.Tensor, state: Slots, group: 
         pieces = [tensor.view(-1)[start : start + size] for tensor in tensors]
         wide, noise = [piece.float() for piece in pieces], _noise(key + start, pieces[0])
         if state:
-            settings = {name: group[name] for name in ("lr", "weight_decay", "eps", "amsgrad", "maximize")}
-            settings["beta1"], settings["beta2"] = group["betas"]
-            torch._fused_adamw_(*([piece] for piece in wide), [], [state["step"]], **settings)  # type: ignore[call-overload]
+            torch._fused_adamw_(*([piece] for piece in wide), [], [state["step"]], **adamw_settings(group))  # type: ignore[call-overload]
             pieces[2].copy_(_rounded(wide[2], noise >> 8))
             pieces[3].copy_(_rounded(wide[3], noise >> 16))
         else:

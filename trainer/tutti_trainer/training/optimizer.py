@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.optim.adamw import adamw
 
 from tutti_trainer.kernels import adam8, rounding
 from tutti_trainer.parallel.strategies import first_row, local
@@ -27,7 +28,7 @@ def create(spec: Optimizer, parameters: dict[str, torch.nn.Parameter]) -> torch.
     ]
     groups = [group for group in groups if group["params"]]
     if spec.name == "sgd":
-        return torch.optim.SGD(groups, lr=spec.learning_rate)
+        return torch.optim.SGD(groups, lr=spec.learning_rate, foreach=False)
     if spec.name == adam8.NAME and not importlib.util.find_spec("bitsandbytes"):
         raise InputError(f"optim {adam8.NAME} needs bitsandbytes, which is not installed here", "Remove optim.")
     kind = AdamW8bit if spec.name == adam8.NAME else torch.optim.AdamW
@@ -36,29 +37,48 @@ def create(spec: Optimizer, parameters: dict[str, torch.nn.Parameter]) -> torch.
 
 @torch.no_grad()
 def step(optimizer: torch.optim.Optimizer, update: rounding.Update, seed: int) -> None:
-    """Takes a step and clears the gradients. `update` moves the bfloat16 weights; all ranks have the same `seed`."""
-    weights = [(group, weight) for group in optimizer.param_groups for weight in group["params"]]
-    keys = np.random.default_rng(seed).integers(1 << 31, size=len(weights)).tolist()
-    for (group, weight), key in zip(weights, keys, strict=True):
-        in_8_bits = isinstance(optimizer, AdamW8bit) and adam8.suits(weight)
-        if weight.grad is None or not (in_8_bits or weight.dtype == torch.bfloat16):
-            continue
-        state = optimizer.state[weight]
-        if in_8_bits:
-            adam8.start(weight, state)
-        elif isinstance(optimizer, torch.optim.AdamW) and not state:
-            state["step"] = torch.zeros((), device=weight.device)
-            state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(weight), torch.zeros_like(weight)
-        if state:
-            state["step"] += 1
-        if local(weight).numel():
-            # A shard takes the chances that its rows would have on one rank.
-            place, parts = first_row(weight) * math.prod(weight.shape[1:]), {s: local(t) for s, t in state.items()}
-            (adam8.update if in_8_bits else update)(local(weight), local(weight.grad), parts, group, key + place)
-        # The optimizer passes over a weight that has no gradient.
-        weight.grad = None
+    """Takes a step and clears the gradients. `update` moves the bfloat16 weights; all ranks have the same `seed`.
+
+    It works on this rank's parts, since PyTorch's optimizers take no weights that are sharded in different ways.
+    """
+    count = sum(len(group["params"]) for group in optimizer.param_groups)
+    keys = iter(np.random.default_rng(seed).integers(1 << 31, size=count).tolist())
+    for group in optimizer.param_groups:
+        fused = []
+        for weight, key in zip(group["params"], keys, strict=False):
+            if weight.grad is None:
+                continue
+            in_8_bits = isinstance(optimizer, AdamW8bit) and adam8.suits(weight)
+            state = {slot: local(tensor) for slot, tensor in _state(optimizer, weight, in_8_bits=in_8_bits).items()}
+            part, grad = local(weight), local(weight.grad)
+            if in_8_bits or weight.dtype == torch.bfloat16:
+                if state:
+                    state["step"] += 1
+                if part.numel():
+                    # A shard takes the chances that its rows would have on one rank.
+                    place = first_row(weight) * math.prod(weight.shape[1:])
+                    (adam8.update if in_8_bits else update)(part, grad, state, group, key + place)
+            elif state:
+                fused.append((part, grad, state["exp_avg"], state["exp_avg_sq"], state["step"]))
+            else:
+                continue
+            # The optimizer passes over a weight that has no gradient.
+            weight.grad = None
+        if fused:
+            *tensors, steps = map(list, zip(*fused, strict=True))
+            adamw(*tensors, [], steps, fused=True, **rounding.adamw_settings(group))  # type: ignore[arg-type,misc]
     optimizer.step()
     optimizer.zero_grad()
+
+
+def _state(optimizer: torch.optim.Optimizer, weight: torch.Tensor, *, in_8_bits: bool) -> rounding.Slots:
+    state: rounding.Slots = optimizer.state[weight]
+    if in_8_bits:
+        adam8.start(weight, state)
+    elif isinstance(optimizer, torch.optim.AdamW) and not state:
+        state["step"] = torch.zeros((), device=weight.device)
+        state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(weight), torch.zeros_like(weight)
+    return state
 
 
 class Schedule:

@@ -66,13 +66,11 @@ def test_a_registered_objective_brings_its_own_rows_and_plan(shop, llama, monkey
             return super()._render(*arguments)[::-1]
 
     class Twice(Pairs):
-        row_format = Swapped
-
         def plan(self, context):
             return self._plan(context, context.data.train.store.lengths, batch=2, repeats=2)
 
     monkeypatch.setitem(registry.OBJECTIVES, "twice", Twice)
-    monkeypatch.setitem(registry.ROW_FORMATS, "twice", Twice.row_format)
+    monkeypatch.setitem(registry.ROW_FORMATS, "twice", Swapped)
     rows = [{"prompt": row["prompt"], "chosen": row["completion"], "rejected": " 42"} for row in ROWS[:4]]
     resolved = shop.resolve(llama, rows, **KEYS, tutti={"objective": "dpo"})
     resolved["objective"]["candidates"][0]["name"] = "twice"

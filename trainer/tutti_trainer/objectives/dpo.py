@@ -5,7 +5,6 @@ import torch
 from torch.nn.functional import logsigmoid
 
 from tutti_trainer.data.plan import Group, Indexes
-from tutti_trainer.data.post_training import Pairs
 from tutti_trainer.data.store import Examples
 from tutti_trainer.kernels.batch import Batch, send
 from tutti_trainer.kernels.head import LogProbs
@@ -26,7 +25,6 @@ def pair_metrics(rewards: torch.Tensor, log_probs: torch.Tensor) -> dict[str, to
 
 
 class Dpo(Objective):
-    row_format = Pairs
     uses_reference = True
     metrics = PAIR_METRICS
     headline = "rewards/accuracies"

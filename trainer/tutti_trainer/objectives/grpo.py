@@ -8,7 +8,6 @@ import torch
 
 from tutti_trainer.data.encode import Tokens
 from tutti_trainer.data.plan import Group, Plan, grouped
-from tutti_trainer.data.post_training import Prompts
 from tutti_trainer.data.store import Examples, InMemory
 from tutti_trainer.generation.on_ranks import Generator
 from tutti_trainer.kernels.batch import Batch, send
@@ -19,7 +18,6 @@ from tutti_trainer.spec.config import Sampling
 
 
 class Grpo(Objective):
-    row_format = Prompts
     headline = "reward"
     progress_metrics = ("reward",)
 

@@ -5,7 +5,7 @@ import torch
 
 from tutti_trainer.data.encode import Tokens
 from tutti_trainer.data.plan import Group, members
-from tutti_trainer.data.post_training import GOOD, Labels
+from tutti_trainer.data.post_training import GOOD
 from tutti_trainer.data.store import Examples, InMemory
 from tutti_trainer.kernels.batch import Batch
 from tutti_trainer.kernels.head import LogProbs
@@ -18,7 +18,6 @@ _BALANCED = (1.0, 4 / 3)
 
 
 class Kto(Objective):
-    row_format = Labels
     uses_reference = True
     metrics = ("rewards/chosen", "rewards/rejected", "rewards/margins", "logps/chosen", "logps/rejected")
     headline = "rewards/margins"

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from torch import nn
 
 from tutti_trainer.data.dataset import Dataset
-from tutti_trainer.data.labeller import Labeller
 from tutti_trainer.data.plan import Group, Indexes, Plan
 from tutti_trainer.data.store import Examples
 from tutti_trainer.generation.on_ranks import Generator
@@ -80,8 +79,6 @@ class Context:
 class Objective:
     """An objective overrides `sums`, and whatever else it needs. registry.py gives it its name."""
 
-    # How rows become its examples.
-    row_format: ClassVar[type[Labeller]] = Labeller
     # Whether `Context.settings` applies to it, with disable_dropout. If so, a resume compares those settings.
     has_settings = True
     # The logits are divided by this.

@@ -6,7 +6,6 @@ from torch.nn.functional import logsigmoid
 
 from tutti_trainer.data.encode import Tokens
 from tutti_trainer.data.plan import Group, Indexes, members
-from tutti_trainer.data.post_training import Pairs
 from tutti_trainer.data.store import Examples, InMemory
 from tutti_trainer.kernels.batch import Batch, send
 from tutti_trainer.kernels.head import LogProbs
@@ -21,7 +20,6 @@ _NEARLY_CERTAIN = -1e-7
 class Orpo(Objective):
     """With `prompts`, the SFT part covers the prompt too, as in TRL."""
 
-    row_format = Pairs
     metrics = (*PAIR_METRICS, "nll_loss", "log_odds_ratio", "log_odds_chosen")
     headline = "rewards/accuracies"
 

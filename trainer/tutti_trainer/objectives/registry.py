@@ -1,5 +1,6 @@
 """The objectives, by the names that recipes give them."""
 
+from tutti_trainer.data.row_formats import ROW_FORMATS as ROW_FORMATS
 from tutti_trainer.objectives import dpo, grpo, kto, orpo, sft
 from tutti_trainer.objectives.objective import Context, Objective
 from tutti_trainer.spec import events
@@ -12,7 +13,6 @@ OBJECTIVES: dict[str, type[Objective]] = {
     "orpo": orpo.Orpo,
     "grpo": grpo.Grpo,
 }
-ROW_FORMATS = {name: kind.row_format for name, kind in OBJECTIVES.items()}
 
 
 def create(context: Context, *, continues_adapter: bool, best_metric: str) -> Objective:

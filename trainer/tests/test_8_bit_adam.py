@@ -73,7 +73,7 @@ def test_the_loss_follows_plain_adamw_s_with_bytes_for_moments(runs):
     assert runs["one rank"].losses == pytest.approx(runs["plain"].losses, rel=0.01)
     stored = load_file(runs["one rank"].folder / "checkpoint-6" / "state.safetensors")
     assert stored["mean_codes/model.layers.0.mlp.down_proj.weight"].dtype == torch.uint8
-    assert all(tensor.ndim == 1 for name, tensor in stored.items() if name.startswith("exp_avg"))
+    assert {t.shape for name, t in stored.items() if name.startswith("exp_avg")} == {(128,), (128, 32)}
 
 
 @pytest.mark.parametrize("layout", ["fsdp", "one rank, then fsdp"])

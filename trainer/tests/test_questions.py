@@ -15,6 +15,7 @@ from tutti_trainer.data.settings import DataSettings
 from tutti_trainer.evaluation import held_out
 from tutti_trainer.evaluation.questions import QuestionMaker
 from tutti_trainer.generation.decoding import Decoder
+from tutti_trainer.generation.runner import Runner
 from tutti_trainer.model import base, hub
 from tutti_trainer.objectives.registry import ROW_FORMATS
 from tutti_trainer.spec import config
@@ -146,6 +147,7 @@ def test_a_batch_that_runs_out_of_memory_is_halved(shop, llama):
         return model(**arguments)
 
     prompts = [[30 + n] * (n + 1) for n in range(7)]
-    roomy, halved = (dict(Decoder(model, [0], cpu, call).tokens(prompts, 4)) for call in (None, cramped))
+    decoders = [Decoder(model, [0], cpu, Runner(model, cpu, call)) for call in (None, cramped)]
+    roomy, halved = (dict(decoder.tokens(prompts, 4)) for decoder in decoders)
     assert halved == roomy
     assert len(halved) == 7

@@ -10,6 +10,7 @@ import reference
 import tiny
 import tiny_families
 from harness import until
+from tutti_trainer.generation.runner import Runner
 from tutti_trainer.generation.sampling import Sampling
 from tutti_trainer.model import architectures
 from tutti_trainer.serving import few_rows
@@ -44,11 +45,12 @@ def test_rows_that_join_and_leave_get_the_models_own_tokens(models, family, monk
     plain = copy.deepcopy(model)
     monkeypatch.setattr("tutti_trainer.model.cpu_products.prefers_onednn", lambda: False)
     few_rows.speed_up(model)
-    batch = Batch(model, rows[0][0])
+    runner = Runner(model, model.device)
+    batch = Batch(runner, rows[0][0])
     for row, _ in rows[1:]:
         for _ in range(rng.randint(0, 3)):
             batch.step()
-        batch.join(Batch(model, row))
+        batch.join(Batch(runner, row))
     while batch.rows:
         batch.step()
     for row, told in rows:

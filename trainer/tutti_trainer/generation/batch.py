@@ -1,22 +1,32 @@
 """The one batched decoder, under evaluation, rollouts and serving: rows that advance together, a token at a time.
 
 transformers' own continuous batching has no recurrent layers, and no way for a grammar to choose a request's tokens.
-Here its ordinary cache holds the rows, aligned at their ends, with padding before the shorter ones.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
-from torch.nn.functional import pad
 
+from tutti_trainer.generation.attention import Reading, Step
+from tutti_trainer.generation.cache import Cache, RecurrentStates
+from tutti_trainer.generation.runner import Replay, Runner
+from tutti_trainer.kernels.batch import send
 from tutti_trainer.model import architectures
 
-# A lone prompt is read in pieces of this length, which bounds the memory of its attention.
+# A prompt is read in pieces of this length, which bounds the memory of its attention.
 _PROMPT_PIECE = 2048
 # The same where each position's logits are kept.
 _SCORED_PIECE = 256
+# What one pass reads of several prompts, as their number times the longest.
+_CPU_PASS, _GPU_PASS = 1024, 8192
+# A common start gets a pass of its own if that spares so many tokens.
+_SHARED_TOKENS = 64
+# Recording takes about four steps' time, so a cache must first have served these without a graph.
+_STEPS_BEFORE_GRAPH = 4
 
 
 def can_batch(config: Any, length: int) -> bool:
@@ -29,122 +39,171 @@ def can_batch(config: Any, length: int) -> bool:
     return architectures.is_unpadded(config) and length <= longest
 
 
-def _shared_start(config: Any, prompts: list[list[int]]) -> int:
+def _shared_start(prompts: list[list[int]]) -> int:
     """How many tokens all begin with, and are read once. Each keeps one of its own, which gives its first logits."""
-    config = config.get_text_config()
-    # Padding then lies between the shared start and the rest, which a window or a recurrence would count.
-    kinds = set(getattr(config, "layer_types", None) or ["full_attention"])
-    recurrent = any(hasattr(config, name) for name in ("layers_block_type", "hybrid_override_pattern"))
-    if len(prompts) == 1 or kinds != {"full_attention"} or getattr(config, "sliding_window", None) or recurrent:
-        return 0
     first, last, most = min(prompts), max(prompts), min(map(len, prompts)) - 1
-    return next((place for place in range(most) if first[place] != last[place]), most)
+    shared = next((place for place in range(most) if first[place] != last[place]), most)
+    return shared if shared * (len(prompts) - 1) >= _SHARED_TOKENS else 0
 
 
 class Batch:
-    """Reads the prompts through `call`, the model's forward pass. `logits` then has a row for each one's next token."""
+    """Reads the prompts. After that, `read` and `advance`, `logits` has a row for each one's next token."""
 
     def __init__(
         self,
-        call: Callable[..., Any],
-        config: Any,
-        device: torch.device,
+        runner: Runner,
         prompts: list[list[int]],
+        limit: int,
         on_prompt_logits: Callable[[torch.Tensor], None] | None = None,
     ) -> None:
-        """`on_prompt_logits` gets the logits of all positions of a lone prompt, some at a time."""
-        self._call = call
-        self._cache: Any = None
+        """`limit` is the longest answer to expect.
+
+        `on_prompt_logits` gets the logits of all positions of a lone prompt, some at a time.
+        """
+        longest = max(map(len, prompts))
+        self._runner, self._cache = runner, Cache(longest + limit)
+        self._graph = _Graph(self._cache, runner)
+        self._cache.reserve(len(prompts), longest)
         self.logits: torch.Tensor
         # Equal prompts are read once, and their cache is then copied.
         places: dict[tuple[int, ...], int] = {}
         copies = [places.setdefault(tuple(prompt), len(places)) for prompt in prompts]
         distinct = [list(prompt) for prompt in places]
-        shared, longest = _shared_start(config, distinct), max(map(len, distinct))
+        # Recurrent layers skip padding only in a first pass, so after a shared start each row would need its own.
+        shared = 0 if runner.recurrent else _shared_start(distinct)
+        self._cache.lengths = [0]
         if shared:
-            start = torch.tensor([distinct[0][:shared]], device=device)
-            self._cache = call(input_ids=start, use_cache=True, logits_to_keep=1).cache
-            self._cache.batch_repeat_interleave(len(distinct))
-        gaps = [longest - len(prompt) for prompt in distinct]
-        padded = [own[:shared] + own[-1:] * gap + own[shared:] for own, gap in zip(distinct, gaps, strict=True)]
-        ids = torch.tensor(padded, device=device)
-        mask = torch.tensor([[1] * shared + [0] * gap + [1] * (longest - gap - shared) for gap in gaps], device=device)
-        positions = (mask.cumsum(1) - 1).clamp(min=0)
-        # Recurrent layers skip padding only in a first pass.
-        piece = longest if len(distinct) > 1 else _SCORED_PIECE if on_prompt_logits else _PROMPT_PIECE
-        for begin in range(shared, longest, piece):
-            self._mask = mask[:, : begin + piece]
-            span = slice(begin, begin + piece)
-            logits = self._forward(ids[:, span], positions[:, span], all_logits=bool(on_prompt_logits))
-            if on_prompt_logits:
-                on_prompt_logits(logits[0])
+            self.read([distinct[0][:shared]])
+        self.keep([0] * len(distinct))
+        self.read([prompt[shared:] for prompt in distinct], on_prompt_logits)
         if len(distinct) < len(prompts):
             self.keep(copies)
             self.logits = self.logits[copies]
 
-    def _forward(self, ids: torch.Tensor, positions: torch.Tensor, *, all_logits: bool = False) -> Any:
-        output = self._call(
-            input_ids=ids,
-            attention_mask=self._mask,
-            position_ids=positions,
-            cache=self._cache,
-            use_cache=True,
-            logits_to_keep=0 if all_logits else 1,
-        )
-        self._cache, self.logits = output.cache, output.logits[:, -1]
-        return output.logits
+    @property
+    def lengths(self) -> list[int]:
+        return self._cache.lengths
+
+    def read(self, tokens: list[list[int]], on_logits: Callable[[torch.Tensor], None] | None = None) -> None:
+        """Appends one or more tokens to each row. What the rows already have is not computed again."""
+        longest = max(length + len(own) for length, own in zip(self.lengths, tokens, strict=True))
+        self._cache.reserve(len(tokens), longest)
+        piece = _SCORED_PIECE if on_logits else _PROMPT_PIECE
+        # LongRoPE would give the first pieces the positions of a short row.
+        piece = piece if can_batch(self._runner.model.config, longest) else longest
+        unread, last_logits = list(tokens), {}
+        while any(unread):
+            rows = self._next_rows([min(len(own), piece) for own in unread])
+            logits = self._read_pieces(rows, [own[:piece] for own in unread[rows]], all_logits=bool(on_logits))
+            if on_logits:
+                on_logits(logits)
+                logits = logits[-1:]
+            last_logits.update(enumerate(logits, rows.start))
+            unread[rows] = [own[piece:] for own in unread[rows]]
+        self.logits = torch.stack([last_logits[row] for row in range(len(tokens))])
+
+    def _next_rows(self, counts: list[int]) -> slice:
+        """Neighbours whose next `counts` tokens go through one pass."""
+        first = next(row for row, count in enumerate(counts) if count)
+        most = _GPU_PASS if self._runner.device.type == "cuda" else _CPU_PASS
+
+        def kind(row: int) -> int:
+            """Recurrent layers take rows that all begin, or that all go on by as many tokens."""
+            return counts[row] if self._runner.recurrent and self.lengths[row] else 0
+
+        for row in range(first + 1, len(counts)):
+            if not counts[row] or kind(row) != kind(first) or (row + 1 - first) * max(counts[first : row + 1]) > most:
+                return slice(first, row)
+        return slice(first, len(counts))
+
+    def _read_pieces(self, rows: slice, pieces: list[list[int]], *, all_logits: bool) -> torch.Tensor:
+        runner, cache, device = self._runner, self._cache, self._runner.device
+        counts, starts = [len(piece) for piece in pieces], self.lengths[rows]
+        # The pieces lie end to end in one row. For recurrent layers each has its own, with padding before it.
+        height, widths = (len(pieces), [max(counts)] * len(pieces)) if runner.recurrent else (1, counts)
+        ends = list(itertools.accumulate(widths))
+        ids, positions, real = inputs = np.zeros((3, ends[-1]), dtype=np.int64)
+        for piece, start, end in zip(pieces, starts, ends, strict=True):
+            own = slice(end - len(piece), end)
+            ids[own], positions[own], real[own] = piece, range(start, start + len(piece)), 1
+        sent = send(inputs.reshape(3, height, -1), device)
+        arguments: dict[str, Any] = {"input_ids": sent[0], "position_ids": sent[1]}
+        arguments["logits_to_keep"] = 0 if all_logits else send(np.array(ends[: len(ends) // height]) - 1, device)
+        if runner.recurrent:
+            config = runner.model.config
+            states = cache.lend_states(config, rows) if starts[0] else RecurrentStates(config=config)
+            arguments |= {"attention_mask": sent[2], "cache": states}
+        offsets = [end - count for end, count in zip(ends, counts, strict=True)]
+        runner.before_pass()
+        logits = runner.logits(Reading(cache, rows, counts, offsets, device), **arguments)
+        if runner.recurrent and not starts[0]:
+            cache.take_states(states, rows)
+        self.lengths[rows] = [start + count for start, count in zip(starts, counts, strict=True)]
+        return logits
 
     def advance(self, tokens: list[int]) -> None:
         """Appends a token to each row."""
-        positions = self._mask.sum(1, keepdim=True)
-        self._mask = pad(self._mask, (0, 1), value=1)
-        self._forward(torch.tensor(tokens, device=self._mask.device)[:, None], positions)
+        runner, cache, length = self._runner, self._cache, max(self.lengths) + 1
+        cache.shrink()
+        cache.reserve(len(tokens), length)
+        inputs = send(np.array([tokens, self.lengths]), runner.device)
+        runner.before_pass()
+        replayed = self._graph.step(inputs)
+        self.logits = _step(runner, cache, inputs, length) if replayed is None else replayed
+        cache.lengths = [length + 1 for length in self.lengths]
 
     def keep(self, places: list[int]) -> None:
         """Goes on with these rows, in this order."""
-        rows = torch.tensor(places, device=self._mask.device)
-        self._cache.reorder_cache(rows)
-        self._mask = self._mask[rows]
+        self._cache.keep(places)
 
-    def trim(self) -> None:
-        """Drops the padding that all rows have. The batch may not have a shared start."""
-        self._set_length(int(self._mask.sum(1).max()))
+    def drop(self, ended: list[bool]) -> list[int]:
+        """Goes on with the other rows, and gives their former places. The last fill the gaps, which copies least.
 
-    def padding_with(self, other: "Batch") -> int:
-        """The cells that would be padding if the two were joined."""
-        cells = max(self._mask.shape[1], other._mask.shape[1]) * (len(self._mask) + len(other._mask))
-        return cells - int(self._mask.sum() + other._mask.sum())
+        A batch without rows is of no further use.
+        """
+        left = [place for place, has_ended in enumerate(ended) if not has_ended]
+        last = (place for place in left if place >= len(left))
+        places = [next(last) if ended[place] else place for place in range(len(left))]
+        if not places:
+            # The next batch needs the memory.
+            del self._cache, self._graph
+        elif len(places) < len(ended):
+            self.keep(places)
+        return places
 
     def join(self, other: "Batch") -> None:
-        """Appends the other's rows. Neither may have a shared start, and `logits` waits for the next `advance`."""
-        length = max(self._mask.shape[1], other._mask.shape[1])
-        self._set_length(length)
-        other._set_length(length)
-        for mine, theirs in zip(self._cache.layers, other._cache.layers, strict=True):
-            if _has_keys(mine):
-                mine.keys, mine.values = torch.cat([mine.keys, theirs.keys]), torch.cat([mine.values, theirs.values])
-            for name in ("conv_states", "recurrent_states"):
-                states = getattr(mine, name, {})
-                for number in [number for number, state in states.items() if state is not None]:
-                    states[number] = torch.cat([states[number], getattr(theirs, name)[number]])
-        self._mask = torch.cat([self._mask, other._mask])
-
-    def _set_length(self, length: int) -> None:
-        """Adds or removes padding at the start. A negative amount of padding cuts."""
-        if length == self._mask.shape[1]:
-            return
-        self._mask = pad(self._mask, (length - self._mask.shape[1], 0))
-        for layer in self._cache.layers:
-            if hasattr(layer, "cumulative_length_linear"):
-                layer.cumulative_length_linear.fill_(length)
-            if not _has_keys(layer):
-                continue
-            kept = length
-            if layer.is_sliding:
-                layer.cumulative_length, kept = length, min(length, layer.sliding_window - 1)
-            amounts = (0, 0, kept - layer.keys.shape[-2], 0)
-            layer.keys, layer.values = pad(layer.keys, amounts), pad(layer.values, amounts)
+        """Appends the other's rows."""
+        self._cache.join(other._cache)
 
 
-def _has_keys(layer: Any) -> bool:
-    return getattr(layer, "keys", None) is not None and layer.keys.numel() > 0
+def _step(runner: Runner, cache: Cache, inputs: torch.Tensor, length: int) -> torch.Tensor:
+    """`inputs` are the first rows' tokens and their positions, which are under `length`."""
+    ids, positions = inputs[:, :, None]
+    states = {"cache": cache.lend_states(runner.model.config, slice(len(ids)))} if runner.recurrent else {}
+    return runner.logits(Step(cache, inputs[1], length), input_ids=ids, position_ids=positions, **states)
+
+
+class _Graph:
+    """A step over all of a cache's slots and cells. A batch has one at a time, so its memory is that of one step."""
+
+    def __init__(self, cache: Cache, runner: Runner) -> None:
+        self._cache, self._runner = cache, runner
+        self._allocation, self._steps = -1, 0
+        self._replay: Replay | None = None
+        self._inputs: torch.Tensor
+
+    def step(self, inputs: torch.Tensor) -> torch.Tensor | None:
+        """The logits, or nothing if the step is yet to be taken without a graph."""
+        cache, runner, rows = self._cache, self._runner, inputs.shape[1]
+        if self._allocation != cache.allocations:
+            self._allocation, self._steps, self._replay = cache.allocations, 0, None
+            self._inputs = inputs.new_empty(2, cache.slots)
+        self._steps += 1
+        is_due = runner.records and self._steps == _STEPS_BEFORE_GRAPH + 1
+        if is_due or self._replay:
+            # An empty slot takes token 0 into its first cell, which the slot's next row overwrites.
+            self._inputs.zero_()[:, :rows] = inputs
+        if is_due:
+            states = list(cache.states.values())
+            self._replay = runner.record(lambda: _step(runner, cache, self._inputs, cache.cells), states)
+        return self._replay()[:rows] if self._replay else None

@@ -33,10 +33,10 @@ class Conversation:
         form, limit = self._form.after(prompt.text), min(limit, positions - len(prompt.tokens))
         stream = AnswerStream(tokenizer.backend_tokenizer, form)
 
-        def pick(logits: torch.Tensor, _: list[int], written: int) -> torch.Tensor:
+        def pick(logits: torch.Tensor, _: list[int], written: list[int]) -> torch.Tensor:
             token = Sampling(temperature).draw(logits[0].float())
             if on_gain:
-                on_gain(*stream.feed(token, is_stop=token in self._stops, is_last=written + 1 == limit))
+                on_gain(*stream.feed(token, is_stop=token in self._stops, is_last=written[0] + 1 == limit))
             return torch.tensor([token])
 
         ((_, ids),) = self._decoder.tokens([prompt.tokens], limit, pick)

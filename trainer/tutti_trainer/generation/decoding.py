@@ -1,6 +1,7 @@
 """Decoding of many prompts at once. An answer does not depend on its neighbours, but for rounding."""
 
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 import torch
@@ -8,15 +9,18 @@ import torch
 from tutti_trainer.data.encode import Tokens
 from tutti_trainer.generation import unbatched
 from tutti_trainer.generation.batch import Batch, can_batch
+from tutti_trainer.generation.runner import Runner
 from tutti_trainer.model import architectures
 from tutti_trainer.spec.context_length import longest_context
 from tutti_trainer.spec.errors import is_out_of_memory
 from tutti_trainer.spec.limits import CPU_DECODED_TOKENS, GPU_DECODED_TOKENS
 
 _CPU_ROWS, _GPU_ROWS = 128, 512
+# Reading prompts takes a pass of its own, so a batch waits until this share of its rows is free.
+_REFILL_SHARE = 1 / 8
 
 # Chooses a token for each row of logits, given the numbers of those rows' prompts and how many tokens each has written.
-Pick = Callable[[torch.Tensor, list[int], int], torch.Tensor]
+Pick = Callable[[torch.Tensor, list[int], list[int]], torch.Tensor]
 
 
 def _greedy(logits: torch.Tensor, *_: object) -> torch.Tensor:
@@ -25,17 +29,11 @@ def _greedy(logits: torch.Tensor, *_: object) -> torch.Tensor:
 
 class Decoder:
     def __init__(
-        self,
-        model: Any,
-        stops: list[int],
-        device: torch.device,
-        call: Callable[..., Any] | None = None,
-        *,
-        retries: bool = True,
+        self, model: Any, stops: list[int], device: torch.device, runner: Runner | None = None, *, retries: bool = True
     ) -> None:
-        """`call` stands in for the model's forward pass. `retries` halves a batch that runs out of memory."""
+        """`retries` halves a batch that runs out of memory."""
         self._model, self._stops, self._device = model, stops, device
-        self._call, self._retries = call or model, retries
+        self.runner, self._retries = runner or Runner(model, device), retries
         self.positions = longest_context(model.config)
         self.is_batched = architectures.is_unpadded(model.config)
         on_gpu = device.type == "cuda"
@@ -43,56 +41,74 @@ class Decoder:
 
     def tokens(self, prompts: list[list[int]], limit: int, pick: Pick | None = None) -> Iterator[tuple[int, list[int]]]:
         """Yields each prompt's number and the tokens of its answer, as it is finished. It is greedy without `pick`."""
-        # The longest go first, so that a lack of memory shows at once.
-        waiting = sorted(range(len(prompts)), key=lambda number: -len(prompts[number]))
-        while waiting:
-            longest = len(prompts[waiting[0]]) + limit
-            size = max(1, min(self.rows, self._tokens // longest)) if can_batch(self._model.config, longest) else 1
-            batch, done = waiting[:size], set()
-            decode = self._batch if self.is_batched else self._one
+        # The longest go first, so that a lack of memory shows early. Equal prompts become neighbours.
+        order = sorted(range(len(prompts)), key=lambda number: (-len(prompts[number]), prompts[number]))
+        unanswered = {number: prompts[number] for number in order}
+        decode = self._in_a_batch if self.is_batched else self._one_by_one
+        while unanswered:
             try:
-                for number, tokens in decode({number: prompts[number] for number in batch}, limit, pick or _greedy):
-                    done.add(number)
+                for number, tokens in decode(dict(unanswered), limit, pick or _greedy):
+                    del unanswered[number]
                     yield number, tokens
             except (RuntimeError, MemoryError) as error:
-                if len(batch) == 1 or not (self._retries and is_out_of_memory(error)):
+                rows = min(len(unanswered), self._room(len(next(iter(unanswered.values()), ())) + limit))
+                if rows <= 1 or not (self._retries and is_out_of_memory(error)):
                     raise
-                self.rows = len(batch) // 2
-            waiting = [number for number in batch if number not in done] + waiting[size:]
+                self.rows = rows // 2
+
+    def _room(self, length: int) -> int:
+        """How many rows of this length a batch takes."""
+        return max(1, min(self.rows, self._tokens // length)) if can_batch(self._model.config, length) else 1
 
     @torch.no_grad()
     def mean_log_prob(self, example: Tokens) -> float:
         """Of the tokens that would train."""
         ids, trained = (torch.tensor(part, device=self._device) for part in (example.ids, example.trained))
-        logits = self._call(input_ids=ids[None].long(), use_cache=False).logits[0, :-1][trained[1:]]
+        self.runner.before_pass()
+        logits = self.runner.call(input_ids=ids[None].long(), use_cache=False).logits[0, :-1][trained[1:]]
         return -torch.nn.functional.cross_entropy(logits.float(), ids[trained].long()).item()
 
-    def _one(self, prompts: dict[int, list[int]], limit: int, pick: Pick) -> Iterator[tuple[int, list[int]]]:
-        ((number, prompt),) = prompts.items()
-        written: list[int] = []
+    def _one_by_one(self, asked: dict[int, list[int]], limit: int, pick: Pick) -> Iterator[tuple[int, list[int]]]:
+        for number, prompt in asked.items():
+            written: list[int] = []
 
-        def choose(logits: torch.Tensor) -> int:
-            written.append(int(pick(logits, [number], len(written))))
-            return written[-1]
+            def choose(logits: torch.Tensor, number: int = number, written: list[int] = written) -> int:
+                written.append(int(pick(logits, [number], [len(written)])))
+                return written[-1]
 
-        unbatched.write(self._model, prompt, min(limit, self.positions - len(prompt)), self._stops, choose)
-        yield number, written
+            unbatched.write(self._model, prompt, min(limit, self.positions - len(prompt)), self._stops, choose)
+            yield number, written
 
     @torch.no_grad()
-    def _batch(self, asked: dict[int, list[int]], limit: int, pick: Pick) -> Iterator[tuple[int, list[int]]]:
-        batch = Batch(self._call, self._model.config, self._device, list(asked.values()))
-        active, written = list(asked), {number: list[int]() for number in asked}
-        while True:
-            tokens, going_on = pick(batch.logits, active, len(written[active[0]])).tolist(), []
-            for place, (number, token) in enumerate(zip(active, tokens, strict=True)):
+    def _in_a_batch(self, asked: dict[int, list[int]], limit: int, pick: Pick) -> Iterator[tuple[int, list[int]]]:
+        """Prompts take the places of answers that have ended."""
+        written, waiting = {number: list[int]() for number in asked}, deque(asked)
+
+        def choose(batch: Batch, numbers: list[int]) -> Generator[tuple[int, list[int]], None, list[int]]:
+            """Yields the answers that end, and returns the numbers of the batch's rows after that."""
+            ended, tokens = [], pick(batch.logits, numbers, [len(written[number]) for number in numbers]).tolist()
+            for number, token in zip(numbers, tokens, strict=True):
                 written[number].append(token)
-                if token in self._stops or len(written[number]) >= min(limit, self.positions - len(asked[number])):
+                is_full = len(written[number]) >= min(limit, self.positions - len(asked[number]))
+                ended.append(token in self._stops or is_full)
+                if ended[-1]:
                     yield number, written[number]
-                else:
-                    going_on.append(place)
-            if not going_on:
-                return
-            if len(going_on) < len(active):
-                batch.keep(going_on)
-                active = [active[place] for place in going_on]
-            batch.advance([tokens[place] for place in going_on])
+            return [numbers[place] for place in batch.drop(ended)]
+
+        batch: Batch
+        active: list[int] = []
+        while active or waiting:
+            room = self._room(max(len(asked[number]) for number in [*active, waiting[0]]) + limit) if waiting else 0
+            if waiting and room - len(active) >= _REFILL_SHARE * room:
+                numbers = [waiting.popleft() for _ in range(min(room - len(active), len(waiting)))]
+                fresh = Batch(self.runner, [asked[number] for number in numbers], limit)
+                numbers = yield from choose(fresh, numbers)
+                if not active:
+                    batch = fresh
+                elif numbers:
+                    batch.join(fresh)
+                active += numbers
+                del fresh
+            else:
+                batch.advance([written[number][-1] for number in active])
+                active = yield from choose(batch, active)

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-import torch
-
-from tutti_trainer.generation.decoding import Decoder, Pick
+from tutti_trainer.generation.decoding import Pick
+from tutti_trainer.generation.lockstep import Lockstep
 from tutti_trainer.kernels.scorer import Scorer
 from tutti_trainer.model import architectures
 from tutti_trainer.parallel.keepalive import keepalive_barrier
@@ -49,17 +48,9 @@ class Generator:
         self._scorer, self._strategy = scorer, strategy
         self.stops, self.world, self.stop_requests = stops, world, stop_requests
         self._view, self._stoppable = RankView(), True
-        # Under FSDP a rank that tried again would leave the others in a collective.
-        retries = not strategy.lockstep
-        self.decoder = Decoder(scorer.model, stops, world.device, self._call, retries=retries)
+        self._lockstep = Lockstep(scorer.model, strategy, world, lambda: self._stoppable and bool(stop_requests))
+        self.decoder = self._lockstep.decoder(stops, graphs=scorer.choice.decoding_graphs)
         self.decoder.rows = min([self.decoder.rows, *world.gather(self._view.recall(_ROW_LIMIT))[0]])
-
-    def _call(self, **arguments: Any) -> Any:
-        heartbeat.beat(steady=False)
-        strategy, asked_to_stop = self._strategy, self._stoppable and bool(self.stop_requests)
-        if self.world.sum([1, asked_to_stop])[1] if strategy.lockstep else asked_to_stop:
-            raise StoppedError
-        return strategy.gathered(lambda: self._scorer.model(**arguments))
 
     def write(
         self, prompts: list[list[int]], limit: int, pick: Pick | None = None, *, stoppable: bool = True
@@ -74,7 +65,7 @@ class Generator:
                 for number, tokens in self.decoder.tokens(prompts[start:end], limit, own_pick):
                     heartbeat.beat(steady=False)
                     written[start + number] = tokens
-                self._wait_for_the_others()
+                self._lockstep.wait_for_the_others()
             except StoppedError:
                 stopping = True
             except Exception as error:
@@ -89,15 +80,6 @@ class Generator:
             hint = "" if pick else "Remove tutti.metrics, and use `tutti eval` afterwards."
             raise GenerationError("Exception", max(problems), hint, permanent=pick is None)
         return [tokens for share in shares for _, tokens in sorted(share.items())]
-
-    def _wait_for_the_others(self) -> None:
-        """FSDP's ranks gather each layer together, so those that are done go on with a token that nobody reads."""
-        strategy, world = self._strategy, self.world
-        filler = torch.zeros((1, 1), dtype=torch.long, device=world.device)
-        while strategy.lockstep and (others := world.sum([0, 0]))[0] and not others[1]:
-            heartbeat.beat(steady=False)
-            with torch.no_grad():
-                strategy.gathered(lambda: self._scorer.model(input_ids=filler, use_cache=True))
 
     def _explained(self, error: Exception, prompts: int) -> Exception:
         if not is_out_of_memory(error):

@@ -73,6 +73,7 @@ def install(
         recurrent=flat and recurrent.install(model),
         head=own_head,
         temperature=temperature,
+        decoding_graphs=settings.cuda_graphs,
         names={"attention": PLAIN if flat else "transformers", "head": PLAIN if known else "transformers"},
     )
     if flat:

@@ -19,7 +19,7 @@ TOKENS, KEYS, EXAMPLES = 256, 1024, 64
 _FREE_SECONDS, _TIME_SHARE = 15, 0.05
 _MOST_GRAPHS = 64
 # A replay must take less than this share of a pass without a graph.
-_PAYING_SHARE = 0.9
+PAYING_SHARE = 0.9
 # FlashAttention's backward pass sums in no fixed order.
 _TOLERANCE = 2e-2
 
@@ -75,6 +75,11 @@ class Recorder:
 
 def recorder(device: torch.device) -> Recorder | None:
     return Recorder() if device.type == "cuda" else None
+
+
+def check(replayed: torch.Tensor, plain: torch.Tensor) -> None:
+    if not (replayed - plain).float().norm() / plain.float().norm() <= _TOLERANCE:
+        raise ValueError("a graph's results differ from those without one")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -159,14 +164,12 @@ class Graphs:
         _, replay_backward = recorder.record(lambda: backward(states, incoming))
         sums.zero_()
         replay_forward()
-        errors = [(states.detach() - plain_states).float().norm() / plain_states.float().norm()]
+        check(states.detach(), plain_states)
         replay_backward()
-        errors.append((sums - plain_sums).norm() / plain_sums.norm())
-        if not all(error <= _TOLERANCE for error in errors):
-            raise ValueError("a graph's results differ from those without one")
+        check(sums, plain_sums)
         if timed:
             replay_seconds = recorder.seconds(lambda: [replay() for replay in (replay_forward, replay_backward)])
-            if replay_seconds > _PAYING_SHARE * plain_seconds:
+            if replay_seconds > PAYING_SHARE * plain_seconds:
                 return None
             self._paying = shape[0]
         return _Graph(inputs, replay_forward, states.detach(), incoming, replay_backward, sums)

@@ -34,6 +34,7 @@ class Choice:
     temperature: float = 1.0
     # Whether attention takes its examples' bounds from the device, as a graph needs.
     replayable: bool = False
+    decoding_graphs: bool = False
     # The optimizer's step for bfloat16 weights.
     update: rounding.Update = rounding.plain_update
     keys: CurrentKeys = field(default_factory=CurrentKeys)

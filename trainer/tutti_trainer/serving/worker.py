@@ -15,6 +15,7 @@ import torch
 
 from tutti_trainer.generation import unbatched
 from tutti_trainer.generation.batch import can_batch
+from tutti_trainer.generation.runner import Runner
 from tutti_trainer.serving import few_rows
 from tutti_trainer.serving.batch import Batch
 from tutti_trainer.serving.sampling import Row
@@ -31,6 +32,7 @@ class Worker(threading.Thread):
         super().__init__(daemon=True)
         self._load, self._idle_seconds = load, idle_seconds
         self._model: Any = None
+        self._runner: Runner | None = None
         self._waiting: queue.SimpleQueue[Row] = queue.SimpleQueue()
         self._batches: list[Batch] = []
         self._closing, self._last_work = False, time.monotonic()
@@ -38,6 +40,9 @@ class Worker(threading.Thread):
     def preload(self) -> None:
         self._model = self._load()
         few_rows.speed_up(self._model)
+        # A graph would skip the hook in which adapters that share a base put their own tokens in place.
+        replayable = not isinstance(self._model, peft.PeftModel)
+        self._runner = Runner(self._model, self._model.device, replayable=replayable)
 
     def submit(self, row: Row) -> None:
         self._waiting.put(row)
@@ -54,7 +59,7 @@ class Worker(threading.Thread):
                 self._work_for(batch.rows, batch.step)
             self._batches = [batch for batch in self._batches if not all(row.has_ended for row in batch.rows)]
             if self._model is not None and time.monotonic() - self._last_work > self._idle_seconds:
-                self._model = None
+                self._model = self._runner = None
                 gc.collect()
 
     def _admit(self) -> None:
@@ -70,7 +75,8 @@ class Worker(threading.Thread):
     def _start(self, row: Row) -> None:
         if not can_batch(self._model.config, len(row.prompt) + row.limit):
             return self._answer_alone(row)
-        fresh = Batch(self._model, row)
+        assert self._runner is not None
+        fresh = Batch(self._runner, row)
         if host := next((batch for batch in self._batches if batch.takes(fresh)), None):
             try:
                 host.join(fresh)

@@ -34,11 +34,11 @@ class FromTrainedWeights:
         draws = torch.tensor(uniform, dtype=torch.float32, device=world.device)
         entropies = torch.zeros_like(draws)
 
-        def pick(logits: torch.Tensor, numbers: list[int], position: int) -> torch.Tensor:
+        def pick(logits: torch.Tensor, numbers: list[int], positions: list[int]) -> torch.Tensor:
             logs = (logits.float() / settings.temperature).log_softmax(1)
             chances = logs.exp()
-            entropies[numbers, position] = -(chances * logs).nansum(1)
-            return draw(narrowed(chances, settings), draws[numbers, position])
+            entropies[numbers, positions] = -(chances * logs).nansum(1)
+            return draw(narrowed(chances, settings), draws[numbers, positions])
 
         written = self._generator.write(prompts, settings.max_tokens, pick)
         own = zip(written, world.sum(entropies.sum(1).tolist()), strict=True)

@@ -1,0 +1,49 @@
+"""Decoding with a model whose weights the ranks gather together, as under FSDP, so that all must make each pass."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tutti_trainer.generation.decoding import Decoder
+from tutti_trainer.generation.runner import Runner
+from tutti_trainer.parallel.strategies import Single
+from tutti_trainer.parallel.world import World
+from tutti_trainer.spec import heartbeat
+from tutti_trainer.spec.errors import StoppedError
+
+
+class Lockstep:
+    """Each rank decodes its own prompts, and then calls `wait_for_the_others`.
+
+    Once `wants_to_stop` holds on any rank, those that still decode raise StoppedError. With a strategy that needs no
+    lockstep, each rank goes at its own pace.
+    """
+
+    def __init__(
+        self, model: Any, strategy: Single, world: World, wants_to_stop: Callable[[], bool] = lambda: False
+    ) -> None:
+        self._model, self._strategy, self._world, self._wants_to_stop = model, strategy, world, wants_to_stop
+
+    def decoder(self, stops: list[int], *, graphs: bool = True) -> Decoder:
+        # A rank that tried a batch again, or recorded a step, would leave the others in a collective.
+        alone, device = not self._strategy.lockstep, self._world.device
+        runner = Runner(self._model, device, self._call, before_pass=self._before_pass, replayable=graphs and alone)
+        return Decoder(self._model, stops, device, runner, retries=alone)
+
+    def _before_pass(self) -> None:
+        heartbeat.beat(steady=False)
+        stopping = self._wants_to_stop()
+        if self._world.sum([1, stopping])[1] if self._strategy.lockstep else stopping:
+            raise StoppedError
+
+    def _call(self, **arguments: Any) -> Any:
+        return self._strategy.gathered(lambda: self._model(**arguments))
+
+    @torch.no_grad()
+    def wait_for_the_others(self) -> None:
+        """A rank that is done goes on with a token that nobody reads."""
+        filler = torch.zeros((1, 1), dtype=torch.long, device=self._world.device)
+        while self._strategy.lockstep and (others := self._world.sum([0, 0]))[0] and not others[1]:
+            heartbeat.beat(steady=False)
+            self._call(input_ids=filler, use_cache=True)

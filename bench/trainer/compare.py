@@ -45,12 +45,12 @@ def require_same_work(ours: Measurement, theirs: Measurement) -> None:
 
 
 def same_config(args: Namespace) -> Iterator[Figure]:
-    run = partial(measure, data=args.data, steps=args.steps, threads=args.threads)
+    run = partial(measure, data=args.data, steps=args.steps, threads=args.threads, text=args.text)
     runs = in_turns(args.repeats, {side: partial(run, side) for side in ["tutti", *args.peers]})
     yield from levels(runs)
     for peer in args.peers:
         require_same_work(runs["tutti"][0], runs[peer][0])
-        yield Figure(f"speed / {peer}'s", ratios(runs, "tutti", peer), at_least=2)
+        yield Figure(f"speed / {peer}'s", ratios(runs, "tutti", peer), at_least=3)
         yield Figure(f"memory / {peer}'s", ratios(runs, "tutti", peer, "peak_mib"), at_most=1)
 
 
@@ -67,7 +67,7 @@ def families(args: Namespace) -> Iterator[Figure]:
 
 
 def tuned(args: Namespace) -> Iterator[Figure]:
-    run = partial(measure, data=args.data, steps=args.steps, threads=args.threads)
+    run = partial(measure, data=args.data, steps=args.steps, threads=args.threads, text=args.text)
     rates = []
 
     def between_two_products() -> Measurement:
@@ -78,17 +78,17 @@ def tuned(args: Namespace) -> Iterator[Figure]:
 
     sides: dict[str, Callable[[], Measurement]] = {"tutti": between_two_products}
     for peer in args.peers:
-        tried = {name: run(peer, steps=_TRIAL_STEPS, **keys) for name, keys in TUNINGS[peer].items()}
+        tried = {name: run(peer, steps=_TRIAL_STEPS, **TUNINGS[peer][name]) for name in args.tunings or TUNINGS[peer]}
         yield from (Figure(f"trial of {peer}, {name}: tokens/s", [m.tokens_per_second]) for name, m in tried.items())
         best = max(tried, key=lambda name: tried[name].tokens_per_second)
         sides[f"{peer}, {best}"] = partial(run, peer, **TUNINGS[peer][best])
-        share = tried["micro-batch 1"].trained_share
     runs = in_turns(args.repeats, sides)
     yield from levels(runs)
     for side in list(sides)[1:]:
-        yield Figure(f"speed / {side}", ratios(runs, "tutti", side), at_least=1.25)
+        yield Figure(f"speed / {side}", ratios(runs, "tutti", side), at_least=2)
         yield Figure(f"memory / {side}", ratios(runs, "tutti", side, "peak_mib"), at_most=1)
-    flops = limit.flops_per_token(statistics.mean(runs["tutti"][0].step_tokens) / workload.BATCH, share)
+    first = runs["tutti"][0]
+    flops = limit.flops_per_token(statistics.mean(first.step_tokens) / workload.BATCH, first.trained_share)
     yield Figure("GFLOPS of a matrix product", [rate / 1e9 for rate in rates])
     reached = [m.tokens_per_second * flops / rate for m, rate in zip(runs["tutti"], rates, strict=True)]
     yield Figure("speed / limit", reached, at_least=0.75)
@@ -130,7 +130,11 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--peers", nargs="+", choices=TUNINGS, default=list(TUNINGS))
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--text", action="store_true", help="plain text, and not chats, in same_config and tuned")
+    parser.add_argument("--tunings", nargs="+", choices=TUNINGS["TRL"], help="the settings that tuned tries")
     args = parser.parse_args()
+    if (args.text or args.tunings) and args.peers != ["TRL"]:
+        parser.error("--text and --tunings need --peers TRL")
     report({name: list(parts[name](args)) for name in args.only}, as_json=args.json)
 
 

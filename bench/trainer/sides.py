@@ -26,8 +26,10 @@ _COMMON: dict[str, dict[str, Any]] = {
     "grouped": _GROUPED,
     "packed": _PACKED,
 }
+# TRL's default loss saves memory by computing the head twice.
+_PLAIN_LOSS = {f"{name}, plain loss": keys | {"loss_type": "nll"} for name, keys in _COMMON.items()}
 TUNINGS = {
-    "TRL": _COMMON | {"micro-batch 1, plain loss": _ONE_BY_ONE | {"loss_type": "nll"}},
+    "TRL": _COMMON | _PLAIN_LOSS,
     "fms-hf-tuning": _COMMON,
     "LLaMA-Factory": _COMMON,
 }
@@ -91,12 +93,14 @@ def measure(
         if running.returncode:
             raise RuntimeError(f"{side} failed with {keys}:\n{(folder / 'log').read_text()[-3000:]}")
         logged, done = workload.events(folder, "metrics"), workload.events(folder, "done")
+        # tutti counts trained tokens once, for all rows, and the peers in each step.
+        counts = [event["data"] for event in workload.events(folder, "data")] or logged
     tokens = [event["tokens"] for event in logged]
     # Wall time between log lines, so that nothing either side does between steps goes uncounted.
     seconds = logged[-1]["time"] - logged[WARM_UP_STEPS - 1]["time"]
     found = Measurement(
         step_tokens=tokens,
-        trained_share=sum(event.get("trained_tokens", 0) for event in logged) / sum(tokens),
+        trained_share=sum(count["trained_tokens"] for count in counts) / sum(count["tokens"] for count in counts),
         first_loss=logged[0]["loss"],
         tokens_per_second=sum(tokens[WARM_UP_STEPS:]) / seconds if seconds else 0,
         seconds_to_first_step=logged[0]["time"] - began,

@@ -46,10 +46,12 @@ def read_rows(path: Path, count: int) -> list[dict[str, Any]]:
     ]
 
 
-def write_recipe(folder: Path, source: Path, steps: int, *, rows: int = 0, **keys: Any) -> Path:
-    """One file in TRL's keys, which both sides read."""
-    data = folder / "rows.jsonl"
-    data.write_text("".join(json.dumps(row) + "\n" for row in read_rows(source, rows or BATCH * steps)))
+def write_recipe(folder: Path, source: Path, steps: int, *, rows: int = 0, text: bool = False, **keys: Any) -> Path:
+    """One file in TRL's keys, which both sides read. As `text`, rows share no system prompt, and all tokens train."""
+    data, chosen = folder / "rows.jsonl", read_rows(source, rows or BATCH * steps)
+    if text:
+        chosen = [{"text": f"{row['prompt'][0]['content']}\n{row['completion'][0]['content']}"} for row in chosen]
+    data.write_text("".join(json.dumps(row) + "\n" for row in chosen))
     recipe = {
         "model_name_or_path": MODEL,
         "dataset_name": str(data),

@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"tutti.dev/tutti/internal/job/backend"
+	"tutti.dev/tutti/internal/recipe"
 )
 
 // ResizeForResume changes the widths that are not 0, of a run that has begun. A recipe's global batch stays what it
@@ -28,13 +29,21 @@ func (j *Job) ResizeForResume(nodes, procs int) error {
 	if r == nil {
 		return nil
 	}
-	ranks := j.Nodes * j.Procs
-	global := r.Train.BatchSize * r.Train.Accumulation * before
-	if global%ranks != 0 {
-		return fmt.Errorf("the global batch of %d rows does not divide among %d ranks; choose a number that divides it",
-			global, ranks)
+	ranks, layout := j.Nodes*j.Procs, cmp.Or(r.Layout, &recipe.Layout{})
+	for _, degree := range []int{layout.Context, layout.Experts, layout.Replicas} {
+		if degree > 1 && ranks%degree != 0 {
+			return fmt.Errorf("the run's layout has groups of %d ranks, which %d ranks do not fill; choose a multiple",
+				degree, ranks)
+		}
 	}
-	share := global / ranks
+	// Ranks that share their rows count as one.
+	context := max(1, layout.Context)
+	global := r.Train.BatchSize * r.Train.Accumulation * before / context
+	if global%(ranks/context) != 0 {
+		return fmt.Errorf("the global batch of %d rows does not divide among %d ranks; choose a number that divides %d",
+			global, ranks, global*context)
+	}
+	share := global / (ranks / context)
 	for share%r.Train.BatchSize != 0 {
 		r.Train.BatchSize--
 	}

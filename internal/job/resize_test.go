@@ -3,6 +3,7 @@ package job
 import (
 	"encoding/json"
 	"reflect"
+	"strings"
 	"testing"
 
 	"tutti.dev/tutti/internal/recipe"
@@ -33,5 +34,24 @@ func TestResizingChangesOnlyTheBatchOfAStoredRecipe(t *testing.T) {
 	want := stored{1, map[string]int64{"batch_size": 6, "accumulation": 1, "gone": 9007199254740993}}
 	if !reflect.DeepEqual(got, want) || len(sections) != 3 {
 		t.Errorf("the recipe became %s", files[recipeFile])
+	}
+}
+
+func TestResizingCountsRanksThatShareRowsOnce(t *testing.T) {
+	for procs, refusal := range map[int]string{8: "", 3: "groups of 2 ranks", 6: "global batch of 4 rows"} {
+		j, err := FromRecipe("long", &recipe.Recipe{
+			Format: 1, Train: recipe.Train{BatchSize: 2, Accumulation: 1},
+			Layout: &recipe.Layout{Context: 2}, Placement: recipe.Placement{Nodes: 1, Procs: 4},
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+		err = j.ResizeForResume(0, procs)
+		if (err == nil) != (refusal == "") || err != nil && !strings.Contains(err.Error(), refusal) {
+			t.Errorf("%d ranks: %v", procs, err)
+		}
+		if r, _ := j.Recipe(); err == nil && r.Train.BatchSize*r.Train.Accumulation != 1 {
+			t.Errorf("%d ranks: the batch became %+v", procs, r.Train)
+		}
 	}
 }

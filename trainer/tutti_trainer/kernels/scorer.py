@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 from tutti_trainer.data.encode import Tokens
 from tutti_trainer.kernels import context, neftune, rounding, routers
@@ -17,6 +18,7 @@ from tutti_trainer.kernels.offload import Offload
 from tutti_trainer.kernels.tiling import Tiles
 from tutti_trainer.model import architectures
 from tutti_trainer.parallel.context import ContextGroup
+from tutti_trainer.spec import heartbeat
 
 
 @dataclass(kw_only=True)
@@ -75,6 +77,10 @@ class Scorer(nn.Module):
             if self.context:
                 for hook in context.rotate_as_one_rank(architectures.text_model(self.model), max(batch.lengths)):
                     stack.enter_context(hook)
+            if max(batch.lengths) > heartbeat.LONG_ROW_TOKENS:
+                for layer in self.model.modules():
+                    if isinstance(layer, GradientCheckpointingLayer):
+                        stack.enter_context(layer.register_forward_hook(_beat_in_both_passes))
             if self.tiles:
                 stack.enter_context(self.tiles.scoring(own.ids.numel()))
             if self.offload and self.training and self.model.is_activation_checkpointing:
@@ -131,3 +137,11 @@ class Scorer(nn.Module):
         if batch.spans and batch.part:
             batch = replace(batch, spans=replace(batch.spans, source=batch.part.counted))
         return routers.routing(result.router_logits, self.model.config.get_text_config().num_experts_per_tok, batch)
+
+
+def _beat_in_both_passes(_: nn.Module, __: Any, outputs: Any) -> None:
+    """A long row's pass may take an hour, so each layer counts as progress."""
+    heartbeat.go_on()
+    states = outputs[0] if isinstance(outputs, tuple) else outputs
+    if states.requires_grad:
+        states.register_hook(lambda _: heartbeat.go_on())

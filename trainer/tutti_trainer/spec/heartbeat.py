@@ -12,6 +12,8 @@ from pathlib import Path
 
 ENV = "TUTTI_PULSES"
 TICK_SECONDS = 0.25
+# From about this length a single pass may take longer than any limit that shorter rows have taught the watchdog.
+LONG_ROW_TOKENS = 8192
 
 
 @dataclass
@@ -31,6 +33,7 @@ class Heartbeat:
 
 _mine = Heartbeat()
 _last_beat = 0.0
+_longest_row = 0
 
 
 def step() -> int:
@@ -50,6 +53,18 @@ def beat(*, steady: bool, step: int | None = None, passes_left: int = 0) -> None
         _mine.step, _mine.steps_seen = step, _mine.steps_seen + 1
     _last_beat, _mine.steady, _mine.passes_left = now, steady, passes_left
     _mine.beats += 1
+
+
+def go_on() -> None:
+    """A beat from within a pass."""
+    beat(steady=_mine.steady, passes_left=_mine.passes_left)
+
+
+def expect_row(tokens: int) -> None:
+    """Has the watchdog learn the pauses anew if some rank is about to take a far longer row than any before."""
+    global _longest_row
+    if tokens > max(LONG_ROW_TOKENS, 2 * _longest_row):
+        _longest_row, _mine.steps_seen = tokens, 0
 
 
 def start(rank: int) -> None:

@@ -48,7 +48,6 @@ FAMILIES = ("gpt2", "gemma4", "gpt_oss", "mistral3", "qwen3_5_moe", "granitemoeh
 ON_TWO = {
     "lora": ("llama", ROWS, LORA, {}),
     "full": ("llama", ROWS, {}, {}),
-    "fsdp": ("llama", ROWS, {}, FSDP),
     "neftune": ("llama", ROWS, {"neftune_noise_alpha": 5}, {}),
     **{name: (name, ROWS, {}, {}) for name in ROTARY},
     "balanced": ("qwen3_moe", ROWS, BALANCED, SAVING),

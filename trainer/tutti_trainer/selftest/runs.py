@@ -35,7 +35,8 @@ class Runs:
     def __init__(self, machine: Machine, processes: Processes, folder: Path) -> None:
         self._machine, self._processes, self._folder = machine, processes, folder
         self._curves: dict[str, reference.Curve] = {}
-        sharded = {"fsdp": _FSDP}
+        sharded, spread = {"fsdp": _FSDP}, {"layout": {"context": 2}}
+        tiled, offloaded = {"layout": {"tiled": True, "tiles": 3}}, {"layout": {"offload": True}}
         self.checks: dict[str, Callable[[], str]] = {
             "lora": lambda: self._compare(self._recipe("lora")),
             "lora with dropout": self._dropout,
@@ -50,7 +51,9 @@ class Runs:
             "dpo": lambda: self._compare(self._recipe("dpo", objective="dpo")),
             "grpo": lambda: self._compare(self._recipe("grpo", objective="grpo")),
             "decoding": lambda: processes.call(partial(decoding.check, folder)),
-            "recomputation": self._recomputation,
+            "recomputation": lambda: self._recomputation(self._recipe("recomputation")),
+            "tiled mlp": lambda: self._compare(self._recipe("tiled") | tiled),
+            "activation offloading": lambda: self._recomputation(self._recipe("offloaded") | offloaded),
             "offload": self._offload,
             "cuda graphs": self._graphs,
             "kill and resume": lambda: self._kill(self._recipe("kill")),
@@ -59,6 +62,10 @@ class Runs:
             "fsdp": lambda: self._on_two_ranks(self._recipe("fsdp", lora=False) | sharded),
             "fsdp with qlora": lambda: self._on_two_ranks(self._recipe("fsdp-qlora", four_bit=True) | sharded),
             "fsdp, kill and resume": lambda: self._on_two_ranks(self._recipe("fsdp-kill") | sharded, self._kill),
+            "context parallelism": lambda: self._on_two_ranks(self._recipe("context", base="hybrid") | spread),
+            "context parallelism with fsdp": lambda: self._on_two_ranks(
+                self._recipe("context-fsdp", lora=False, base="windows") | spread | sharded
+            ),
         }
 
     def _recipe(self, name: str, *, lora: bool = True, four_bit: bool = False, **kind: str) -> Recipe:
@@ -117,9 +124,8 @@ class Runs:
         recipe["train"]["fp8"] = True
         return self._compare(recipe)
 
-    def _recomputation(self) -> str:
+    def _recomputation(self, recipe: Recipe) -> str:
         """A GPU recomputes only what does not fit, as it learns from running out of memory."""
-        recipe = self._recipe("recomputation")
         if self._machine.gpus:
             recipe["kernels"]["micro_batch_tokens"] = 1
             detail = self._restarted(recipe, _refuse_at_first, "OutOfMemory")
@@ -179,7 +185,7 @@ class Runs:
         return f"went on with {_events(recipe, 'start')[-1]['setup']['micro_batch_tokens']} tokens at a time; {detail}"
 
     def _on_two_ranks(self, recipe: Recipe, check: Callable[..., str] | None = None) -> str:
-        recipe["train"]["batch_size"] = workload.ROWS // 2
+        recipe["train"]["batch_size"] = workload.ROWS // 2 * recipe.get("layout", {}).get("context", 1)
         how = {0: "gloo, not NCCL, on two ranks", 1: "NCCL on two ranks of one card, which proves logic and not speed"}
         return f"{how.get(self._machine.gpus, 'NCCL on two ranks')}; {(check or self._compare)(recipe, ranks=2)}"
 

@@ -70,6 +70,16 @@ def test_words_have_the_whole_texts_tokens_and_labels(monkeypatch, kind, compose
     assert 0 < len(encoder._word_ids) < 400
 
 
+@pytest.mark.parametrize(("distinct", "whole"), [(50, False), (10**9, True)])
+def test_words_that_never_come_again_make_it_take_whole_texts(monkeypatch, distinct, whole):
+    monkeypatch.setattr(encode, "_FIRST_WORDS", 100)
+    encoder, draw = encode.Encoder(tiny.tokenizer()), random.Random(0)
+    for _ in range(50):
+        encoder.encode(" ".join(str(draw.randrange(distinct)) for _ in range(20)), None)
+    assert (encoder._words is None) == whole
+    assert encoder._word_ids.misses < 200
+
+
 @pytest.mark.parametrize(
     "change",
     [

@@ -21,6 +21,9 @@ _OVERLAP_TOKENS = 256
 _LEADS = ("0", "\ue000", "\n")
 # Longer words, as in Chinese, seldom come again.
 _MOST_CHARS_PER_SPACE = 16
+# A new word costs four times what it would within a text. So if more than this share are new, beyond the first ones,
+# whole texts are faster.
+_MOST_NEW_SHARE, _FIRST_WORDS = 0.2, 20_000
 # A memo is emptied at this size, which some 60,000 words reach.
 _MEMO_BYTES = 12 << 20
 _BYTES_PER_WORD, _BYTES_PER_CHAR, _BYTES_PER_ID = 150, 6, 4
@@ -53,13 +56,14 @@ class _Memo(dict[str, Any]):
     """A function's results for words. A hit runs no Python code, and its size is bounded whatever their lengths."""
 
     def __init__(self, function: Callable[[str], Any]) -> None:
-        self._function, self._bytes = function, 0
+        self._function, self._bytes, self.misses = function, 0, 0
 
     def __missing__(self, word: str) -> Any:
         if self._bytes > _MEMO_BYTES:
             self.clear()
             self._bytes = 0
         self._bytes += _BYTES_PER_WORD + _BYTES_PER_CHAR * len(word)
+        self.misses += 1
         self[word] = result = self._function(word)
         return result
 
@@ -72,6 +76,7 @@ class Encoder:
         self._core.no_padding()
         self._core.encode_special_tokens = tokenizer.split_special_tokens
         self._words = words.Words(self._core) if words.are_independent(self._core) else None
+        self._words_seen = 0
         self._word_ids = _Memo(lambda word: array("i", self._tokenise(word).ids).tobytes())
         self._word_offsets = _Memo(lambda word: array("i", itertools.chain(*self._tokenise(word).offsets)))
 
@@ -102,6 +107,9 @@ class Encoder:
         """Looking a word up takes a tenth of the time that the tokenizer needs for it."""
         word_ids = list(map(self._word_ids.__getitem__, cut))
         ids = array("i", b"".join(word_ids))
+        self._words_seen += len(cut)
+        if self._word_ids.misses > _FIRST_WORDS + _MOST_NEW_SHARE * self._words_seen:
+            self._words = None
         if spans is None:
             return ids, bytearray(b"\1") * len(ids)
         starts, trained = [0, *itertools.accumulate(map(len, cut[:-1]))], bytearray(len(ids))

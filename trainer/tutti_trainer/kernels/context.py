@@ -12,6 +12,7 @@ from transformers import AttentionInterface
 from tutti_trainer.kernels.batch import Part, Spans
 from tutti_trainer.kernels.head import LogProbs
 from tutti_trainer.model import architectures
+from tutti_trainer.model.precision import compute_dtype
 from tutti_trainer.parallel.context import ContextGroup
 from tutti_trainer.parallel.world import World
 
@@ -45,7 +46,8 @@ def _attend(
     slices, ranks = spans.part.slices, spans.part.slices.ranks
 
     def of_all_tokens(states: torch.Tensor, repeats: int) -> torch.Tensor:
-        by_token = states.transpose(1, 2).squeeze(0)
+        # Under autocast, rotary embeddings may have widened what attention will round anyway.
+        by_token = states.transpose(1, 2).squeeze(0).to(compute_dtype(value))
         repeated = by_token.repeat_interleave(repeats, dim=1) if repeats > 1 else by_token
         return slices.to_heads(repeated).unsqueeze(0).transpose(1, 2)
 

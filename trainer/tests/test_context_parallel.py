@@ -49,12 +49,17 @@ ON_TWO = {
     "lora": ("llama", ROWS, LORA, {}),
     "full": ("llama", ROWS, {}, {}),
     "neftune": ("llama", ROWS, {"neftune_noise_alpha": 5}, {}),
+    "adapted-head": ("qwen2", ROWS, {**LORA, "lora_target_modules": ["v_proj", "lm_head"]}, {}),
     **{name: (name, ROWS, {}, {}) for name in ROTARY},
     "balanced": ("qwen3_moe", ROWS, BALANCED, SAVING),
-    "gpu-dropout": ("llama", ROWS[:5], {**NOISY, "max_steps": 2}, SAVING),
-    "gpu-sinks": ("gpt_oss", ROWS[:5], {"max_steps": 2}, {}),
+    "gpu-dropout": ("llama", ROWS[:5], {**NOISY, "max_steps": 2, "tutti": {"fused_kernels": False}}, SAVING),
     **{family: (family, ROWS, {}, {}) for family in FAMILIES},
     **{name: ("llama", rows, keys, {}) for name, (rows, keys) in OBJECTIVES.items()},
+}
+# Triton's interpreter makes these slow.
+FUSED = {
+    "gpu-dropout": ("llama", ROWS[:5], {**NOISY, "max_steps": 2}, SAVING),
+    "gpu-sinks": ("gpt_oss", ROWS[:5], {"max_steps": 2}, {}),
 }
 # Four ranks are more than these models' heads of keys, of linear attention's keys, and of Mamba's groups.
 ON_FOUR = {
@@ -84,7 +89,8 @@ def cases(shop, models, triton):
         spread = {"context_parallel_size": 2, **layout}
         return Case(scaled.get(model) or models(model), rows, common | keys, spread, name.startswith("gpu"))
 
-    return {n: {name: case(name, *parts) for name, parts in own.items()} for n, own in ((2, ON_TWO), (4, ON_FOUR))}
+    tables = {2: ON_TWO, 4: ON_FOUR, "fused": FUSED}
+    return {key: {name: case(name, *parts) for name, parts in table.items()} for key, table in tables.items()}
 
 
 @pytest.fixture(scope="module")
@@ -108,6 +114,13 @@ def test_two_ranks_that_share_rows_learn_what_one_does(shop, cases, two_ranks, n
 @pytest.mark.parametrize("name", ON_FOUR)
 def test_four_ranks_learn_what_one_does(shop, cases, four_ranks, name):
     layouts.assert_as_one_rank(shop, cases[4][name], four_ranks[name])
+
+
+@pytest.mark.slow
+def test_the_gpus_kernels_take_shared_rows(shop, cases):
+    for name, run in layouts.train(shop, 2, cases["fused"]).items():
+        assert run.of("start")[0]["setup"]["kernels"]["head"] == "triton"
+        layouts.assert_as_one_rank(shop, cases["fused"][name], run)
 
 
 def test_a_run_resumes_under_another_degree(shop, cases, four_ranks):

@@ -62,7 +62,7 @@ def _forward(layer: Any, inputs: torch.Tensor, gate: torch.Tensor | None = None)
         layer.scaling[name] / (1 - rate),
         dropped_positions(inputs.numel(), rate) if rate else None,
     )
-    return outputs.view(*inputs.shape[:-1], -1)
+    return outputs.view(*inputs.shape[:-1], base.out_features)
 
 
 def _drop(values: torch.Tensor, dropped: torch.Tensor | None, *, in_place: bool) -> torch.Tensor:

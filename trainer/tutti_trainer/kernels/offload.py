@@ -45,7 +45,7 @@ class _Stored:
 
     def __init__(self, tensor: torch.Tensor, stream: Any, earlier: "_Stored | None") -> None:
         self._stream, self._earlier, self._shape, self._device = stream, earlier, tensor.shape, tensor.device
-        self._streams = torch.get_device_module(tensor.device)
+        self._streams, self._copied = torch.get_device_module(tensor.device), None
         self._on_device: torch.Tensor | None = tensor.contiguous()
         parts = self._parts(self._on_device)
         self._on_host = [host_buffer(len(part), tensor.dtype, tensor.is_cuda) for part in parts]
@@ -61,13 +61,14 @@ class _Stored:
                 target.copy_(source, non_blocking=True)
         self._copied = self._stream.record_event()
 
-    def _wait(self) -> None:
-        """The device waits, and not the host."""
-        self._streams.current_stream().wait_event(self._copied)
-
     def leave_device(self) -> None:
-        self._wait()
-        self._on_device = None
+        """The device waits for the copy, and not the host."""
+        if self._copied is not None:
+            self._streams.current_stream().wait_event(self._copied)
+        self._on_device = self._copied = None
+
+    # The backward pass stops short of frozen layers, whose input may be on its way back while its memory is freed.
+    __del__ = leave_device
 
     def _fetch(self) -> torch.Tensor:
         if self._on_device is None:

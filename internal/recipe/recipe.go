@@ -53,6 +53,8 @@ type Recipe struct {
 	// Placement and Notices are for the launcher, not the trainer.
 	Placement Placement `json:"-"`
 	Notices   []string  `json:"-"`
+	// UntrustedPreprocess is the function that Recorded has taken out of Data.
+	UntrustedPreprocess *Function `json:"-"`
 }
 
 // PackLength is the most tokens in a pack, unless one row has more.
@@ -80,6 +82,9 @@ func (r *Recipe) EachInput(see func(path *string)) {
 	for i := range r.Objective.Rewards() {
 		reward := &r.Objective.Sampling.Rewards[i]
 		paths = append(paths, &reward.Model, &reward.File)
+	}
+	for _, h := range r.hooks() {
+		paths = append(paths, &h.File)
 	}
 	paths = append(paths, r.LlamaFactory.paths()...)
 	for _, path := range paths {

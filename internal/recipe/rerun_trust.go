@@ -32,9 +32,12 @@ func (r *Recipe) recordedCode() (code []string) {
 	for _, requirement := range r.Objective.Packages() {
 		code = append(code, "the package "+requirement)
 	}
+	for _, h := range r.hooks() {
+		code = append(code, "the "+h.role+" "+h.String())
+	}
 	if r.Scoring != nil {
 		for _, metric := range r.Scoring.Metrics {
-			if !slices.Contains(Metrics, metric) {
+			if !slices.Contains(Metrics, metric) && !r.Scoring.HasFunction(metric) {
 				code = append(code, "the metric "+metric)
 			}
 		}

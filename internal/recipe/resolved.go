@@ -47,6 +47,12 @@ type Lora struct {
 	Parameters    []string `json:"parameters,omitempty"`
 }
 
+// Function is a user's code, which a recipe names as FILE.py:NAME.
+type Function struct {
+	File string `json:"file"`
+	Name string `json:"name"`
+}
+
 // Source is local files, one split of a Hub data set, or a mixture of such sources.
 type Source struct {
 	Files  []string `json:"files,omitempty"`
@@ -90,7 +96,12 @@ type Data struct {
 	// Stored runs without it held out other rows.
 	HoldoutCopiesTogether bool `json:"holdout_copies_together,omitempty"`
 	// Stored runs without it tokenised prompts by earlier rules.
-	PromptsAsServed bool `json:"prompts_as_served,omitempty"`
+	PromptsAsServed bool      `json:"prompts_as_served,omitempty"`
+	Preprocess      *Function `json:"preprocess,omitempty"`
+	// Each example keeps its row, for the user's loss.
+	KeepRows bool `json:"keep_rows,omitempty"`
+	// A row's input_ids win over its text. Stored runs without it took the text.
+	PreferTokens bool `json:"prefer_tokens,omitempty"`
 }
 
 // Optimizer covers the schedule too. A warm-up below 1 is a share of the run.
@@ -126,8 +137,10 @@ type Train struct {
 	ShrinkOnOOM    bool     `json:"shrink_on_oom"`
 	RouterLoss     *float64 `json:"router_loss,omitempty"`
 	// Without a router loss, the model's own applies even if its config leaves that loss off.
-	ModelRouterLoss bool `json:"model_router_loss,omitempty"`
-	Fp8             bool `json:"fp8,omitempty"`
+	ModelRouterLoss bool       `json:"model_router_loss,omitempty"`
+	Loss            *Function  `json:"loss,omitempty"`
+	Callbacks       []Function `json:"callbacks,omitempty"`
+	Fp8             bool       `json:"fp8,omitempty"`
 }
 
 // Kernels says how a step is computed, never what is learned. Memory is in bytes, and a limit of 0 is automatic.
@@ -148,6 +161,8 @@ type Scoring struct {
 	LoadBest        bool     `json:"load_best"`
 	Patience        int      `json:"patience"`
 	Threshold       float64  `json:"threshold"`
+	// The user's own among the metrics, which go by their names.
+	Functions []Function `json:"functions,omitempty"`
 }
 
 // Candidate is an objective that the keys allow, with the settings whose defaults depend on it.

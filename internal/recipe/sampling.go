@@ -70,10 +70,7 @@ func settleSampling(d *Draft) {
 	}
 }
 
-var (
-	dottedPath   = regexp.MustCompile(`^\w+(\.\w+)+$`)
-	fileFunction = regexp.MustCompile(`^(.+\.py):(\w+)$`)
-)
+var dottedPath = regexp.MustCompile(`^\w+(\.\w+)+$`)
 
 // locateRewards keeps TRL's order, in which the model comes first.
 func locateRewards(d *Draft) {
@@ -115,12 +112,9 @@ func reward(d *Draft, name string) Reward {
 	if slices.Contains(Metrics, name) {
 		return Reward{Name: name}
 	}
-	if parts := fileFunction.FindStringSubmatch(name); parts != nil {
-		file := d.Find(parts[1])
-		if file == "" {
-			d.FailMissing("reward_funcs", parts[1])
-		}
-		return Reward{Name: parts[2], File: file, Function: parts[2]}
+	if _, isFunction := ParseFunction(name); isFunction {
+		own := d.function("reward_funcs", name)
+		return Reward{Name: own.Name, File: own.File, Function: own.Name}
 	}
 	if !dottedPath.MatchString(name) || strings.HasSuffix(name, ".py") {
 		known := slices.Clone(Metrics)

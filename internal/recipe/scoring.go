@@ -45,7 +45,31 @@ func (o *Objective) MainMetric() string {
 
 // Figures are the names to suggest for ScorerOf.
 const Figures = "loss, exact, number, json, json/FIELD, accuracy, precision/LABEL, recall/LABEL, tool, " +
-	"tool/name or f1, or after SFT reward or rewards/NAME"
+	"tool/name, f1 or FILE.py:NAME, or after SFT reward or rewards/NAME"
+
+// HasFunction reports whether a figure, such as eval_polite, is given by one of the user's functions.
+func (s *Scoring) HasFunction(figure string) bool {
+	return s != nil &&
+		slices.ContainsFunc(s.Functions, func(f Function) bool { return EventName(f.Name) == EventName(figure) })
+}
+
+// metricName adds a metric that is written FILE.py:NAME to the functions, and returns the name by which it goes.
+func metricName(d *Draft, key, text string) string {
+	if _, isFunction := ParseFunction(text); !isFunction {
+		return text
+	}
+	s, own := &d.scoring, d.function(key, text)
+	switch figure := EventName(own.Name); {
+	case slices.Contains(s.Functions, own):
+	case s.HasFunction(figure), slices.Contains(Metrics, own.Name), ScorerOf(figure) != "", figure == EvalLoss,
+		IsOfObjective(figure), figure == own.Name:
+		d.Fail(key, "%s would be logged under a name that is taken or begins with eval_; rename the function", text)
+		fallthrough
+	default:
+		s.Functions = append(s.Functions, own)
+	}
+	return own.Name
+}
 
 // settleScoring comes after the data has been found, since that settles whether rows are held out.
 func settleScoring(d *Draft) {
@@ -58,10 +82,13 @@ func settleScoring(d *Draft) {
 	} else {
 		d.Scoring = s
 	}
+	for i, text := range s.Metrics {
+		s.Metrics[i] = metricName(d, "tutti.metrics", text)
+	}
 	for _, name := range s.Metrics {
-		if !slices.Contains(Metrics, name) {
+		if !slices.Contains(Metrics, name) && !s.HasFunction(name) {
 			d.Fail("tutti.metrics", "%q is not one of %s%s", name, strings.Join(Metrics, ", "),
-				cmp.Or(document.Suggest(name, Metrics), "; `tutti eval` also takes a judge or a function"))
+				cmp.Or(document.Suggest(name, Metrics), ", or FILE.py:NAME; `tutti eval` also takes a judge"))
 		}
 	}
 	settleBest(d)
@@ -103,13 +130,18 @@ func settleBest(d *Draft) {
 	if d.Eval.Strategy == "no" {
 		d.Fail(asking, "compares evaluations; set eval_strategy to steps or epoch")
 	}
-	s.BestMetric = EventName(cmp.Or(s.BestMetric, d.Objective.MainMetric()))
+	s.BestMetric = EventName(cmp.Or(metricName(d, "metric_for_best_model", s.BestMetric), d.Objective.MainMetric()))
 	s.GreaterIsBetter = s.BestMetric != EvalLoss
 	if greater := Value[*bool](d, "greater_is_better"); greater != nil && *greater != s.GreaterIsBetter {
 		s.GreaterIsBetter = *greater
-		d.Notice("greater_is_better: %t takes the step with the worst %s for the best", *greater, s.BestMetric)
+		// Only its author knows which way a function improves.
+		if !s.HasFunction(s.BestMetric) {
+			d.Notice("greater_is_better: %t takes the step with the worst %s for the best", *greater, s.BestMetric)
+		}
 	}
-	if scorer := ScorerOf(s.BestMetric); scorer != "" {
+	if s.HasFunction(s.BestMetric) {
+		s.Metrics = append(s.Metrics, strings.TrimPrefix(s.BestMetric, "eval_"))
+	} else if scorer := ScorerOf(s.BestMetric); scorer != "" {
 		s.Metrics = append(s.Metrics, scorer)
 	} else if s.BestMetric != EvalLoss && (d.Objective == nil || !IsOfObjective(s.BestMetric)) {
 		d.Fail("metric_for_best_model", "%q is not one of %s", strings.TrimPrefix(s.BestMetric, "eval_"), Figures)

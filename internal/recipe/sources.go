@@ -39,6 +39,8 @@ func RefuseData(path string) error {
 // LocateTrainerInputs finds the data and the rewards of tutti's own trainer.
 func (d *Draft) LocateTrainerInputs() {
 	locateData(d)
+	d.Data.PreferTokens = true
+	locateHooks(d)
 	locateRewards(d)
 	settleScoring(d)
 }

@@ -23,6 +23,7 @@ from tutti_trainer.evaluation.judge import Judge
 from tutti_trainer.evaluation.questions import Question
 from tutti_trainer.evaluation.rewards import Attempt, Rewards
 from tutti_trainer.spec.config import Reward
+from tutti_trainer.spec.user_code import Loaded
 
 CALL = {"name": "tide", "arguments": {"place": "pier"}}
 TAGGED = f"<tool_call>\n{json.dumps(CALL)}\n</tool_call>"
@@ -152,7 +153,7 @@ def test_no_call_is_not_right_when_it_is_unfinished():
 
 
 def test_a_users_metric_gives_an_unfinished_answer_only_its_penalties():
-    score = scorers.of_function(lambda prediction, reference, row: row["points"], "own.py", "own")
+    score = scorers.of_function(Loaded("own.py", "own", lambda prediction, reference, row: row["points"]))
     questions = [Question("row", {"points": points}, "?", [1]) for points in (2, 2, -1, None)]
     assert score(questions, unfinished_twins("a"))["own"] == [2, 0, -1, None]
 

@@ -111,6 +111,10 @@ func (a Evaluator) openOne(
 		return m, err
 	}
 	m.Recipe, m.Data = described.Recipe, described.Data
+	if f := m.Recipe.UntrustedPreprocess; f != nil {
+		a.Notice(name + " trained on rows that " + f.String() + " made, which is not run here, so give rows as it " +
+			"makes them; for a folder, --trust-remote-code runs it if this machine has the file")
+	}
 	m.NoRecord, m.NoRows, m.NoBase = !described.Recorded, !described.HasRows, !described.HasBase
 	return m, nil
 }

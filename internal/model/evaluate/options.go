@@ -86,10 +86,8 @@ func fileOfTask(task string) string {
 
 // fileOfMetric is "" unless the name is FILE.py:FUNCTION.
 func fileOfMetric(name string) string {
-	if at := strings.LastIndex(name, ".py:"); at >= 0 && !strings.HasSuffix(name, ":") {
-		return name[:at] + ".py"
-	}
-	return ""
+	function, _ := recipe.ParseFunction(name)
+	return function.File
 }
 
 func checkFile(path string) error {

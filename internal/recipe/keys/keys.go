@@ -86,7 +86,7 @@ type Group struct {
 var Groups = []Group{
 	{"Model", model}, {"LoRA", lora}, {"Data", data}, {"Chats", chat}, {"Training", training},
 	{"Objectives", objectives}, {"GRPO", forObjectives(GRPO, sampling...)}, {"Kernels", kernels},
-	{"Several ranks", parallel}, {"Layout", layout},
+	{"Several ranks", parallel}, {"Layout", layout}, {"Hooks", hooks},
 	{"Output", output}, {"Scoring", scoring}, {"Trackers", Trackers}, {"Hub", Hub},
 	{"Placement", anyTarget}, {"Kubernetes", Kubernetes}, {"Ignored keys", ignoredKeys}, {"Refused keys", refusedKeys},
 }

@@ -56,14 +56,15 @@ var scoring = []Key{
 		Type:     Words,
 		Field:    "scoring.metrics",
 		Harmless: reported,
-		Meaning: "[Built-in metrics](evaluation.md#metrics) but `chrf`, taken on all held-out rows at each " +
-			"evaluation, as `eval_NAME`. Under FSDP every token gathers the weights, which is slow.",
+		Meaning: "[Built-in metrics](evaluation.md#metrics) but `chrf`, or [`FILE.py:NAME`](hooks.md#metrics), " +
+			"taken on all held-out rows at each evaluation, as `eval_NAME`. " +
+			"Under FSDP every token gathers the weights, which is slow.",
 	},
 	{Names: "load_best_model_at_end", Type: Flag, Field: "scoring.load_best", Harmless: runLength,
 		Meaning: "The run's model is that of the best evaluation."},
 	{Names: "metric_for_best_model", Type: Word, Field: "scoring.best_metric", Unset: "`loss`; `reward` for GRPO",
 		Meaning: "Or any [figure of a metric](evaluation.md#metrics), which is then taken, or " +
-			"[of the objective](post-training.md)."},
+			"[of the objective](post-training.md), or `FILE.py:NAME`."},
 	{Names: "greater_is_better", Type: choice, Feeds: "scoring.greater_is_better", Unset: "on for all but `loss`",
 		Meaning: "Which way `metric_for_best_model` improves."},
 	{Names: "early_stopping_patience", Type: limit(0), Field: "scoring.patience", Harmless: runLength,

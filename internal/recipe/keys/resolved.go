@@ -58,6 +58,8 @@ var Sections = []Section{
 		}},
 	{Type: "Lora", Paths: "lora", Doc: "describes the adapter. No targets means peft's choice for the architecture.",
 		Stored: "r alpha dropout targets modules_to_save bias init rslora dora parameters?"},
+	{Type: "Function", Doc: "is a user's code, which a recipe names as FILE.py:NAME.", Stored: "file name",
+		Derived: []Derived{{"file", "string", "", ""}, {"name", "string", "", ""}}},
 	{Type: "Source", Doc: "is local files, one split of a Hub data set, or a mixture of such sources.",
 		Stored: "files? hub? subset? split? revision? mixture? name? fraction? columns? hub_dir? hub_files?",
 		Derived: []Derived{
@@ -76,7 +78,8 @@ var Sections = []Section{
 	{Type: "Data", Paths: "data", Doc: "says what to read and which tokens train. A limit of 0 is no limit.",
 		Stored: "train eval holdout max_train_rows max_eval_rows text_field template response_marker " +
 			"instruction_marker assistant_only completion_only add_bos max_length long_rows packing shuffle " +
-			"drop_last seed default_length? holdout_copies_together? prompts_as_served?",
+			"drop_last seed default_length? holdout_copies_together? prompts_as_served? " +
+			"preprocess? keep_rows? prefer_tokens?",
 		Derived: []Derived{
 			{"train", "Source", "", byTokens},
 			{"eval", "*Source", "", byTokens},
@@ -85,6 +88,10 @@ var Sections = []Section{
 				byTokens},
 			{"holdout_copies_together", "bool", "Stored runs without it held out other rows.", byTokens},
 			{"prompts_as_served", "bool", "Stored runs without it tokenised prompts by earlier rules.", byTokens},
+			{"preprocess", "*Function", "", byTokens},
+			{"keep_rows", "bool", "Each example keeps its row, for the user's loss.", byTokens},
+			{"prefer_tokens", "bool", "A row's input_ids win over its text. Stored runs without it took the text.",
+				byTokens},
 		}},
 	{Type: "Optimizer", Paths: "optimizer", Doc: "covers the schedule too. A warm-up below 1 is a share of the run.",
 		Stored:  "name learning_rate weight_decay beta1 beta2 epsilon max_grad_norm schedule schedule_kwargs warmup",
@@ -94,9 +101,13 @@ var Sections = []Section{
 		Paths: "train",
 		Doc:   "sizes the run. An unset choice is left to the trainer, which knows the device.",
 		Stored: "epochs max_steps batch_size eval_batch_size accumulation bf16 tf32 recompute neftune_alpha seed " +
-			"use_cpu backend timeout_seconds shrink_on_oom router_loss? model_router_loss?",
-		Derived: []Derived{{"model_router_loss", "bool",
-			"Without a router loss, the model's own applies even if its config leaves that loss off.", asApplied}},
+			"use_cpu backend timeout_seconds shrink_on_oom router_loss? model_router_loss? loss? callbacks?",
+		Derived: []Derived{
+			{"model_router_loss", "bool",
+				"Without a router loss, the model's own applies even if its config leaves that loss off.", asApplied},
+			{"loss", "*Function", "", byContent},
+			{"callbacks", "[]Function", "", asApplied},
+		},
 	},
 	{
 		Type:  "Kernels",
@@ -111,9 +122,12 @@ var Sections = []Section{
 		Paths: "scoring",
 		Doc: "says what is taken on held-out rows besides the loss. " +
 			"The best metric is named as in events, or empty.",
-		Stored:  "compare metrics best_metric greater_is_better load_best patience threshold",
-		Absent:  map[string]string{},
-		Derived: []Derived{{"greater_is_better", "bool", "", ""}},
+		Stored: "compare metrics best_metric greater_is_better load_best patience threshold functions?",
+		Absent: map[string]string{},
+		Derived: []Derived{
+			{"greater_is_better", "bool", "", ""},
+			{"functions", "[]Function", "The user's own among the metrics, which go by their names.", asApplied},
+		},
 	},
 	{
 		Type:   "Candidate",

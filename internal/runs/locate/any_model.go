@@ -132,7 +132,11 @@ func describeFolder(name, folder string, flags FolderFlags) (*Described, error) 
 	m := described(origin, folder)
 	m.IsAdapter = isAdapter
 	model := &m.Recipe.Model
-	m.HasRows = m.HasRows && (m.HasBase || flags.Base != "")
+	if r := m.Recipe; flags.TrustRemoteCode && r.UntrustedPreprocess != nil &&
+		!recipe.IsUnplaced(r.UntrustedPreprocess.File) {
+		r.Data.Preprocess, r.UntrustedPreprocess = r.UntrustedPreprocess, nil
+	}
+	m.HasRows = m.HasRows && (m.HasBase || flags.Base != "") && m.Recipe.UntrustedPreprocess == nil
 	switch {
 	case flags.Base != "":
 		model.Name, model.Revision, m.HasBase = flags.Base, "main", true
@@ -209,7 +213,7 @@ func GGUF(name string) (file string, m *Described, err error) {
 	}
 	m = described(origin, "")
 	// The held-out rows are found with the base model's tokenizer. Its weights may not fit where a GGUF does.
-	m.HasRows, m.HasBase = m.HasRows && m.HasBase, false
+	m.HasRows, m.HasBase = m.HasRows && m.HasBase && m.Recipe.UntrustedPreprocess == nil, false
 	return file, m, target.AsUsageError(err)
 }
 

@@ -19,6 +19,7 @@ import (
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/record/provenance"
 	"tutti.dev/tutti/internal/record/resultdir"
+	"tutti.dev/tutti/internal/storage/outbound"
 	"tutti.dev/tutti/internal/storage/remote"
 	"tutti.dev/tutti/internal/storage/stage"
 	"tutti.dev/tutti/trainer"
@@ -41,6 +42,10 @@ type input struct {
 
 // changedInput names the first input whose content differs, or is empty.
 func changedInput(then, now []input) string {
+	// Earlier releases did not list imported modules.
+	if len(now) == len(then)+1 && now[len(then)].Name == importedModules {
+		now = now[:len(then)]
+	}
 	if len(then) != len(now) {
 		return "the list of its input files"
 	}
@@ -100,7 +105,28 @@ func (ir *inputReader) read(ctx context.Context, recipes []*recipe.Recipe, store
 			}
 		}
 	}
-	return append(all, input{"a chat template or a config that the recipe names", inlined(recipes)})
+	all = append(all, input{"a chat template or a config that the recipe names", inlined(recipes)})
+	return append(all, ir.imports(recipes)...)
+}
+
+const importedModules = "a module that the recipe's code imports"
+
+// imports has one input for the modules that hooks, rewards and metrics import, if they name any code.
+func (ir *inputReader) imports(recipes []*recipe.Recipe) []input {
+	var parts []any
+	for _, r := range recipes {
+		for _, file := range r.CodeFiles() {
+			modules, _ := outbound.LocalImports(*file)
+			for _, module := range modules {
+				parts = append(parts, ir.file(module, false))
+			}
+		}
+	}
+	if len(parts) == 0 {
+		return nil
+	}
+	sum, _ := digest(parts...)
+	return []input{{importedModules, sum}}
 }
 
 // shown returns an input's name without the parts of a URL that may be credentials.

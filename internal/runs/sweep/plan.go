@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -48,9 +49,10 @@ func (s *Sweep) plan(ctx context.Context) (*record, error) {
 			return nil, fmt.Errorf("with %s:\n%w", strings.Join(settings.Assignments(), " "), err)
 		}
 		r.Trials, s.requests = append(r.Trials, trial), append(s.requests, request)
-		s.stores.Restore(resolved, func(in remote.Input, inside string) string {
-			return strings.TrimSuffix(in.URI+"/"+inside, "/")
-		})
+		if scoring := resolved.Scoring; scoring.HasFunction(metric) && scoring.BestMetric == metric {
+			r.LowerIsBetter = !scoring.GreaterIsBetter
+		}
+		s.restoreURIs(resolved)
 		s.recipes = append(s.recipes, resolved)
 	}
 	if s.text, err = os.ReadFile(file); err != nil {
@@ -63,19 +65,26 @@ func (s *Sweep) plan(ctx context.Context) (*record, error) {
 
 // metric is the one that was asked for, or the main one of the first trial's objective.
 func (s *Sweep) metric(ctx context.Context, first Settings) (string, error) {
-	if metric := recipe.EventName(s.Metric); s.Metric != "" {
-		if metric != recipe.EvalLoss && recipe.ScorerOf(metric) == "" && !recipe.IsOfObjective(metric) {
-			return "", fmt.Errorf("--metric %q is not one of %s", s.Metric, recipe.Figures)
-		}
+	if function, isFunction := recipe.ParseFunction(s.Metric); isFunction {
+		return recipe.EventName(function.Name), nil
+	}
+	metric := recipe.EventName(s.Metric)
+	if metric == recipe.EvalLoss || recipe.ScorerOf(metric) != "" || recipe.IsOfObjective(metric) {
 		return metric, nil
 	}
 	request := s.Request
 	request.Set = slices.Concat(request.Set, first.Assignments())
-	if r, err := s.readRecipe(ctx, request); err == nil {
+	r, err := s.readRecipe(ctx, request)
+	switch {
+	case err != nil:
+		// Reading the trial's recipe reports this error later.
+		return recipe.EvalLoss, nil
+	case s.Metric == "":
 		return r.Objective.MainMetric(), nil
+	case r.Scoring.HasFunction(metric):
+		return metric, nil
 	}
-	// Reading the trial's recipe reports this error later.
-	return recipe.EvalLoss, nil
+	return "", fmt.Errorf("--metric %q is not one of %s", s.Metric, recipe.Figures)
 }
 
 func (s *Sweep) requestOf(ctx context.Context, trial Trial, metric string) (spec.Request, *recipe.Recipe, error) {
@@ -101,12 +110,30 @@ func (s *Sweep) requestOf(ctx context.Context, trial Trial, metric string) (spec
 		if r.Objective == nil || metric == "eval_reward" && r.Objective.Name() != recipe.GRPO {
 			err = fmt.Errorf("--metric %s is not one of this objective's", s.Metric)
 		}
-	case metric != recipe.EvalLoss:
-		metrics := append(slices.Clone(r.Scoring.Metrics), recipe.ScorerOf(metric))
-		request.Set = append(request.Set, "tutti.metrics=["+strings.Join(metrics, ",")+"]")
-		_, err = s.readRecipe(ctx, request)
+	case metric == recipe.EvalLoss, r.Scoring.HasFunction(metric) && recipe.EventName(s.Metric) == metric:
+	default:
+		request.Set = append(request.Set, s.withMetric(r, cmp.Or(recipe.ScorerOf(metric), s.Metric)))
+		r, err = s.readRecipe(ctx, request)
 	}
 	return request, r, err
+}
+
+// withMetric is the assignment that adds a metric to those that a recipe takes.
+func (s *Sweep) withMetric(r *recipe.Recipe, added string) string {
+	s.restoreURIs(r)
+	metrics := append(slices.Clone(r.Scoring.Metrics), added)
+	for _, function := range r.Scoring.Functions {
+		metrics[slices.Index(metrics, function.Name)] = function.String()
+	}
+	list, _ := json.Marshal(metrics)
+	return "tutti.metrics=" + string(list)
+}
+
+// restoreURIs names a recipe's remote inputs as the user did.
+func (s *Sweep) restoreURIs(r *recipe.Recipe) {
+	s.stores.Restore(r, func(in remote.Input, inside string) string {
+		return strings.TrimSuffix(in.URI+"/"+inside, "/")
+	})
 }
 
 func (s *Sweep) readRecipe(ctx context.Context, request spec.Request) (*recipe.Recipe, error) {

@@ -24,6 +24,8 @@ const NotStarted run.State = "NotStarted"
 type Result struct {
 	Name   string `json:"name"`
 	Metric string `json:"metric"`
+	// LowerIsBetter is set for a user's function of which the recipe says so.
+	LowerIsBetter bool `json:"lower_is_better,omitempty"`
 	// Best names a trial, and is empty while none has succeeded with a value.
 	Best   string  `json:"best"`
 	Trials []Trial `json:"trials"`

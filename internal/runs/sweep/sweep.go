@@ -268,7 +268,7 @@ func best(r Result) (name string) {
 		return ""
 	}
 	sign, top := 1.0, 0.0
-	if r.Metric == recipe.EvalLoss {
+	if r.Metric == recipe.EvalLoss || r.LowerIsBetter {
 		sign = -1
 	}
 	for _, trial := range r.Trials {

@@ -178,23 +178,30 @@ func (s *selection) takeNamed() (decided bool) {
 	for _, name := range slices.Sorted(maps.Keys(s.undecided)) {
 		size, isSettings := s.undecided[name], slices.Contains(settingsEndings, extension(name))
 		inGroup := isSettings && size <= smallFile && path.Base(name)[0] != '.' && s.named.namesGroupOf(name)
-		switch {
-		case !inGroup && !s.named.namesFile(name):
+		if !inGroup && !s.named.namesFile(name) {
 			continue
-		case isPython(name) && size <= document.MaxSize:
+		}
+		if why := whyWithheld(name, size, s.head(name)); why == "" || isPython(name) && size <= document.MaxSize {
 			s.send(name)
-		case size > smallFile:
-			s.withhold(name, fmt.Sprintf("is larger than %d KiB", smallFile>>10))
-		case looksLikeCredential(name, s.head(name)) && !IsModelFile(name):
-			s.withhold(name, "looks like a credential, which belongs in a Secret")
-		case bytes.IndexByte(s.head(name), 0) >= 0:
-			s.withhold(name, "is not text")
-		default:
-			s.send(name)
+		} else {
+			s.withhold(name, why)
 		}
 		decided = true
 	}
 	return decided
+}
+
+// whyWithheld says why a file that code names is not sent with it, or is "".
+func whyWithheld(name string, size int64, head []byte) string {
+	switch {
+	case size > smallFile:
+		return fmt.Sprintf("is larger than %d KiB", smallFile>>10)
+	case looksLikeCredential(name, head) && !IsModelFile(name):
+		return "looks like a credential, which belongs in a Secret"
+	case bytes.IndexByte(head, 0) >= 0:
+		return "is not text"
+	}
+	return ""
 }
 
 // takeOtherCode is for imports that the text does not show. The files that such code names are not sent, since the

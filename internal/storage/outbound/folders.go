@@ -27,6 +27,8 @@ const (
 	Media
 	// Opaque is read by code that tutti does not know, or is a checkpoint. All but credentials is sent.
 	Opaque
+	// pythonModules is the folder from which a user's functions are imported. See SelectModules.
+	pythonModules
 )
 
 // Upload is the part of a file or a folder that goes to a cluster.
@@ -37,6 +39,8 @@ type Upload struct {
 	// Files are sent, and Left are skipped. Both are sorted, and relative to From.
 	Files, Left []string
 	Size        int64
+	// HubUse is as in Code, for the Python files of a user's.
+	HubUse string
 
 	purpose         Purpose
 	irrelevantFiles []string
@@ -53,8 +57,11 @@ func (u Upload) StageCommand(to string) string {
 
 // stageFlags names the files that go or those that stay, whichever are fewer.
 func (u Upload) stageFlags() (flags []string) {
+	if u.Single {
+		return nil
+	}
 	flag, names := "--exclude", slices.Concat(u.Left, u.irrelevantFiles)
-	if len(u.Files) < len(names) {
+	if len(u.Files) < len(names) || u.purpose == pythonModules {
 		flag, names = "--include", u.Files
 	}
 	for _, name := range names {
@@ -64,6 +71,14 @@ func (u Upload) stageFlags() (flags []string) {
 }
 
 var patternCharacter = regexp.MustCompile(`[*?\[\\]`)
+
+// Source has the files that are sent. A folder of code may be as large as a home, so it is not walked.
+func (u Upload) Source() stage.Store {
+	if u.purpose == pythonModules {
+		return stage.LocalFiles(u.From, u.Files)
+	}
+	return stage.Local(u.From)
+}
 
 // Has reports whether a file of the folder is sent.
 func (u Upload) Has(name string) bool {
@@ -84,7 +99,7 @@ func Select(ctx context.Context, from string, purpose Purpose) (Upload, error) {
 	for _, file := range listing.Files {
 		switch {
 		case u.Single:
-			u.Size = file.Size
+			u.Size, u.HubUse = file.Size, hubUseOf(from)
 		case irrelevantFiles.MatchString(file.Name):
 			u.irrelevantFiles = append(u.irrelevantFiles, file.Name)
 		case purpose.needs(from, file):

@@ -77,8 +77,8 @@ func WhyTokenAnyway(r *recipe.Recipe) string {
 	return backend.Of(r).Inputs().WhyHubToken
 }
 
-// HubUseOf is Code.HubUse for one file, such as a reward's. It is "" for all but Python.
-func HubUseOf(file string) string {
+// hubUseOf is Code.HubUse for one file, such as a reward's. It is "" for all but Python.
+func hubUseOf(file string) string {
 	if !isPython(file) {
 		return ""
 	}

@@ -34,9 +34,9 @@ func (l *List) AddCode(code Code) {
 func (l *List) AddUpload(u Upload) {
 	if u.Single {
 		l.Add("%s (%s)", u.From, textfmt.Size(u.Size))
-		return
+	} else {
+		l.Add("%s (%s): %s", u.From, textfmt.Size(u.Size), summarize(u.Files))
 	}
-	l.Add("%s (%s): %s", u.From, textfmt.Size(u.Size), summarize(u.Files))
 	// A folder of media usually has the data too, which is listed by itself.
 	if len(u.Left) > 0 && u.purpose != Media {
 		l.withheld = append(l.withheld, fmt.Sprintf("in %s, these stay here: %s", u.From, summarize(u.Left)))

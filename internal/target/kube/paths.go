@@ -37,6 +37,7 @@ func (s *Submission) placeRecipe(ctx context.Context, r *recipe.Recipe) error {
 		Mounted: func(uri string) (string, error) { return s.onClaim(uri), nil },
 		Cache:   s.storage.root,
 		Upload:  s.planUpload,
+		Send:    s.planCopy,
 	})
 	s.fetch = fetch
 	return errors.Join(err, s.placeOutput(ctx, r))
@@ -52,14 +53,21 @@ func (s *Submission) onClaim(uri string) string {
 	return path.Join(s.mounts[claim], inside)
 }
 
-// planUpload names the copy after its content, so that no later run, from any machine, uploads it again.
 func (s *Submission) planUpload(ctx context.Context, from string, purpose outbound.Purpose) (string, error) {
 	needed, err := outbound.Select(ctx, from, purpose)
-	digest := sha256.New()
-	if needed.Single {
-		err = cmp.Or(err, hashFile(digest, from))
-		s.hubUse = cmp.Or(s.hubUse, outbound.HubUseOf(from))
+	if err != nil {
+		return "", err
 	}
+	return s.planCopy(ctx, needed)
+}
+
+// planCopy names the copy after its content, so that no later run, from any machine, uploads it again.
+func (s *Submission) planCopy(ctx context.Context, needed outbound.Upload) (_ string, err error) {
+	from, digest := needed.From, sha256.New()
+	if needed.Single {
+		err = hashFile(digest, from)
+	}
+	s.hubUse = cmp.Or(s.hubUse, needed.HubUse)
 	for _, name := range needed.Files {
 		info, missing := os.Stat(filepath.Join(from, name))
 		if err = cmp.Or(err, missing, ctx.Err()); err != nil {
@@ -76,7 +84,7 @@ func (s *Submission) planUpload(ctx context.Context, from string, purpose outbou
 	return to, err
 }
 
-// planOpaque is for what a script or an auxiliary job is given.
+// planOpaque is for what a script is given.
 func (s *Submission) planOpaque(ctx context.Context, from string) (string, error) {
 	return s.planUpload(ctx, from, outbound.Opaque)
 }

@@ -162,7 +162,7 @@ func (s *Submission) takeManifests(context.Context) error {
 
 func (s *Submission) buildJob(ctx context.Context) (err error) {
 	if auxiliary := s.spec.Auxiliary; auxiliary != nil {
-		s.plain, err = auxiliary.Job(ctx, s.name, *s.placement, s.planOpaque)
+		s.plain, err = auxiliary.Job(ctx, s.name, *s.placement, spec.Layout{Upload: s.planUpload, Send: s.planCopy})
 	} else if r := s.spec.Recipe; r == nil {
 		s.sent.AddCode(s.spec.Code)
 		s.hubUse = s.spec.Code.HubUse

@@ -153,8 +153,7 @@ func (s *Submission) uploadAll(ctx context.Context) error {
 		claim, inside, _ := stage.ParseClaim(claimURI(s.mounts, u.to))
 		session, err := s.stores.Claim(ctx, s.placement, claim)
 		if err == nil {
-			err = remote.Copy(ctx, s.target.Reporter, "Uploading "+u.From, stage.Local(u.From), session.At(inside),
-				u.Has)
+			err = remote.Copy(ctx, s.target.Reporter, "Uploading "+u.From, u.Source(), session.At(inside), u.Has)
 		}
 		if err != nil {
 			return fmt.Errorf("cannot upload %s: %w", u.From, err)

@@ -24,7 +24,7 @@ func (s *submission) buildAuxiliary(ctx context.Context, name string) (*job.Job,
 			return nil, err
 		}
 	}
-	return s.spec.Auxiliary.Job(ctx, name, s.spec.Placement, s.planOpaque)
+	return s.spec.Auxiliary.Job(ctx, name, s.spec.Placement, s.layout())
 }
 
 // bringInputs uploads and fetches again what a run did, since its folders on the nodes have gone.

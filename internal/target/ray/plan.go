@@ -168,7 +168,7 @@ func (s *submission) buildScript(ctx context.Context, name string) (*job.Job, er
 
 func (s *submission) buildRecipe(ctx context.Context, name string) (*job.Job, error) {
 	r := s.spec.Recipe
-	fetch, err := spec.PlaceInputs(ctx, s.stores, r, spec.Layout{Mounted: onSharedFolder, Upload: s.planUpload})
+	fetch, err := spec.PlaceInputs(ctx, s.stores, r, s.layout())
 	s.fetch = fetch
 	if err := errors.Join(err, s.placeOutput(ctx, r)); err != nil {
 		return nil, err
@@ -185,10 +185,25 @@ func (s *submission) planUpload(ctx context.Context, name string, purpose outbou
 	if s.spec.Placement.IsShared(name) {
 		return name, nil
 	}
-	return s.workingDir.add(ctx, name, purpose)
+	needed, err := outbound.Select(ctx, name, purpose)
+	if err != nil {
+		return "", err
+	}
+	return s.workingDir.add(needed)
 }
 
-// planOpaque is for what a script or an auxiliary job is given.
+func (s *submission) planCopy(_ context.Context, needed outbound.Upload) (string, error) {
+	if s.spec.Placement.IsShared(needed.From) {
+		return needed.From, nil
+	}
+	return s.workingDir.add(needed)
+}
+
+func (s *submission) layout() spec.Layout {
+	return spec.Layout{Mounted: onSharedFolder, Upload: s.planUpload, Send: s.planCopy}
+}
+
+// planOpaque is for what a script is given.
 func (s *submission) planOpaque(ctx context.Context, name string) (string, error) {
 	return s.planUpload(ctx, name, outbound.Opaque)
 }

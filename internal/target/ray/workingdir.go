@@ -36,20 +36,17 @@ type workingDir struct {
 	sent outbound.List
 }
 
-// input is a file or a folder of this machine, and what it is read for.
-type input struct {
-	from    string
-	purpose outbound.Purpose
-}
+// input is a file or a folder of this machine, and the files that are taken from it.
+type input struct{ from, files string }
 
 // add returns where the ranks find a file or a folder of this machine.
-func (w *workingDir) add(ctx context.Context, from string, purpose outbound.Purpose) (string, error) {
-	key := input{from, purpose}
+func (w *workingDir) add(needed outbound.Upload) (_ string, err error) {
+	from := needed.From
+	key := input{from, strings.Join(needed.Files, "\x00")}
 	if w.placed[key] != "" {
 		return w.placed[key], nil
 	}
 	at := fmt.Sprintf("%s%d/%s", inputsFolder, len(w.placed), filepath.Base(from))
-	needed, err := outbound.Select(ctx, from, purpose)
 	if needed.Single {
 		w.inputs[at] = from
 	}

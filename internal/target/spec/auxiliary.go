@@ -3,10 +3,12 @@ package spec
 import (
 	"cmp"
 	"context"
+	"path"
 
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/record/run"
+	"tutti.dev/tutti/internal/storage/outbound"
 )
 
 // Auxiliary is a command of the trainer that runs on a cluster beside runs, and sees their files as they did
@@ -32,17 +34,20 @@ type AuxiliaryRun struct {
 	Checkpoints map[int]string `json:"checkpoints,omitempty"`
 }
 
-// Job returns the job.Job that runs the command. upload is as in Layout.
-func (e *Auxiliary) Job(
-	ctx context.Context, name string, placement recipe.Placement, upload func(context.Context, string) (string, error),
-) (*job.Job, error) {
+// Job returns the job.Job that runs the command.
+func (e *Auxiliary) Job(ctx context.Context, name string, placement recipe.Placement, layout Layout) (*job.Job, error) {
 	var failed error
 	request := map[string]any{"command": e.Command, "runs": e.Runs}
 	if e.Options != nil {
 		request["options"] = e.Options(func(file string) string {
-			placed, err := upload(ctx, file)
+			var err error
+			if path.Ext(file) == ".py" {
+				err = layout.placeCode(ctx, &file)
+			} else {
+				file, err = layout.Upload(ctx, file, outbound.Opaque)
+			}
 			failed = cmp.Or(failed, err)
-			return placed
+			return file
 		})
 	}
 	if failed != nil {

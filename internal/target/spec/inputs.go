@@ -25,6 +25,8 @@ type Layout struct {
 	Cache string
 	// Upload returns the ranks' path for a file or folder of this machine. It is nil if they run on this machine.
 	Upload func(ctx context.Context, from string, purpose outbound.Purpose) (string, error)
+	// Send is Upload for files that are selected already.
+	Send func(ctx context.Context, needed outbound.Upload) (string, error)
 }
 
 // PlaceInputs gives each input of a recipe its path among the ranks, and returns what must be fetched to those paths.
@@ -56,12 +58,40 @@ func PlaceInputs(ctx context.Context, stores *remote.Stores, r *recipe.Recipe, l
 	if onThisMachine(r.Model.Name) {
 		r.Model.Origin = r.Model.Name
 	}
+	code := slices.DeleteFunc(r.CodeFiles(), func(at *string) bool { return !onThisMachine(*at) })
 	r.EachInput(func(at *string) {
-		if err == nil && onThisMachine(*at) {
+		if err == nil && onThisMachine(*at) && !slices.Contains(code, at) {
 			*at, err = layout.Upload(ctx, *at, purposeOf(r, at))
 		}
 	})
-	return fetch, err
+	if err != nil {
+		return fetch, err
+	}
+	return fetch, layout.placeCode(ctx, code...)
+}
+
+// placeCode uploads Python files with the local modules that they import, and gives each its path among the ranks.
+func (l Layout) placeCode(ctx context.Context, code ...*string) error {
+	var files []string
+	for _, at := range code {
+		files = append(files, *at)
+	}
+	uploads, err := outbound.SelectModules(files)
+	if err != nil {
+		return err
+	}
+	for _, needed := range uploads {
+		copied, err := l.Send(ctx, needed)
+		if err != nil {
+			return err
+		}
+		for i, file := range files {
+			if inside, has := needed.Inside(file); has {
+				*code[i] = path.Join(copied, inside)
+			}
+		}
+	}
+	return nil
 }
 
 // purposeOf says what the trainer reads in the input at a place in the recipe, if that is a folder.

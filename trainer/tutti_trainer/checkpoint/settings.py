@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tutti_trainer.data.dataset import Dataset
+from tutti_trainer.spec import user_code
 from tutti_trainer.spec.config import HARMLESS, KEYS, Recipe
 from tutti_trainer.spec.errors import START_AFRESH, InputError
 
@@ -15,6 +16,7 @@ Settings = dict[str, Any]
 
 TRAINING_DATA, HELD_OUT_DATA = "training data", "held-out rows"
 GLOBAL_BATCH, HELD_OUT_COUNT = "global batch", "number of held-out rows"
+BEST_METRIC_CODE = "code of metric_for_best_model"
 _LONGEST_SHOWN = 80
 
 
@@ -49,6 +51,14 @@ def of(recipe: Recipe, data: Dataset, global_batch: int, *, objective_has_settin
         found["data.pack_length"] = recipe.data.pack_length
     if recipe.scoring.best_metric or recipe.optimizer.schedule in ("reduce_lr_on_plateau", "greedy"):
         found["eval.cadence"] = [recipe.eval.strategy, recipe.eval.steps]
+    if recipe.train.loss:
+        found["train.loss"] = user_code.load(recipe.train.loss, user_code.LOSS).identity
+    # Callbacks count by name, so that one which has failed can be mended.
+    if callbacks := recipe.train.callbacks:
+        found["train.callbacks"] = [callback.name for callback in callbacks]
+    for metric in recipe.scoring.functions or []:
+        if recipe.scoring.best_metric == f"eval_{metric.name}":
+            found[BEST_METRIC_CODE] = user_code.load(metric, user_code.METRIC).identity
     if sampling := objective.sampling:
         # Rewards count by name, so that a function can be mended or moved.
         found["objective.sampling.reward_names"] = [reward.name for reward in sampling.rewards]

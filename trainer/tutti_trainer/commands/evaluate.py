@@ -120,7 +120,7 @@ def _rows(request: dict[str, Any], lineup: Lineup) -> list[Row]:
     else:
         rows = lead.held_out(request["rows"])
         for other in (other for other in lineup.candidates if other.has_rows and other is not lead):
-            if [row.fields for row in other.held_out(request["rows"])] != [row.fields for row in rows]:
+            if [row.as_read.fields for row in other.held_out(request["rows"])] != [row.as_read.fields for row in rows]:
                 message = (
                     f"{lead.name} and {other.name} held out different rows, so one may have trained on the other's"
                 )
@@ -143,14 +143,17 @@ def _limit(lead: Candidate, questions: Questions) -> int:
 
 def _scorers(request: dict[str, Any], questions: list[Question], lead: Candidate) -> list[scorers.Scorer]:
     names = request["metrics"]
+    # A cluster's run that is scored on this machine has its functions elsewhere.
+    own = [] if names else [f"{f.file}:{f.name}" for f in lead.recipe.scoring.functions or [] if Path(f.file).is_file()]
     if (sampling := lead.recipe.objective.sampling) and sampling.rewards and lead.tokenizer and not names:
         events.notice("scoring greedy answers by the run's rewards; --metric chooses others")
-        return [post_training.by_rewards(lead, sampling.rewards)]
+        return [post_training.by_rewards(lead, sampling.rewards), *map(scorers.named, own)]
     if not names or set(names) & set(scorers.BUILT_IN):
         need_references(questions)
     if not names:
         names, why = scorers.choose(questions)
         events.notice(f"scoring by {', '.join(names)}, because {why}; --metric chooses others")
+        names = own + names
     judge = Judge(request["judge_url"], request["judge_model"], AnswerStore(lead.folder / "verdicts.jsonl"))
     chosen = [judge if name == "judge" else scorers.named(name) for name in names]
     # Scoring the references as if they were answers finds rows that a metric cannot score, before any model loads.

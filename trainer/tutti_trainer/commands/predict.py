@@ -37,7 +37,7 @@ def lines(request: dict[str, Any], pool: RankPool) -> Iterator[str]:
     events.phase("Reading the rows")
     total = 0
     for total, question in enumerate(questions(), 1):  # noqa: B007
-        if taken := [name for name in predictions.COLUMNS if name in question.fields]:
+        if taken := [name for name in predictions.COLUMNS if name in (question.as_read or question.fields)]:
             raise InputError(f"{question.where}: the row has a column {taken[0]} already", "Rename that column.")
     if not total:
         raise InputError(f"{', '.join(request['files'])} has no rows")
@@ -48,7 +48,7 @@ def lines(request: dict[str, Any], pool: RankPool) -> Iterator[str]:
         for question, answer in zip(part, model.answer(part, limit, done, total), strict=True):
             added = predictions.columns(question.messages or question.prompt_text, question.template_args, answer)
             ends[added[predictions.END]] += 1
-            yield json.dumps({**question.fields, **added}, ensure_ascii=False, default=str)
+            yield json.dumps({**(question.as_read or question.fields), **added}, ensure_ascii=False, default=str)
     for end, what in {"cut": f"were cut at --max-tokens {limit}", "thought": "end inside their thought"}.items():
         if ends[end]:
             events.notice(f"{ends[end]} of {total} answers {what}; their {predictions.END} is {end}")

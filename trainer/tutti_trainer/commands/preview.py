@@ -12,6 +12,7 @@ from tutti_trainer.evaluation.rewards import ROWS_REHEARSED, Rewards
 from tutti_trainer.model import hub
 from tutti_trainer.objectives import registry
 from tutti_trainer.spec import config, events
+from tutti_trainer.training import hook_check
 
 
 def describe(tokenizer: Any, tokens: Tokens) -> list[dict[str, Any]]:
@@ -37,7 +38,7 @@ def main(request: dict[str, Any]) -> None:
     row_format, sampling = registry.ROW_FORMATS[pipeline.objective], recipe.objective.sampling
     shown, prompts = 0, list[tuple[str, dict[str, Any]]]()
     # Every row is read, so that a bad one shows here and not on the GPUs.
-    for row in pipeline.examples(recipe.data.train, recipe.data.max_train_rows, tally):
+    for row in hook_check.checked(recipe, pipeline.examples(recipe.data.train, recipe.data.max_train_rows, tally)):
         for position, tokens in enumerate(row):
             if shown < request["rows"]:
                 name = row_format.role(position, tokens)

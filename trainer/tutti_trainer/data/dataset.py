@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tutti_trainer.data import holdout, thoughts, tokenised
+from tutti_trainer.data import holdout, origins, thoughts, tokenised
 from tutti_trainer.data.labeller import Labeller, RowFormats
 from tutti_trainer.data.settings import DataSettings
 from tutti_trainer.data.store import Store
@@ -75,7 +75,7 @@ def prepare(settings: DataSettings, formats: RowFormats, tokenizer: Any, model_c
             weakref.finalize(stores["train"], hold.pop_all().close)
     tally, fingerprint, changes = shared.tallies["train"], shared.fingerprint, shared.changes
     row_format = formats[tally["objective"]]
-    train, held_out, moved_by_copies = _splits(settings.data, stores, row_format)
+    train, held_out, moved_by_copies = _splits(settings.data, stores, row_format, shared.origins["train"])
     if moved_by_copies:
         # The fingerprint changes, so that a checkpoint whose split ignored copies is refused: it has seen these rows.
         fingerprint = hashlib.sha256(fingerprint.encode() + train.examples.tobytes()).hexdigest()
@@ -97,7 +97,9 @@ def prepare(settings: DataSettings, formats: RowFormats, tokenizer: Any, model_c
     )
 
 
-def _splits(data: Data, stores: dict[str, Store], row_format: type[Labeller]) -> tuple[Split, Split | None, bool]:
+def _splits(
+    data: Data, stores: dict[str, Store], row_format: type[Labeller], made: dict[str, list[Any]]
+) -> tuple[Split, Split | None, bool]:
     """The training rows, the held-out rows, and whether repeated rows changed the choice."""
     store, amount = stores["train"], data.holdout
     everything = np.arange(len(store))
@@ -112,9 +114,14 @@ def _splits(data: Data, stores: dict[str, Store], row_format: type[Labeller]) ->
     if count >= rows:
         hint = "Lower tutti.holdout, name other rows in tutti.eval_data, or set eval_strategy: no."
         raise InputError(f"holding out {count} of {rows} rows leaves nothing to train on", hint)
-    held = by_row = holdout.choose(np.arange(rows), count, data.seed)
+    families = origins.families(made)
+    if not families[-1]:
+        raise InputError(f"tutti.preprocess made all {rows} rows of one, so none can be held out", "Add other rows.")
+    held = by_row = holdout.choose(families, count, data.seed)
     if data.holdout_copies_together:
-        sets = holdout.duplicate_sets(store.groups, holdout.content_keys(store, row_format))
+        # A family's number counts as one more key of each of its rows.
+        keys = np.concatenate([holdout.content_keys(store, row_format), families])
+        sets = holdout.duplicate_sets(np.concatenate([store.groups, np.arange(rows)]), keys)
         held = holdout.choose(sets, count, data.seed)
     if held.all():
         hint = "Add other rows, name some in tutti.eval_data, or remove tutti.holdout and set eval_strategy: no."

@@ -1,23 +1,26 @@
 """Settles which objective a recipe's rows are for, where its keys allow several."""
 
 import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from tutti_trainer.data import preferences
 from tutti_trainer.data.labeller import Labeller, RowFormats
 from tutti_trainer.data.post_training import Labels, Pairs, has_labelled_answers
+from tutti_trainer.data.row import Row
 from tutti_trainer.data.settings import DataSettings
 from tutti_trainer.data.shapes import CLASSIFYING, Shapes
-from tutti_trainer.data.sources import Reader
-from tutti_trainer.spec.config import Recipe
+from tutti_trainer.spec.config import Recipe, Source
 
 
-def detect(settings: DataSettings, formats: RowFormats, shapes: Shapes, reader: Reader) -> tuple[str, str]:
+def detect(
+    settings: DataSettings, formats: RowFormats, shapes: Shapes, rows_of: Callable[[Source], Iterator[Row]]
+) -> tuple[str, str]:
     """The objective's name, and a notice unless it needs none."""
     names, data = settings.objective.names(), settings.data
     if len(names) == 1:
         return names[0], ""
-    read = itertools.islice(reader.rows((data.train.mixture or [data.train])[0]), data.max_train_rows or None)
+    read = itertools.islice(rows_of((data.train.mixture or [data.train])[0]), data.max_train_rows or None)
     rows = (preferences.keyed(row.fields) for row in read if row.fields)
     first = next(rows, {})
     # The first of the allowed objectives that reads each format.

@@ -5,15 +5,26 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tutti_trainer.data import mixture, objective, predictions, sources, workers
+from tutti_trainer.data import (
+    kept_rows,
+    mixture,
+    objective,
+    predictions,
+    preferences,
+    preprocess,
+    sources,
+    token_rows,
+    workers,
+)
 from tutti_trainer.data.chat import new_tokens
 from tutti_trainer.data.encode import Tokens
-from tutti_trainer.data.labeller import Batch, Labelled, Problem, RowFormats
+from tutti_trainer.data.labeller import Batch, Labelled, Labeller, Problem, RowFormats
 from tutti_trainer.data.notes import Notes
+from tutti_trainer.data.preprocess import Preprocessor
 from tutti_trainer.data.render import Prompting
 from tutti_trainer.data.row import Row, column_key
 from tutti_trainer.data.settings import DataSettings
-from tutti_trainer.data.shapes import MARKED_OFF, REJECTED, Schema, Shapes
+from tutti_trainer.data.shapes import MARKED_OFF, REJECTED, UNUSED, Schema, Shapes
 from tutti_trainer.data.tally import Tally as Tally
 from tutti_trainer.spec import events, heartbeat
 from tutti_trainer.spec.config import Source
@@ -36,6 +47,8 @@ class Pipeline:
         self.seen = Prompting()
         # Maps the latest source's groups of examples back to its rows: "rows" counts the rows of each part of a
         # mixture, and "irregular" has (row number, group count) for each row that did not give exactly one group.
+        # With tutti.preprocess those numbers are of its rows, and "made" has (number, count) for each row that was
+        # read and did not give exactly one.
         self.origins: dict[str, list[Any]] = {}
         text_config = model_config.get_text_config()
         rows = getattr(text_config, "vocab_size", len(tokenizer))
@@ -53,28 +66,39 @@ class Pipeline:
         def recognises(columns: Iterable[str]) -> bool:
             columns = list(columns)
             keys = set(map(column_key, columns))
-            return shapes.recognises(columns) or any(formats[name].recognises(keys) for name in names)
+            is_known = shapes.recognises(columns) or token_rows.has_tokens(columns, settings.data)
+            return is_known or any(formats[name].recognises(keys) for name in names)
 
-        self.reader = sources.Reader(
-            recognises, self._notice, predictions.for_training(settings.data, settings.objective)
-        )
+        self._reshaped = predictions.for_training(settings.data, settings.objective)
+        self.preprocessor = Preprocessor(settings.data.preprocess) if settings.data.preprocess else None
+        if self.preprocessor:
+            self.reader = sources.Reader(preprocess.recognises, self._notice)
+        else:
+            self.reader = sources.Reader(recognises, self._notice, self._reshaped)
         with events.silenced():
-            self.objective, self._why = objective.detect(settings, formats, shapes, self.reader)
+            self.objective, self._why = objective.detect(settings, formats, shapes, self.rows)
         self.notices.clear()
         rates = {candidate.name: candidate.learning_rate for candidate in settings.objective.candidates or []}
         if (rate := rates.get(self.objective)) != rates.get(names[0]):
             self._why += f"; learning_rate is {rate:g}, as in TRL"
         self._labeller = formats[self.objective](settings, tokenizer, self.vocabulary, self.max_length, positions)
+        self._token_rows = token_rows.TokenRows(settings, tokenizer, self.vocabulary, self.max_length, positions)
         self.pack_length = self._labeller.pack_length
         self._shown_at = time.monotonic()
 
     def serving_template(self) -> Any:
         return self._labeller.renderer.serving_template(self.seen)
 
+    def rows(self, source: Source) -> Iterator[Row]:
+        """Those of a source that is not a mixture, as they are labelled."""
+        rows = self.reader.rows(source)
+        return map(self._reshaped, self.preprocessor.rows(rows)) if self.preprocessor else rows
+
     def examples(self, source: Source, max_rows: int, tally: Tally) -> Iterator[tuple[Tokens, ...]]:
         """Yields each example, or the several of a chat that was split. Then it raises for all bad rows at once."""
         problems, notes = _Problems(), Notes()
-        self.origins, labels = {"rows": [], "irregular": []}, set[bytes]()
+        self.origins, labels = {"rows": [], "irregular": [], "made": []}, set[bytes]()
+        rows_labelled = 0
         tally.objective = self.objective
         if self._why:
             self._notice(self._why)
@@ -82,10 +106,11 @@ class Pipeline:
             own = Tally()
             self.origins["rows"].append(0)
             batches = self._batches(itertools.islice(self.reader.rows(part), limit), own)
-            for labelled in workers.in_order(self._labeller.label, batches):
-                numbered = enumerate(labelled.counts, sum(self.origins["rows"]))
-                self.origins["irregular"] += [(number, count) for number, count in numbered if count != 1]
-                self.origins["rows"][-1] += len(labelled.counts)
+            for labelled, made in workers.in_order(self._label, batches):
+                self.origins["made"] += _irregular(made, sum(self.origins["rows"]))
+                self.origins["irregular"] += _irregular(labelled.counts, rows_labelled)
+                self.origins["rows"][-1] += len(made)
+                rows_labelled += len(labelled.counts)
                 own.add(labelled.tally)
                 tally.add(labelled.tally)
                 self.seen.merge(labelled.seen)
@@ -156,15 +181,15 @@ class Pipeline:
         size = 0
 
         def schema() -> Schema:
-            return Schema(tally.shape, frozenset(name for name, is_text in holds_text.items() if not is_text))
+            return Schema(tally.shape, _numeric(holds_text))
 
         for given in rows:
             row, row_size = _measured(given)
-            if row.fields and not tally.shape:
-                tally.shape = self._labeller.shape_of(row)
-            for name, value in row.fields.items():
-                if value is not None:
-                    holds_text.setdefault(column_key(name), isinstance(value, str))
+            # Workers preprocess. Here that is done only until it has given a row, which settles the shape.
+            for known in [row] if not self.preprocessor else [] if tally.shape else self._made([row])[0]:
+                if known.fields and not tally.shape:
+                    tally.shape = self._shape_of(known)
+                _note_types(known, holds_text)
             batch.append(row)
             if (size := size + row_size) >= BATCH_CHARS:
                 yield Batch(schema(), batch)
@@ -172,10 +197,48 @@ class Pipeline:
         if batch:
             yield Batch(schema(), batch)
 
+    def _shape_of(self, row: Row) -> str:
+        data = self._settings.data
+        if type(self._labeller) is Labeller and token_rows.has_tokens(row.fields, data):
+            return token_rows.SHAPE
+        if data.keep_rows and preferences.is_pair(row.fields) and not self._labeller.shapes.recognises(row.fields):
+            message = f"{row.where}: tutti.loss is for SFT, and the rows have chosen and rejected answers, as for DPO"
+            raise InputError(message, "Remove the key, or make one example of each answer with tutti.preprocess.")
+        return self._labeller.shape_of(row)
+
+    def _made(self, rows: list[Row]) -> list[list[Row]]:
+        assert self.preprocessor
+        return [[_measured(self._reshaped(row))[0] for row in made] for made in self.preprocessor.each(rows)]
+
+    def _label(self, batch: Batch) -> tuple[Labelled, list[int]]:
+        """A worker's job. Also returns how many rows were made of each that was read."""
+        read, made = batch.rows, [[row] for row in batch.rows]
+        if self.preprocessor:
+            made, holds_text = self._made(read), dict[str, bool]()
+            rows = [row for own in made for row in own]
+            for row in rows:
+                _note_types(row, holds_text)
+            batch = Batch(Schema(batch.schema.shape, batch.schema.numeric | _numeric(holds_text)), rows)
+        labelled = (self._token_rows if batch.schema.shape == token_rows.SHAPE else self._labeller).label(batch)
+        if self.preprocessor:
+            left_out = [
+                (row.where, {self.preprocessor.left_out}) for row, own in zip(read, made, strict=True) if not own
+            ]
+            labelled.notes += left_out
+            labelled.tally.excluded_rows += len(left_out)
+        if self._settings.data.keep_rows and not labelled.problems:
+            kept_rows.attach(labelled, batch.rows)
+            # The loss may read any column.
+            labelled.notes = [(where, {n for n in notes if n.what != UNUSED.what}) for where, notes in labelled.notes]
+        return labelled, [len(own) for own in made]
+
     def _check_something_trains(self, source: Source, tally: Tally, notes: Notes) -> None:
         if tally.trained_tokens or (tally.rows and not self._labeller.has_answers):
             return
         name = sources.name_of(source)
+        if self.preprocessor and tally.excluded_rows and not tally.shape:
+            message = f"{name}: nothing to train on: {self.preprocessor.name} left out all {tally.excluded_rows} rows"
+            raise InputError(message, "It must return the row; changing the row in place is not enough.")
         if self._labeller.one_answer_per_example and (reasons := notes.notices({})):
             raise InputError(
                 f"{name}: no row is left to train on: {'; '.join(reasons)}", "Check the data and max_length."
@@ -210,6 +273,21 @@ class Pipeline:
                 self._notice(f"chat_template_kwargs: {name} has no effect, because the chat template does not read it")
         if "strftime_now" in source:
             self.changes.add("the chat template writes today's date into every row")
+
+
+def _irregular(counts: list[int], first: int) -> list[tuple[int, int]]:
+    return [(number, count) for number, count in enumerate(counts, first) if count != 1]
+
+
+def _note_types(row: Row, holds_text: dict[str, bool]) -> None:
+    """A column's first value says whether it holds text."""
+    for name, value in row.fields.items():
+        if value is not None:
+            holds_text.setdefault(column_key(name), isinstance(value, str))
+
+
+def _numeric(holds_text: dict[str, bool]) -> frozenset[str]:
+    return frozenset(name for name, is_text in holds_text.items() if not is_text)
 
 
 def _measured(row: Row) -> tuple[Row, int]:

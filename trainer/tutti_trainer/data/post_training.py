@@ -172,8 +172,7 @@ class Prompts(_Completions):
         else:
             text = self.renderer.start(prompt) + prompt
         require_unicode(text)
-        attached = json.dumps({**row.fields, "prompt": prompt}, default=str)
-        return [Rendered(text, [], attached=f"{json.dumps(row.where)}\n{attached}".encode())]
+        return [Rendered(text, [], attached=attachment(row.where, {**row.fields, "prompt": prompt}))]
 
     def _fit(self, texts: list[Rendered], notes: set[Note], tally: Tally) -> list[list[Tokens]]:
         """A prompt that was cut would ask something else."""
@@ -188,8 +187,12 @@ class Prompts(_Completions):
         return []
 
 
+def attachment(where: str, fields: dict[str, Any]) -> bytes:
+    return f"{json.dumps(where)}\n{json.dumps(fields, default=str)}".encode()
+
+
 def attached_row(tokens: Tokens) -> tuple[str, dict[str, Any]]:
-    """Where a prompt came from, and its row."""
+    """Where an example came from, and its row."""
     where, fields = map(json.loads, tokens.attached.split(b"\n"))
     return where, fields
 

@@ -19,6 +19,20 @@ class Row(NamedTuple):
     fields: dict[str, Any]
     problem: str = ""
     padded: frozenset[str] = frozenset()
+    made: "Made | None" = None
+
+    @property
+    def as_read(self) -> "Row":
+        return self.made.source if self.made else self
+
+
+class Made(NamedTuple):
+    """Says that a row is number `position`, from 0, of the `total` that tutti.preprocess made of `source`."""
+
+    source: Row
+    by: str
+    position: int
+    total: int
 
 
 @functools.lru_cache(maxsize=1024)

@@ -25,7 +25,7 @@ MARKED_OFF = Note(
     "rows skipped because every answer is marked as not to train",
     change="turns that are marked as not to train, as by weight: 0, no longer train",
 )
-_UNUSED = Note("rows with columns that are not trained on")
+UNUSED = Note("rows with columns that are not trained on")
 _MORE_COLUMNS = Note("", change="the columns system, tools and functions now reach every shape of chat")
 _FROM_TEXT = Note("", change="messages that are written as JSON text are now read as a chat")
 
@@ -149,7 +149,7 @@ class Shapes:
             # Whoever names the column of plain text has chosen to leave out the others.
             if name in messages.MEDIA_KEYS and not (self._text_field and isinstance(example, Text)):
                 raise InputError(f"the row holds {name!r}", messages.TEXT_ONLY)
-            notes.add(_UNUSED._replace(name=name))
+            notes.add(UNUSED._replace(name=name))
         return example
 
 
@@ -163,7 +163,7 @@ class _Fields:
         self._used: set[str] = set()
 
     def unused(self) -> list[str]:
-        return [name for name, value in self.values.items() if name not in self._used and _holds_something(value)]
+        return [name for name, value in self.values.items() if name not in self._used and holds_something(value)]
 
     def skip_if_rejected(self) -> None:
         for name in self.values.keys() & LABELS:
@@ -315,7 +315,7 @@ def repeated(names: Iterable[str]) -> set[str]:
     return {key for key, count in Counter(map(column_key, names)).items() if count > 1}
 
 
-def _holds_something(value: Any) -> bool:
+def holds_something(value: Any) -> bool:
     return value is not None and value not in ("", "[]", [], {})
 
 

@@ -121,7 +121,7 @@ def _key(
     """Files count by name and content, not by place or time: a cluster fetches them anew for each run."""
     # These settings only select and order examples, so they do not change the stored tokens.
     data = replace(settings.data, train=Source(), eval=None, holdout=0, shuffle=False, drop_last=False, seed=0)
-    data = replace(data, holdout_copies_together=False)
+    data = replace(data, holdout_copies_together=False, preprocess=None)
     sampling = settings.objective.sampling
     ingredients = {
         "data": [
@@ -141,6 +141,7 @@ def _key(
         # An objective may define its format in its own file.
         "format": [row_format.__name__, inspect.getsource(sys.modules[row_format.__module__])],
         "libraries": [metadata.version(name) for name in ("transformers", "tokenizers", "jinja2")],
+        "preprocess": pipeline.preprocessor and pipeline.preprocessor.cache_key(),
         "salt": salt,
     }
     digest = hashlib.sha256(json.dumps(ingredients, default=str).encode())

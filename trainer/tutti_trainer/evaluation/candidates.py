@@ -8,6 +8,7 @@ from typing import Any
 from tutti_trainer.checkpoint import migrations
 from tutti_trainer.data import dataset, objective, preferences
 from tutti_trainer.data.labeller import RowFormats
+from tutti_trainer.data.preprocess import Preprocessor
 from tutti_trainer.data.row import Row
 from tutti_trainer.data.settings import DataSettings
 from tutti_trainer.evaluation import held_out
@@ -55,7 +56,26 @@ class Candidate:
         return QuestionMaker(settings, self.row_format, self.tokenizer, self.model.config, shape, template)
 
     def rows_in(self, files: list[str]) -> Iterator[Row]:
-        return self.question_maker.reader.rows(config.Source(files=files))
+        rows = self.question_maker.reader.rows(config.Source(files=files))
+        return self._preprocessor.rows(rows) if self._preprocessor else rows
+
+    @cached_property
+    def _preprocessor(self) -> Preprocessor | None:
+        return Preprocessor(self.recipe.data.preprocess) if self.recipe.data.preprocess else None
+
+    def _as_trained(self, row: Row) -> Row:
+        """Another run may have read the row, with another tutti.preprocess. A model is asked as it trained."""
+        made, own = row.made, self._preprocessor
+        if not own:
+            is_readable = made and made.total == 1 and self.question_maker.reads(made.source)
+            return row.as_read if self.has_record and is_readable else row
+        if not self.has_record or (made and made.by == own.identity):
+            return row
+        (rows,) = own.each([row.as_read])
+        if len(rows) != (total := made.total if made else 1):
+            message = f"{row.as_read.where}: {own.name} makes {len(rows)} rows of this, and the first model has {total}"
+            raise InputError(message, f"Score {self.name} by itself.")
+        return rows[made.position if made else 0]
 
     def has_bad_answer(self, row: Row) -> bool:
         return self.row_format.has_labels and preferences.label_of(preferences.given_label(row.fields)) is False
@@ -65,7 +85,7 @@ class Candidate:
         return rows
 
     def questions(self, rows: Iterable[Row]) -> Iterator[Question]:
-        return self.question_maker.questions(rows)
+        return self.question_maker.questions(map(self._as_trained, rows))
 
     def held_out(self, most: int) -> list[Row]:
         if not (self.recipe.data.eval or self.recipe.data.holdout):

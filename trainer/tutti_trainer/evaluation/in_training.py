@@ -103,7 +103,9 @@ class Evaluator:
         if not self.questions:
             return
         need_references(self.questions)
-        self._scorers = [scorers.named(name) for name in self._metrics or scorers.choose(self.questions)[0]]
+        own = {function.name: f"{function.file}:{function.name}" for function in self._scoring.functions or []}
+        chosen = self._metrics or scorers.choose(self.questions)[0]
+        self._scorers = [scorers.named(own.get(name, name)) for name in chosen]
         # Scoring the references as if they were answers finds rows that a metric cannot score.
         names = report.scored(self._scorers, self.questions, [question.reference for question in self.questions])
         best = self._scoring.best_metric

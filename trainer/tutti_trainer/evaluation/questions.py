@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from tutti_trainer.data import preferences, sources
+from tutti_trainer.data import preferences, preprocess, sources, token_rows
 from tutti_trainer.data.chat import new_tokens
 from tutti_trainer.data.chat.answer import Answer, Form, form_of
 from tutti_trainer.data.chat.calls import TAGGED
@@ -58,6 +58,8 @@ class Question:
     messages: list[Message] | None = None
     template_args: dict[str, Any] = dataclasses.field(default_factory=dict)
     prompt_text: str = ""
+    # The row's columns before tutti.preprocess.
+    as_read: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @cached_property
     def reference(self) -> Answer:
@@ -104,12 +106,17 @@ class QuestionMaker:
         self._shapes = Shapes(settings.data, "" if tokenizer is None else tokenizer.eos_token)
         self._text_prompts = TextPrompts(settings.data.response_marker, self._shapes.formatter)
         self._asker = None if tokenizer is None else _Asker(settings, tokenizer, model_config, template)
-        self.reader = sources.Reader(self._recognises, events.notice)
+        self.reader = sources.Reader(
+            preprocess.recognises if self._data.preprocess else self._recognises, events.notice
+        )
 
     def _recognises(self, columns: Iterable[str]) -> bool:
         keys = {column_key(column) for column in columns}
         asked = self._shapes.formatter.columns if self._shapes.formatter else _ANSWER_COLUMNS
-        return self._shapes.recognises(keys) or not keys.isdisjoint((*asked, *preferences.CHOSEN))
+        return self._shapes.recognises(keys) or not keys.isdisjoint((*asked, *preferences.CHOSEN, token_rows.SHAPE))
+
+    def reads(self, row: Row) -> bool:
+        return self._recognises(row.fields)
 
     def questions(self, rows: Iterable[Row]) -> Iterator[Question]:
         return of_each(rows, self.question)
@@ -117,6 +124,32 @@ class QuestionMaker:
     def question(self, row: Row) -> Question:
         if row.problem:
             raise InputError(row.problem)
+        # A model that trained on text may not have the tokenizer that made the ids.
+        takes_ids = self._trained_shape in ("", token_rows.SHAPE) or not self._shapes.recognises(row.fields)
+        has_ids = self._format is Labeller and token_rows.has_tokens(row.fields, self._data) and takes_ids
+        return dataclasses.replace(self._of_ids(row) if has_ids else self._of_columns(row), as_read=row.as_read.fields)
+
+    def _of_ids(self, row: Row) -> Question:
+        """The reference is the last stretch of tokens that train. Where all do, they are all the prompt."""
+        if not self._asker:
+            raise InputError("only a model whose tokenizer is here can be asked in input_ids", "Give rows of text.")
+        # A row to predict for need not say which of its tokens train.
+        data = dataclasses.replace(self._data, completion_only=None, assistant_only=None, response_marker="")
+        if not (examples := token_rows.read(row, data, self._asker.vocabulary)):
+            raise InputError("the row has no tokens")
+        ids, trained = examples[-1].ids.tolist(), examples[-1].trained.tolist()
+        start = end = len(ids)
+        if any(trained) and not all(trained[1:]):
+            end -= trained[::-1].index(True)
+            start = end - trained[:end][::-1].index(False)
+        prompt, answer = self._asker.texts(ids[:start], ids[start:end])
+        size, form = end - start, Form().after(prompt)
+        expected = self._expected(answer)
+        return Question(
+            row.where, row.fields, prompt, ids[:start], expected, size, (), prompt, form, prompt_text=prompt
+        )
+
+    def _of_columns(self, row: Row) -> Question:
         fields, inferred = self._as_prompt_and_answer(row.fields)
         completed = row._replace(fields=self._with_an_answer(fields))
         example = self._read(completed)
@@ -267,6 +300,15 @@ class _Asker:
         tokens = self._prompter.encode(prompt) if self._as_served and not inferred else both.ids[:start].tolist()
         check_length(tokens, self._model_config)
         return tokens, len(both) - start
+
+    @cached_property
+    def vocabulary(self) -> int:
+        return max(len(self._prompter.tokenizer), getattr(self._model_config.get_text_config(), "vocab_size", 0))
+
+    def texts(self, prompt: list[int], answer: list[int]) -> tuple[str, str]:
+        check_length(prompt, self._model_config)
+        asked, both = self._prompter.tokenizer.batch_decode([prompt, prompt + answer])
+        return asked, both[len(asked) :]
 
     def size(self, text: str) -> int:
         return len(self._encoder.encode(text, None))

@@ -14,13 +14,15 @@ from typing import Any
 
 from tutti_trainer.data import preferences
 from tutti_trainer.data.chat.answer import Answer, Form
-from tutti_trainer.evaluation import built_in_rewards, exits, scorers
+from tutti_trainer.evaluation import built_in_rewards, scorers
 from tutti_trainer.evaluation.questions import Question
-from tutti_trainer.spec import heartbeat
-from tutti_trainer.spec.config import Reward
+from tutti_trainer.spec import exits, heartbeat, user_code
+from tutti_trainer.spec.config import Function, Reward
 from tutti_trainer.spec.errors import InputError
+from tutti_trainer.spec.user_code import Loaded
 
 ROWS_REHEARSED = 4
+_PARAMETERS = "completions, **kwargs"
 _MEND = "Mend the function; it may return None for such a row."
 
 
@@ -68,7 +70,8 @@ class Rewards:
         scores.values = [list(row) for row in zip(*columns, strict=True)]
         return scores
 
-    def _call(self, function: Callable[..., Any], attempts: list[Attempt], extras: dict[str, Any]) -> Any:
+    def _call(self, code: Loaded, attempts: list[Attempt], extras: dict[str, Any]) -> Any:
+        function = code.function
         # A function may change what it is given.
         rows = [copy.deepcopy(attempt.fields) for attempt in attempts]
         names = {name for row in rows for name in row} - {"prompt", "completion"}
@@ -81,12 +84,12 @@ class Rewards:
             arguments["answers"] = [attempt.answer for attempt in attempts]
         if isinstance(function, _Metric):
             return function(attempts)
-        with exits.as_exceptions():
+        with code.running():
             result = function(**_accepted(function, arguments))
             return self._loop.run(result) if inspect.iscoroutine(result) else result
 
     def _column(
-        self, spec: Reward, function: Callable[..., Any], attempts: list[Attempt], extras: dict[str, Any]
+        self, spec: Reward, function: Loaded, attempts: list[Attempt], extras: dict[str, Any]
     ) -> list[float | None]:
         try:
             result = self._call(function, attempts, extras)
@@ -94,7 +97,7 @@ class Rewards:
             raise
         except (Exception, SystemExit) as error:
             where = self._culprit(function, attempts, extras) or f"{attempts[0].where}, or a row sampled with it"
-            message = f"{where}: the reward {spec.name} raised {scorers.described(error, spec.file)}"
+            message = f"{where}: the reward {spec.name} raised {function.described(error)}"
             raise InputError(message, _MEND) from None
         values = result.tolist() if hasattr(result, "tolist") else result
         if not isinstance(values, list | tuple) or len(values) != len(attempts):
@@ -110,7 +113,7 @@ class Rewards:
                 raise InputError(message, "Return a finite number, or None where the reward does not apply.")
         return [None if value is None else float(value) for value in values]
 
-    def _culprit(self, function: Callable[..., Any], attempts: list[Attempt], extras: dict[str, Any]) -> str:
+    def _culprit(self, function: Loaded, attempts: list[Attempt], extras: dict[str, Any]) -> str:
         """The first row on which the function fails by itself."""
         for where in dict.fromkeys(attempt.where for attempt in attempts):
             try:
@@ -174,27 +177,29 @@ class _Metric:
         return next(iter(self._scorer(questions, [attempt.answer for attempt in attempts]).values()))
 
 
-def _load(spec: Reward, device: Any, trust_remote_code: bool) -> Callable[..., Any]:
+def _load(spec: Reward, device: Any, trust_remote_code: bool) -> Loaded:
     if spec.model:
         from tutti_trainer.evaluation.reward_model import RewardModel
 
-        return RewardModel(spec.model, device, trust_remote_code=trust_remote_code)
-    if not (spec.file or spec.module):
-        if spec.name in scorers.BUILT_IN:
-            return _Metric(scorers.named(spec.name), spec.name, needs_reference=spec.name != "json")
-        own: Callable[..., Any] = getattr(built_in_rewards, spec.name)
-        return own
+        return Loaded("", spec.name, RewardModel(spec.model, device, trust_remote_code=trust_remote_code))
+    if spec.file:
+        code = user_code.load(Function(file=spec.file, name=spec.function), _PARAMETERS, check=False)
+    elif spec.module:
+        code = Loaded(spec.module, spec.function, _installed(spec))
+    elif spec.name in scorers.BUILT_IN:
+        return Loaded("", spec.name, _Metric(scorers.named(spec.name), spec.name, needs_reference=spec.name != "json"))
+    else:
+        return Loaded("", spec.name, getattr(built_in_rewards, spec.name))
+    if next(iter(inspect.signature(code.function).parameters), "") == "prediction":
+        return code.calling(_Metric(scorers.of_function(code), spec.name, needs_reference=False))
+    return code
+
+
+def _installed(spec: Reward) -> Callable[..., Any]:
     try:
         with exits.as_exceptions():
-            module = scorers.load_file(spec.file) if spec.file else importlib.import_module(spec.module)
+            module = importlib.import_module(spec.module)
     except (ImportError, SystemExit) as error:
         hint = f"Put {spec.module.replace('.', '/')}.py beside the recipe, or name its package in tutti.packages."
         raise InputError(f"reward_funcs: {spec.module} cannot be imported: {error}", hint) from None
-    function: Any = getattr(module, spec.function, None)
-    if not callable(function):
-        hint = f"Write def {spec.function}(completions, **kwargs)."
-        raise InputError(f"{spec.file or spec.module} has no function {spec.function}", hint)
-    if next(iter(inspect.signature(function).parameters), "") == "prediction":
-        return _Metric(scorers.of_function(function, spec.file, spec.function), spec.name, needs_reference=False)
-    loaded: Callable[..., Any] = function
-    return loaded
+    return user_code.function_in(module, spec.module, spec.function, _PARAMETERS)

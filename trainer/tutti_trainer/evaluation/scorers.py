@@ -8,18 +8,14 @@ import math
 import numbers
 import re
 import sys
-import traceback
 from collections import Counter
 from collections.abc import Callable
-from importlib.machinery import SourceFileLoader
-from pathlib import Path
-from types import ModuleType
-from typing import Any
 
 from tutti_trainer.data.chat import calls
 from tutti_trainer.data.chat.answer import Answer
-from tutti_trainer.evaluation import exits, json_values, maths
+from tutti_trainer.evaluation import json_values, maths
 from tutti_trainer.evaluation.questions import Question
+from tutti_trainer.spec import user_code
 from tutti_trainer.spec.errors import ExplainedError, InputError
 
 # A metric may give several columns, as labels does.
@@ -201,50 +197,20 @@ def named(name: str) -> Scorer:
         raise InputError("the metric chrf needs the package sacrebleu", "Install it beside PyTorch, or use f1.")
     if name in BUILT_IN:
         return BUILT_IN[name]
-    file, _, function = name.rpartition(":")
-    module = load_file(file)
-    if not callable(getattr(module, function, None)):
-        raise InputError(f"{file} has no function {function}", f"Write def {function}(prediction, reference, row).")
-    return of_function(getattr(module, function), file, function)
+    return of_function(user_code.load(user_code.parse(name), user_code.METRIC))
 
 
-def load_file(file: str) -> ModuleType:
-    """A user's Python file, which may import its neighbours."""
-    name = f"tutti_user_{Path(file).stem}"
-    spec = importlib.util.spec_from_file_location(name, file, loader=SourceFileLoader(name, file))
-    assert spec
-    assert spec.loader
-    sys.path.append(str(Path(file).parent))
-    # Dataclasses and pickle look a module up by its name.
-    sys.modules[name] = module = importlib.util.module_from_spec(spec)
-    try:
-        with exits.as_exceptions():
-            spec.loader.exec_module(module)
-    except (Exception, SystemExit) as error:
-        raise InputError(f"{file} cannot be loaded: {described(error, file)}") from None
-    return module
+def of_function(code: user_code.Loaded) -> Scorer:
+    return lambda questions, answers: {code.name: [_call(code, *pair) for pair in zip(questions, answers, strict=True)]}
 
 
-def of_function(function: Callable[..., Any], file: str, name: str) -> Scorer:
-    return lambda questions, answers: {
-        name: [_call(function, f"{file}:{name}", *pair) for pair in zip(questions, answers, strict=True)]
-    }
-
-
-def _call(function: Callable[..., Any], name: str, question: Question, answer: Answer) -> float | None:
-    try:
-        with exits.as_exceptions():
-            score = function(answer.text, question.expected and question.reference.text, dict(question.fields))
-    except (Exception, SystemExit) as error:
-        raise InputError(f"{question.where}: {name} raised {described(error, name.rpartition(':')[0])}") from None
+def _call(code: user_code.Loaded, question: Question, answer: Answer) -> float | None:
+    score = code.call(question.where, answer.text, question.expected and question.reference.text, dict(question.fields))
+    # NumPy's bool and PyTorch's numbers are no numbers.Real.
+    score = score.tolist() if hasattr(score, "tolist") else score
     if score is not None and not (isinstance(score, numbers.Real) and math.isfinite(score)):
-        raise InputError(f"{question.where}: {name} returned {score!r:.60}", "Return a number, a bool or None.")
+        raise InputError(f"{question.where}: {code} returned {score!r:.60}", "Return a number, a bool or None.")
     if score is None:
         return None
     # The function's scale is unknown, so an unfinished answer keeps a penalty and loses only what it has earned.
     return float(score) if answer.finished else min(0.0, float(score))
-
-
-def described(error: BaseException, file: str) -> str:
-    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
-    return f"{type(error).__name__}: {error}" + (f" (line {lines[-1]})" if lines else "")

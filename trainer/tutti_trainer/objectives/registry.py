@@ -1,7 +1,7 @@
 """The objectives, by the names that recipes give them."""
 
 from tutti_trainer.data.row_formats import ROW_FORMATS as ROW_FORMATS
-from tutti_trainer.objectives import dpo, grpo, kto, orpo, sft
+from tutti_trainer.objectives import dpo, grpo, kto, orpo, sft, user_loss
 from tutti_trainer.objectives.objective import Context, Objective
 from tutti_trainer.spec import events
 from tutti_trainer.spec.errors import InputError
@@ -17,7 +17,7 @@ OBJECTIVES: dict[str, type[Objective]] = {
 
 def create(context: Context, *, continues_adapter: bool, best_metric: str) -> Objective:
     name = context.settings.name
-    objective = OBJECTIVES[name].create(context)
+    objective = (user_loss.UserLoss if context.train.loss else OBJECTIVES[name]).create(context)
     if objective.uses_reference and continues_adapter:
         events.notice("the reference is the model with the adapter that this run starts from, and not its base")
     if not objective.may_report(best := best_metric.removeprefix("eval_")):

@@ -10,6 +10,7 @@ from typing import Any
 
 from tutti_trainer.data import cache
 from tutti_trainer.model import identity
+from tutti_trainer.spec import user_code
 
 # internal/recipe/rerun.go takes a name that starts with this for a file or a folder.
 LOCAL = "./"
@@ -36,6 +37,13 @@ def _slots(recipe: dict[str, Any]) -> Iterator[Slot]:
     for reward in (recipe.get("objective", {}).get("sampling") or {}).get("rewards", []):
         yield "reward model", reward, "model"
         yield "reward", reward, "file"
+    hooks = {
+        "preprocessing function": [recipe["data"].get("preprocess")],
+        "loss": [recipe["train"].get("loss")],
+        "callback": recipe["train"].get("callbacks", []),
+        "metric": recipe.get("scoring", {}).get("functions", []),
+    }
+    yield from ((role, function, "file") for role, functions in hooks.items() for function in functions if function)
     for dataset in recipe.get("factory", {}).get("datasets", []):
         yield "data", dataset, "path"
     for key, paths in recipe.get("factory", {}).get("inputs", {}).items():
@@ -52,8 +60,10 @@ def describe(resolved: dict[str, Any]) -> tuple[dict[str, Any], list[dict[str, s
     for role, holder, key in slots:
         place = holder[key]
         entry = {"role": role, "name": names[place]}
-        if os.path.isabs(place):
+        if _is_local(place):
             entry["sha256" if os.path.isfile(place) else "fingerprint"] = _fingerprint(Path(place))
+            if key == "file":
+                entry["fingerprint"] = user_code.digest_of(place)
         else:
             pinnable = key in ("name", "hub")
             revision = holder.get("revision", "main") if pinnable else "main"
@@ -66,6 +76,11 @@ def describe(resolved: dict[str, Any]) -> tuple[dict[str, Any], list[dict[str, s
     return recipe, inputs
 
 
+def _is_local(place: str) -> bool:
+    """On Ray, the inputs' paths are relative to the job's folder."""
+    return os.path.isabs(place) or os.path.exists(place)
+
+
 def _names(places: list[str], origins: dict[str, str]) -> dict[str, str]:
     """A Hub id or a URI stays. Of a path only the last part does, numbered if several have the same."""
     names: dict[str, str] = {}
@@ -73,7 +88,7 @@ def _names(places: list[str], origins: dict[str, str]) -> dict[str, str]:
     for place in dict.fromkeys(places):
         path = PurePath(place)
         root = next((str(folder) for folder in (path, *path.parents) if str(folder) in origins), "")
-        if root or not path.is_absolute():
+        if root or not _is_local(place):
             names[place] = origins.get(root, "") + place.removeprefix(root)
             continue
         seen[path.name] += 1

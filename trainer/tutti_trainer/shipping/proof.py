@@ -63,7 +63,7 @@ def of_rows(recipe: Recipe) -> tuple[list[Prompt], list[Tools]]:
         tokenizer = hub.load_tokenizer(recipe.model)
         pipeline = Pipeline(DataSettings.of(recipe), registry.ROW_FORMATS, tokenizer, hub.load_config(recipe.model))
         for part in recipe.data.train.mixture or [recipe.data.train]:
-            for row in itertools.islice(pipeline.reader.rows(part), _ROWS_READ):
+            for row in itertools.islice(pipeline.rows(part), _ROWS_READ):
                 if (listed := _tools_of(row)) and listed not in tool_lists:
                     tool_lists.append(listed)
         rows = pipeline.examples(recipe.data.train, 0, Tally())

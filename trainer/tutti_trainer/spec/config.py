@@ -60,6 +60,14 @@ class Lora:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Function:
+    """Function is a user's code, which a recipe names as FILE.py:NAME."""
+
+    file: str
+    name: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Source:
     """Source is local files, one split of a Hub data set, or a mixture of such sources."""
 
@@ -107,6 +115,11 @@ class Data:
     holdout_copies_together: bool = False
     # Stored runs without it tokenised prompts by earlier rules.
     prompts_as_served: bool = False
+    preprocess: Function | None = None
+    # Each example keeps its row, for the user's loss.
+    keep_rows: bool = False
+    # A row's input_ids win over its text. Stored runs without it took the text.
+    prefer_tokens: bool = False
 
     @property
     def pack_length(self) -> int:
@@ -151,6 +164,8 @@ class Train:
     router_loss: float | None = None
     # Without a router loss, the model's own applies even if its config leaves that loss off.
     model_router_loss: bool = False
+    loss: Function | None = None
+    callbacks: list[Function] | None = None
     fp8: bool = False
 
 
@@ -176,6 +191,8 @@ class Scoring:
     load_best: bool = False
     patience: int = 0
     threshold: float = 0
+    # The user's own among the metrics, which go by their names.
+    functions: list[Function] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -343,8 +360,11 @@ HARMLESS = {
     "data.default_length": "compared by the tokens that come of it",
     "data.eval": "compared by the tokens that come of it",
     "data.holdout_copies_together": "compared by the tokens that come of it",
+    "data.keep_rows": "compared by the tokens that come of it",
     "data.long_rows": "compared by the tokens that come of it",
     "data.max_length": "compared by the tokens that come of it",
+    "data.prefer_tokens": "compared by the tokens that come of it",
+    "data.preprocess": "compared by the tokens that come of it",
     "data.prompts_as_served": "compared by the tokens that come of it",
     "data.train": "compared by the tokens that come of it",
     "dialect": "only gives defaults",
@@ -369,6 +389,7 @@ HARMLESS = {
     "resolved": "repeats the other fields",
     "save": "what is reported and kept",
     "scoring.compare": "what is reported and kept",
+    "scoring.functions": "compared as it applies",
     "scoring.load_best": "the run's length, and which step it ends with",
     "scoring.metrics": "what is reported and kept",
     "scoring.patience": "the run's length, and which step it ends with",
@@ -376,8 +397,10 @@ HARMLESS = {
     "train.accumulation": "compared as it applies",
     "train.backend": "how and where a step is computed",
     "train.batch_size": "compared as it applies",
+    "train.callbacks": "compared as it applies",
     "train.epochs": "the run's length, and which step it ends with",
     "train.eval_batch_size": "how and where a step is computed",
+    "train.loss": "compared by content",
     "train.max_steps": "the run's length, and which step it ends with",
     "train.model_router_loss": "compared as it applies",
     "train.recompute": "how and where a step is computed",
@@ -438,6 +461,8 @@ KEYS = {
     "optimizer.schedule_kwargs": "lr_scheduler_kwargs",
     "optimizer.warmup": "warmup_steps or warmup_ratio",
     "scoring.best_metric": "metric_for_best_model",
+    "train.callbacks": "tutti.callbacks",
+    "train.loss": "tutti.loss",
     "train.neftune_alpha": "neftune_noise_alpha",
     "train.router_loss": "router_aux_loss_coef",
 }

@@ -18,6 +18,7 @@ from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Cadence, Output, Scoring
 from tutti_trainer.spec.errors import BetweenStepsError, ExplainedError, StoppedError
+from tutti_trainer.training.callbacks import Callbacks
 from tutti_trainer.training.engine import Engine, StepResult
 from tutti_trainer.training.optimizer import Schedule
 from tutti_trainer.training.utilisation import Utilisation
@@ -40,6 +41,8 @@ class Progress:
     best: dict[str, Any] = field(default_factory=dict)
     # The model's answers before training, for the closing comparison.
     baseline: dict[str, list[Any]] = field(default_factory=dict)
+    # The identity of the callback that has ended the run.
+    stopped_by: str = ""
 
 
 @contextmanager
@@ -82,6 +85,7 @@ class Loop:
     progress: Progress
     # Gives the metrics that an evaluation takes besides the objective's.
     score: Callable[[], dict[str, float]]
+    callbacks: Callbacks
 
     def run(self) -> None:
         events.phase("Training")
@@ -99,6 +103,9 @@ class Loop:
                     self._save(interim=False)
                 elif progress.best.get("step") == progress.step or (time_to_save and not self._is_over()):
                     self._save(interim=True)
+                elif self._stopping_callback():
+                    # A restart must not ask again, since the callback may have forgotten why it stopped.
+                    self._save(interim=True)
                 if stopping and not self._is_over():
                     raise StoppedError
         except (StoppedError, BetweenStepsError):
@@ -112,11 +119,17 @@ class Loop:
         self.engine.free_training_state()
         if progress.step < plan.total_steps:
             why = f"{self.scoring.best_metric} has not improved in {self.scoring.patience} evaluations"
+            if name := self._stopping_callback():
+                why = f"the callback {name} asked for it"
             events.notice(f"stopped early, at step {progress.step} of {plan.total_steps}: {why}")
 
     def _is_over(self) -> bool:
         progress = self.progress
-        return progress.step >= self.plan.total_steps or best.is_out_of_patience(progress.best, self.scoring)
+        stopped = bool(self._stopping_callback()) or best.is_out_of_patience(progress.best, self.scoring)
+        return stopped or progress.step >= self.plan.total_steps
+
+    def _stopping_callback(self) -> str:
+        return self.callbacks.name_of(self.progress.stopped_by)
 
     def _save(self, *, interim: bool) -> None:
         state = {"loop": asdict(self.progress), "schedule": self.schedule.state()}
@@ -142,23 +155,37 @@ class Loop:
 
     def _report(self, step: int) -> None:
         plan, progress = self.plan, self.progress
-        measured = {}
-        if self.data.eval and (plan.due(self.eval_every, step) or step == plan.total_steps):
-            events.phase("Evaluating")
-            measured = self.engine.evaluate(self.data.eval) | self.score()
-            best.update(progress.best, self.scoring, measured, Path(self.output.dir, f"checkpoint-{step}"), step)
-            summarise(progress.summary, self.engine.objective.headline, measured, "after")
-            if progress.best.get("step") == step and "headline" in progress.summary:
-                progress.best["headline"] = dict(progress.summary["headline"])
-            self.schedule.after_eval(measured["eval_loss"])
-        if measured or plan.due(self.log_every, step) or (step == 1 and self.output.log_first_step):
-            unlogged = {"loss": progress.unlogged_losses, **progress.unlogged_metrics}
-            progress.unlogged_losses, progress.unlogged_metrics = [], {}
-            figures = {"epoch": round(step / plan.steps_per_epoch, 4)}
-            figures |= {name: sum(values) / len(values) for name, values in unlogged.items()}
-            events.emit("metrics", keep=True, step=step, **figures, **(progress.unreported or {}), **measured)
-            self._meter.reset()
-        progress.unreported = None
+        is_last = step == plan.total_steps or self._stopping_callback()
+        measured = self._evaluate(step) if is_last or plan.due(self.eval_every, step) else {}
+        if not (measured or plan.due(self.log_every, step) or (step == 1 and self.output.log_first_step)):
+            progress.unreported = None
+            return
+        unlogged = {"loss": progress.unlogged_losses, **progress.unlogged_metrics}
+        figures = {"step": step, "epoch": round(step / plan.steps_per_epoch, 4)}
+        figures |= {name: sum(values) / len(values) for name, values in unlogged.items()}
+        figures |= (progress.unreported or {}) | measured
+        added, stopped_by, failure = self.callbacks.after_step(figures)
+        if stopped_by and step < plan.total_steps:
+            progress.stopped_by = stopped_by
+            # This is now the last step, which is always evaluated.
+            measured = measured or self._evaluate(step)
+        events.emit("metrics", keep=True, **figures | added | measured)
+        progress.unlogged_losses, progress.unlogged_metrics, progress.unreported = [], {}, None
+        self._meter.reset()
+        if failure:
+            raise BetweenStepsError(*failure)
+
+    def _evaluate(self, step: int) -> dict[str, float]:
+        if not self.data.eval:
+            return {}
+        events.phase("Evaluating")
+        progress, measured = self.progress, self.engine.evaluate(self.data.eval) | self.score()
+        best.update(progress.best, self.scoring, measured, Path(self.output.dir, f"checkpoint-{step}"), step)
+        summarise(progress.summary, self.engine.objective.headline, measured, "after")
+        if progress.best.get("step") == step and "headline" in progress.summary:
+            progress.best["headline"] = dict(progress.summary["headline"])
+        self.schedule.after_eval(measured["eval_loss"])
+        return measured
 
 
 class _Meter:

@@ -142,6 +142,7 @@ def _build_loop(task: Task, prepared: PreparedModel, checkpoints: Checkpoints, r
         world=world,
         progress=progress,
         score=task.evaluator.metrics,
+        callbacks=task.callbacks,
     )
 
 

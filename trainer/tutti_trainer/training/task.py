@@ -16,6 +16,7 @@ from tutti_trainer.objectives import balance, registry
 from tutti_trainer.objectives.objective import Context, Objective
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec.config import Recipe
+from tutti_trainer.training.callbacks import Callbacks
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Task:
     objective: Objective
     plan: Plan
     evaluator: Evaluator
+    callbacks: Callbacks
 
 
 def prepare_task(recipe: Recipe, world: World, objective: Objective | None = None) -> Task:
@@ -60,7 +62,17 @@ def prepare_task(recipe: Recipe, world: World, objective: Objective | None = Non
         recipe.scoring, questions, data, plan, tokenizer, model_config, world, sharded=bool(recipe.fsdp)
     )
     tokenizer.chat_template = data.chat_template
-    return Task(recipe, data, tokenizer, model_config, world, objective, plan, evaluator)
+    return Task(
+        recipe,
+        data,
+        tokenizer,
+        model_config,
+        world,
+        objective,
+        plan,
+        evaluator,
+        Callbacks(recipe.train.callbacks, world),
+    )
 
 
 def _settled(recipe: Recipe, objective: str, model_config: Any) -> Recipe:

@@ -1,4 +1,4 @@
-"""Turns os._exit in a user's reward or metric into an exception, which gets a row, a line and a checkpoint."""
+"""Turns os._exit in a user's function into an exception, which gets a row, a line and a checkpoint."""
 
 import os
 import threading
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import NoReturn
 
 _real_exit = os._exit
-# The process and thread of each call in progress. A worker that a reward forks, or its own timer, must really exit.
+# The process and thread of each call in progress. A worker that a function forks, or its own timer, must really exit.
 _callers: list[tuple[int, int]] = []
 
 

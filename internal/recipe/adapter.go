@@ -87,7 +87,10 @@ func takeSettings(d *Draft, saved savedAdapter) {
 // takeQuantisation gives the adapter the weights that it trained on, where the recipe does not say otherwise. What
 // cannot be read here is left to the trainer, which refuses a difference (model/quantised.py).
 func takeQuantisation(d *Draft, folder string) {
-	var recorded struct{ Recipe Recipe }
+	var recorded struct {
+		Recipe  Recipe
+		Experts bool `json:"quantized_experts"`
+	}
 	text, _ := document.ReadText(filepath.Join(folder, recordFile))
 	if json.Unmarshal([]byte(text), &recorded) != nil || recorded.Recipe.LlamaFactory != nil {
 		return
@@ -105,6 +108,9 @@ func takeQuantisation(d *Draft, folder string) {
 	}
 	if !d.Has("use_bnb_nested_quant") {
 		m.DoubleQuant = then.DoubleQuant
+	}
+	if !d.Has("quantize_moe_experts") {
+		m.QuantizeExperts = recorded.Experts
 	}
 }
 

@@ -26,3 +26,8 @@ func settleLayout(d *Draft) {
 	l.ChooseSharding = d.FSDP == nil && !slices.ContainsFunc(shardingKeys, d.Has)
 	d.Layout = l
 }
+
+// IsSharded says whether the recipe asks for ranks that each hold only a part of the weights.
+func (r *Recipe) IsSharded() bool {
+	return r.FSDP != nil || r.Layout != nil && r.Layout.Experts > 1
+}

@@ -65,6 +65,7 @@ func settleAdapter(d *Draft) {
 			}
 		}
 	}
+	d.Model.QuantizeExperts = d.Model.QuantizeExperts && d.Model.Bits == 4
 	if d.Flag("load_in_4bit") && d.Flag("load_in_8bit") {
 		d.contradict("load_in_8bit", "load_in_4bit", "choose one")
 	}
@@ -225,7 +226,7 @@ func settleSchedule(d *Draft) {
 func settleReports(d *Draft) {
 	d.SettleTrackers()
 	d.SettleHub()
-	if d.Output.SamplePrompt != "" && d.FSDP != nil {
+	if d.Output.SamplePrompt != "" && d.IsSharded() {
 		d.Ignore("a sharded model does not generate; use `tutti chat`", "tutti.sample_prompt")
 		d.Output.SamplePrompt = ""
 	}

@@ -31,6 +31,7 @@ type Model struct {
 	AddSpecialTokens []string       `json:"add_special_tokens,omitempty"`
 	Tokens           []string       `json:"tokens,omitempty"`
 	SpecialTokens    map[string]any `json:"special_tokens,omitempty"`
+	QuantizeExperts  bool           `json:"quantize_experts,omitempty"`
 }
 
 // Lora describes the adapter. No targets means peft's choice for the architecture.

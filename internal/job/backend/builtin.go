@@ -20,7 +20,7 @@ func (b builtIn) Settings() any      { return b.recipe }
 func (b builtIn) Capabilities() Capabilities {
 	return Capabilities{
 		Rows: true, Metrics: true, MemoryEstimate: true, CheckpointAsModel: true, Resize: true,
-		CheckpointOnOneNode: b.recipe.FSDP == nil,
+		CheckpointOnOneNode: !b.recipe.IsSharded(),
 	}
 }
 

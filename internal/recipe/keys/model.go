@@ -48,6 +48,8 @@ var model = []Key{
 		Meaning: "Or `fp4`."},
 	{Names: "use_bnb_nested_quant bnb_4bit_use_double_quant", Type: Flag, Field: "model.double_quant",
 		Meaning: "Quantises the scales too."},
+	{Names: "quantize_moe_experts", Type: Flag, Field: "model.quantize_experts", Default: "true", Harmless: asApplied,
+		Meaning: "With `load_in_4bit`, a mixture's [experts](models.md#4-bit-experts) are quantised too."},
 }
 
 const knownToken = "Must be in the vocabulary, or among the [new tokens](tokens.md)."

@@ -20,6 +20,7 @@ def ingredients(weights: Weights, tokenizer: Any) -> dict[str, Any]:
     return {
         "stored": [pin["weights"] or pin["name"], pin["config"], stored.attention, stored.trust_remote_code],
         "quantised": [stored.bits, stored.quant_type, stored.double_quant, stored.dtype] if stored.bits else None,
+        "quantised experts": stored.bits == 4 and stored.quantize_experts,
         "result": _files_of(Path(model.folder)) if model.folder else None,
         "new tokens": identity.record_of(model.result).get(vocabulary.RECORDED) if model.result else None,
         "stops": weights.stops,

@@ -12,7 +12,6 @@ from tutti_trainer.kernels import (
     attention,
     delta_rule,
     dropout,
-    experts,
     flash,
     fp8,
     gating,
@@ -28,7 +27,7 @@ from tutti_trainer.kernels import (
 from tutti_trainer.kernels.checks import Checks
 from tutti_trainer.kernels.scorer import Choice
 from tutti_trainer.kernels.startup_checks import StartupChecks
-from tutti_trainer.model import architectures, four_bit
+from tutti_trainer.model import architectures, experts, four_bit, four_bit_experts
 from tutti_trainer.model.precision import Precision
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import events
@@ -289,7 +288,7 @@ class _GpuChooser:
             self._choice.update = kernel()
 
     def _four_bit(self) -> None:
-        packed = list(filter(four_bit.is_packed, self._model.modules()))
+        packed = [m for m in self._model.modules() if four_bit.is_packed(m) or four_bit_experts.packings(m)]
 
         def kernel() -> four_bit.Expand:
             from tutti_trainer.kernels import four_bit_triton

@@ -13,9 +13,12 @@ def routing(logits: tuple[torch.Tensor, ...], chosen: int, batch: Batch) -> torc
     if not logits:
         # A dense model of a family with experts, such as Doge, has their settings and no router.
         return torch.zeros(2, 1, device=batch.ids.device)
-    probabilities = torch.stack(logits).float().softmax(-1)
-    picks = torch.zeros_like(probabilities).scatter_(-1, probabilities.topk(chosen).indices, 1.0)
-    by_token = torch.stack((probabilities.mean(0), picks.mean(0)), dim=1)
+    # Layer by layer, since all layers' copies in float32 would outweigh a long row's activations.
+    by_token = torch.zeros(len(logits[0]), 2, logits[0].shape[1], device=batch.ids.device)
+    for layer in logits:
+        probabilities = layer.float().softmax(-1)
+        picks = torch.zeros_like(probabilities).scatter_(-1, probabilities.topk(chosen).indices, 1.0)
+        by_token = by_token.add(torch.stack((probabilities, picks), dim=1), alpha=1 / len(logits))
     if batch.spans is None:
         rows = by_token.unflatten(0, batch.ids.shape)
         return torch.cat([row[:length] for row, length in zip(rows, batch.lengths, strict=True)]).sum(0)

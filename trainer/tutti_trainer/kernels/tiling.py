@@ -25,8 +25,8 @@ def install(model: Any, keys: CurrentKeys, world: World) -> "Tiles | None":
     if not architectures.is_known(model.config):
         events.notice(f"tiled_mlp is off, because tutti does not know that {model.config.model_type}'s MLPs allow it")
         return None
-    experts = world.mesh.experts
-    tiles = Tiles(keys, world.layout.tiles, world.neighbours(experts) if experts > 1 else None)
+    # Under FSDP, experts are also fetched from beyond their group.
+    tiles = Tiles(keys, world.layout.tiles, world.neighbours(world.size) if world.mesh.experts > 1 else None)
     for module in filter(_is_tiled, architectures.text_model(model).modules()):
         module.forward = partial(tiles.run, module.forward)
     return tiles
@@ -70,11 +70,13 @@ class Tiles:
         keys = self._keys.keys
         of_keys = keys.split(sizes) if keys is not None and len(keys) == len(rows) else [None] * self.count
         outputs = []
-        for own_keys, *own in zip(of_keys, *(whole.split(sizes) for whole in (rows, *routes)), strict=True):
-            tile = partial(self._run_tile, forward, own_keys)
+        slices = zip(of_keys, *(whole.split(sizes) for whole in (rows, *routes)), strict=True)
+        for number, (own_keys, *own) in enumerate(slices):
+            exchanging = self._peers is not None and bool(routes)
+            tile = partial(self._run_tile, partial(forward, tile=number) if exchanging else forward, own_keys)
             if len(own[0]):
                 outputs.append(checkpoint(tile, *own, use_reentrant=False))
-            elif self._peers is not None and routes:
+            elif exchanging:
                 # The other ranks wait for this slice's exchange, so a token that nobody reads goes through it.
                 outputs.append(checkpoint(tile, *(whole[:1] for whole in (rows, *routes)), use_reentrant=False)[:0])
         return torch.cat(outputs).unflatten(0, states.shape[:-1])

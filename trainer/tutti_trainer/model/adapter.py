@@ -2,14 +2,15 @@
 
 import collections
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import peft
 import torch
 from peft.tuners import lora as layers
 
-from tutti_trainer.model import adapter_rows, architectures, vocabulary
+from tutti_trainer.model import adapter_rows, architectures, experts, four_bit_experts, vocabulary
 from tutti_trainer.runtime import hub_errors
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Lora, Model
@@ -23,12 +24,26 @@ def add(model: Any, spec: Model, lora: Lora, seed: int, new_tokens: Sequence[voc
         adapter_rows.add_to_earlier(model, config, saved, new_tokens, earlier)
         adapted = apply(model, config, saved, earlier, trainable=True)
     else:
-        adapted = _new(model, lora, seed, new_tokens)
+        with _over_packed_experts(model):
+            adapted = _new(model, lora, seed, new_tokens)
     _set_dropout(adapted, lora.dropout)
     config = adapted.peft_config["default"]
     config.base_model_name_or_path = spec.origin or spec.name
     config.revision = None if spec.revision == "main" else spec.revision
     return adapted
+
+
+@contextmanager
+def _over_packed_experts(model: Any) -> Iterator[None]:
+    """For while peft adds an adapter. It knows no 4-bit experts."""
+    packed = len(four_bit_experts.of(model))
+    with four_bit_experts.in_their_shapes(model):
+        yield
+    if len(four_bit_experts.of(model)) > packed:
+        remedy = "Adapt them with lora_target_parameters, or set quantize_moe_experts: false."
+        raise InputError("lora_modules_to_save: 4-bit experts cannot train in full", remedy)
+    if packed:
+        experts.install(model)
 
 
 def ignores_base(spec: Model, lora: Lora | None) -> bool:
@@ -109,10 +124,11 @@ def apply(
     plain = model.get_base_model() if isinstance(model, peft.PeftModel) else model
     vocabulary.grow(plain, vocabulary.needed_by(config, saved, plain))
     try:
-        if isinstance(adapted := model, peft.PeftModel):
-            adapted.add_adapter(name, config)
-        else:
-            adapted = peft.get_peft_model(model, config, adapter_name=name)
+        with _over_packed_experts(plain):
+            if isinstance(adapted := model, peft.PeftModel):
+                adapted.add_adapter(name, config)
+            else:
+                adapted = peft.get_peft_model(model, config, adapter_name=name)
         result = peft.set_peft_model_state_dict(adapted, saved, adapter_name=name)
     except (KeyError, RuntimeError, ValueError) as error:
         raise InputError(f"the adapter in {folder} does not fit its base model: {error}") from None
@@ -168,8 +184,8 @@ def _check_parameters(model: Any, wanted: list[str]) -> None:
 
 
 def _expert_weights(model: Any) -> list[str]:
-    experts = filter(architectures.is_experts, model.modules())
-    return sorted({f"experts.{name}" for module in experts for name, w in module.named_parameters() if w.ndim == 3})
+    modules = filter(architectures.is_experts, model.modules())
+    return sorted({f"experts.{name}" for module in modules for name in architectures.expert_matrices(module)})
 
 
 def _set_dropout(adapted: Any, rate: float) -> None:

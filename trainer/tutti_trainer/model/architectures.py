@@ -37,11 +37,22 @@ def text_model(model: Any) -> Any:
     return model.get_decoder() if is_multimodal(model.config) else model.base_model
 
 
+def expert_count(config: Any) -> int:
+    """In each layer that has any."""
+    text = config.get_text_config()
+    return int(getattr(text, "num_local_experts", 0) or getattr(text, "num_experts", 0) or 0)
+
+
 def is_experts(module: Any) -> bool:
     """Whether a module holds all of a layer's experts, in the form that transformers gives them in common."""
     return (
         hasattr(type(module), "_apply_gate") and hasattr(module, "is_transposed") and "down_proj" in module._parameters
     )
+
+
+def expert_matrices(experts: Any) -> tuple[str, str]:
+    """The names of their two stacks of matrices, in the order in which a token meets them."""
+    return "gate_up_proj" if experts.has_gate else "up_proj", "down_proj"
 
 
 def name_in_whole_model(name: str) -> str:

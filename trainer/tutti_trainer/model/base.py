@@ -39,6 +39,10 @@ def load(spec: Model, config: Any, dtype: torch.dtype, device: torch.device, com
         options["attn_implementation"] = "eager"
     if spec.bits:
         options["quantization_config"] = _quantization(spec, compute)
+    if quantises_experts(spec, config):
+        from tutti_trainer.model import four_bit_quantizer
+
+        four_bit_quantizer.include_experts(options["quantization_config"])
     with hub_errors.explained("model", spec.name):
         model, report = _loader(config).from_pretrained(
             spec.name, config=config, dtype=dtype, device_map={"": device}, output_loading_info=True, **options
@@ -76,6 +80,11 @@ def freeze_towers(model: Any) -> None:
 def is_quantised(config: Any) -> bool:
     """Whether the checkpoint itself is."""
     return getattr(config, "quantization_config", None) is not None
+
+
+def quantises_experts(spec: Model, config: Any) -> bool:
+    """If the model has any. A checkpoint that is stored quantised is taken as it is."""
+    return spec.bits == 4 and spec.quantize_experts and not is_quantised(config)
 
 
 def unquantised(spec: Model) -> Model:

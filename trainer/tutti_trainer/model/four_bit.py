@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Sequence
 from types import MethodType
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import nn
@@ -16,13 +16,21 @@ from tutti_trainer.spec.config import Model
 from tutti_trainer.spec.errors import InputError
 
 # bitsandbytes' block, which has one scale.
-_BLOCK = 64
+BLOCK = 64
 _ALIGNMENT = 16
 
 # A matrix's codes and bitsandbytes' state.
 Packed = tuple[torch.Tensor, Any]
 # Makes the matrices, which were quantised with the same settings.
 Expand = Callable[[Sequence[Packed], torch.dtype], Sequence[torch.Tensor]]
+
+
+class Settings(Protocol):
+    @property
+    def quant_type(self) -> str: ...
+
+    @property
+    def double_quant(self) -> bool: ...
 
 
 def is_packed(layer: Any) -> bool:
@@ -33,12 +41,12 @@ def is_dense(layer: Any) -> bool:
     return type(layer) is nn.Linear or type(layer).__name__ == "Conv1D"
 
 
-def quantise(matrix: torch.Tensor, spec: Model) -> tuple[torch.Tensor, Any]:
+def quantise(matrix: torch.Tensor, spec: Settings) -> tuple[torch.Tensor, Any]:
     """The codes and bitsandbytes' state, as transformers would make them."""
     from bitsandbytes.functional import quantize_4bit
 
     options = {"compress_statistics": spec.double_quant, "quant_type": spec.quant_type}
-    codes, state = quantize_4bit(matrix, blocksize=_BLOCK, **options)
+    codes, state = quantize_4bit(matrix, blocksize=BLOCK, **options)
     return codes, state
 
 
@@ -84,7 +92,7 @@ class ShardableLinear(nn.Module):
         count = dense.weight.numel()
         self._code_bytes = (count + 1) // 2
         first_scale = -(-self._code_bytes // _ALIGNMENT) * _ALIGNMENT
-        self._scales = slice(first_scale, first_scale + -(-count // _BLOCK) * (1 if spec.double_quant else 4))
+        self._scales = slice(first_scale, first_scale + -(-count // BLOCK) * (1 if spec.double_quant else 4))
         self.weight = nn.Parameter(torch.empty(-(-self._scales.stop // 4), dtype=torch.float32), requires_grad=False)
         self.bias = dense.bias
         self._state: Any = None
@@ -148,11 +156,11 @@ def keep_packing(model: Any) -> None:
         if _expands_wrongly(module):
             module.forward = MethodType(_forward, module)
         if getattr(module, "lora_variant", None) and _expands_wrongly(module.base_layer):
-            message = f"on a CPU, DoRA needs a 4-bit base whose layers' widths are multiples of {_BLOCK}"
+            message = f"on a CPU, DoRA needs a 4-bit base whose layers' widths are multiples of {BLOCK}"
             raise InputError(message, "Remove use_dora or load_in_4bit.")
 
 
 def _expands_wrongly(layer: Any) -> bool:
     """Whether bitsandbytes does, unless it is asked as in plain_expand."""
     is_own = hasattr(layer, "support_avx512bf16_for_cpu") and is_packed(layer)
-    return bool(is_own and layer.weight.device.type == "cpu" and layer.in_features % _BLOCK)
+    return bool(is_own and layer.weight.device.type == "cpu" and layer.in_features % BLOCK)

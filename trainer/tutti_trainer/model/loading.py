@@ -7,7 +7,19 @@ from typing import Any
 import torch
 
 from tutti_trainer.model import adapter as adapters
-from tutti_trainer.model import architectures, base, four_bit, heap, precision, untrained, vocabulary, weights
+from tutti_trainer.model import (
+    architectures,
+    base,
+    experts,
+    four_bit,
+    four_bit_experts,
+    heap,
+    precision,
+    untrained,
+    vocabulary,
+    weights,
+)
+from tutti_trainer.parallel.experts import Spread
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Fsdp, Lora, Model, Train
@@ -23,6 +35,8 @@ class Loaded:
     # How the model is to be sharded, and the format into which FSDP rounds all that it gathers.
     fsdp: Fsdp | None
     gathered: torch.dtype | None
+    # Under expert parallelism, which has sharded the experts already.
+    spread: Spread | None
     # Where the weights are, if they are yet to be read.
     locations: dict[str, weights.Location] | None
     # The tokens whose rows train, and those rows' first values, which the files do not have.
@@ -44,42 +58,51 @@ def load(
 ) -> Loaded:
     plain_lora = adapters.ignores_base(spec, lora)
     fsdp = _sharding(sharding, spec.bits, config, world, plain_lora=plain_lora)
+    spread = Spread(world, fsdp) if world.mesh.experts > 1 else None
+    # bitsandbytes' own layers are made only as transformers loads a whole model.
+    own_layers = not spec.bits or (spec.bits == 4 and plain_lora and not base.is_quantised(config))
+    in_parts = bool(fsdp or (spread and own_layers))
     if world.device.type == "cpu":
-        (heap.give_back if fsdp or train.recompute else heap.keep)()
-    # Shards that train are float32, or small updates would round away.
-    dtype = torch.float32 if fsdp and not lora else formats.weights
+        (heap.give_back if in_parts or train.recompute else heap.keep)()
+    dtype = formats.weights
     narrow = on_gpu and plain_lora and formats.autocast and dtype == torch.float32
-    on_host = fsdp is not None or (narrow and not spec.bits and not base.is_quantised(config))
+    on_host = in_parts or (narrow and not spec.bits and not base.is_quantised(config))
     if on_host:
-        # tutti reads the weights itself under FSDP, to save memory, and otherwise only for tested architectures.
-        read_later = (plain_lora or not lora) and (fsdp is not None or architectures.is_known(config))
+        # tutti reads the weights itself where ranks hold parts, and otherwise only for tested architectures.
+        read_later = (plain_lora or not lora) and (in_parts or architectures.is_known(config))
         model, locations = _on_host(spec, config, dtype, read_later=read_later)
     else:
         model, locations = base.load(spec, config, dtype, world.device, formats.compute), None
-    if fsdp and not locations:
-        events.notice("these weights cannot be read shard by shard, so each rank first loads all into host memory")
+    if (fsdp or spread) and not locations:
+        place = "host memory" if on_host else "its own device"
+        events.notice(f"these weights cannot be read shard by shard, so each rank first loads all into {place}")
+    loaded, packed = locations is None, in_parts and spec.bits == 4
 
     read = weights.rows_in(locations, model) if locations else vocabulary.rows_in(model)
     if isinstance(new_tokens, untrained.Chooser):
         new_tokens = new_tokens.choose(model, read, adapters.rows_needed(model, spec.adapter))
-    first_rows = vocabulary.start(model, new_tokens, read, loaded=locations is None)
+    first_rows = vocabulary.start(model, new_tokens, read, loaded=loaded)
+    if packed and base.quantises_experts(spec, config):
+        four_bit_experts.pack(model, spec, world.device, loaded=loaded)
     adapter = _adapt(model, spec, lora, train.seed, new_tokens)
     if fsdp:
         # FSDP wants one format for all that trains, and peft widens only the adapter itself.
-        trained = [weight for weight in model.parameters() if weight.requires_grad and weight.dtype != torch.float32]
-        base.retype(trained, torch.float32, None, loaded=True)
-    packed = fsdp is not None and spec.bits == 4
+        trained_as = torch.float32 if lora else dtype
+        trained = [weight for weight in model.parameters() if weight.requires_grad and weight.dtype != trained_as]
+        base.retype(trained, trained_as, None, loaded=loaded or lora is not None)
     if packed:
-        four_bit.make_shardable(model, spec, world.device, loaded=locations is None)
+        four_bit.make_shardable(model, spec, world.device, loaded=loaded)
     four_bit.keep_packing(model)
     # Casting to bf16 as FSDP gathers would corrupt packed 4-bit weights.
     gathered = torch.bfloat16 if fsdp and not packed and formats.compute == torch.bfloat16 else None
     if narrow:
-        rounded = precision.rounded_anyway(model, everything=gathered is not None)
-        base.retype(rounded, torch.bfloat16, None if fsdp else world.device, loaded=locations is None)
+        rounded = set(precision.rounded_anyway(model, everything=gathered is not None)) - {*four_bit_experts.of(model)}
+        base.retype(list(rounded), torch.bfloat16, None if in_parts else world.device, loaded=loaded)
+    if spread:
+        experts.spread(model, spread, loaded=loaded)
     if on_host and not fsdp:
         model.to(world.device)
-    return Loaded(model, adapter, fsdp, gathered, locations, new_tokens, first_rows)
+    return Loaded(model, adapter, fsdp, gathered, spread, locations, new_tokens, first_rows)
 
 
 def _sharding(asked: Fsdp | None, bits: int, config: Any, world: World, *, plain_lora: bool) -> Fsdp | None:
@@ -110,6 +133,9 @@ def _adapt(model: Any, spec: Model, lora: Lora | None, seed: int, new_tokens: Se
         return None
     adapter = adapters.add(model, spec, lora, seed, new_tokens)
     adapters.report(model)
-    if spec.bits and any(map(architectures.is_experts, model.modules())):
-        events.notice("bitsandbytes quantises linear layers only, so the experts keep their full size")
+    if spec.bits and any(map(architectures.is_experts, model.modules())) and not four_bit_experts.of(model):
+        why = "as the recipe says, or as they were when this run or its adapter began"
+        if spec.bits == 8 or spec.quantize_experts:
+            why = "since they are quantised only to 4 bits, and only from a checkpoint that is not quantised itself"
+        events.notice(f"the experts keep their full size, {why}")
     return adapter

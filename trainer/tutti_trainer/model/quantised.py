@@ -3,14 +3,16 @@
 import dataclasses
 import importlib.util
 import os
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from transformers.quantizers import HfQuantizer
 from transformers.quantizers.quantizers_utils import should_convert_module
 
+from tutti_trainer.model import architectures, four_bit, four_bit_experts, hub, identity, precision
 from tutti_trainer.model import base as bases
-from tutti_trainer.model import four_bit, hub, identity, precision
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Model
 from tutti_trainer.spec.errors import InputError
@@ -27,6 +29,7 @@ def as_recorded(base: Model, record: dict[str, Any]) -> Model:
     recipe = record.get("recipe") or {}
     if "bits" not in (model := recipe.get("model") or {}):
         return base
+    base = dataclasses.replace(base, quantize_experts=bool(record.get(four_bit_experts.RECORDED)))
     if arguments := (recipe.get("factory") or {}).get("arguments"):
         # LLaMA-Factory's names and defaults. It quantises the stored numbers unrounded, as float32 holds them.
         method = arguments.get("quantization_method") or "bnb"
@@ -39,19 +42,33 @@ def as_recorded(base: Model, record: dict[str, Any]) -> Model:
     return dataclasses.replace(base, **settings, dtype=dtype)
 
 
+def as_checkpointed(base: Model, trained_with: dict[str, Any]) -> Model:
+    """A run that resumes keeps its experts as they were. Earlier releases quantised none."""
+    were_quantised = bool(trained_with.get(four_bit_experts.RECORDED))
+    if were_quantised and not base.quantize_experts:
+        events.notice("quantize_moe_experts: the experts stay quantised, as they were when this run began")
+    return dataclasses.replace(base, quantize_experts=were_quantised)
+
+
 def alike(one: Model, other: Model) -> bool:
-    settings = [(base.bits, base.bits == 4 and (base.quant_type, base.double_quant)) for base in (one, other)]
+    settings = [(m.bits, m.bits == 4 and (m.quant_type, m.double_quant, m.quantize_experts)) for m in (one, other)]
     return settings[0] == settings[1]
 
 
 def check_as_adapter(model: Model) -> None:
     """For a run that goes on with an adapter. The launcher takes its quantisation only from a folder that it sees."""
     record = hub.fetch(dataclasses.replace(model, name=model.adapter, revision="main"), identity.RECORD)
-    if not record or alike(model, then := as_recorded(model, identity.record_of(os.path.dirname(record)))):
+    if not record:
+        return
+    # A record says whether experts were quantised, and a recipe only whether any would be.
+    of_experts = architectures.expert_count(config := hub.load_config(model)) > 1 and not stored_method(config)
+    model = dataclasses.replace(model, quantize_experts=model.quantize_experts and of_experts)
+    if alike(model, then := as_recorded(model, identity.record_of(os.path.dirname(record)))):
         return
     keys = f"load_in_{then.bits}bit: true" if then.bits else "load_in_4bit: false, load_in_8bit: false"
     if then.bits == 4:
         keys += f", bnb_4bit_quant_type: {then.quant_type}, use_bnb_nested_quant: {str(then.double_quant).lower()}"
+        keys += f", quantize_moe_experts: {str(then.quantize_experts).lower()}" if of_experts else ""
     if model.bits_as_adapter and not model.bits:
         hint = f"Set {keys}; or load_in_{then.bits}bit: false, to start from other answers than it ended with."
         raise InputError(f"tutti.adapter trained on a {then.bits}-bit base, and the recipe's is not quantised", hint)
@@ -87,12 +104,16 @@ def load(base: Model, config: Any, dtype: torch.dtype, device: torch.device) -> 
     )
     model = bases.load(spec, config, first, device, dtype)
     packed = {name: m for name, m in model.named_modules() if type(m).__name__ in ("Linear4bit", "Linear8bitLt")}
-    codes = {layer.weight for layer in packed.values()}
+    experts = four_bit_experts.of(model)
+    codes = {*experts, *(layer.weight for layer in packed.values())}
     bases.retype([p for p in model.parameters() if p.dtype == first and p not in codes], dtype, None, loaded=True)
     del codes
-    if not has_room(sum(m.in_features * m.out_features for m in packed.values()) * dtype.itemsize, device):
+    numbers = sum(m.in_features * m.out_features for m in packed.values())
+    numbers += sum(len(rows) * packing.numbers for rows, packing in experts.items())
+    if not has_room(numbers * dtype.itemsize, device):
         four_bit.keep_packing(model)
         return model
+    four_bit_experts.unpack(model, dtype)
     # transformers' own dequantize() makes a Linear of GPT-2's Conv1D, which then saves transposed.
     while packed:
         name, layer = packed.popitem()
@@ -134,8 +155,23 @@ def _expand_8_bits(codes: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:
     return expanded
 
 
+def round_trips(model: Any, base: Model, first: torch.dtype) -> dict[str, Callable[[torch.Tensor], torch.Tensor]]:
+    """By the name of each weight that `load` quantises, what it makes of that, in float32.
+
+    Training loaded the weights in the format `first`.
+    """
+    if not base.bits:
+        return {}
+    trips = {f"{name}.weight": partial(_of_layer, layer, base, first) for name, layer in layers(model).items()}
+    for name, module in model.named_modules():
+        if architectures.is_experts(module) and bases.quantises_experts(base, model.config):
+            names = (f"{name}.{own}" for own in architectures.expert_matrices(module))
+            trips |= dict.fromkeys(names, partial(_of_experts, base, first))
+    return dict(trips)
+
+
 def layers(model: Any) -> dict[str, Any]:
-    """Those that transformers quantises as it loads this model, by name."""
+    """The linear layers that transformers quantises as it loads this model, by name."""
     spared = HfQuantizer.get_modules_to_not_convert(model, None, model._keep_in_fp32_modules)
     return {
         name: module
@@ -144,12 +180,18 @@ def layers(model: Any) -> dict[str, Any]:
     }
 
 
-def round_trip(layer: Any, base: Model, first: torch.dtype) -> torch.Tensor:
-    """What `load` makes of one of those layers' weight, in float32. Training loaded it in the format `first`."""
+def _of_experts(base: Model, first: torch.dtype, matrices: torch.Tensor) -> torch.Tensor:
+    packing = four_bit_experts.packing_of(matrices, first, base)
+    for matrix in matrices:
+        matrix.copy_(packing.expand(packing.row(matrix)[None], torch.float32)[0])
+    return matrices
+
+
+def _of_layer(layer: Any, base: Model, first: torch.dtype, weight: torch.Tensor) -> torch.Tensor:
     from bitsandbytes.functional import int8_vectorwise_quant
 
     transposed = type(layer) is not torch.nn.Linear
-    matrix = layer.weight.data.T if transposed else layer.weight.data
+    matrix = weight.T if transposed else weight
     matrix = matrix.to(first).contiguous()
     if base.bits == 8:
         expanded = _expand_8_bits(*int8_vectorwise_quant(matrix.half())[:2])

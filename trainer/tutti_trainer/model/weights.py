@@ -9,7 +9,7 @@ from safetensors import safe_open
 from transformers import core_model_loading as conversions
 from transformers.conversion_mapping import get_model_conversion_mapping
 
-from tutti_trainer.model import hub, vocabulary
+from tutti_trainer.model import four_bit_experts, hub, vocabulary
 from tutti_trainer.model.four_bit import ShardableLinear
 from tutti_trainer.parallel.strategies import first_row, local
 from tutti_trainer.runtime import hub_errors
@@ -88,8 +88,9 @@ def _fits(location: Location, tensor: torch.Tensor) -> bool:
 
 
 @torch.no_grad()
-def fill(model: Any, locations: dict[str, Location]) -> None:
-    filled = set()
+def fill(model: Any, locations: dict[str, Location], device: torch.device) -> None:
+    """Quantises on `device` what the model holds in four bits."""
+    filled, packed = set(), four_bit_experts.of(model)
     for name, layer in model.named_modules():
         if isinstance(layer, ShardableLinear):
             # Scales belong to blocks of the whole matrix, so each rank reads all of one matrix at a time.
@@ -102,7 +103,13 @@ def fill(model: Any, locations: dict[str, Location]) -> None:
         if location is None or id(tensor) in filled:
             continue
         filled.add(id(tensor))
-        read(location, local(tensor), first_row(tensor))
+        if packing := packed.get(tensor):
+            matrix = torch.empty(1, *packing.shape)
+            for expert, row in enumerate(local(tensor), first_row(tensor)):
+                read(location, matrix, expert)
+                row.copy_(packing.row(matrix.to(device)))
+        else:
+            read(location, local(tensor), first_row(tensor))
 
 
 @torch.no_grad()

@@ -12,6 +12,7 @@ from tutti_trainer.data.store import Examples
 from tutti_trainer.generation.on_ranks import Generator
 from tutti_trainer.kernels.batch import Batch
 from tutti_trainer.kernels.head import LogProbs
+from tutti_trainer.model import architectures
 from tutti_trainer.objectives.objective import Context, Objective, Policy, Sums, Work
 from tutti_trainer.spec.config import Train
 from tutti_trainer.spec.errors import InputError
@@ -20,8 +21,7 @@ from tutti_trainer.spec.errors import InputError
 def coefficient(train: Train, config: Any) -> float:
     """The recipe's, or else the model's own where the recipe's dialect or the model's config turns the loss on."""
     text, asked = config.get_text_config(), train.router_loss
-    experts = getattr(text, "num_local_experts", 0) or getattr(text, "num_experts", 0) or 0
-    if not (experts > 1 and hasattr(text, "output_router_logits")):
+    if not (architectures.expert_count(config) > 1 and hasattr(text, "output_router_logits")):
         if asked:
             raise InputError(f"router_aux_loss_coef: {config.model_type} has no auxiliary loss", "Remove the key.")
         return 0.0

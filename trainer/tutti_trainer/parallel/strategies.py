@@ -2,7 +2,7 @@
 
 import types
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -38,6 +38,24 @@ def whole(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     return moved.full_tensor()
 
 
+def gradients(parameters: Iterable[nn.Parameter]) -> list[torch.Tensor]:
+    """This rank's parts of those that there are."""
+    return [local(parameter.grad) for parameter in parameters if parameter.grad is not None]
+
+
+def _own_norm(parameters: Iterable[nn.Parameter]) -> torch.Tensor:
+    grads = gradients(parameters)
+    norm: torch.Tensor = torch.stack(torch._foreach_norm(grads or [torch.zeros(1)], 2, dtype=torch.float32)).norm()
+    return norm
+
+
+def norm_over(group: Any, parameters: Iterable[nn.Parameter], device: torch.device) -> torch.Tensor:
+    """Of gradients of which the ranks of `group` hold one copy between them."""
+    squared = _own_norm(parameters).to(device).square()
+    dist.all_reduce(squared, group=group)
+    return squared.sqrt()
+
+
 class Single:
     name = "single process"
     # Whether every rank must run the same number of micro-batches.
@@ -50,9 +68,9 @@ class Single:
     def micro_batch(self, *, last: bool) -> Iterator[None]:
         yield
 
-    def norm(self, local_norm: torch.Tensor) -> torch.Tensor:
-        """The gradient's norm, given that of this rank's part."""
-        return local_norm
+    def norm(self, parameters: Sequence[nn.Parameter]) -> torch.Tensor:
+        """Of their whole gradient."""
+        return _own_norm(parameters)
 
     def gathered(self, work: Callable[[], Any]) -> Any:
         """Does work that calls the model itself, and not through the criterion."""
@@ -69,8 +87,11 @@ class Single:
 class Replicated(Single):
     name = "DDP"
 
-    def __init__(self, criterion: nn.Module) -> None:
+    def __init__(self, criterion: nn.Module, apart: Set[nn.Parameter] = frozenset()) -> None:
+        """Expert parallelism looks after the weights `apart`."""
         warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
+        ignored = [name for name, weight in criterion.named_parameters(remove_duplicate=False) if weight in apart]
+        nn.parallel.DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(criterion, ignored)
         # Ranks load the same weights and seed, so nothing needs broadcasting. Looking for unused parameters
         # allows for idle experts, and keeps the buckets, hence the order of sums, the same after a resume.
         self.for_training = self._ddp = nn.parallel.DistributedDataParallel(
@@ -92,9 +113,20 @@ class Sharded(Single):
     lockstep = True
 
     def __init__(
-        self, criterion: nn.Module, model: Any, spec: Fsdp, dtype: torch.dtype | None, world: World, *, adapter: bool
+        self,
+        criterion: nn.Module,
+        model: Any,
+        spec: Fsdp,
+        dtype: torch.dtype | None,
+        world: World,
+        *,
+        adapter: bool,
+        apart: Set[nn.Parameter] = frozenset(),
     ) -> None:
-        """`criterion` holds `model`. Weights are gathered as `dtype`, or without one as they are."""
+        """`criterion` holds `model`. Weights are gathered as `dtype`, or without one as they are.
+
+        Expert parallelism looks after the weights `apart`.
+        """
         from torch.distributed import fsdp
 
         on_gpu = world.device.type == "cuda"
@@ -104,14 +136,14 @@ class Sharded(Single):
             events.notice("hybrid FSDP shards within a node, and each node has one rank: nothing is sharded")
         if spec.offload and not on_gpu:
             events.notice("FSDP offload gains nothing without a GPU: the weights are in host memory anyway")
-        mesh = _mesh(world, hybrid=spec.hybrid)
-        options: dict[str, Any] = {"mesh": mesh}
+        mesh = device_mesh(world, shard_count(world, spec), world.device)
+        options: dict[str, Any] = {"mesh": mesh, "ignored_params": set(apart)}
         if dtype:
             options["mp_policy"] = fsdp.MixedPrecisionPolicy(dtype, torch.float32)
         if spec.offload:
             options["offload_policy"] = fsdp.CPUOffloadPolicy(pin_memory=on_gpu)
         blocks = _blocks(model)
-        self._passing = _passing_bytes(model, blocks, dtype, reshard=spec.reshard, whole_gradients=adapter)
+        self._passing = _passing_bytes(model, blocks, apart, dtype, reshard=spec.reshard, whole_gradients=adapter)
         for block in blocks:
             fsdp.fully_shard(block, reshard_after_forward=spec.reshard, **options)
         # The root holds the embeddings and the head, which the backward pass needs first.
@@ -134,10 +166,8 @@ class Sharded(Single):
         self._root.set_requires_gradient_sync(last or not self._reduce_once)
         yield
 
-    def norm(self, local_norm: torch.Tensor) -> torch.Tensor:
-        squared = local_norm.to(self._device).square()
-        dist.all_reduce(squared, group=self._group)
-        return squared.sqrt()
+    def norm(self, parameters: Sequence[nn.Parameter]) -> torch.Tensor:
+        return norm_over(self._group, parameters, self._device)
 
     def gathered(self, work: Callable[[], Any]) -> Any:
         return self._root.do(work)
@@ -151,29 +181,42 @@ class Sharded(Single):
         return self._passing
 
 
-def _mesh(world: World, *, hybrid: bool) -> Any:
+def shard_count(world: World, spec: Fsdp) -> int:
     """Hybrid FSDP shards within each node, and replicates across nodes, unless the layout says how many copies."""
+    if replicas := world.mesh.replicas:
+        return world.size // replicas
+    return world.local_size if spec.hybrid else world.size
+
+
+def device_mesh(world: World, shards: int, device: torch.device) -> Any:
+    """For weights of which each run of `shards` neighbouring ranks holds a copy. Every rank must call this."""
     from torch.distributed.device_mesh import DeviceMesh
 
-    replicas = world.mesh.replicas
-    if replicas == 1 or not (replicas or hybrid):
+    if shards == world.size:
         everyone: Any = dist.group.WORLD
-        return DeviceMesh.from_group(everyone, world.device.type, mesh_dim_names=("shard",))
-    shards = world.size // replicas if replicas else world.local_size
+        return DeviceMesh.from_group(everyone, device.type, mesh_dim_names=("shard",))
     ranks, groups = torch.arange(world.size).view(-1, shards), [world.counterparts(shards), world.neighbours(shards)]
-    return DeviceMesh.from_group(groups, world.device.type, ranks, mesh_dim_names=("replicate", "shard"))
+    return DeviceMesh.from_group(groups, device.type, ranks, mesh_dim_names=("replicate", "shard"))
 
 
 def _passing_bytes(
-    model: Any, blocks: list[nn.Module], dtype: torch.dtype | None, *, reshard: bool, whole_gradients: bool
+    model: Any,
+    blocks: list[nn.Module],
+    apart: Set[nn.Parameter],
+    dtype: torch.dtype | None,
+    *,
+    reshard: bool,
+    whole_gradients: bool,
 ) -> int:
     def size(parameters: Iterable[nn.Parameter]) -> int:
         """Gathered, and if trained with a gradient in that format and in float32."""
         return sum(
-            p.numel() * ((dtype or p.dtype).itemsize * (1 + p.requires_grad) + 4 * p.requires_grad) for p in parameters
+            p.numel() * ((dtype or p.dtype).itemsize * (1 + p.requires_grad) + 4 * p.requires_grad)
+            for p in parameters
+            if p not in apart
         )
 
-    inner = {parameter for block in blocks for parameter in block.parameters()}
+    inner = {parameter for block in blocks for parameter in block.parameters() if parameter not in apart}
     block = max((size(block.parameters()) for block in blocks), default=0)
     # A block is gathered while the one before it works, and each arrives in a buffer of its own size.
     gathered = 4 * block if reshard else 2 * block + sum(p.numel() * (dtype or p.dtype).itemsize for p in inner)

@@ -97,13 +97,12 @@ class _Plan:
     """`model` has the adapter, and weights that were never written to, which therefore take no memory."""
 
     def __init__(self, spec: Model, config: Any, model: Any, locations: dict[str, weights.Location]) -> None:
-        self._first_dtype = precision.loaded_dtype(spec, config)
         self.model, self._spec, self._locations = model, spec, locations
         self._weights: dict[str, torch.Tensor] = model.state_dict(keep_vars=True)
         # Tensors that the adapter holds whole, such as a trained head.
         self._replaced: dict[str, torch.Tensor] = {}
         self._layers: dict[str, Any] = {}
-        self._quantised = {f"{name}.weight": layer for name, layer in quantised.layers(model).items() if spec.bits}
+        self._quantised = quantised.round_trips(model, spec, precision.loaded_dtype(spec, config))
         # A head that was tied to the embeddings, and so has no place in the base model's files.
         self._unstored = ""
         # The ids and the values of rows that have trained for single tokens.
@@ -172,7 +171,7 @@ class _Plan:
             if name in self._old_lengths:
                 vocabulary.fill_further(weight.data, self._old_lengths[name])
             if name in self._quantised:
-                weight.data = quantised.round_trip(self._quantised[name], self._spec, self._first_dtype)
+                weight.data = self._quantised[name](weight.data)
         if name in self._rows:
             ids, rows = self._rows[name]
             weight.data[ids] = rows.float()

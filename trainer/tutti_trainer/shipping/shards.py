@@ -2,8 +2,12 @@
 
 import json
 import math
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
+
+import torch
+from safetensors.torch import save_file
 
 from tutti_trainer.model import identity
 
@@ -17,6 +21,26 @@ def names(count: int) -> list[str]:
     if count == 1:
         return ["model.safetensors"]
     return [f"model-{number + 1:05}-of-{count:05}.safetensors" for number in range(count)]
+
+
+def write(folder: Path, tensors: Iterable[tuple[str, torch.Tensor]]) -> None:
+    """Holds one shard's tensors at a time."""
+    parts: list[Path] = []
+    shard: dict[str, torch.Tensor] = {}
+
+    def close() -> None:
+        parts.append(folder / f".part-{len(parts)}.partial")
+        save_file(shard, parts[-1], {"format": "pt"})
+        shard.clear()
+
+    size = 0
+    for name, tensor in tensors:
+        if shard and size + tensor.nbytes > SHARD_BYTES:
+            close()
+            size = 0
+        shard[name], size = tensor.contiguous(), size + tensor.nbytes
+    close()
+    _number(folder, parts)
 
 
 def write_header(file: BinaryIO, tensors: dict[str, Any]) -> None:
@@ -67,6 +91,10 @@ def split_large(folder: Path) -> None:
     if all(file.stat().st_size <= largest for file in files):
         return
     parts = [part for file in files for part in (_split(file) if file.stat().st_size > largest else [file])]
+    _number(folder, parts)
+
+
+def _number(folder: Path, parts: list[Path]) -> None:
     # Renamed in two steps, since one shard may have the name that another is about to get.
     drafts = [part.replace(folder / f".model-{number}.partial") for number, part in enumerate(parts)]
     shards = [draft.replace(folder / name) for draft, name in zip(drafts, names(len(drafts)), strict=True)]

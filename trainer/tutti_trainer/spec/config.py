@@ -41,6 +41,7 @@ class Model:
     add_special_tokens: list[str] | None = None
     tokens: list[str] | None = None
     special_tokens: dict[str, Any] | None = None
+    quantize_experts: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -381,6 +382,7 @@ HARMLESS = {
     "model.learn_markers": "compared as it applies",
     "model.name": "compared by content",
     "model.origin": "compared by content",
+    "model.quantize_experts": "compared as it applies",
     "model.revision": "compared by content",
     "model.tokenizer": "compared by the tokens that come of it",
     "objective.candidates": "compared as it applies",

@@ -6,5 +6,7 @@ RUNTIME_BYTES = 1 << 30
 CHUNK_LOGITS = {"cpu": 1 << 23, "cuda": 1 << 28}
 # What a batch of the decoder may hold, as its rows times its longest prompt and answer.
 CPU_DECODED_TOKENS, GPU_DECODED_TOKENS = 1 << 14, 1 << 17
+# The most numbers of 4-bit experts that are expanded at once. They are of one matrix of one layer.
+EXPANDED_NUMBERS = 1 << 29
 # The tokens that a tiled MLP works on at once.
 TILE_TOKENS = 1 << 15

@@ -9,7 +9,7 @@ from tutti_trainer.data.dataset import Split
 from tutti_trainer.data.plan import Group, Plan, grouped, members
 from tutti_trainer.data.store import Store
 from tutti_trainer.objectives.objective import Objective, Work
-from tutti_trainer.parallel.strategies import local
+from tutti_trainer.parallel.strategies import gradients
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import heartbeat
 from tutti_trainer.spec.config import Train
@@ -79,12 +79,11 @@ class Engine:
                 (loss * (self._world.mesh.data_size / weight)).backward()
             totals += sums
             operations += self.utilisation.operations(batch) / self._world.mesh.context
-        grads = [local(parameter.grad) for parameter in self._parameters if parameter.grad is not None]
-        norm = strategy.norm(torch.stack(torch._foreach_norm(grads, 2, dtype=torch.float32)).norm())
+        norm = strategy.norm(self._parameters)
         *mine, grad_norm = torch.cat((totals, norm.to(totals.device)[None])).tolist()
         metrics = self._means_unless_abandoned(mine, work, abandoned)
         if 0 < (limit := self._max_grad_norm) < grad_norm + 1e-6:
-            torch._foreach_mul_(grads, limit / (grad_norm + 1e-6))
+            torch._foreach_mul_(gradients(self._parameters), limit / (grad_norm + 1e-6))
         optimizers.step(self.optimizer, self.prepared.update, seed)
         tokens = int(work.store.lengths[members(work.groups)].sum()) + work.skipped_tokens
         return StepResult(metrics, grad_norm, tokens, operations)

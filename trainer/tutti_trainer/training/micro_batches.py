@@ -38,7 +38,7 @@ class MicroBatches:
         step_tokens: int,
     ) -> None:
         self._prepared, self._mesh, self._shrinks = prepared, world.mesh, train.shrink_on_oom
-        self._packing, self._max_length = packing, max_length
+        self._packing, self._max_length, self._world = packing, max_length, world
         self._on_gpu, self._view, asked = prepared.scorer.choice.on_gpu, RankView(), train.recompute
         if self._on_gpu:
             events.phase("Sizing micro-batches")
@@ -88,6 +88,9 @@ class MicroBatches:
         lengths = work.store.lengths[members(groups)]
         tokens = int(lengths.sum() if self._prepared.scorer.choice.flat else len(lengths) * lengths.max(initial=0))
         recomputing = tokens > self.budget.kept
+        if self._mesh.experts > 1:
+            # Recomputing repeats the experts' exchanges, so all ranks do it or none.
+            recomputing = bool(self._world.sum([recomputing])[0])
         for layer in self._layers:
             layer.gradient_checkpointing = recomputing
         try:

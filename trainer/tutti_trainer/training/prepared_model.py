@@ -11,6 +11,7 @@ from tutti_trainer.kernels.scorer import Scorer
 from tutti_trainer.model import architectures, loading, precision, vocabulary, weights
 from tutti_trainer.objectives.objective import Criterion, Objective
 from tutti_trainer.parallel import strategies
+from tutti_trainer.parallel.experts import ExpertParallel
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Recipe
@@ -81,13 +82,9 @@ def build(
     if world.layout.offload:
         scorer.offload = offload.Offload(world.device, model.config.get_text_config().hidden_size)
     criterion = Criterion(scorer, objective)
-    strategy: strategies.Single
-    if fsdp:
-        strategy = strategies.Sharded(criterion, model, fsdp, gathered, world, adapter=adapter is not None)
-    else:
-        strategy = strategies.Replicated(criterion) if world.size > 1 else strategies.Single(criterion)
+    strategy = _strategy(criterion, loaded, world)
     if loaded.locations:
-        weights.fill(model, loaded.locations)
+        weights.fill(model, loaded.locations, world.device)
         weights.fill_rows(model, loaded.first_rows)
     if recipe.kernels.cuda_graphs and not (fsdp or scorer.context):
         _add_graphs(scorer, recipe, world.device)
@@ -96,6 +93,20 @@ def build(
     return PreparedModel(
         model, adapter, scorer, criterion, strategy, formats, reference, chosen.update, loaded.new_tokens
     )
+
+
+def _strategy(criterion: Criterion, loaded: loading.Loaded, world: World) -> strategies.Single:
+    model, apart = loaded.model, set(loaded.spread.weights if loaded.spread else ())
+    dense: strategies.Single
+    if loaded.fsdp:
+        adapter = loaded.adapter is not None
+        dense = strategies.Sharded(criterion, model, loaded.fsdp, loaded.gathered, world, adapter=adapter, apart=apart)
+    # DDP refuses a model in which only the experts train.
+    elif world.size > 1 and any(weight.requires_grad and weight not in apart for weight in model.parameters()):
+        dense = strategies.Replicated(criterion, apart)
+    else:
+        dense = strategies.Single(criterion)
+    return ExpertParallel(dense, loaded.spread, world) if loaded.spread else dense
 
 
 def _disable_dropout(model: Any) -> None:

@@ -1,21 +1,28 @@
 """Writes the finished adapter or model as a folder that transformers and peft load by themselves."""
 
 import dataclasses
+import itertools
+import re
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
+from transformers.core_model_loading import revert_weight_conversion
 
 from tutti_trainer.checkpoint import commit, finished
 from tutti_trainer.model import base_files
-from tutti_trainer.parallel.strategies import local, whole
+from tutti_trainer.parallel.strategies import whole
 from tutti_trainer.parallel.world import World
 from tutti_trainer.runtime.coordination.store import RankView
 from tutti_trainer.shipping import card, record, shards
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Model, Output
 from tutti_trainer.training.prepared_model import PreparedModel
+
+Tensors = Iterator[tuple[str, torch.Tensor]]
+_LAYER = re.compile(r"^.*?\.\d+\.")
 
 
 def save(
@@ -29,7 +36,7 @@ def save(
 ) -> None:
     """`made` is rank 0's record, which is completed here."""
     events.phase("Saving the model")
-    if world.size > 1 and not prepared.strategy.lockstep:
+    if world.size > 1:
         _check_ranks_agree(prepared, world)
     tensors = _gather(prepared, world)
     if world.rank == 0:
@@ -43,13 +50,15 @@ def save(
         if prepared.adapter:
             settings = prepared.adapter.peft_config["default"]
             settings.revision = made["base_model"]["commit"] or settings.revision
-            wrapped = {f"base_model.model.{name}": tensor for name, tensor in tensors.items()}
+            wrapped = {f"base_model.model.{name}": tensor for name, tensor in tensors}
             prepared.adapter.save_pretrained(draft, state_dict=wrapped, save_embedding_layers=False)
             # peft's model card is an empty form.
             (draft / "README.md").unlink(missing_ok=True)
             finished.verify_adapter(draft, [list(parameter.shape) for parameter in prepared.trainable().values()])
         else:
-            prepared.model.save_pretrained(draft, state_dict=tensors, max_shard_size=shards.SHARD_BYTES)
+            # That writes a model's own code too.
+            prepared.model.save_pretrained(draft, state_dict={})
+            shards.write(draft, _as_published(prepared.model, tensors))
             prepared.model.config.dtype = prepared.formats.weights
             prepared.model.config.save_pretrained(draft)
         tokenizer.save_pretrained(draft)
@@ -62,20 +71,23 @@ def save(
         view.check()
         _publish(draft, folder)
         finished.mark(output, files)
+    else:
+        for _ in tensors:
+            pass
     world.barrier()
 
 
 def _check_ranks_agree(prepared: PreparedModel, world: World) -> None:
-    checksum = sum(local(p).detach().sum(dtype=torch.float64).item() for p in prepared.trainable().values())
+    copies = (weight for weight in prepared.trainable().values() if not hasattr(weight, "device_mesh"))
+    checksum = sum(weight.detach().sum(dtype=torch.float64).item() for weight in copies)
     if any(abs(other - checksum) > 1e-6 * (1 + abs(checksum)) for other in world.gather(checksum)):
         raise RuntimeError("the ranks ended with different weights")
 
 
-def _gather(prepared: PreparedModel, world: World) -> dict[str, torch.Tensor]:
-    """One tensor at a time, kept by rank 0 alone."""
-    state = prepared.model.state_dict(keep_vars=True)
-    tensors, seen = {}, set()
-    for name, tensor in state.items():
+def _gather(prepared: PreparedModel, world: World) -> Tensors:
+    """One tensor at a time. Every rank must go through them all, and only rank 0 is given any."""
+    seen = set()
+    for name, tensor in prepared.model.state_dict(keep_vars=True).items():
         if id(tensor) in seen or (prepared.adapter and not tensor.requires_grad):
             continue
         seen.add(id(tensor))
@@ -83,13 +95,15 @@ def _gather(prepared: PreparedModel, world: World) -> dict[str, torch.Tensor]:
         if tensor.requires_grad and not value.isfinite().all():
             raise FloatingPointError(f"{name} is not finite")
         if world.rank == 0:
-            tensors[name] = value.to(
-                "cpu",
-                prepared.formats.weights
-                if isinstance(tensor, torch.nn.Parameter) and not prepared.adapter
-                else value.dtype,
-            )
-    return tensors
+            is_weight = isinstance(tensor, torch.nn.Parameter) and not prepared.adapter
+            yield name, value.to("cpu", prepared.formats.weights if is_weight else value.dtype)
+
+
+def _as_published(model: Any, tensors: Tensors) -> Tensors:
+    """Under the names and in the layout of the base model's files. A conversion may join tensors of one layer."""
+    kept = ((name, tensor) for name, tensor in tensors if name not in (model._keys_to_ignore_on_save or ()))
+    for _, layer in itertools.groupby(kept, lambda item: _LAYER.findall(item[0])):
+        yield from revert_weight_conversion(model, dict(layer)).items()
 
 
 def _publish(draft: Path, folder: Path) -> None:

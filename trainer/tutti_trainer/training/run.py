@@ -3,7 +3,7 @@
 import os
 import signal
 import tempfile
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from tutti_trainer.checkpoint.saver import Saver
 from tutti_trainer.data.plan import Plan
 from tutti_trainer.generation import on_ranks
 from tutti_trainer.generation.conversation import Conversation
-from tutti_trainer.model import stops, untrained, vocabulary
+from tutti_trainer.model import four_bit_experts, quantised, stops, untrained, vocabulary
 from tutti_trainer.objectives.objective import Objective
 from tutti_trainer.parallel import world as worlds
 from tutti_trainer.parallel.keepalive import keepalive_barrier
@@ -44,7 +44,7 @@ def as_rank(request: dict[str, Any]) -> None:
     tempfile.tempdir = None
     heartbeat.start(int(os.environ.get("RANK", "0")))
     recipe = config.parse(request)
-    world = worlds.join(recipe.train, sharded=recipe.fsdp is not None)
+    world = worlds.join(recipe.train, sharded=recipe.fsdp is not None or recipe.layout.experts > 1)
     train(recipe, world)
     worlds.leave()
 
@@ -91,10 +91,13 @@ def _find_checkpoint(task: Task, *, restarted: bool) -> tuple[Checkpoints, Resum
 
 
 def _build_model(task: Task, resumed: Resumed | None) -> PreparedModel:
-    """A run that resumes trains the tokens that it began with, which in earlier releases were none."""
+    """A run that resumes trains the tokens that it began with, on experts that are quantised as they were then."""
     choose = untrained.Chooser(task.recipe.model, task.tokenizer, task.data.train.store, task.data.terminators)
     new_tokens = vocabulary.recorded(resumed.manifest["trained_with"]) if resumed else choose
-    return prepared_model.build(task.recipe, task.model_config, task.world, task.objective, new_tokens)
+    recipe = task.recipe
+    if resumed:
+        recipe = replace(recipe, model=quantised.as_checkpointed(recipe.model, resumed.manifest["trained_with"]))
+    return prepared_model.build(recipe, task.model_config, task.world, task.objective, new_tokens)
 
 
 def _record_inputs(
@@ -111,6 +114,8 @@ def _record_inputs(
     if prepared.new_tokens:
         new_tokens = list(map(asdict, prepared.new_tokens))
         provenance[vocabulary.RECORDED] = checkpoints.trained_with[vocabulary.RECORDED] = new_tokens
+    if four_bit_experts.of(prepared.model):
+        provenance[four_bit_experts.RECORDED] = checkpoints.trained_with[four_bit_experts.RECORDED] = True
     return provenance
 
 

@@ -45,7 +45,7 @@ def prepare_task(recipe: Recipe, world: World, objective: Objective | None = Non
         settings=recipe.objective,
         train=recipe.train,
         data_settings=recipe.data,
-        sharded=recipe.fsdp is not None,
+        sharded=recipe.fsdp is not None or world.mesh.experts > 1,
         trust_remote_code=recipe.model.trust_remote_code,
         data=data,
         tokenizer=tokenizer,
@@ -59,7 +59,7 @@ def prepare_task(recipe: Recipe, world: World, objective: Objective | None = Non
     plan = objective.plan(context)
     questions = partial(_held_out_questions, recipe, data, tokenizer, model_config)
     evaluator = Evaluator(
-        recipe.scoring, questions, data, plan, tokenizer, model_config, world, sharded=bool(recipe.fsdp)
+        recipe.scoring, questions, data, plan, tokenizer, model_config, world, sharded=context.sharded
     )
     tokenizer.chat_template = data.chat_template
     return Task(

@@ -5,7 +5,7 @@ import re
 import torch
 
 from tutti_trainer.kernels.batch import Batch
-from tutti_trainer.model import architectures, four_bit
+from tutti_trainer.model import architectures, four_bit, four_bit_experts
 from tutti_trainer.parallel.world import World
 from tutti_trainer.training.prepared_model import PreparedModel
 
@@ -47,11 +47,14 @@ class Utilisation:
                     [*wrapper.lora_A.values(), *wrapper.lora_B.values()], active / wrapper.num_experts
                 )
         self._per_token = self._per_trained_token = 0.0
+        packed = four_bit_experts.of(text_model)
         for module in {*text_model.modules(), *head}:
             for parameter in () if isinstance(module, torch.nn.Embedding) else module.parameters(recurse=False):
                 count = float(parameter.numel() if parameter.ndim > 1 else 0)
                 if four_bit.is_packed(module) and parameter is module.weight:
                     count = module.in_features * module.out_features
+                elif parameter in packed:
+                    count = len(parameter) * packed[parameter].numbers
                 count *= shares.get(module, 1)
                 # A frozen matrix takes a product in each pass, and a trained one a third for its gradient.
                 operations = 2 * count * (3 if parameter.requires_grad else 2)

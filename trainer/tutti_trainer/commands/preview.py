@@ -7,11 +7,11 @@ from typing import Any
 from tutti_trainer.data.encode import Tokens
 from tutti_trainer.data.pipeline import Pipeline, Tally
 from tutti_trainer.data.post_training import attached_row
+from tutti_trainer.data.row_formats import ROW_FORMATS
 from tutti_trainer.data.settings import DataSettings
 from tutti_trainer.evaluation.rewards import ROWS_REHEARSED, Rewards
 from tutti_trainer.model import hub
-from tutti_trainer.objectives import registry
-from tutti_trainer.spec import config, events
+from tutti_trainer.spec import config, events, fast_start
 from tutti_trainer.training import hook_check
 
 
@@ -30,12 +30,20 @@ def describe(tokenizer: Any, tokens: Tokens) -> list[dict[str, Any]]:
     return stretches
 
 
+def _may_need_models(recipe: config.Recipe) -> bool:
+    """Rewards, and code that the user or the model brings, may use all of transformers."""
+    hooks = (recipe.data.preprocess, recipe.train.loss, recipe.train.callbacks, recipe.scoring.functions)
+    return any((*hooks, recipe.objective.sampling, recipe.model.trust_remote_code))
+
+
 def main(request: dict[str, Any]) -> None:
     recipe = config.parse(request["recipe"])
+    if not _may_need_models(recipe):
+        fast_start.import_transformers_without_torch()
     model_config = hub.load_config(recipe.model)
     tokenizer = hub.load_tokenizer(recipe.model)
-    pipeline, tally = Pipeline(DataSettings.of(recipe), registry.ROW_FORMATS, tokenizer, model_config), Tally()
-    row_format, sampling = registry.ROW_FORMATS[pipeline.objective], recipe.objective.sampling
+    pipeline, tally = Pipeline(DataSettings.of(recipe), ROW_FORMATS, tokenizer, model_config), Tally()
+    row_format, sampling = ROW_FORMATS[pipeline.objective], recipe.objective.sampling
     shown, prompts = 0, list[tuple[str, dict[str, Any]]]()
     # Every row is read, so that a bad one shows here and not on the GPUs.
     for row in hook_check.checked(recipe, pipeline.examples(recipe.data.train, recipe.data.max_train_rows, tally)):

@@ -76,11 +76,11 @@ class Pipeline:
         else:
             self.reader = sources.Reader(recognises, self._notice, self._reshaped)
         with events.silenced():
-            self.objective, self._why = objective.detect(settings, formats, shapes, self.rows)
+            self.objective, self.objective_notice = objective.detect(settings, formats, shapes, self.rows)
         self.notices.clear()
         rates = {candidate.name: candidate.learning_rate for candidate in settings.objective.candidates or []}
         if (rate := rates.get(self.objective)) != rates.get(names[0]):
-            self._why += f"; learning_rate is {rate:g}, as in TRL"
+            self.objective_notice += f"; learning_rate is {rate:g}, as in TRL"
         self._labeller = formats[self.objective](settings, tokenizer, self.vocabulary, self.max_length, positions)
         self._token_rows = token_rows.TokenRows(settings, tokenizer, self.vocabulary, self.max_length, positions)
         self.pack_length = self._labeller.pack_length
@@ -100,8 +100,8 @@ class Pipeline:
         self.origins, labels = {"rows": [], "irregular": [], "made": []}, set[bytes]()
         rows_labelled = 0
         tally.objective = self.objective
-        if self._why:
-            self._notice(self._why)
+        if self.objective_notice:
+            self._notice(self.objective_notice)
         for part, limit in self._limits(source, max_rows):
             own = Tally()
             self.origins["rows"].append(0)

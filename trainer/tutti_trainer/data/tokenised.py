@@ -70,7 +70,7 @@ def obtain(
             hold.callback(entry.release)
             with entry.turn():
                 if content := entry.read():
-                    return _recalled(Tokenised(**content), entry.stores, paths)
+                    return _recalled(Tokenised(**content), entry.stores, paths, pipeline.objective_notice)
                 entry.empty()
                 made = replace(_write(settings, pipeline, entry.stores, paths), cached=True)
                 if _stamps(paths) != stamps:
@@ -132,7 +132,8 @@ def _key(
         "distinct files": len({path for part in parts for path in pipeline.reader.files(part)}),
         "splits": [len(settings.data.train.mixture or []), settings.data.eval is not None],
         "settings": [asdict(data), settings.dialect, pipeline.max_length, pipeline.vocabulary],
-        "objective": [settings.objective.names(), pipeline.objective, sampling.max_tokens if sampling else 0],
+        # Not the others that the recipe allowed: `tutti eval` names only the chosen one.
+        "objective": [pipeline.objective, sampling.max_tokens if sampling else 0],
         "template": [tokenizer.chat_template, bool(settings.model.chat_template)],
         "defaults": [settings.model.system_prompt, settings.model.chat_template_kwargs],
         "tokenizer": [tokenizer.special_tokens_map, tokenizer.split_special_tokens],
@@ -149,11 +150,11 @@ def _key(
     return digest.hexdigest()[:32]
 
 
-def _recalled(kept: Tokenised, folder: Path, paths: list[str]) -> Tokenised:
+def _recalled(kept: Tokenised, folder: Path, paths: list[str], objective_notice: str) -> Tokenised:
     """Gives the notices of the run that made the tokens, about the files where they now lie."""
     events.phase("Preparing the data: its tokens are in the cache")
     moved = dict(zip(kept.paths, paths, strict=True)) if kept.paths != paths else {}
-    for message in map(path_renamer(moved), kept.notices):
+    for message in filter(None, (objective_notice, *map(path_renamer(moved), kept.notices))):
         events.notice(message)
     return replace(kept, folder=str(folder), moved=moved)
 
@@ -184,7 +185,7 @@ def _write(settings: DataSettings, pipeline: Pipeline, folder: Path, paths: list
         chat_template=chat_template,
         terminators=sorted(pipeline.seen.terminators),
         changes=changes,
-        notices=pipeline.notices,
+        notices=[notice for notice in pipeline.notices if notice != pipeline.objective_notice],
         paths=paths,
         origins=origins,
     )

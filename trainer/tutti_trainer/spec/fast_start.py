@@ -43,6 +43,21 @@ def _hide_leak_report() -> None:
     atexit.register(close_stderr)
 
 
+def import_transformers_without_torch() -> None:
+    """For a process that needs only configs and tokenizers. They would import PyTorch, most of the start.
+
+    transformers looks for PyTorch once, as it is imported, and has no setting against it. It then offers no models.
+    """
+    if "torch" in sys.modules or "transformers" in sys.modules:
+        return
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
+    sys.modules["torch"] = None  # type: ignore[assignment]
+    try:
+        importlib.import_module("transformers")
+    finally:
+        del sys.modules["torch"]
+
+
 @functools.cache
 def defer_compiler() -> None:
     """PEFT imports bitsandbytes for every adapter, and that calls torch.compile, which imports all of Inductor.

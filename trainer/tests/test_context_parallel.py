@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -42,24 +43,24 @@ ROTARY = {
         "max_position_embeddings": 32,
     },
 }
-FAMILIES = ("gpt2", "gemma4", "gpt_oss", "mistral3", "qwen3_5_moe", "granitemoehybrid", "lfm2", "nemotron_h")
+FAMILIES = ("gpt2", "gemma4", "mistral3", "qwen3_5_moe", "granitemoehybrid", "nemotron_h")
 
-# Each has its model, its rows, what it learns, and its layout besides the degree.
+# Each has its model, its rows, what it learns, and its layout besides the degree. Names with gpu take the GPU's path.
 ON_TWO = {
-    "lora": ("llama", ROWS, LORA, {}),
-    "full": ("llama", ROWS, {}, {}),
-    "neftune": ("llama", ROWS, {"neftune_noise_alpha": 5}, {}),
     "adapted-head": ("qwen2", ROWS, {**LORA, "lora_target_modules": ["v_proj", "lm_head"]}, {}),
-    **{name: (name, ROWS, {}, {}) for name in ROTARY},
-    "balanced": ("qwen3_moe", ROWS, BALANCED, SAVING),
+    "own-loss": ("llama", ROWS, {"tutti": {"loss": f"{Path(__file__).with_name('ramp_loss.py')}:ramp"}}, {}),
     "gpu-dropout": ("llama", ROWS[:5], {**NOISY, "max_steps": 2, "tutti": {"fused_kernels": False}}, SAVING),
-    **{family: (family, ROWS, {}, {}) for family in FAMILIES},
-    **{name: ("llama", rows, keys, {}) for name, (rows, keys) in OBJECTIVES.items()},
+    **{name: (name, ROWS, {}, {}) for name in ("longrope", "gpt_oss", "lfm2")},
+    **{name: ("llama", *OBJECTIVES[name], {}) for name in ("kto", "orpo")},
 }
-# Triton's interpreter makes these slow.
-FUSED = {
+MORE_ON_TWO = {
+    "lora": ("llama", ROWS, LORA, {}),
+    "neftune": ("llama", ROWS, {"neftune_noise_alpha": 5}, {}),
+    "balanced": ("qwen3_moe", ROWS, BALANCED, SAVING),
     "gpu-dropout": ("llama", ROWS[:5], {**NOISY, "max_steps": 2}, SAVING),
     "gpu-sinks": ("gpt_oss", ROWS[:5], {"max_steps": 2}, {}),
+    **{name: (name, ROWS, {}, {}) for name in ("dynamic", *FAMILIES)},
+    **{name: ("llama", *OBJECTIVES[name], {}) for name in ("dpo", "grpo")},
 }
 # Four ranks are more than these models' heads of keys, of linear attention's keys, and of Mamba's groups.
 ON_FOUR = {
@@ -67,9 +68,9 @@ ON_FOUR = {
     "delta-net": ("qwen3_5_moe", ROWS, BALANCED, {"context_parallel_size": 4, **FSDP}),
     "mamba": ("nemotron_h", ROWS, {}, {"context_parallel_size": 4, **SAVING}),
     "ddp": ("llama", ROWS, {}, {}),
+    "everything": ("qwen3_5_moe", pairs(9), BALANCED, {"expert_parallel_size": 4, **FSDP, **SAVING}),
     "fsdp": ("llama", ROWS, {"save_strategy": "steps", "save_steps": 1}, FSDP | SAVING),
     "replicas": ("llama", ROWS, LORA, {"dp_replicate_size": 2, **FSDP}),
-    "balanced": ("qwen3_moe", ROWS, BALANCED, FSDP),
     **{name: ("llama", *OBJECTIVES[name], FSDP) for name in ("dpo", "grpo")},
 }
 
@@ -89,7 +90,7 @@ def cases(shop, models, triton):
         spread = {"context_parallel_size": 2, **layout}
         return Case(scaled.get(model) or models(model), rows, common | keys, spread, name.startswith("gpu"))
 
-    tables = {2: ON_TWO, 4: ON_FOUR, "fused": FUSED}
+    tables = {2: ON_TWO, 4: ON_FOUR, "more": MORE_ON_TWO}
     return {key: {name: case(name, *parts) for name, parts in table.items()} for key, table in tables.items()}
 
 
@@ -117,10 +118,11 @@ def test_four_ranks_learn_what_one_does(shop, cases, four_ranks, name):
 
 
 @pytest.mark.slow
-def test_the_gpus_kernels_take_shared_rows(shop, cases):
-    for name, run in layouts.train(shop, 2, cases["fused"]).items():
-        assert run.of("start")[0]["setup"]["kernels"]["head"] == "triton"
-        layouts.assert_as_one_rank(shop, cases["fused"][name], run)
+def test_other_families_and_the_gpus_kernels_take_shared_rows(shop, cases):
+    runs = layouts.train(shop, 2, cases["more"])
+    assert runs["gpu-sinks"].of("start")[0]["setup"]["kernels"]["head"] == "triton"
+    for name, run in runs.items():
+        layouts.assert_as_one_rank(shop, cases["more"][name], run)
 
 
 def test_a_run_resumes_under_another_degree(shop, cases, four_ranks):

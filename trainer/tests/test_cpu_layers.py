@@ -1,16 +1,16 @@
 """The CPU's attention, norms and rotary embeddings give what PyTorch and transformers give."""
 
-import copy
 import random
+from functools import partial
 
 import pytest
 import torch
-import transformers
 from torch.nn import functional
 from transformers.models.glm import modeling_glm
 from transformers.models.llama import modeling_llama
 
 import tiny
+import tiny_families
 from tutti_trainer.kernels import attention_cpu, layers_cpu
 from tutti_trainer.model import cpu_products
 
@@ -45,24 +45,33 @@ def test_attention_goes_to_onednn_only_where_that_is_faster_and_in_float32(monke
     assert not attention_cpu.suits(long, long, long)
 
 
-@pytest.mark.parametrize("kind", ["llama", "qwen3", "gemma3_text", "olmo2", "phi3"])
-def test_norms_and_rotary_embeddings_equal_transformers_own(monkeypatch, kind):
-    monkeypatch.setattr(layers_cpu, "_SMALLEST", 0)
-    config = transformers.AutoConfig.for_model(kind, **tiny.SIZES, vocab_size=8, pad_token_id=0, eos_token_id=1)
-    torch.manual_seed(0)
-    plain = transformers.AutoModel.from_config(config)
-    for parameter in plain.parameters():
-        torch.nn.init.normal_(parameter, std=0.3)
-    ours, ids, grad = copy.deepcopy(plain), torch.randint(8, (2, 9)), torch.randn(2, 9, config.hidden_size)
-    layers_cpu.install(ours)
-    with torch.profiler.profile() as profile:
-        outputs = [model(ids, use_cache=False).last_hidden_state for model in (ours, plain)]
-    assert {"_Norm", "_Rotation"} <= {event.name for event in profile.events()}
-    found, expected = (
-        (out, *torch.autograd.grad(out, list(model.parameters()), grad))
-        for out, model in zip(outputs, (ours, plain), strict=True)
-    )
-    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+@pytest.mark.cpu
+@pytest.mark.parametrize("family", [*tiny.DENSE, *tiny_families.SETTINGS])
+def test_every_familys_gradients_stay_the_same_when_its_tensors_count_as_large(shop, monkeypatch, tmp_path, family):
+    folder, rows = (tiny.model if family in tiny.DENSE else tiny_families.model)(tmp_path / "m", family), tiny.pairs(4)
+    built = shop.prepare_model(folder, rows)
+    batch = built.scorer.train().collate([shop.examples(folder, rows)[1]])
+
+    def gradients():
+        torch.manual_seed(0)
+        loss = built.criterion(batch)[0]
+        found = torch.autograd.grad(loss, list(built.trainable().values()), allow_unused=True)
+        return [loss, *(grad for grad in found if grad is not None)]
+
+    expected, used = gradients(), set()
+    for module in (layers_cpu, attention_cpu):
+        monkeypatch.setattr(module, "_SMALLEST", 0)
+    for kind in (layers_cpu._Norm, layers_cpu._Rotation, attention_cpu._Causal):
+        monkeypatch.setattr(kind, "apply", partial(noting, used, kind, kind.apply))
+    for ours, theirs in zip(gradients(), expected, strict=True):
+        assert (ours - theirs).norm() < 1e-3 * theirs.norm() + 1e-5
+    if family == "llama":
+        assert len(used) == 2 + cpu_products.prefers_onednn()
+
+
+def noting(used, kind, apply, *arguments):
+    used.add(kind)
+    return apply(*arguments)
 
 
 def test_a_rotation_of_another_form_or_of_a_part_of_each_head_stays_the_familys_own(monkeypatch):

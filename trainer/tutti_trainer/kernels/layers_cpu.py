@@ -16,7 +16,8 @@ _SMALLEST = 1 << 16
 
 def install(model: Any) -> None:
     for module in layers.norms(model):
-        module.forward = partial(_norm, module)
+        if module.weight.dtype == torch.float32:
+            module.forward = partial(_norm, module)
     for module in layers.rotating(model):
         if _turns_halves(own := layers.own_rotation(module)):
             layers.set_rotation(module, partial(_rotate, own))

@@ -45,7 +45,7 @@ def require_same_work(ours: Measurement, theirs: Measurement) -> None:
 
 
 def same_config(args: Namespace) -> Iterator[Figure]:
-    run = partial(measure, data=args.data, steps=args.steps, threads=args.threads, text=args.text)
+    run = partial(measure, data=args.data, steps=args.steps, threads=args.threads, shape=args.shape)
     runs = in_turns(args.repeats, {side: partial(run, side) for side in ["tutti", *args.peers]})
     yield from levels(runs)
     for peer in args.peers:
@@ -67,7 +67,7 @@ def families(args: Namespace) -> Iterator[Figure]:
 
 
 def tuned(args: Namespace) -> Iterator[Figure]:
-    run = partial(measure, data=args.data, steps=args.steps, threads=args.threads, text=args.text)
+    run = partial(measure, data=args.data, steps=args.steps, threads=args.threads, shape=args.shape)
     rates = []
 
     def between_two_products() -> Measurement:
@@ -130,11 +130,11 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--peers", nargs="+", choices=TUNINGS, default=list(TUNINGS))
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--text", action="store_true", help="plain text, and not chats, in same_config and tuned")
+    parser.add_argument("--shape", choices=("chat", "text"), default="chat", help="of same_config's and tuned's rows")
     parser.add_argument("--tunings", nargs="+", choices=TUNINGS["TRL"], help="the settings that tuned tries")
     args = parser.parse_args()
-    if (args.text or args.tunings) and args.peers != ["TRL"]:
-        parser.error("--text and --tunings need --peers TRL")
+    if (args.shape == "text" or args.tunings) and args.peers != ["TRL"]:
+        parser.error("--shape text and --tunings need --peers TRL")
     report({name: list(parts[name](args)) for name in args.only}, as_json=args.json)
 
 

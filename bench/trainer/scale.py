@@ -20,6 +20,7 @@ STORED = workload.ROOT / "trainer/tests/stored/1.tar.gz"
 # The number of rows, their file, and the words of the prompt for chat.
 SIZES = ((16, "few.jsonl", 10), (70_000, "many.csv", 1000))
 _COLUMNS = ("question", "answer")
+_HOLDOUT = {"holdout": 4}
 
 
 def seconds(folder: Path, *arguments: str) -> float:
@@ -62,8 +63,7 @@ def _raised(number: re.Match[str], by: int) -> str:
 def waits(folder: Path, data: Path, rows: Path, prompt: str) -> dict[str, float]:
     """The seconds that a user waits for each command, from a recipe to an exported model."""
     folder.mkdir()
-    keys = {"dataset_name": str(rows), "eval_on_start": False, "tutti": {"holdout": 4}}
-    recipe = str(workload.write_recipe(folder, data, 1, **keys))
+    recipe = str(workload.write_recipe(folder, data, 1, dataset_name=str(rows), eval_on_start=False, tutti=_HOLDOUT))
     found = {name: seconds(folder, *name.split(), recipe) for name in ("run --dry-run", "preview", "check")}
     began = time.time()
     seconds(folder, "run", recipe, "--name=timed")

@@ -46,10 +46,10 @@ def read_rows(path: Path, count: int) -> list[dict[str, Any]]:
     ]
 
 
-def write_recipe(folder: Path, source: Path, steps: int, *, rows: int = 0, text: bool = False, **keys: Any) -> Path:
-    """One file in TRL's keys, which both sides read. As `text`, rows share no system prompt, and all tokens train."""
+def write_recipe(folder: Path, source: Path, steps: int, *, rows: int = 0, shape: str = "chat", **keys: Any) -> Path:
+    """One file in TRL's keys, which both sides read. Rows of the shape "text" share no prefix, and train whole."""
     data, chosen = folder / "rows.jsonl", read_rows(source, rows or BATCH * steps)
-    if text:
+    if shape == "text":
         chosen = [{"text": f"{row['prompt'][0]['content']}\n{row['completion'][0]['content']}"} for row in chosen]
     data.write_text("".join(json.dumps(row) + "\n" for row in chosen))
     recipe = {

@@ -22,9 +22,10 @@ type launch struct {
 	Processes int    `yaml:"num_processes"`
 	Machines  int    `yaml:"num_machines"`
 	DeepSpeed struct {
-		Stage   int    `yaml:"zero_stage"`
-		Offload string `yaml:"offload_param_device"`
-		File    string `yaml:"deepspeed_config_file"`
+		Stage            int    `yaml:"zero_stage"`
+		Offload          string `yaml:"offload_param_device"`
+		OffloadOptimizer string `yaml:"offload_optimizer_device"`
+		File             string `yaml:"deepspeed_config_file"`
 	} `yaml:"deepspeed_config"`
 	FSDP struct {
 		Strategy  string `yaml:"fsdp_sharding_strategy"`
@@ -96,13 +97,21 @@ func settleAccelerate(d *Draft) {
 	offer(d, "context_parallel_size", strconv.Itoa(context), context > 1)
 	offer(d, "dp_shard_size", strconv.Itoa(p.Shards), p.Shards > 1 && !d.Has("fsdp"))
 	offer(d, "dp_replicate_size", strconv.Itoa(p.Replicas), p.Replicas > 1)
+	if strings.EqualFold(l.Kind, "DEEPSPEED") {
+		z := zero{l.DeepSpeed.Stage, l.DeepSpeed.Offload == "cpu" || l.DeepSpeed.OffloadOptimizer == "cpu"}
+		if l.DeepSpeed.File != "" {
+			z = readDeepSpeed(d, accelerateKey, l.DeepSpeed.File)
+		}
+		shardAsZero(d, accelerateKey, z)
+		return
+	}
 	strategy := d.strategyOf(l)
 	if strategy == "" || d.Has("fsdp") || d.Has(args+"use_fsdp") {
 		return
 	}
 	*slot[bool](d.keyReader, args+"use_fsdp") = true
 	offer(d, args+"fsdp_sharding_strategy", strategy, true)
-	offer(d, "fsdp_config.cpu_offload", "true", l.FSDP.Offload || l.DeepSpeed.Offload == "cpu")
+	offer(d, "fsdp_config.cpu_offload", "true", l.FSDP.Offload)
 	offer(d, "fsdp_config.activation_checkpointing", "true", l.FSDP.Recompute)
 }
 
@@ -115,17 +124,6 @@ func (r *keyReader) strategyOf(l launch) string {
 		// FSDP2's configs say true or false where FSDP1's name a strategy.
 		strategy := strings.ToLower(cmp.Or(l.FSDP.Strategy, l.FSDP.Reshard, keys.FullShard))
 		return cmp.Or(map[string]string{"true": keys.FullShard, "false": keys.ShardGradOp}[strategy], strategy)
-	case "DEEPSPEED":
-		if l.DeepSpeed.File != "" {
-			r.Fail(accelerateKey, "a deepspeed_config_file is not supported; use `fsdp: full_shard` to shard")
-			return ""
-		}
-		strategy := map[int]string{1: keys.ShardGradOp, 2: keys.ShardGradOp, 3: keys.FullShard}[l.DeepSpeed.Stage]
-		if strategy != "" {
-			r.Notice("%s: ZeRO stage %d runs as FSDP's %s, without DeepSpeed",
-				accelerateKey, l.DeepSpeed.Stage, strategy)
-		}
-		return strategy
 	default:
 		r.Fail(accelerateKey, "the distributed_type %s is not supported; use MULTI_GPU or FSDP", kind)
 		return ""
@@ -134,14 +132,7 @@ func (r *keyReader) strategyOf(l launch) string {
 
 // offer sets a key from the accelerate config if that applies, and the recipe has not set it.
 func offer(d *Draft, name, value string, applies bool) {
-	if !applies || value == "" || d.Has(name) {
-		return
-	}
-	e := d.given[accelerateKey]
-	e.value = &yaml.Node{Kind: yaml.ScalarNode, Value: value}
-	d.given[name] = e
-	k, _ := keys.Find(keys.All, name)
-	if err := d.parse(k, e.value); err != nil {
-		d.failAt(e, name[strings.Index(name, ".")+1:]+": "+err.Error())
+	if applies && value != "" {
+		d.Imply(d.Part(accelerateKey), name, value)
 	}
 }

@@ -13,7 +13,7 @@ const adapterConfig = "adapter_config.json"
 // loraSettings shape a new adapter. One that exists has its own.
 var loraSettings = []string{
 	"lora_r", "lora_alpha", "lora_target_modules", "lora_target_parameters", "lora_modules_to_save", "bias",
-	"init_lora_weights", "use_rslora", "use_dora",
+	"init_lora_weights", "use_rslora", "use_dora", "lora_target_linear",
 }
 
 // savedAdapter is what the launcher needs of peft's adapter_config.json. Targets is a list or one expression.
@@ -69,7 +69,7 @@ func settleEarlierAdapter(d *Draft) {
 func takeSettings(d *Draft, saved savedAdapter) {
 	l := &d.lora
 	l.R, l.Alpha, l.ModulesToSave, l.Dora = saved.R, saved.Alpha, saved.ModulesToSave, saved.Dora
-	l.Targets, l.Parameters = nil, nil
+	l.Targets, l.Parameters, l.Linear = nil, nil, false
 	targets, isList := saved.Targets.([]any)
 	if !isList {
 		targets = []any{saved.Targets}

@@ -48,7 +48,7 @@ func TestAChatTemplateIsTextANameAFolderOrAHubID(t *testing.T) {
 	}
 	for set, want := range map[string]string{
 		"chat_template=chatlm":                          "did you mean chatml?",
-		"chat_template=falcon_h1":                       "a model that has it, or one of alpaca, chatml,",
+		"chat_template=metharme":                        "a model that has it, or one of alpaca, chatml,",
 		"chat_template=tokenizer_default_fallback_none": `no template is named "none"`,
 		"chat_template=base":                            "it has no chat_template.jinja",
 		"chat_template=broken":                          "tokenizer_config.json: unexpected end",

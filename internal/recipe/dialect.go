@@ -20,6 +20,12 @@ type Dialect struct {
 	// Keys are all that its files may have, and Blocks those names under which keys may be indented.
 	Keys   []keys.Key
 	Blocks []string
+	// WritesOffKeys is for files that customarily list keys as false, which then need no notice that they are ignored.
+	WritesOffKeys bool
+	// ModelsOnHub takes a missing model for a Hub id even where a folder has its owner's name.
+	ModelsOnHub bool
+	// OwnSources says that Settle lists the sources of data itself.
+	OwnSources bool
 	// Start may change the recipe once it has the table's defaults, before any key is read.
 	Start func(*Recipe)
 	// Settle translates the keys that have no Field in the table. LocateInputs then finds what to read besides the

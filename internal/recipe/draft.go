@@ -8,7 +8,9 @@ type Draft struct {
 	*keyReader
 	*inputFinder
 
-	listed []listedSource
+	// TrainSources and EvalSources are those that the key listKey lists.
+	TrainSources, EvalSources []Listed
+	listKey                   string
 	// Keys are parsed into these sections, which join the Recipe if the run turns out to have them.
 	lora       Lora
 	kernels    Kernels
@@ -24,7 +26,7 @@ func newDraft(file string, dialect Dialect) *Draft {
 		File: file, dialect: dialect,
 		given: map[string]entry{}, values: map[string]any{}, ignored: map[string][]string{},
 	}
-	d := &Draft{Recipe: Recipe{Format: keys.Format, Dialect: dialect.Name}, keyReader: reader}
+	d := &Draft{Recipe: Recipe{Format: keys.Format, Dialect: dialect.Name}, keyReader: reader, listKey: mixtureKey}
 	d.inputFinder = &inputFinder{keyReader: reader, placement: &d.Placement}
 	d.setDefaults(keys.All)
 	d.setDefaults(dialect.Keys)

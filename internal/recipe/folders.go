@@ -97,7 +97,7 @@ func (f *inputFinder) splitFiles(key, folder, subset, split string) []string {
 			continue
 		}
 		_, loose := partition(others, hasWord(splitNames))
-		if len(loose) > 0 && split == f.text("dataset_train_split") {
+		if len(loose) > 0 && split == splitName(f.text("dataset_train_split")) {
 			if slices.ContainsFunc(loose, isReadable) {
 				f.refuseChanceNames(key, named, files)
 			}

@@ -18,10 +18,10 @@ var otherNames = map[string]string{
 	"batch_size": "per_device_train_batch_size", "per_device_batch_size": "per_device_train_batch_size",
 	"micro_batch_size": "per_device_train_batch_size", "eval_batch_size": "per_device_eval_batch_size",
 	"cutoff_len": "max_length", "max_len": "max_length", "max_seq_len": "max_length", "sequence_len": "max_length",
-	"val_size": "tutti.holdout", "max_samples": "max_train_samples", "hub_model_revision": "hub_revision",
+	"val_size": "tutti.holdout", "max_samples": "max_train_samples",
 	"gradient_accumulation": "gradient_accumulation_steps", "lr_scheduler": "lr_scheduler_type", "optimizer": "optim",
-	"lora_target": "lora_target_modules", "dataset_mixer": mixtureKey, "dataset_mixture": mixtureKey,
-	"rl": "tutti.objective", "orpo_alpha": "beta",
+	"lora_target": "lora_target_modules",
+	"rl":          "tutti.objective", "orpo_alpha": "beta",
 }
 
 // unknownKey is what to say of a key that is not known.

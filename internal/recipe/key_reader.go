@@ -1,6 +1,7 @@
 package recipe
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -36,6 +37,16 @@ func (r *keyReader) Has(key string) bool {
 	return ok
 }
 
+// Forget makes keys count as not given. Their values stay.
+func (r *keyReader) Forget(names ...string) {
+	for _, key := range names {
+		delete(r.given, key)
+	}
+}
+
+// Target is what the run's target can do.
+func (r *keyReader) Target() Capabilities { return r.options.Target }
+
 // spelling returns the name under which the user gave a key.
 func (r *keyReader) spelling(key string) string {
 	if e, ok := r.given[key]; ok {
@@ -55,7 +66,7 @@ func (r *keyReader) Fail(key, format string, args ...any) {
 }
 
 func (r *keyReader) failAt(e entry, message string) {
-	problem := document.Problem{File: r.File, Line: e.line, Message: e.name + ": " + message}
+	problem := document.Problem{File: cmp.Or(e.file, r.File), Line: e.line, Message: e.name + ": " + message}
 	if strings.HasPrefix(e.name, "--") {
 		problem = document.Problem{File: e.name, Message: message}
 	} else if e.overridden() {
@@ -78,7 +89,7 @@ func (r *keyReader) Ignore(reason string, names ...string) {
 		if !slices.Contains(r.reasons, reason) {
 			r.reasons = append(r.reasons, reason)
 		}
-		r.ignored[reason] = append(r.ignored[reason], r.spelling(key))
+		r.ignored[reason] = unique(append(r.ignored[reason], r.spelling(key)))
 	}
 }
 

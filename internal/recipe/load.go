@@ -127,6 +127,8 @@ type entry struct {
 	name  string
 	line  int
 	value *yaml.Node
+	// file is set for an entry of another file than the recipe.
+	file string
 }
 
 func (e entry) overridden() bool { return e.line == 0 }
@@ -135,7 +137,8 @@ func (r *keyReader) entries(mapping *yaml.Node, prefix string, depth int) []entr
 	var own, merged []entry
 	for i := 0; i < len(mapping.Content); i += 2 {
 		key := mapping.Content[i]
-		e := entry{prefix + strings.TrimSpace(key.Value), key.Line, document.Resolve(mapping.Content[i+1])}
+		e := entry{name: prefix + strings.TrimSpace(key.Value), line: key.Line}
+		e.value = document.Resolve(mapping.Content[i+1])
 		switch isMapping := e.value.Kind == yaml.MappingNode; {
 		case key.Value == "<<" && isMapping && depth < 2:
 			merged = append(merged, r.entries(e.value, prefix, depth+1)...)
@@ -192,7 +195,7 @@ func (d *Draft) read(entries []entry, known []keys.Key) {
 			continue
 		}
 		d.given[k.Name()] = e
-		if k.Ignored != "" {
+		if k.Ignored != "" && !(d.dialect.WritesOffKeys && keys.IsOff(e.value)) {
 			d.Ignore(k.Ignored, k.Name())
 		}
 		if name := document.Contradicted(e.value); name != "" {

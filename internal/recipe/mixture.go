@@ -2,173 +2,158 @@ package recipe
 
 import (
 	"cmp"
-	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
-
-	"tutti.dev/tutti/internal/recipe/document"
 	"tutti.dev/tutti/internal/recipe/keys"
 )
 
+const mixtureKey = keys.Mixture
+
+// The kinds of Conversion.
 const (
-	mixtureKey = keys.Mixture
-	maxSources = 1000
+	ChatRows        = "chat"
+	InstructionRows = "instruction"
+	InputOutputRows = "input_output"
+	PreferenceRows  = "preference"
+	TextRows        = "text"
+	// DocumentRows are texts that are split at max_length, with packing or without.
+	DocumentRows = "document"
 )
 
 // builders are the values of `path` with which the datasets library reads `data_files` directly.
 var builders = []string{"json", "csv", "parquet", "text", "arrow"}
 
-// listedSource is one item of TRL's `datasets`, as it was written.
-type listedSource struct {
-	at                       entry
-	path, subset, dir, split string
-	files                    map[string][]string
-	columns                  []string
-	fraction                 float64
+// Listed is one source of a mixture, as it was written. Its Source has all but where the rows are.
+type Listed struct {
+	Source
+	At                       Part
+	Path, Subset, Dir, Split string
+	// Files without a split are listed under "", and serve every split.
+	Files map[string][]string
 }
 
-// parse reports whether a source has a key of that name. Null leaves the default.
-func (s *listedSource) parse(name string, node *yaml.Node) (known bool, err error) {
-	words := map[string]*string{"path": &s.path, "name": &s.subset, "data_dir": &s.dir, "split": &s.split}
-	switch {
-	case words[name] == nil && !slices.Contains([]string{"data_files", "columns", "fraction", "weight"}, name):
-		return false, nil
-	case document.IsNull(node):
-		return true, nil
-	case words[name] != nil:
-		return true, keys.Word.Parse(words[name], node)
-	case name == "data_files":
-		return true, parseFilesBySplit(&s.files, node)
-	case name == "columns":
-		return true, parseList(&s.columns, node)
+// Decode reads the source's own keys. pathKey is the one that it needs.
+func (s *Listed) Decode(fields Fields, pathKey string) {
+	if !s.At.IsMapping() {
+		s.At.check(keys.Expected("`"+pathKey+": ...` and its options", s.At.Node()))
+	} else if s.At.Decode(fields) && s.Path == "" {
+		s.At.Fail("needs a path, under `%s`: a file, a folder or a Hub id", pathKey)
 	}
-	return true, keys.Positive.Parse(&s.fraction, node)
 }
 
-// parseList takes one name or several. Unlike keys.Words, it leaves spaces in a name alone.
-func parseList(into *[]string, node *yaml.Node) error {
-	if node.Kind == yaml.ScalarNode {
-		*into = []string{strings.TrimSpace(node.Value)}
-		return nil
+// ReadFiles takes `data_files`.
+func (s *Listed) ReadFiles(files Part) {
+	s.Files = map[string][]string{}
+	add := func(split string, p Part) {
+		var names []string
+		p.check(parseList(&names, p.Node()))
+		s.Files[split] = names
 	}
-	return keys.Words.Parse(into, node)
+	if files.IsMapping() {
+		files.Each(add)
+	} else {
+		add("", files)
+	}
 }
 
-// parseFilesBySplit takes `data_files`. Files without a split are listed under "", and serve every split.
-func parseFilesBySplit(into *map[string][]string, node *yaml.Node) error {
-	pairs := []*yaml.Node{{}, node}
-	if node.Kind == yaml.MappingNode {
-		pairs = node.Content
+// listSources reads whichever key lists the sources.
+func listSources(d *Draft) {
+	listers := map[string]func(*Draft){
+		mixtureKey: listMixture, handbookMixture: listHandbookMixture, handbookMixer: listHandbookMixer,
+		dataConfigKey: listDataConfig,
 	}
-	*into = map[string][]string{}
-	for pair := range slices.Chunk(pairs, 2) {
-		var files []string
-		if err := parseList(&files, document.Resolve(pair[1])); err != nil {
-			return err
-		}
-		(*into)[pair[0].Value] = files
-	}
-	return nil
-}
-
-func readMixture(d *Draft, node *yaml.Node) error {
-	if node.Kind != yaml.SequenceNode {
-		return keys.Expected("a list, with `- path: ...` for each source", node)
-	}
-	if len(node.Content) > maxSources {
-		return fmt.Errorf("has more than the limit of %d sources", maxSources)
-	}
-	for i, item := range node.Content {
-		at := entry{name: fmt.Sprintf("%s[%d]", mixtureKey, i), value: document.Resolve(item)}
-		if !d.given[mixtureKey].overridden() {
-			at.line = item.Line
-		}
-		d.listed = append(d.listed, d.readSource(at))
-	}
-	return nil
-}
-
-func (r *keyReader) readSource(at entry) listedSource {
-	s := listedSource{at: at, split: "train"}
-	if at.value.Kind != yaml.MappingNode {
-		r.failAt(at, keys.Expected("`path: ...` and its options", at.value).Error())
-		return s
-	}
-	problems := len(r.problems)
-	for _, e := range r.entries(at.value, at.name+".", 0) {
-		if at.overridden() {
-			e.line = 0
-		}
-		if known, err := s.parse(strings.TrimPrefix(e.name, at.name+"."), e.value); !known {
-			r.failAt(e, "unknown key; a source takes path, name, data_dir, data_files, split, columns and fraction")
-		} else if err != nil {
-			r.failAt(e, err.Error())
+	var given []string
+	for _, key := range slices.Sorted(maps.Keys(listers)) {
+		if !d.Part(key).IsOff() {
+			given = append(given, key)
 		}
 	}
-	if s.path == "" && len(r.problems) == problems {
-		r.failAt(at, "needs a path: a file, a folder or a Hub id")
+	if !slices.Contains(given, handbookMixer) {
+		d.Ignore(handbookMixer+" is not set", "dataset_splits", "dataset_configs")
 	}
-	return s
+	if len(given) > 1 {
+		d.contradict(given[1], given[0], "keep one")
+	} else if len(given) == 1 {
+		d.listKey = given[0]
+		listers[d.listKey](d)
+	}
+}
+
+func listMixture(d *Draft) {
+	for _, item := range d.Part(mixtureKey).Items("path: ...") {
+		s := Listed{At: item, Split: "train"}
+		s.Decode(Fields{
+			"path": &s.Path, "name": &s.Subset, "data_dir": &s.Dir, "split": &s.Split, "data_files": s.ReadFiles,
+			"columns": &s.Columns, "fraction": &s.Fraction, "weight": &s.Fraction,
+		}, "path")
+		d.TrainSources = append(d.TrainSources, s)
+	}
 }
 
 func locateMixture(d *Draft) {
-	d.Ignore("datasets is set", "dataset_name", "dataset_config", "dataset_train_split")
-	wellFormed := len(d.problems) == 0
-	for _, s := range d.listed {
-		if wellFormed && (s.fraction > 0) != (d.listed[0].fraction > 0) {
-			d.failAt(s.at, "give a fraction to every source or to none")
+	d.Ignore(d.listKey+" is set", "dataset_name", "dataset_config", "dataset_train_split")
+	for _, s := range d.TrainSources {
+		if len(d.problems) == 0 && (s.Fraction > 0) != (d.TrainSources[0].Fraction > 0) {
+			s.At.Fail("give a fraction to every source or to none")
 			return
 		}
-		if s.path != "" {
-			d.given[s.at.name] = s.at
-			d.Data.Train.Mixture = append(d.Data.Train.Mixture, d.locateSource(s))
-		}
 	}
+	d.Data.Train.Mixture = d.locateSources(d.TrainSources)
 }
 
-func (f *inputFinder) locateSource(s listedSource) Source {
-	key, name := s.at.name, s.path
-	patterns := slices.Concat(s.files[""], s.files[strings.Split(s.split, "[")[0]])
-	if len(s.files) > 0 && len(patterns) == 0 {
-		f.Fail(key, "data_files names nothing for the split %q", s.split)
-		return Source{}
+func (f *inputFinder) locateSources(listed []Listed) (found []Source) {
+	for _, s := range listed {
+		if s.Path != "" {
+			f.given[s.At.at.name] = s.At.at
+			found = append(found, f.locateSource(s))
+		}
 	}
-	folder := s.path
-	if slices.Contains(builders, s.path) && (len(patterns) > 0 || s.dir != "") {
-		folder, name = "", cmp.Or(strings.Join(patterns, ", "), s.dir)
-	}
-	var found Source
-	if _, isID := f.onHub(folder); isID && f.Find(folder) == "" {
-		found, _ = f.source(key, folder, s.subset, s.split)
-		found.HubDir, found.HubFiles = s.dir, patterns
-	} else {
-		found.Files = f.listedFiles(s, under(folder, s.dir), patterns)
-	}
-	if s.subset != "" {
-		name += " (" + s.subset + ")"
-	}
-	// A URL's query may hold a signature.
-	found.Name, _, _ = strings.Cut(name, "?")
-	found.Fraction, found.Columns = s.fraction, s.columns
 	return found
 }
 
-func (f *inputFinder) listedFiles(s listedSource, folder string, patterns []string) (files []string) {
+func (f *inputFinder) locateSource(s Listed) Source {
+	key, name, found := s.At.at.name, s.Path, s.Source
+	patterns := slices.Concat(s.Files[""], s.Files[splitName(s.Split)])
+	if len(s.Files) > 0 && len(patterns) == 0 {
+		f.Fail(key, "data_files names nothing for the split %q", s.Split)
+		return Source{}
+	}
+	folder := s.Path
+	if slices.Contains(builders, s.Path) && (len(patterns) > 0 || s.Dir != "") {
+		folder, name = "", cmp.Or(strings.Join(patterns, ", "), s.Dir)
+	}
+	if _, isID := f.onHub(folder); isID && f.Find(folder) == "" {
+		onHub, _ := f.source(key, folder, s.Subset, s.Split)
+		found.Hub, found.Subset, found.Split = onHub.Hub, onHub.Subset, onHub.Split
+		found.HubDir, found.HubFiles = s.Dir, patterns
+	} else {
+		found.Files, found.Slice = f.listedFiles(s, under(folder, s.Dir), patterns), f.sliceOf(key, s.Split)
+		found.Revision = ""
+	}
+	if s.Subset != "" {
+		name += " (" + s.Subset + ")"
+	}
+	// A URL's query may hold a signature.
+	found.Name, _, _ = strings.Cut(cmp.Or(s.Name, name), "?")
+	return found
+}
+
+func (f *inputFinder) listedFiles(s Listed, folder string, patterns []string) (files []string) {
 	if len(patterns) == 0 {
 		patterns = []string{""}
 	}
 	for _, pattern := range patterns {
 		name, problems := under(folder, pattern), len(f.problems)
-		name = cmp.Or(f.Stub(s.at.name, name, dataKind(name)), name)
+		name = cmp.Or(f.Stub(s.At.at.name, name, dataKind(name)), name)
 		if len(f.problems) > problems {
 			continue
 		}
-		found, _ := f.source(s.at.name, name, s.subset, s.split)
+		found, _ := f.source(s.At.at.name, name, s.Subset, splitName(s.Split))
 		if found.Hub != "" {
-			f.FailMissing(s.at.name, name)
+			f.FailMissing(s.At.at.name, name)
 		}
 		files = append(files, found.Files...)
 	}

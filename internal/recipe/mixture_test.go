@@ -112,21 +112,6 @@ func TestAccelerateConfigsFillInWhatTheRecipeLeavesOpen(t *testing.T) {
 	}
 }
 
-func TestAnAxolotlFileGetsOneMessage(t *testing.T) {
-	inFolder(t)
-	_, err := load("r.yaml", `base_model: acme/model
-datasets: [{path: rows.jsonl, type: chat_template}]
-adapter: lora
-sequence_len: 2048
-flash_attention: true
-`)
-	got := fmt.Sprint(err)
-	explains := strings.Contains(got, "Axolotl") && strings.Contains(got, "sequence_len is max_length")
-	if !explains || strings.Contains(got, "\n") {
-		t.Error(got)
-	}
-}
-
 func TestTemplateVariablesMeanWhatTheySay(t *testing.T) {
 	inFolder(t)
 	r := mustLoad(t, minimal+"chat_template_kwargs: {enable_thinking: off, effort: low, day: 2026-01-31, budget: 9}")

@@ -26,7 +26,7 @@ func (o *Objective) Name() string {
 
 var lossTypes = map[string][]string{
 	SFT:  {"nll", "chunked_nll"},
-	DPO:  {"sigmoid", "hinge", "ipo", "sigmoid_norm", "robust", "sft"},
+	DPO:  {"sigmoid", "hinge", "ipo", "sigmoid_norm", "robust", "sft", "apo_zero", "apo_down"},
 	KTO:  {"kto", "apo_zero_unpaired"},
 	GRPO: {"dapo", "grpo", "bnpo", "dr_grpo"},
 }
@@ -36,7 +36,7 @@ func settleObjective(d *Draft) {
 	names, narrowedBy := possibleObjectives(d)
 	// TRL's ORPO leaves the routers' loss to the model's config, where it is usually off.
 	d.Train.ModelRouterLoss = d.Train.RouterLoss == nil && d.dialect.ModelRouterLoss &&
-		d.text("tutti.objective") != ORPO
+		!slices.Equal(names, []string{ORPO})
 	if !slices.Contains(names, GRPO) {
 		d.Ignore(keys.OwnLoader, "shuffle_dataset")
 	}

@@ -131,7 +131,7 @@ func locateModel(d *Draft) {
 func (f *inputFinder) ModelAt(key, name, needs string) string {
 	path := f.Find(name)
 	switch id, isID := f.onHub(name); {
-	case path == "" && isID:
+	case path == "" && (isID || f.dialect.ModelsOnHub && hubID.MatchString(name) && f.suggestFile(name) == ""):
 		return id
 	case path == "":
 		f.failMissingOrOnHub(key, name)

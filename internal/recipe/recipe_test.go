@@ -132,7 +132,7 @@ func TestRefusals(t *testing.T) {
 		"lr_scheduler_type: cosin":                                    "did you mean cosine",
 		"lr_scheduler_type: reduce_lr_on_plateau":                     "set eval_strategy",
 		"response_template: {{x}}":                                    "put it in quotes",
-		"deepspeed: zero3.json":                                       "not supported",
+		"deepspeed: zero3.json":                                       "does not exist",
 		"hub_token: hf_abcdefgh":                                      "export HF_TOKEN",
 		"tutti: {env: {HF_TOKEN: hf_abcdefgh}}":                       "looks like a secret",
 		"tutti: 2":                                                    "expected indented",
@@ -303,9 +303,9 @@ func TestASlipInAnyKeyGetsASuggestion(t *testing.T) {
 }
 
 func TestARefusedKeyIsSuggestedOnlyAsOne(t *testing.T) {
-	_, err := load("r.yaml", minimal+"deepspee: x\nlearning_rte: 1\n")
+	_, err := load("r.yaml", minimal+"optim_arg: x\nlearning_rte: 1\n")
 	said := fmt.Sprint(err)
-	if !strings.Contains(said, "deepspeed? That is not supported") || !strings.HasSuffix(said, "learning_rate?") {
+	if !strings.Contains(said, "optim_args? That is not supported") || !strings.HasSuffix(said, "learning_rate?") {
 		t.Error(said)
 	}
 }

@@ -14,6 +14,10 @@ func (d *Draft) Reconcile() {
 	if e, given := d.given["do_train"]; given && keys.IsOff(e.value) {
 		d.Ignore("a recipe always trains, as in TRL's scripts; `tutti eval` only evaluates", "do_train")
 	}
+	if !d.dialect.OwnSources {
+		listSources(d)
+	}
+	settleDeepSpeed(d)
 	settleAccelerate(d)
 	settleEarlierAdapter(d)
 	settleAdapter(d)
@@ -51,6 +55,13 @@ func settleAdapter(d *Draft) {
 	}
 	if slices.Contains(d.lora.Targets, "all-linear") && len(d.lora.Targets) > 1 {
 		d.Fail("lora_target_modules", "all-linear cannot be combined with other names")
+	}
+	if d.lora.Linear && !slices.Contains(d.lora.Targets, "all-linear") {
+		d.lora.Targets = append([]string{"all-linear"}, d.lora.Targets...)
+	}
+	if len(d.Train.Unfrozen) > 0 && d.Lora != nil {
+		d.Fail("unfrozen_parameters", "not supported with an adapter, which it would freeze too; "+
+			"remove it, and name layers in lora_target_modules or lora_modules_to_save")
 	}
 	if d.Flag("lora_post_process_for_vllm") && d.Lora != nil &&
 		(d.lora.Dora || d.lora.Bias != "none" || len(d.lora.ModulesToSave) > 0) {
@@ -168,6 +179,9 @@ func settleLengths(d *Draft) {
 	if d.Has("max_length") {
 		data.DefaultLength = 0
 	}
+	if data.MaxLength > 0 && data.MinLength > data.MaxLength {
+		d.Fail("min_sample_len", "is above the limit of %d tokens, so no row would be left", data.MaxLength)
+	}
 	if data.Packing && data.PackLength() == 0 {
 		d.Fail("packing", "needs max_length, which is the size of a pack")
 	}
@@ -226,6 +240,14 @@ func settleSchedule(d *Draft) {
 func settleReports(d *Draft) {
 	d.SettleTrackers()
 	d.SettleHub()
+	if d.Hub == nil {
+		d.Ignore("push_to_hub is not set", "hub_revision")
+	} else if !d.Part("hub_revision").IsOff("main") {
+		d.Fail("hub_revision", "not supported; a push goes to the branch main")
+	}
+	if d.scoring.LoadBest || d.scoring.Patience > 0 {
+		Unsupported("every evaluation counts towards the best model, so remove it")(d.Part("eval_delay"))
+	}
 	if d.Output.SamplePrompt != "" && d.IsSharded() {
 		d.Ignore("a sharded model does not generate; use `tutti chat`", "tutti.sample_prompt")
 		d.Output.SamplePrompt = ""

@@ -2,6 +2,50 @@
 
 package recipe
 
+// Slice is a run of rows, as in train[:20%]. Its bounds count as in Python.
+type Slice struct {
+	Start   *int `json:"start,omitempty"`
+	End     *int `json:"end,omitempty"`
+	Percent bool `json:"percent,omitempty"`
+}
+
+// Sample is a share of the rows, chosen as the datasets library would from the same seed.
+type Sample struct {
+	Seed int `json:"seed,omitempty"`
+	// The rows are not shuffled first.
+	InOrder bool `json:"in_order,omitempty"`
+	// The share that is kept for evaluation.
+	SetAside float64 `json:"set_aside,omitempty"`
+	// Of all rows, taken from the others. With 0, the sample is those set aside.
+	Share float64 `json:"share,omitempty"`
+}
+
+// Conversion brings rows into one of tutti's shapes, as another tool's config describes them.
+type Conversion struct {
+	// A function of data/conversion.py. Without one, columns are only renamed.
+	Kind string `json:"kind,omitempty"`
+	// The row's own name for each column that the kind reads.
+	Columns map[string]string `json:"columns,omitempty"`
+	// These four make an instruction's prompt. They have {instruction} and the like.
+	Prompt             string `json:"prompt,omitempty"`
+	PromptWithoutInput string `json:"prompt_without_input,omitempty"`
+	SystemFormat       string `json:"system_format,omitempty"`
+	System             string `json:"system,omitempty"`
+	// A message's own name for each of its keys.
+	MessageKeys map[string]string `json:"message_keys,omitempty"`
+	// The role that each of the data's names stands for.
+	Roles      map[string]string `json:"roles,omitempty"`
+	DropSystem bool              `json:"drop_system,omitempty"`
+	// An answer's opening thought becomes its reasoning.
+	SplitThinking bool `json:"split_thinking,omitempty"`
+	// Only the key that message_keys has for `train` marks turns.
+	OwnMarks bool `json:"own_marks,omitempty"`
+	// Set if not just the assistant's turns train. * is every role.
+	TrainedRoles []string `json:"trained_roles,omitempty"`
+	// Set if stop tokens train otherwise than their turns: all, last or none.
+	TrainedStops string `json:"trained_stops,omitempty"`
+}
+
 // Model names the base model.
 type Model struct {
 	Name            string `json:"name"`
@@ -46,6 +90,7 @@ type Lora struct {
 	RSLora        bool     `json:"rslora"`
 	Dora          bool     `json:"dora"`
 	Parameters    []string `json:"parameters,omitempty"`
+	Linear        bool     `json:"linear,omitempty"`
 }
 
 // Function is a user's code, which a recipe names as FILE.py:NAME.
@@ -70,6 +115,10 @@ type Source struct {
 	Columns  []string `json:"columns,omitempty"`
 	HubDir   string   `json:"hub_dir,omitempty"`
 	HubFiles []string `json:"hub_files,omitempty"`
+	// Of local files. A split on the Hub has its own.
+	Slice      *Slice      `json:"slice,omitempty"`
+	Sample     *Sample     `json:"sample,omitempty"`
+	Conversion *Conversion `json:"conversion,omitempty"`
 }
 
 // Data says what to read and which tokens train. A limit of 0 is no limit.
@@ -103,11 +152,18 @@ type Data struct {
 	KeepRows bool `json:"keep_rows,omitempty"`
 	// A row's input_ids win over its text. Stored runs without it took the text.
 	PreferTokens bool `json:"prefer_tokens,omitempty"`
+	// A share of held-out rows rounds up, and has no limit.
+	HoldoutUncapped bool `json:"holdout_uncapped,omitempty"`
+	// A mixture repeats its smaller sources to fill their fractions.
+	Oversample   bool `json:"oversample,omitempty"`
+	MinLength    int  `json:"min_length,omitempty"`
+	Deduplicate  bool `json:"deduplicate,omitempty"`
+	PacksInOrder bool `json:"packs_in_order,omitempty"`
 }
 
 // Optimizer covers the schedule too. A warm-up below 1 is a share of the run.
 type Optimizer struct {
-	// adamw or sgd.
+	// adamw, adamw_8bit or sgd.
 	Name           string         `json:"name"`
 	LearningRate   float64        `json:"learning_rate"`
 	WeightDecay    float64        `json:"weight_decay"`
@@ -118,6 +174,10 @@ type Optimizer struct {
 	Schedule       string         `json:"schedule"`
 	ScheduleKwargs map[string]any `json:"schedule_kwargs"`
 	Warmup         float64        `json:"warmup"`
+	// A share of the run is counted in steps as Axolotl does it.
+	WarmupRoundsDown bool `json:"warmup_rounds_down,omitempty"`
+	// The most steps that such a share gives, if above 0.
+	MaxWarmup int `json:"max_warmup,omitempty"`
 }
 
 // Train sizes the run. An unset choice is left to the trainer, which knows the device.
@@ -142,6 +202,9 @@ type Train struct {
 	Loss            *Function  `json:"loss,omitempty"`
 	Callbacks       []Function `json:"callbacks,omitempty"`
 	Fp8             bool       `json:"fp8,omitempty"`
+	Unfrozen        []string   `json:"unfrozen,omitempty"`
+	LossLimit       float64    `json:"loss_limit,omitempty"`
+	LossPatience    int        `json:"loss_patience,omitempty"`
 }
 
 // Kernels says how a step is computed, never what is learned. Memory is in bytes, and a limit of 0 is automatic.

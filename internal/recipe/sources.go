@@ -48,30 +48,43 @@ func (d *Draft) LocateTrainerInputs() {
 func locateData(d *Draft) {
 	const key = "dataset_name"
 	dataset, subset, evalData := d.text(key), d.text("dataset_config"), d.text("tutti.eval_data")
-	mixed, ok := len(d.listed) > 0, true
+	mixed, ok := len(d.TrainSources) > 0, true
 	switch {
 	case mixed:
 		locateMixture(d)
 	case dataset != "":
 		d.Data.Train, ok = d.source(key, dataset, subset, d.text("dataset_train_split"))
-	case d.Reported(key) || d.Reported("training_data_path") || d.Reported(mixtureKey):
+	case d.Reported(key) || d.Reported("training_data_path") || d.Reported(d.listKey) ||
+		d.listKey != mixtureKey || d.Reported("pretraining_dataset"):
 		return
 	default:
 		d.Fail(d.dialect.DataKey, "is required: a file, a folder or a Hub id")
 		return
 	}
 	train := d.Data.Train
+	testSplit := d.text("dataset_test_split")
 	switch {
+	case len(d.EvalSources) > 0 && evalData == "":
+		if d.Data.Holdout > 0 {
+			d.Fail("tutti.holdout", "rows to evaluate on are listed too; keep one")
+		}
+		d.Data.Eval = &Source{Mixture: d.locateSources(d.EvalSources)}
 	case evalData != "" && d.Data.Holdout > 0:
 		d.contradict("tutti.holdout", "tutti.eval_data", "keep one")
 	case evalData != "":
-		held, _ := d.source("tutti.eval_data", evalData, subset, d.text("dataset_test_split"))
+		held, _ := d.source("tutti.eval_data", evalData, subset, testSplit)
 		d.Data.Eval = &held
 	case !ok || d.Data.Holdout > 0 || d.Eval.Strategy == "no":
 	case train.Hub != "":
-		d.Data.Eval = &Source{Hub: train.Hub, Subset: train.Subset, Split: d.text("dataset_test_split")}
+		d.Data.Eval = &Source{Hub: train.Hub, Subset: train.Subset, Split: testSplit}
+	case !mixed && strings.Contains(testSplit, "["):
+		if train.Slice == nil && !isDir(d.Find(dataset)) {
+			d.Fail("dataset_test_split", "takes rows that also train; slice dataset_train_split too")
+		}
+		held, _ := d.source(key, dataset, subset, testSplit)
+		d.Data.Eval = &held
 	default:
-		heldOutBeside(d, train, dataset, subset, d.text("dataset_test_split"))
+		heldOutBeside(d, train, dataset, subset, testSplit)
 	}
 	d.Data.HoldoutCopiesTogether = d.Data.Holdout > 0
 	if ok && !mixed && train.Hub == "" && !isDir(filepath.Join(d.Find(dataset), subset)) {
@@ -93,7 +106,18 @@ func heldOutBeside(d *Draft, train Source, dataset, subset, split string) {
 		"tutti.holdout or tutti.eval_data changes that", split, defaultHoldout*100)
 }
 
+// source finds a split, which may be sliced.
 func (f *inputFinder) source(key, name, subset, split string) (Source, bool) {
+	found, ok := f.wholeSplit(key, name, subset, splitName(split))
+	if found.Hub != "" {
+		found.Split = split
+	} else if ok {
+		found.Slice = f.sliceOf(key, split)
+	}
+	return found, ok
+}
+
+func (f *inputFinder) wholeSplit(key, name, subset, split string) (Source, bool) {
 	path := f.Find(name)
 	switch id, isID := f.onHub(name); {
 	case path == "" && isID:
@@ -122,9 +146,6 @@ func (f *inputFinder) source(key, name, subset, split string) (Source, bool) {
 	case formatOf(path) == "":
 		f.Fail(key, "%s is not a data file; expected %s", name, strings.Join(formats, ", "))
 	default:
-		if strings.ContainsAny(split, "[+") {
-			f.Fail(key, "the split %q cannot be taken from a file; use max_train_samples or tutti.holdout", split)
-		}
 		return Source{Files: []string{path}}, true
 	}
 	return Source{}, false

@@ -10,7 +10,7 @@ import (
 func TestASuggestionNeverLeadsToAnotherMeaning(t *testing.T) {
 	inFolder(t)
 	for line, want := range map[string]string{
-		"hub_model_revision: v2":               "hub_revision",
+		"hub_revison: v2":                      "hub_revision",
 		"reward_model_revision: v2":            "",
 		"ref_model_name_or_path: a/b":          "",
 		"min_length: 5":                        "",

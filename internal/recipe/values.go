@@ -33,8 +33,6 @@ func (d *Draft) parse(k keys.Key, node *yaml.Node) error {
 	case k.Type.GoType == keys.Anything.GoType:
 		_, err := k.Type.Read(node)
 		return err
-	case k.Name() == mixtureKey:
-		return readMixture(d, node)
 	}
 	return k.Type.Parse(d.values[k.Name()], node)
 }

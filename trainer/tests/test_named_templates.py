@@ -33,6 +33,11 @@ REAL = {
 # The prompt after a system message S, a question Q, an answer A and a question R.
 WRITTEN = {
     "alpaca": "<s>S\n\n### Instruction:\nQ\n\n### Response:\nA</s>\n\n### Instruction:\nR\n\n### Response:\n",
+    "deepseek_v2": "<s>S\n\n<\uff5cUser\uff5c>Q<\uff5cAssistant\uff5c>A</s><\uff5cUser\uff5c>R<\uff5cAssistant\uff5c>",
+    "gemma4": "<s><|turn>system\nS<turn|>\n<|turn>user\nQ<turn|>\n<|turn>model\nA<turn|>\n<|turn>user\nR<turn|>\n"
+    "<|turn>model\n",
+    "jamba": "<s><|bom|><|system|> S<|eom|><|bom|><|user|> Q<|eom|><|bom|><|assistant|> A<|eom|>"
+    "<|bom|><|user|> R<|eom|><|bom|><|assistant|>",
     "llama2": "<s>[INST] <<SYS>>\nS\n<</SYS>>\n\nQ [/INST] A</s><s>[INST] R [/INST]",
     "llama4": "<s><|header_start|>system<|header_end|>\n\nS<|eot|><|header_start|>user<|header_end|>\n\nQ<|eot|>"
     "<|header_start|>assistant<|header_end|>\n\nA<|eot|><|header_start|>user<|header_end|>\n\nR<|eot|>"

@@ -64,6 +64,7 @@ def agree(run, theirs, names):
         ("dpo", pairs(16), True, {"loss_type": ["robust"], "label_smoothing": 0.2}),
         ("dpo", pairs(16), True, {"loss_type": ["sigmoid", "sft"], "loss_weights": [0.7, 0.2]}),
         ("kto", labelled(16), False, {"desirable_weight": 1.5, "undesirable_weight": 2.0}),
+        ("dpo", pairs(16), True, {"loss_type": ["apo_zero", "apo_down"], "loss_weights": [1.0, 0.3]}),
         ("kto", labelled(16), True, {"loss_type": "apo_zero_unpaired"}),
         ("orpo", pairs(16), True, {"beta": 0.5}),
         ("orpo", pairs(16), False, {}),

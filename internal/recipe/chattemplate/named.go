@@ -26,6 +26,8 @@ type layout struct {
 	Lead, Between, DefaultSystem string
 	// SystemInQuestion is for families without a system turn, which put that message into the first question.
 	SystemInQuestion bool
+	// EmptySystem writes a system turn even for a chat that has none.
+	EmptySystem bool
 	// ThinksLast keeps only the thoughts after the last question, and gives the last answer one even if it is empty.
 	ThinksLast bool
 }
@@ -51,7 +53,8 @@ var layouts = []layout{
 		Names:         "qwen qwen_25",
 		DefaultSystem: "You are Qwen, created by Alibaba Cloud. You are a helpful assistant.",
 	}.chatML(),
-	layout{Names: "qwen3", ThinksLast: true}.chatML(),
+	layout{Names: "qwen3 qwen3_5", ThinksLast: true}.chatML(),
+	layout{Names: "falcon_h1", BOS: true}.chatML(),
 	layout{Names: "llama3", BOS: true, Trim: true, TrimSystem: true}.headed("<|start_header_id|>",
 		"<|end_header_id|>\n\n", "<|eot_id|>"),
 	layout{Names: "llama4", BOS: true}.headed("<|header_start|>", "<|header_end|>\n\n", "<|eot|>"),
@@ -73,6 +76,24 @@ var layouts = []layout{
 		System:    turn{"", "\n\n"},
 		User:      turn{"<start_of_turn>user\n", "<end_of_turn>\n"},
 		Assistant: turn{"<start_of_turn>model\n", "<end_of_turn>\n"},
+	},
+	{
+		Names: "gemma4 gemma4_unified", BOS: true, Trim: true, TrimSystem: true,
+		System:    turn{"<|turn>system\n", "<turn|>\n"},
+		User:      turn{"<|turn>user\n", "<turn|>\n"},
+		Assistant: turn{"<|turn>model\n", "<turn|>\n"},
+	},
+	{
+		Names: "deepseek_v2", BOS: true,
+		System:    turn{"", "\n\n"},
+		User:      turn{"<\uff5cUser\uff5c>", ""},
+		Assistant: turn{"<\uff5cAssistant\uff5c>", eos},
+	},
+	{
+		Names: "jamba", BOS: true, EmptySystem: true, Lead: " ",
+		System:    turn{"<|bom|><|system|> ", "<|eom|>"},
+		User:      turn{"<|bom|><|user|> ", "<|eom|>"},
+		Assistant: turn{"<|bom|><|assistant|>", "<|eom|>"},
 	},
 	{
 		Names: "cohere", BOS: true, Trim: true,

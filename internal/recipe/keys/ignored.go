@@ -77,6 +77,10 @@ var ignoredKeys = slices.Concat(
 	ignored("the trainer never resizes embeddings", atLeast(0), "embedding_size_multiple_of"),
 	ignored("a 4-bit base is sharded as the bytes that it is", Word, "bnb_4bit_quant_storage"),
 	ignored("checkpoints always hold what resuming needs", Flag, "save_only_model"),
+	ignored("a resumed run always goes on with the next rows, at no cost", Flag, "ignore_data_skip"),
+	ignored("evaluations begin with the run", notNegative, "eval_delay"),
+	ignored("`tutti predict` writes predictions", Flag, "do_predict"),
+	ignored("tutti makes the labels itself", Words, "label_names"),
 	ignored("tutti draws its own progress bar", Flag, "disable_tqdm"),
 	[]Key{
 		{Names: "include_tokens_per_second", Type: Flag, Default: "true", Meaning: alwaysDone},
@@ -86,6 +90,14 @@ var ignoredKeys = slices.Concat(
 		{Names: "average_tokens_across_devices", Type: OneOf("true", "yes=true"), Default: "true", Meaning: alwaysDone},
 	},
 )
+
+// IgnoredKeys have no effect, whatever their values.
+func IgnoredKeys(reason, names string) []Key { return ignored(reason, Anything, names) }
+
+// RefusedKeys are accepted only while they ask for nothing, or for one of the defaults.
+func RefusedKeys(remedy, names string, defaults ...string) []Key {
+	return refused(names, remedy, defaults...)
+}
 
 // refused makes keys that are accepted only while they ask for nothing, or for one of the defaults.
 func refused(names, remedy string, defaults ...string) (keys []Key) {
@@ -103,11 +115,10 @@ func refused(names, remedy string, defaults ...string) (keys []Key) {
 
 var refusedKeys = slices.Concat(
 	refused("hub_token token model_init_kwargs.token", "export HF_TOKEN instead, so that no file holds it"),
-	refused("hub_revision", "a push goes to the branch main", "main"),
-	refused("deepspeed accelerate_launch_args.use_deepspeed", "use `fsdp: full_shard` to shard"),
-	refused("label_smoothing_factor optim_args optim_target_modules eval_delay "+
-		"ignore_data_skip do_predict dataset_kwargs.skip_prepare_dataset data_config_path", "remove the key"),
-	refused("label_names", "remove the key"),
+	[]Key{{Names: "hub_revision hub_model_revision", Type: Word, Refused: "a push goes to the branch main"}},
+	refused("accelerate_launch_args.use_deepspeed", "name the config with deepspeed, or use `fsdp: full_shard`"),
+	refused("label_smoothing_factor optim_args optim_target_modules dataset_kwargs.skip_prepare_dataset",
+		"remove the key"),
 	refused("parallelism_config", "use context_parallel_size, dp_shard_size and dp_replicate_size"),
 	refused("full_determinism", "seed fixes the rows, dropout and samples, but a GPU's kernels may add in any order"),
 	refused("truncation_mode", "rows are cut at their end; see tutti.long_rows", "keep_start"),
@@ -122,6 +133,10 @@ func acceleratorConfig(node *yaml.Node) error {
 	for pair := range slices.Chunk(node.Content, 2) {
 		name, value := pair[0].Value, document.Resolve(pair[1])
 		isIgnored := slices.Contains([]string{"even_batches", "use_seedable_sampler", "non_blocking"}, name)
+		if _, steps := document.Find(value, "num_steps"); name == "gradient_accumulation_kwargs" && steps == nil {
+			// Its other settings say when ranks reduce their gradients.
+			continue
+		}
 		if !isIgnored && !IsOff(value) && !document.IsNull(value) {
 			return errors.New(name + " is not supported; remove it")
 		}

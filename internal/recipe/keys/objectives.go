@@ -27,7 +27,8 @@ var objectives = slices.Concat(
 			Unset: "by the keys and the rows", Meaning: "[`sft`, `dpo`, `kto`, `orpo` or `grpo`](post-training.md)."},
 		{Names: "loss_type", Type: Words, Field: "objective.loss_types", Unset: "the objective's first",
 			Meaning: "SFT has `nll` and `chunked_nll`, which are the same here. " +
-				"DPO has `sigmoid`, `hinge`, `ipo`, `sigmoid_norm`, `robust` and `sft`, and sums a list. " +
+				"DPO has `sigmoid`, `hinge`, `ipo`, `sigmoid_norm`, `robust`, `sft`, `apo_zero` and " +
+				"`apo_down`, and sums a list. " +
 				"KTO has `kto` and `apo_zero_unpaired`. GRPO has `dapo`, `grpo`, `bnpo` and `dr_grpo`."},
 		{Names: "shuffle_dataset", Type: Flag, Feeds: "data.shuffle", Default: "true",
 			Meaning: "Shuffles GRPO's prompts. It has no effect on other objectives."},
@@ -87,7 +88,7 @@ var sampling = slices.Concat(
 			Unset: "`num_generations`", Meaning: "A group's size on held-out rows."},
 		{Names: "temperature", Type: Positive, Field: "objective.sampling.temperature", Default: "1",
 			Meaning: "Divides the logits."},
-		{Names: "top_p", Type: upToOne, Field: "objective.sampling.top_p", Default: "1", Meaning: "Nucleus sampling."},
+		{Names: "top_p", Type: UpToOne, Field: "objective.sampling.top_p", Default: "1", Meaning: "Nucleus sampling."},
 		{Names: "top_k", Type: limit(0), Field: "objective.sampling.top_k", Default: "0",
 			Meaning: "Samples among so many tokens; 0 is all."},
 		{Names: "min_p", Type: share, Field: "objective.sampling.min_p", Default: "0",

@@ -42,6 +42,7 @@ var Root = Section{
 
 // Sections come after those that they hold.
 var Sections = []Section{
+	sliceSection, sampleSection, conversionSection,
 	{Type: "Model", Paths: "model", Doc: "names the base model.",
 		Stored: "name revision tokenizer dtype attention trust_remote_code chat_template eos_token pad_token bits " +
 			"quant_type double_quant adapter? origin? system_prompt? chat_template_kwargs? " +
@@ -61,7 +62,8 @@ var Sections = []Section{
 	{Type: "Function", Doc: "is a user's code, which a recipe names as FILE.py:NAME.", Stored: "file name",
 		Derived: []Derived{{"file", "string", "", ""}, {"name", "string", "", ""}}},
 	{Type: "Source", Doc: "is local files, one split of a Hub data set, or a mixture of such sources.",
-		Stored: "files? hub? subset? split? revision? mixture? name? fraction? columns? hub_dir? hub_files?",
+		Stored: "files? hub? subset? split? revision? mixture? name? fraction? columns? hub_dir? hub_files? " +
+			"slice? sample? conversion?",
 		Derived: []Derived{
 			{"files", "[]string", "", ""},
 			{"hub", "string", "", ""},
@@ -74,16 +76,21 @@ var Sections = []Section{
 			{"columns", "[]string", "", ""},
 			{"hub_dir", "string", "", ""},
 			{"hub_files", "[]string", "", ""},
+			{"slice", "*Slice", "Of local files. A split on the Hub has its own.", ""},
+			{"sample", "*Sample", "", ""},
+			{"conversion", "*Conversion", "", ""},
 		}},
 	{Type: "Data", Paths: "data", Doc: "says what to read and which tokens train. A limit of 0 is no limit.",
 		Stored: "train eval holdout max_train_rows max_eval_rows text_field template response_marker " +
 			"instruction_marker assistant_only completion_only add_bos max_length long_rows packing shuffle " +
 			"drop_last seed default_length? holdout_copies_together? prompts_as_served? " +
-			"preprocess? keep_rows? prefer_tokens?",
+			"preprocess? keep_rows? prefer_tokens? holdout_uncapped? oversample?",
 		Derived: []Derived{
 			{"train", "Source", "", byTokens},
 			{"eval", "*Source", "", byTokens},
 			{"shuffle", "bool", "", ""},
+			{"holdout_uncapped", "bool", "A share of held-out rows rounds up, and has no limit.", byTokens},
+			{"oversample", "bool", "A mixture repeats its smaller sources to fill their fractions.", byTokens},
 			{"default_length", "int", "Without max_length: a pack's size, and the assumed length of unread rows.",
 				byTokens},
 			{"holdout_copies_together", "bool", "Stored runs without it held out other rows.", byTokens},
@@ -94,8 +101,13 @@ var Sections = []Section{
 				byTokens},
 		}},
 	{Type: "Optimizer", Paths: "optimizer", Doc: "covers the schedule too. A warm-up below 1 is a share of the run.",
-		Stored:  "name learning_rate weight_decay beta1 beta2 epsilon max_grad_norm schedule schedule_kwargs warmup",
-		Derived: []Derived{{"name", "string", "adamw or sgd.", ""}}},
+		Stored: "name learning_rate weight_decay beta1 beta2 epsilon max_grad_norm schedule schedule_kwargs warmup " +
+			"warmup_rounds_down? max_warmup?",
+		Derived: []Derived{
+			{"name", "string", "adamw, adamw_8bit or sgd.", ""},
+			{"warmup_rounds_down", "bool", "A share of the run is counted in steps as Axolotl does it.", ""},
+			{"max_warmup", "int", "The most steps that such a share gives, if above 0.", ""},
+		}},
 	{
 		Type:  "Train",
 		Paths: "train",

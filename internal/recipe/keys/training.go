@@ -34,6 +34,13 @@ var training = []Key{
 		Meaning: "Noise on the embeddings, scaled by each example's own length."},
 	{Names: "router_aux_loss_coef", Type: optional[float64](notNegative), Field: "train.router_loss",
 		Unset: "the model's; fms: off", Meaning: "Weighs the [routers' auxiliary loss](models.md#experts)."},
+	{Names: "unfrozen_parameters", Type: weightPatterns, Field: "train.unfrozen", Unset: "all",
+		Meaning: "Without an adapter, only the weights whose names begin with one of these regular expressions " +
+			"train. As in Axolotl, a dot is a dot unless `+` follows."},
+	{Names: "loss_watchdog_threshold", Type: notNegative, Field: "train.loss_limit", Harmless: runLength,
+		Meaning: "Ends the run early once its logged loss stays above this."},
+	{Names: "loss_watchdog_patience", Type: atLeast(1), Field: "train.loss_patience", Unset: "3", Harmless: runLength,
+		Meaning: "For so many logged steps in a row."},
 	{Names: "seed", Type: seed, Field: "train.seed", Default: "42", Meaning: "Fixes the rows, dropout and samples."},
 	{Names: "use_cpu no_cuda", Type: Flag, Field: "train.use_cpu", Harmless: howComputed, Meaning: "Uses no GPU."},
 	{Names: "optim", Type: OneOf("adamw_torch", "adamw_torch_fused", "sgd", "adamw_hf=adamw_torch",
@@ -70,7 +77,8 @@ var training = []Key{
 		Default: "0",
 		Meaning: "Below 1, a share of the run.",
 	},
-	{Names: "warmup_ratio", Type: share, Feeds: "optimizer.warmup", Default: "0",
+	{Names: "warmup_ratio", Type: share, Default: "0",
+		Feeds:   "optimizer.warmup optimizer.warmup_rounds_down optimizer.max_warmup",
 		Meaning: "A share of the run. `warmup_steps` wins."},
 }
 
@@ -127,6 +135,8 @@ var parallel = []Key{
 	},
 	{Names: "accelerate_config", Type: Word,
 		Meaning: "One of TRL's names, or [an accelerate config file](recipes.md#several-ranks)."},
+	{Names: "deepspeed", Type: nested(kinds("string", "object", "boolean")),
+		Meaning: "A DeepSpeed config, whose ZeRO stage [becomes FSDP](recipes.md#deepspeed)."},
 	{Names: "ddp_backend", Type: OneOf("nccl", "gloo"), Field: "train.backend", Unset: "NCCL on GPUs, else gloo",
 		Harmless: howComputed, Meaning: "`nccl` or `gloo`."},
 	{Names: "ddp_timeout", Type: atLeast(1), Field: "train.timeout_seconds", Default: "1800", Harmless: howComputed,

@@ -46,6 +46,11 @@ func Check(check func(*yaml.Node) error) Type {
 	return NewType(Schema{}, func(_ *struct{}, node *yaml.Node) error { return check(node) })
 }
 
+// nested is for a value that the reader of recipes takes apart, so that each problem has its own line.
+func nested(schema Schema) Type {
+	return NewType(schema, func(*struct{}, *yaml.Node) error { return nil })
+}
+
 // optional is for a value whose absence matters.
 func optional[T any](t Type) Type {
 	return NewType(t.Schema, func(into **T, node *yaml.Node) error {
@@ -76,7 +81,16 @@ var (
 	Keywords  = NewType(kinds("object", "string"), parseKeywords)
 	TextMap   = NewType(textMapSchema, parseTextMap)
 	AnyNumber = number("a number", Schema{}, func(float64) bool { return true })
-	Positive  = number("a number above 0", Schema{"exclusiveMinimum": 0}, func(v float64) bool {
+	Sources   = nested(Schema{"type": "array", "items": kinds("object")})
+	Mapping   = nested(kinds("object"))
+	UpToOne   = number(
+		"a number above 0, up to 1",
+		Schema{"exclusiveMinimum": 0, "maximum": 1},
+		func(v float64) bool {
+			return v > 0 && v <= 1
+		},
+	)
+	Positive = number("a number above 0", Schema{"exclusiveMinimum": 0}, func(v float64) bool {
 		return v > 0 && isCountable(v)
 	})
 )
@@ -88,15 +102,8 @@ var (
 	notNegative = number("a number from 0 up", Schema{"minimum": 0}, isCountable)
 	share       = below("a number from 0 to below 1", 1)
 	belowHalf   = below("a number from 0 to below 0.5", 0.5)
-	upToOne     = number(
-		"a number above 0, up to 1",
-		Schema{"exclusiveMinimum": 0, "maximum": 1},
-		func(v float64) bool {
-			return v > 0 && v <= 1
-		},
-	)
-	amount   = number("a whole number, or a share below 1", Schema{"minimum": 0}, isAmount)
-	interval = number(
+	amount      = number("a whole number, or a share below 1", Schema{"minimum": 0}, isAmount)
+	interval    = number(
 		"a whole number above 0, or a share below 1",
 		Schema{"exclusiveMinimum": 0},
 		func(v float64) bool {
@@ -118,9 +125,7 @@ var (
 	tolerations      = NewType(kinds("array", "object", "string"), parseTolerations)
 	podTemplate      = NewType(kinds("object"), parsePodTemplate)
 
-	// The reader of recipes takes the sources apart, so that each problem has its own line.
-	sources = NewType(Schema{"type": "array", "items": kinds("object")},
-		func(*yaml.Node, *yaml.Node) error { return nil })
+	weightPatterns = NewType(listSchema, parseWeightPatterns)
 	// taskType keeps a reward model's config from being mended into one of DPO.
 	taskType = NewType(oneOfSchema("CAUSAL_LM"), func(into *string, node *yaml.Node) error {
 		if strings.EqualFold(node.Value, "SEQ_CLS") {

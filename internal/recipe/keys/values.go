@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -147,6 +148,7 @@ func parseWords(into *[]string, node *yaml.Node) error {
 		*into = strings.FieldsFunc(node.Value, func(r rune) bool { return r == ',' || r == ' ' || r == '\n' })
 		return nil
 	}
+	*into = nil
 	for _, item := range node.Content {
 		if item = document.Resolve(item); node.Kind != yaml.SequenceNode || item.Kind != yaml.ScalarNode {
 			return Expected("a list of names", node)
@@ -215,4 +217,15 @@ func IsOff(node *yaml.Node, defaults ...string) bool {
 	value, isNumber := numeric(node)
 	spelt := strings.ToLower(node.Value)
 	return isFlag && !on || isNumber && value == 0 || spelt == "" || spelt == "none" || slices.Contains(defaults, spelt)
+}
+
+var rowRange = regexp.MustCompile(`.\[\d*(:\d*)?\]$`)
+
+// parseWeightPatterns takes Axolotl's patterns, but for those that end in a range of rows.
+func parseWeightPatterns(into *[]string, node *yaml.Node) error {
+	err := parseWords(into, node)
+	if at := slices.IndexFunc(*into, rowRange.MatchString); at >= 0 {
+		return fmt.Errorf("%q: a range of rows is not supported; a weight trains whole or not at all", (*into)[at])
+	}
+	return err
 }

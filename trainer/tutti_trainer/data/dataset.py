@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import hashlib
+import math
 import weakref
 from dataclasses import dataclass
 from pathlib import Path
@@ -102,32 +103,44 @@ def _splits(
 ) -> tuple[Split, Split | None, bool]:
     """The training rows, the held-out rows, and whether repeated rows changed the choice."""
     store, amount = stores["train"], data.holdout
-    everything = np.arange(len(store))
+    everything = _examples(store, data)
     if "eval" in stores:
-        return Split(store, everything), Split(stores["eval"], np.arange(len(stores["eval"]))), False
+        return Split(store, everything), Split(stores["eval"], _examples(stores["eval"], data)), False
     if not amount:
         return Split(store, everything), None, False
     # The pieces of one chat repeat each other, so they are held out together.
-    rows = int(store.groups[-1]) + 1
-    count = int(amount) if amount >= 1 else min(max(1, round(amount * rows)), _MAX_HELD_OUT_BY_SHARE)
+    kept, groups = np.unique(store.groups[everything], return_inverse=True)
+    rows = len(kept)
+    by_share = math.ceil(amount * rows) if data.holdout_uncapped else min(round(amount * rows), _MAX_HELD_OUT_BY_SHARE)
+    count = int(amount) if amount >= 1 else max(1, by_share)
     count = min(count, data.max_eval_rows or count)
     if count >= rows:
         hint = "Lower tutti.holdout, name other rows in tutti.eval_data, or set eval_strategy: no."
         raise InputError(f"holding out {count} of {rows} rows leaves nothing to train on", hint)
-    families = origins.families(made)
+    families = np.unique(origins.families(made)[kept], return_inverse=True)[1]
     if not families[-1]:
         raise InputError(f"tutti.preprocess made all {rows} rows of one, so none can be held out", "Add other rows.")
     held = by_row = holdout.choose(families, count, data.seed)
     if data.holdout_copies_together:
         # A family's number counts as one more key of each of its rows.
-        keys = np.concatenate([holdout.content_keys(store, row_format), families])
-        sets = holdout.duplicate_sets(np.concatenate([store.groups, np.arange(rows)]), keys)
+        keys = np.concatenate([holdout.content_keys(store, row_format)[everything], families])
+        sets = holdout.duplicate_sets(np.concatenate([groups, np.arange(rows)]), keys)
         held = holdout.choose(sets, count, data.seed)
     if held.all():
         hint = "Add other rows, name some in tutti.eval_data, or remove tutti.holdout and set eval_strategy: no."
         raise InputError(f"all {rows} rows are copies of each other, so none can be held out", hint)
-    chosen = held[store.groups]
+    chosen = held[groups]
     return Split(store, everything[~chosen]), Split(store, everything[chosen]), not np.array_equal(held, by_row)
+
+
+def _examples(store: Store, data: Data) -> NDArray[np.int64]:
+    everything = np.arange(len(store))
+    if not data.deduplicate:
+        return everything
+    first = holdout.first_copies(store)
+    if repeats := int((~first).sum()):
+        events.notice(f"rows left out because they repeat an earlier one: {repeats} of {len(first)}")
+    return everything[first[store.groups]]
 
 
 def _rows(store: Store, examples: NDArray[np.int64]) -> int:
@@ -144,8 +157,10 @@ def _report(tally: dict[str, Any], train: Split, held_out: Split | None, row_for
                 f"held-out rows that also stand in the training data: {_rows(held_out.store, held_out.examples[seen])} "
                 f"of {eval_rows}, so the held-out loss will look better than it is; remove the repeated rows"
             )
+    # What does not train is held out, or repeats another row.
+    left_out = int(train.store.groups[-1]) + 1 - _rows(train.store, train.examples)
     counts = {
-        "rows": tally["rows"] - (eval_rows if held_out and held_out.store is train.store else 0),
+        "rows": tally["rows"] - left_out,
         "tokens": int(train.store.lengths[train.examples].sum()),
         "trained_tokens": int(train.store.trained_counts[train.examples].sum()),
         "eval_rows": eval_rows,

@@ -1,5 +1,7 @@
 """Chooses the rows that tutti.holdout takes, so that no copy of a held-out row trains."""
 
+import itertools
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,6 +20,19 @@ def content_keys(store: Store, row_format: type[Labeller]) -> NDArray[np.int64]:
     first_examples = np.flatnonzero(np.diff(store.groups, prepend=-1))
     keys: NDArray[np.int64] = np.add.reduceat(store.hashes, first_examples)[store.groups]
     return keys
+
+
+def first_copies(store: Store) -> NDArray[np.bool_]:
+    """Marks the rows that no earlier row equals. The order of a row's examples counts, and so does a label."""
+    seen: set[tuple[object, ...]] = set()
+    starts = [*np.flatnonzero(np.diff(store.groups, prepend=-1)).tolist(), len(store)]
+    marks = np.zeros(len(starts) - 1, np.bool_)
+    for row, (start, end) in enumerate(itertools.pairwise(starts)):
+        # The first of two attached lines only says where the row is.
+        key = (store.hashes[start:end].tobytes(), store[start].attached.rpartition(b"\n")[2])
+        marks[row] = key not in seen
+        seen.add(key)
+    return marks
 
 
 def duplicate_sets(rows: NDArray[np.int64], keys: NDArray[np.int64]) -> NDArray[np.int64]:

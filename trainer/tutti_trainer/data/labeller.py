@@ -85,6 +85,7 @@ class Labeller:
         self._encoder = Encoder(tokenizer)
         why = "are longer than" if settings.data.long_rows == "drop" else "have nothing to train on within"
         self.dropped = Note(f"rows dropped because they {why} max_length {max_length}")
+        self._short = Note(f"rows dropped because they are shorter than min_sample_len {settings.data.min_length}")
         self.cut = Note(f"rows cut at max_length {max_length}, which lose their stop token")
         self._split = Note(f"rows split every {self.pack_length} tokens, whose later pieces train without their start")
         usual = settings.data.default_length
@@ -174,6 +175,17 @@ class Labeller:
         longest = max(map(len, examples))
         tally.longest = max(tally.longest, longest)
         kept, is_over_a_pack = examples, self._data.packing and longest > self.pack_length
+        if longest < self._data.min_length:
+            tally.dropped_rows += 1
+            notes.add(self._short)
+            return []
+        if texts[0].always_splits and longest > self.pack_length:
+            tally.split_rows += 1
+            pieces = self._usable(list(examples[0].pieces(self.pack_length)))
+            if len(pieces[-1]) < self._data.min_length:
+                notes.add(self._short._replace(what=f"last pieces of {self._short.what}"))
+                pieces.pop()
+            return [[piece] for piece in pieces]
         if is_over_a_pack and texts[0].document:
             tally.split_rows += 1
             return [[piece] for piece in examples[0].pieces(self.pack_length)]

@@ -1,15 +1,14 @@
 """Rows in, labelled examples out, with every row and token accounted for."""
 
-import itertools
 import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tutti_trainer.data import (
+    conversion,
     kept_rows,
     mixture,
     objective,
-    predictions,
     preferences,
     preprocess,
     sources,
@@ -69,7 +68,7 @@ class Pipeline:
             is_known = shapes.recognises(columns) or token_rows.has_tokens(columns, settings.data)
             return is_known or any(formats[name].recognises(keys) for name in names)
 
-        self._reshaped = predictions.for_training(settings.data, settings.objective)
+        self._reshaped = conversion.for_training(settings.data, settings.objective)
         self.preprocessor = Preprocessor(settings.data.preprocess) if settings.data.preprocess else None
         if self.preprocessor:
             self.reader = sources.Reader(preprocess.recognises, self._notice)
@@ -103,9 +102,10 @@ class Pipeline:
         if self.objective_notice:
             self._notice(self.objective_notice)
         for part, limit in self._limits(source, max_rows):
+            repeating = self._settings.data.oversample and part.fraction > 0
             own = Tally()
             self.origins["rows"].append(0)
-            batches = self._batches(itertools.islice(self.reader.rows(part), limit), own)
+            batches = self._batches(self.reader.first(part, limit, repeating=repeating), own)
             for labelled, made in workers.in_order(self._label, batches):
                 self.origins["made"] += _irregular(made, sum(self.origins["rows"]))
                 self.origins["irregular"] += _irregular(labelled.counts, rows_labelled)
@@ -161,10 +161,12 @@ class Pipeline:
         if any(fractions) and 0 in sizes:
             empty = parts[sizes.index(0)]
             raise InputError(f"{empty.name} has no rows to fill its fraction", "Remove it from datasets.")
-        quotas = mixture.quotas(sizes, fractions, max_rows)
+        quotas = mixture.quotas(sizes, fractions, max_rows, oversample=self._settings.data.oversample)
         for part, size, quota in zip(parts, sizes, quotas, strict=True):
             if quota < size:
                 self._notice(f"{part.name}: the first {quota} of its {size} rows make its share of the mixture")
+            elif quota > size:
+                self._notice(f"{part.name}: its {size} rows are repeated to make its share of the mixture, {quota}")
         return list(zip(parts, quotas, strict=True))
 
     def _count(self, source: Source) -> int:

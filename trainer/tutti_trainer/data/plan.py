@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tutti_trainer.spec.config import Cadence, Data, Train
+from tutti_trainer.spec.config import Cadence, Data, Optimizer, Train
 from tutti_trainer.spec.errors import InputError
 
 Indexes = NDArray[np.int64]
@@ -60,6 +60,16 @@ def pack(lengths: Indexes, size: int) -> Indexes:
     return packs
 
 
+def pack_in_order(lengths: Indexes, size: int) -> Indexes:
+    """Each pack takes the next examples, for as long as they fit."""
+    packs, number, used = np.empty(len(lengths), dtype=np.int64), 0, 0
+    for example, length in enumerate(lengths.tolist()):
+        if used and used + length > size:
+            number, used = number + 1, 0
+        packs[example], used = number, used + length
+    return packs
+
+
 class Plan:
     """A step takes a global batch of groups, or of packs of them when packing is on.
 
@@ -82,7 +92,7 @@ class Plan:
     ) -> None:
         self._data, self._repeats = data, repeats
         sizes = np.bincount(groups, weights=lengths[examples]).astype(np.int64)
-        units = pack(sizes, max_length)[groups] if data.packing else groups
+        units = (pack_in_order if data.packs_in_order else pack)(sizes, max_length)[groups] if data.packing else groups
         order = np.argsort(units, kind="stable")
         self._examples, self._groups = examples[order], groups[order]
         self._bounds = np.concatenate(([0], np.cumsum(np.bincount(units))))
@@ -128,6 +138,13 @@ class Plan:
     def steps(self, amount: float) -> int:
         """A number of steps, or below 1 a share of the run."""
         return int(amount) if amount >= 1 else math.ceil(amount * self.total_steps)
+
+    def warmup_steps(self, optimizer: Optimizer) -> int:
+        if not optimizer.warmup_rounds_down:
+            return self.steps(optimizer.warmup)
+        steps = min(int(optimizer.warmup * self.total_steps), optimizer.max_warmup or self.total_steps)
+        # The first step's rate is 0, so Axolotl never warms up for just one.
+        return 2 if steps == 1 else steps
 
     def due(self, cadence: Cadence, step: int) -> bool:
         if cadence.strategy == "no":

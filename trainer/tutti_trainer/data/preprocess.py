@@ -98,6 +98,7 @@ class Preprocessor:
                 # Arrow's nulls may have moved to any column.
                 padded=row.padded and frozenset(map(column_key, fields)),
                 made=Made(row, self.identity, number, len(made)),
+                conversion=row.conversion,
             )
             for number, fields in enumerate(made)
         ]

@@ -5,9 +5,10 @@ Spans are found in the text, never by token id: ids change with their neighbours
 
 import functools
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from tutti_trainer.data import conversion, trained_turns
 from tutti_trainer.data.chat import new_tokens, templates
 from tutti_trainer.data.chat.chat_template import PLACEHOLDER, QUESTION, Span
 from tutti_trainer.data.chat.prompt import Prompter
@@ -38,7 +39,8 @@ APART = Note(
 
 
 class Rendered(NamedTuple):
-    """`spans` is None when every token trains. Packing splits a `document` without being asked.
+    """`spans` is None when every token trains. Packing splits a `document` without being asked, and one that
+    `always_splits` needs no packing for that.
 
     With a `prompt_end`, the text before it must be tokenised by itself.
     """
@@ -48,6 +50,7 @@ class Rendered(NamedTuple):
     document: bool = False
     attached: bytes = b""
     prompt_end: int = 0
+    always_splits: bool = False
 
 
 class MarkerMissingError(InputError):
@@ -96,12 +99,25 @@ class Renderer:
 
     def render(self, row: Row, example: Example, shape: str, notes: set[Note], seen: Prompting) -> list[Rendered]:
         """A row's texts: several for a chat that is split."""
+        how = row.conversion
         if isinstance(example, Chat):
             seen.has_chats = True
+            if how and how.trained_roles:
+                self._note_stops(example, self.chats.lay_out(example, 0, set(), all_tokens=False).pieces, seen)
+                return [Rendered(*trained_turns.label(self.chats.template, example, how))]
             return self._chat(example, self._answers_only(shape), notes, seen)
+        if isinstance(example, Pair) and how and how.kind == "instruction" and not example.completion.startswith(" "):
+            # Axolotl tokenises the answer as a text of its own, which SentencePiece begins with a space.
+            example = replace(example, completion=self._leading_space + example.completion)
         rendered, answers = self._plain(row, example, self._answers_only(shape), notes, seen)
         seen.first = seen.first or (row, example, rendered.text)
+        if how and how.kind == "document":
+            return [rendered._replace(always_splits=True)]
         return self._as_served(rendered, answers, notes)
+
+    @functools.cached_property
+    def _leading_space(self) -> str:
+        return " " if self.tokenizer.tokenize("a")[0].startswith("\u2581") else ""
 
     def _as_served(self, rendered: Rendered, answers: list[Span], notes: set[Note]) -> list[Rendered]:
         """Gives each answer its prompt in the tokens that a server would.
@@ -236,13 +252,13 @@ class Renderer:
             return self.prompter.source
         row, example, text = seen.first
         own, marker = self.tokenizer.chat_template, self.data.response_marker
-        if self._model.chat_template:
+        frame = conversion.frame(row)
+        if self._model.chat_template and not frame:
             return own
-        frame = None
         if self._formatter:
             frame = templates.frame_of(self._formatter, row.fields, marker)
         elif isinstance(example, Pair):
-            frame = ("", "")
+            frame = frame or ("", "")
         elif marker and not any(
             token in text[len(self.prompter.bos) : text.rindex(marker)] for token in self._specials
         ):

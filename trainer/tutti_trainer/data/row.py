@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+from tutti_trainer.spec.config import Conversion
+
 # Whether these columns can be trained on. Readers use it to find a header row, or rows nested in a JSON object.
 Recognises = Callable[[Iterable[str]], bool]
 Notice = Callable[[str], None]
@@ -13,6 +15,7 @@ class Row(NamedTuple):
     """`problem` is set for a row that could not be parsed, so that later rows are still checked.
 
     `padded` names the columns whose objects have every key that any row has, as null where they had none.
+    `conversion` is its source's, and says how the fields are read.
     """
 
     where: str
@@ -20,6 +23,7 @@ class Row(NamedTuple):
     problem: str = ""
     padded: frozenset[str] = frozenset()
     made: "Made | None" = None
+    conversion: Conversion | None = None
 
     @property
     def as_read(self) -> "Row":

@@ -1,13 +1,14 @@
 """Streams the rows of a data source, whatever its format."""
 
 import contextlib
+import itertools
 import threading
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePath
 from typing import Any
 
-from tutti_trainer.data import cache, read_csv, read_json
+from tutti_trainer.data import cache, read_csv, read_json, selection
 from tutti_trainer.data.row import Notice, Recognises, Row, column_key
 from tutti_trainer.data.textfile import lines, open_text
 from tutti_trainer.runtime import hub_errors
@@ -28,6 +29,7 @@ class Reader:
     def __init__(self, recognises: Recognises, notice: Notice, reshape: Callable[[Row], Row] | None = None) -> None:
         self._recognises, self._notice, self._reshape = recognises, notice, reshape
         self._tables: dict[str, Any] = {}
+        self._counts: dict[str, int] = {}
 
     def files(self, source: Source) -> list[str]:
         """The local files that hold a source, which for the Hub means fetching it."""
@@ -37,7 +39,23 @@ class Reader:
 
     def rows(self, source: Source) -> Iterator[Row]:
         rows = self._chosen_columns(source)
+        if source.slice or source.sample:
+            rows = itertools.compress(_as_progress(rows), selection.chosen(source, self._count(source)))
+        if source.conversion:
+            rows = (row._replace(conversion=source.conversion) for row in rows)
         return map(self._reshape, rows) if self._reshape else rows
+
+    def first(self, source: Source, count: int | None, *, repeating: bool = False) -> Iterator[Row]:
+        """So many rows, or all. A source that is `repeating` starts again at its end, and must not be empty."""
+        passes = itertools.repeat(source) if repeating and count else [source]
+        return itertools.islice(itertools.chain.from_iterable(map(self.rows, passes)), count)
+
+    def _count(self, source: Source) -> int:
+        if source.hub:
+            return len(self._table(source))
+        if repr(source) not in self._counts:
+            self._counts[repr(source)] = sum(1 for _ in _as_progress(self._all_columns(source)))
+        return self._counts[repr(source)]
 
     def _chosen_columns(self, source: Source) -> Iterator[Row]:
         if not source.columns:
@@ -87,6 +105,14 @@ class Reader:
         if repr(source) not in self._tables:
             self._tables[repr(source)] = _load(source)
         return self._tables[repr(source)]
+
+
+def _as_progress(rows: Iterator[Row]) -> Iterator[Row]:
+    """Passing over a large file's rows may outlast the hang timeout."""
+    for number, row in enumerate(rows):
+        if number % 10_000 == 0:
+            heartbeat.beat(steady=False)
+        yield row
 
 
 def unreadable(path: str, error: Exception) -> InputError:

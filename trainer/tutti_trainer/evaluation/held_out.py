@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tutti_trainer.data import origins, predictions
+from tutti_trainer.data import conversion, origins
 from tutti_trainer.data.dataset import Dataset
 from tutti_trainer.data.preprocess import Preprocessor
 from tutti_trainer.data.row import Row
@@ -28,8 +28,8 @@ def rows(settings: Data, objective: Objective, data: Dataset, reader: Reader, mo
     for number in sorted(wanted.tolist()):
         positions[int(sources[number])].append(number - int(np.searchsorted(sources, sources[number])))
     parts = zip(source.mixture or [source], kept["rows"], strict=True)
-    everything = itertools.chain.from_iterable(itertools.islice(reader.rows(part), count) for part, count in parts)
-    reshaped = predictions.for_training(settings, objective)
+    everything = itertools.chain.from_iterable(reader.first(part, count, repeating=True) for part, count in parts)
+    reshaped = conversion.for_training(settings, objective)
     preprocessor, counts = Preprocessor(settings.preprocess) if settings.preprocess else None, dict(kept["made"])
     for number, row in enumerate(itertools.islice(everything, max(positions) + 1)):
         if number % 10_000 == 0:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from tutti_trainer.data import preferences, preprocess, sources, token_rows
+from tutti_trainer.data import conversion, preferences, preprocess, sources, token_rows
 from tutti_trainer.data.chat import new_tokens
 from tutti_trainer.data.chat.answer import Answer, Form, form_of
 from tutti_trainer.data.chat.calls import TAGGED
@@ -150,8 +150,9 @@ class QuestionMaker:
         )
 
     def _of_columns(self, row: Row) -> Question:
-        fields, inferred = self._as_prompt_and_answer(row.fields)
-        completed = row._replace(fields=self._with_an_answer(fields))
+        read = conversion.as_trained(row, self._data.train)
+        fields, inferred = self._as_prompt_and_answer(read.fields)
+        completed = read._replace(fields=self._with_an_answer(fields))
         example = self._read(completed)
         if isinstance(example, Chat):
             question = self._of_chat(row, example)

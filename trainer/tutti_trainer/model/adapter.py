@@ -10,7 +10,7 @@ import peft
 import torch
 from peft.tuners import lora as layers
 
-from tutti_trainer.model import adapter_rows, architectures, experts, four_bit_experts, vocabulary
+from tutti_trainer.model import adapter_rows, architectures, by_name, experts, four_bit_experts, vocabulary
 from tutti_trainer.runtime import hub_errors
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Lora, Model
@@ -141,6 +141,8 @@ def apply(
 
 def _targets(model: Any, lora: Lora) -> list[str] | str | None:
     targets = lora.targets
+    if lora.linear:
+        targets = sorted({*(targets or []), *by_name.linear_names(model)} - {"all-linear"})
     if not targets:
         if model.config.model_type in peft.utils.TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING:
             return None

@@ -10,6 +10,7 @@ from tutti_trainer.model import adapter as adapters
 from tutti_trainer.model import (
     architectures,
     base,
+    by_name,
     experts,
     four_bit,
     four_bit_experts,
@@ -85,6 +86,7 @@ def load(
     if packed and base.quantises_experts(spec, config):
         four_bit_experts.pack(model, spec, world.device, loaded=loaded)
     adapter = _adapt(model, spec, lora, train.seed, new_tokens)
+    by_name.freeze_all_but(model, train.unfrozen or [])
     if fsdp:
         # FSDP wants one format for all that trains, and peft widens only the adapter itself.
         trained_as = torch.float32 if lora else dtype

@@ -52,13 +52,14 @@ class Dpo(Objective):
         per_token = gains / send(np.array(batch.trained_counts), gains.device)
         weights = self._settings.loss_weights or [1.0] * len(self._types)
         losses = [
-            weight * self._loss(kind, gains[0::2] - gains[1::2], per_token[0::2] - per_token[1::2], own[0::2]).sum()
+            weight * self._loss(kind, gains, per_token[0::2] - per_token[1::2], own[0::2]).sum()
             for kind, weight in zip(self._types, weights, strict=True)
         ]
         return Sums(torch.stack(losses).sum(), pair_metrics(self._settings.beta * gains, own))
 
-    def _loss(self, kind: str, gap: torch.Tensor, gap_per_token: torch.Tensor, chosen: torch.Tensor) -> torch.Tensor:
+    def _loss(self, kind: str, gains: torch.Tensor, gap_per_token: torch.Tensor, chosen: torch.Tensor) -> torch.Tensor:
         beta, flipped = self._settings.beta, self._settings.label_smoothing
+        gap = gains[0::2] - gains[1::2]
         match kind:
             case "sigmoid":
                 return -logsigmoid(beta * gap)
@@ -70,6 +71,10 @@ class Dpo(Objective):
                 return (gap_per_token - 1 / (2 * beta)).square()
             case "robust":
                 return (flipped * logsigmoid(-beta * gap) - (1 - flipped) * logsigmoid(beta * gap)) / (1 - 2 * flipped)
+            case "apo_zero":
+                return 1 - (beta * gains[0::2]).sigmoid() + (beta * gains[1::2]).sigmoid()
+            case "apo_down":
+                return (beta * gains[0::2]).sigmoid() + 1 - (beta * gap).sigmoid()
             case "sft":
                 # The mean over the whole step's chosen tokens.
                 return -chosen / self._chosen_length

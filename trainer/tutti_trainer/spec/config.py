@@ -11,6 +11,56 @@ SFT = "sft"
 
 
 @dataclass(frozen=True, kw_only=True)
+class Slice:
+    """Slice is a run of rows, as in train[:20%]. Its bounds count as in Python."""
+
+    start: int | None = None
+    end: int | None = None
+    percent: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sample:
+    """Sample is a share of the rows, chosen as the datasets library would from the same seed."""
+
+    seed: int = 0
+    # The rows are not shuffled first.
+    in_order: bool = False
+    # The share that is kept for evaluation.
+    set_aside: float = 0
+    # Of all rows, taken from the others. With 0, the sample is those set aside.
+    share: float = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conversion:
+    """Conversion brings rows into one of tutti's shapes, as another tool's config describes them."""
+
+    # A function of data/conversion.py. Without one, columns are only renamed.
+    kind: str = ""
+    # The row's own name for each column that the kind reads.
+    columns: dict[str, Any] | None = None
+    # These four make an instruction's prompt. They have {instruction} and the like.
+    prompt: str = ""
+    prompt_without_input: str = ""
+    system_format: str = ""
+    system: str = ""
+    # A message's own name for each of its keys.
+    message_keys: dict[str, Any] | None = None
+    # The role that each of the data's names stands for.
+    roles: dict[str, Any] | None = None
+    drop_system: bool = False
+    # An answer's opening thought becomes its reasoning.
+    split_thinking: bool = False
+    # Only the key that message_keys has for `train` marks turns.
+    own_marks: bool = False
+    # Set if not just the assistant's turns train. * is every role.
+    trained_roles: list[str] | None = None
+    # Set if stop tokens train otherwise than their turns: all, last or none.
+    trained_stops: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Model:
     """Model names the base model."""
 
@@ -58,6 +108,7 @@ class Lora:
     rslora: bool
     dora: bool
     parameters: list[str] | None = None
+    linear: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,6 +137,10 @@ class Source:
     columns: list[str] | None = None
     hub_dir: str = ""
     hub_files: list[str] | None = None
+    # Of local files. A split on the Hub has its own.
+    slice: Slice | None = None
+    sample: Sample | None = None
+    conversion: Conversion | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,6 +176,13 @@ class Data:
     keep_rows: bool = False
     # A row's input_ids win over its text. Stored runs without it took the text.
     prefer_tokens: bool = False
+    # A share of held-out rows rounds up, and has no limit.
+    holdout_uncapped: bool = False
+    # A mixture repeats its smaller sources to fill their fractions.
+    oversample: bool = False
+    min_length: int = 0
+    deduplicate: bool = False
+    packs_in_order: bool = False
 
     @property
     def pack_length(self) -> int:
@@ -131,7 +193,7 @@ class Data:
 class Optimizer:
     """Optimizer covers the schedule too. A warm-up below 1 is a share of the run."""
 
-    # adamw or sgd.
+    # adamw, adamw_8bit or sgd.
     name: str
     learning_rate: float
     weight_decay: float
@@ -142,6 +204,10 @@ class Optimizer:
     schedule: str
     schedule_kwargs: dict[str, Any] | None
     warmup: float
+    # A share of the run is counted in steps as Axolotl does it.
+    warmup_rounds_down: bool = False
+    # The most steps that such a share gives, if above 0.
+    max_warmup: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,6 +234,9 @@ class Train:
     loss: Function | None = None
     callbacks: list[Function] | None = None
     fp8: bool = False
+    unfrozen: list[str] | None = None
+    loss_limit: float = 0
+    loss_patience: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -361,9 +430,12 @@ HARMLESS = {
     "data.default_length": "compared by the tokens that come of it",
     "data.eval": "compared by the tokens that come of it",
     "data.holdout_copies_together": "compared by the tokens that come of it",
+    "data.holdout_uncapped": "compared by the tokens that come of it",
     "data.keep_rows": "compared by the tokens that come of it",
     "data.long_rows": "compared by the tokens that come of it",
     "data.max_length": "compared by the tokens that come of it",
+    "data.min_length": "compared by the tokens that come of it",
+    "data.oversample": "compared by the tokens that come of it",
     "data.prefer_tokens": "compared by the tokens that come of it",
     "data.preprocess": "compared by the tokens that come of it",
     "data.prompts_as_served": "compared by the tokens that come of it",
@@ -403,6 +475,8 @@ HARMLESS = {
     "train.epochs": "the run's length, and which step it ends with",
     "train.eval_batch_size": "how and where a step is computed",
     "train.loss": "compared by content",
+    "train.loss_limit": "the run's length, and which step it ends with",
+    "train.loss_patience": "the run's length, and which step it ends with",
     "train.max_steps": "the run's length, and which step it ends with",
     "train.model_router_loss": "compared as it applies",
     "train.recompute": "how and where a step is computed",
@@ -416,12 +490,14 @@ KEYS = {
     "data.add_bos": "dataset_kwargs.add_special_tokens",
     "data.assistant_only": "assistant_only_loss",
     "data.completion_only": "completion_only_loss",
+    "data.deduplicate": "dataset_exact_deduplication",
     "data.drop_last": "dataloader_drop_last",
     "data.holdout": "tutti.holdout",
     "data.instruction_marker": "instruction_template",
     "data.max_eval_rows": "max_eval_samples",
     "data.max_train_rows": "max_train_samples",
     "data.pack_length": "max_length",
+    "data.packs_in_order": "sample_packing_sequentially",
     "data.response_marker": "response_template",
     "data.seed": "data_seed",
     "data.shuffle": "train_sampling_strategy or shuffle_dataset",
@@ -433,6 +509,7 @@ KEYS = {
     "lora.dora": "use_dora",
     "lora.dropout": "lora_dropout",
     "lora.init": "init_lora_weights",
+    "lora.linear": "lora_target_linear",
     "lora.modules_to_save": "lora_modules_to_save",
     "lora.parameters": "lora_target_parameters",
     "lora.r": "lora_r",
@@ -458,13 +535,16 @@ KEYS = {
     "optimizer.beta1": "adam_beta1",
     "optimizer.beta2": "adam_beta2",
     "optimizer.epsilon": "adam_epsilon",
+    "optimizer.max_warmup": "warmup_ratio",
     "optimizer.name": "optim",
     "optimizer.schedule": "lr_scheduler_type",
     "optimizer.schedule_kwargs": "lr_scheduler_kwargs",
     "optimizer.warmup": "warmup_steps or warmup_ratio",
+    "optimizer.warmup_rounds_down": "warmup_ratio",
     "scoring.best_metric": "metric_for_best_model",
     "train.callbacks": "tutti.callbacks",
     "train.loss": "tutti.loss",
     "train.neftune_alpha": "neftune_noise_alpha",
     "train.router_loss": "router_aux_loss_coef",
+    "train.unfrozen": "unfrozen_parameters",
 }

@@ -20,6 +20,7 @@ from tutti_trainer.spec.config import Cadence, Output, Scoring
 from tutti_trainer.spec.errors import BetweenStepsError, ExplainedError, StoppedError
 from tutti_trainer.training.callbacks import Callbacks
 from tutti_trainer.training.engine import Engine, StepResult
+from tutti_trainer.training.loss_watchdog import LossWatchdog
 from tutti_trainer.training.optimizer import Schedule
 from tutti_trainer.training.utilisation import Utilisation
 
@@ -43,6 +44,8 @@ class Progress:
     baseline: dict[str, list[Any]] = field(default_factory=dict)
     # The identity of the callback that has ended the run.
     stopped_by: str = ""
+    # The latest logged losses, for the watchdog.
+    watched_losses: list[float] = field(default_factory=list)
 
 
 @contextmanager
@@ -85,6 +88,7 @@ class Loop:
     progress: Progress
     # Gives the metrics that an evaluation takes besides the objective's.
     score: Callable[[], dict[str, float]]
+    watchdog: LossWatchdog
     callbacks: Callbacks
 
     def run(self) -> None:
@@ -121,12 +125,14 @@ class Loop:
             why = f"{self.scoring.best_metric} has not improved in {self.scoring.patience} evaluations"
             if name := self._stopping_callback():
                 why = f"the callback {name} asked for it"
+            elif self.watchdog.stops(progress.watched_losses):
+                why = self.watchdog.reason
             events.notice(f"stopped early, at step {progress.step} of {plan.total_steps}: {why}")
 
     def _is_over(self) -> bool:
         progress = self.progress
         stopped = bool(self._stopping_callback()) or best.is_out_of_patience(progress.best, self.scoring)
-        return stopped or progress.step >= self.plan.total_steps
+        return stopped or self.watchdog.stops(progress.watched_losses) or progress.step >= self.plan.total_steps
 
     def _stopping_callback(self) -> str:
         return self.callbacks.name_of(self.progress.stopped_by)
@@ -167,6 +173,8 @@ class Loop:
         added, stopped_by, failure = self.callbacks.after_step(figures)
         if stopped_by and step < plan.total_steps:
             progress.stopped_by = stopped_by
+        progress.watched_losses = self.watchdog.latest([*progress.watched_losses, figures["loss"]])
+        if stopped_by or self.watchdog.stops(progress.watched_losses):
             # This is now the last step, which is always evaluated.
             measured = measured or self._evaluate(step)
         events.emit("metrics", keep=True, **figures | added | measured)

@@ -30,6 +30,7 @@ from tutti_trainer.spec import config, events, heartbeat
 from tutti_trainer.training import optimizer, prepared_model, result
 from tutti_trainer.training.engine import Engine
 from tutti_trainer.training.loop import Loop, Progress, catching_sigterm, restore, summarise
+from tutti_trainer.training.loss_watchdog import LossWatchdog
 from tutti_trainer.training.micro_batches import MicroBatches
 from tutti_trainer.training.prepared_model import PreparedModel
 from tutti_trainer.training.task import Task, prepare_task
@@ -122,7 +123,7 @@ def _record_inputs(
 def _build_loop(task: Task, prepared: PreparedModel, checkpoints: Checkpoints, resumed: Resumed | None) -> Loop:
     recipe, plan, world, parameters = task.recipe, task.plan, task.world, prepared.trainable()
     updater = optimizer.create(recipe.optimizer, parameters)
-    schedule = optimizer.Schedule(recipe.optimizer, updater, plan.steps(recipe.optimizer.warmup), plan.total_steps)
+    schedule = optimizer.Schedule(recipe.optimizer, updater, plan.warmup_steps(recipe.optimizer), plan.total_steps)
     progress = Progress()
     if resumed:
         tensors.load(resumed.path, parameters, updater)
@@ -148,6 +149,7 @@ def _build_loop(task: Task, prepared: PreparedModel, checkpoints: Checkpoints, r
         progress=progress,
         score=task.evaluator.metrics,
         callbacks=task.callbacks,
+        watchdog=LossWatchdog(recipe.train),
     )
 
 

@@ -11,7 +11,9 @@ import (
 var Dialect = recipe.Dialect{
 	Name: "fms",
 	Signs: recipe.Signs{
-		Any:  []string{"training_data_path", "peft_method", "accelerate_launch_args", "save_model_dir"},
+		Any: []string{
+			"training_data_path", "data_config_path", "peft_method", "accelerate_launch_args", "save_model_dir",
+		},
 		None: []string{"dataset_name", "use_peft", keys.Mixture},
 	},
 	Refuse:           trl.Dialect.Refuse,

@@ -99,6 +99,10 @@ func narrowByName(d *recipe.Draft, possible []string) []string {
 		// The rows cannot decide: KTO takes DPO's pairs too, and pairs often have a column that SFT would train on.
 		d.Notice("the objective is %s, because of the name %s; %s names another", strings.ToUpper(word), name, key)
 		return []string{word}
+	case word == keys.ORPO && isOpen && filepath.Base(filepath.Dir(d.File)) == word:
+		// The Alignment Handbook keeps each objective's files in a folder of its name.
+		d.Notice("the objective is ORPO, because of the folder orpo and the name %s; %s names another", name, key)
+		return []string{word}
 	case word == keys.ORPO && isOpen:
 		d.Fail(key, "is required: %s is named after ORPO, whose keys DPO has too; write orpo, or another", name)
 	}

@@ -14,6 +14,8 @@ Message = dict[str, Any]
 REASONING = "reasoning_content"
 REASONING_KEYS = (REASONING, "thinking", "reasoning")
 TRAINS = "trains"
+# Stands where data/conversion.py has removed a mark that its config does not name.
+IGNORED_MARK = "ignored_mark"
 TEXT_ONLY = "tutti trains on text only. Remove these rows, or what is not text in them."
 MEDIA_KEYS = ("image", "images", "image_url", "video", "videos", "audio", "audios")
 
@@ -23,9 +25,13 @@ _ROLES = {
     **dict.fromkeys(("observation", "function_response", "tool_response"), "tool"),
     "human": "user",
 }
-_MARKS = ("weight", "loss_weight", "loss", "train", "training", "masked")
+MARKS = ("weight", "loss_weight", "loss", "train", "training", "masked")
 _PARTIAL_MARKS = ("train_detail", "training_detail")
 _PLAIN_KEYS = {"role", "content"}
+_MARK_IGNORED = Note(
+    "rows whose answers train although they are marked as not to, as in Axolotl",
+    "message_field_training names the mark",
+)
 _MOVED = Note("", change="reasoning and calls now reach the template under whichever key they stand")
 
 
@@ -104,7 +110,9 @@ def _message(item: Any, name: str, padded: bool, notes: set[Note]) -> Message:
         content = ""
     if not isinstance(content, str):
         raise InputError(f"the content of {name} must be text, not {json.dumps(content, default=str)[:40]}")
-    if (mark := _take_mark(message, name)) is not None:
+    if message.pop(IGNORED_MARK, False):
+        notes.add(_MARK_IGNORED)
+    if (mark := take_mark(message, name)) is not None:
         message[TRAINS] = mark
     return {**message, "content": content}
 
@@ -121,7 +129,7 @@ def _from_parts(parts: list[dict[str, Any]], name: str, thoughts: list[Any], cal
         part = {key: value for key, value in padded.items() if value is not None}
         kind = str(part.get("type", "text"))
         body = next((part[key] for key in ("text", "value", "content", kind) if key in part), None)
-        if _take_mark(part, name) is False:
+        if take_mark(part, name) is False:
             raise InputError(f"{name} marks a part of itself as not to train", "Mark whole turns, with weight: 0.")
         if kind == "tool_call" and body:
             calls.append(body)
@@ -146,13 +154,13 @@ def _one_thought(thoughts: list[Any], name: str) -> str:
     return distinct.pop() if distinct else ""
 
 
-def _take_mark(message: Message, name: str) -> bool | None:
+def take_mark(message: Message, name: str) -> bool | None:
     """Whether a turn says that it trains, or None if it does not say."""
     for key in _PARTIAL_MARKS:
         if message.pop(key, None):
             raise InputError(f"{name} marks a part of itself with {key!r}", "Mark whole turns, with weight: 0.")
     marks = [message.pop("label")] if isinstance(message.get("label"), bool) else []
-    for key in _MARKS:
+    for key in MARKS:
         if key not in message:
             continue
         value = message.pop(key)

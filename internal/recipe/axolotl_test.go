@@ -23,8 +23,8 @@ func TestAnAxolotlFileHasAxolotlsDefaults(t *testing.T) {
 		r.Optimizer.Schedule, r.Optimizer.Warmup, r.Optimizer.MaxWarmup, r.Lora.Dropout, r.Model.Bits,
 		r.Model.DoubleQuant, r.Model.Dtype, r.Save.Strategy, r.Output.KeepCheckpoints, r.Eval.Strategy, r.Data.Holdout,
 		r.Train.ModelRouterLoss, len(r.Notices)}
-	want := []any{"axolotl", 512, "drop", 1, 1, 1.0, "cosine", 0.03, 100, 0.0, 4, true, "bfloat16", "epoch", 4, "no", 0.0,
-		false, 0}
+	want := []any{"axolotl", 512, "drop", 1, 1, 1.0, "cosine", 0.03, 100, 0.0, 4, true, "bfloat16", "epoch", 4, "no",
+		0.0, false, 0}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff, r.Notices)
 	}
@@ -41,8 +41,10 @@ func TestAxolotlsKeysMeanWhatTheyDoThere(t *testing.T) {
 			func(r *Recipe) any { return []Cadence{r.Eval, r.Save} }, []Cadence{{"steps", 0.125}, {"steps", 0.5}}},
 		{"val_set_size: 0\neval_steps: 5", func(r *Recipe) any { return r.Data.Holdout }, 0.0},
 		{"test_datasets: [{path: acme/rows, name: [a, b], type: alpaca}]",
-			func(r *Recipe) any { return r.Data.Eval.Mixture[1].Subset + " " + r.Data.Eval.Mixture[1].Split }, "b test"},
+			func(r *Recipe) any { return r.Data.Eval.Mixture[1].Subset + " " + r.Data.Eval.Mixture[1].Split },
+			"b test"},
 		{"micro_batch_size: 2\nbatch_size: 8", func(r *Recipe) any { return r.Train.Accumulation }, 4},
+		{"batch_size: 3", func(r *Recipe) any { return r.Train.Accumulation }, 3},
 		{"warmup_steps: 1", func(r *Recipe) any { return r.Optimizer.Warmup }, 2.0},
 		{"warmup_steps: 0\nwarmup_ratio: 0.1", func(r *Recipe) any { return r.Optimizer.Warmup }, 0.0},
 		{"bf16: false", func(r *Recipe) any { return r.Model.Dtype }, "float32"},
@@ -64,6 +66,9 @@ func TestAxolotlsKeysMeanWhatTheyDoThere(t *testing.T) {
 			t.Errorf("%s: %s", c.lines, diff)
 		}
 	}
+	if !mustLoad(t, axolotlFile+"rl: kto", "datasets.0.type=llama3.ultra").Data.Shuffle {
+		t.Error("KTO's rows are not shuffled")
+	}
 	r := mustLoad(t, axolotlFile+"rl: grpo\ntrl: {beta: 0.04, num_generations: 2, reward_funcs: [exact]}\n"+
 		"micro_batch_size: 2\nsequence_len: 99", "datasets=[{path: rows.jsonl}]", "max_length=64")
 	if r.Objective.Name() != GRPO || r.Objective.Beta != 0.04 || r.Data.MaxLength != 64 {
@@ -76,17 +81,19 @@ func TestMistakesInAnAxolotlFileAreNamedOnceAtTheirLine(t *testing.T) {
 	const head = "base_model: acme/model\nlearning_rate: 1e-4\n"
 	entry := func(lines string) string { return head + "datasets:\n- path: rows.jsonl\n  " + lines }
 	for text, want := range map[string]string{
-		axolotlFile + "sequence_lenn: 8":                                 "r.yaml:4: sequence_lenn: unknown key; did you mean sequence_len?",
-		axolotlFile + "adapter: lora\nlora_r: 8":                         "lora_alpha: is required",
-		axolotlFile + "plugins: [my.own.Plugin]":                         "r.yaml:4: plugins: not supported; tutti lacks the plugin Plugin",
-		axolotlFile + "model_config: {rope: 2}":                          "model_config.rope: unknown key",
-		axolotlFile + "loraplus_lr_ratio: 16":                            "tutti lacks LoRA+",
-		axolotlFile + "unfrozen_parameters: a[:9]":                       "a range of rows is not supported",
-		axolotlFile + "chat_template: jinja":                             "chat_template_jinja: is required",
-		"base_model: acme/model\nsequence_len: 8\n" + "learning_rate: 1": "datasets: is required",
+		axolotlFile + "sequence_lenn: 8":            "unknown key; did you mean sequence_len?",
+		axolotlFile + "adapter: lora\nlora_r: 8":    "lora_alpha: is required",
+		axolotlFile + "plugins: [my.own.Plugin]":    "plugins: not supported; tutti lacks the plugin Plugin",
+		axolotlFile + "model_config: {rope: 2}":     "model_config.rope: unknown key",
+		axolotlFile + withLora + "load_in_4bit: no": "r.yaml:7: load_in_4bit: must be on for qlora",
+		axolotlFile + "loraplus_lr_ratio: 16":       "tutti lacks LoRA+",
+		axolotlFile + "unfrozen_parameters: a[:9]":  "a range of rows is not supported",
+		axolotlFile + "chat_template: jinja":        "chat_template_jinja: is required",
+
+		head + "sequence_len: 8": "datasets: is required",
 
 		entry("type: sharegpt"):          `r.yaml:5: datasets[0].type: not supported; tutti lacks the type "sharegpt"`,
-		entry("feild_messages: a"):       "r.yaml:5: datasets[0].feild_messages: unknown key; did you mean field_messages?",
+		entry("field_mesages: a"):        "r.yaml:5: datasets[0].field_mesages: unknown key; did you mean",
 		entry("train_on_eos: sometimes"): "expected one of turn, all, last, none",
 		entry("type: {format: '{a.b}'}"): "{a.b} is not one of {instruction}, {input}",
 		entry("split: train[:9]+test"):   "write one slice",

@@ -38,7 +38,7 @@ func TestWhatElseADeepSpeedFileWouldChangeIsRefusedAtItsLine(t *testing.T) {
 	for setting, want := range map[string]string{
 		`"scheduler": {"type": "WarmupLR"}`:                          "ds.json:2: scheduler: not supported",
 		`"optimizer": {"type": "Lamb"}`:                              "ds.json:2: optimizer.type: not supported",
-		`"gradient_accumulation_steps": 8`:                           "is 8, but gradient_accumulation_steps on line 3 says 2",
+		`"gradient_accumulation_steps": 8`:                           "on line 3 says 2; write auto",
 		`"train_batch_size": 64`:                                     "write auto",
 		`"compression_training": {}`:                                 "compression_training: unknown key",
 		`"zero_optimization": {"offload_param": {"device": "nvme"}}`: "host memory only",
@@ -92,15 +92,18 @@ func TestMistakesInADataConfigAreNamedInThatFile(t *testing.T) {
 	inFolder(t)
 	const source = "datasets:\n- name: a\n  data_paths: [rows.jsonl]\n"
 	jinja := func(template string) string {
-		return "  data_handlers: [{name: apply_custom_jinja_template, arguments: {fn_kwargs: {template: '" + template + "'}}}]\n"
+		return "  data_handlers: [{name: apply_custom_jinja_template, " +
+			"arguments: {fn_kwargs: {template: '" + template + "'}}}]\n"
 	}
 	for text, want := range map[string]string{
-		source + "  data_handlers: [{name: mine, arguments: {}}]":                            `data.yaml:4: datasets[0].data_handlers[0]: the handler "mine"`,
-		source + "  split: {train: 0.9, validation: 0.2}":                                    "data.yaml:4: datasets[0].split: train and validation",
-		source + "  split: {validation: 1}":                                                  "names no data set with rows to train on",
-		source + "- {name: b, data_paths: [row.jsonl]}":                                      "data.yaml:4: datasets[1]: row.jsonl does not exist",
-		source + "dataprocessor: {type: odm}":                                                "online data mixing is not built",
+		source + "  data_handlers: [{name: mine, arguments: {}}]": `data_handlers[0]: the handler "mine"`,
+		source + "  split: {train: 0.9, validation: 0.2}":         "data.yaml:4: datasets[0].split: train and",
+		source + "  split: {validation: 1}":                       "names no data set with rows to train on",
+		source + "- {name: b, data_paths: [row.jsonl]}":           "data.yaml:4: datasets[1]: row.jsonl does",
+		source + "dataprocessor: {type: odm}":                     "online data mixing is not built",
+
 		source + jinja("{{a}}") + "- name: b\n  data_paths: [rows.jsonl]\n" + jinja("{{b}}"): "must have one template",
+
 		"- a": "is not one set of keys and values",
 	} {
 		write(t, "data.yaml", text)

@@ -40,7 +40,7 @@ type Conversion struct {
 	SplitThinking bool `json:"split_thinking,omitempty"`
 	// Only the key that message_keys has for `train` marks turns.
 	OwnMarks bool `json:"own_marks,omitempty"`
-	// Set if not just the assistant's turns train. * is every role.
+	// Without any, the assistant's. * is every role.
 	TrainedRoles []string `json:"trained_roles,omitempty"`
 	// Set if stop tokens train otherwise than their turns: all, last or none.
 	TrainedStops string `json:"trained_stops,omitempty"`

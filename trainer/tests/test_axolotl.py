@@ -49,7 +49,8 @@ def test_alpaca_has_its_own_prompt_whatever_the_chat_template(shop, llama):
     ("entry", "keys", "want"),
     [
         ({}, {}, "Q$[A$]R$[B$]"),
-        ({"roles_to_train": ["user"]}, {}, "[Q$]A$[R$]B$"),
+        ({"roles_to_train": ["gpt"]}, {}, "Q$[A$]R$[B$]"),
+        ({"roles_to_train": ["human"]}, {}, "[Q$]A$[R$]B$"),
         ({"train_on_eos": "all"}, {}, "Q[$][A$]R[$][B$]"),
         ({"train_on_eos": "last"}, {}, "Q$[A]$R$[B$]"),
         ({"train_on_eot": "none"}, {}, "Q$[A]$R$[B]$"),

@@ -84,6 +84,7 @@ TEMPLATES = {
 CASES = {
     "chat": ("bpe", chats(), {}),
     "sharegpt": ("bpe", SHARE_GPT, {}),
+    "sharegpt's roles": ("bpe", {**SHARE_GPT, "roles_to_train": ["gpt", "system"]}, {}),
     "own names": ("bpe", OWN_NAMES, {}),
     "without system": ("bpe", {**SHARE_GPT, "drop_system_message": True}, {}),
     "system column": ("bpe", {**chats(), "rows": [{"messages": chat(False), "system": words()}]}, {}),

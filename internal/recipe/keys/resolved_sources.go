@@ -30,7 +30,7 @@ var (
 			{"drop_system", "bool", "", ""},
 			{"split_thinking", "bool", "An answer's opening thought becomes its reasoning.", ""},
 			{"own_marks", "bool", "Only the key that message_keys has for `train` marks turns.", ""},
-			{"trained_roles", "[]string", "Set if not just the assistant's turns train. * is every role.", ""},
+			{"trained_roles", "[]string", "Without any, the assistant's. * is every role.", ""},
 			{"trained_stops", "string", "Set if stop tokens train otherwise than their turns: all, last or none.", ""},
 		}}
 )

@@ -102,7 +102,7 @@ class Renderer:
         how = row.conversion
         if isinstance(example, Chat):
             seen.has_chats = True
-            if how and how.trained_roles:
+            if how and trained_turns.applies(how):
                 self._note_stops(example, self.chats.lay_out(example, 0, set(), all_tokens=False).pieces, seen)
                 return [Rendered(*trained_turns.label(self.chats.template, example, how))]
             return self._chat(example, self._answers_only(shape), notes, seen)

@@ -54,7 +54,7 @@ class Conversion:
     split_thinking: bool = False
     # Only the key that message_keys has for `train` marks turns.
     own_marks: bool = False
-    # Set if not just the assistant's turns train. * is every role.
+    # Without any, the assistant's. * is every role.
     trained_roles: list[str] | None = None
     # Set if stop tokens train otherwise than their turns: all, last or none.
     trained_stops: str = ""

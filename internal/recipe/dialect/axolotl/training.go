@@ -38,6 +38,9 @@ func implyAdapter(d *recipe.Draft) {
 	imply(d, "adapter", "use_peft", true)
 	if text(d, "adapter") == "qlora" {
 		imply(d, "adapter", "load_in_4bit", true)
+		if !d.Flag("load_in_4bit") && !d.Overridden("load_in_4bit") && !d.Overridden("adapter") {
+			d.Fail("load_in_4bit", "must be on for qlora; or set the adapter to lora")
+		}
 	}
 	if d.Model.Adapter == "" {
 		require(d, "lora_r", " with an adapter, such as 16")
@@ -67,7 +70,12 @@ func implyBatch(d *recipe.Draft) {
 	} else if rows > 0 {
 		imply(d, "batch_size", "gradient_accumulation_steps", rows/d.Train.BatchSize)
 	}
-	if !d.Flag("curriculum_sampling") {
+	if text(d, "tutti.objective") == keys.KTO {
+		// Its trainer reads rows in order, but Axolotl has shuffled them by then.
+		if d.Flag("shuffle_merged_datasets") && !d.Flag("curriculum_sampling") {
+			imply(d, "rl", "train_sampling_strategy", "random")
+		}
+	} else if !d.Flag("curriculum_sampling") {
 		d.Ignore("rows are shuffled in each epoch, unless curriculum_sampling is on", "shuffle_merged_datasets")
 	} else if len(d.TrainSources) > 1 && d.Flag("shuffle_merged_datasets") {
 		d.Ignore("shuffle_merged_datasets is on", "curriculum_sampling")

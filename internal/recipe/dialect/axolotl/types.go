@@ -127,10 +127,6 @@ func (s *dataset) chat(trainOnInputs bool) {
 	}
 	if trainOnInputs {
 		c.TrainedRoles = []string{everyRole}
-	} else if len(c.TrainedRoles) == 0 && c.TrainedStops != "" {
-		c.TrainedRoles = []string{"assistant"}
-	} else if slices.Equal(c.TrainedRoles, []string{"assistant"}) && c.TrainedStops == "" {
-		c.TrainedRoles = nil
 	}
 }
 

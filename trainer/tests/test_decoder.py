@@ -5,6 +5,7 @@ import random
 import pytest
 import torch
 import transformers
+from torch.utils._python_dispatch import _disable_current_modes
 
 import reference
 import tiny
@@ -101,7 +102,9 @@ def test_rows_that_join_grow_and_leave_have_the_logits_of_a_plain_pass(models, f
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("family", ["llama", "gemma3_text", "gpt2", "lfm2", "qwen3_5"])
+@pytest.mark.parametrize(
+    "family", ["llama", "gemma3_text", "gpt2", "lfm2", "qwen3_5", "nemotron_h", "gpt_oss", "gemma4"]
+)
 def test_graphs_give_the_same_logits(models, recording, family, capfd):
     model = load(models, family)
     own = Runner(model, CPU)
@@ -119,13 +122,22 @@ def answers(model, prompts, rows=128):
 PROMPTS = [some_tokens(random.Random(number), 14) for number in range(12)]
 
 
-@pytest.mark.parametrize("cause", ["wrong", "waits", "slow", "unwanted"])
+@pytest.mark.parametrize("cause", ["wrong", "unrecorded", "waits", "slow", "unwanted"])
 def test_a_graph_is_not_used_if(llama, recording, monkeypatch, capfd, cause):
     model = reference.declared(llama).eval()
     expected, graphed = answers(model, PROMPTS)
     record = Recorder.record
     if cause == "wrong":
         monkeypatch.setattr(Recorder, "record", lambda self, work: (record(self, work)[0], lambda: None))
+    elif cause == "unrecorded":
+        # As a kernel that is launched on another stream.
+        norm = model.model.norm.forward
+
+        def unrecorded(states):
+            with _disable_current_modes():
+                return norm(states)
+
+        model.model.norm.forward = unrecorded
     elif cause == "waits":
         model.lm_head.register_forward_hook(lambda _, __, logits: logits + 0 * logits.max().item())
     elif cause == "slow":
@@ -136,7 +148,7 @@ def test_a_graph_is_not_used_if(llama, recording, monkeypatch, capfd, cause):
     assert (found, own.replays) == (expected, 0)
     assert graphed.replays
     notices = "".join(capfd.readouterr()).count("CUDA graphs are off for decoding")
-    assert notices == (cause in ("wrong", "waits"))
+    assert notices == (cause in ("wrong", "unrecorded", "waits"))
 
 
 @pytest.mark.parametrize("family", ["llama", "lfm2"])

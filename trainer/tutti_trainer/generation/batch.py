@@ -205,5 +205,7 @@ class _Graph:
             self._inputs.zero_()[:, :rows] = inputs
         if is_due:
             states = list(cache.states.values())
-            self._replay = runner.record(lambda: _step(runner, cache, self._inputs, cache.cells), states)
+            self._replay = runner.record(
+                lambda: _step(runner, cache, self._inputs, cache.cells), self._inputs[0], states
+            )
         return self._replay()[:rows] if self._replay else None

@@ -51,8 +51,12 @@ class Runner:
             config._attn_implementation = own
         return logits.flatten(0, 1)
 
-    def record(self, step: Callable[[], torch.Tensor], states: list[torch.Tensor]) -> Replay | None:
-        """Gives nothing if a graph fails its check or does not pay. `step` changes `states`, which are put back."""
+    def record(self, step: Callable[[], torch.Tensor], ids: torch.Tensor, states: list[torch.Tensor]) -> Replay | None:
+        """Gives nothing if a graph fails its check or does not pay.
+
+        `step` reads the tokens `ids` and changes the recurrent `states`. Both are as before afterwards.
+        """
+        states = [ids, *states]
         saved: list[torch.Tensor] = []
 
         def restore() -> None:
@@ -61,7 +65,7 @@ class Runner:
 
         try:
             saved += [state.clone() for state in states]
-            return self._checked(step, restore)
+            return self._checked(step, ids, restore)
         except (RuntimeError, ValueError) as error:
             self._recorder = None
             events.notice(f"CUDA graphs are off for decoding, which may be slower: {describe(error)}")
@@ -69,16 +73,19 @@ class Runner:
         finally:
             restore()
 
-    def _checked(self, step: Callable[[], torch.Tensor], restore: Callable[[], None]) -> Replay | None:
+    def _checked(
+        self, step: Callable[[], torch.Tensor], ids: torch.Tensor, restore: Callable[[], None]
+    ) -> Replay | None:
         recorder = self._recorder
         assert recorder is not None
         # Each graph has a pool of its own, which goes with its batch.
         recorder.start_afresh()
         plain = recorder.warm_up(step)
+        # With the same tokens, a kernel that ran now but was not recorded would leave the right result behind.
+        ids.copy_(ids == 0)
         plain_seconds = recorder.seconds(step)
         logits, replay = recorder.record(step)
         restore()
-        logits.zero_()
         replay()
         graphs.check(logits, plain)
         if recorder.seconds(replay) > graphs.PAYING_SHARE * plain_seconds:

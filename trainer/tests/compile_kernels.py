@@ -58,7 +58,7 @@ def joint(rank, widths, dtype=torch.bfloat16, add=False):
     ups = [random(width, rank, dtype=torch.float32) for width in widths]
     outputs = [random(TOKENS, width, dtype=dtype) for width in widths]
     low = products.project(inputs, downs, 2.0, mask)
-    products.spread(low, ups, [random(width) for width in widths if add], outputs if add else None)
+    products.spread(low, ups, [random(width) for width in widths if add], outputs, add)
     products.gradients(inputs, downs, ups, 2.0, mask, low, outputs, torch.empty_like(inputs), add)
 
 

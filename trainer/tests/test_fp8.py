@@ -1,6 +1,7 @@
 """`fp8: true` learns what bf16 learns. Without a GPU, PyTorch's scaled product runs on the CPU."""
 
 import statistics
+from pathlib import Path
 
 import pytest
 import torch
@@ -49,6 +50,25 @@ def test_the_loss_curve_follows_bf16s(gpu, model, monkeypatch, keys):
     assert narrow.losses[0] != wide.losses[0]
     assert narrow.weights.keys() == wide.weights.keys()
     assert {weight.dtype for weight in narrow.weights.values()} == {weight.dtype for weight in wide.weights.values()}
+
+
+@pytest.mark.parametrize(("objective", "keys"), [("dpo", LORA), ("orpo", {}), ("kto", LORA), ("grpo", LORA)])
+def test_other_objectives_keep_their_log_probabilities_and_follow_the_curve(gpu, model, objective, keys):
+    """Only their backward pass is rounded, so the first loss is the same, and the first gradient only nearly."""
+    rows = {
+        "kto": [row | {"label": number % 2 == 0} for number, row in enumerate(ROWS[:8])],
+        "grpo": [{"prompt": row["prompt"]} for row in ROWS[:8]],
+    }.get(objective, [{"prompt": row["prompt"], "chosen": row["completion"], "rejected": " sea"} for row in ROWS[:8]])
+    keys = keys | {"max_steps": 6, "learning_rate": 1e-3, "tutti": PLAIN | {"objective": objective}}
+    if objective == "grpo":
+        keys |= {"max_steps": 1, "reward_funcs": [f"{Path(__file__).with_name('reward_functions.py')}:low_tokens"]}
+        keys |= {"max_completion_length": 6, "num_generations": 4, "per_device_train_batch_size": 8, "beta": 0.1}
+    wide, narrow = gpu.train(model, rows, **keys), gpu.train(model, rows, **keys, fp8=True)
+    assert narrow.losses[0] == pytest.approx(wide.losses[0], abs=1e-5 if DEVICE.type == "cpu" else 2e-2)
+    assert narrow.series("grad_norm")[0] == pytest.approx(wide.series("grad_norm")[0], rel=0.05)
+    assert narrow.series("grad_norm")[0] != wide.series("grad_norm")[0]
+    if objective != "grpo":
+        assert narrow.losses == pytest.approx(wide.losses, abs=0.1 * (max(wide.losses) - min(wide.losses)))
 
 
 def test_fused_kernels_give_what_plain_ones_do_and_evaluation_is_not_rounded(gpu, model):
@@ -102,9 +122,6 @@ def test_it_is_refused_without_a_gpu(shop, model):
 
 
 def test_it_is_refused_where_it_cannot_work(gpu, model, monkeypatch, tmp_path):
-    pairs = [{"prompt": "red", "chosen": " cat", "rejected": " dog"}]
-    with pytest.raises(InputError, match="only SFT"):
-        gpu.train(model, pairs, fp8=True)
     odd = tiny.model(tmp_path / "odd", hidden_size=40)
     with pytest.raises(InputError, match="multiples of 16"):
         gpu.train(odd, ROWS, fp8=True)

@@ -31,7 +31,11 @@ WHOLE_BLOCKS = {"hidden_size": 64, "head_dim": 16}
 
 
 def setup(run):
-    return run.of("start")[0]["setup"]
+    found = run.of("start")[0]["setup"]
+    # On a card, a timing decides these.
+    for part in ("frozen products", "long attention"):
+        found["kernels"].pop(part, None)
+    return found
 
 
 def assert_same(run, other, rel=2e-4):

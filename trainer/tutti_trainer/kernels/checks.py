@@ -14,7 +14,7 @@ from torch import nn
 from torch.nn import functional
 
 from tutti_trainer.data.encode import Tokens
-from tutti_trainer.kernels import dropout, fp8, gating, head, joint, layers, lora, rounding
+from tutti_trainer.kernels import dropout, fp8, gating, head, joint, layers, lora, pairs, rounding
 from tutti_trainer.kernels.batch import collate, send
 from tutti_trainer.model import four_bit
 
@@ -161,6 +161,14 @@ class Checks:
         tolerance = _FP8_TOLERANCE if kind.in_fp8 else 0.0
         self._compare(ours, plain, (x, *downs, *ups), tolerance)
         self._compare(partial(ours, x), partial(plain, x.float()), (*downs, *ups), tolerance)
+
+    def pair(self, shape: tuple[int, int]) -> None:
+        """`shape` is that of each matrix."""
+        x, matrices = self._random(self._tokens, shape[1]), self._random(2, *shape, spread=shape[1] ** -0.5)
+        outputs = self._random(2, self._tokens, shape[0])
+        plain = outputs.float() + x.float() @ matrices.float().mT
+        pairs.add_products(outputs.unbind(), x, matrices.unbind())
+        self._agree("an output", outputs, plain)
 
     def fp8(self, products: fp8.Products, widths: tuple[int, int]) -> None:
         """`widths` are a layer's inputs and outputs. Its numbers are far from 1, so that a lost scale shows."""

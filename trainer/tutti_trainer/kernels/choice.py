@@ -10,6 +10,7 @@ from transformers import AttentionInterface
 
 from tutti_trainer.kernels import (
     attention,
+    cudnn_attention,
     delta_rule,
     dropout,
     flash,
@@ -18,8 +19,11 @@ from tutti_trainer.kernels import (
     head,
     joint,
     layers,
+    layers_cpu,
     lora,
     lora_cpu,
+    pairs,
+    races,
     recurrent,
     rounding,
     simulation,
@@ -35,9 +39,10 @@ from tutti_trainer.spec.config import Kernels
 
 PLAIN = "pytorch"
 # transformers would take a name with "flash" in it for one of its own.
-_PER_EXAMPLE, _ALL_EXAMPLES = "tutti_per_example", "tutti_all_examples"
+_PER_EXAMPLE, _ALL_EXAMPLES, _LONG_EXAMPLES = "tutti_per_example", "tutti_all_examples", "tutti_long_examples"
 AttentionInterface.register(_PER_EXAMPLE, attention.per_example)
 AttentionInterface.register(_ALL_EXAMPLES, flash.all_examples)
+AttentionInterface.register(_LONG_EXAMPLES, cudnn_attention.long_examples)
 
 
 def install(
@@ -58,9 +63,12 @@ def install(
     that FSDP rounds all weights as it gathers them.
     """
     if in_fp8:
-        _refuse_unsuited_fp8(world, summed=summed)
+        _refuse_unsuited_fp8(world)
     config = model.config
     known = architectures.is_known(config) and not eager
+    if known:
+        # With USE_HUB_KERNELS=1, transformers would undo the forward passes below at each change to or from training.
+        model.set_use_kernels(False)
     flat = known and architectures.is_unpadded(config)
     # Dividing the states and the cap divides the capped logits.
     cap = architectures.cap(config) / temperature if known else 0
@@ -83,21 +91,20 @@ def install(
         recurrent.keep_adapters_in_use(model)
     if known:
         experts.install(model)
+        if not choice.on_gpu:
+            layers_cpu.install(architectures.text_model(model))
     if choice.on_gpu:
-        _GpuChooser(model, choice, formats, world, fused=settings.fused, sharded=sharded).choose(in_fp8=in_fp8)
+        chooser = _GpuChooser(model, choice, formats, world, fused=settings.fused, sharded=sharded)
+        chooser.choose(in_fp8=in_fp8, summed=summed)
     elif any(hasattr(module, "lora_dropout") for module in model.modules()):
         choice.names["lora"] = PLAIN if lora_cpu.install(model) else "peft"
     return choice
 
 
-def _refuse_unsuited_fp8(world: World, *, summed: bool) -> None:
+def _refuse_unsuited_fp8(world: World) -> None:
     cause = fp8.obstacle(world.device) if simulation.is_gpu(world.device) else "needs a GPU, from Ada or Hopper on"
     if cause := next(filter(None, world.gather(cause)), ""):
         raise fp8.refusal(cause)
-    if not summed:
-        raise fp8.refusal(
-            "only SFT can use it: its rounding would drown the differences that other objectives learn from"
-        )
 
 
 def obstacle(device: torch.device) -> str:
@@ -120,12 +127,14 @@ class _GpuChooser:
         self._model, self._choice, self._fused, self._device = model, choice, fused, world.device
         self._world, self._text = world, architectures.text_model(model)
         self._config, self._dtype = model.config.get_text_config(), formats.compute
+        self._sharded = sharded
         self._checks = Checks(world.device, formats.compute, sharded=sharded)
         self._startup = StartupChecks(world, obstacle(world.device))
 
-    def choose(self, *, in_fp8: bool) -> None:
+    def choose(self, *, in_fp8: bool, summed: bool) -> None:
         events.phase("Checking the GPU's kernels")
-        self._lora(self._fp8() if in_fp8 else None)
+        # Other objectives than SFT learn from small differences of log-probabilities, which FP8's rounding would drown.
+        self._lora(self._fp8(rounds_forward=summed) if in_fp8 else None)
         self._four_bit()
         if self._choice.flat:
             self._attention()
@@ -143,6 +152,11 @@ class _GpuChooser:
         passed = self._fused and self._startup.passes(part, check)
         self._choice.names[part] = name if passed else PLAIN
         return passed
+
+    def _wins(self, part: str, check: Callable[[], bool]) -> bool:
+        """`check` raises if the new way is wrong, and says whether it is faster. All ranks must find it so."""
+        verdicts: list[bool] = []
+        return self._startup.passes(part, lambda: verdicts.append(check())) and all(self._world.gather(verdicts[0]))
 
     def _liger(self) -> Any:
         from tutti_trainer.kernels import liger
@@ -192,6 +206,19 @@ class _GpuChooser:
                 choice.names["attention"] = name
             elif torch.nn.attention.current_flash_attention_impl():
                 torch.nn.attention.restore_flash_attention_impl()
+        if not sinks:
+            self._cudnn([kind for kind in kinds if kind[1] <= cudnn_attention.WIDEST_HEAD])
+
+    def _cudnn(self, kinds: list[tuple[tuple[int, int], int]]) -> None:
+        def check() -> bool:
+            for kind in kinds:
+                self._checks.attention(cudnn_attention.where_it_can, *kind, share=False)
+            return races.attention_wins(cudnn_attention.where_it_can, flash.all_examples, *kinds[0], self._device)
+
+        available = kinds and all(self._world.gather(cudnn_attention.is_available(self._device)))
+        if available and self._wins("cuDNN attention", check):
+            self._text.set_attn_implementation(_LONG_EXAMPLES)
+            self._choice.names["long attention"] = "cudnn"
 
     def _head(self, plain: head.Head) -> None:
         def kernel() -> head.CrossEntropy:
@@ -205,7 +232,7 @@ class _GpuChooser:
         ):
             self._choice.head = head.Head(plain.vocabulary, plain.cap, plain.summed, kernel())
 
-    def _fp8(self) -> fp8.Products:
+    def _fp8(self, *, rounds_forward: bool) -> fp8.Products:
         """The user has asked for other arithmetic, so a failure stops the run."""
         if not (suited := fp8.suited(self._text)):
             raise fp8.refusal(f"it needs linear layers whose widths are multiples of {fp8.MULTIPLE}, and finds none")
@@ -223,7 +250,8 @@ class _GpuChooser:
 
         if cause := self._startup.failure("fp8 products", partial(check, fp8.plain_cast)):
             raise fp8.refusal(f"its products fail their check: {cause}")
-        products = fp8.Products(kernel() if self._passes("fp8", "triton", lambda: check(kernel())) else fp8.plain_cast)
+        cast = kernel() if self._passes("fp8", "triton", lambda: check(kernel())) else fp8.plain_cast
+        products = fp8.Products(cast, rounds_forward=rounds_forward)
         fp8.install(suited, products)
         return products
 
@@ -276,6 +304,29 @@ class _GpuChooser:
                 shared = joint.Group(group, kernels(), self._choice.keys)
                 for layer in group:
                     layer.forward.group = shared
+            self._pair(groups)
+
+    def _pair(self, groups: list[list[Any]]) -> None:
+        # A norm keeps its input for the backward pass, and would keep v with k.
+        normed = {getattr(module, "k_proj", None) for module in self._text.modules() if hasattr(module, "k_norm")}
+        alike: dict[tuple[int, int], list[list[Any]]] = {}
+        for group in groups:
+            kind, widths = joint.kind_of(group[0]), tuple(layer.out_features for layer in group)
+            # FSDP gathers each dense matrix into memory of its own.
+            can_move = kind.packed or (not self._sharded and group[-1].base_layer.weight.dtype == self._dtype)
+            rounded = kind.in_fp8 and kind.in_fp8.rounds_forward
+            if pairs.ends_in_pair(widths) and can_move and not rounded and normed.isdisjoint(group):
+                alike.setdefault((widths[-1], kind.inputs), []).append(group)
+
+        def check(shape: tuple[int, int]) -> bool:
+            self._checks.pair(shape)
+            return races.paired_products_win(shape, self._dtype, self._device)
+
+        chosen = [group for shape, own in alike.items() if self._wins("pairs", partial(check, shape)) for group in own]
+        for group in chosen:
+            group[0].forward.group.paired, self._choice.names["frozen products"] = True, "paired"
+        dense = [group[-2:] for group in chosen if not joint.kind_of(group[0]).packed]
+        pairs.move_together(([layer.base_layer.weight for layer in pair] for pair in dense), self._device)
 
     def _optimizer(self) -> None:
         def kernel() -> rounding.Update:

@@ -6,6 +6,7 @@ import torch
 import triton
 import triton.language as tl
 
+from tutti_trainer.kernels import pairs
 from tutti_trainer.model.four_bit import Packed, expand_each
 
 _BLOCKS_PER_PROGRAM = 64
@@ -22,9 +23,9 @@ def _expand_blocks(
     BLOCK: tl.constexpr,
 ) -> None:
     at = blocks[:, None] * (BLOCK // 2) + tl.arange(0, BLOCK // 2)[None, :]
-    pairs = tl.load(codes + at, inside[:, None], 0).to(tl.int32)
+    both = tl.load(codes + at, inside[:, None], 0).to(tl.int32)
     # A byte's upper half is the earlier number.
-    numbers = tl.interleave(tl.load(values + (pairs >> 4)), tl.load(values + (pairs & 15))) * scales[:, None]
+    numbers = tl.interleave(tl.load(values + (both >> 4)), tl.load(values + (both & 15))) * scales[:, None]
     tl.store(matrix + blocks[:, None] * BLOCK + tl.arange(0, BLOCK)[None, :], numbers, inside[:, None])
 
 
@@ -65,8 +66,9 @@ def expand(packed: Sequence[Packed], dtype: torch.dtype) -> Sequence[torch.Tenso
             return expand_each(packed, dtype)
         inner = (state.state2.absmax, state.offset) if nested else (None, None)
         as_bytes = codes if codes.dtype == torch.uint8 else codes.view(torch.uint8)
-        columns.append((as_bytes, state.absmax, *inner, codes.new_empty(state.shape, dtype=dtype), count))
-    all_codes, scales, scale_scales, offsets, matrices, counts = zip(*columns, strict=True)
+        columns.append((as_bytes, state.absmax, *inner, count))
+    all_codes, scales, scale_scales, offsets, counts = zip(*columns, strict=True)
+    matrices = tuple(pairs.empty(all_codes[0], [state.shape for _, state in packed], dtype))
     of_scales = (first.state2.code, scale_scales, offsets) if nested else (None, None, None)
     sizes = (len(packed), block, first.state2.blocksize if nested else 0, _BLOCKS_PER_PROGRAM)
     grid = (-(-max(counts) // _BLOCKS_PER_PROGRAM),)

@@ -63,10 +63,13 @@ def _times_transposed(left: Scaled, right: Scaled, dtype: torch.dtype) -> torch.
 
 
 class Products:
-    """`matrices` are (outputs, inputs), and `layers` are those that they belong to."""
+    """`matrices` are (outputs, inputs), and `layers` are those that they belong to.
 
-    def __init__(self, cast: Cast) -> None:
-        self._cast = cast
+    Without `rounds_forward`, only the backward pass is in FP8, so the log-probabilities are those of bf16.
+    """
+
+    def __init__(self, cast: Cast, *, rounds_forward: bool = True) -> None:
+        self._cast, self.rounds_forward = cast, rounds_forward
         self._largest_frozen: dict[Any, torch.Tensor] = {}
 
     def _weight(self, matrix: torch.Tensor, layer: Any, *, transposed: bool) -> Scaled:
@@ -78,6 +81,8 @@ class Products:
 
     def forward(self, x: torch.Tensor, matrices: Sequence[torch.Tensor], layers: Sequence[Any]) -> list[torch.Tensor]:
         """x @ matrix.T for each."""
+        if not self.rounds_forward:
+            return [functional.linear(x, matrix.to(x.dtype)) for matrix in matrices]
         inputs = self._cast(x, _largest(x), VALUES, False)
         weights = (self._weight(*pair, transposed=False) for pair in zip(matrices, layers, strict=True))
         return [_times_transposed(inputs, weight, x.dtype) for weight in weights]

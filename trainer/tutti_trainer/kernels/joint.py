@@ -1,7 +1,6 @@
 """LoRA layers with one input, such as q, k and v, or gate and up, as one step of autograd with joint thin products.
 
-Their parameters stay peft's. The frozen matrices stay apart as well: one product for all would give strided outputs,
-which rotary embeddings and gatings would have to copy.
+Their parameters stay peft's. In the forward pass, the frozen products of k and v, or of gate and up, may be one too.
 """
 
 from collections.abc import Iterable, Sequence
@@ -10,7 +9,7 @@ from typing import Any, Protocol
 
 import torch
 
-from tutti_trainer.kernels import dropout, fp8, lora
+from tutti_trainer.kernels import dropout, fp8, lora, pairs
 from tutti_trainer.kernels.gating import Gating
 from tutti_trainer.model import four_bit
 
@@ -28,8 +27,8 @@ class Products(Protocol):
     def project(self, inputs: torch.Tensor, downs: Tensors, scale: float, mask: dropout.Mask) -> torch.Tensor:
         """scale * dropout(inputs) @ down.T, as (adapters, tokens, rank)."""
 
-    def spread(self, low: torch.Tensor, ups: Tensors, biases: Tensors, onto: Tensors | None) -> Tensors:
-        """low @ up.T + bias for each, added to `onto` if that is given. All have a bias, or `biases` is empty."""
+    def spread(self, low: torch.Tensor, ups: Tensors, biases: Tensors, outputs: Tensors, add: bool) -> None:
+        """low @ up.T + bias for each, written or added to `outputs`. All have a bias, or `biases` is empty."""
 
     def gradients(
         self,
@@ -88,6 +87,7 @@ class Call:
     products: Products
     gating: Gating | None = None
     in_fp8: fp8.Products | None = None
+    paired: bool = False
 
 
 class Group:
@@ -100,6 +100,8 @@ class Group:
         self._adapters = [layer.lora_A[name] for layer in layers] + [layer.lora_B[name] for layer in layers]
         self._columns = torch.stack([layer.forward.columns for layer in layers])
         self._layers = list(layers)
+        # Whether the last two layers' frozen products are one: see pairs.py.
+        self.paired = False
         self._waiting: dict[Any, tuple[torch.Tensor, torch.Tensor]] = {}
 
     def __call__(
@@ -108,7 +110,9 @@ class Group:
         if self._waiting.get(layer, (None,))[0] is not inputs:
             kind, rows = self._kind, lora.rows_of(inputs)
             mask = dropout.Mask(self._keys.of(rows), self._columns, dropout.threshold(kind.rate))
-            call = Call(self._bases, kind.scale / (1 - kind.rate), mask, self._products, gating, kind.in_fp8)
+            call = Call(
+                self._bases, kind.scale / (1 - kind.rate), mask, self._products, gating, kind.in_fp8, self.paired
+            )
             weights = [module.weight for module in (*self._adapters, *self._bases)]
             biases = [base.bias for base in self._bases] if kind.biased else []
             outputs = Adapted.apply(call, rows, None if gate is None else lora.rows_of(gate), *weights, *biases)
@@ -134,10 +138,15 @@ class Adapted(torch.autograd.Function):
         ctx.save_for_backward(inputs, gate, low, *downs, *ups, *weights)
         ctx.call = call
         matrices = lora.dense(call.bases, weights, x.dtype)
-        if call.in_fp8:
-            return tuple(call.products.spread(low, ups, biases, call.in_fp8.forward(x, matrices, call.bases)))
-        outputs = call.products.spread(low, ups, biases, None)
-        return tuple(output.addmm_(x, matrix.T) for output, matrix in zip(outputs, matrices, strict=True))
+        if call.in_fp8 and call.in_fp8.rounds_forward:
+            outputs = call.in_fp8.forward(x, matrices, call.bases)
+            call.products.spread(low, ups, biases, outputs, True)
+            return tuple(outputs)
+        shapes = [(len(x), len(up)) for up in ups]
+        outputs = pairs.empty(x, shapes, x.dtype) if call.paired else [x.new_empty(shape) for shape in shapes]
+        call.products.spread(low, ups, biases, outputs, False)
+        pairs.add_products(outputs, x, matrices)
+        return tuple(outputs)
 
     @staticmethod
     def backward(ctx: Any, *incoming: torch.Tensor) -> tuple[torch.Tensor | None, ...]:

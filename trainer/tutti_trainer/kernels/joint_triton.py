@@ -265,16 +265,15 @@ class TritonJointProducts:
         low: torch.Tensor,
         ups: Sequence[torch.Tensor],
         biases: Sequence[torch.Tensor],
-        onto: Sequence[torch.Tensor] | None,
-    ) -> Sequence[torch.Tensor]:
+        outputs: Sequence[torch.Tensor],
+        add: bool,
+    ) -> None:
         (count, tokens, rank), widths = low.shape, tuple(up.shape[0] for up in ups)
-        outputs = tuple(onto or (low.new_empty(tokens, width) for width in widths))
         rows, columns = 256 // low.itemsize, 128
         sizes = {"COUNT": count, "RANK": rank, "RANKS": _power_of_two(rank), "ROWS": rows, "COLUMNS": columns}
-        tensors = (low, tuple(ups), tuple(biases) or None, outputs)
+        tensors = (low, tuple(ups), tuple(biases) or None, tuple(outputs))
         grid = (_tiles(tokens, rows), _tiles(max(widths), columns))
-        _joint_spread[grid](*tensors, widths, tokens, ADD=onto is not None, BIASED=bool(biases), **sizes, num_warps=8)
-        return outputs
+        _joint_spread[grid](*tensors, widths, tokens, ADD=add, BIASED=bool(biases), **sizes, num_warps=8)
 
     def gradients(
         self,

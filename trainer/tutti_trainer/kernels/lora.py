@@ -117,7 +117,7 @@ class Adapted(torch.autograd.Function):
         ctx.save_for_backward(inputs, gate, weight, down, up, low)
         ctx.call = call
         matrices = dense([call.base], [weight], x.dtype)
-        if call.in_fp8:
+        if call.in_fp8 and call.in_fp8.rounds_forward:
             return outputs.add_(call.in_fp8.forward(x, matrices, [call.base])[0])
         return outputs.addmm_(x, matrices[0].T)
 

@@ -23,7 +23,7 @@ from tutti_trainer.kernels import choice, head, simulation
 
 _DRIVER_BYTES = 1 << 30
 OPERATIONS_PER_SECOND, BYTES_PER_SECOND = 798e12, 3.0e12
-_PRODUCTS = ("mm", "addmm", "addmm_", "bmm")
+_PRODUCTS = ("mm", "addmm", "addmm_", "bmm", "baddbmm_")
 # The products of attention, and which arguments are the queries and the most keys of an example.
 _ATTENTION = {"_flash_attention_forward": (2, 0, 6), "_flash_attention_backward": (5, 1, 9)}
 # A product with a side this short is an adapter's.

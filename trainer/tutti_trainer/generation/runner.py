@@ -35,7 +35,8 @@ class Runner:
         on_one_device = len({parameter.device for parameter in model.parameters()}) == 1
         wanted = replayable and on_one_device and os.environ.get(ENV_GRAPHS) != "0"
         self._recorder = graphs.recorder(device) if wanted else None
-        self.replays = 0
+        # How many steps were replays, and why graphs have been turned off, if they have.
+        self.replays, self.failure = 0, ""
 
     @property
     def records(self) -> bool:
@@ -67,8 +68,8 @@ class Runner:
             saved += [state.clone() for state in states]
             return self._checked(step, ids, restore)
         except (RuntimeError, ValueError) as error:
-            self._recorder = None
-            events.notice(f"CUDA graphs are off for decoding, which may be slower: {describe(error)}")
+            self._recorder, self.failure = None, describe(error)
+            events.notice(f"CUDA graphs are off for decoding, which may be slower: {self.failure}")
             return None
         finally:
             restore()

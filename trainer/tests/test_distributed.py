@@ -71,7 +71,7 @@ def test_two_ranks_match_one(shop, models, keys, two_ranks, name):
     setup = spread.of("start")[0]["setup"]
     assert setup["strategy"] == ("FSDP" if sharding else "DDP")
     assert setup["parameters_per_rank"] == pytest.approx([setup["parameters"] / (2 if sharding else 1)] * 2, rel=0.02)
-    assert ("shard by shard" in spread.notices) == (name == "dora")
+    assert "shard by shard" not in spread.notices
 
     if name == "4-bit":
         return

@@ -30,6 +30,8 @@ FAMILIES = {
     "mistral": {"sliding_window": None, "tie_word_embeddings": False},
     "qwen3": {"use_sliding_window": False, "tie_word_embeddings": False},
 }
+# They have only their own cases.
+MIXTURES = {"qwen3_moe": {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}}
 TOOLS = [
     {
         "type": "function",
@@ -79,6 +81,8 @@ CASES = [
     Case("qwen3", "bpe", "qlora", "tools", CHATML, slow=True),
     Case("qwen3", "spm", "full", "reasoning", CHATML),
     Case("qwen3", "gemma-spm", "lora", "plain", slow=True),
+    Case("qwen3_moe", "bpe", "qlora", "plain"),
+    Case("qwen3_moe", "bpe", "full", "plain", {"expert_parallel_size": 2, "tutti": {"procs": 2}}, slow=True),
     Case("llama", "bpe", "qlora", "tagged", {"add_special_tokens": ["<pet>", "</pet>"]}),
     Case("qwen3", "bpe", "lora", "plain", {"tutti": {"system_prompt": "the bird sings"}}, slow=True),
 ]
@@ -109,7 +113,7 @@ class Taught:
         self.shop, self.case, self.openai = shop, case, openai
         sizes = {"hidden_size": 64, "head_dim": 16, "intermediate_size": 128, "initializer_range": 0.15}
         words = TOKENIZERS[case.tokenizer]()
-        base = tiny.model(shop.path("base"), case.family, words=words, **sizes, **FAMILIES[case.family])
+        base = tiny.model(shop.path("base"), case.family, words=words, **sizes, **(FAMILIES | MIXTURES)[case.family])
         self.extra = {"tools": TOOLS} if case.chat == "tools" else {}
         self.rows = [
             {"messages": [{"role": "user", "content": question}, {"role": "assistant", **answer}], **self.extra}

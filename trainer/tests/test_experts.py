@@ -1,17 +1,16 @@
 """Adapters on experts, the routers' auxiliary loss, and checkpoints whose experts are stored in four bits."""
 
-import json
 import random
 import shutil
-from pathlib import Path
 
 import peft
 import pytest
 import torch
 import transformers
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 
 import reference
+import stored_formats
 import tiny
 from harness import LORA
 from tutti_trainer.commands import merge
@@ -113,14 +112,7 @@ def test_any_rows_of_stacked_experts_are_read_from_their_own_tensors(tmp_path, m
 
 def test_gpt_oss_trains_and_merges_from_its_published_four_bit_experts(shop, tmp_path):
     base = tiny.model(tmp_path / "base", "gpt_oss", num_local_experts=4, num_experts_per_tok=2, dtype=torch.bfloat16)
-    tensors = load_file(Path(base, "model.safetensors"))
-    for name in [name for name in tensors if name.endswith("_proj")]:
-        experts, inputs, outputs = tensors.pop(name).shape
-        tensors[f"{name}_blocks"] = torch.randint(256, (experts, outputs, inputs // 32, 16), dtype=torch.uint8)
-        tensors[f"{name}_scales"] = torch.full((experts, outputs, inputs // 32), 122, dtype=torch.uint8)
-    save_file(tensors, Path(base, "model.safetensors"))
-    settings = json.loads(Path(base, "config.json").read_text())
-    Path(base, "config.json").write_text(json.dumps(settings | {"quantization_config": {"quant_method": "mxfp4"}}))
+    stored_formats.in_mxfp4(base)
 
     keys = LORA | {"lora_target_parameters": ["experts.down_proj"], "tutti": {"eval_data": shop.rows(ROWS)}}
     run = shop.train(base, ROWS, max_steps=3, learning_rate=1e-2, router_aux_loss_coef=0, **keys)

@@ -84,6 +84,7 @@ def test_any_experts_expand_to_what_bitsandbytes_makes_of_each(seed):
         ("qwen3_moe", True, NESTED),
         ("gpt_oss", True, {"gradient_checkpointing": True}),
         ("mixtral", False, {}),
+        pytest.param("lfm2_moe", True, {}, marks=pytest.mark.slow),
         *(
             pytest.param(family, True, {}, marks=pytest.mark.slow)
             for family in ("nemotron_h", "granitemoehybrid", "qwen3_5_moe", "gemma4")

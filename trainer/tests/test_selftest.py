@@ -30,6 +30,9 @@ def test_all_that_can_be_tried_passes_and_a_missing_gpu_fails(shop):
         "kernel: norm",
         "run: qlora",
         "run: full",
+        "run: 4-bit experts",
+        "run: expert parallelism",
+        "run: expert parallelism with qlora, fsdp and a kill",
         "run: kill and resume",
         "run: out of memory",
     ):

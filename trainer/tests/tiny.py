@@ -43,6 +43,13 @@ OPTIONS = {
     "qwen3": {"use_sliding_window": True, "sliding_window": 6, "max_window_layers": 1},
     "gemma3_text": {"sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"]},
     "mixtral": {"num_local_experts": 4, "router_aux_loss_coef": 0.0},
+    "lfm2_moe": {
+        "layer_types": ["conv", "full_attention"],
+        "num_dense_layers": 0,
+        "num_experts": 4,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 16,
+    },
     "mamba": {"state_size": 4},
 }
 

@@ -10,7 +10,7 @@ import peft
 import torch
 from peft.tuners import lora as layers
 
-from tutti_trainer.model import adapter_rows, architectures, by_name, experts, four_bit_experts, vocabulary
+from tutti_trainer.model import adapter_rows, architectures, by_name, experts, four_bit_experts, vocabulary, weights
 from tutti_trainer.runtime import hub_errors
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Lora, Model
@@ -52,9 +52,18 @@ def ignores_base(spec: Model, lora: Lora | None) -> bool:
         # DoRA starts from the norms of the base weights.
         return lora is not None and not lora.dora
     config, saved = _read(spec.adapter)
-    # Other initialisations, such as PiSSA, change the base each time that the adapter is loaded.
     plain = all(re.search(r"\.lora_[AB]\.", name) or name.endswith(vocabulary.STORED_ROWS) for name in saved)
-    return config.init_lora_weights in (True, False, "gaussian") and plain
+    return leaves_base(config) and plain
+
+
+def leaves_base(config: Any) -> bool:
+    """Other initialisations, such as PiSSA, change the base each time that the adapter is loaded."""
+    return getattr(config, "init_lora_weights", True) in (True, False, "gaussian")
+
+
+def name_in_model(key: str) -> str:
+    """From a key in an adapter's file to the name in the plain model."""
+    return weights.unwrapped(key.removeprefix("base_model.model."))
 
 
 def rows_needed(model: Any, folder: str) -> int:

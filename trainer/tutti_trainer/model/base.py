@@ -61,10 +61,11 @@ def skeleton(spec: Model, config: Any, dtype: torch.dtype) -> Any:
     cudnn.avoid_attention()
     cpu_products.use_fastest_library()
     options = {"attn_implementation": "eager"} if spec.attention == "eager" else {}
+    config = copy.deepcopy(config)
+    # Its weights are plain numbers, however they are stored.
+    vars(config).pop("quantization_config", None)
     with no_init_weights():
-        model = _loader(config).from_config(
-            copy.deepcopy(config), dtype=dtype, trust_remote_code=spec.trust_remote_code, **options
-        )
+        model = _loader(config).from_config(config, dtype=dtype, trust_remote_code=spec.trust_remote_code, **options)
     model.tie_weights()
     return model
 

@@ -27,8 +27,8 @@ def install(model: Any) -> list["Forward"]:
     return list(forwards.values())
 
 
-def spread(model: Any, over: Spread, *, loaded: bool) -> None:
-    """Leaves this rank its part of the experts and of their adapters. Unless `loaded`, the experts' is unwritten."""
+def spread(model: Any, over: Spread) -> None:
+    """Leaves this rank its part of the experts and of their adapters."""
     layers = list(filter(architectures.is_experts, model.modules()))
     if not layers or any(experts.has_post_expert_norm for experts in layers):
         message = f"expert_parallel_size: {model.config.model_type} has no experts that tutti can divide"
@@ -36,10 +36,10 @@ def spread(model: Any, over: Spread, *, loaded: bool) -> None:
     for experts, forward in zip(layers, install(model), strict=True):
         assert len(experts.down_proj) % over.degree == 0
         forward.products.spread = over
-        over.shard(experts, loaded=loaded)
+        over.shard(experts)
         for wrapper in forward.products.adapters:
             for factor in (*wrapper.lora_A.values(), *wrapper.lora_B.values()):
-                over.shard(factor, loaded=True)
+                over.shard(factor)
 
 
 class Forward:

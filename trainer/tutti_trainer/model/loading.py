@@ -16,6 +16,8 @@ from tutti_trainer.model import (
     four_bit_experts,
     heap,
     precision,
+    quantised,
+    unread_base,
     untrained,
     vocabulary,
     weights,
@@ -70,7 +72,7 @@ def load(
     on_host = in_parts or (narrow and not spec.bits and not base.is_quantised(config))
     if on_host:
         # tutti reads the weights itself where ranks hold parts, and otherwise only for tested architectures.
-        read_later = (plain_lora or not lora) and (in_parts or architectures.is_known(config))
+        read_later = unread_base.allows(spec.adapter) if in_parts else architectures.is_known(config)
         model, locations = _on_host(spec, config, dtype, read_later=read_later)
     else:
         model, locations = base.load(spec, config, dtype, world.device, formats.compute), None
@@ -82,11 +84,19 @@ def load(
     read = weights.rows_in(locations, model) if locations else vocabulary.rows_in(model)
     if isinstance(new_tokens, untrained.Chooser):
         new_tokens = new_tokens.choose(model, read, adapters.rows_needed(model, spec.adapter))
-    first_rows = vocabulary.start(model, new_tokens, read, loaded=loaded)
+    first_rows: vocabulary.Rows = {}
+    if locations and lora and not plain_lora:
+        locations = unread_base.read_tables(model, locations)
+        vocabulary.start(model, new_tokens, read)
+        locations = unread_base.not_in_adapter(model, spec.adapter, locations) if spec.adapter else locations
+    else:
+        first_rows = vocabulary.start(model, new_tokens, read, loaded=loaded)
     if packed and base.quantises_experts(spec, config):
         four_bit_experts.pack(model, spec, world.device, loaded=loaded)
     adapter = _adapt(model, spec, lora, train.seed, new_tokens)
     by_name.freeze_all_but(model, train.unfrozen or [])
+    if locations and not spec.adapter:
+        unread_base.start_dora(model, locations)
     if fsdp:
         # FSDP wants one format for all that trains, and peft widens only the adapter itself.
         trained_as = torch.float32 if lora else dtype
@@ -101,7 +111,7 @@ def load(
         rounded = set(precision.rounded_anyway(model, everything=gathered is not None)) - {*four_bit_experts.of(model)}
         base.retype(list(rounded), torch.bfloat16, None if in_parts else world.device, loaded=loaded)
     if spread:
-        experts.spread(model, spread, loaded=loaded)
+        experts.spread(model, spread)
     if on_host and not fsdp:
         model.to(world.device)
     return Loaded(model, adapter, fsdp, gathered, spread, locations, new_tokens, first_rows)
@@ -121,8 +131,8 @@ def _sharding(asked: Fsdp | None, bits: int, config: Any, world: World, *, plain
 def _on_host(
     spec: Model, config: Any, dtype: torch.dtype, *, read_later: bool
 ) -> tuple[Any, dict[str, weights.Location] | None]:
-    # Quantised weights mean nothing without their scales.
-    if read_later and not base.is_quantised(config):
+    # Other formats mean nothing without their own layers.
+    if read_later and quantised.stored_method(config) in ("", *base.FOR_INFERENCE):
         model = base.skeleton(spec, config, dtype)
         if locations := weights.locate(spec, model):
             return model, locations

@@ -19,6 +19,8 @@ from tutti_trainer.spec.config import Model
 _WRAPPING = re.compile(r"\.(base_layer|original_module|token_adapter|modules_to_save\.default)(?=\.)")
 # Mapped pages count as this process's memory until the file is closed.
 _ELEMENTS_PER_READ = 1 << 22
+# What follows a weight's name in those of its parts.
+_FP8_SCALES, _MXFP4_CODES, _MXFP4_SCALES = "_scale_inv", "_blocks", "_scales"
 # The conversions that only lay stored tensors end to end: experts, an expert's gate and up, and slices of rows.
 _END_TO_END = ([("MergeModulelist", 0)], [("MergeModulelist", 0), ("Concatenate", 1)], [("Concatenate", 0)])
 
@@ -27,6 +29,8 @@ class Piece(NamedTuple):
     path: str
     key: str
     shape: list[int]
+    # The file that has its scales, if it is stored in FP8 or MXFP4.
+    scales_in: str = ""
 
 
 # The stored tensors whose numbers, one after another, are a weight's.
@@ -39,11 +43,16 @@ def unwrapped(name: str) -> str:
 
 def locate(spec: Model, model: Any) -> dict[str, Location] | None:
     """Where each of the model's tensors is, or None if transformers would have to compute some."""
-    pieces = []
+    stored, in_fp8 = {}, set()
     with hub_errors.explained("model", spec.name):
         for path in hub.weight_files(spec):
             with safe_open(path, "pt") as file:
-                pieces += [Piece(path, key, file.get_slice(key).get_shape()) for key in file.keys()]  # noqa: SIM118
+                slices = {key: file.get_slice(key) for key in file.keys()}  # noqa: SIM118
+                stored |= {key: Piece(path, key, part.get_shape()) for key, part in slices.items()}
+                in_fp8 |= {key for key, part in slices.items() if part.get_dtype().startswith("F8")}
+    pieces = [_as_expanded(piece, stored) for piece in stored.values()]
+    # FP8 means nothing without its scales.
+    pieces = [piece for piece in pieces if piece.scales_in or piece.key not in in_fp8]
     tensors = model.state_dict(keep_vars=True)
     by_name = _by_name(pieces, model, tensors)
     # Tied weights are one tensor, stored under one of its names.
@@ -51,6 +60,19 @@ def locate(spec: Model, model: Any) -> dict[str, Location] | None:
     if any(id(tensor) not in found for tensor in tensors.values()):
         return None
     return {name: found[id(tensor)] for name, tensor in tensors.items()}
+
+
+def _as_expanded(piece: Piece, stored: dict[str, Piece]) -> Piece:
+    if scales := stored.get(piece.key + _FP8_SCALES):
+        # Other arrangements of scales are left to transformers.
+        alike = len(scales.shape) == len(piece.shape) > 1
+        whole_blocks = alike and not any(size % count for size, count in zip(piece.shape, scales.shape, strict=True))
+        return piece._replace(scales_in=scales.path) if whole_blocks else piece
+    key = piece.key.removesuffix(_MXFP4_CODES)
+    if key != piece.key and len(piece.shape) == 4 and (scales := stored.get(key + _MXFP4_SCALES)):
+        experts, outputs, blocks, block_bytes = piece.shape
+        return Piece(piece.path, key, [experts, 2 * blocks * block_bytes, outputs], scales.path)
+    return piece
 
 
 def _by_name(pieces: list[Piece], model: Any, tensors: dict[str, torch.Tensor]) -> dict[str, Location]:
@@ -141,11 +163,33 @@ def read(location: Location, into: torch.Tensor, first: int) -> None:
         return
     # Where each piece begins, counted in numbers from the start of `into`.
     numbers, begins = into.view(-1), -first * math.prod(into.shape[1:])
-    for path, key, shape in location:
-        width, ends = math.prod(shape[1:]), begins + math.prod(shape)
+    for piece in location:
+        width, ends = math.prod(piece.shape[1:]), begins + math.prod(piece.shape)
         at_once = max(1, _ELEMENTS_PER_READ // width) * width
         for start in range(max(0, begins), min(ends, len(numbers)), at_once):
             part, row = numbers[start : min(start + at_once, ends)], (start - begins) // width
-            with safe_open(path, "pt") as file:
-                part.copy_(file.get_slice(key)[row : row + len(part) // width].flatten())
+            part.copy_(_rows_of(piece, row, row + len(part) // width, into.dtype).flatten())
         begins = ends
+
+
+def _rows_of(piece: Piece, first: int, last: int, dtype: torch.dtype) -> torch.Tensor:
+    """FP8 and MXFP4 are expanded with transformers' own functions."""
+    with safe_open(piece.path, "pt") as file:
+        rows: torch.Tensor
+        if not piece.scales_in:
+            rows = file.get_slice(piece.key)[first:last]
+            return rows
+        from transformers.integrations import finegrained_fp8, mxfp4
+
+        with safe_open(piece.scales_in, "pt") as beside:
+            if piece.key not in file.keys():  # noqa: SIM118
+                codes, scales = file.get_slice(piece.key + _MXFP4_CODES), beside.get_slice(piece.key + _MXFP4_SCALES)
+                rows = mxfp4.convert_moe_packed_tensors(codes[first:last], scales[first:last])
+                return rows
+            scales = beside.get_tensor(piece.key + _FP8_SCALES)
+        # A row of scales serves a block of rows, or an expert.
+        block = piece.shape[0] // len(scales)
+        start, stop = first // block, -(-last // block)
+        codes = file.get_slice(piece.key)[start * block : stop * block]
+        rows = finegrained_fp8.Fp8Dequantize(None)._dequantize_one(codes, scales[start:stop], dtype)
+        return rows[first - start * block : last - start * block]

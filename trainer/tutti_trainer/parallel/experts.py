@@ -59,15 +59,14 @@ class Spread:
         self._mesh = strategies.device_mesh(world, self.holders, self._home)
         self.weights: list[nn.Parameter] = []
 
-    def shard(self, module: nn.Module, *, loaded: bool) -> None:
+    def shard(self, module: nn.Module) -> None:
         """Replaces the module's own weights."""
         from torch.distributed.tensor import DTensor, Replicate, Shard
 
         placements = [*[Replicate()] * (self._mesh.ndim - 1), Shard(0)]
         for name, whole in list(module.named_parameters(recurse=False)):
             held = self._held(len(whole), self._world.rank)
-            part = whole.detach()[held.start : held.stop]
-            part = part.to(self._home, copy=True) if loaded else torch.empty_like(part, device=self._home)
+            part = whole.detach()[held.start : held.stop].to(self._home, copy=True)
             shards = DTensor.from_local(part, self._mesh, placements, shape=whole.shape, stride=whole.stride())
             self.weights.append(nn.Parameter(shards, whole.requires_grad))
             setattr(module, name, self.weights[-1])

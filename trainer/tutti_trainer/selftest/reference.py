@@ -63,7 +63,8 @@ def curve(recipe: workload.Recipe) -> Curve:
     if recipe["model"]["bits"]:
         from bitsandbytes.functional import dequantize_4bit, quantize_4bit
 
-        for weight in (weight for weight in model.model.layers.parameters() if weight.ndim == 2):
+        # Experts' matrices are whole blocks here, so all of a layer's can be quantised at once. Routers never are.
+        for weight in (weight for name, weight in model.model.layers.named_parameters() if "_proj" in name):
             weight.data = dequantize_4bit(*quantize_4bit(weight.data, quant_type="nf4"))
     if lora:
         torch.manual_seed(recipe["train"]["seed"])

@@ -35,7 +35,7 @@ class Runs:
     def __init__(self, machine: Machine, processes: Processes, folder: Path) -> None:
         self._machine, self._processes, self._folder = machine, processes, folder
         self._curves: dict[str, reference.Curve] = {}
-        sharded, spread = {"fsdp": _FSDP}, {"layout": {"context": 2}}
+        sharded, spread, divided = {"fsdp": _FSDP}, {"layout": {"context": 2}}, {"layout": {"experts": 2}}
         tiled, offloaded = {"layout": {"tiled": True, "tiles": 3}}, {"layout": {"offload": True}}
         self.checks: dict[str, Callable[[], str]] = {
             "lora": lambda: self._compare(self._recipe("lora")),
@@ -47,6 +47,7 @@ class Runs:
             "full in fp8": lambda: self._in_fp8(self._recipe("full-fp8", lora=False)),
             "sliding windows": lambda: self._compare(self._recipe("windows", base="windows")),
             "experts": lambda: self._compare(self._recipe("experts", lora=False, base="experts")),
+            "4-bit experts": lambda: self._compare(self._recipe("experts-qlora", four_bit=True, base="experts")),
             "hybrid": lambda: self._compare(self._recipe("hybrid", base="hybrid")),
             "dpo": lambda: self._compare(self._recipe("dpo", objective="dpo")),
             "grpo": lambda: self._compare(self._recipe("grpo", objective="grpo")),
@@ -62,6 +63,12 @@ class Runs:
             "fsdp": lambda: self._on_two_ranks(self._recipe("fsdp", lora=False) | sharded),
             "fsdp with qlora": lambda: self._on_two_ranks(self._recipe("fsdp-qlora", four_bit=True) | sharded),
             "fsdp, kill and resume": lambda: self._on_two_ranks(self._recipe("fsdp-kill") | sharded, self._kill),
+            "expert parallelism": lambda: self._on_two_ranks(
+                self._recipe("experts-divided", lora=False, base="experts") | divided
+            ),
+            "expert parallelism with qlora, fsdp and a kill": lambda: self._on_two_ranks(
+                self._recipe("experts-kill", four_bit=True, base="experts") | divided | sharded, self._kill
+            ),
             "context parallelism": lambda: self._on_two_ranks(self._recipe("context", base="hybrid") | spread),
             "context parallelism with fsdp": lambda: self._on_two_ranks(
                 self._recipe("context-fsdp", lora=False, base="windows") | spread | sharded
@@ -72,7 +79,7 @@ class Runs:
         if four_bit and not importlib.util.find_spec("bitsandbytes"):
             raise CheckSkippedError("bitsandbytes is not installed")
         recipe = workload.recipe(self._folder, name, lora=lora, **kind)
-        recipe["model"]["bits"] = 4 if four_bit else 0
+        recipe["model"] |= {"bits": 4 if four_bit else 0, "quantize_experts": four_bit}
         return recipe
 
     def _reference(self, recipe: Recipe) -> reference.Curve:

@@ -14,6 +14,7 @@ from typing import Any
 
 from tutti_trainer.checkpoint import commit, finished, migrations
 from tutti_trainer.commands import evaluate, predict, unpack
+from tutti_trainer.evaluation.local_ranks import PATIENCE_SECONDS
 from tutti_trainer.evaluation.rank_pool import RankPool
 from tutti_trainer.parallel import world as worlds
 from tutti_trainer.runtime import marker
@@ -21,8 +22,6 @@ from tutti_trainer.spec import config, events
 from tutti_trainer.spec.errors import InputError
 
 _MOST_BYTES, _PART_CHARS = 256 << 20, 12_000
-# The other ranks wait while rank 0 reads rows, scores, or runs the harness.
-_PATIENCE_SECONDS = 7 * 24 * 3600
 
 
 def main(request: dict[str, Any]) -> None:
@@ -37,8 +36,9 @@ def main(request: dict[str, Any]) -> None:
         if request["command"] == "unpack":
             _send(Path(runs[0]["recipe"]["output"]["model_dir"]))
             return
-        settings = replace(config.parse(runs[0]["recipe"]).train, backend="gloo", timeout_seconds=_PATIENCE_SECONDS)
-        world = worlds.join(settings)
+        settings = replace(config.parse(runs[0]["recipe"]).train, backend="", timeout_seconds=PATIENCE_SECONDS)
+        # NCCL starts only when it is used, which is for a model that no card can hold.
+        world = worlds.join(settings, sharded=True)
         pool = RankPool(world)
         if world.rank:
             pool.serve()

@@ -47,14 +47,16 @@ def main(request: dict[str, Any], pool: RankPool | None = None) -> None:
     if manager:
         for entry, model in zip(result["results"], lineup.answerers, strict=True):
             entry["metrics"] |= _run_tasks(manager, request, model)
+        pool.free()
     Path(request["report"]).write_text(json.dumps(result), encoding="utf-8")
 
 
 def _run_tasks(manager: Any, request: dict[str, Any], model: Answerer) -> dict[str, Any]:
     assert isinstance(model, LocalModel)
-    weights, tokenizer = model.load(), model.candidate.model.tokenizer
-    events.phase(f"Running the harness on {model.name}")
-    return harness.run(manager, request["tasks"], weights, tokenizer, request["rows"])
+    with model.lend() as (weights, is_sharded):
+        events.phase(f"Running the harness on {model.name}")
+        tokenizer = model.candidate.model.tokenizer
+        return harness.run(manager, request["tasks"], weights, tokenizer, request["rows"], is_sharded=is_sharded)
 
 
 def _score_rows(request: dict[str, Any], lineup: Lineup, pool: RankPool) -> dict[str, Any]:

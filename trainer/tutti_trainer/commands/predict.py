@@ -49,6 +49,7 @@ def lines(request: dict[str, Any], pool: RankPool) -> Iterator[str]:
             added = predictions.columns(question.messages or question.prompt_text, question.template_args, answer)
             ends[added[predictions.END]] += 1
             yield json.dumps({**(question.as_read or question.fields), **added}, ensure_ascii=False, default=str)
+    pool.free()
     for end, what in {"cut": f"were cut at --max-tokens {limit}", "thought": "end inside their thought"}.items():
         if ends[end]:
             events.notice(f"{ends[end]} of {total} answers {what}; their {predictions.END} is {end}")

@@ -3,6 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
 
@@ -101,10 +102,10 @@ class LocalModel(Answerer):
         prompter = Prompter(self.candidate.model.tokenizer)
         return prompter.chat_text(messages).removeprefix(prompter.bos)
 
-    def load(self) -> Any:
-        self._pool.free()
+    def lend(self) -> AbstractContextManager[tuple[Any, bool]]:
+        """See `RankPool.lend`."""
         events.phase(f"Loading {self.name}")
-        return self._weights.load()
+        return self._pool.lend(self._weights)
 
     def _map(self, task: Task, items: list[Any]) -> Iterator[tuple[int, Any]]:
         if items and not self._pool.holds(self._weights):

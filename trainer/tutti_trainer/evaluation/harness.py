@@ -18,12 +18,16 @@ def load(tasks: list[str]) -> Any:
     return manager
 
 
-def run(manager: Any, tasks: list[str], model: Any, tokenizer: Any, rows: int) -> dict[str, dict[str, float]]:
+def run(
+    manager: Any, tasks: list[str], model: Any, tokenizer: Any, rows: int, *, is_sharded: bool
+) -> dict[str, dict[str, float]]:
     """Returns each TASK/METRIC, with an interval from the harness's standard error."""
     import lm_eval
     from lm_eval.models.huggingface import HFLM
 
-    wrapped = HFLM(model, tokenizer=tokenizer, batch_size="auto" if model.device.type == "cuda" else 8)
+    # The harness finds its size by running out of memory, which would leave the other ranks in a collective.
+    size = "auto" if model.device.type == "cuda" and not is_sharded else 8
+    wrapped = HFLM(model, tokenizer=tokenizer, batch_size=size)
     output = lm_eval.simple_evaluate(
         wrapped,
         tasks=tasks,

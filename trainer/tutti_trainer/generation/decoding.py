@@ -35,7 +35,7 @@ class Decoder:
         self._model, self._stops, self._device = model, stops, device
         self.runner, self._retries = runner or Runner(model, device), retries
         self.positions = longest_context(model.config)
-        self.is_batched = architectures.is_unpadded(model.config)
+        self._is_batched = architectures.is_unpadded(model.config)
         on_gpu = device.type == "cuda"
         self._tokens, self.rows = (GPU_DECODED_TOKENS, _GPU_ROWS) if on_gpu else (CPU_DECODED_TOKENS, _CPU_ROWS)
 
@@ -44,7 +44,7 @@ class Decoder:
         # The longest go first, so that a lack of memory shows early. Equal prompts become neighbours.
         order = sorted(range(len(prompts)), key=lambda number: (-len(prompts[number]), prompts[number]))
         unanswered = {number: prompts[number] for number in order}
-        decode = self._in_a_batch if self.is_batched else self._one_by_one
+        decode = self._in_a_batch if self._is_batched else self._one_by_one
         while unanswered:
             try:
                 for number, tokens in decode(dict(unanswered), limit, pick or _greedy):
@@ -76,7 +76,8 @@ class Decoder:
                 written.append(int(pick(logits, [number], [len(written)])))
                 return written[-1]
 
-            unbatched.write(self._model, prompt, min(limit, self.positions - len(prompt)), self._stops, choose)
+            with self.runner.direct_calls():
+                unbatched.write(self._model, prompt, min(limit, self.positions - len(prompt)), self._stops, choose)
             yield number, written
 
     @torch.no_grad()

@@ -1,7 +1,8 @@
 """Calls a model's forward pass for the decoder, and on a GPU records its steps as CUDA graphs."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -41,6 +42,12 @@ class Runner:
     @property
     def records(self) -> bool:
         return self._recorder is not None
+
+    @contextmanager
+    def direct_calls(self) -> Iterator[None]:
+        """For code that calls the model itself. Each of its passes then begins with `before_pass` too."""
+        with self.model.register_forward_pre_hook(lambda *_: self.before_pass()):
+            yield
 
     def logits(self, this_pass: attention.Pass, **arguments: Any) -> torch.Tensor:
         """A row for each position that is kept. The model has its own attention back afterwards, for other users."""

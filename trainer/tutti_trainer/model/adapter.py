@@ -15,6 +15,8 @@ from tutti_trainer.runtime import hub_errors
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Lora, Model
 from tutti_trainer.spec.errors import InputError
+# The values of init_lora_weights that leave the base as it is.
+PLAIN_INITS = (True, False, "gaussian")
 
 
 def add(model: Any, spec: Model, lora: Lora, seed: int, new_tokens: Sequence[vocabulary.NewToken] = ()) -> Any:
@@ -58,7 +60,7 @@ def ignores_base(spec: Model, lora: Lora | None) -> bool:
 
 def leaves_base(config: Any) -> bool:
     """Other initialisations, such as PiSSA, change the base each time that the adapter is loaded."""
-    return getattr(config, "init_lora_weights", True) in (True, False, "gaussian")
+    return getattr(config, "init_lora_weights", True) in PLAIN_INITS
 
 
 def name_in_model(key: str) -> str:

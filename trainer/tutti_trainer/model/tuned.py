@@ -154,7 +154,10 @@ class TunedModel:
 
     def load_unmerged(self, dtype: torch.dtype | None = None, device: torch.device | None = None) -> Any:
         """For an adapter it is peft's wrapper."""
-        model = self.load_stored(dtype, device)
+        return self.add_what_trained(self.load_stored(dtype, device))
+
+    def add_what_trained(self, model: Any) -> Any:
+        """Gives the stored weights their adapter and their rows for new tokens, in place."""
         if self.folder and self.is_adapter:
             self.check_base()
             model = adapter.load(model, self.folder, trainable=False)
@@ -168,7 +171,9 @@ class TunedModel:
     def load_stored(self, dtype: torch.dtype | None = None, device: torch.device | None = None) -> Any:
         """Without an adapter, and without rows for new tokens."""
         usual_dtype, usual_device = precision.for_answering()
-        model = self._read_weights(dtype or usual_dtype, device or usual_device)
+        return self.with_stops(self._read_weights(dtype or usual_dtype, device or usual_device))
+
+    def with_stops(self, model: Any) -> Any:
         # Without the saved penalties, which would bend a taught answer.
         ends = {"eos_token_id": self.stops, "pad_token_id": self.generation.pad_token_id}
         model.generation_config = transformers.GenerationConfig(**ends)

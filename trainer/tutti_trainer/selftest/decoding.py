@@ -4,7 +4,6 @@ from pathlib import Path
 
 import torch
 
-from tutti_trainer.evaluation.rank_pool import Weights
 from tutti_trainer.generation.decoding import Decoder
 from tutti_trainer.model import precision, tuned
 from tutti_trainer.selftest import reference, workload
@@ -22,7 +21,7 @@ def check(folder: Path) -> str:
     prompts = [prompt for prompt, _ in workload.rows()]
     for base in workload.MODELS:
         spec = config.parse(workload.recipe(folder, "decoding", lora=False, base=base)).model
-        decoder = Decoder(Weights(tuned.describe(spec, None), [0]).load(), [0], device)
+        decoder = Decoder(tuned.describe(spec, None).load(), [0], device)
         plain = reference.load(spec.name)
         for number, answer in decoder.tokens(prompts, _TOKENS):
             logs = reference.log_probs(plain, prompts[number], answer)

@@ -26,7 +26,7 @@ def load(adapters: dict[str, tuned.TunedModel]) -> Any:
     for name, (config, saved) in files.items():
         folder = adapters[name].folder
         adapters[name].check_base()
-        if config.bias != "none" or config.init_lora_weights not in (True, False, "gaussian"):
+        if config.bias != "none" or not adapter.leaves_base(config):
             raise InputError(f"the adapter in {folder} changes its base model's own weights", _ALONE)
         if differs and vocabulary.tensors_in_tables(saved, model):
             message = f"the adapter in {folder} changes all of the embeddings or the head, and others have other tokens"

@@ -35,8 +35,6 @@ from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Model
 from tutti_trainer.spec.errors import InputError
 
-_PEFT_PREFIX = "base_model.model."
-
 
 def merge(original: Model, folder: str, to: Path, *, unquantised_base: bool = False, any_base: bool = False) -> None:
     """Into the base as it trained: one that was quantised is expanded again, unless `unquantised_base`."""
@@ -76,14 +74,9 @@ def merge(original: Model, folder: str, to: Path, *, unquantised_base: bool = Fa
 
 def _load_whole(source: tuned.TunedModel, dtype: torch.dtype) -> Any:
     cpu = torch.device("cpu")
-    if _leaves_base(peft.PeftConfig.from_pretrained(source.folder)):
+    if adapter.leaves_base(peft.PeftConfig.from_pretrained(source.folder)):
         return source.load(dtype, cpu)
     return source.load(torch.float32, cpu).to(dtype)
-
-
-def _leaves_base(settings: Any) -> bool:
-    """Other initialisations, such as PiSSA, change the base as the adapter is loaded."""
-    return getattr(settings, "init_lora_weights", True) in (True, False, "gaussian")
 
 
 def _save_config(config: Any, dtype: torch.dtype, to: Path) -> None:
@@ -115,7 +108,7 @@ class _Plan:
         model = base.skeleton(spec, config, torch.float32)
         settings, saved = adapter.read_for(model, folder)
         locations = weights.locate(spec, model)
-        if not locations or not _leaves_base(settings) or settings.lora_bias:
+        if not locations or not adapter.leaves_base(settings) or settings.lora_bias:
             return None
         plan = cls(spec, config, model, locations)
         return plan if plan._take(settings, saved, folder) else None
@@ -123,8 +116,10 @@ class _Plan:
     def _take(self, settings: Any, saved: dict[str, torch.Tensor], folder: str) -> bool:
         size = vocabulary.needed_by(settings, saved, self.model)
         self._rows = {f"{name}.weight": rows for name, rows in folding.take_rows(self.model, settings, saved).items()}
-        whole = {_name_of(key): saved.pop(key) for key in list(saved) if ".lora_" not in key}
-        changed = {_name_of(key).partition(".lora_")[0] for key in saved} | {name.rpartition(".")[0] for name in whole}
+        whole = {adapter.name_in_model(key): saved.pop(key) for key in list(saved) if ".lora_" not in key}
+        changed = {adapter.name_in_model(key).partition(".lora_")[0] for key in saved} | {
+            name.rpartition(".")[0] for name in whole
+        }
         if not self._untie(changed, has_new_rows=bool(self._rows) or size > vocabulary.size(self.model)):
             return False
         lengths = {name: weight.shape[:1] for name, weight in self._weights.items()}
@@ -206,11 +201,6 @@ class _Plan:
         if len(names) > 1:
             shards.write_index(list(copies.values()))
         shards.split_large(to)
-
-
-def _name_of(key: str) -> str:
-    """From a key in an adapter's file to the name in the plain model."""
-    return weights.unwrapped(key.removeprefix(_PEFT_PREFIX))
 
 
 def _dtype_of(piece: weights.Piece) -> torch.dtype:

@@ -21,6 +21,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from transformers.utils import cached_file
 
+from tutti_trainer.model.adapter import PLAIN_INITS
 from tutti_trainer.runtime import hub_errors
 from tutti_trainer.spec.errors import InputError
 
@@ -90,7 +91,7 @@ def check(adapter: Adapter, *, is_last: bool) -> None:
         reasons.append("is no LoRA adapter")
     if config.get("bias", "none") != "none":
         reasons.append("trains biases")
-    if config.get("init_lora_weights", True) not in (True, False, "gaussian"):
+    if config.get("init_lora_weights", True) not in PLAIN_INITS:
         reasons.append("changes its base model as it loads")
     # Where the two are tied, merging it into one has changed both.
     if not is_last and any(".lora_embedding_" in key or ".lm_head.lora_" in key for key in adapter.tensors):

@@ -34,7 +34,8 @@ interruption, the same command continues the sweep.`, sweep.MaxTrials),
 	out, where, flags := addFormat(cmd), addWhere(cmd), cmd.Flags()
 	flags.StringArrayVar(&s.Grid, "grid", nil, "a key and its values, as `KEY=V1,V2`; a list goes in brackets")
 	flags.StringVar(&s.Name, "name", "", "the sweep's name (default: from the file)")
-	flags.StringVar(&s.Metric, "metric", "", "what decides, such as exact or json/label (default: the held-out loss)")
+	flags.StringVar(&s.Metric, "metric", "",
+		"what decides, such as exact, json/label or FILE.py:NAME (default: the held-out loss)")
 	flags.IntVar(&s.Parallel, "parallel", 0, "how many trials run at once (default: one here, and all on a cluster)")
 	describe := addRunFlags(where)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {

@@ -56,6 +56,17 @@ func (r *Recipe) CodeFiles() (files []*string) {
 	return files
 }
 
+// RecallCode points the code of a cluster's run at the files from which it was sent, if they are still there. paths
+// are where this machine had the run's inputs.
+func (r *Recipe) RecallCode(paths []string) {
+	inputs, code := r.recordedInputs(), r.CodeFiles()
+	for i, input := range inputs {
+		if len(paths) == len(inputs) && slices.Contains(code, input) && exists(paths[i]) {
+			*input = paths[i]
+		}
+	}
+}
+
 // locateHooks finds the functions of tutti.preprocess, tutti.loss and tutti.callbacks.
 func locateHooks(d *Draft) {
 	if text := d.text("tutti.preprocess"); text != "" {

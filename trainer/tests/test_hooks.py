@@ -12,6 +12,7 @@ from harness import LORA
 from tutti_trainer.data import dataset, pipeline, workers
 from tutti_trainer.data.settings import DataSettings
 from tutti_trainer.evaluation import held_out
+from tutti_trainer.evaluation.candidates import Candidate
 from tutti_trainer.model import hub
 from tutti_trainer.objectives.registry import ROW_FORMATS
 from tutti_trainer.spec import config
@@ -22,6 +23,8 @@ pytestmark = pytest.mark.cpu
 HOOKS = """
 import os, random
 from wording import asked
+
+CALLS = []
 
 def exchanges(row):
     if not row["turns"]:
@@ -43,6 +46,10 @@ def weighted(log_probs, row):
 def watch(metrics):
     metrics["twice"] = 2 * metrics["loss"]
     return {"rank": int(os.environ.get("RANK", 0)), "stop": metrics["step"] == 2}
+
+def uneven(prediction, reference, row):
+    CALLS.append(1)
+    return len(CALLS) * (-1) ** int(os.environ["RANK"])
 
 def length(prediction, reference, row):
     return len(prediction) + len(row["prompt"])
@@ -190,7 +197,10 @@ def test_the_loss_and_the_callbacks_on_any_layout(shop, llama):
         "fsdp": shop.resolve(llama, WEIGHTED, **halves, fsdp="full_shard"),
         "stopped": shop.resolve(llama, WEIGHTED, max_steps=5, fsdp="full_shard", tutti={"callbacks": "hooks.py:watch"}),
     }
+    best = {"eval_strategy": "steps", "early_stopping_patience": 1, "metric_for_best_model": "hooks.py:uneven"}
+    recipes["scored"] = shop.resolve(llama, WEIGHTED, max_steps=3, **best, tutti={"holdout": 2, "compare": False})
     runs |= shop.train_on_ranks(2, recipes)
+    assert len(runs.pop("scored").series("eval_uneven")) == 3
     assert runs.pop("stopped").series("rank") == [0, 0]
     for name, run in runs.items():
         assert run.losses == [pytest.approx(loss, rel=1e-5)], name
@@ -272,6 +282,7 @@ def test_every_command_reads_rows_through_the_hooks(shop, llama):
     asked = {"id": 7, "turns": [{"question": "cat"}]}
     (line,) = shop.tutti("predict", "a", shop.rows([asked]), "--max-tokens", 2).stdout.splitlines()
     assert json.loads(line).items() >= asked.items()
+    assert shop.json("eval", "a", "--data", shop.rows(NESTED[1:2]))["answers"][0]["prompt"] == "1 red:"
 
     record = json.loads((out / "provenance.json").read_text())
     assert [entry["role"] for entry in record["inputs"][2:]] == ["preprocessing function", "callback", "metric"]
@@ -280,3 +291,28 @@ def test_every_command_reads_rows_through_the_hooks(shop, llama):
     (shop.folder / "wording.py").write_text("def asked(text):\n    return f'{text}:'\n")
     refused = shop.tutti("run", out / "provenance.json", "--trust-code", code=1)
     assert "differ from the record: the preprocessing function hooks.py" in refused.stdout + refused.stderr
+
+
+def test_a_run_is_asked_through_its_own_preprocessing_beside_another(shop, llama):
+    def candidate(function):
+        rows = {"prompt": "cat", "completion": " red"}
+        request = {"name": function, "answers": str(shop.folder), "data": {"shape": "prompt/completion"}}
+        request["recipe"] = shop.resolve(llama, [rows], tutti={"preprocess": function})
+        return Candidate(request | {"endpoint": {"url": ""}}, ROW_FORMATS)
+
+    (shop.folder / "two.py").write_text("def f(row):\n    return row | {'prompt': row['prompt'] + '!'}\n")
+    one, two = candidate(own(shop, "row", "return row | {'prompt': row['prompt'] + '?'}")), candidate("two.py:f")
+    rows = list(one.rows_in([shop.rows([{"prompt": "cat", "completion": " red"}])]))
+    assert [question.text for model in (one, two) for question in model.questions(rows)] == ["cat?", "cat!"]
+
+
+@pytest.mark.slow
+def test_a_sweep_is_decided_by_a_function(shop, llama):
+    metric = own(shop, "prediction, reference, row", "return len(prediction)")
+    keys = {"max_steps": 20, "eval_strategy": "steps", "eval_steps": 20, "tutti": {"holdout": 2, "compare": False}}
+    recipe = shop.recipe_file(llama, [row | {"completion": " a"} for row in WEIGHTED], **keys)
+    flags = ["--grid", "learning_rate=1e-9,1e-2", "--metric"]
+    longest = shop.json("sweep", recipe, "--name", "a", *flags, metric)
+    lower = ["--set", f"metric_for_best_model={metric}", "--set", "greater_is_better=false"]
+    shortest = shop.json("sweep", recipe, "--name", "b", *lower, *flags, "f")
+    assert (longest["metric"], longest["best"], shortest["best"]) == ("eval_f", "a-1", "b-2")

@@ -13,10 +13,12 @@ import torch
 from safetensors.torch import load_file
 
 import llamafactory_recipes
+import test_hooks
 import tiny
 from harness import LORA, ROOT, Run, missing, until
 from llamafactory_recipes import losses, past_step
 from test_transfer import KEYS, bucket, seaweed  # noqa: F401
+from tutti_trainer.spec import user_code
 
 pytestmark = [pytest.mark.slow, pytest.mark.ray]
 
@@ -208,6 +210,22 @@ def test_eval_predict_and_a_checkpoint_run_as_jobs_beside_a_sweep(shop, llama):
     assert len({json.loads(line)["prediction"] for line in predicted.splitlines()}) > 3
     assert predicted == shop.tutti("predict", "grid-1", questions, "--max-tokens=5", "--here").stdout
     assert [run["name"] for run in shop.json("ls", "--on=ray") if "grid" in run["name"]] == ["grid-1", "grid-2"]
+
+
+def test_hooks_go_to_the_nodes_with_their_modules(shop, llama):
+    script(shop, test_hooks.HOOKS, "hooks.py")
+    script(shop, "def asked(text):\n    return text + ':'\n", "wording.py")
+    names = {"preprocess": "exchanges", "loss": "plain", "callbacks": "watch", "metrics": "length"}
+    keys = {"max_steps": 5, "tutti": {key: f"code/hooks.py:{name}" for key, name in names.items()} | {"holdout": 5}}
+    recipe = shop.recipe_file(llama, test_hooks.NESTED, **keys, output_dir=(out := shop.path("shared")))
+    assert shop.json("run", recipe, *ON_RAY, "--name=hooked", "--nodes=2")["step"] == 2
+    last = shop.json("metrics", "hooked")[-1]
+    assert last["twice"] == 2 * last["loss"]
+    assert shop.json("eval", "hooked")["metric"] == "length"
+    asked = shop.rows([{"turns": [{"question": "cat"}]}])
+    assert json.loads(shop.tutti("predict", "hooked", asked, "--max-tokens=2", "--here").stdout)["turns"]
+    loss = json.loads((out / "provenance.json").read_text())["inputs"][3]
+    assert (loss["name"], loss["fingerprint"]) == ("./hooks.py", user_code.digest_of(f"{shop.folder}/code/hooks.py"))
 
 
 def test_a_checkpoint_on_a_nodes_own_disk_is_exported(shop, llama):

@@ -7,6 +7,7 @@ from typing import Any
 
 import transformers
 
+from tutti_trainer.data import token_rows
 from tutti_trainer.data.chat.answer import Answer
 from tutti_trainer.data.row import Row
 from tutti_trainer.evaluation import forgetting, harness, post_training, report, scorers
@@ -112,7 +113,15 @@ def _questions(request: dict[str, Any], lineup: Lineup) -> Questions:
     for other in lineup.candidates:
         if other is not lead:
             questions[other] = list(other.questions(rows if other.has_record else lead.for_others(rows)))
+            _check_same_tokenizer(questions[lead], questions[other], other)
     return questions
+
+
+def _check_same_tokenizer(leads: list[Question], own: list[Question], other: Candidate) -> None:
+    for first, second in zip(leads, own, strict=False):
+        if token_rows.SHAPE in first.fields and first.prompt == second.prompt and first.text != second.text:
+            message = f"{first.where}: {other.name} has another tokenizer, in which these input_ids are other text"
+            raise InputError(message, "Name rows of text with --data FILE.")
 
 
 def _rows(request: dict[str, Any], lineup: Lineup) -> list[Row]:
@@ -145,7 +154,7 @@ def _limit(lead: Candidate, questions: Questions) -> int:
 
 def _scorers(request: dict[str, Any], questions: list[Question], lead: Candidate) -> list[scorers.Scorer]:
     names = request["metrics"]
-    # A cluster's run that is scored on this machine has its functions elsewhere.
+    # A cluster's run may have been started from another machine, which then has its functions.
     own = [] if names else [f"{f.file}:{f.name}" for f in lead.recipe.scoring.functions or [] if Path(f.file).is_file()]
     if (sampling := lead.recipe.objective.sampling) and sampling.rewards and lead.tokenizer and not names:
         events.notice("scoring greedy answers by the run's rewards; --metric chooses others")

@@ -59,7 +59,6 @@ class Preprocessor:
         """One at a time, and then a notice of those that were left out."""
         notes = Notes()
         for row in rows:
-            heartbeat.beat(steady=False)
             with _own_random_state():
                 made = self._of(row)
             notes.add(row.where, [] if made else [self.left_out])
@@ -77,6 +76,7 @@ class Preprocessor:
     def _of(self, row: Row) -> list[Row]:
         if row.problem or not row.fields:
             return [row]
+        heartbeat.beat(steady=False)
         # A random choice then depends on the row alone, and not on the worker, the node or the restart.
         seed = zlib.crc32(ascii(row.fields).encode())
         random.seed(seed)

@@ -16,7 +16,7 @@ from tutti_trainer.model import architectures
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Scoring
-from tutti_trainer.spec.errors import InputError
+from tutti_trainer.spec.errors import BetweenStepsError, InputError
 
 _LEAST_ROWS, _MOST_ROWS = 8, 100
 # Work is counted in tokens of a forward pass, and not by the clock, so that a resumed run asks the same rows.
@@ -107,7 +107,7 @@ class Evaluator:
         chosen = self._metrics or scorers.choose(self.questions)[0]
         self._scorers = [scorers.named(own.get(name, name)) for name in chosen]
         # Scoring the references as if they were answers finds rows that a metric cannot score.
-        names = report.scored(self._scorers, self.questions, [question.reference for question in self.questions])
+        names = self._score([question.reference for question in self.questions])
         best = self._scoring.best_metric
         of_objective = best.startswith(("eval_reward", "eval_logps/"))
         if best not in ("", "eval_loss", *(f"eval_{name}" for name in names)) and not of_objective:
@@ -176,7 +176,18 @@ class Evaluator:
         return [key_of([question.prompt for question in self.questions + self.general])]
 
     def _score(self, answers: list[Answer]) -> scorers.Scores:
-        return report.scored(self._scorers, self.questions, answers)
+        if not self._scoring.functions:
+            return report.scored(self._scorers, self.questions, answers)
+        # A user's function may give each rank other scores, and ranks that disagree on the best step would hang.
+        scores, failure = {}, []
+        try:
+            scores = report.scored(self._scorers, self.questions, answers) if self._world.rank == 0 else {}
+        except InputError as error:
+            failure = [error.message, error.hint]
+        scores, failure = self._world.gather((scores, failure))[0]
+        if failure:
+            raise BetweenStepsError(*failure)
+        return scores
 
     def _ask(self, questions: list[Question], limit: int, *, stoppable: bool = True) -> list[list[int]]:
         return self._generator.write([question.prompt for question in questions], limit, stoppable=stoppable)

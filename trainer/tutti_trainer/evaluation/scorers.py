@@ -15,7 +15,7 @@ from tutti_trainer.data.chat import calls
 from tutti_trainer.data.chat.answer import Answer
 from tutti_trainer.evaluation import json_values, maths
 from tutti_trainer.evaluation.questions import Question
-from tutti_trainer.spec import user_code
+from tutti_trainer.spec import heartbeat, user_code
 from tutti_trainer.spec.errors import ExplainedError, InputError
 
 # A metric may give several columns, as labels does.
@@ -205,6 +205,7 @@ def of_function(code: user_code.Loaded) -> Scorer:
 
 
 def _call(code: user_code.Loaded, question: Question, answer: Answer) -> float | None:
+    heartbeat.beat(steady=False)
     score = code.call(question.where, answer.text, question.expected and question.reference.text, dict(question.fields))
     # NumPy's bool and PyTorch's numbers are no numbers.Real.
     score = score.tolist() if hasattr(score, "tolist") else score

@@ -15,6 +15,7 @@ from tutti_trainer.runtime import hub_errors
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Lora, Model
 from tutti_trainer.spec.errors import InputError
+
 # The values of init_lora_weights that leave the base as it is.
 PLAIN_INITS = (True, False, "gaussian")
 

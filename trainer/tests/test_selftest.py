@@ -12,10 +12,11 @@ from harness import DEVICE
 from tutti_trainer.kernels import simulation
 from tutti_trainer.objectives.objective import Sums
 from tutti_trainer.objectives.sft import Sft
-from tutti_trainer.selftest import workload
+from tutti_trainer.selftest import order, workload
 from tutti_trainer.selftest.machine import Machine
 from tutti_trainer.selftest.processes import CheckFailedError, Processes
 from tutti_trainer.selftest.runs import Runs
+from tutti_trainer.spec.errors import InputError
 
 forks = pytest.mark.skipif(DEVICE.type != "cpu" or sys.platform != "linux", reason="forks the test's own process")
 
@@ -30,6 +31,7 @@ def test_all_that_can_be_tried_passes_and_a_missing_gpu_fails(shop):
         "kernel: norm",
         "run: qlora",
         "run: full",
+        "run: 8-bit adamw",
         "run: 4-bit experts",
         "run: expert parallelism",
         "run: expert parallelism with qlora, fsdp and a kill",
@@ -38,6 +40,20 @@ def test_all_that_can_be_tried_passes_and_a_missing_gpu_fails(shop):
     ):
         assert states[name] == "passed"
     assert (states["kernel: attention"] == "skipped") == (report["device"] == "CPU")
+
+
+def test_the_unproven_come_first_and_the_shares_leave_none_out(monkeypatch, tmp_path):
+    names = [f"run: {name}" for name in Runs(Machine(0, "CPU", False), None, tmp_path).checks]
+    whole, shares = order.chosen(names), []
+    assert whole.index("run: fsdp") < whole.index("run: lora")
+    for number in (1, 2, 3):
+        monkeypatch.setenv(order.ENV_SHARE, f"{number}/3")
+        shares += order.chosen(names)
+    assert sorted(shares) == sorted(whole) == sorted(names)
+    for wrong in ("4/3", "0/3", "half"):
+        monkeypatch.setenv(order.ENV_SHARE, wrong)
+        with pytest.raises(InputError, match="TUTTI_SELFTEST_SHARE is"):
+            order.chosen(names)
 
 
 @pytest.fixture
@@ -77,12 +93,21 @@ def test_the_tolerances_allow_for_bf16(checks, monkeypatch):
 
 @forks
 @pytest.mark.slow
+def test_the_tolerances_allow_for_bf16_shards(checks, monkeypatch):
+    monkeypatch.setattr("tutti_trainer.model.precision.has_bf16", lambda _: True)
+    with_bf16 = checks(Machine(0, "imagined", True))
+    for name in ("fsdp in bf16", "fsdp in bf16 with 8-bit adamw and a kill"):
+        assert "within 0.00%" not in with_bf16[name]()
+
+
+@forks
+@pytest.mark.slow
 def test_the_tolerances_allow_for_fp8(checks, monkeypatch):
     monkeypatch.setenv(simulation.ENV, "1")
     recipe = workload.recipe
     monkeypatch.setattr(workload, "recipe", lambda *args, **keys: recipe(*args, **keys) | {"kernels": {"fused": False}})
     with_fp8 = checks(Machine(1, "imagined", True, True))
-    for name in ("lora in fp8", "full in fp8"):
+    for name in ("lora in fp8", "full in fp8", "dpo in fp8"):
         print(detail := with_fp8[name]())
         assert "within 0.00%" not in detail
 

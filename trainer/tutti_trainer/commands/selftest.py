@@ -34,7 +34,7 @@ def main(request: dict[str, Any]) -> int:
 
 
 def _check_all(wanted_gpus: int, absence: str, method: str, folder: Path) -> bool:
-    from tutti_trainer.selftest import kernels, machine, workload
+    from tutti_trainer.selftest import kernels, machine, order, workload
     from tutti_trainer.selftest.processes import CheckFailedError, CheckSkippedError, Processes
     from tutti_trainer.selftest.runs import Runs
 
@@ -54,10 +54,10 @@ def _check_all(wanted_gpus: int, absence: str, method: str, folder: Path) -> boo
     }
     checks |= {f"run: {name}": check for name, check in Runs(found, processes, folder).checks.items()}
     states = set()
-    for name, check in checks.items():
+    for name in order.chosen(list(checks)):
         events.phase(f"Checking {name}")
         try:
-            state, detail = "passed", check()
+            state, detail = "passed", checks[name]()
         except CheckSkippedError as reason:
             state, detail = "skipped", str(reason)
         except CheckFailedError as failure:

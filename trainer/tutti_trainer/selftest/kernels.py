@@ -4,12 +4,14 @@ import importlib.util
 import os
 import shutil
 from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
 
 import torch
 from transformers.activations import get_activation
 from transformers.models.llama import modeling_llama
 
-from tutti_trainer.kernels import choice, flash, fp8, joint, simulation
+from tutti_trainer.kernels import choice, cudnn_attention, flash, fp8, joint, races, simulation
 from tutti_trainer.kernels.checks import Checks
 from tutti_trainer.selftest.machine import Machine
 from tutti_trainer.selftest.processes import CheckSkippedError
@@ -40,6 +42,28 @@ def _attention(machine: Machine, *, share: bool, sinks: bool = False) -> None:
     if not machine.gpus:
         raise CheckSkippedError("FlashAttention needs a GPU")
     _checks(machine).attention(flash.all_examples, (32, 8), 128, share=share, sinks=sinks)
+
+
+def _wide_heads(machine: Machine) -> None:
+    """Gemma 4's, which go to another kernel of PyTorch's, a row at a time."""
+
+    def attend(_: None, *states: Any, **options: Any) -> Any:
+        return flash.all_examples(SimpleNamespace(num_key_value_groups=4), *states, **options)
+
+    _checks(machine).attention(attend, (8, 2), 2 * flash.WIDEST_HEAD, share=True)
+
+
+def _cudnn(machine: Machine) -> str:
+    if not cudnn_attention.is_available(machine.device):
+        raise CheckSkippedError("needs a Hopper or Blackwell card, and a PyTorch whose varlen_attn takes cuDNN")
+    _checks(machine).attention(cudnn_attention.where_it_can, (32, 8), 128, share=False)
+    wins = races.attention_wins(cudnn_attention.where_it_can, flash.all_examples, (32, 8), 128, machine.device)
+    return f"; it is {'faster' if wins else 'no faster'} than FlashAttention"
+
+
+def _pairs(machine: Machine) -> None:
+    for width in (1024, 14336):
+        _checks(machine).pair((_width(machine, width), _width(machine, 4096)))
 
 
 def _lora(machine: Machine) -> None:
@@ -113,10 +137,14 @@ def _optimizer(machine: Machine) -> None:
     checks.update(rounding_triton.update)
 
 
-CHECKS: dict[str, Callable[[Machine], None]] = {
+# Each may give more to say.
+CHECKS: dict[str, Callable[[Machine], str | None]] = {
     "attention": lambda machine: _attention(machine, share=False),
     "shared prefixes": lambda machine: _attention(machine, share=True),
     "sinks": lambda machine: _attention(machine, share=True, sinks=True),
+    "wide heads": _wide_heads,
+    "cudnn attention": _cudnn,
+    "paired products": _pairs,
     "lora": _lora,
     "joint lora": _joint,
     "fp8": _fp8,
@@ -130,5 +158,5 @@ CHECKS: dict[str, Callable[[Machine], None]] = {
 
 
 def check(name: str, machine: Machine) -> str:
-    CHECKS[name](machine)
-    return "outputs and gradients agree with plain PyTorch" + ("" if machine.gpus else ", in Triton's interpreter")
+    more = CHECKS[name](machine) or ""
+    return f"outputs and gradients agree with plain PyTorch{'' if machine.gpus else ', on the CPU'}{more}"

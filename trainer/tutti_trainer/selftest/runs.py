@@ -13,10 +13,11 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from tutti_trainer.kernels import adam8
 from tutti_trainer.objectives.objective import Criterion
 from tutti_trainer.parallel.world import ENV_SHARED_GPUS
 from tutti_trainer.runtime.coordination import store
-from tutti_trainer.selftest import decoding, reference, workload
+from tutti_trainer.selftest import decoding, decoding_graphs, reference, workload
 from tutti_trainer.selftest.machine import Machine
 from tutti_trainer.selftest.processes import CheckFailedError, CheckSkippedError, Processes
 from tutti_trainer.selftest.workload import Recipe
@@ -42,9 +43,11 @@ class Runs:
             "lora with dropout": self._dropout,
             "qlora": lambda: self._compare(self._recipe("qlora", four_bit=True)),
             "full": lambda: self._compare(self._recipe("full", lora=False)),
-            "full in bf16": self._narrow,
+            "full in bf16": lambda: self._compare(self._narrow("narrow")),
+            "8-bit adamw": lambda: self._compare(_with_8_bit_moments(self._recipe("adam8", lora=False))),
             "lora in fp8": lambda: self._in_fp8(self._recipe("lora-fp8")),
             "full in fp8": lambda: self._in_fp8(self._recipe("full-fp8", lora=False)),
+            "dpo in fp8": lambda: self._in_fp8(self._recipe("dpo-fp8", objective="dpo")),
             "sliding windows": lambda: self._compare(self._recipe("windows", base="windows")),
             "experts": lambda: self._compare(self._recipe("experts", lora=False, base="experts")),
             "4-bit experts": lambda: self._compare(self._recipe("experts-qlora", four_bit=True, base="experts")),
@@ -52,17 +55,25 @@ class Runs:
             "dpo": lambda: self._compare(self._recipe("dpo", objective="dpo")),
             "grpo": lambda: self._compare(self._recipe("grpo", objective="grpo")),
             "decoding": lambda: processes.call(partial(decoding.check, folder)),
+            "decoding graphs": lambda: processes.call(partial(decoding_graphs.check, folder)),
             "recomputation": lambda: self._recomputation(self._recipe("recomputation")),
             "tiled mlp": lambda: self._compare(self._recipe("tiled") | tiled),
             "activation offloading": lambda: self._recomputation(self._recipe("offloaded") | offloaded),
             "offload": self._offload,
-            "cuda graphs": self._graphs,
+            "cuda graphs": lambda: self._graphs(self._recipe("graphs")),
+            "cuda graphs with qlora and ddp": lambda: self._on_two_ranks(
+                self._recipe("graphs-qlora", four_bit=True), self._graphs
+            ),
             "kill and resume": lambda: self._kill(self._recipe("kill")),
             "out of memory": self._out_of_memory,
             "ddp": lambda: self._on_two_ranks(self._recipe("ddp")),
             "fsdp": lambda: self._on_two_ranks(self._recipe("fsdp", lora=False) | sharded),
             "fsdp with qlora": lambda: self._on_two_ranks(self._recipe("fsdp-qlora", four_bit=True) | sharded),
             "fsdp, kill and resume": lambda: self._on_two_ranks(self._recipe("fsdp-kill") | sharded, self._kill),
+            "fsdp in bf16": lambda: self._on_two_ranks(self._narrow("fsdp-narrow") | sharded),
+            "fsdp in bf16 with 8-bit adamw and a kill": lambda: self._on_two_ranks(
+                _with_8_bit_moments(self._narrow("fsdp-adam8")) | sharded, self._kill
+            ),
             "expert parallelism": lambda: self._on_two_ranks(
                 self._recipe("experts-divided", lora=False, base="experts") | divided
             ),
@@ -76,8 +87,8 @@ class Runs:
         }
 
     def _recipe(self, name: str, *, lora: bool = True, four_bit: bool = False, **kind: str) -> Recipe:
-        if four_bit and not importlib.util.find_spec("bitsandbytes"):
-            raise CheckSkippedError("bitsandbytes is not installed")
+        if four_bit:
+            _need_bitsandbytes()
         recipe = workload.recipe(self._folder, name, lora=lora, **kind)
         recipe["model"] |= {"bits": 4 if four_bit else 0, "quantize_experts": four_bit}
         return recipe
@@ -117,12 +128,12 @@ class Runs:
         )
         return detail + (f"; fused: {fused}" if self._machine.gpus else "")
 
-    def _narrow(self) -> str:
+    def _narrow(self, name: str) -> Recipe:
         if not self._machine.bf16:
             raise CheckSkippedError("needs a GPU with bf16")
-        recipe = self._recipe("narrow", lora=False)
+        recipe = self._recipe(name, lora=False)
         recipe["model"]["dtype"] = "bfloat16"
-        return self._compare(recipe)
+        return recipe
 
     def _in_fp8(self, recipe: Recipe) -> str:
         self._need_gpu()
@@ -158,10 +169,10 @@ class Runs:
         self._need_gpu()
         return self._compare(self._recipe("offload") | {"fsdp": _FSDP | {"offload": True}})
 
-    def _graphs(self) -> str:
+    def _graphs(self, recipe: Recipe, *, ranks: int = 1) -> str:
         self._need_gpu()
-        recipe = self._recipe("graphs") | {"kernels": {"cuda_graphs": True, "micro_batch_tokens": 200}}
-        detail = self._compare(recipe)
+        recipe = recipe | {"kernels": {"cuda_graphs": True, "micro_batch_tokens": 200}}
+        detail = self._compare(recipe, ranks=ranks)
         if "graphs" not in _events(recipe, "start")[-1]["setup"]["kernels"]:
             raise CheckSkippedError("needs FlashAttention")
         for notice in _events(recipe, "notice"):
@@ -195,6 +206,17 @@ class Runs:
         recipe["train"]["batch_size"] = workload.ROWS // 2 * recipe.get("layout", {}).get("context", 1)
         how = {0: "gloo, not NCCL, on two ranks", 1: "NCCL on two ranks of one card, which proves logic and not speed"}
         return f"{how.get(self._machine.gpus, 'NCCL on two ranks')}; {(check or self._compare)(recipe, ranks=2)}"
+
+
+def _need_bitsandbytes() -> None:
+    if not importlib.util.find_spec("bitsandbytes"):
+        raise CheckSkippedError("bitsandbytes is not installed")
+
+
+def _with_8_bit_moments(recipe: Recipe) -> Recipe:
+    _need_bitsandbytes()
+    recipe["optimizer"]["name"] = adam8.NAME
+    return recipe
 
 
 def _events(recipe: Recipe, kind: str) -> list[dict[str, Any]]:

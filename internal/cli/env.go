@@ -6,12 +6,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"tutti.dev/tutti/internal/host/machine"
 	"tutti.dev/tutti/internal/host/pyenv"
 	"tutti.dev/tutti/internal/ui/terminal"
 )
 
 func newEnv() *cobra.Command {
-	var uv, llamaFactory bool
+	var uv, llamaFactory, home bool
 	cmd := &cobra.Command{
 		Use:   "env",
 		Short: "Build the Python environment if needed, and print its interpreter",
@@ -22,7 +23,8 @@ func newEnv() *cobra.Command {
 	out := addFormat(cmd)
 	cmd.Flags().BoolVar(&uv, "uv", false, "print the uv that builds it instead")
 	cmd.Flags().BoolVar(&llamaFactory, "llamafactory", false, "build and print LLaMA-Factory's environment instead")
-	cmd.MarkFlagsMutuallyExclusive("uv", "llamafactory")
+	cmd.Flags().BoolVar(&home, "home", false, "print the folder in which runs are kept instead")
+	cmd.MarkFlagsMutuallyExclusive("uv", "llamafactory", "home")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx, stop := interruptible(cmd)
 		defer stop()
@@ -32,6 +34,8 @@ func newEnv() *cobra.Command {
 			find = interpreters.LLaMAFactory
 		} else if uv {
 			key, find = "uv", interpreters.UV
+		} else if home {
+			key, find = "home", func(context.Context) (string, error) { return machine.Home() }
 		}
 		path, err := find(ctx)
 		if err != nil {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -26,15 +27,19 @@ type follower struct {
 	run      target.Run
 	seen     map[string]bool
 	progress terminal.Progress
+	// showsOutput is for notices and a script's own lines, and showsBar for the progress.
+	showsOutput, showsBar bool
 }
 
 func newFollower(cmd *cobra.Command, out *format, r target.Run) *follower {
 	return &follower{
-		cmd:      cmd,
-		out:      out,
-		run:      r,
-		seen:     map[string]bool{},
-		progress: terminal.Progress{Screen: stderr(cmd)},
+		cmd:         cmd,
+		out:         out,
+		run:         r,
+		seen:        map[string]bool{},
+		progress:    terminal.Progress{Screen: stderr(cmd)},
+		showsOutput: true,
+		showsBar:    true,
 	}
 }
 
@@ -57,17 +62,44 @@ func (f *follower) newEvents(ctx context.Context) (fresh []run.Event, err error)
 	return fresh, err
 }
 
-func (f *follower) show(ctx context.Context, status run.Status) error {
-	notable, err := f.newEvents(ctx)
-	for _, event := range notable {
-		f.progress.Event(event)
+func (f *follower) show(ctx context.Context, status run.Status) (err error) {
+	if f.showsOutput {
+		var notable []run.Event
+		notable, err = f.newEvents(ctx)
+		for _, event := range notable {
+			f.progress.Event(event)
+		}
 	}
-	if status.Kind == job.KindRecipe || status.Waiting != nil {
+	// A script's own output would break a bar.
+	hasProgress := status.Kind == job.KindRecipe || status.Waiting != nil || status.Loss != nil && !f.showsOutput
+	if f.showsBar && hasProgress && (f.showsOutput || !status.State.Stopped()) {
 		f.progress.Show(status, time.Now())
 	} else {
 		f.progress.Clear()
 	}
 	return err
+}
+
+// watch shows the run until it has stopped. before is called with each status first.
+func (f *follower) watch(
+	ctx context.Context, kind string, before func(context.Context, run.Status) error,
+) (status run.Status, err error) {
+	group, ctx := errgroup.WithContext(ctx)
+	if f.showsOutput && kind != job.KindRecipe {
+		group.Go(func() error { return f.relayLogs(ctx) })
+	}
+	group.Go(func() (err error) {
+		status, err = target.Watch(ctx, f.run, func(status run.Status) error {
+			if err := before(ctx, status); err != nil {
+				return err
+			}
+			return f.show(ctx, status)
+		})
+		return err
+	})
+	err = group.Wait()
+	f.progress.Clear()
+	return status, err
 }
 
 // follow stays with a run that has just been started, unless it is detached.
@@ -85,27 +117,15 @@ func (f *follower) follow(detach bool) error {
 	signal.Notify(signals, interrupts...)
 	defer signal.Stop(signals)
 	fmt.Fprintf(cmd.ErrOrStderr(), "Run %s\n", status.Name)
-	group, ctx := errgroup.WithContext(cmd.Context())
-	if status.Kind != job.KindRecipe {
-		group.Go(func() error { return f.relayLogs(ctx) })
-	}
 	request := run.Suspend
-	group.Go(func() (err error) {
-		status, err = target.Watch(ctx, f.run, func(status run.Status) error {
-			select {
-			case <-signals:
-				if err := f.interrupt(ctx, status, request); err != nil {
-					return err
-				}
-				request = run.Kill
-			default:
-			}
-			return f.show(ctx, status)
-		})
+	status, err = f.watch(cmd.Context(), status.Kind, func(ctx context.Context, status run.Status) (err error) {
+		select {
+		case <-signals:
+			err, request = f.interrupt(ctx, status, request), run.Kill
+		default:
+		}
 		return err
 	})
-	err = group.Wait()
-	f.progress.Clear()
 	if err != nil {
 		return err
 	}
@@ -147,6 +167,10 @@ func conclude(cmd *cobra.Command, out *format, status run.Status) error {
 			s.Success(status, program())
 		}
 	})
+	return cmp.Or(whyUnsuccessful(status), err)
+}
+
+func whyUnsuccessful(status run.Status) error {
 	switch {
 	case status.State == run.Suspended:
 		return fmt.Errorf("%s is suspended; continue it with `%s resume %[1]s`", status.Name, program())
@@ -157,5 +181,5 @@ func conclude(cmd *cobra.Command, out *format, status run.Status) error {
 		}
 		return errors.New(status.Name + " failed:" + separator + terminal.Cause(*status.Failure))
 	}
-	return err
+	return nil
 }

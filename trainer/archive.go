@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"tutti.dev/tutti/python"
 )
 
 // ArchiveName is the usual file name of Archive.
@@ -106,6 +108,9 @@ var compressed = sync.OnceValues(func() (*zip.Reader, error) {
 		contents, err := source.ReadFile(name)
 		return errors.Join(err, add(writer, name, contents))
 	})
+	// Scripts and hooks import this much of the Python package.
+	err = errors.Join(err, add(writer, "tutti/report.py", python.Report),
+		add(writer, "tutti/__init__.py", []byte("from tutti.report import *\n")))
 	if err := errors.Join(err, writer.Close()); err != nil {
 		return nil, err
 	}

@@ -57,6 +57,7 @@ type Agent struct {
 	Upload       *Transfer      `json:"upload,omitempty"`
 	ReportTo     string         `json:"report_to,omitempty"`
 	Release      map[string]any `json:"release,omitempty"`
+	Script       *Reporting     `json:"script,omitempty"`
 	// GPUs is how many a replica was given at first.
 	GPUs int `json:"gpus,omitempty"`
 	// DigestOnClaim says that the pods cannot write to ReportTo, so that clients fetch the digest themselves.

@@ -12,4 +12,6 @@ type Capabilities struct {
 	Secrets bool
 	// PreparedNodes says that the nodes already run, with an interpreter and shared folders that the user set up.
 	PreparedNodes bool
+	// Packages says that tutti.packages is installed even on this machine, as it is for a script.
+	Packages bool
 }

@@ -104,19 +104,6 @@ func (d *Draft) finish() (*Recipe, error) {
 	return &d.Recipe, nil
 }
 
-// LoadPlacement reads the overrides and flags of a script, which has a tutti block and nothing else. It also returns
-// notices.
-func LoadPlacement(options Options) (Placement, []string, error) {
-	d := newDraft(document.SetFlag, Dialect{Blocks: keys.Blocks})
-	d.options = options
-	d.read(d.override(&yaml.Node{Kind: yaml.MappingNode}, options.Set), keys.Placement)
-	d.readFlags(keys.Placement)
-	d.SettlePlacement()
-	d.Ignore("only recipes report their progress; see tutti.silence_timeout", "tutti.hang_timeout")
-	d.noticeIgnoredKeys()
-	return d.Placement, d.notices, d.problems.Err()
-}
-
 func (r *keyReader) override(root *yaml.Node, set []string) []entry {
 	r.problems = append(r.problems, document.Override(root, set)...)
 	return r.entries(root, "", 0)

@@ -139,7 +139,8 @@ func ignoreOtherTargets(d *Draft) {
 	}
 	onRayToo := []string{"tutti.cpu", "tutti.memory", "tutti.packages", "tutti.package_index"}
 	for _, k := range keys.Kubernetes {
-		if !target.PreparedNodes || !slices.Contains(onRayToo, k.Name()) {
+		installed := target.Packages && k.Name() == "tutti.packages"
+		if !installed && (!target.PreparedNodes || !slices.Contains(onRayToo, k.Name())) {
 			d.Ignore("this run is not on Kubernetes", k.Name())
 		}
 	}

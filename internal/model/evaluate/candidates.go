@@ -38,8 +38,10 @@ type candidate struct {
 
 // leadOf is the position of the model that decides the rows and the metrics: the one of which most is known.
 func leadOf(models []candidate) int {
-	for _, knows := range []func(candidate) bool{func(m candidate) bool { return m.kind == locate.KindRun },
-		func(m candidate) bool { return !m.NoRows }, func(m candidate) bool { return !m.NoRecord }} {
+	for _, knows := range []func(candidate) bool{
+		func(m candidate) bool { return m.kind == locate.KindRun && !m.NoRecord },
+		func(m candidate) bool { return !m.NoRows }, func(m candidate) bool { return !m.NoRecord },
+	} {
 		if at := slices.IndexFunc(models, knows); at >= 0 {
 			return at
 		}
@@ -98,7 +100,8 @@ func (a Evaluator) openOne(
 	described := &locate.Described{Recipe: recipe.Defaults()}
 	switch kind {
 	case locate.KindRun:
-		return m, a.openRun(ctx, &m, o.asksHeldOutRows())
+		err = a.openRun(ctx, &m, o)
+		return m, err
 	case locate.KindURL:
 		m.Endpoint, err = endpointAt(name, keys)
 	case locate.KindGGUF:
@@ -110,16 +113,20 @@ func (a Evaluator) openOne(
 	if err != nil {
 		return m, err
 	}
-	m.Recipe, m.Data = described.Recipe, described.Data
+	m.describe(described)
 	if f := m.Recipe.UntrustedPreprocess; f != nil {
 		a.Notice(name + " trained on rows that " + f.String() + " made, which is not run here, so give rows as it " +
 			"makes them; for a folder, --trust-remote-code runs it if this machine has the file")
 	}
-	m.NoRecord, m.NoRows, m.NoBase = !described.Recorded, !described.HasRows, !described.HasBase
 	return m, nil
 }
 
-func (a Evaluator) openRun(ctx context.Context, m *candidate, needsData bool) error {
+func (m *candidate) describe(d *locate.Described) {
+	m.Recipe, m.Data = d.Recipe, d.Data
+	m.NoRecord, m.NoRows, m.NoBase = !d.Recorded, !d.HasRows, !d.HasBase
+}
+
+func (a Evaluator) openRun(ctx context.Context, m *candidate, o Options) error {
 	r, err := a.Where.Open(ctx, m.Name)
 	if err != nil {
 		return locate.ExplainUnknown(err)
@@ -128,7 +135,17 @@ func (a Evaluator) openRun(ctx context.Context, m *candidate, needsData bool) er
 	if err != nil {
 		return err
 	}
-	if needsData && locate.IsRemote(status) {
+	if m.Answers, err = locate.EvaluationDir(status); err != nil {
+		return err
+	}
+	if locate.HasReportedModel(status) {
+		described, err := a.Where.Reported(ctx, m.Name, r, *o.Folder)
+		if err == nil {
+			m.describe(described)
+		}
+		return err
+	}
+	if o.asksHeldOutRows() && locate.IsRemote(status) {
 		return target.UsageErrorf(
 			"the held-out rows of %s are on its cluster; name rows on this machine with --data FILE", m.Name)
 	}
@@ -140,6 +157,5 @@ func (a Evaluator) openRun(ctx context.Context, m *candidate, needsData bool) er
 		return err
 	}
 	m.Data = run.DataOf(notable)
-	m.Answers, err = locate.EvaluationDir(status)
-	return err
+	return nil
 }

@@ -113,6 +113,10 @@ func (c Config) modelOfRun(ctx context.Context, h *Inherited) (Model, error) {
 	if err != nil {
 		return Model{}, err
 	}
+	if locate.HasReportedModel(status) {
+		// Only its files say what it is.
+		return c.localModel(ctx, c.Where)
+	}
 	bundle, err := r.Bundle(ctx)
 	if err == nil {
 		*h, err = Inherit(bundle, trained)

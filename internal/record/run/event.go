@@ -28,6 +28,8 @@ type Event struct {
 	// Digest is the identity of a checkpoint, and at the end of the model. Checkpoints has those that a start finds.
 	Digest      string         `json:"digest,omitempty"`
 	Checkpoints map[int]string `json:"checkpoints,omitempty"`
+	// Base is for EventResult.
+	Base string `json:"base,omitempty"`
 	// Reward is in the progress of GRPO.
 	Reward *float64 `json:"reward,omitempty"`
 
@@ -73,6 +75,9 @@ const (
 	EventRestart    = "restart"
 	// EventVerdict is the final cause of a failed run, from its agents. A rank's EventFailure may be retried.
 	EventVerdict = "verdict"
+	// EventOutput says that a script has begun to use the run's own folder, and EventResult that its model is there.
+	EventOutput = "output"
+	EventResult = "result"
 	// EventResume records the State in which a run stood until somebody resumed it, and since when.
 	EventResume  = "resume"
 	EventExample = "example"
@@ -173,6 +178,14 @@ func (s *Status) Apply(e Event) {
 		s.EvalLoss = cmp.Or(e.EvalLoss, s.EvalLoss)
 	case EventMetrics:
 		s.EvalLoss = cmp.Or(e.EvalLoss, s.EvalLoss)
+		if s.Kind == job.KindScript {
+			// One that logs no loss has no progress events.
+			s.Step = e.Step
+		}
+	case EventOutput:
+		s.OutputDir = e.Path
+	case EventResult:
+		s.ModelDir, s.ModelDigest, s.BaseModel = e.Path, e.Digest, e.Base
 	case EventCheckpoint:
 		s.Step, s.Checkpoint = max(s.Step, e.Step), e.Path
 	case EventRestart:

@@ -1,6 +1,7 @@
 package run
 
 import (
+	"bytes"
 	"encoding/json"
 	"maps"
 	"slices"
@@ -18,13 +19,27 @@ type Metric struct {
 	EvalLoss        *float64 `json:"eval_loss,omitempty"`
 	// Further has every other value of the step, under the trainer's name for it. Names are untrusted text.
 	Further map[string]float64 `json:"-"`
+	// Unlogged names the figures above that a script has not given. They are absent, and not 0.
+	Unlogged []string `json:"-"`
 }
 
-// Value returns a loss or a further metric by its name, or nil if the step has none.
+// Figures names the values that each of a recipe's steps has, in the order of the JSON.
+var Figures = []string{"epoch", "loss", "learning_rate", "grad_norm", "tokens_per_second"}
+
+func (m *Metric) figure(name string) *float64 {
+	if at := slices.Index(Figures, name); at >= 0 {
+		return [...]*float64{&m.Epoch, &m.Loss, &m.LearningRate, &m.GradNorm, &m.TokensPerSecond}[at]
+	}
+	return nil
+}
+
+// Value returns any metric by its name, or nil if the step has none.
 func (m Metric) Value(name string) *float64 {
 	switch value, logged := m.Further[name]; {
-	case name == "loss":
-		return &m.Loss
+	case slices.Contains(m.Unlogged, name):
+		return nil
+	case slices.Contains(Figures, name):
+		return m.figure(name)
 	case name == "eval_loss":
 		return m.EvalLoss
 	case logged:
@@ -37,9 +52,17 @@ func (m Metric) Value(name string) *float64 {
 // one of Event's own fields.
 func metricsEvent(fields map[string]json.RawMessage) Event {
 	e := Event{Kind: EventMetrics}
+	if string(fields["script"]) == "true" {
+		e.Unlogged = slices.Clone(Figures)
+	}
 	for name, raw := range fields {
 		value, err := strconv.ParseFloat(string(raw), 64)
 		if err != nil {
+			continue
+		}
+		if figure := e.figure(name); figure != nil {
+			*figure = value
+			e.Unlogged = slices.DeleteFunc(e.Unlogged, func(other string) bool { return other == name })
 			continue
 		}
 		switch name {
@@ -51,16 +74,6 @@ func metricsEvent(fields map[string]json.RawMessage) Event {
 			e.Tokens = int(value)
 		case "step":
 			e.Step = int(value)
-		case "epoch":
-			e.Epoch = value
-		case "loss":
-			e.Loss = value
-		case "learning_rate":
-			e.LearningRate = value
-		case "grad_norm":
-			e.GradNorm = value
-		case "tokens_per_second":
-			e.TokensPerSecond = value
 		case "eval_loss":
 			e.EvalLoss = &value
 		default:
@@ -112,6 +125,9 @@ func (h History) MarshalJSON() ([]byte, error) {
 		entry, err := json.Marshal(m)
 		if err != nil {
 			return nil, err
+		}
+		for _, name := range m.Unlogged {
+			entry = bytes.Replace(entry, []byte(`,"`+name+`":0`), nil, 1)
 		}
 		if len(m.Further) > 0 {
 			further, err := json.Marshal(m.Further)

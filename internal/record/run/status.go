@@ -74,6 +74,8 @@ type Status struct {
 	Uploaded string `json:"uploaded,omitempty"`
 	// ModelDigest is the identity of the model, by its content. Runs of earlier releases have none.
 	ModelDigest string `json:"model_digest,omitempty"`
+	// BaseModel is what a script has named as the base of its model.
+	BaseModel string `json:"base_model,omitempty"`
 	// ModelGone says in a sentence that ModelDir, on this machine, no longer holds that model.
 	ModelGone string `json:"model_gone,omitempty"`
 	// Regrouping lasts from a restart within the replicas until training goes on.

@@ -20,6 +20,7 @@ import (
 	"tutti.dev/tutti/internal/host/filelock"
 	"tutti.dev/tutti/internal/host/jsonfile"
 	"tutti.dev/tutti/internal/host/kubeconfig"
+	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/recipe/document"
 )
 
@@ -52,6 +53,9 @@ type Record struct {
 	Folders map[string]string `json:"folders,omitempty"`
 	// Script is where a script lies, so that it finds the files beside it.
 	Script string `json:"script,omitempty"`
+	// Packages are installed for a script, and Tracking names the trackers that get what it logs.
+	Packages []string         `json:"packages,omitempty"`
+	Tracking *recipe.Tracking `json:"tracking,omitempty"`
 	// OwnsOutput says that tutti chose the output folder, and so may remove it when asked.
 	OwnsOutput bool `json:"owns_output,omitempty"`
 	// Upload is where the finished model goes, if that is not a folder here.

@@ -16,7 +16,7 @@ import (
 	"tutti.dev/tutti/internal/target"
 )
 
-// Finished returns the recipe and the status of a run that has made its model.
+// Finished returns the recipe and the status of a run that has made its model. A script's run has no recipe.
 func Finished(ctx context.Context, name string, r target.Run) (*recipe.Recipe, run.Status, error) {
 	trained, status, err := recipeOf(ctx, name, r)
 	switch {
@@ -41,8 +41,9 @@ func recipeOf(ctx context.Context, name string, r target.Run) (*recipe.Recipe, r
 		return nil, status, err
 	}
 	trained, err := bundle.Recipe()
-	if err == nil && trained == nil {
-		err = target.UsageErrorf("%s ran no recipe, so tutti knows of no model; `tutti stage` copies any files", name)
+	if err == nil && trained == nil && !HasReportedModel(status) {
+		err = target.UsageErrorf("%s ran no recipe, so tutti knows of no model; "+
+			"a script names its own with tutti.result(FOLDER), and `tutti stage` copies any files", name)
 	}
 	migrate.Quantisation(trained)
 	return trained, status, err
@@ -60,6 +61,11 @@ func (l Locator) Model(ctx context.Context, name string, needsResult bool) (*rec
 
 // ModelOf is Model for a run that is already open.
 func (l Locator) ModelOf(ctx context.Context, name string, r target.Run, needsResult bool) (*recipe.Recipe, error) {
+	if status, err := r.Status(ctx); err != nil {
+		return nil, err
+	} else if HasReportedModel(status) {
+		return l.reportedModel(ctx, name, r, !needsResult)
+	}
 	if l.Checkpoint != "" && needsResult {
 		return l.checkpointModel(ctx, name, r)
 	}
@@ -96,15 +102,17 @@ func (l Locator) fetch(
 	if err != nil || status.State != run.Succeeded {
 		return err
 	}
-	dir, err := cacheOf("pulled", status)
-	if err != nil {
-		return err
-	}
+	dir, err := fetchResult(ctx, r, status)
 	trained.Output.ModelDir, trained.Model.Tokenizer = dir, dir
-	if recipe.HoldsModel(dir) {
-		return nil
+	return err
+}
+
+func fetchResult(ctx context.Context, r target.Run, status run.Status) (string, error) {
+	dir, err := cacheOf("pulled", status)
+	if err != nil || recipe.HoldsModel(dir) {
+		return dir, err
 	}
-	return resultdir.Into(dir, func(draft string) error { return Pull(ctx, r, status, draft) })
+	return dir, resultdir.Into(dir, func(draft string) error { return Pull(ctx, r, status, draft) })
 }
 
 func cacheOf(kind string, status run.Status) (string, error) {

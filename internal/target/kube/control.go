@@ -222,15 +222,16 @@ func (h *handle) Delete(ctx context.Context, purge bool) (kept string, err error
 
 func (h *handle) deleteFiles(ctx context.Context, v *view, purge bool) (kept string, err error) {
 	doomed := []string{v.stateURI()}
-	kept = v.spec.Annotations[annotationOutput]
-	if purge && v.spec.Annotations[annotationOwnsOutput] != "" {
+	output := v.status().OutputDir
+	kept = output
+	if purge && output != "" && v.spec.Annotations[annotationOwnsOutput] != "" {
 		doomed, kept = append(doomed, kept), ""
 	}
 	v.state.Pods = nil
 	session, _, err := h.reach(ctx, v, doomed[0])
 	if err != nil {
 		h.Reporter.Notice(fmt.Sprintf("%s could not be removed: %v", strings.Join(doomed, " and "), err))
-		return v.spec.Annotations[annotationOutput], nil
+		return output, nil
 	}
 	defer session.Close()
 	if len(doomed) > 1 && isOutputTaken(ctx, session, doomed[0], doomed[1]) {

@@ -28,6 +28,8 @@ func (s *Submission) takeCredentials(ctx context.Context) error {
 		s.takeVariables(slices.DeleteFunc(slices.Clone(auxiliary.Secrets), isHubToken), "the evaluation needs it")
 	} else if r := s.spec.Recipe; r != nil {
 		s.takeVariables(r.Tracking.Secrets(), "a tracker logs in")
+	} else {
+		s.takeVariables(s.spec.Tracking.Secrets(), "a tracker logs in")
 	}
 	if index := s.placement.PackageIndex; secret.InURL(index) {
 		s.addSecrets(map[string]string{"PIP_INDEX_URL": index}, "it has the index's password")

@@ -78,7 +78,10 @@ func (h *handle) Pull(ctx context.Context, dir string) error {
 	if err != nil {
 		return err
 	}
-	uri := claimURI(mountsOf(v.spec), r.Output.ModelDir)
+	uri := v.status().ModelDir
+	if r != nil {
+		uri = claimURI(mountsOf(v.spec), r.Output.ModelDir)
+	}
 	session, folder, err := h.reach(ctx, v, uri)
 	if err != nil {
 		return err

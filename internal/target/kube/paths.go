@@ -99,9 +99,11 @@ func hashFile(into io.Writer, name string) error {
 	return err
 }
 
-// placeArguments uploads the files and model folders that a script's arguments name.
-func (s *Submission) placeArguments(ctx context.Context) ([]string, error) {
-	return s.spec.PlaceArguments(func(given, absolute string) (string, error) {
+// scriptJob gives a script a folder of its own, and uploads the files and model folders that its arguments name.
+func (s *Submission) scriptJob(ctx context.Context) (*job.Job, error) {
+	output := s.ownOutput()
+	s.notes[annotationOutput], s.notes[annotationOwnsOutput] = claimURI(s.mounts, output), "true"
+	return s.spec.ScriptJob(s.name, output, *s.placement, func(given, absolute string) (string, error) {
 		if s.placement.URIOf(given) != "" {
 			return given, nil
 		}

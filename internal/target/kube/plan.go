@@ -166,10 +166,7 @@ func (s *Submission) buildJob(ctx context.Context) (err error) {
 	} else if r := s.spec.Recipe; r == nil {
 		s.sent.AddCode(s.spec.Code)
 		s.hubUse = s.spec.Code.HubUse
-		var args []string
-		if args, err = s.placeArguments(ctx); err == nil {
-			s.plain, err = job.FromCode(s.name, s.spec.Script, s.spec.Code.Files(), args, *s.placement)
-		}
+		s.plain, err = s.scriptJob(ctx)
 	} else if err = s.placeRecipe(ctx, r); err == nil {
 		r.Placement = *s.placement
 		s.plain, err = job.FromRecipe(s.name, r)

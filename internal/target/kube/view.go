@@ -119,6 +119,10 @@ func (v *view) status() run.Status {
 	if created, err := time.Parse(time.RFC3339, v.spec.Annotations[annotationCreated]); err == nil {
 		s.Created = created
 	}
+	if s.Kind == job.KindScript {
+		// The folder does not exist before the script reports that it uses it.
+		s.OutputDir = ""
+	}
 	var restartedAt float64
 	for _, e := range v.events {
 		s.Apply(e)
@@ -128,6 +132,12 @@ func (v *view) status() run.Status {
 	}
 	if s.Checkpoint != "" {
 		s.Checkpoint = claimURI(mountsOf(v.spec), s.Checkpoint)
+	}
+	if s.Kind == job.KindScript && s.OutputDir != "" {
+		s.OutputDir = v.spec.Annotations[annotationOutput]
+		if s.ModelDir != "" {
+			s.ModelDir, s.BaseModel = s.OutputDir, cmp.Or(claimURI(mountsOf(v.spec), s.BaseModel), s.BaseModel)
+		}
 	}
 	s.Restarts += v.controllersRestarts()
 	s.Attempt = v.state.Attempt

@@ -134,7 +134,7 @@ func expand(text string, values map[string]string) string {
 
 // Variables of a job in which tutti itself may be running.
 var outerJob = regexp.MustCompile(`^(PET_\w+|TORCHELASTIC_\w+|MASTER_ADDR|MASTER_PORT|(LOCAL_)?(RANK|WORLD_SIZE)|` +
-	`TUTTI_(STATE|GENERATION|PULSES|POD_\w+))=`)
+	`TUTTI_(STATE|GENERATION|PULSES|SCRIPT|FUNCTION_INPUTS|POD_\w+))=`)
 
 // environ is a process's whole environment. Of two entries with one name, the later counts.
 func (p *plan) environ(r gang.Replica, variables map[string]string, rewrite func(string) string) []string {
@@ -150,7 +150,7 @@ func (p *plan) environ(r gang.Replica, variables map[string]string, rewrite func
 	}
 	path := []string{filepath.Join(p.scratch, shimFolder), filepath.Dir(p.env.python),
 		cmp.Or(variables["PATH"], os.Getenv("PATH"))}
-	return slices.Concat(env, p.deviceEnv(r), []string{
+	return slices.Concat(env, p.deviceEnv(r), p.scriptEnv(variables), []string{
 		"PATH=" + strings.Join(path, ":"),
 		"GLOO_SOCKET_IFNAME=" + device, "NCCL_SOCKET_IFNAME=" + device,
 		// torchrun then marks each rank's output, which lets the supervisor sort it.

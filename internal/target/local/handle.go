@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/record/diagnose"
 	"tutti.dev/tutti/internal/record/resultdir"
@@ -122,7 +123,7 @@ func (h *handle) Resume(ctx context.Context, nodes, procs int) error {
 	if err := bundleOf(record).ResizeForResume(nodes, procs); err != nil {
 		return target.UsageError{Err: err}
 	}
-	env, err := h.target.setUp(ctx, bundleOf(record))
+	env, err := h.target.setUp(ctx, record)
 	if err != nil {
 		return err
 	}
@@ -151,6 +152,10 @@ func (h *handle) Delete(ctx context.Context, purge bool) (string, error) {
 	record, _ := h.run.Record()
 	if err := h.run.Remove(ctx); err != nil {
 		return "", err
+	}
+	if purge && record.Kind == job.KindScript {
+		// The status has only what the script printed.
+		return "", os.RemoveAll(scriptOutput(h.target.Store, record))
 	}
 	if purge && record.OwnsOutput && !isTaken(record, status) {
 		return "", os.RemoveAll(status.OutputDir)

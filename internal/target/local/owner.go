@@ -34,6 +34,10 @@ func isTaken(record run.Record, status run.Status) bool {
 // checkOutputIsOwn stands in for the trainer's own check, since a run of an earlier release resumes with the trainer
 // that it had, which takes the highest checkpoint of whichever run.
 func checkOutputIsOwn(record run.Record, status run.Status, events []run.Event) error {
+	if record.Kind != job.KindRecipe {
+		// No other run knows a script's folder.
+		return nil
+	}
 	finished := recipe.FinishedAt(status.ModelDir)
 	if recipe.FinishedBy(status.ModelDir) != record.UID && finished.After(status.Created) {
 		return target.UsageErrorf("%s has held a finished model since %s, and resuming would overwrite it; "+
@@ -60,7 +64,7 @@ func checkOutputIsOwn(record run.Record, status run.Status, events []run.Event) 
 
 // noteGoneModel goes by the marker alone, so that it is quick enough for a list of runs.
 func noteGoneModel(r run.Run, status *run.Status) {
-	if status.State != run.Succeeded || status.Kind != job.KindRecipe || status.ModelDir == "" {
+	if status.State != run.Succeeded || status.ModelDir == "" {
 		return
 	}
 	marker, found := resultdir.ReadMarker(status.ModelDir)

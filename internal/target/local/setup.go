@@ -8,7 +8,7 @@ import (
 	"tutti.dev/tutti/internal/host/pyenv"
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/job/backend"
-	"tutti.dev/tutti/internal/k8s/kubejob"
+	"tutti.dev/tutti/internal/record/run"
 )
 
 // environment is what one run's supervisor gets besides this process's own variables.
@@ -42,22 +42,24 @@ func (e environment) environ() []string {
 }
 
 // setUp finds or builds a job's interpreter, and that of its trackers.
-func (t *Target) setUp(ctx context.Context, bundle *kubejob.Bundle) (environment, error) {
-	r, err := bundle.Recipe()
+func (t *Target) setUp(ctx context.Context, record run.Record) (environment, error) {
+	r, err := bundleOf(record).Recipe()
 	if err != nil {
 		return environment{}, err
 	}
 	interpreters := pyenv.Interpreters{Log: t.Reporter.Log()}
+	python, tracking := "", record.Tracking
 	if r == nil {
-		python, err := interpreters.Training(ctx)
-		return environment{python: python}, err
+		python, err = interpreters.Training(ctx, record.Packages...)
+	} else {
+		python, err = backend.Of(r).Python(ctx, interpreters)
+		tracking = r.Tracking
 	}
-	python, err := backend.Of(r).Python(ctx, interpreters)
 	env := environment{python: python}
 	if err != nil {
 		return env, err
 	}
-	tracker, err := interpreters.Trackers(ctx, r.Tracking.Packages())
+	tracker, err := interpreters.Trackers(ctx, tracking.Packages())
 	if err != nil && ctx.Err() == nil {
 		t.Reporter.Notice("training goes on without its trackers: " + err.Error())
 		return env, nil

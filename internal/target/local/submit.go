@@ -90,7 +90,7 @@ func (t *Target) newSubmission(ctx context.Context, stores *remote.Stores, what 
 }
 
 func (s *submission) submit(ctx context.Context) (target.Run, error) {
-	env, err := s.target.setUp(ctx, bundleOf(s.record))
+	env, err := s.target.setUp(ctx, s.record)
 	if err != nil {
 		return nil, err
 	}
@@ -205,6 +205,10 @@ func (s *submission) takeScript() error {
 		return err
 	}
 	s.take(kubejob.From(j))
+	s.record.Packages, s.record.Tracking = s.spec.Placement.Packages, s.spec.Tracking
+	if len(s.record.Packages) > 0 && os.Getenv(pyenv.EnvPython) != "" {
+		s.notice("tutti.packages: nothing is installed, because " + pyenv.EnvPython + " names the interpreter")
+	}
 	s.record.Script, err = filepath.Abs(s.spec.Script)
 	return err
 }

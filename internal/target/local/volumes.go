@@ -148,7 +148,7 @@ func (p *plan) prepare() error {
 	// Any interpreter then has the commands that manifests call, even if no script was installed beside it.
 	python := "exec '" + strings.ReplaceAll(p.env.python, "'", `'\''`) + "'"
 	torchrun := python + ` -P "$0.py"`
-	errs = append(errs,
+	errs = append(errs, p.prepareScript(),
 		os.WriteFile(filepath.Join(p.scratch, shimFolder, "torchrun.py"), []byte(trainer.Torchrun), 0o644))
 	for name, command := range map[string]string{"python": python, "python3": python, "torchrun": torchrun} {
 		errs = append(errs,

@@ -28,8 +28,11 @@ import (
 )
 
 const (
-	// ownOutput is within the agent's folder on its node (trainer/tutti_trainer/runtime/ray/replica.py).
+	// These are within the agent's folder on its node (trainer/tutti_trainer/runtime/ray/replica.py). A script runs
+	// there, and may have an "output" of its own.
 	ownOutput    = "output"
+	scriptOutput = "tutti-output"
+
 	startTimeout = 10 * time.Second
 	share        = "set output_dir to a folder that all nodes mount"
 )
@@ -154,16 +157,12 @@ func (s *submission) build(ctx context.Context, name string) (err error) {
 
 func (s *submission) buildScript(ctx context.Context, name string) (*job.Job, error) {
 	s.workingDir.sent.AddCode(s.spec.Code)
-	args, err := s.spec.PlaceArguments(func(given, absolute string) (string, error) {
+	return s.spec.ScriptJob(name, scriptOutput, s.spec.Placement, func(given, absolute string) (string, error) {
 		if !s.spec.Placement.IsShared(absolute) {
 			s.notice(given + " is uploaded with the job, and the script is given its path there")
 		}
 		return s.planOpaque(ctx, absolute)
 	})
-	if err != nil {
-		return nil, err
-	}
-	return job.FromCode(name, s.spec.Script, s.spec.Code.Files(), args, s.spec.Placement)
 }
 
 func (s *submission) buildRecipe(ctx context.Context, name string) (*job.Job, error) {

@@ -15,6 +15,7 @@ import (
 	"tutti.dev/tutti/internal/host/textfmt"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/record/resultdir"
+	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/storage/remote"
 	"tutti.dev/tutti/internal/target"
 )
@@ -94,7 +95,8 @@ func (h *handle) Pull(ctx context.Context, dir string) error {
 			host = ""
 		}
 	}
-	log, err := h.runScript(ctx, host, sendScript, cmp.Or(l.ModelDir, path.Join(placed.Path, ownOutput)))
+	folder := cmp.Or(l.ModelDir, v.latest(run.EventResult).Path, path.Join(placed.Path, ownOutput))
+	log, err := h.runScript(ctx, host, sendScript, folder)
 	if err == nil {
 		_, sent, _ := strings.Cut(log, archiveMark)
 		sent, _, _ = strings.Cut(sent, "\n")

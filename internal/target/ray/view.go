@@ -98,6 +98,12 @@ func (v view) status() run.Status {
 		s.OutputDir = placed.Message + ":" + path.Join(placed.Path, ownOutput)
 		s.ModelDir = cmp.Or(s.ModelDir, s.OutputDir)
 	}
+	if s.Kind == job.KindScript && s.OutputDir != "" {
+		s.OutputDir = v.latest(eventPlaced).Message + ":" + s.OutputDir
+		if s.ModelDir != "" {
+			s.ModelDir = s.OutputDir
+		}
+	}
 	if inside, own := strings.CutPrefix(s.Checkpoint, ownOutput+"/"); own && l.OutputDir == "" {
 		s.Checkpoint = s.OutputDir + "/" + inside
 	} else if own {

@@ -103,11 +103,11 @@ func (s *Spec) readRecipe(d kubejob.Document, options recipe.Options) error {
 }
 
 func (s *Spec) readScript(file string, options recipe.Options) error {
-	placement, notices, err := recipe.LoadPlacement(options)
+	placement, tracking, notices, err := recipe.LoadScript(options)
 	if err != nil {
 		return err
 	}
-	s.Script, s.Args, s.Notices = file, s.request.ScriptArgs, notices
+	s.Script, s.Args, s.Tracking, s.Notices = file, s.request.ScriptArgs, tracking, notices
 	s.takePlacement(placement, file)
 	if s.target.Remote {
 		words := slices.Clone(s.Args)

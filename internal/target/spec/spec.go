@@ -35,6 +35,8 @@ type Spec struct {
 	Recipe *recipe.Recipe
 	Script string
 	Args   []string
+	// Tracking names the trackers that get what a Script logs.
+	Tracking *recipe.Tracking
 	// Code is what goes along with a Script to a cluster.
 	Code      outbound.Code
 	Manifests *manifest.Manifests

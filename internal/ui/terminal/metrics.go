@@ -16,8 +16,18 @@ func (s Screen) Metrics(metrics run.History) {
 	t := s.table()
 	fmt.Fprintln(t, "STEP\tEPOCH\tLOSS\tEVAL LOSS\tLEARNING RATE\tGRAD NORM\tTOKENS/S")
 	for _, m := range metrics {
-		fmt.Fprintf(t, "%d\t%.2f\t%.4f\t%s\t%.2e\t%.3f\t%.0f\n",
-			m.Step, m.Epoch, m.Loss, optional(m.EvalLoss), m.LearningRate, m.GradNorm, m.TokensPerSecond)
+		fmt.Fprint(t, m.Step)
+		for _, column := range [][2]string{
+			{"epoch", "%.2f"}, {"loss", "%.4f"}, {"eval_loss", "%.4f"},
+			{"learning_rate", "%.2e"}, {"grad_norm", "%.3f"}, {"tokens_per_second", "%.0f"},
+		} {
+			cell := "-"
+			if value := m.Value(column[0]); value != nil {
+				cell = fmt.Sprintf(column[1], *value)
+			}
+			fmt.Fprint(t, "\t", cell)
+		}
+		fmt.Fprintln(t)
 	}
 	t.Flush()
 }
@@ -63,8 +73,8 @@ func label(name string) string {
 
 // CSV writes every entry, with the columns of the JSON and no rounding. With several runs, the first column names them.
 func CSV(w io.Writer, histories ...NamedHistory) error {
-	names := furtherNames(histories)
-	header := []string{"run", "step", "epoch", "loss", "learning_rate", "grad_norm", "tokens_per_second", "eval_loss"}
+	names := slices.Concat(run.Figures, []string{"eval_loss"}, furtherNames(histories))
+	header := []string{"run", "step"}
 	for _, name := range names {
 		header = append(header, notFormula(label(name)))
 	}
@@ -72,10 +82,6 @@ func CSV(w io.Writer, histories ...NamedHistory) error {
 	for _, h := range histories {
 		for _, m := range h.Metrics {
 			row := []string{h.Name, strconv.Itoa(m.Step)}
-			for _, value := range []*float64{&m.Epoch, &m.Loss, &m.LearningRate, &m.GradNorm, &m.TokensPerSecond,
-				m.EvalLoss} {
-				row = append(row, exact(value))
-			}
 			for _, name := range names {
 				row = append(row, exact(m.Value(name)))
 			}

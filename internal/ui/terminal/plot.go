@@ -21,7 +21,9 @@ const (
 func (s Screen) Plot(metrics []run.Metric) {
 	var loss, heldOut [][2]float64
 	for _, m := range metrics {
-		loss = append(loss, [2]float64{float64(m.Step), m.Loss})
+		if value := m.Value("loss"); value != nil {
+			loss = append(loss, [2]float64{float64(m.Step), *value})
+		}
 		if m.EvalLoss != nil {
 			heldOut = append(heldOut, [2]float64{float64(m.Step), *m.EvalLoss})
 		}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"tutti.dev/tutti/internal/host/textfmt"
+	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/record/run"
 )
 
@@ -117,6 +118,10 @@ func bar(s run.Status, width int) string {
 	figure := fmt.Sprintf("loss %.4f", *s.Loss)
 	if s.Reward != nil {
 		figure = fmt.Sprintf("reward %.4f", *s.Reward)
+	}
+	if s.Kind == job.KindScript {
+		// A script need not say how fast it is, or how long.
+		return fmt.Sprintf("step %s  %s", steps(s), figure)
 	}
 	return fmt.Sprintf("%s%s  step %d/%d  %s  %s tok/s  %s left", strings.Repeat("█", done), strings.Repeat("░",
 		width-done), s.Step, s.TotalSteps, figure, count(int(s.TokensPerSecond)), seconds(s.SecondsLeft))

@@ -23,7 +23,9 @@ func optional(value *float64) string {
 }
 
 func steps(status run.Status) string {
-	if status.TotalSteps == 0 {
+	if status.TotalSteps == 0 && status.Step > 0 {
+		return fmt.Sprint(status.Step)
+	} else if status.TotalSteps == 0 {
 		return "-"
 	}
 	return fmt.Sprintf("%d/%d", status.Step, status.TotalSteps)
@@ -117,7 +119,7 @@ func heldOut(status run.Status) string {
 // Success closes a run. program is how the user calls tutti.
 func (s Screen) Success(r run.Status, program string) {
 	fmt.Fprintf(s, "\n%s %s in %s\n", r.Name, s.paint(green, "succeeded"), duration(r.Taken(r.Finished)))
-	if r.Kind != job.KindRecipe {
+	if r.Kind != job.KindRecipe && !locate.HasReportedModel(r) {
 		return
 	}
 	field := func(name, value string) {

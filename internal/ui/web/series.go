@@ -8,7 +8,6 @@ import (
 	"strconv"
 
 	"tutti.dev/tutti/internal/recipe"
-	"tutti.dev/tutti/internal/record/run"
 )
 
 // mostPoints is about what a wide chart can show. Zooming in asks for a narrower range.
@@ -45,15 +44,12 @@ func (s *server) series(r *http.Request) (any, error) {
 
 func curves(h history) map[string][]point {
 	all := map[string][]point{"eval_loss": nil}
-	for name, value := range map[string]func(run.Metric) float64{
-		"loss":              func(m run.Metric) float64 { return m.Loss },
-		"learning_rate":     func(m run.Metric) float64 { return m.LearningRate },
-		"grad_norm":         func(m run.Metric) float64 { return m.GradNorm },
-		"tokens_per_second": func(m run.Metric) float64 { return m.TokensPerSecond },
-	} {
-		all[name] = make([]point, len(h.metrics))
-		for i, m := range h.metrics {
-			all[name][i] = point{float64(m.Step), value(m)}
+	for _, name := range []string{"loss", "learning_rate", "grad_norm", "tokens_per_second"} {
+		all[name] = make([]point, 0, len(h.metrics))
+		for _, m := range h.metrics {
+			if value := m.Value(name); value != nil {
+				all[name] = append(all[name], point{float64(m.Step), *value})
+			}
 		}
 	}
 	if before := h.status.Summary.EvalLossBefore; before != nil {

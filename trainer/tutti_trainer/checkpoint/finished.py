@@ -1,6 +1,5 @@
 """What makes a folder a finished model, whichever trainer wrote it."""
 
-import hashlib
 import json
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
@@ -12,7 +11,6 @@ from tutti_trainer.checkpoint import commit, output_files
 from tutti_trainer.data import cache
 from tutti_trainer.model import identity
 from tutti_trainer.runtime import marker
-from tutti_trainer.runtime.coordination import store
 from tutti_trainer.runtime.marker import COMPLETE, INCOMPLETE
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Output
@@ -64,11 +62,7 @@ def mark(output: Output, files: list[str]) -> None:
     # The record and the card are written again, with the closing scores.
     others = [name for name in files if name not in (*weights, identity.RECORD) and not name.endswith(".md")]
     sums = weights | {name: cache.sha256(folder / name) for name in others}
-    digest = hashlib.sha256(json.dumps(sums, sort_keys=True).encode()).hexdigest()
-    text = json.dumps({"format": 1, "files": files, "run": store.run_id(), "digest": digest, "weights": weights})
-    # Programs that wait for the marker may read it at once.
-    (folder / INCOMPLETE).write_text(text)
-    (folder / INCOMPLETE).replace(folder / COMPLETE)
+    marker.write(folder, files, sums, weights)
     if not Path(output.dir, COMPLETE).exists():
         Path(output.dir, COMPLETE).touch()
 

@@ -12,10 +12,10 @@ from tutti_trainer.runtime import disks
 from tutti_trainer.runtime.agent import gpus, node, preflight, setup, torchrun
 from tutti_trainer.runtime.agent import spec as specs
 from tutti_trainer.runtime.agent.output import Output
+from tutti_trainer.runtime.tracking import journal
 from tutti_trainer.shipping import delivery
 from tutti_trainer.spec.errors import EXIT_STOPPED, ExplainedError
 
-_TRACKER_SECONDS = 20
 _MOST_THREADS = 8
 
 
@@ -63,7 +63,10 @@ def _run(spec: specs.Spec, place: specs.Place, output: Output) -> int:
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, min(_MOST_THREADS, (os.cpu_count() or 1) // place.procs))))
     spec.offer_shutdown_timeout(os.environ)
     torchrun.adopt_orphans()
-    tracker = _start_tracker(spec, output) if spec.tracker_requirements and place.node == 0 else None
+    setup.offer_reporting(spec)
+    # A script starts its own, when it first logs.
+    tracks = spec.trainer and spec.tracker_requirements and place.node == 0
+    tracker = _start_tracker(spec, output) if tracks else None
     preloaded = spec.trainer and not spec.factory and torchrun.preload()
     # A resumed run may have fewer ranks, and as few GPUs.
     least = max(1, min(spec.gpus, place.procs))
@@ -105,7 +108,7 @@ def _start_tracker(spec: specs.Spec, output: Output) -> "subprocess.Popen[bytes]
 def _finish_tracker(tracker: "subprocess.Popen[bytes]", output: Output) -> None:
     if tracker.stdin:
         tracker.stdin.close()
-    for _ in range(_TRACKER_SECONDS * 10):
+    for _ in range(journal.CLOSING_SECONDS * 10):
         output.pump(0.1)
         if tracker.poll() is not None:
             return

@@ -2,6 +2,7 @@
 PyTorch.
 """
 
+import hashlib
 import json
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,16 @@ def read(path: Path) -> dict[str, Any]:
         return dict(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError):
         return {}
+
+
+def write(folder: Path, files: list[str], sums: dict[str, str], weights: dict[str, str]) -> str:
+    """Returns the model's digest, which stands for the checksums in `sums`. `weights` has those of the weights."""
+    digest = hashlib.sha256(json.dumps(sums, sort_keys=True).encode()).hexdigest()
+    text = json.dumps({"format": 1, "files": files, "run": store.run_id(), "digest": digest, "weights": weights})
+    # Programs that wait for the marker may read it at once.
+    (folder / INCOMPLETE).write_text(text)
+    (folder / INCOMPLETE).replace(folder / COMPLETE)
+    return digest
 
 
 def digest_of(folder: Path) -> str:

@@ -17,7 +17,7 @@ _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _EVERY_SECONDS = 1.0
 _NOTABLE = ("notice", "data", "restart")
 _NOTABLE_KEPT = 60
-_LATEST = ("start", "progress", "phase", "checkpoint", "done", "verdict")
+_LATEST = ("start", "progress", "phase", "checkpoint", "output", "result", "done", "verdict")
 
 
 def patch(path: str, body: dict[str, Any]) -> None:

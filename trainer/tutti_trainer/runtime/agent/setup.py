@@ -1,5 +1,6 @@
 """What a pod does around training: packages and inputs before it, the upload after it."""
 
+import json
 import os
 import ssl
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from tutti_trainer.runtime.agent import packages
 from tutti_trainer.runtime.agent.output import Output
-from tutti_trainer.runtime.agent.spec import Place, Spec, state_folder
+from tutti_trainer.runtime.agent.spec import ENV_SCRIPT, Place, Spec, state_folder
 from tutti_trainer.runtime.coordination.store import ENV_STATE
 from tutti_trainer.spec.errors import ExplainedError
 
@@ -47,7 +48,18 @@ def install_optional(spec: Spec, place: Place, output: Output) -> None:
     if folder := packages.add_on(root, spec.optional_requirements, failed, output):
         # Ranks are forked from this process, or else started anew.
         sys.path.insert(0, str(folder))
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+        _put_on_path(str(folder))
+
+
+def _put_on_path(entry: str) -> None:
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [entry, os.environ.get("PYTHONPATH")]))
+
+
+def offer_reporting(spec: Spec) -> None:
+    """Lets a script import tutti, which is in this process's own archive."""
+    if spec.script:
+        os.environ[ENV_SCRIPT] = json.dumps(spec.script | {"output": os.path.abspath(spec.script["output"])})
+        _put_on_path(os.path.abspath(sys.argv[0]))
 
 
 def place_triton_cache(spec: Spec) -> None:

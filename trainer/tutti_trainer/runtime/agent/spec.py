@@ -14,6 +14,8 @@ from tutti_trainer.runtime.coordination.store import ENV_STATE
 from tutti_trainer.spec.errors import InputError
 
 FORMAT = 1
+# Holds `script`, as JSON, for runtime/script.py.
+ENV_SCRIPT = "TUTTI_SCRIPT"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +43,7 @@ class Spec:
     # These only add speed, so a run goes on without them.
     optional_requirements: list[str] = field(default_factory=list)
     code: str = ""
+    script: dict[str, Any] | None = None
     fetch: list[dict[str, str]] = field(default_factory=list)
     upload: dict[str, str] | None = None
     gpus: int = 0

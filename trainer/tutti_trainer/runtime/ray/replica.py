@@ -116,5 +116,6 @@ class Replica:
             with suppress(psutil.Error):
                 if process.environ().get(_ENV_MARK) == self._mark:
                     process.kill()
-        if not (keep_folder and (self._folder / "output").exists()):
+        # A script's own folder is named in internal/target/ray/plan.go.
+        if not (keep_folder and (self._folder / "output").exists()) and not any(self._folder.glob("tutti-output/*")):
             shutil.rmtree(self._folder, ignore_errors=True)

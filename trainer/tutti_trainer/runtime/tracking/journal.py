@@ -9,7 +9,9 @@ from typing import Any
 Event = dict[str, Any]
 
 # Every other number in a `metrics` event is a metric (internal/record/run/metrics.go).
-_NOT_METRICS = ("tutti", "time", "step", "tokens")
+NOT_METRICS = ("tutti", "time", "step", "tokens")
+# How long the trackers' process gets to send the rest, once training has ended.
+CLOSING_SECONDS = 20
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ def read(path: Path, cursor: Cursor) -> Update:
 
 def values(event: Event) -> dict[str, float]:
     numbers = {name: float(value) for name, value in event.items() if type(value) in (int, float)}
-    return {name: value for name, value in numbers.items() if name not in _NOT_METRICS and math.isfinite(value)}
+    return {name: value for name, value in numbers.items() if name not in NOT_METRICS and math.isfinite(value)}
 
 
 def subset_and_name(metric: str) -> tuple[str, str]:

@@ -87,25 +87,22 @@ func TestANotebookOfAKubeflowProfileTrainsAModel(t *testing.T) {
 	index, _ := mirror()
 	parameters, _ := json.Marshal(map[string]any{
 		"model": model, "data": u.write("rows.jsonl", distinctRows(`{"prompt": "%d red", "completion": " cat dog"}`)),
-		"subset": nil, "nodes": 2, "gpus": 0, "memory": "2Gi", "queue": "team", "claim": "tutti",
+		"subset": nil, "nodes": 2, "gpus": 0, "memory": "2Gi", "queue": "team", "claim": "tutti", "holdout": 4,
 		"more": map[string]any{
 			"package_index":   index.url,
 			"ca_config_map":   "company-ca",
 			"packages":        []string{"boto3"},
 			"service_account": "person",
 			"env":             map[string]string{"OMP_NUM_THREADS": "1"},
-			"holdout":         4,
 		},
 	})
 	notebook, _ := filepath.Abs("../../examples/workbench.ipynb")
-	python := os.Getenv("TUTTI_E2E_NOTEBOOK")
-	u.program = python
-	u.env = append(u.env,
-		"PATH="+strings.Join([]string{filepath.Dir(binary), filepath.Dir(python), os.Getenv("PATH")}, ":"))
+	u.withPython(os.Getenv("TUTTI_E2E_NOTEBOOK"))
 	u.tutti(0, "-m", "papermill", notebook, "executed.ipynb", "--parameters_yaml", string(parameters))
 	executed, err := os.ReadFile(filepath.Join(u.dir, "executed.ipynb"))
 	must(t, err)
-	must(t, contains(string(executed), "sft succeeded", "Deleted sft"))
+	must(t, contains(string(executed), "sft succeeded", "<progress", ">prediction</th>", "Deleted sft",
+		"line succeeded", "step 8/8", "Deleted line"))
 	if strings.Contains(string(executed), "once the job has started") {
 		t.Error("the notebook's own account could have prepared the run")
 	}

@@ -23,7 +23,8 @@ func main() {
 		"internal/recipe/resolved.go":                    goTypes(),
 		"trainer/tutti_trainer/spec/config.py":           pythonTypes(),
 		"trainer/tutti_trainer/llamafactory/harmless.py": llamaFactoryHarmless(),
-		"docs/keys.md": referencePage(),
+		"python/tutti/recipe.py":                         clientTypes(),
+		"docs/keys.md":                                   referencePage(),
 	} {
 		if old, _ := os.ReadFile(path); string(old) == text {
 			continue

@@ -1,4 +1,5 @@
-# `make dist` builds the archives, their SBOMs, the chart and the checksums. The version is the one that Go stamps from the git tag.
+# `make dist` builds the archives, their SBOMs, the wheels, the chart and the checksums.
+# The version is the one that Go stamps from the git tag.
 version: 2
 project_name: tutti
 before:
@@ -13,6 +14,10 @@ builds:
     flags: [-buildvcs=true]
     ldflags: [-s -w]
     mod_timestamp: "{{ .CommitTimestamp }}"
+    hooks:
+      post:
+        - cmd: '"{{ .Env.UV }}" build --quiet --wheel --out-dir dist'
+          env: ["GOOS={{ .Os }}", "GOARCH={{ .Arch }}", "TUTTI_WHEEL_BINARY={{ .Path }}"]
 archives:
   - formats: [tar.gz]
     files: [LICENSE, README.md, docs/**/*, docs/*.md, examples/**/*, examples/*.yaml, examples/*.ipynb]
@@ -24,6 +29,7 @@ checksum:
   name_template: checksums.txt
   extra_files:
     - glob: .cache/charts/tutti-{{ .Version }}.tgz
+    - glob: dist/*.whl
 changelog:
   disable: true
 release:

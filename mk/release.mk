@@ -1,4 +1,4 @@
-# Archives, and the checks of a release. See docs/architecture.md.
+# Archives and wheels, and the checks of a release. See docs/architecture.md.
 
 GORELEASER_VERSION := 2.11.2
 SYFT_VERSION := 1.44.0
@@ -15,8 +15,9 @@ $(GORELEASER):
 	micromamba create --quiet --yes --prefix "$(RELEASE_TOOLS)" --override-channels -c conda-forge \
 		goreleaser=$(GORELEASER_VERSION) syft=$(SYFT_VERSION)
 
-dist: $(GORELEASER) helm ## Build the release of a tagged commit into dist/, and publish nothing
-	PATH="$(RELEASE_TOOLS)/bin:$(PLATFORM_TOOLS)/bin:$$PATH" goreleaser release --clean $(DIST_FLAGS)
+dist: $(GORELEASER) helm build ## Build the release of a tagged commit into dist/, and publish nothing
+	PATH="$(RELEASE_TOOLS)/bin:$(PLATFORM_TOOLS)/bin:$$PATH" UV="$$($(TUTTI) env --uv)" \
+		goreleaser release --clean $(DIST_FLAGS)
 	cp .cache/charts/tutti-$(TAG:v%=%).tgz dist/
 
 # The image holds the archives' own binaries, so their SBOMs describe it too.

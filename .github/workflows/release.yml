@@ -28,4 +28,4 @@ jobs:
           make push-image
       - env:
           GH_TOKEN: ${{ github.token }}
-        run: gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes dist/*.tar.gz dist/*.sbom.json dist/*.tgz dist/*.txt
+        run: gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes dist/*.tar.gz dist/*.whl dist/*.sbom.json dist/*.tgz dist/*.txt

@@ -1,7 +1,7 @@
 # Axolotl's own preparation of data, against which trainer/tests/test_axolotl_tokens.py holds tutti's. It is laid over
-# the trainer's environment without its dependencies, most of which are for a GPU.
+# the trainer's environment without its dependencies, most of which are for a GPU. torchao is for test_methods.py.
 AXOLOTL := .cache/axolotl
-AXOLOTL_PACKAGES := axolotl==0.19.0 addict==2.4.0 colorama==0.4.6 pillow==13.0.0
+AXOLOTL_PACKAGES := axolotl==0.19.0 addict==2.4.0 colorama==0.4.6 pillow==13.0.0 torchao==0.18.0
 
 .PHONY: axolotl-tools
 

@@ -25,7 +25,6 @@ type waiting struct {
 var axolotlsWaiting = []waiting{
 	{"Images and sound", "lacks training on images and sound", 29},
 	{"EBFT", "lacks EBFT", 9},
-	{"Quantisation-aware training", "lacks quantisation-aware training", 9},
 	{"mistral-common's tokenizers", "lacks mistral-common's tokenizers", 8},
 	{"NVFP4 weights", "lacks training on NVFP4 weights", 5},
 	{"Axolotl's own layout of Llama 4's experts", "lacks Axolotl's own layout of Llama 4's experts", 5},
@@ -35,10 +34,8 @@ var axolotlsWaiting = []waiting{
 	{"Muon", `found "muon"`, 1},
 	{"Streamed pretraining", "lacks streamed pretraining", 2},
 	{"BitNet", "lacks ternary (BitNet) training", 2},
-	{"EAFT", "lacks the EAFT loss", 1},
 	{"GDPO", "lacks GDPO", 1},
 	{"GPTQ", "lacks training on GPTQ weights", 1},
-	{"LISA", "lacks LISA", 1},
 	{"LoftQ", "lacks LoftQ", 1},
 	{"ReLoRA", "lacks ReLoRA", 1},
 	{"Sparse models", "lacks training sparse models", 1},
@@ -118,12 +115,10 @@ func TestTheHandbooksRecipesPass(t *testing.T) {
 	page := docsPage(t, "recipes.md")
 	total, refused := dryRuns(t, "alignment-handbook")
 	for file, said := range refused {
-		if !strings.Contains(said, `found "rmsprop"`) {
-			t.Errorf("%s: %s", file, said)
-		}
+		t.Errorf("%s: %s", file, said)
 	}
 	counts := fmt.Sprintf("%d of the Handbook's %d", total-len(refused), total)
-	if total-len(refused) < 20 || !strings.Contains(page, counts) {
+	if total == 0 || !strings.Contains(page, counts) {
 		t.Error("too few pass, or docs/recipes.md does not say", counts)
 	}
 }

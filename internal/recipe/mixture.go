@@ -18,6 +18,7 @@ const (
 	InstructionRows = "instruction"
 	InputOutputRows = "input_output"
 	PreferenceRows  = "preference"
+	FormattedPairs  = "formatted_pair"
 	TextRows        = "text"
 	// DocumentRows are texts that are split at max_length, with packing or without.
 	DocumentRows = "document"

@@ -23,6 +23,7 @@ func (d *Draft) Reconcile() {
 	settleAdapter(d)
 	settleTokens(d)
 	settleKernels(d)
+	settleMethods(d)
 	settlePrecision(d)
 	settleSharding(d)
 	settleLayout(d)

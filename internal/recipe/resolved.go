@@ -44,6 +44,8 @@ type Conversion struct {
 	TrainedRoles []string `json:"trained_roles,omitempty"`
 	// Set if stop tokens train otherwise than their turns: all, last or none.
 	TrainedStops string `json:"trained_stops,omitempty"`
+	// The text around the prompt, chosen and rejected of a pair.
+	Formats map[string]string `json:"formats,omitempty"`
 }
 
 // Model names the base model.
@@ -163,7 +165,7 @@ type Data struct {
 
 // Optimizer covers the schedule too. A warm-up below 1 is a share of the run.
 type Optimizer struct {
-	// adamw, adamw_8bit or sgd.
+	// adamw, adamw_8bit, rmsprop or sgd.
 	Name           string         `json:"name"`
 	LearningRate   float64        `json:"learning_rate"`
 	WeightDecay    float64        `json:"weight_decay"`
@@ -205,6 +207,15 @@ type Train struct {
 	Unfrozen        []string   `json:"unfrozen,omitempty"`
 	LossLimit       float64    `json:"loss_limit,omitempty"`
 	LossPatience    int        `json:"loss_patience,omitempty"`
+	QatWeights      string     `json:"qat_weights,omitempty"`
+	QatActivations  string     `json:"qat_activations,omitempty"`
+	QatGroupSize    int        `json:"qat_group_size,omitempty"`
+	QatAfterSteps   int        `json:"qat_after_steps,omitempty"`
+	Eaft            bool       `json:"eaft,omitempty"`
+	EaftAlpha       float64    `json:"eaft_alpha,omitempty"`
+	EaftK           int        `json:"eaft_k,omitempty"`
+	LisaLayers      int        `json:"lisa_layers,omitempty"`
+	LisaInterval    int        `json:"lisa_interval,omitempty"`
 }
 
 // Kernels says how a step is computed, never what is learned. Memory is in bytes, and a limit of 0 is automatic.

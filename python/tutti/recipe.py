@@ -139,6 +139,14 @@ class ActivationCheckpointingKwargs(TypedDict, total=False):
     use_reentrant: bool | None
 
 
+class Qat(TypedDict, total=False):
+    weight_dtype: Literal["int4", "mxfp4", "nvfp4"] | None
+    activation_dtype: Literal["int8", "mxfp4", "nvfp4"] | None
+    group_size: int | None
+    fake_quant_after_n_steps: int | None
+    quantize_embedding: bool | None
+
+
 class Recipe(TypedDict, total=False):
     tutti: Tutti | None
     accelerate_launch_args: AccelerateLaunchArgs | None
@@ -147,6 +155,7 @@ class Recipe(TypedDict, total=False):
     model_init_kwargs: ModelInitKwargs | None
     gradient_checkpointing_kwargs: GradientCheckpointingKwargs | None
     activation_checkpointing_kwargs: ActivationCheckpointingKwargs | None
+    qat: Qat | None
     model_name_or_path: str | PathLike[str] | None
     model_revision: str | PathLike[str] | None
     tokenizer_name_or_path: str | PathLike[str] | None
@@ -245,7 +254,7 @@ class Recipe(TypedDict, total=False):
     seed: int | None
     use_cpu: bool | None
     no_cuda: bool | None
-    optim: Literal["adamw_torch", "adamw_torch_fused", "sgd", "adamw_8bit", "adamw_torch_4bit", "paged_adamw_8bit", "paged_adamw_32bit"] | None
+    optim: Literal["adamw_torch", "adamw_torch_fused", "sgd", "rmsprop", "adamw_8bit", "adamw_torch_4bit", "paged_adamw_8bit", "paged_adamw_32bit"] | None
     learning_rate: float | None
     weight_decay: float | None
     adam_beta1: float | None
@@ -256,6 +265,11 @@ class Recipe(TypedDict, total=False):
     lr_scheduler_kwargs: Mapping[str, Any] | str | None
     warmup_steps: float | None
     warmup_ratio: float | None
+    use_eaft: bool | None
+    eaft_alpha: float | None
+    eaft_k: int | None
+    lisa_n_layers: int | None
+    lisa_step_interval: int | None
     loss_type: str | Sequence[str] | None
     shuffle_dataset: bool | None
     beta: float | None

@@ -5,6 +5,7 @@ test_axolotl_tokens.py compares many more rows with Axolotl itself.
 
 import math
 import random
+import re
 
 import pytest
 import torch
@@ -126,6 +127,46 @@ def test_preferences_score_the_last_answer(shop, llama, keys, entry, row):
     assert [text.replace("\n]", "]").rstrip() for text in texts] == [f"{prompt}[{a}<|im_end|>]" for a in "AB"]
 
 
+@pytest.mark.parametrize("ending", ["", "<|im_end|>"])
+def test_pairs_in_a_format_of_ones_own_end_once(shop, llama, ending):
+    kind = {"field_prompt": "input", "field_chosen": "good", "prompt_format": "{system}\nQ: {prompt}\n"}
+    kind |= {"chosen_format": "={chosen}" + ending, "rejected_format": "={rejected}" + ending}
+    rows = [{"system": "S", "input": "{a}", "good": "A", "rejected": "B", "prompt": "unused"}]
+    texts = marked(shop, axolotl(shop, llama, {"type": kind, "rows": rows}, rl="dpo"))
+    assert texts == [f"S\nQ: {{a}}\n[={answer}<|im_end|>]" for answer in "AB"]
+
+
+def test_an_instruction_format_needs_no_input_column(shop, llama):
+    kind = {"system_prompt": "", "field_system": "system", "field_instruction": "plot", "field_output": "story"}
+    kind |= dict.fromkeys(("format", "no_input_format"), "<|user|>\n{instruction}\n")
+    assert marked(shop, axolotl(shop, llama, {"type": kind, "rows": [{"plot": "P", "story": "S"}]})) == [
+        "<|user|>\nP\n[S<|im_end|>]"
+    ]
+
+
+@pytest.mark.parametrize("entry", [{}, {"train_on_eos": "all"}], ids=["by answer", "as one text"])
+def test_a_template_that_moves_the_system_prompt_to_the_last_question_trains_every_answer(shop, llama, entry):
+    jinja = (
+        "{% for m in messages[1:] %}{% if m.role == 'user' %}<|im_start|>"
+        "{% if loop.last %}{{ messages[0].content }}: {% endif %}{{ m.content }}?"
+        "{% else %}{{ m.content }}<|im_end|>{% endif %}{% endfor %}"
+    )
+    turns = [said("system", "S"), *[said("user", "same"), said("assistant", "same")] * 2]
+    entry = {"type": "chat_template", "rows": [{"messages": turns}], **entry}
+    texts = marked(shop, axolotl(shop, llama, entry, chat_template_jinja=jinja))
+    assert re.findall(r"(.)\[(.*?)\]", "".join(texts)) == [("?", "same<|im_end|>")] * 2
+
+
+def test_the_end_of_a_turn_trains_though_it_is_not_eos_and_no_key_names_it(shop):
+    words = tiny.tokenizer(eos="<|eos|>")
+    words.add_tokens(["<start_of_turn>", "<end_of_turn>"], special_tokens=True)
+    model = tiny.model(shop.path("gemma"), words=words, vocab_size=512)
+    entry = {"type": "chat_template", "rows": [{"messages": CHAT}]}
+    (text,) = marked(shop, axolotl(shop, model, entry, chat_template="gemma3"))
+    assert re.findall(r"\[(.*?)\]", text) == ["A<end_of_turn>", "B<end_of_turn>"]
+    assert "<|eos|>" not in text
+
+
 def test_val_set_size_rounds_up_without_a_limit_after_copies_have_gone(shop, llama):
     rows = [{"text": f"row {n}"} for n in range(2101)]
     entry = {"type": "completion", "rows": rows + rows[:500]}
@@ -226,11 +267,13 @@ EXAMPLES = {
         (
             *("llama-3/qlora-1b-kto.yaml", "llama-3/fft-8b-liger-fsdp.yaml", "llama-3/lora-1b-deduplicate-sft.yml"),
             *("llama-3/lora-1b-sample-packing-sequentially.yml", "llama-3/lora-1b-ray.yml", "llama-2/qlora.yml"),
+            *("llama-3/3b-qat-mxfp4.yaml", "llama-3/3b-qat-nvfp4.yaml"),
         ),
         "llama",
     ),
     "mistral/orpo/mistral-qlora-orpo.yml": "mistral",
     "mistral/mixtral/mixtral-qlora-fsdp.yml": "mixtral",
+    "eaft/eaft-example.yml": "gemma3_text",
     "phi/phi3-ft.yml": "phi3",
     "qwen3/32b-qlora.yaml": "qwen3",
     "qwen3.5/27b-fft.yaml": "qwen3_5",

@@ -70,7 +70,7 @@ def test_fsdp_trains_biases_and_norms_beside_an_adapter(shop, model):
         assert sharded[name].losses == pytest.approx(shop.train(model, ROWS, **own).losses, rel=0.01)
 
 
-@pytest.mark.parametrize("kind", [torch.optim.AdamW, torch.optim.SGD])
+@pytest.mark.parametrize("kind", [torch.optim.AdamW, torch.optim.SGD, torch.optim.RMSprop])
 def test_weights_and_moments_are_right_on_average_in_no_more_memory(kind):
     """The gradients shrink, so a second moment that cannot decay would slow the later steps."""
     found = {}

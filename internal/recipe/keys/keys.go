@@ -85,6 +85,7 @@ type Group struct {
 // Groups is the whole table. Keys are read in its order, which so is the order of their notices.
 var Groups = []Group{
 	{"Model", model}, {"LoRA", lora}, {"Data", data}, {"Chats", chat}, {"Training", training},
+	{"Other ways to fine-tune", methods},
 	{"Objectives", objectives}, {"GRPO", forObjectives(GRPO, sampling...)}, {"Kernels", kernels},
 	{"Several ranks", parallel}, {"Layout", layout}, {"Hooks", hooks},
 	{"Output", output}, {"Scoring", scoring}, {"Trackers", Trackers}, {"Hub", Hub},
@@ -102,7 +103,7 @@ var All = func() (all []Key) {
 // Blocks may hold keys as indented lines: `procs` under `tutti` is tutti.procs.
 var Blocks = []string{
 	"tutti", "accelerate_launch_args", "fsdp_config", "dataset_kwargs", "model_init_kwargs",
-	"gradient_checkpointing_kwargs", "activation_checkpointing_kwargs",
+	"gradient_checkpointing_kwargs", "activation_checkpointing_kwargs", "qat",
 }
 
 // Names lists keys under all their names.

@@ -104,7 +104,7 @@ var Sections = []Section{
 		Stored: "name learning_rate weight_decay beta1 beta2 epsilon max_grad_norm schedule schedule_kwargs warmup " +
 			"warmup_rounds_down? max_warmup?",
 		Derived: []Derived{
-			{"name", "string", "adamw, adamw_8bit or sgd.", ""},
+			{"name", "string", "adamw, adamw_8bit, rmsprop or sgd.", ""},
 			{"warmup_rounds_down", "bool", "A share of the run is counted in steps as Axolotl does it.", ""},
 			{"max_warmup", "int", "The most steps that such a share gives, if above 0.", ""},
 		}},

@@ -17,7 +17,7 @@ var (
 	conversionSection = Section{Type: "Conversion",
 		Doc: "brings rows into one of tutti's shapes, as another tool's config describes them.",
 		Stored: "kind? columns? prompt? prompt_without_input? system_format? system? message_keys? roles? " +
-			"drop_system? split_thinking? own_marks? trained_roles? trained_stops?",
+			"drop_system? split_thinking? own_marks? trained_roles? trained_stops? formats?",
 		Derived: []Derived{
 			{"kind", "string", "A function of data/conversion.py. Without one, columns are only renamed.", ""},
 			{"columns", "map[string]string", "The row's own name for each column that the kind reads.", ""},
@@ -32,5 +32,6 @@ var (
 			{"own_marks", "bool", "Only the key that message_keys has for `train` marks turns.", ""},
 			{"trained_roles", "[]string", "Without any, the assistant's. * is every role.", ""},
 			{"trained_stops", "string", "Set if stop tokens train otherwise than their turns: all, last or none.", ""},
+			{"formats", "map[string]string", "The text around the prompt, chosen and rejected of a pair.", ""},
 		}}
 )

@@ -43,11 +43,12 @@ var training = []Key{
 		Meaning: "For so many logged steps in a row."},
 	{Names: "seed", Type: seed, Field: "train.seed", Default: "42", Meaning: "Fixes the rows, dropout and samples."},
 	{Names: "use_cpu no_cuda", Type: Flag, Field: "train.use_cpu", Harmless: howComputed, Meaning: "Uses no GPU."},
-	{Names: "optim", Type: OneOf("adamw_torch", "adamw_torch_fused", "sgd", "adamw_hf=adamw_torch",
+	{Names: "optim", Type: OneOf("adamw_torch", "adamw_torch_fused", "sgd", "rmsprop", "adamw_hf=adamw_torch",
 		"adamw_8bit", "adamw_bnb_8bit=adamw_8bit", "adamw_torch_8bit=adamw_8bit", "adamw_torch_4bit",
 		"paged_adamw_8bit", "paged_adamw_32bit"),
 		Feeds: "optimizer.name", Default: "adamw_torch",
-		Meaning: "Fused AdamW, `sgd`, or `adamw_8bit`, which keeps [the moments in 8 bits](gpu.md#8-bit-adamw). " +
+		Meaning: "Fused AdamW, `sgd`, `rmsprop`, or `adamw_8bit`, which keeps " +
+			"[the moments in 8 bits](gpu.md#8-bit-adamw). " +
 			"Other tools' 8-bit, 4-bit and paged names work too; nothing is paged."},
 	{
 		Names:    "learning_rate",

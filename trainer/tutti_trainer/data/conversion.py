@@ -150,6 +150,14 @@ def _preference(named: Fields, how: Conversion) -> Fields:
     return result
 
 
+def _formatted_pair(named: Fields, how: Conversion) -> Fields:
+    """What is no text stays as it is, for the shape to read or report."""
+    return {
+        name: _filled(form, named) if isinstance(named[name], str | int | float) else named[name]
+        for name, form in (how.formats or {}).items()
+    }
+
+
 def _as_named(named: Fields, how: Conversion) -> Fields:
     return named
 
@@ -160,6 +168,7 @@ _KINDS: dict[str, tuple[tuple[str, ...], Callable[[Fields, Conversion], Fields]]
     "instruction": (("instruction",), _instruction),
     "chat": (("messages",), _chat),
     "preference": (("prompt", "chosen", "rejected", "completion"), _preference),
+    "formatted_pair": (("prompt", "chosen", "rejected"), _formatted_pair),
     "input_output": (("input",), _as_named),
     "text": (("text",), _as_named),
     "document": (("text",), _as_named),

@@ -58,6 +58,8 @@ class Conversion:
     trained_roles: list[str] | None = None
     # Set if stop tokens train otherwise than their turns: all, last or none.
     trained_stops: str = ""
+    # The text around the prompt, chosen and rejected of a pair.
+    formats: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -193,7 +195,7 @@ class Data:
 class Optimizer:
     """Optimizer covers the schedule too. A warm-up below 1 is a share of the run."""
 
-    # adamw, adamw_8bit or sgd.
+    # adamw, adamw_8bit, rmsprop or sgd.
     name: str
     learning_rate: float
     weight_decay: float
@@ -237,6 +239,15 @@ class Train:
     unfrozen: list[str] | None = None
     loss_limit: float = 0
     loss_patience: int = 0
+    qat_weights: str = ""
+    qat_activations: str = ""
+    qat_group_size: int = 0
+    qat_after_steps: int = 0
+    eaft: bool = False
+    eaft_alpha: float = 0
+    eaft_k: int = 0
+    lisa_layers: int = 0
+    lisa_interval: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -543,8 +554,15 @@ KEYS = {
     "optimizer.warmup_rounds_down": "warmup_ratio",
     "scoring.best_metric": "metric_for_best_model",
     "train.callbacks": "tutti.callbacks",
+    "train.eaft": "use_eaft",
+    "train.lisa_interval": "lisa_step_interval",
+    "train.lisa_layers": "lisa_n_layers",
     "train.loss": "tutti.loss",
     "train.neftune_alpha": "neftune_noise_alpha",
+    "train.qat_activations": "qat.activation_dtype",
+    "train.qat_after_steps": "qat.fake_quant_after_n_steps",
+    "train.qat_group_size": "qat.group_size",
+    "train.qat_weights": "qat.weight_dtype",
     "train.router_loss": "router_aux_loss_coef",
     "train.unfrozen": "unfrozen_parameters",
 }

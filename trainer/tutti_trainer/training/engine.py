@@ -62,6 +62,8 @@ class Engine:
         torch.manual_seed(self._seed(number, self._world.rank))
         strategy, seed = self.prepared.strategy, self._seed(number)
         self.prepared.criterion.train()
+        if self.prepared.qat:
+            self.prepared.qat.start_step(number)
         weight = max(1, work.weight)
         totals, abandoned, operations = self._zeros(), False, 0.0
         batches = self.micro_batches.cut(work, self._train.batch_size)
@@ -79,6 +81,8 @@ class Engine:
                 (loss * (self._world.mesh.data_size / weight)).backward()
             totals += sums
             operations += self.utilisation.operations(batch) / self._world.mesh.context
+        if self.prepared.lisa:
+            self.prepared.lisa.drop_resting_gradients(number)
         norm = strategy.norm(self._parameters)
         *mine, grad_norm = torch.cat((totals, norm.to(totals.device)[None])).tolist()
         metrics = self._means_unless_abandoned(mine, work, abandoned)

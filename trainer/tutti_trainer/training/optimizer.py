@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.optim.adamw import adamw
 
-from tutti_trainer.kernels import adam8, rounding
+from tutti_trainer.kernels import adam8, rmsprop, rounding
 from tutti_trainer.parallel.strategies import first_row, local
 from tutti_trainer.spec.config import Optimizer
 from tutti_trainer.spec.errors import InputError
@@ -29,6 +29,8 @@ def create(spec: Optimizer, parameters: dict[str, torch.nn.Parameter]) -> torch.
     groups = [group for group in groups if group["params"]]
     if spec.name == "sgd":
         return torch.optim.SGD(groups, lr=spec.learning_rate, foreach=False)
+    if spec.name == rmsprop.NAME:
+        return torch.optim.RMSprop(groups, lr=spec.learning_rate)
     if spec.name == adam8.NAME and not importlib.util.find_spec("bitsandbytes"):
         raise InputError(f"optim {adam8.NAME} needs bitsandbytes, which is not installed here", "Remove optim.")
     kind = AdamW8bit if spec.name == adam8.NAME else torch.optim.AdamW
@@ -51,13 +53,14 @@ def step(optimizer: torch.optim.Optimizer, update: rounding.Update, seed: int) -
             in_8_bits = isinstance(optimizer, AdamW8bit) and adam8.suits(weight)
             state = {slot: local(tensor) for slot, tensor in _state(optimizer, weight, in_8_bits=in_8_bits).items()}
             part, grad = local(weight), local(weight.grad)
-            if in_8_bits or weight.dtype == torch.bfloat16:
+            own = rmsprop.update if isinstance(optimizer, torch.optim.RMSprop) else adam8.update if in_8_bits else None
+            if own or weight.dtype == torch.bfloat16:
                 if state:
                     state["step"] += 1
                 if part.numel():
                     # A shard takes the chances that its rows would have on one rank.
                     place = first_row(weight) * math.prod(weight.shape[1:])
-                    (adam8.update if in_8_bits else update)(part, grad, state, group, key + place)
+                    (own or update)(part, grad, state, group, key + place)
             elif state:
                 fused.append((part, grad, state["exp_avg"], state["exp_avg_sq"], state["step"]))
             else:
@@ -78,6 +81,8 @@ def _state(optimizer: torch.optim.Optimizer, weight: torch.Tensor, *, in_8_bits:
     elif isinstance(optimizer, torch.optim.AdamW) and not state:
         state["step"] = torch.zeros((), device=weight.device)
         state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(weight), torch.zeros_like(weight)
+    elif isinstance(optimizer, torch.optim.RMSprop) and not state:
+        state["step"], state["square_avg"] = torch.zeros((), device=weight.device), torch.zeros_like(weight)
     return state
 
 

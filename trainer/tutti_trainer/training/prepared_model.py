@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from tutti_trainer.kernels import choice, context, graphs, lora, offload, rounding, simulation, tiling, token_rows
+from tutti_trainer.kernels import choice, context, eaft, graphs, lora, offload, rounding, simulation, tiling, token_rows
+from tutti_trainer.kernels.qat import Qat
 from tutti_trainer.kernels.scorer import Scorer
 from tutti_trainer.model import architectures, loading, precision, vocabulary, weights
 from tutti_trainer.objectives.objective import Criterion, Objective
@@ -15,6 +16,7 @@ from tutti_trainer.parallel.experts import ExpertParallel
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Recipe
+from tutti_trainer.training.lisa import Lisa
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class PreparedModel:
     reference: list[tuple[torch.nn.Parameter, torch.Tensor]]
     update: rounding.Update
     new_tokens: Sequence[vocabulary.NewToken]
+    qat: Qat | None = None
+    lisa: Lisa | None = None
 
     def trainable(self) -> dict[str, torch.nn.Parameter]:
         return {name: parameter for name, parameter in self.model.named_parameters() if parameter.requires_grad}
@@ -70,6 +74,9 @@ def build(
         temperature=objective.temperature,
         sharded=gathered is not None,
     )
+    if recipe.train.eaft:
+        chosen.head = eaft.weighing(chosen.head, model, recipe.train)
+    qat = Qat(model, recipe.train) if recipe.train.qat_weights else None
     scorer = Scorer(
         model,
         chosen,
@@ -86,12 +93,13 @@ def build(
     if loaded.locations:
         weights.fill(model, loaded.locations, world.device)
         weights.fill_rows(model, loaded.first_rows)
-    if recipe.kernels.cuda_graphs and not (fsdp or scorer.context):
+    if recipe.kernels.cuda_graphs and not (fsdp or scorer.context or qat):
         _add_graphs(scorer, recipe, world.device)
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad and objective.uses_reference]
     reference = [(parameter, strategies.local(parameter.detach()).clone()) for parameter in trained]
+    lisa = Lisa(model, recipe.train) if recipe.train.lisa_layers else None
     return PreparedModel(
-        model, adapter, scorer, criterion, strategy, formats, reference, chosen.update, loaded.new_tokens
+        model, adapter, scorer, criterion, strategy, formats, reference, chosen.update, loaded.new_tokens, qat, lisa
     )
 
 

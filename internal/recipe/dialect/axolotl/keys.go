@@ -80,6 +80,7 @@ var ownKeys = []keys.Key{
 	{Names: "evals_per_epoch", Type: keys.Whole(0, 1<<30)},
 	{Names: "saves_per_epoch", Type: keys.Whole(0, 1<<30)},
 	{Names: "auto_resume_from_checkpoints", Type: keys.Flag},
+	{Names: "lisa_layers_attribute", Type: keys.OneOf("model.layers", "model.language_model.layers")},
 	{Names: "rl", Type: keys.Word},
 	{Names: "plugins", Type: keys.Check(knownPlugins)},
 	{Names: "tensor_parallel_size", Type: keys.Whole(1, keys.MaxProcs)},

@@ -21,7 +21,6 @@ var refusedKeys = slices.Concat(
 	lacking("training on images and sound",
 		"processor_type processor_kwargs skip_prepare_dataset image_size image_resize_algorithm role_boundaries "+
 			"is_multimodal"),
-	lacking("quantisation-aware training", "qat"),
 	lacking("training on NVFP4 weights",
 		"dsv4_fp4_grouped_mode nvfp4_merge_aware nvfp4_merge_aware_start_step nonexpert_quantization "+
 			"dsv4_fp8_nonexpert_mode dsv4_fp8_lora_kernel dsv4_bf16_all gemma4_fp8_nonexpert gemma4_nf4_nonexpert"),
@@ -35,12 +34,10 @@ var refusedKeys = slices.Concat(
 	lacking("EBFT", "ebft"),
 	lacking("SimPO", "simpo_gamma cpo_alpha"),
 	lacking("diffusion training", "diffusion"),
-	lacking("the EAFT loss; tutti.loss takes a loss of your own", "use_eaft eaft_alpha eaft_k"),
 	lacking("token scaling; tutti.loss takes a loss of your own", "liger_use_token_scaling"),
 	lacking("streamed pretraining; list the text under datasets, with `type: completion`",
 		"pretraining_dataset pretrain_multipack_attn pretraining_sample_concatenation"),
 	lacking("training from random weights", "reinit_weights"),
-	lacking("LISA", "lisa_n_layers lisa_step_interval lisa_layers_attribute"),
 	lacking("ReLoRA", "relora relora_prune_ratio relora_prune_method relora_cpu_offload"),
 	lacking("LoftQ", "peft"),
 	lacking("LoRA+", "loraplus_lr_ratio loraplus_lr_embedding"),

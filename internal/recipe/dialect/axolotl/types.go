@@ -66,6 +66,8 @@ func (s *dataset) convert(d *recipe.Draft) (template string) {
 	base, style, _ := strings.Cut(name, ":")
 	switch {
 	case !s.hasType:
+	case s.kind.IsMapping() && text(d, "tutti.objective") == keys.DPO:
+		s.ownPair()
 	case !d.Part("rl").IsOff() || !isSFT(d):
 		return cmp.Or(s.preferences(name, text(d, "tutti.objective")), template)
 	case s.kind.IsMapping():
@@ -139,6 +141,9 @@ func (s *dataset) preferences(name, objective string) string {
 	switch isNamed := family == "chatml" || family == "llama3"; {
 	case objective == "":
 		// rl is refused.
+	case s.kind.IsMapping():
+		s.kind.Fail("not supported; tutti reads a mapping of fields and formats only for SFT and DPO. " +
+			"tutti.preprocess runs a function of your own")
 	case name == "chat_template.default" && objective == keys.DPO:
 		columns["prompt"] = s.column("field_messages", "messages")
 	case name == "chat_template.argilla_chat" && objective == keys.DPO,
@@ -169,26 +174,46 @@ func (s *dataset) ownPrompt() {
 		Kind: recipe.InstructionRows, Columns: map[string]string{},
 		Prompt: "{instruction} {input} ", PromptWithoutInput: "{instruction} ", SystemFormat: "{system}",
 	}
-	format := func(into *string, slots ...string) func(recipe.Part) {
-		return func(p recipe.Part) {
-			p.Read(keys.Text, into)
-			for _, found := range slot.FindAllString(*into, -1) {
-				if found != "{{" && found != "}}" && !slices.Contains(slots, found) {
-					p.Fail("%.40s is not one of %s; double a brace that is text", found, strings.Join(slots, ", "))
-				}
-			}
-		}
-	}
 	fields := recipe.Fields{
 		"system_prompt":   func(p recipe.Part) { p.Read(keys.Text, &c.System) },
 		"system_format":   format(&c.SystemFormat, "{system}"),
 		"format":          format(&c.Prompt, "{instruction}", "{input}"),
 		"no_input_format": format(&c.PromptWithoutInput, "{instruction}"),
 	}
-	for column := range strings.FieldsSeq("system instruction input output") {
+	s.decodeType(c, fields, "system instruction input output")
+}
+
+// ownPair reads a type that is a mapping, for DPO. Its rows are plain text, in no chat template.
+func (s *dataset) ownPair() {
+	c := &recipe.Conversion{Kind: recipe.FormattedPairs, Columns: map[string]string{}}
+	prompt, chosen, rejected := "{prompt}", "{chosen}", "{rejected}"
+	fields := recipe.Fields{
+		"prompt_format":   format(&prompt, "{system}", "{prompt}"),
+		"chosen_format":   format(&chosen, "{chosen}"),
+		"rejected_format": format(&rejected, "{rejected}"),
+	}
+	s.decodeType(c, fields, "system prompt chosen rejected")
+	c.Formats = map[string]string{"prompt": prompt, "chosen": chosen, "rejected": rejected}
+}
+
+// decodeType also takes a key such as field_input for each of the columns.
+func (s *dataset) decodeType(c *recipe.Conversion, fields recipe.Fields, columns string) {
+	for column := range strings.FieldsSeq(columns) {
 		c.Columns[column] = column
 		fields["field_"+column] = func(p recipe.Part) { c.Columns[column] = strings.TrimSpace(p.Node().Value) }
 	}
 	s.kind.Decode(fields)
 	s.Conversion = c
+}
+
+// format reads a text in which Python's format would fill those slots.
+func format(into *string, slots ...string) func(recipe.Part) {
+	return func(p recipe.Part) {
+		p.Read(keys.Text, into)
+		for _, found := range slot.FindAllString(*into, -1) {
+			if found != "{{" && found != "}}" && !slices.Contains(slots, found) {
+				p.Fail("%.40s is not one of %s; double a brace that is text", found, strings.Join(slots, ", "))
+			}
+		}
+	}
 }

@@ -20,22 +20,28 @@ import results
 import schedule
 from results import Result
 from schedule import Entry, Shape
+from selftests import Selftests
 from turn import Setup, Turn
 
 # Shares of the budget: the most that compiling beforehand may take, and the most that one turn may.
 _WARM_UP_SHARE = 0.2
 _TURN_SHARE = 0.15
+# The most that the self-test may take, while the turns are prepared.
+_SELFTEST_SHARE = 0.35
+_DISK_GB = 33
 # No turn is shorter, and the report needs a moment too.
 _LAST_SECONDS = 10
-_WARM_UP_SIDES = (schedule.TUTTI, schedule.TRL_BEST, schedule.UNSLOTH_BEST)
+# The other sides compile nothing, or only what one of these does.
+_WARM_UP_PEERS = (schedule.TRL_BEST, schedule.UNSLOTH_BEST)
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--unsloth", type=Path, required=True, help="the folder of Unsloth and its libraries")
     parser.add_argument("--out", type=Path, default=Path("gpu-results"), help="for results.json and turns.log")
-    parser.add_argument("--seconds", type=float, default=465, help="the whole budget (default: %(default)s)")
+    parser.add_argument("--seconds", type=float, default=520, help="the whole budget (default: %(default)s)")
     parser.add_argument("--only", type=re.compile, default="", help="a pattern for the turns' names: '8B, LoRA'")
+    parser.add_argument("--unproven", action="store_true", help="the self-test, then the turns that no GPU has timed")
     parser.add_argument("--rehearse", action="store_true", help="tiny shapes on the CPU, to prove the procedure")
     return parser.parse_args()
 
@@ -68,7 +74,7 @@ class Benchmark:
         import inputs
 
         folder, shape = Path(tempfile.mkdtemp(dir=self._setup.scratch)), entry.shape
-        rows = inputs.rows(shape.batches * shape.rows_per_step) * (1 + shape.timed_passes)
+        rows = inputs.rows(shape.batches * shape.rows_per_step, shape.row_tokens) * (1 + shape.timed_passes)
         (folder / "source.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
         turn = Turn(entry, self._setup, folder, self._model(shape), folder / "source.jsonl")
         self._cleanup.callback(turn.stop)
@@ -80,11 +86,15 @@ class Benchmark:
 
         shapes = {entry.shape.name: entry.shape for entry in entries}.values()
         # One layer of the real widths fills the compilers' caches for the whole model.
-        stubs = {shape.name: schedule.stub(shape) for shape in shapes}
-        for stub in stubs.values():
+        compiling: dict[object, Entry] = {}
+        for entry in entries:
+            if entry.side.program == "tutti" or entry.side in _WARM_UP_PEERS:
+                # All warm-ups share the card, so those that would compile the same kernels are one.
+                kernels = (entry.side.program, entry.shape.name, entry.method == "QLoRA", "fp8" in entry.side.keys)
+                compiling.setdefault(kernels, replace(entry, shape=schedule.stub(entry.shape)))
+        for stub in {entry.shape.name: entry.shape for entry in compiling.values()}.values():
             inputs.write_model(self._model(stub), stub)
-        compiling = [replace(entry, shape=stubs[entry.shape.name]) for entry in entries if entry.side in _WARM_UP_SIDES]
-        warm_ups = [self._turn(entry) for entry in compiling]
+        warm_ups = [self._turn(entry) for entry in compiling.values()]
         for turn in warm_ups:
             turn.start()
         self._turns = [self._turn(entry) for entry in entries]
@@ -136,8 +146,9 @@ class Benchmark:
 
 def main() -> None:
     began, args = time.monotonic(), parse_arguments()
-    shapes = [schedule.tiny(shape) if args.rehearse else shape for shape in (schedule.LLAMA, schedule.QWEN)]
-    every = schedule.entries(*shapes)
+    every = schedule.untimed() if args.unproven else schedule.entries()
+    if args.rehearse:
+        every = [replace(entry, shape=schedule.tiny(entry.shape)) for entry in every]
     entries = [entry for entry in every if args.only.search(entry.name)]
     if not entries:
         sys.exit(f"--only matches no turn; their names are like '{every[0].name}'")
@@ -148,8 +159,8 @@ def main() -> None:
     # Dozens of processes would otherwise each compile every library's source.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     machine = describe_machine(gpu=not args.rehearse)
-    if not args.rehearse and shutil.disk_usage(tempfile.gettempdir()).free < 25e9:
-        sys.exit(f"the weights need 25 GB in {tempfile.gettempdir()}; set TMPDIR to a larger folder")
+    if not args.rehearse and shutil.disk_usage(tempfile.gettempdir()).free < _DISK_GB * 1e9:
+        sys.exit(f"the weights need {_DISK_GB} GB in {tempfile.gettempdir()}; set TMPDIR to a larger folder")
     print(machine, flush=True)
     args.out.mkdir(parents=True, exist_ok=True)
 
@@ -157,7 +168,10 @@ def main() -> None:
     with ExitStack() as cleanup:
         scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         benchmark = Benchmark(Setup(scratch, args.unsloth.resolve(), gpu=not args.rehearse), args.out, machine, cleanup)
+        selftests = Selftests(args.out, _SELFTEST_SHARE * args.seconds, cleanup) if args.unproven else None
         benchmark.prepare(entries, began + _WARM_UP_SHARE * args.seconds)
+        # No turn is timed while they use the card.
+        problems = selftests.finish() if selftests else []
         print(f"Prepared in {time.monotonic() - began:.0f} s", flush=True)
         benchmark.take_turns(began + args.seconds, _TURN_SHARE * args.seconds)
 
@@ -165,7 +179,7 @@ def main() -> None:
         print(f"\n{workload}")
         for figure in found:
             print(f"  {figure.name:<62}{figure.values[0]:>6.2f}  {figure.verdict()}".rstrip())
-    problems = [result.line() for result in benchmark.results if result.state == "failed"]
+    problems += [result.line() for result in benchmark.results if result.state == "failed"]
     problems += results.disagreements(benchmark.results)
     print(f"\nTook {time.monotonic() - began:.0f} s. Results and logs are in {args.out}.", flush=True)
     sys.exit("\n".join(problems) or 0)

@@ -21,11 +21,23 @@ ROOT = HERE.parents[1]
 FOLDER = "tutti-gpu"
 # Outside a folder of this name, dill takes pyarrow for the user's code and fails to pickle it, which breaks datasets.
 LIBRARIES, UNSLOTH = "trainer/site-packages", "unsloth/site-packages"
+TRAINER = "trainer/tutti_trainer"
+_NOT_FOR_DECODING = (
+    "commands",
+    "selftest",
+    "training",
+    "serving",
+    "llamafactory",
+    "shipping",
+    "objectives",
+    "evaluation",
+)
 # The machine's PyTorch brings these, in the releases that suit it.
 WITH_PYTORCH = r"(torch|triton|nvidia-.*|cuda-.*|sympy|mpmath|networkx|setuptools|jinja2|markupsafe)=="
 SCRIPTS = [
-    *(f"bench/trainer/{name}.py" for name in ("figures", "peer", "workload")),
-    *(f"bench/gpu/{name}.py" for name in ("benchmark", "gpu_peer", "inputs", "results", "schedule", "turn", "varlen")),
+    *(f"bench/trainer/{name}.py" for name in ("figures", "peer", "reward", "workload")),
+    *(f"bench/gpu/{name}.py" for name in ("benchmark", "decoders", "gpu_peer", "inputs", "results", "schedule")),
+    *(f"bench/gpu/{name}.py" for name in ("selftests", "turn", "varlen")),
 ]
 
 
@@ -60,6 +72,8 @@ def assemble(folder: Path, args: argparse.Namespace) -> None:
     for script in SCRIPTS:
         (folder / script).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / script, folder / script)
+    # The turns of decoding import the decoder.
+    shutil.copytree(ROOT / TRAINER, folder / TRAINER, ignore=shutil.ignore_patterns("__pycache__", *_NOT_FOR_DECODING))
     shutil.copy(HERE / "run.py", folder / "run")
     shutil.copy(ROOT / "LICENSE", folder)
     (folder / "bundle.json").write_text(json.dumps({"python": args.python, "cuda": args.cuda}))

@@ -1,4 +1,4 @@
-"""`gpu_peer.py PEER RECIPE` imports a peer, waits for a line on its input, and then has it train the recipe."""
+"""`gpu_peer.py PEER RECIPE` imports a peer, waits for a line on its input, and then has it do the recipe's work."""
 
 import importlib
 import inspect
@@ -15,7 +15,10 @@ Keys = dict[str, Any]
 _IMPORTS = {
     "TRL": ["trl.trainer.sft_trainer", "peft", "bitsandbytes", "liger_kernel.transformers.monkey_patch", "peer"],
     "Unsloth": ["unsloth", "trl.trainer.sft_trainer", "peer"],
+    "tutti's decoder": ["tutti_trainer.generation.decoding", "decoders"],
+    "transformers": ["transformers.generation.utils", "decoders"],
 }
+_LIBRARIES = ("trl", "unsloth", "transformers")
 _LINEAR_LAYERS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 
 
@@ -93,16 +96,19 @@ def main(program: str, recipe: Path) -> None:
         importlib.import_module(module)
     import peer
 
-    peer.report(output, "ready", versions={name: version(name) for name in (program.lower(), "transformers")})
+    peer.report(output, "ready", versions={name: version(name) for name in _LIBRARIES if name in sys.modules})
     if not sys.stdin.readline():
         return
     if program == "Unsloth" and not gpu:
         check_unsloth_arguments(keys)
         peer.report(output, "skipped", message="its kernels need a GPU; it imports, and takes these arguments")
         return
-    trainer = {"TRL": trl_trainer, "Unsloth": unsloth_trainer}[program](keys)
-    peer.record(trainer, output)
-    trainer.train()
+    if make_trainer := {"TRL": trl_trainer, "Unsloth": unsloth_trainer}.get(program):
+        trainer = make_trainer(keys)
+        peer.record(trainer, output)
+        trainer.train()
+    else:
+        importlib.import_module("decoders").run(program, keys)
     peer.report(output, "done", peak_memory_bytes=[peak_memory_bytes(gpu=gpu)])
     # Tearing the libraries down would take seconds of the budget.
     sys.stdout.flush()

@@ -23,6 +23,7 @@ _TEMPLATE = (
     "{% for m in messages %}{{ '<|im_start|>' + m['role'] + ' ' + m['content'] + '<|im_end|>' }}{% endfor %}"
     "{% if add_generation_prompt %}{{ '<|im_start|>assistant ' }}{% endif %}"
 )
+_TEMPLATE_TOKENS = 28
 # Lengths are log-normal. The deviations and the correlation are those of GSM8K's training rows in characters, and the
 # means make a row 223 tokens with the template, 59% of them trained.
 _QUESTION_WORDS, _QUESTION_DEVIATION = 64, 0.38
@@ -45,9 +46,12 @@ def tokenizer() -> Any:
     )
 
 
-def rows(count: int) -> list[dict[str, str]]:
-    """In GSM8K's columns."""
+def rows(count: int, tokens: int = 0) -> list[dict[str, str]]:
+    """In GSM8K's columns. With `tokens`, each has that length in the template, and nearly all of it is the answer."""
     rng = random.Random(_SEED)
+    if tokens:
+        sizes = {"question": _QUESTION_WORDS, "answer": tokens - _QUESTION_WORDS - _TEMPLATE_TOKENS}
+        return [{name: " ".join(rng.choices(_WORDS, k=size)) for name, size in sizes.items()} for _ in range(count)]
 
     def text(mean: int, deviation: float, normal: float) -> str:
         return " ".join(rng.choices(_WORDS, k=round(mean * math.exp(deviation * normal - deviation**2 / 2))))
@@ -59,6 +63,16 @@ def rows(count: int) -> list[dict[str, str]]:
         question = text(_QUESTION_WORDS, _QUESTION_DEVIATION, first)
         made.append({"question": question, "answer": text(_ANSWER_WORDS, _ANSWER_DEVIATION, second)})
     return made
+
+
+def for_objective(chats: list[dict[str, Any]], objective: str) -> list[dict[str, Any]]:
+    """From prompts and completions. A pair's rejected answer is its neighbour's."""
+    if objective == "grpo":
+        return [{"prompt": chat["prompt"]} for chat in chats]
+    pairs = zip(chats, chats[1:] + chats[:1], strict=True)
+    return [
+        {"prompt": own["prompt"], "chosen": own["completion"], "rejected": other["completion"]} for own, other in pairs
+    ]
 
 
 def write_model(folder: Path, shape: Shape) -> None:

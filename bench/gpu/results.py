@@ -10,8 +10,6 @@ from workload import Event
 
 SAME_CONFIG_AIM = 2.5
 BEST_PEER_AIM = 1.15
-# Adapters start at zero, so first losses differ only by rounding.
-LOSS_TOLERANCE = 1e-3
 
 
 @dataclass
@@ -26,10 +24,16 @@ class Result:
     peak_gib: float = 0
     steps: list[Event] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
+    # None where first losses say nothing.
+    loss_tolerance: float | None = None
+    token_tolerance: float = 0
 
     @classmethod
     def of(cls, entry: schedule.Entry, events: dict[str, list[Event]], failure: str, seconds: float) -> "Result":
         result = cls(entry.workload, entry.side.name, "failed", failure, round(seconds, 1))
+        method = schedule.METHODS[entry.method]
+        result.loss_tolerance = entry.side.loss_tolerance or method.loss_tolerance
+        result.token_tolerance = method.token_tolerance
         result.steps = [{key: event[key] for key in ("time", "tokens", "loss")} for event in events["metrics"]]
         for ready in events["ready"]:
             result.details["versions"] = ready["versions"]
@@ -64,10 +68,11 @@ class Result:
 def difference(ours: Result, theirs: Result) -> str:
     """Why two measured sides cannot have done the same work, if there is a reason."""
     tokens = [[step["tokens"] for step in result.steps] for result in (ours, theirs)]
-    if tokens[0] != tokens[1]:
+    if any(abs(one - other) > ours.token_tolerance * other for one, other in zip(*tokens, strict=True)):
         return f"tokens {tokens[0]} and {tokens[1]}"
     losses = [result.steps[0]["loss"] for result in (ours, theirs)]
-    if not abs(losses[0] - losses[1]) <= LOSS_TOLERANCE * losses[1]:
+    tolerance = max(ours.loss_tolerance or 0, theirs.loss_tolerance or 0)
+    if tolerance and not abs(losses[0] - losses[1]) <= tolerance * losses[1]:
         return f"first losses {losses[0]:.4f} and {losses[1]:.4f}"
     return ""
 
@@ -107,6 +112,6 @@ def figures(sides: dict[str, Result]) -> Iterator[Figure]:
         return
     best = max(peers, key=lambda result: result.tokens_per_second)
     complete = schedule.TRL_BEST.name in sides and schedule.UNSLOTH_BEST.name in sides
-    for side in (schedule.TUTTI, schedule.TUTTI_NO_PREFIXES):
+    for side in (schedule.TUTTI, schedule.TUTTI_NO_PREFIXES, schedule.TUTTI_FP8):
         if side.name in sides:
             yield from _ratios(sides[side.name], best, BEST_PEER_AIM if complete else None)

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Usage: run selftest [FLAGS] | run bench [FLAGS]
+"""Usage: run all [FLAGS] | run selftest [FLAGS] | run bench [FLAGS]
 
 The entry point of the GPU bundle. Start it with the Python that has PyTorch; it needs no network.
 """
@@ -33,6 +33,7 @@ def main() -> None:
         "selftest": [f"{BUNDLE}/bin/tutti", "selftest"],
         "bench": [sys.executable, f"{BUNDLE}/bench/gpu/benchmark.py", f"--unsloth={BUNDLE}/unsloth/site-packages"],
     }
+    commands["all"] = [*commands["bench"], "--unproven"]
     if len(sys.argv) < 2 or sys.argv[1] not in commands:
         sys.exit(__doc__)
     check_machine()

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from importlib.metadata import distributions
+from pathlib import Path
 from typing import Any
 
 from packaging.version import Version
@@ -19,6 +20,9 @@ class Shape:
     # Every pass goes through the same batches. The first is the warm-up, so no new size compiles in a timed one.
     batches: int = 3
     timed_passes: int = 2
+    # The length of every row, or 0 for GSM8K's lengths.
+    row_tokens: int = 0
+    answer_tokens: int = 128
 
     @property
     def steps(self) -> int:
@@ -67,13 +71,23 @@ QWEN = Shape(
     small=True,
     timed_passes=3,
 )
+EXPERTS = Shape(
+    "Qwen3-30B-A3B cut to 4 layers",
+    QWEN.config
+    | {"model_type": "qwen3_moe", "hidden_size": 2048, "num_hidden_layers": 4, "tie_word_embeddings": False}
+    | {"num_attention_heads": 32, "num_key_value_heads": 4, "norm_topk_prob": True}
+    | {"num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768},
+    small=True,
+    timed_passes=3,
+)
 
 
 def stub(shape: Shape) -> Shape:
     """Compiles what the whole model needs, in so little memory that many can run at once."""
     config = shape.config | {"num_hidden_layers": 1}
     rows = min(shape.rows_per_step, 4)
-    return replace(shape, name=f"one layer of {shape.name}", config=config, rows_per_step=rows, timed_passes=1)
+    short: Keys = {"timed_passes": 1, "row_tokens": 0, "answer_tokens": 8}
+    return replace(shape, name=f"one layer of {shape.name}", config=config, rows_per_step=rows, **short)
 
 
 def tiny(shape: Shape) -> Shape:
@@ -81,8 +95,42 @@ def tiny(shape: Shape) -> Shape:
     heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16}
     # Large weights make a wrong attention show in the first loss.
     config = shape.config | sizes | heads | {"initializer_range": 0.2}
-    name = f"tiny {shape.name.split()[0]}"
-    return replace(shape, name=name, config=config, rows_per_step=2, batches=1, timed_passes=1)
+    if "num_experts" in config:
+        config |= {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+    short: Keys = {"batches": 1, "timed_passes": 1, "row_tokens": min(shape.row_tokens, 120), "answer_tokens": 6}
+    return replace(shape, name=f"tiny {shape.name.split()[0]}", config=config, rows_per_step=2, **short)
+
+
+@dataclass(frozen=True)
+class Method:
+    # What it changes in the recipe.
+    keys: Keys = field(default_factory=dict)
+    # By how much two sides' first losses and their steps' tokens may differ, if they are to have done the same work.
+    # Adapters start at zero, so first losses differ only by rounding.
+    loss_tolerance: float | None = 1e-3
+    token_tolerance: float = 0
+
+
+_NO_ADAPTER = dict.fromkeys(("lora_r", "lora_alpha", "lora_dropout", "lora_target_modules")) | {"use_peft": False}
+_REWARD = f"{Path(__file__).parents[1] / 'trainer/reward.py'}:uneven"
+_GENERATIONS = 8
+LONG, ON_ATTENTION = "LoRA on rows of 4,096", "LoRA on attention"
+METHODS = {
+    "LoRA": Method(),
+    # Unsloth always quantises the scales too.
+    "QLoRA": Method({"load_in_4bit": True, "use_bnb_nested_quant": True}),
+    LONG: Method(),
+    "full": Method(_NO_ADAPTER | {"learning_rate": 1e-5}),
+    # Rounding sends some tokens to other experts.
+    ON_ATTENTION: Method(
+        {"lora_target_modules": ["q_proj", "k_proj", "v_proj", "o_proj"], "router_aux_loss_coef": 0.0}, 5e-3
+    ),
+    # The first loss is log 2 but for the rounding of two passes.
+    "DPO": Method({"tutti": {"objective": "dpo"}}, 0.05),
+    # Each side writes other tokens, and now and then a stop token among them.
+    "GRPO": Method({"tutti": {"objective": "grpo"}, "reward_funcs": [_REWARD], "shuffle_dataset": False}, None, 0.05),
+    "decoding": Method({}, None, 0.05),
+}
 
 
 @dataclass(frozen=True)
@@ -93,6 +141,8 @@ class Side:
     keys: Keys = field(default_factory=dict)
     # Without recomputation, TRL's activations for 32 rows would all but fill 80 GB beside the large model.
     splits_large_steps: bool = False
+    # If its arithmetic allows more than the method does.
+    loss_tolerance: float = 0
 
 
 _LEAN = {"gradient_checkpointing": False, "lora_dropout": 0.0}
@@ -101,10 +151,15 @@ _TRL_TUNING = {"padding_free": True, "max_length": None, "use_liger_kernel": Tru
 TUTTI = Side("tutti", "tutti")
 TUTTI_NO_PREFIXES = Side("tutti, shared prefixes off", "tutti", {"tutti": {"shared_prefixes": False}})
 TUTTI_NO_GRAPHS = Side("tutti, CUDA graphs off", "tutti", {"tutti": {"cuda_graphs": False}})
+TUTTI_FP8 = Side("tutti in FP8, shared prefixes off", "tutti", TUTTI_NO_PREFIXES.keys | {"fp8": True}, False, 0.02)
 TRL_CONFIGURED = Side("TRL as configured", "TRL")
 TRL_BEST = Side("TRL at its best", "TRL", _LEAN | _TRL_TUNING, splits_large_steps=True)
+TRL_LEAN = Side("TRL without recomputation", "TRL", _LEAN)
 UNSLOTH_CONFIGURED = Side("Unsloth as configured", "Unsloth")
 UNSLOTH_BEST = Side("Unsloth at its best", "Unsloth", _LEAN)
+DECODER = Side("tutti", "tutti's decoder")
+DECODER_NO_GRAPHS = replace(TUTTI_NO_GRAPHS, program=DECODER.program)
+GENERATE = Side("transformers' generate", "transformers")
 
 
 def _interpreted_liger() -> Keys:
@@ -141,16 +196,39 @@ class Entry:
             "warmup_steps": 0,
             "weight_decay": 0.0,
         }
-        # Unsloth always quantises the scales too.
-        quantised = {"load_in_4bit": True, "use_bnb_nested_quant": True} if self.method == "QLoRA" else {}
+        if self.method in ("GRPO", "decoding"):
+            keys["max_completion_length"] = self.shape.answer_tokens
+        if self.method == "GRPO":
+            keys["num_generations"] = min(_GENERATIONS, self.shape.rows_per_step)
         if self.side is TRL_BEST and not gpu:
             keys["liger_kernel_config"] = _interpreted_liger()
-        return keys | quantised | self.side.keys
+        keys |= METHODS[self.method].keys | self.side.keys
+        # A CPU has no FP8.
+        return keys if gpu else {key: value for key, value in keys.items() if key != "fp8"}
 
 
-def entries(large: Shape, small: Shape) -> list[Entry]:
-    """The aims on the large model, then on the small one, then what only adds detail."""
-    aims = [TUTTI, UNSLOTH_BEST, TRL_CONFIGURED, TRL_BEST]
+def untimed() -> list[Entry]:
+    """What no GPU has timed: the other kinds of work, each beside its peer, and today's defaults."""
+    slow: Keys = {"batches": 1, "timed_passes": 2}
+    rounds = [
+        (replace(LLAMA, rows_per_step=2, row_tokens=4096), LONG, [TUTTI, TRL_BEST]),
+        (LLAMA, "LoRA", [TUTTI_NO_PREFIXES, TUTTI_FP8, TRL_BEST]),
+        (replace(LLAMA, rows_per_step=64, **slow), "decoding", [DECODER, GENERATE]),
+        (replace(QWEN, **slow), "GRPO", [TUTTI, TRL_LEAN]),
+        (replace(QWEN, rows_per_step=16), "DPO", [TUTTI, TRL_LEAN]),
+        (EXPERTS, ON_ATTENTION, [TUTTI, TRL_BEST]),
+        (QWEN, "full", [TUTTI, TRL_BEST]),
+        (QWEN, "LoRA", [TUTTI_NO_PREFIXES, TRL_BEST]),
+        (QWEN, "QLoRA", [TUTTI_NO_PREFIXES]),
+        (LLAMA, "QLoRA", [TUTTI_NO_PREFIXES]),
+        (replace(LLAMA, rows_per_step=64, **slow), "decoding", [DECODER_NO_GRAPHS]),
+    ]
+    return [Entry(shape, method, side) for shape, method, sides in rounds for side in sides]
+
+
+def entries() -> list[Entry]:
+    """The aims on the large model, then on the small one, then what only adds detail, and the other kinds of work."""
+    large, small, aims = LLAMA, QWEN, [TUTTI, UNSLOTH_BEST, TRL_CONFIGURED, TRL_BEST]
     rounds = [
         (large, "LoRA", [*aims, TUTTI_NO_PREFIXES]),
         (large, "QLoRA", aims),
@@ -160,4 +238,5 @@ def entries(large: Shape, small: Shape) -> list[Entry]:
         (small, "QLoRA", [TUTTI_NO_GRAPHS, TUTTI_NO_PREFIXES]),
         *((shape, method, [UNSLOTH_CONFIGURED]) for shape in (large, small) for method in ("LoRA", "QLoRA")),
     ]
-    return [Entry(shape, method, side) for shape, method, sides in rounds for side in sides]
+    usual = [Entry(shape, method, side) for shape, method, sides in rounds for side in sides]
+    return usual + [entry for entry in untimed() if entry not in usual]

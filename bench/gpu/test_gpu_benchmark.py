@@ -56,6 +56,25 @@ def test_rows_have_gsm8ks_lengths_and_shares() -> None:
     assert len({ids[24] for ids in whole}) > 1
 
 
+def test_long_rows_have_their_length_exactly() -> None:
+    for row in inputs.rows(2, 4096):
+        chat = [{"role": "user", "content": row["question"]}, {"role": "assistant", "content": row["answer"]}]
+        assert len(inputs.tokenizer().apply_chat_template(chat, return_dict=False)) == 4096
+
+
+def test_the_mixture_has_the_published_size_at_its_whole_depth() -> None:
+    config = transformers.AutoConfig.for_model(**schedule.EXPERTS.config | {"num_hidden_layers": 48})
+    with torch.device("meta"):
+        assert round(transformers.AutoModelForCausalLM.from_config(config).num_parameters() / 1e9, 1) == 30.5
+
+
+def test_only_fp8_may_move_the_first_loss_further() -> None:
+    peer = measured(schedule.TRL_BEST, 0.6)
+    assert not results.difference(measured(schedule.TUTTI_FP8, 0.4, loss=12.1), peer)
+    assert results.difference(measured(schedule.TUTTI_FP8, 0.4, loss=12.5), peer)
+    assert results.difference(measured(schedule.TUTTI, 0.4, loss=12.1), peer)
+
+
 def test_the_warm_up_is_not_timed() -> None:
     assert measured(schedule.TUTTI, 0.5).tokens_per_second == 14000
 

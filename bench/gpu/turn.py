@@ -11,9 +11,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import inputs
 import workload
 from results import Result
-from schedule import Entry
+from schedule import DECODER, Entry
 
 _GPU_PEER = str(Path(__file__).with_name("gpu_peer.py"))
 _OFFLINE = {
@@ -42,6 +43,8 @@ class Setup:
         path = [str(Path(workload.PEER).parent), *env.get("PYTHONPATH", "").split(os.pathsep)]
         if program == "Unsloth":
             path.insert(0, str(self.unsloth))
+        if program == DECODER.program:
+            path.append(str(workload.ROOT / "trainer"))
         if program != "tutti":
             env["PYTHONPATH"] = os.pathsep.join(filter(None, path))
         if not self.gpu:
@@ -58,6 +61,10 @@ class Turn:
         keys = entry.keys(gpu=setup.gpu) | {"model_name_or_path": str(model)}
         steps = entry.shape.steps
         recipe = workload.write_recipe(folder, rows, steps, rows=steps * entry.shape.rows_per_step, **keys)
+        if objective := keys.get("tutti", {}).get("objective"):
+            data = Path(json.loads(recipe.read_text())["dataset_name"])
+            chats = [json.loads(line) for line in data.read_text().splitlines()]
+            data.write_text("".join(json.dumps(row) + "\n" for row in inputs.for_objective(chats, objective)))
         self._environment = setup.environment(folder, entry.side.program)
         if entry.side.program == "tutti":
             given = {key: value for key, value in json.loads(recipe.read_text()).items() if value is not None}

@@ -26,10 +26,11 @@ def trl_trainer(keys: Keys) -> Any:
     import trl
 
     lora = {name: keys.pop(name) for name in ("lora_alpha", "lora_dropout")}
+    lora |= {"r": keys.pop("lora_r"), "target_modules": keys.pop("lora_target_modules")}
     own = keys.pop("tutti", {})
     held_out, objective = own.get("eval_data"), own.get("objective", "sft").upper()
     rewards = [runpy.run_path(file)[name] for file, name in (r.split(":") for r in keys.pop("reward_funcs", []))]
-    model, data, _ = map(keys.pop, ("model_name_or_path", "dataset_name", "use_peft"))
+    model, data, adapted = map(keys.pop, ("model_name_or_path", "dataset_name", "use_peft"))
     loading: Keys = {name: keys.pop(name) for name in ("dtype", "attn_implementation") if name in keys}
     if keys.pop("load_in_4bit", False):
         loading["quantization_config"] = transformers.BitsAndBytesConfig(
@@ -40,9 +41,7 @@ def trl_trainer(keys: Keys) -> Any:
         )
     return getattr(trl, f"{objective}Trainer")(
         model=model,
-        peft_config=peft.LoraConfig(
-            task_type="CAUSAL_LM", r=keys.pop("lora_r"), target_modules=keys.pop("lora_target_modules"), **lora
-        ),
+        peft_config=peft.LoraConfig(task_type="CAUSAL_LM", **lora) if adapted else None,
         args=getattr(trl, f"{objective}Config")(model_init_kwargs=loading, report_to=[], **keys),
         train_dataset=datasets.Dataset.from_list(rows_of(data)),
         eval_dataset=held_out and datasets.Dataset.from_list(rows_of(held_out)),

@@ -205,3 +205,13 @@ def test_the_reference_for_eaft_is_axolotls():
     logits, labels = 3 * torch.randn(9, 50, generator=torch.Generator().manual_seed(0)), torch.arange(9)
     want = theirs.eaft_loss(SimpleNamespace(logits=logits), labels, alpha=2, k=5)
     torch.testing.assert_close(weighed(logits[:-1], labels[1:]).mean(), want)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("keys", [{"qat": {"weight_dtype": "nvfp4"}}, EAFT], ids=["qat", "eaft"])
+def test_the_kernels_of_a_gpu_keep_the_method(gpu, llama, keys):
+    plain = {**PLAIN, "max_steps": 1, "bf16": False}
+    fused = gpu.train(llama, ROWS, **keys, **plain)
+    unfused = gpu.train(llama, ROWS, **keys, **plain, tutti={"fused_kernels": False})
+    assert_same(fused, unfused.losses, unfused.weights, atol=1e-4)
+    assert fused.losses != pytest.approx(gpu.train(llama, ROWS, **plain).losses, rel=1e-4)

@@ -8,8 +8,9 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import tiny
 from harness import LORA
-from tutti_trainer.training import budget, memory, utilisation
-from tutti_trainer.training.budget import Budget, Costs
+from tutti_trainer.planning import budget, cards
+from tutti_trainer.planning.budget import Budget, Costs
+from tutti_trainer.training import memory, utilisation
 
 MIB, GIB = 1 << 20, 1 << 30
 EIGHT_B = Costs(3.5 * MIB, 0.5 * MIB)
@@ -64,7 +65,7 @@ def test_short_probes_foretell_what_a_long_row_keeps(gpu, llama, attention):
     ],
 )
 def test_a_cards_peak_rate_is_known_or_left_out(card, rate):
-    assert utilisation.peak_rate(card) == rate
+    assert cards.peak_rate(card) == rate
 
 
 @pytest.mark.cpu

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import torch
@@ -41,21 +41,32 @@ class Saver:
         return self._world.rank == 0 and self._every != 0 and time.monotonic() - self._saved_at >= self._interval
 
     def save(self, step: int, progress: dict[str, Any], *, interim: bool) -> None:
-        """Every rank calls this. Training waits only for a copy of the tensors."""
+        """Every rank calls this. Training waits only for a copy of the tensors.
+
+        Shards that FSDP has offloaded fill the host already, so they are written as they lie, and training waits.
+        """
         heartbeat.beat(steady=False)
         self._wait()
         self.last_step, self._saved_at = step, time.monotonic()
         if self._writes:
-            copies = {name: tensor.to("cpu", copy=True) for name, tensor in self._tensors().items()}
+            tensors = self._tensors()
+            offloaded = self._world.device.type != "cpu" and all(t.device.type == "cpu" for t in tensors.values())
+            copies = {name: tensor.to("cpu", copy=not offloaded) for name, tensor in tensors.items()}
             manifest = {"step": step, "interim": interim, "progress": progress}
-            self._writing = self._thread.submit(self._write, copies, manifest, time.monotonic() - self._saved_at)
+            copying = time.monotonic() - self._saved_at
+            self._writing = self._thread.submit(self._write, copies, manifest, copying, awaited=offloaded)
+            if offloaded:
+                wait([self._writing])
 
-    def _write(self, tensors: dict[str, torch.Tensor], manifest: dict[str, Any], copying: float) -> None:
+    def _write(
+        self, tensors: dict[str, torch.Tensor], manifest: dict[str, Any], copying: float, *, awaited: bool
+    ) -> None:
         started, cpu_before = time.monotonic(), time.thread_time()
 
         def measure() -> dict[str, float]:
             # On a CPU, what this thread computes is taken from training.
             cost = copying + (time.thread_time() - cpu_before if self._world.device.type == "cpu" else 0)
+            cost += time.monotonic() - started if awaited else 0
             if self._every < 0:
                 self._interval = pace.cheap_interval(cost, time.monotonic() - started)
             return {"cost_seconds": round(cost, 3), "interval_seconds": round(self._interval, 1)}

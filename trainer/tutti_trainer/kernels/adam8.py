@@ -12,9 +12,9 @@ from torch.nn import functional
 
 from tutti_trainer.kernels import rounding
 from tutti_trainer.parallel.strategies import local
+from tutti_trainer.spec.limits import ADAM8_BLOCK
 
 NAME = "adamw_8bit"
-_BLOCK = 256
 # Each moment's codes and its blocks' scales, by the name that PyTorch gives the moment.
 _SLOTS = {"exp_avg": ("mean_codes", "mean_scales"), "exp_avg_sq": ("square_codes", "square_scales")}
 SLOTS = [slot for pair in _SLOTS.values() for slot in pair]
@@ -23,13 +23,13 @@ SLOTS = [slot for pair in _SLOTS.values() for slot in pair]
 def suits(weight: torch.Tensor) -> bool:
     """Rows that fill less than half of a block would gain nothing."""
     splits_rows = any(placement.is_shard(weight.ndim - 1) for placement in getattr(weight, "placements", ()))
-    return weight.ndim > 1 and 2 * weight.shape[-1] >= _BLOCK and not splits_rows
+    return weight.ndim > 1 and 2 * weight.shape[-1] >= ADAM8_BLOCK and not splits_rows
 
 
 def blank(slot: str, weight: torch.Tensor) -> torch.Tensor:
     """One of SLOTS before the first step, sharded as the weight is."""
-    blocks = -(-weight.shape[-1] // _BLOCK)
-    width, dtype = (blocks * _BLOCK, torch.uint8) if slot.endswith("codes") else (blocks, torch.float32)
+    blocks = -(-weight.shape[-1] // ADAM8_BLOCK)
+    width, dtype = (blocks * ADAM8_BLOCK, torch.uint8) if slot.endswith("codes") else (blocks, torch.float32)
     part = local(weight).new_zeros((*local(weight).shape[:-1], width), dtype=dtype)
     sharded: Any = weight
     if not hasattr(sharded, "placements"):
@@ -56,7 +56,7 @@ def _rows(tensor: torch.Tensor) -> torch.Tensor:
 
 def _in_blocks(rows: torch.Tensor) -> torch.Tensor:
     """In float32, filled up with zeros. It is `rows` itself if that changes nothing."""
-    missing = -rows.shape[-1] % _BLOCK
+    missing = -rows.shape[-1] % ADAM8_BLOCK
     return functional.pad(rows.float(), (0, missing)) if missing else rows.float()
 
 
@@ -72,7 +72,7 @@ def start(weight: torch.Tensor, state: rounding.Slots) -> None:
         if (plain := state.pop(moment, None)) is not None and local(plain).numel():
             into = {"out": local(state[codes]), "absmax": local(state[scales]).view(-1)}
             rows = _in_blocks(_rows(local(plain)))
-            quantize_blockwise(rows, _code(moment, rows.device), blocksize=_BLOCK, **into)
+            quantize_blockwise(rows, _code(moment, rows.device), blocksize=ADAM8_BLOCK, **into)
 
 
 def update(weight: torch.Tensor, grad: torch.Tensor, state: rounding.Slots, group: dict[str, Any], key: int) -> None:

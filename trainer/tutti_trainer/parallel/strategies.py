@@ -11,6 +11,7 @@ import torch.distributed as dist
 from torch import nn
 
 from tutti_trainer.parallel.world import World
+from tutti_trainer.planning import state
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Fsdp
 from tutti_trainer.spec.errors import InputError
@@ -208,20 +209,18 @@ def _passing_bytes(
     reshard: bool,
     whole_gradients: bool,
 ) -> int:
-    def size(parameters: Iterable[nn.Parameter]) -> int:
-        """Gathered, and if trained with a gradient in that format and in float32."""
-        return sum(
-            p.numel() * ((dtype or p.dtype).itemsize * (1 + p.requires_grad) + 4 * p.requires_grad)
-            for p in parameters
-            if p not in apart
-        )
+    def size(parameters: Iterable[nn.Parameter]) -> state.Held:
+        own = [p for p in parameters if p not in apart]
+        gathered = sum(p.numel() * (dtype or p.dtype).itemsize for p in own)
+        return state.Held(gathered=gathered, trained=sum(p.numel() for p in own if p.requires_grad))
 
-    inner = {parameter for block in blocks for parameter in block.parameters() if parameter not in apart}
-    block = max((size(block.parameters()) for block in blocks), default=0)
-    # A block is gathered while the one before it works, and each arrives in a buffer of its own size.
-    gathered = 4 * block if reshard else 2 * block + sum(p.numel() * (dtype or p.dtype).itemsize for p in inner)
-    kept = 4 * sum(p.numel() for p in inner if p.requires_grad) if whole_gradients else 0
-    return size(set(model.parameters()) - inner) + gathered + kept
+    inner = {parameter for block in blocks for parameter in block.parameters()}
+    largest = max((size(block.parameters()) for block in blocks), key=lambda held: held.gathered, default=size(()))
+    computed = (dtype or torch.float32).itemsize
+    layers = state.gathered_bytes(largest, size(inner), computed, reshard=reshard, reduce_once=whole_gradients)
+    return int(
+        layers + state.root_bytes(size(set(model.parameters()) - inner), model.get_output_embeddings().weight.numel())
+    )
 
 
 def _blocks(model: Any) -> list[nn.Module]:

@@ -10,9 +10,8 @@ import torch
 from safetensors.torch import save_file
 
 from tutti_trainer.model import identity
+from tutti_trainer.spec.limits import SHARD_BYTES
 
-# transformers' own default is 50 GB. One tensor that is larger than this gets a shard of its own.
-SHARD_BYTES = 4 * 10**9
 INDEX = "model.safetensors.index.json"
 _COPY_BYTES = 1 << 24
 

@@ -7,25 +7,23 @@ import numpy as np
 import torch
 
 from tutti_trainer.data.encode import Tokens
+from tutti_trainer.kernels import adam8
 from tutti_trainer.parallel.strategies import local
 from tutti_trainer.parallel.world import ENV_SHARED_GPUS, World
+from tutti_trainer.planning import budget, state
 from tutti_trainer.spec.limits import RUNTIME_BYTES
-from tutti_trainer.training.budget import Costs
+from tutti_trainer.training.optimizer import AdamW8bit
 from tutti_trainer.training.prepared_model import PreparedModel
 
 # Attention kernels round some sizes up to 32, and the interpreter is slow.
 _PROBE_TOKENS = {"cuda": 32, "cpu": 4}
-# The rest is for the allocator's scraps, and for the libraries' workspaces.
-_USABLE = 0.9
-# The backward pass works on this many tensors as wide as the widest that is kept.
-_WORKING_TENSORS = 4
 _SIMULATED_BYTES = 80 << 30
 
 
 def free_bytes(world: World, limit: int) -> int:
     """`limit` is the most that this rank may take in all, or 0."""
     if world.device.type != "cuda":
-        return limit or _SIMULATED_BYTES
+        return (limit or _SIMULATED_BYTES) - RUNTIME_BYTES
     torch.cuda.empty_cache()
     world.barrier()
     sharing = -(-world.local_size // torch.cuda.device_count()) if os.environ.get(ENV_SHARED_GPUS) else 1
@@ -36,11 +34,12 @@ def free_bytes(world: World, limit: int) -> int:
 def _saved_sizes(prepared: PreparedModel, length: int) -> list[int]:
     """The bytes of each tensor that a forward pass over one row keeps for the backward pass, parameters aside."""
     saved: dict[int, Any] = {}
+    weights = {id(storage): storage for storage in (local(p).untyped_storage() for p in prepared.model.parameters())}
 
     def note(tensor: torch.Tensor) -> None:
-        if not isinstance(tensor if tensor._base is None else tensor._base, torch.nn.Parameter):
-            # Holding the storage keeps its identity from being used again.
-            storage = tensor.untyped_storage()
+        # FSDP's gathered weights are new parameters. Holding a storage keeps its identity from being used again.
+        gathered = isinstance(tensor if tensor._base is None else tensor._base, torch.nn.Parameter)
+        if not gathered and id(storage := tensor.untyped_storage()) not in weights:
             saved[id(storage)] = (storage, storage.nbytes())
 
     row = Tokens(np.arange(length, dtype=np.int32), np.arange(length) > 0)
@@ -52,11 +51,12 @@ def _saved_sizes(prepared: PreparedModel, length: int) -> list[int]:
 
 def measure(
     prepared: PreparedModel, optimizer: torch.optim.Optimizer, world: World, longest: int, limit: int = 0
-) -> tuple[Costs, float]:
+) -> tuple[budget.Costs, float]:
     """A token's costs in a row of `longest`, and the room for tokens. Every rank must call this."""
     graphs, prepared.scorer.graphs = prepared.scorer.graphs, None
     prepared.criterion.train()
-    unit = _PROBE_TOKENS[world.device.type]
+    # Ranks that share a row get equal slices of it, and the costs are then those of a token of the whole row.
+    unit = _PROBE_TOKENS[world.device.type] * world.mesh.context
     probes = [_saved_sizes(prepared, number * unit) for number in (1, 2, 3)]
     prepared.scorer.graphs = graphs
     # Three sizes give a constant, such as rounded weights, a part for each token, and attention's for each pair.
@@ -68,20 +68,19 @@ def measure(
     # What has one size in both probes does not grow with the tokens.
     widest = max(set(probes[2]) - set(probes[1]), default=0) / (3 * unit)
 
-    config = prepared.model.config.get_text_config()
-    layers, working = config.num_hidden_layers, _WORKING_TENSORS * widest
-    recomputed = min(kept, layers * config.hidden_size * prepared.formats.weights.itemsize + 2 * kept / layers)
-    room = _USABLE * free_bytes(world, limit) - constant - _yet_to_come(prepared, optimizer, world)
-    return Costs(kept + working, recomputed + working), min(world.gather(room))
+    config, head = prepared.model.config.get_text_config(), prepared.scorer.choice.head
+    inputs = config.num_hidden_layers * config.hidden_size * prepared.formats.weights.itemsize / world.mesh.context
+    logits = head.rows_at_once(world.device) * head.vocabulary if head else 0
+    coming = constant + _state_to_come(prepared, optimizer, world) + prepared.strategy.passing_bytes()
+    room = budget.room(free_bytes(world, limit), coming, logits, prepared.model.get_output_embeddings().weight.numel())
+    # Ranks with different budgets would wait for each other for ever.
+    kept, widest, lacking = map(max, zip(*world.gather((kept, widest, -room)), strict=True))
+    return budget.costs(kept, widest, config.num_hidden_layers, inputs), -lacking
 
 
-def _yet_to_come(prepared: PreparedModel, optimizer: torch.optim.Optimizer, world: World) -> int:
-    """The bytes that a step needs whatever its tokens, and that are not yet taken."""
-    on_device = [p for p in prepared.trainable().values() if local(p).device == world.device]
-    moments = 0 if isinstance(optimizer, torch.optim.SGD) else 2
-    state = sum(local(p).nbytes * (1 if optimizer.state.get(p) else 1 + moments) for p in on_device)
-    head = prepared.scorer.choice.head
-    # A chunk of logits with a float32 copy, and the head's matrix or its gradient in both formats.
-    logits = 6 * head.rows_at_once(world.device) * head.vocabulary if head else 0
-    matrix = prepared.model.get_output_embeddings().weight
-    return int(state + logits + 2 * matrix.numel() + prepared.strategy.passing_bytes())
+def _state_to_come(prepared: PreparedModel, optimizer: torch.optim.Optimizer, world: World) -> int:
+    """The gradients, and the moments that are not yet there."""
+    parts = [(p, local(p)) for p in prepared.trainable().values() if local(p).device == world.device]
+    name = {torch.optim.SGD: "sgd", AdamW8bit: adam8.NAME}.get(type(optimizer), "adamw")
+    moments = (state.moment_bytes(name, part.shape, part.itemsize) for p, part in parts if not optimizer.state.get(p))
+    return sum(part.nbytes for _, part in parts) + sum(moments)

@@ -9,12 +9,13 @@ from tutti_trainer.data.plan import Group, Limits, deal, divided, members
 from tutti_trainer.model import base
 from tutti_trainer.objectives.objective import Work
 from tutti_trainer.parallel.world import World
+from tutti_trainer.planning import budget
+from tutti_trainer.planning.budget import UNLIMITED, Budget
 from tutti_trainer.runtime.coordination.store import RankView
-from tutti_trainer.spec import events
+from tutti_trainer.spec import events, heartbeat
 from tutti_trainer.spec.config import Kernels, Train
 from tutti_trainer.spec.errors import ExplainedError, is_out_of_memory
-from tutti_trainer.training import budget, memory
-from tutti_trainer.training.budget import UNLIMITED, Budget
+from tutti_trainer.training import memory
 from tutti_trainer.training.prepared_model import PreparedModel
 
 # Notes for the restart: the most tokens in a micro-batch, and the most without recomputation.
@@ -43,9 +44,10 @@ class MicroBatches:
         if self._on_gpu:
             events.phase("Sizing micro-batches")
             costs, room = memory.measure(prepared, optimizer, world, longest, kernels.max_gpu_memory)
-            chosen = budget.choose(costs, room, step_tokens, checkpointing=asked, sharded=prepared.strategy.lockstep)
+            sharded, context = prepared.strategy.lockstep, world.mesh.context
+            chosen = budget.choose(costs, room, step_tokens, checkpointing=asked, sharded=sharded, context=context)
         else:
-            chosen = Budget(budget.CPU_TOKENS, 0 if asked else UNLIMITED)
+            chosen = budget.on_cpu(checkpointing=asked)
         tokens, kept = (
             min(world.gather(self._view.recall(note))[0], default=UNLIMITED) for note in (_TOKEN_LIMIT, _KEPT_LIMIT)
         )
@@ -66,6 +68,7 @@ class MicroBatches:
 
     def cut(self, work: Work, batch_size: int) -> list[list[Group]]:
         store, groups = work.store, work.groups
+        heartbeat.expect_row(int(store.lengths[members(groups)].max(initial=0)))
         if work.divisible and groups:
             share = -(-int(store.lengths[members(groups)].sum()) // self._mesh.data_size)
             groups = divided(groups, store.lengths, min(share, self.budget.tokens))

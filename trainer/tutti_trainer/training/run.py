@@ -27,7 +27,7 @@ from tutti_trainer.runtime.coordination.store import BEGUN, RankView
 from tutti_trainer.shipping import after_training, record
 from tutti_trainer.shipping.rerun import Rerun
 from tutti_trainer.spec import config, events, heartbeat
-from tutti_trainer.training import optimizer, prepared_model, result
+from tutti_trainer.training import layout, optimizer, prepared_model, result
 from tutti_trainer.training.engine import Engine
 from tutti_trainer.training.loop import Loop, Progress, catching_sigterm, restore, summarise
 from tutti_trainer.training.loss_watchdog import LossWatchdog
@@ -55,6 +55,11 @@ def train(recipe: config.Recipe, world: worlds.World, objective: Objective | Non
     restarted = _enter_output_folder(recipe, world)
     task = prepare_task(recipe, world, objective)
     checkpoints, resumed = _find_checkpoint(task, restarted=restarted)
+    with layout.falling_back(task.layout, task.world):
+        _train_from(task, checkpoints, resumed)
+
+
+def _train_from(task: Task, checkpoints: Checkpoints, resumed: Resumed | None) -> None:
     prepared = _build_model(task, resumed)
     provenance = _record_inputs(task, prepared, checkpoints, resumed)
     generation = stops.generation_config(task.recipe.model, prepared.model, task.tokenizer, task.data.terminators)
@@ -166,7 +171,7 @@ def _announce_start(task: Task, loop: Loop, checkpoints: Checkpoints, resumed: R
     # An earlier run's files are removed only now that this one is sure to start.
     if task.world.rank == 0:
         output_folder.take(loop.output, task.recipe.model, task.recipe.lora, resumed.path if resumed else None)
-    setup = _setup(loop.engine, task.plan, task.world)
+    setup = _setup(loop.engine, task.plan, task.world) | task.layout.setup()
     inherited = checkpoints.digests() if task.world.rank == 0 else {}
     events.emit("start", step=loop.progress.step, total_steps=task.plan.total_steps, setup=setup, checkpoints=inherited)
 

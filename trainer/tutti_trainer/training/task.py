@@ -16,12 +16,13 @@ from tutti_trainer.objectives import balance, registry
 from tutti_trainer.objectives.objective import Context, Objective
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec.config import Recipe
+from tutti_trainer.training import layout
 from tutti_trainer.training.callbacks import Callbacks
 
 
 @dataclass(frozen=True)
 class Task:
-    """Its recipe has one objective, and its tokenizer the chat template that the result is saved with."""
+    """Its recipe has one objective and its layout, and its tokenizer the result's chat template."""
 
     recipe: Recipe
     data: dataset.Dataset
@@ -32,6 +33,7 @@ class Task:
     plan: Plan
     evaluator: Evaluator
     callbacks: Callbacks
+    layout: layout.Settled
 
 
 def prepare_task(recipe: Recipe, world: World, objective: Objective | None = None) -> Task:
@@ -39,8 +41,10 @@ def prepare_task(recipe: Recipe, world: World, objective: Objective | None = Non
     if recipe.model.adapter:
         quantised.check_as_adapter(recipe.model)
     model_config, tokenizer = hub.load_config(recipe.model), hub.load_tokenizer(recipe.model)
+    shape = layout.checked_shape(recipe, model_config, world)
     data = dataset.prepare(DataSettings.of(recipe), registry.ROW_FORMATS, tokenizer, model_config, world)
-    recipe = _settled(recipe, data.objective, model_config)
+    settled = layout.settle(_settled(recipe, data.objective, model_config), shape, data.train, world)
+    recipe, world = settled.recipe, world.laid_out(settled.recipe.layout)
     context = Context(
         settings=recipe.objective,
         train=recipe.train,
@@ -62,17 +66,8 @@ def prepare_task(recipe: Recipe, world: World, objective: Objective | None = Non
         recipe.scoring, questions, data, plan, tokenizer, model_config, world, sharded=context.sharded
     )
     tokenizer.chat_template = data.chat_template
-    return Task(
-        recipe,
-        data,
-        tokenizer,
-        model_config,
-        world,
-        objective,
-        plan,
-        evaluator,
-        Callbacks(recipe.train.callbacks, world),
-    )
+    callbacks = Callbacks(recipe.train.callbacks, world)
+    return Task(recipe, data, tokenizer, model_config, world, objective, plan, evaluator, callbacks, settled)
 
 
 def _settled(recipe: Recipe, objective: str, model_config: Any) -> Recipe:

@@ -1,33 +1,12 @@
 """How much of a GPU's memory and of its peak rate a run uses."""
 
-import re
-
 import torch
 
 from tutti_trainer.kernels.batch import Batch
 from tutti_trainer.model import architectures, four_bit, four_bit_experts
 from tutti_trainer.parallel.world import World
+from tutti_trainer.planning.cards import peak_rate
 from tutti_trainer.training.prepared_model import PreparedModel
-
-# The makers' figures for dense bf16, in TFLOP/s. The first that matches a card's name holds.
-_PEAKS = {
-    "H100 NVL|H200 NVL": 835,
-    "H100 PCIe": 756,
-    "H100|H200|H800|GH200": 989,
-    "A100|A800": 312,
-    "B200": 2250,
-    "L40S": 362,
-    "L40": 181,
-    "L4": 121,
-    "A10": 125,
-    "MI300X|MI325X": 1307,
-}
-
-
-def peak_rate(card: str) -> float | None:
-    """A MIG slice has a part of its card, and so no figure."""
-    rates = (rate for names, rate in _PEAKS.items() if re.search(rf"\b({names})\b", card) and "MIG" not in card)
-    return next((rate * 1e12 for rate in rates), None)
 
 
 class Utilisation:

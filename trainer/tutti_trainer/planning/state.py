@@ -1,0 +1,124 @@
+"""What a rank holds whatever its tokens: weights, gradients, the optimizer's moments, and FSDP's buffers."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from tutti_trainer.planning import adapters
+from tutti_trainer.planning.setting import Setting
+from tutti_trainer.planning.shape import Layer, Matrix
+from tutti_trainer.spec.limits import ADAM8_BLOCK
+
+
+@dataclass(frozen=True)
+class Held:
+    """Some of a model's tensors, in bytes, but for `trained`, which counts numbers."""
+
+    weights: float = 0
+    gradients: float = 0
+    moments: float = 0
+    trained: float = 0
+    # The weights in the format in which FSDP gathers them.
+    gathered: float = 0
+
+    def times(self, factor: float) -> "Held":
+        return Held(*(factor * value for value in vars(self).values()))
+
+
+def total(parts: Iterable[Held]) -> Held:
+    return Held(*map(sum, zip(*(vars(part).values() for part in parts), strict=True)))
+
+
+def moment_bytes(optimizer: str, sizes: Sequence[int], itemsize: int) -> int:
+    """For one weight. 8-bit moments take a byte each, and a float32 scale for each block of a row."""
+    if optimizer == "sgd":
+        return 0
+    if optimizer == "adamw_8bit" and len(sizes) > 1 and 2 * sizes[-1] >= ADAM8_BLOCK:
+        return math.prod(sizes[:-1]) * math.ceil(sizes[-1] / ADAM8_BLOCK) * 2 * (ADAM8_BLOCK + 4)
+    return 2 * math.prod(sizes) * itemsize
+
+
+def _trained(s: Setting, rows: int, columns: int, itemsize: int) -> Held:
+    count, moments = rows * columns, moment_bytes(s.recipe.optimizer.name, (rows, columns), itemsize)
+    return Held(count * itemsize, count * itemsize, moments, count, count * (itemsize if s.bits else s.computed))
+
+
+def _frozen(s: Setting, count: float, *, linear: bool, packed: bool) -> Held:
+    if packed:
+        # A scale goes with 64 numbers. Nested quantisation makes it a byte.
+        size = 1 if s.bits == 8 else 0.5 + (1 if s.recipe.model.double_quant else 4) / 64
+    else:
+        size = s.computed if s.narrow and (linear or s.passed == s.computed) else s.held
+    return Held(weights=count * size, gathered=count * (size if s.bits else s.computed))
+
+
+def is_packed(s: Setting, matrix: Matrix) -> bool:
+    if matrix.copies > 1:
+        return s.recipe.model.bits == 4 and s.recipe.model.quantize_experts and not s.base.stored_quantised
+    return bool(s.bits) and matrix.linear
+
+
+def of_matrix(s: Setting, matrix: Matrix) -> Held:
+    if not s.recipe.lora:
+        return _trained(s, matrix.copies * matrix.outputs, matrix.inputs, s.held)
+    parts = [_frozen(s, matrix.count, linear=True, packed=is_packed(s, matrix))]
+    if rank := s.ranks_of[matrix] * matrix.copies:
+        # peft keeps adapters in float32.
+        parts += [_trained(s, rank, matrix.inputs, 4), _trained(s, matrix.outputs, rank, 4)]
+    return total(parts)
+
+
+def of_ends(s: Setting) -> Held:
+    """The embeddings and the head, which FSDP keeps gathered for a whole micro-batch."""
+    shape, lora = s.shape, s.recipe.lora
+    if not lora:
+        return _trained(s, shape.ends // shape.hidden, shape.hidden, s.held)
+    few, copies = adapters.beside_layers(shape, lora, s.new_tokens)
+    head = 0 if shape.tied else shape.table
+    frozen = [_frozen(s, head, linear=True, packed=False), _frozen(s, shape.ends - head, linear=False, packed=False)]
+    whole = _trained(s, copies // shape.hidden, shape.hidden, 4 if s.fsdp else s.held)
+    return total([*frozen, _trained(s, 1, few, 4), whole])
+
+
+def of_towers(s: Setting) -> Held:
+    """The parts that read images and sound."""
+    return _frozen(s, s.shape.towers, linear=True, packed=bool(s.bits))
+
+
+def of_other_models(s: Setting) -> float:
+    """Their bytes. They only answer, which a GPU does in bf16."""
+    return sum(other.parameters for other in s.others) * (2 if s.hardware.gpu and s.hardware.bf16 else 4)
+
+
+class State:
+    """`whole` is the model, and `own` a rank's part. `blocks` are what FSDP would gather of each kind of layer."""
+
+    def __init__(self, s: Setting) -> None:
+        def of(layer: Layer, *, spread: bool) -> Held:
+            return total(of_matrix(s, m) for m in layer.matrices if (m.copies > 1 and s.experts > 1) == spread)
+
+        self.blocks = {layer: of(layer, spread=False) for layer, _ in s.shape.layers}
+        self.layers = total(self.blocks[layer].times(count) for layer, count in s.shape.layers)
+        # Only under expert parallelism do the experts lie apart from their layers.
+        self.experts = total(of(layer, spread=True).times(count) for layer, count in s.shape.layers)
+        self.ends = of_ends(s)
+        self.dense = total([self.layers, self.ends, of_towers(s)])
+        self.whole = total([self.dense, self.experts])
+        self.own = total([self.dense.times(1 / s.shards), self.experts.times(1 / s.expert_shards)])
+        self.largest = max(self.blocks.values(), key=lambda block: block.gathered)
+
+
+def gathered_bytes(largest: Held, layers: Held, computed: int, *, reshard: bool, reduce_once: bool) -> float:
+    """FSDP's buffers for the layers, at their most. Gradients are summed in float32.
+
+    In the forward pass a layer and the one before it have each arrived in a buffer of their own. In the backward pass
+    the next layer is arriving, and the gradients of the last are still being reduced beside this one's.
+    """
+    reduced = 4 * (layers.trained if reduce_once else largest.trained)
+    others = 0 if reshard else layers.gathered - largest.gathered
+    return others + max(3 * largest.gathered, 2 * largest.gathered + computed * largest.trained + reduced)
+
+
+def root_bytes(ends: Held, head: int) -> float:
+    """The embeddings and the head stay gathered. If its `head` numbers train, their gradient waits in float32."""
+    return ends.gathered + (4 * head if ends.trained >= head else 0)

@@ -3,18 +3,14 @@ package check
 import (
 	"errors"
 	"fmt"
-	"math"
-	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
 	"tutti.dev/tutti/internal/job"
-	"tutti.dev/tutti/internal/k8s/kubejob"
 	"tutti.dev/tutti/internal/recipe"
 )
 
@@ -29,141 +25,59 @@ func write(t *testing.T, path, text string) string {
 	return path
 }
 
-func onGPU(t *testing.T) Setting {
-	shape, err := ParseShape([]byte(llama8B))
-	if err != nil {
-		t.Fatal(err)
-	}
-	r := recipe.Recipe{
-		Model: recipe.Model{Name: "org/model", Dtype: "auto"},
-		Data:  recipe.Data{MaxLength: 2048},
-		Train: recipe.Train{BatchSize: 8, Accumulation: 2},
-	}
-	return Setting{Recipe: r, Shape: shape, Nodes: 1, Procs: 1, Device: newDevice(true, 80<<30)}
-}
-
-func TestKnownSizes(t *testing.T) {
-	s := onGPU(t)
-	adapter, _ := s.Shape.adapter(&recipe.Lora{R: 16, Targets: []string{"all-linear"}})
-	byDefault, _ := s.Shape.adapter(&recipe.Lora{R: 8})
-	byPattern, _ := s.Shape.adapter(&recipe.Lora{R: 8, Targets: []string{`.*\.(q|v)_proj`}})
-	// Llama 3 8B has 8,030,261,248 parameters, of which 266,240 are its norms'.
-	got, want := []float64{s.Shape.parameters(), adapter, byDefault, byPattern}, []float64{8030261248 - 266240,
-		41943040, 3407872, 3407872}
-	if !slices.Equal(got, want) {
-		t.Errorf("got %v, want %v", got, want)
-	}
-	s.Nodes, s.Procs, s.Recipe.FSDP = 2, 4, &recipe.FSDP{Reshard: true}
-	if p := s.Estimate(); math.Abs(float64(p.Weights+p.Gradients+p.Optimizer)/(16*8.03e9/8)-1) > 0.01 {
-		t.Errorf("full sharding does not give each rank an eighth of 16 bytes a parameter: %+v", p)
-	}
-	for _, bad := range []string{"", "[]", `{"model_type": "mamba", "hidden_size": 768}`, `{"hidden_size": -1}`} {
-		if _, err := ParseShape([]byte(bad)); err == nil {
-			t.Errorf("%q has a shape", bad)
-		}
+func onGPU() recipe.Recipe {
+	return recipe.Recipe{
+		Format: 1,
+		Model:  recipe.Model{Name: "org/model", Dtype: "auto"},
+		Data:   recipe.Data{MaxLength: 2048},
+		Train:  recipe.Train{BatchSize: 8, Accumulation: 2},
 	}
 }
 
-func TestSuggestionsFitAndKeepTheBatchOfAStep(t *testing.T) {
-	random, suggested := rand.New(rand.NewPCG(1, 2)), 0
-	for range 500 {
-		s := onGPU(t)
-		s.Nodes, s.Procs, s.Device = 1+random.IntN(3), 1+random.IntN(8), newDevice(random.IntN(4) > 0,
-			int64(8+random.IntN(100))<<30)
-		s.Recipe.Train.BatchSize, s.Recipe.Train.Recompute = 1+random.IntN(16), []*bool{nil, new(false)}[random.IntN(2)]
-		s.Recipe.Lora = []*recipe.Lora{nil, {R: 8}}[random.IntN(2)]
-		s.Recipe.FSDP = []*recipe.FSDP{nil, {Reshard: true}, {Hybrid: true}}[random.IntN(3)]
-		before := s.Estimate()
-		for _, suggestion := range s.suggestions() {
-			var batch, accumulation int
-			if _, rest, changed := strings.Cut(suggestion.Flags, "batch_size="); changed {
-				_, _ = fmt.Sscanf(rest, "%d --set gradient_accumulation_steps=%d", &batch, &accumulation)
-			}
-			if suggested++; s.fits() || suggestion.Peak > s.Device.Memory ||
-				batch > 0 && batch*accumulation != 2*s.Recipe.Train.BatchSize {
-				t.Fatalf("%+v for %+v", suggestion, s)
-			}
-		}
-		if s.Estimate() != before {
-			t.Fatal("suggesting has changed the recipe")
-		}
-		if s.Recipe.Data.MaxLength *= 2; !s.Device.GPU && s.Estimate().Total() < before.Total() {
-			t.Fatalf("longer rows need less: %+v", s)
-		}
-	}
-	if suggested < 300 {
-		t.Errorf("only %d suggestions", suggested)
-	}
-}
-
-func TestAGPUsMicroBatchFollowsItsMemory(t *testing.T) {
+func TestIdleHardware(t *testing.T) {
 	for _, c := range []struct {
-		gibibytes   int64
-		row         int
-		asked       *bool
-		least, most float64
-		recomputes  bool
+		want   string
+		recipe recipe.Recipe
+		hardware
 	}{
-		{80, 512, nil, 8192, 8192, false},
-		{40, 512, nil, 2048, 4096, false},
-		{80, 512, new(true), 8192, 8192, false},
-		{40, 8192, new(true), 8192, 8192, true},
-		{40, 8192, nil, 8192, 8192, true},
+		{"", recipe.Recipe{FSDP: &recipe.FSDP{Hybrid: true}}, hardware{Nodes: 8, Procs: 2, GPU: true}},
+		{"idle-hybrid", recipe.Recipe{FSDP: &recipe.FSDP{Hybrid: true}}, hardware{Nodes: 2, Procs: 1}},
+		{"idle-gpus", recipe.Recipe{Train: recipe.Train{UseCPU: true}}, hardware{Nodes: 1, Procs: 2}},
+		{"idle-gpus", recipe.Recipe{}, hardware{Nodes: 1, Procs: 1, GPU: true}},
 	} {
-		s := onGPU(t)
-		s.Recipe.Lora = &recipe.Lora{R: 16, Targets: []string{"all-linear"}}
-		s.Recipe.Data.MaxLength, s.Recipe.Train.Recompute, s.Device.Memory = c.row, c.asked, c.gibibytes<<30
-		if z := s.size(); z.tokens < c.least || z.tokens > c.most || z.recompute != c.recomputes || !s.fits() {
-			t.Errorf("%+v: %v tokens, recomputing %v, in %+v", c, z.tokens, z.recompute, s.Estimate())
-		}
-	}
-}
-
-func TestAReferenceIsACopyOfWhatTrainsAndSamplingKeepsACache(t *testing.T) {
-	s := onGPU(t)
-	s.Recipe.Lora = &recipe.Lora{R: 16, Targets: []string{"all-linear"}}
-	sft := s.Estimate()
-	for objective, want := range map[string]int64{recipe.DPO: 4 * 41943040, recipe.KTO: 4 * 41943040, recipe.ORPO: 0} {
-		if s.Objective = objective; s.Estimate().Weights-sft.Weights != want {
-			t.Errorf("%s adds %d bytes of weights, want %d", objective, s.Estimate().Weights-sft.Weights, want)
-		}
-	}
-	s.Objective, s.Longest = recipe.GRPO, 24
-	s.Recipe.Objective = &recipe.Objective{
-		Candidates: []recipe.Candidate{{Name: recipe.GRPO}},
-		Sampling:   &recipe.Sampling{MaxTokens: 1000, Steps: 1},
-	}
-	// Llama 3 8B keeps 128 KiB of keys and values for a token.
-	if got := s.size().sampling() / (16 * 1024 * 128 << 10); got < 1 || got > 1.1 {
-		t.Errorf("sampling holds %.2f times its cache", got)
-	}
-}
-
-func TestWaste(t *testing.T) {
-	for want, change := range map[string]func(*Setting){
-		"":                  func(s *Setting) { s.Recipe.Lora, s.Nodes, s.Recipe.FSDP = nil, 8, &recipe.FSDP{} },
-		"idle-hybrid":       func(s *Setting) { s.Nodes, s.Procs, s.Recipe.FSDP = 2, 1, &recipe.FSDP{Hybrid: true} },
-		"idle-gpus":         func(s *Setting) { s.Recipe.Train.UseCPU = true },
-		"needless-sharding": func(s *Setting) { s.Recipe.FSDP, s.Longest = &recipe.FSDP{}, 100 },
-		"needless-recompute": func(s *Setting) {
-			s.Recipe.Train.Recompute, s.Longest, s.Device.GPU = new(true), 100,
-				false
-		},
-	} {
-		s := onGPU(t)
-		s.Procs, s.Recipe.Lora = 2, &recipe.Lora{R: 8}
-		change(&s)
+		var report Report
+		report.findIdleHardware(&c.recipe, c.hardware, 2)
 		got := ""
-		for _, f := range s.waste(s.Procs) {
+		for _, f := range report.Findings {
 			got += f.Rule
 		}
-		if got != want {
-			t.Errorf("got %q, want %q", got, want)
+		if got != c.want {
+			t.Errorf("got %q, want %q", got, c.want)
 		}
+	}
+}
+
+func TestWithoutPythonThereIsANote(t *testing.T) {
+	for _, name := range []string{"PATH", "TUTTI_CACHE"} {
+		t.Setenv(name, t.TempDir())
+	}
+	t.Setenv("TUTTI_PYTHON", "")
+	r := onGPU()
+	r.Model.Name = filepath.Dir(write(t, t.TempDir()+"/config.json", llama8B))
+	j, err := job.FromRecipe("test", &r)
+	var report Report
+	if err = errors.Join(err, report.Estimate(t.Context(), j, Target{GPU: true})); err != nil {
+		t.Fatal(err)
+	}
+	if said := fmt.Sprint(report.Findings); report.Conclude() != nil || !strings.Contains(said, "needs Python 3.11") {
+		t.Error(said)
 	}
 }
 
 func TestBefore(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it starts Python")
+	}
 	hub := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
 		case r.URL.Path == "/org/model/resolve/main/config.json" && r.Header.Get("Authorization") == "Bearer hf_test":
@@ -189,16 +103,16 @@ func TestBefore(t *testing.T) {
 		warns, errs bool
 	}{
 		{"org/model", 16, false, true}, {"org/cached", 16, false, true}, {folder, 16, false, true},
-		{"org/model", 62, true, false}, {"org/model", 141, false, false}, {"org/model", 0, false, false},
+		{"org/model", 64, true, false}, {"org/model", 141, false, false}, {"org/model", 0, false, false},
 		{"org/absent", 16, false, false}, {"org/silent", 16, false, false},
 	} {
-		r := onGPU(t).Recipe
+		r := onGPU()
 		r.Model.Name, r.Placement.GPUs = c.model, new(1)
 		j, err := job.FromRecipe("test", &r)
 		if err != nil {
 			t.Fatal(err)
 		}
-		warnings, err := Before(t.Context(), kubejob.From(j), c.gibibytes<<30)
+		warnings, _, err := Before(t.Context(), j, Target{Memory: c.gibibytes << 30})
 		said := fmt.Sprint(warnings, err)
 		if len(warnings) > 0 != c.warns || err != nil != c.errs ||
 			strings.Contains(said, "--set") != (c.warns || c.errs) {

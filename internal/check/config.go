@@ -19,13 +19,9 @@ import (
 
 const configFile = "config.json"
 
-// LoadShape reads a model's config.json from its folder, the Hugging Face cache or the Hub, in that order.
-func LoadShape(ctx context.Context, model recipe.Model) (*Shape, error) {
-	text, err := readConfig(ctx, model.Name, cmp.Or(model.Revision, "main"), stage.HubFromEnv())
-	if err != nil {
-		return nil, err
-	}
-	return ParseShape(text)
+// ModelConfig is the text of a model's config.json, from its folder, the Hugging Face cache or the Hub, in that order.
+func ModelConfig(ctx context.Context, model recipe.Model) ([]byte, error) {
+	return readConfig(ctx, model.Name, cmp.Or(model.Revision, "main"), stage.HubFromEnv())
 }
 
 func readConfig(ctx context.Context, name, revision string, hub stage.Hub) ([]byte, error) {

@@ -20,6 +20,8 @@ type Report struct {
 	Findings []lint.Finding  `json:"findings"`
 	Data     *run.DataReport `json:"data,omitempty"`
 	Memory   *Memory         `json:"memory,omitempty"`
+	Layout   *Layout         `json:"layout,omitempty"`
+	Hours    *Hours          `json:"hours,omitempty"`
 
 	invalid bool
 }

@@ -26,6 +26,7 @@ type checkCommand struct {
 	request    spec.Request
 	connection *connection
 	memory     int64
+	card       string
 	noData     bool
 	report     check.Report
 }
@@ -38,12 +39,12 @@ func newCheck() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check FILE...",
 		Short: "Find mistakes and estimate memory, and start nothing",
-		Long: `Check a recipe and every row of its data, estimate the peak memory of each rank, and say whether that
-fits. In manifests and scripts, look for known mistakes.
+		Long: `Check a recipe and every row of its data, and say which layout the run would take, whether that fits
+in memory, and how long it would train. In manifests and scripts, look for known mistakes.
 
 Exit codes: 0 no error, 1 bad data, too little memory or a known mistake, 2 a config that run would refuse.`,
 		Example: `  tutti check examples/quickstart.yaml
-  tutti check sft.yaml --nodes 2 --gpus 8 --device-memory 80Gi
+  tutti check sft.yaml --nodes 2 --gpus 8 --device-name H100
   tutti check job.yaml queues.yaml train.py`,
 		Args: cobra.MinimumNArgs(1),
 		ValidArgsFunction: cobra.FixedCompletions([]string{"yaml", "yml", "json", "py", "sh"},
@@ -56,6 +57,8 @@ Exit codes: 0 no error, 1 bad data, too little memory or a known mistake, 2 a co
 	flags.StringArrayVar(&c.request.Volumes, "volume", nil, "a claim's mount path in the pods, as `NAME=DIR`")
 	flags.StringVar(&memory, "device-memory", "",
 		"the `size` of each GPU, such as 80Gi; with --gpus 0, of each rank's RAM (default: this machine's)")
+	flags.StringVar(&c.card, "device-name", "",
+		"the GPUs' `name`, such as H100 or A100-80GB, which gives their speed and memory (default: this machine's)")
 	flags.BoolVar(&c.noData, "no-data", false, "do not read the data, and take every row to have max_length tokens")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if err := checkWidth(cmd); err != nil {
@@ -115,7 +118,7 @@ func (c *checkCommand) recipe(cmd *cobra.Command) error {
 	}
 	ctx, cancel := context.WithTimeout(cmd.Context(), 20*time.Second)
 	defer cancel()
-	return c.report.Estimate(ctx, inspected.Job, check.TargetFor(inspected.Placement, c.memory))
+	return c.report.Estimate(ctx, inspected.Job, check.TargetFor(inspected.Placement, c.memory, c.card))
 }
 
 func (c *checkCommand) inspect(cmd *cobra.Command) (launch.Inspection, error) {

@@ -6,7 +6,6 @@ package launch
 import (
 	"context"
 
-	"tutti.dev/tutti/internal/check"
 	"tutti.dev/tutti/internal/record/progress"
 	"tutti.dev/tutti/internal/record/provenance"
 	"tutti.dev/tutti/internal/runs/locate"
@@ -30,10 +29,7 @@ func Start(ctx context.Context, where locate.Locator, request spec.Request) (tar
 			return nil, err
 		}
 	}
-	// This is the quick part of `tutti check`. The trainer reads the rows before it loads any weights.
-	warnings, err := check.Before(ctx, plan.Bundle, plan.DeviceMemory)
-	notify(where.Reporter, warnings)
-	if err != nil {
+	if err := checkPlan(ctx, where.Reporter, plan); err != nil {
 		return nil, target.UsageError{Err: err}
 	}
 	r, err := plan.Submit(ctx)
@@ -72,6 +68,11 @@ func makePlan(
 	if what.Recipe != nil && !request.DryRun {
 		// If this fails, running the result's record again needs --input, which is no reason to stop.
 		_ = provenance.RememberPaths(what.Recipe.Provenance)
+	}
+	if destination.Capabilities.Remote && what.Recipe != nil {
+		if err := checkAndSize(ctx, &what); err != nil {
+			return nil, nil, target.UsageError{Err: err}
+		}
 	}
 	there, err := destination.Connect(stores, request.DryRun)
 	if err != nil {

@@ -86,6 +86,7 @@ func (s *Submission) place(context.Context) error {
 		if err := patchTemplate(template, p.PodTemplate); err != nil {
 			return target.UsageErrorf("tutti.pod_template: %w", err)
 		}
+		s.requestMemory(podspec.Main(&template.Spec))
 	}
 	if wrong := gang.Validate(s.Job); len(wrong) > 0 {
 		return target.UsageError{Err: wrong.ToAggregate()}
@@ -129,6 +130,19 @@ func (s *Submission) placePod(pod *corev1.PodSpec) {
 	}
 	maps.Copy(pod.NodeSelector, p.NodeSelector)
 	pod.Tolerations = append(pod.Tolerations, p.Tolerations...)
+}
+
+// requestMemory asks for the estimate, unless the user has given a size. It sets no limit, since it may be too low.
+func (s *Submission) requestMemory(c *corev1.Container) {
+	// Any node has this much to spare, and a request would need a quota.
+	const negligible = 8 << 30
+	if s.spec.HostBytes < negligible || !c.Resources.Requests.Memory().IsZero() || !c.Resources.Limits.Memory().IsZero() {
+		return
+	}
+	if c.Resources.Requests == nil {
+		c.Resources.Requests = corev1.ResourceList{}
+	}
+	c.Resources.Requests[corev1.ResourceMemory] = *withRoom(s.spec.HostBytes, 0)
 }
 
 func patchTemplate(template *corev1.PodTemplateSpec, patch map[string]any) error {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"tutti.dev/tutti/internal/host/textfmt"
 	"tutti.dev/tutti/internal/k8s/cluster"
 	"tutti.dev/tutti/internal/k8s/podspec"
 	"tutti.dev/tutti/internal/target"
@@ -20,7 +21,7 @@ import (
 
 const (
 	defaultClaim = podspec.DefaultClaim
-	defaultSize  = "200Gi"
+	defaultSize  = 200 << 30
 	storageMount = "/mnt/tutti"
 )
 
@@ -57,6 +58,8 @@ func (s *Submission) chooseStorage(ctx context.Context) error {
 		}
 		if shared || candidate == name {
 			s.useClaim(candidate)
+			s.noticeSmallClaim(candidate, cmp.Or(claim.Status.Capacity.Storage().Value(),
+				claim.Spec.Resources.Requests.Storage().Value()))
 			return nil
 		}
 	}
@@ -81,7 +84,7 @@ func (s *Submission) useClaim(name string) {
 }
 
 func (s *Submission) planClaim(ctx context.Context, name string) error {
-	size := cmp.Or(s.placement.StorageSize, defaultSize)
+	size := cmp.Or(s.placement.StorageSize, withRoom(s.spec.DiskBytes, defaultSize).String())
 	claim := &corev1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		Spec: corev1.PersistentVolumeClaimSpec{
@@ -118,7 +121,24 @@ func (s *Submission) planClaim(ctx context.Context, name string) error {
 	}
 	s.notice("the claim " + name + " is new: " + size + " of the " + cmp.Or(class, "default") +
 		" storage class, for this and later runs")
+	if s.spec.Recipe != nil && s.spec.DiskBytes == 0 && s.placement.StorageSize == "" {
+		s.notice("that is the default size, since this run has no estimate (`tutti check` says why); " +
+			"tutti.storage_size sets another")
+	}
+	s.noticeSmallClaim(name, claim.Spec.Resources.Requests.Storage().Value())
 	return nil
+}
+
+func (s *Submission) noticeSmallClaim(name string, size int64) {
+	if size < s.spec.DiskBytes {
+		s.notice("the claim " + name + " has " + textfmt.Size(size) + ", and this run would write about " +
+			textfmt.Size(s.spec.DiskBytes) + ": enlarge it, or keep fewer checkpoints with save_total_limit")
+	}
+}
+
+// withRoom adds a fifth to an estimate, and gives whole GiB.
+func withRoom(estimate, least int64) *resource.Quantity {
+	return resource.NewQuantity((max(estimate+estimate/5, least)+1<<30-1)>>30<<30, resource.BinarySI)
 }
 
 func isDefault(c storagev1.StorageClass) bool {

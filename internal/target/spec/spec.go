@@ -49,6 +49,8 @@ type Spec struct {
 	// HubToken is as in Request.
 	HubToken *bool
 	Notices  []string
+	// HostBytes and DiskBytes are the estimate of a recipe's memory on each node, and of its storage, or 0 without one.
+	HostBytes, DiskBytes int64
 	// DryRun uses the cluster where it answers, and does without where it does not.
 	DryRun bool
 

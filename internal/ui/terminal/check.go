@@ -2,6 +2,8 @@ package terminal
 
 import (
 	"fmt"
+	"math"
+	"strconv"
 	"strings"
 
 	"tutti.dev/tutti/internal/check"
@@ -22,7 +24,9 @@ func (s Screen) Check(r check.Report) {
 		fmt.Fprintln(s, DataReport(*r.Data))
 	}
 	if r.Memory != nil {
+		fmt.Fprintf(s, "Layout: %s; %s.\n", r.Layout.Summary, r.Layout.Reason)
 		s.memory(r.Memory)
+		s.hours(r.Hours)
 	} else if len(r.Findings) == 0 {
 		fmt.Fprintln(s, "No mistakes found.")
 	}
@@ -48,7 +52,7 @@ func (s Screen) memory(m *check.Memory) {
 	switch {
 	case m.Fits == nil:
 		fmt.Fprintf(s, "Give --device-memory to learn whether that fits your %s.\n", device)
-	case *m.Fits && m.Peak > m.Available/5*4:
+	case *m.Fits && m.Peak > m.Available/10*9:
 		fmt.Fprintf(s, "That fits in %s, but by less than the estimate may be off.\n", textfmt.Size(m.Available))
 	case *m.Fits:
 		fmt.Fprintf(s, "That fits in %s.\n", textfmt.Size(m.Available))
@@ -61,6 +65,19 @@ func (s Screen) memory(m *check.Memory) {
 	for _, change := range m.Suggestions {
 		fmt.Fprintf(s, "  %s\n      %s; %s\n", change.Flags, textfmt.Size(change.Peak), change.Cost)
 	}
+	fmt.Fprintf(s, "As it stands, the run takes %s of host memory on each node, and %s of disk, with checkpoints of %s.\n",
+		textfmt.Size(m.Host), textfmt.Size(m.Disk), textfmt.Size(m.Checkpoint))
+}
+
+func (s Screen) hours(h *check.Hours) {
+	if h == nil {
+		return
+	}
+	number := func(hours float64) string {
+		return strconv.FormatFloat(hours, 'f', min(4, max(0, 1-int(math.Floor(math.Log10(hours))))), 64)
+	}
+	fmt.Fprintf(s, "Training should take %s to %s hours, or %s to %s GPU hours: %s.\n",
+		number(h.Low), number(h.High), number(h.GPULow), number(h.GPUHigh), textfmt.Plain(h.Basis))
 }
 
 func rounded(count int64) string {

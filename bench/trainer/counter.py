@@ -13,15 +13,23 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import DEFAULT, patch
 
+import numpy as np
 import torch
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+import torch.distributed as dist
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
+from torch.distributed.tensor import DTensor
+from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 from triton.runtime.jit import JITFunction
 
-from tutti_trainer.kernels import choice, head, simulation
+from tutti_trainer.kernels import choice, head, offload, simulation
+from tutti_trainer.parallel import strategies
+from tutti_trainer.parallel.context import ContextGroup
+from tutti_trainer.parallel.experts import Route, Spread
+from tutti_trainer.parallel.world import World
+from tutti_trainer.spec.limits import RUNTIME_BYTES
 
-_DRIVER_BYTES = 1 << 30
 OPERATIONS_PER_SECOND, BYTES_PER_SECOND = 798e12, 3.0e12
 _PRODUCTS = ("mm", "addmm", "addmm_", "bmm", "baddbmm_")
 # The products of attention, and which arguments are the queries and the most keys of an example.
@@ -43,6 +51,13 @@ _PASSES = {
 _ADDED_TO = {"_joint_spread": 3, "_joint_down_gradients": 6}
 # A multi-tensor kernel takes about this many tensors at a launch.
 _TENSORS_PER_LAUNCH = 32
+# A collective's argument that has the whole message, and how often a rank sends the other ranks' share of that.
+_COLLECTIVES = {
+    "_allgather_base_": (0, 1),
+    "_reduce_scatter_base_": (1, 1),
+    "allreduce_": (0, 2),
+    "alltoall_base_": (1, 1),
+}
 
 
 def _tensors(values: Any) -> list[torch.Tensor]:
@@ -56,35 +71,62 @@ def _size(tensor: torch.Tensor) -> int:
 class Counter(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
-        self._live: set[int] = set()
-        self.live_bytes = 0
+        self._live: dict[int, int] = {}
+        self._on_host: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+        self.live_bytes, self._elsewhere = 0, False
         self.reset()
 
     def reset(self) -> None:
         self.kernels, self.waits, self.peak_bytes = 0, 0, self.live_bytes
+        self.sent_bytes = 0.0
         self.seconds: dict[str, float] = collections.defaultdict(float)
 
     def _charge(self, name: str, moved: float, operations: float = 0.0, launches: int = 1) -> None:
         self.kernels += launches
         self.seconds[name] += max(operations / OPERATIONS_PER_SECOND, moved / BYTES_PER_SECOND)
 
-    def _release(self, identity: int, size: int) -> None:
-        self._live.discard(identity)
-        self.live_bytes -= size
+    def _release(self, identity: int) -> None:
+        self.live_bytes -= self._live.pop(identity)
+
+    def hold(self, storage: torch.UntypedStorage) -> None:
+        """Counts a new storage, or one whose size has changed."""
+        if self._elsewhere:
+            self._on_host.add(storage)
+        if storage in self._on_host:
+            return
+        if id(storage) not in self._live:
+            weakref.finalize(storage, self._release, id(storage))
+        self.live_bytes += storage.nbytes() - self._live.get(id(storage), 0)
+        self._live[id(storage)] = storage.nbytes()
+        self.peak_bytes = max(self.peak_bytes, self.live_bytes)
+
+    @contextmanager
+    def elsewhere(self) -> Iterator[None]:
+        """What is made inside lies in the host's memory."""
+        self._elsewhere = True
+        yield
+        self._elsewhere = False
+
+    def _send(self, name: str, args: Any) -> None:
+        place, times = _COLLECTIVES[name]
+        ranks = next(dist.ProcessGroup.unbox(arg) for arg in args if isinstance(arg, torch.ScriptObject)).size()
+        self.sent_bytes += times * (1 - 1 / ranks) * sum(map(_size, _tensors(args[place])))
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if DTensor in types:
+            # It comes back as operations on this rank's part.
+            return NotImplemented
         name, kwargs = operation.overloadpacket.__name__, kwargs or {}
         if name == "_local_scalar_dense":
             self.waits += 1
             return 1.0 if args[0].is_floating_point() else 1
         result = operation(*args, **kwargs)
         inputs, outputs = _tensors((args, {k: v for k, v in kwargs.items() if k != "out"})), _tensors(result)
-        for storage in (tensor.untyped_storage() for tensor in outputs):
-            if id(storage) not in self._live:
-                self._live.add(id(storage))
-                self.live_bytes += storage.nbytes()
-                weakref.finalize(storage, self._release, id(storage), storage.nbytes())
-        self.peak_bytes = max(self.peak_bytes, self.live_bytes)
+        for tensor in outputs:
+            self.hold(tensor.untyped_storage())
+        if name in _COLLECTIVES:
+            self._send(name, args)
+            return result
         # A tensor made from Python's numbers reaches a GPU by a copy that the host waits for.
         self.waits += name == "lift_fresh" and result.ndim > 0
         if operation.is_view or name in _FREE or not (inputs or outputs):
@@ -128,8 +170,45 @@ def as_on_a_gpu() -> list[Any]:
     ]
 
 
+def _reduce(_, bucket):  # type: ignore[no-untyped-def]
+    """DDP wants the result of a reduction, which a fake group does not give. It refuses other annotations."""
+    dist.all_reduce(bucket.buffer())
+    done: torch.futures.Future[torch.Tensor] = torch.futures.Future()
+    done.set_result(bucket.buffer())
+    return done
+
+
+def _as_one_of_many() -> list[Any]:
+    """Patches with which a rank of a fake group takes the others to be like itself."""
+    route, mesh = Spread.route, strategies.device_mesh
+
+    def real_mesh(*args: Any, **options: Any) -> Any:
+        with unset_fake_temporarily():
+            return mesh(*args, **options)
+
+    class Replicated(torch.nn.parallel.DistributedDataParallel):
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **options)
+            self.register_comm_hook(None, _reduce)
+
+    def route_evenly(spread: Spread, picks: torch.Tensor, experts: int) -> Route:
+        each = [picks.numel() // spread.degree] * spread.degree
+        each[0] += picks.numel() - sum(each)
+        with patch.object(Spread, "_on_host", lambda *_: (each, each)):
+            return route(spread, picks, experts)
+
+    return [
+        patch.object(Spread, "route", route_evenly),
+        patch.object(ContextGroup, "any", lambda *_: False),
+        patch.object(World, "gather", lambda world, value: [value] * world.size),
+        patch.object(World, "sum", lambda _, values: values),
+        patch.object(strategies, "device_mesh", real_mesh),
+        patch.object(torch.nn.parallel, "DistributedDataParallel", Replicated),
+    ]
+
+
 @contextmanager
-def imagined_gpu(memory: int) -> Iterator[Counter]:
+def imagined_gpu(memory: int, ranks: int = 1) -> Iterator[Counter]:
     """Has the trainer take the CPU for a GPU with `memory` bytes. Tensors made inside have no contents.
 
     Fake CUDA tensors would do for a forward pass, but autograd asks the driver for their streams.
@@ -139,12 +218,22 @@ def imagined_gpu(memory: int) -> Iterator[Counter]:
     def send(array: Any, _: torch.device) -> torch.Tensor:
         return torch.empty(array.shape, dtype=getattr(torch, array.dtype.name))
 
+    def on_host(count: int, dtype: torch.dtype, *_: Any, **__: Any) -> torch.Tensor:
+        with counter.elsewhere():
+            return torch.empty(count, dtype=dtype)
+
+    def resize(storage: torch.UntypedStorage, size: int, own: Any = torch.UntypedStorage.resize_) -> None:
+        """This is how FSDP frees and takes memory, and it is no operation that the counter would see."""
+        own(storage, size)
+        counter.hold(storage)
+
     patches: list[Any] = [
         *as_on_a_gpu(),
+        *_as_one_of_many(),
         patch.dict(head.CHUNK_LOGITS, cpu=head.CHUNK_LOGITS["cuda"]),
         patch(
             "tutti_trainer.training.memory.free_bytes",
-            lambda _, limit: (limit or memory) - _DRIVER_BYTES - counter.live_bytes,
+            lambda _, limit: (limit or memory) - RUNTIME_BYTES - counter.live_bytes,
         ),
         # bitsandbytes would keep a table without contents.
         patch.dict("bitsandbytes.functional.name2qmap", clear=True),
@@ -153,10 +242,16 @@ def imagined_gpu(memory: int) -> Iterator[Counter]:
         patch.object(JITFunction, "run", lambda *args, **options: counter.launch(*args, **options)),
         patch.object(FakeTensor, "tolist", lambda tensor: counter.read_back(tensor)),
         patch.object(FakeTensor, "is_cpu", False),
+        patch.object(FakeTensor, "numpy", lambda tensor: np.zeros(tensor.shape, np.float32)),
+        patch.object(offload, "host_buffer", on_host),
+        patch.object(torch.UntypedStorage, "resize_", resize),
         # A module that changes its format would swap fake tensors, which refuse.
         patch.object(torch.utils, "swap_tensors", lambda old, new: setattr(old, "data", new.data)),
     ]
     with ExitStack() as stack:
+        if ranks > 1:
+            dist.init_process_group("fake", rank=0, world_size=ranks, store=FakeStore())
+            stack.callback(dist.destroy_process_group)
         for context in (*patches, FakeTensorMode(), counter):
             stack.enter_context(context)
         yield counter

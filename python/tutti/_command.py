@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import threading
@@ -49,7 +48,7 @@ def as_flags(flags: Mapping[str, Flag]) -> Iterator[str]:
 
 
 class Command:
-    """A running command. Its notices go to sys.stderr, and leaving the `with` block interrupts it."""
+    """A running command. Its notices go to sys.stderr, and leaving the `with` block stops it."""
 
     def __init__(self, name: str, words: Sequence[Word], flags: Mapping[str, Flag]) -> None:
         # Any user of the machine can read a command line.
@@ -88,7 +87,8 @@ class Command:
             raise (UsageError if code == _EXIT_USAGE else Error)(message)
 
     def stop(self) -> None:
-        self._process.send_signal(signal.SIGINT)
+        # Not SIGINT, which a Python that was started in the background ignores, and hands on so.
+        self._process.terminate()
         # With the pipe full, the command could not end.
         with suppress(Error):
             for _ in self.lines():

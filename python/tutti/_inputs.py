@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import shutil
 import tempfile
@@ -73,6 +74,8 @@ class Inputs:
 
     def _plain(self, key: str, value: Any) -> Any:
         name = str(key).rpartition(".")[2]
+        if isinstance(value, float) and not math.isfinite(value):
+            raise UsageError(f"{key or 'an item of a list'}: expected a finite number, found {value}")
         if value is None or isinstance(value, str | int | float):
             return value
         if _rows.is_table(value) or (name in DATA_KEYS and isinstance(value, Iterable) and not _are_paths(value)):

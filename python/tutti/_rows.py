@@ -31,7 +31,7 @@ def write(rows: Any, folder: Path, name: str) -> Path:
         table = rows.with_format("arrow", None if rows.format["output_all_columns"] else rows.format["columns"])[:]
         pyarrow.parquet.write_table(table, folder / f"{name}.parquet")
         return folder / f"{name}.parquet"
-    if isinstance(rows, Mapping):
+    if isinstance(rows, Mapping) or not (isinstance(rows, Iterable) or is_table(rows)):
         raise UsageError(f"{name}: expected rows, found a {type(rows).__name__}; give one split, or a list of dicts")
     path = folder / f"{name}.jsonl"
     with path.open("w", encoding="ascii") as file:
@@ -42,6 +42,8 @@ def write(rows: Any, folder: Path, name: str) -> Path:
                 file.write(json.dumps(row, default=as_json) + "\n")
             except (TypeError, ValueError, RecursionError) as error:
                 raise UsageError(f"{name}: row {number}: {error}") from None
+    if not path.stat().st_size:
+        raise UsageError(f"{name}: there are no rows; note that a generator gives its rows only once")
     return path
 
 

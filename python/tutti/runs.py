@@ -140,14 +140,22 @@ def run(
     flags |= {"name": name, "on": on, "nodes": nodes, "procs": procs, "gpus": gpus, "packages": packages, "env": env}
     if flags.get("dry_run"):
         raise UsageError("dry_run starts no run; use tutti.check, or the command `tutti run --dry-run`")
-    return Run(_command.call("run", *words, set=inputs.overrides(set), detach=True, **flags)["name"], flags)
+    try:
+        return Run(_command.call("run", *words, set=inputs.overrides(set), detach=True, **flags)["name"], flags)
+    except UsageError as error:
+        for key in flags.keys() & Recipe.__annotations__.keys():
+            if str(error).startswith(f"unknown flag: --{key.replace('_', '-')}\n"):
+                raise UsageError(f"{key} is a key of the recipe; give it there, or as set={{{key!r}: ...}}") from None
+        raise
 
 
 def _files(what: File | Sequence[File] | Mapping[str, Any], inputs: _inputs.Inputs) -> list[Word]:
     if isinstance(what, Mapping):
         return [inputs.recipe(what)]
-    files = map(os.fspath, [what] if isinstance(what, str | os.PathLike) else what)
-    return [f"./{file}" if file.startswith("-") else file for file in files]
+    files = what if isinstance(what, list | tuple) else [what]
+    if others := [type(file).__name__ for file in files if not isinstance(file, str | os.PathLike)]:
+        raise UsageError(f"expected a file or a recipe as a dict, found a {others[0]}; rows go under dataset_name")
+    return [f"./{file}" if file.startswith("-") else file for file in map(os.fspath, files)]
 
 
 def get(name: str, *, on: Target | None = None, **where: Flag) -> Run:

@@ -80,6 +80,7 @@ def test_a_dataset_as_an_argument_does_not_need_its_files(tmp_path):
     [
         ([{"a": 1}, {"a": b"x"}], "dataset_name: row 2: a bytes cannot be written"),
         ([{"a": datetime.date.today()}, "text"], "dataset_name: row 2 is a str"),
+        (iter([]), "dataset_name: there are no rows"),
         (datasets.DatasetDict(), "found a DatasetDict; give one split"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), "the column 'a' appears twice"),
     ],

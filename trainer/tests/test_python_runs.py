@@ -63,11 +63,20 @@ def test_mistakes_are_exceptions_with_their_remedy(llama):
         tutti.check(recipe(llama, ROWS, learning_rat=1))
     with pytest.raises(tutti.UsageError, match="unknown flag: --nodez"):
         tutti.run(recipe(llama, ROWS), nodez=2)
+    with pytest.raises(tutti.UsageError, match=r"max_steps is a key of the recipe.* set="):
+        tutti.run(recipe(llama, ROWS), max_steps=2)
+    with pytest.raises(tutti.UsageError, match="learning_rate: expected a finite number"):
+        tutti.run(recipe(llama, ROWS, learning_rate=float("nan")))
+    with pytest.raises(tutti.UsageError, match="rows go under dataset_name"):
+        tutti.run(ROWS)
     assert tutti.check(recipe(llama, ROWS), no_data=True).ok
     assert tutti.ls() == []
 
 
-def test_a_function_outlives_an_interrupt_fails_with_its_cause_and_resumes(shop):
+def test_a_function_outlives_an_interrupt_fails_with_its_cause_and_resumes(shop, request):
+    # A shell's background job begins with interrupts ignored.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
     gate, log = shop.folder / "gate", tutti.log
 
     def train(rate, *, gate):

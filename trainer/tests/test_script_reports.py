@@ -16,19 +16,27 @@ from tutti_trainer.runtime import script
 from tutti_trainer.spec import events
 
 TRAINER = """
-import sys, peft, transformers, tutti
+import json, sys, peft, transformers, tutti
+transformers.set_seed(0)
 tokenizer = transformers.AutoTokenizer.from_pretrained(sys.argv[1])
 model = transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1])
 model = peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear"))
 ids = tokenizer("red cat dog")["input_ids"]
 rows = [{"input_ids": ids, "labels": ids}] * 8
-arguments = transformers.TrainingArguments("saved", max_steps=4, logging_steps=1, learning_rate=1e-2, use_cpu=True,
+arguments = transformers.TrainingArguments("saved", max_steps=4, logging_steps=1, learning_rate=1e-1, use_cpu=True,
     eval_strategy="steps", eval_steps=2, report_to="none")
 trainer = transformers.Trainer(model, arguments, train_dataset=rows, eval_dataset=rows, processing_class=tokenizer,
     data_collator=transformers.default_data_collator, callbacks=[tutti.Callback()])
 trainer.train()
 trainer.save_model()
 trainer.save_state()
+asked = tokenizer("red", return_tensors="pt")["input_ids"]
+def answer():
+    said = model.eval().generate(input_ids=asked, max_new_tokens=2, do_sample=False)
+    return tokenizer.decode(said[0, asked.shape[1]:])
+with model.disable_adapter():
+    answers = [answer()]
+json.dump([*answers, answer()], open("answers.json", "w"))
 """
 
 
@@ -44,6 +52,7 @@ def reported(tmp_path, monkeypatch, capsys):
 
 def test_a_trainers_callback_gives_curves_and_a_model(shop, llama):
     (shop.folder / "train.py").write_text(TRAINER)
+    (shop.folder / "same.py").write_text("def same(said, reference, row): return said.strip() == reference.strip()")
     shop.env["HF_HUB_OFFLINE"] = "1"
     shop.tutti("run", "train.py", "--", os.path.relpath(llama, shop.folder))
     status = shop.json("status", "train")
@@ -56,9 +65,11 @@ def test_a_trainers_callback_gives_curves_and_a_model(shop, llama):
     weights = (shop.folder / "saved/adapter_model.safetensors").read_bytes()
     shutil.rmtree(shop.folder / "saved")
 
-    rows = shop.rows([{"prompt": "red", "completion": " cat dog"}])
-    base, tuned = shop.json("eval", "train", "--data", rows, "--max-tokens=2")["results"]
-    assert tuned["metrics"]["loss"]["value"] < base["metrics"]["loss"]["value"]
+    before, after = json.loads((shop.folder / "answers.json").read_text())
+    assert before != after
+    rows = shop.rows([{"prompt": "red", "completion": after}])
+    results = shop.json("eval", "train", "--data", rows, "--max-tokens=2", "--metric", "same.py:same")["results"]
+    assert [(r["model"], r["metrics"]["same"]["value"]) for r in results] == [("base", 0), ("train", 1)]
     assert "--data" in shop.tutti("eval", "train", code=2).stderr
     assert shop.json("chat", "train", "red", "--max-tokens=2")["prompt"] == "red"
     shop.tutti("export", "train", "adapter")

@@ -28,8 +28,10 @@ const (
 // Archive returns the source as a zip that Python runs as it is. One file suits a ConfigMap, which has no folders,
 // and keeps files in the working directory from standing in for modules.
 func Archive() ([]byte, error) {
-	return pack(func(string) bool { return true }, "")
+	return pack(everyFile, "")
 }
+
+func everyFile(string) bool { return true }
 
 // Part is an archive that goes, as ArchiveName, into a folder beside those of the other parts.
 type Part struct {
@@ -39,7 +41,11 @@ type Part struct {
 
 // Parts returns Archive in pieces that each fit a ConfigMap. Python runs the first, which finds the others.
 func Parts() ([]Part, error) {
-	shares, err := sharePackages()
+	return partsOf(everyFile)
+}
+
+func partsOf(wanted func(file string) bool) ([]Part, error) {
+	shares, err := sharePackages(wanted)
 	if err != nil {
 		return nil, err
 	}
@@ -51,7 +57,8 @@ func Parts() ([]Part, error) {
 		others += path.Join(folder, ArchiveName) + "\n"
 	}
 	for i, share := range shares {
-		parts[i].Archive, err = pack(func(file string) bool { return slices.Contains(share, packageOf(file)) }, others)
+		parts[i].Archive, err = pack(
+			func(file string) bool { return wanted(file) && slices.Contains(share, packageOf(file)) }, others)
 		if err != nil {
 			return nil, err
 		}
@@ -61,7 +68,7 @@ func Parts() ([]Part, error) {
 }
 
 // sharePackages fills one part after another with whole packages. The files above them, "", go into the first.
-func sharePackages() ([][]string, error) {
+func sharePackages(wanted func(file string) bool) ([][]string, error) {
 	entries, err := source.ReadDir(root)
 	if err != nil {
 		return nil, err
@@ -75,7 +82,7 @@ func sharePackages() ([][]string, error) {
 	var shares [][]string
 	room := 0
 	for _, name := range names {
-		alone, err := pack(func(file string) bool { return packageOf(file) == name }, "")
+		alone, err := pack(func(file string) bool { return wanted(file) && packageOf(file) == name }, "")
 		if err != nil {
 			return nil, err
 		}

@@ -37,17 +37,14 @@ func TestTheArchiveHasEverySourceFile(t *testing.T) {
 	}
 }
 
-func TestPartsFitConfigMapsAndPythonFindsThemAll(t *testing.T) {
-	parts, err := Parts()
-	if err != nil {
-		t.Fatal(err)
-	}
-	server, err := ServingArchive()
+// mount lays the parts out as pods have them, and returns their paths.
+func mount(t *testing.T, cut func() ([]Part, error)) (paths []string) {
+	parts, err := cut()
 	if err != nil {
 		t.Fatal(err)
 	}
 	folder := t.TempDir()
-	for _, part := range append(parts, Part{"server", server}) {
+	for _, part := range parts {
 		if size := base64.StdEncoding.EncodedLen(len(part.Archive)); size > 248<<10 {
 			t.Errorf("%s takes %d bytes, which leaves its ConfigMap no room under kubectl apply", part.Folder, size)
 		}
@@ -56,38 +53,35 @@ func TestPartsFitConfigMapsAndPythonFindsThemAll(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
+		paths = append(paths, path)
 	}
-	shares, _ := sharePackages()
-	const importAll = "import sys; sys.path.insert(0, sys.argv[1]); " +
+	return paths
+}
+
+func TestPartsFitConfigMapsAndPythonFindsThemAll(t *testing.T) {
+	shares, _ := sharePackages(everyFile)
+	const importAll = "import sys; sys.path.insert(0, sys.argv[1]); import tutti; " +
 		"[__import__('tutti_trainer.' + n) for n in sys.argv[2:]]"
-	arguments := append(
-		[]string{"-I", "-c", importAll, filepath.Join(folder, "trainer", ArchiveName)},
-		slices.Concat(shares...)[1:]...)
+	arguments := append([]string{"-I", "-c", importAll, mount(t, Parts)[0]}, slices.Concat(shares...)[1:]...)
 	if said, err := exec.Command("python3", arguments...).CombinedOutput(); err != nil {
 		t.Errorf("%v: %s", err, said)
 	}
 }
 
-func TestTheServersArchiveHasAllThatItMayImport(t *testing.T) {
-	packed, err := ServingArchive()
-	if err != nil {
-		t.Fatal(err)
-	}
-	path := filepath.Join(t.TempDir(), ArchiveName)
-	if err := os.WriteFile(path, packed, 0o644); err != nil {
-		t.Fatal(err)
-	}
+func TestTheServersPartsHaveAllThatItMayImport(t *testing.T) {
 	const followImports = `
-import ast, os, sys, zipfile
-archive, modules = zipfile.ZipFile(sys.argv[1]), ["tutti_trainer.commands.agent", "tutti_trainer.commands.serve"]
+import ast, importlib.util, os, sys
+modules = ["tutti_trainer.commands.agent", "tutti_trainer.commands.serve"]
+sys.path.insert(0, sys.argv[1])
 unused = {"tutti_trainer.shipping.push_to_hub"}  # The agent imports it only after training.
 for module in modules:
-    for file in filter(os.path.exists, (module.replace(".", "/") + ending for ending in (".py", "/__init__.py"))):
-        for node in ast.walk(ast.parse(archive.read(file))):
+    if any(os.path.exists(module.replace(".", "/") + ending) for ending in (".py", "/__init__.py")):
+        for node in ast.walk(ast.parse(importlib.util.find_spec(module).loader.get_source(module))):
             if isinstance(node, ast.ImportFrom):
                 modules += {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)} - set(modules) - unused
 assert "tutti_trainer.data.chat.templates" in modules`
-	if said, err := exec.Command("python3", "-I", "-c", followImports, path).CombinedOutput(); err != nil {
+	first := mount(t, ServingParts)[0]
+	if said, err := exec.Command("python3", "-I", "-c", followImports, first).CombinedOutput(); err != nil {
 		t.Errorf("%v: %s", err, said)
 	}
 }

@@ -12,16 +12,16 @@ var ownImport = regexp.MustCompile(`(?m)^\s*from (` + root + `[\w.]*) import (\(
 // The agent imports this only after training.
 const pushToHub = root + "/shipping/push_to_hub"
 
-// ServingArchive is the part of Archive that a server and its agent import. It fits one ConfigMap.
-func ServingArchive() ([]byte, error) {
+// ServingParts is Parts with only what a server and its agent import.
+func ServingParts() ([]Part, error) {
 	files := map[string]bool{}
 	for _, module := range []string{"__main__", root + "/commands/agent", root + "/commands/serve"} {
 		addWithImports(files, module)
 	}
-	return pack(func(file string) bool {
+	return partsOf(func(file string) bool {
 		// A module's data lies beside it, under its name.
 		return files[strings.TrimSuffix(file, path.Ext(file))+".py"]
-	}, "")
+	})
 }
 
 // addWithImports takes a module's path without an ending. A name that is no module, such as a class, adds nothing.

@@ -81,9 +81,9 @@ func (s *Server) Apply(ctx context.Context, c *cluster.Cluster) error {
 		return err
 	}
 	objects, _ := s.Objects()
-	wanted := map[schema.GroupVersionKind]bool{s.secret().GroupVersionKind(): true}
+	wanted := map[named]bool{nameOf(s.secret()): true}
 	for _, object := range objects {
-		wanted[object.GetObjectKind().GroupVersionKind()] = true
+		wanted[nameOf(object)] = true
 		if _, err := apply(ctx, c, object); err != nil {
 			return err
 		}
@@ -150,27 +150,46 @@ func Remove(ctx context.Context, c *cluster.Cluster, model string) error {
 	return err
 }
 
-func remove(
-	ctx context.Context, c *cluster.Cluster, model string, keep map[schema.GroupVersionKind]bool,
-) (removed int, err error) {
-	for _, kind := range kinds {
-		// By name, because KServe copies the label to objects of its own.
-		name, found := objectName(model), new(metav1.PartialObjectMetadata)
-		if kind == InferenceService {
-			name = model
-		}
-		found.SetGroupVersionKind(kind)
-		switch missing := c.Get(ctx, c.Key(name), found); {
+// named is one of a server's objects.
+type named struct {
+	kind schema.GroupVersionKind
+	name string
+}
+
+func nameOf(object client.Object) named {
+	return named{object.GetObjectKind().GroupVersionKind(), object.GetName()}
+}
+
+// remove goes by names, because KServe copies the label to objects of its own.
+func remove(ctx context.Context, c *cluster.Cluster, model string, keep map[named]bool) (removed int, err error) {
+	removeOne := func(object named) (exists bool) {
+		found := new(metav1.PartialObjectMetadata)
+		found.SetGroupVersionKind(object.kind)
+		missing := c.Get(ctx, c.Key(object.name), found)
+		switch {
 		case apierrors.IsNotFound(missing) || meta.IsNoMatchError(missing) ||
-			apierrors.IsForbidden(missing) && kind.Group == ServingRuntime.Group:
+			apierrors.IsForbidden(missing) && object.kind.Group == ServingRuntime.Group:
 		case missing != nil:
-			return removed, missing
-		case !keep[kind] && found.Labels[labelServe] == model:
-			found.SetGroupVersionKind(kind)
+			err = cmp.Or(err, missing)
+		case !keep[object] && found.Labels[labelServe] == model:
+			found.SetGroupVersionKind(object.kind)
 			err = errors.Join(err, client.IgnoreNotFound(c.Delete(ctx, found,
 				client.PropagationPolicy(metav1.DeletePropagationBackground))))
 			removed++
 		}
+		return missing == nil
+	}
+	for _, kind := range kinds {
+		name := objectName(model)
+		if kind == InferenceService {
+			name = model
+		}
+		if exists := removeOne(named{kind, name}); !exists && err != nil {
+			return removed, err
+		}
+	}
+	for part := 0; removeOne(named{corev1.SchemeGroupVersion.WithKind("ConfigMap"), codeName(model, part)}); {
+		part++
 	}
 	return removed, err
 }

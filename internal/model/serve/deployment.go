@@ -20,8 +20,12 @@ import (
 	"tutti.dev/tutti/trainer"
 )
 
-// unpackedFolder has the copies of modelcars.
-const unpackedFolder = "/mnt/modelcars"
+const (
+	// unpackedFolder has the copies of modelcars.
+	unpackedFolder = "/mnt/modelcars"
+	// codeFolder has a folder for each part of the trainer.
+	codeFolder = "/opt/tutti"
+)
 
 var portNumber = intstr.FromInt32(podPort)
 
@@ -55,23 +59,22 @@ func (s *Server) deploymentObjects() ([]client.Object, error) {
 	if s.Engine != VLLM {
 		agent["constraints"] = trainer.Own.Constraints + trainer.ServeConstraints
 	}
-	archive, err := trainer.ServingArchive()
+	parts, err := trainer.ServingParts()
 	if err != nil {
 		return nil, err
 	}
-	files := s.files(map[string]string{"request.json": indented(request), "agent.json": indented(agent)},
-		map[string][]byte{trainer.ArchiveName: archive})
+	files := s.files(map[string]string{"request.json": indented(request), "agent.json": indented(agent)}, nil)
 	if err := s.addS3Authority(b, files); err != nil {
 		return nil, err
 	}
+	configMaps := append(s.mountCode(b, parts), files)
 	c := b.container()
-	c.Name, c.Command = "server", []string{"python3", filesFolder + "/" + trainer.ArchiveName, "agent",
-		filesFolder + "/agent.json"}
+	c.Name, c.Command = "server", []string{"python3", path.Join(codeFolder, parts[0].Folder, trainer.ArchiveName),
+		"agent", filesFolder + "/agent.json"}
 	s.reserveGPUs(c)
 	b.AutomountServiceAccountToken = new(false)
 	labels := s.meta().Labels
-	return []client.Object{
-		files,
+	return append(configMaps,
 		&appsv1.Deployment{
 			TypeMeta:   metav1.TypeMeta{APIVersion: "apps/v1", Kind: "Deployment"},
 			ObjectMeta: s.meta(),
@@ -80,7 +83,7 @@ func (s *Server) deploymentObjects() ([]client.Object, error) {
 				// The old pod may hold the only GPU.
 				Strategy: appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType},
 				Template: corev1.PodTemplateSpec{
-					ObjectMeta: metav1.ObjectMeta{Labels: labels, Annotations: s.podAnnotations(files, b.PodSpec)},
+					ObjectMeta: metav1.ObjectMeta{Labels: labels, Annotations: s.podAnnotations(configMaps, b.PodSpec)},
 					Spec:       b.PodSpec,
 				},
 			},
@@ -95,7 +98,20 @@ func (s *Server) deploymentObjects() ([]client.Object, error) {
 				},
 			},
 		},
-	}, nil
+	), nil
+}
+
+// codeName names the ConfigMaps of the trainer's parts, from 0 up.
+func codeName(model string, part int) string { return fmt.Sprint(objectName(model), "-code-", part) }
+
+func (s *Server) mountCode(b *podBuilder, parts []trainer.Part) (configMaps []client.Object) {
+	for i, part := range parts {
+		code := s.files(nil, map[string][]byte{trainer.ArchiveName: part.Archive})
+		code.Name = codeName(s.Model.Name, i)
+		podspec.Mount(&b.PodSpec, part.Folder, path.Join(codeFolder, part.Folder), podspec.ConfigMap(code.Name))
+		configMaps = append(configMaps, code)
+	}
+	return configMaps
 }
 
 // sources has the places that the server reads, by a name for their copies.

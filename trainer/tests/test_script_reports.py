@@ -52,7 +52,6 @@ def reported(tmp_path, monkeypatch, capsys):
 
 def test_a_trainers_callback_gives_curves_and_a_model(shop, llama):
     (shop.folder / "train.py").write_text(TRAINER)
-    (shop.folder / "same.py").write_text("def same(said, reference, row): return said.strip() == reference.strip()")
     shop.env["HF_HUB_OFFLINE"] = "1"
     shop.tutti("run", "train.py", "--", os.path.relpath(llama, shop.folder))
     status = shop.json("status", "train")
@@ -68,10 +67,11 @@ def test_a_trainers_callback_gives_curves_and_a_model(shop, llama):
     before, after = json.loads((shop.folder / "answers.json").read_text())
     assert before != after
     rows = shop.rows([{"prompt": "red", "completion": after}])
-    results = shop.json("eval", "train", "--data", rows, "--max-tokens=2", "--metric", "same.py:same")["results"]
-    assert [(r["model"], r["metrics"]["same"]["value"]) for r in results] == [("base", 0), ("train", 1)]
+    results = shop.json("eval", "train", "--data", rows, "--max-tokens=2")["results"]
+    assert [result["model"] for result in results] == ["base", "train"]
     assert "--data" in shop.tutti("eval", "train", code=2).stderr
     assert shop.json("chat", "train", "red", "--max-tokens=2")["prompt"] == "red"
+    assert json.loads(shop.tutti("predict", "train", rows, "--max-tokens=2").stdout)["prediction"] == after.strip()
     shop.tutti("export", "train", "adapter")
     assert (shop.folder / "adapter/adapter_model.safetensors").read_bytes() == weights
     assert not (shop.folder / "adapter/training_args.bin").exists()

@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import tutti_trainer
 from tutti_trainer.runtime import marker
 from tutti_trainer.runtime.agent.spec import ENV_SCRIPT
 from tutti_trainer.runtime.tracking import journal
@@ -90,7 +91,8 @@ class Reporter:
         state.mkdir(exist_ok=True)
         request = {"tracking": self._settings["tracking"], "output": {"dir": str(self._folder)}}
         (state / "request.json").write_text(json.dumps(request))
-        archive = Path(__file__).parents[2]
+        # On a cluster this file is in another part of the trainer than the one that Python can run.
+        archive = Path(tutti_trainer.__file__).parents[1]
         self._tracker = subprocess.Popen(
             [os.environ.get("TUTTI_TRACKER_PYTHON") or sys.executable, archive, "track", state / "request.json"],
             stdin=subprocess.PIPE,

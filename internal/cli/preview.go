@@ -20,7 +20,8 @@ type previewRow struct {
 	Trained []string `json:"trained"`
 	Tokens  int      `json:"tokens"`
 	// Role is chosen, rejected, good, bad or prompt, and empty in SFT.
-	Role string `json:"role,omitempty"`
+	Role   string      `json:"role,omitempty"`
+	Images []run.Image `json:"images,omitempty"`
 }
 
 func newPreview() *cobra.Command {
@@ -71,6 +72,7 @@ func newPreview() *cobra.Command {
 					number++
 				}
 				s.Example(number, e)
+				s.Images(e.Images)
 			}
 			if report.Objective != recipe.GRPO {
 				fmt.Fprintln(cmd.ErrOrStderr(), s.Legend())
@@ -83,7 +85,7 @@ func newPreview() *cobra.Command {
 func previewRows(examples []run.Event) []previewRow {
 	rows := []previewRow{}
 	for _, e := range examples {
-		row := previewRow{Tokens: e.Tokens, Role: e.Name, Trained: []string{}}
+		row := previewRow{Tokens: e.Tokens, Role: e.Name, Trained: []string{}, Images: e.Images}
 		for _, span := range e.Spans {
 			if row.Text += span.Text; span.Trained {
 				row.Trained = append(row.Trained, span.Text)

@@ -78,6 +78,9 @@ type Model struct {
 	Tokens           []string       `json:"tokens,omitempty"`
 	SpecialTokens    map[string]any `json:"special_tokens,omitempty"`
 	QuantizeExperts  bool           `json:"quantize_experts,omitempty"`
+	ImageMaxPixels   int            `json:"image_max_pixels,omitempty"`
+	FreezeTower      *bool          `json:"freeze_tower,omitempty"`
+	FreezeProjector  *bool          `json:"freeze_projector,omitempty"`
 }
 
 // Lora describes the adapter. No targets means peft's choice for the architecture.
@@ -157,10 +160,12 @@ type Data struct {
 	// A share of held-out rows rounds up, and has no limit.
 	HoldoutUncapped bool `json:"holdout_uncapped,omitempty"`
 	// A mixture repeats its smaller sources to fill their fractions.
-	Oversample   bool `json:"oversample,omitempty"`
-	MinLength    int  `json:"min_length,omitempty"`
-	Deduplicate  bool `json:"deduplicate,omitempty"`
-	PacksInOrder bool `json:"packs_in_order,omitempty"`
+	Oversample   bool   `json:"oversample,omitempty"`
+	MinLength    int    `json:"min_length,omitempty"`
+	Deduplicate  bool   `json:"deduplicate,omitempty"`
+	PacksInOrder bool   `json:"packs_in_order,omitempty"`
+	MediaDir     string `json:"media_dir,omitempty"`
+	ImageUrls    bool   `json:"image_urls,omitempty"`
 }
 
 // Optimizer covers the schedule too. A warm-up below 1 is a share of the run.

@@ -14,6 +14,7 @@ class Tutti(TypedDict, total=False):
     holdout: float | None
     long_rows: Literal["truncate", "drop", "fail"] | None
     system_prompt: str | PathLike[str] | None
+    allow_image_urls: bool | None
     objective: Literal["sft", "dpo", "kto", "orpo", "grpo"] | None
     fused_kernels: bool | None
     shared_prefixes: bool | None
@@ -233,6 +234,10 @@ class Recipe(TypedDict, total=False):
     data_seed: int | None
     system_prompt: str | PathLike[str] | None
     chat_template_kwargs: Mapping[str, Any] | str | None
+    image_max_pixels: int | Literal[-1, "None"] | None
+    freeze_vision_tower: bool | None
+    freeze_multi_modal_projector: bool | None
+    media_dir: str | PathLike[str] | None
     num_train_epochs: float | None
     max_steps: int | Literal[-1, "None"] | None
     per_device_train_batch_size: int | None

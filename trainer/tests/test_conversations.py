@@ -152,7 +152,7 @@ BROKEN_CALL = said(None, tool_calls=[call(arguments='{"place": ')])
     [
         ("chatml", rows(user(PICTURE), said("a")), r"messages\[0\] holds a part of type 'image_url'"),
         ("chatml", rows(user([{"type": "image", "text": None}]), said("a")), "holds a part of type 'image'"),
-        ("chatml", rows(user("<image>?"), said("a"), images=["cat.png"]), "the row holds 'images'"),
+        ("chatml", rows(user("<image>?"), said("a"), images=["cat.png"]), "reads no images"),
         ("chatml", [{"image": {"path": "cat.png"}, "caption": "a"}], "the row holds 'image'"),
         ("chatml", rows(user("?"), said("a", weight=0.5)), r"'weight' of messages\[1\] is 0.5"),
         ("chatml", rows(user("?"), said("a", train_detail=[{"train": False}])), "marks a part of itself"),

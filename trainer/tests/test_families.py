@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 import reference
 import tiny
 import tiny_families
+import tiny_vision
 from harness import LORA, Workshop
 from tutti_trainer.commands import merge
 from tutti_trainer.generation.conversation import Conversation
@@ -40,7 +41,8 @@ def stored_shapes(folder):
 
 
 def test_every_listed_architecture_is_tested():
-    made = (transformers.AutoConfig.for_model(name, **settings) for name, settings in tiny_families.SETTINGS.items())
+    every = tiny_families.SETTINGS | {name: tiny_vision.SETTINGS[name] for name in ("qwen3_vl", "qwen3_vl_moe")}
+    made = (transformers.AutoConfig.for_model(name, **settings) for name, settings in every.items())
     tested = {*tiny.DENSE, *(config.get_text_config().model_type for config in made)}
     assert tested == {*UNPADDED, *PADDED}
 

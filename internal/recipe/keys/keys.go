@@ -84,7 +84,8 @@ type Group struct {
 
 // Groups is the whole table. Keys are read in its order, which so is the order of their notices.
 var Groups = []Group{
-	{"Model", model}, {"LoRA", lora}, {"Data", data}, {"Chats", chat}, {"Training", training},
+	{"Model", model}, {"LoRA", lora}, {"Data", data}, {"Chats", chat}, {"Images", images},
+	{"Training", training},
 	{"Other ways to fine-tune", methods},
 	{"Objectives", objectives}, {"GRPO", forObjectives(GRPO, sampling...)}, {"Kernels", kernels},
 	{"Several ranks", parallel}, {"Layout", layout}, {"Hooks", hooks},

@@ -19,6 +19,8 @@ type DataReport struct {
 	Objective string `json:"objective,omitempty"`
 	// ExcludedRows are those that the data itself marks as not for training.
 	ExcludedRows int `json:"excluded_rows,omitempty"`
+	// Images includes those of rows that are held out.
+	Images int `json:"images,omitempty"`
 	// Fingerprint stands for the tokens and their labels. A stored run may have none.
 	Fingerprint string `json:"fingerprint,omitempty"`
 	// Sources is for a mixture.
@@ -30,6 +32,14 @@ type SourceReport struct {
 	Name   string `json:"name"`
 	Shape  string `json:"shape"`
 	Rows   int    `json:"rows"`
+	Tokens int    `json:"tokens"`
+}
+
+// Image is one of an example's. Path is empty if its row holds or fetches it. The size is the file's.
+type Image struct {
+	Path   string `json:"path"`
+	Width  int    `json:"width"`
+	Height int    `json:"height"`
 	Tokens int    `json:"tokens"`
 }
 

@@ -45,9 +45,10 @@ type Event struct {
 	Summary Summary     `json:"summary,omitzero"`
 	Samples *Samples    `json:"samples,omitempty"`
 
-	Spans  []Span `json:"stretches,omitempty"`
-	Tokens int    `json:"tokens,omitempty"`
-	Cut    bool   `json:"cut,omitempty"`
+	Spans  []Span  `json:"stretches,omitempty"`
+	Tokens int     `json:"tokens,omitempty"`
+	Cut    bool    `json:"cut,omitempty"`
+	Images []Image `json:"images,omitempty"`
 
 	// These are for EventAnswer, whose Message has the thought and the content as they were shown.
 	Reasoning         string `json:"reasoning,omitempty"`

@@ -33,6 +33,9 @@ func DataReport(d run.DataReport) string {
 	if d.EvalRows > 0 {
 		line += "; " + count(d.EvalRows) + " held out"
 	}
+	if d.Images > 0 {
+		line += "; " + plural(d.Images, "image")
+	}
 	lines := []string{line}
 	for _, s := range d.Sources {
 		rows, tokens := plural(s.Rows, "row"), plural(s.Tokens, "token")

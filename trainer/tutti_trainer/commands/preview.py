@@ -1,6 +1,7 @@
 """`tutti preview`: rows as the model sees them."""
 
 import itertools
+import re
 from dataclasses import asdict
 from typing import Any
 
@@ -25,9 +26,29 @@ def describe(tokenizer: Any, tokens: Tokens) -> list[dict[str, Any]]:
         longer = tokenizer.decode(ids[:end], clean_up_tokenization_spaces=False)
         if end < len(ids):
             longer = longer.rstrip("\ufffd")
-        stretches.append({"text": longer[len(text) :], "trained": trained})
+        stretches.append({"text": _shortened(longer[len(text) :], tokenizer, tokens), "trained": trained})
         text = longer
     return stretches
+
+
+def _shortened(text: str, tokenizer: Any, tokens: Tokens) -> str:
+    """An image's token once, with how often it stands there."""
+    if not tokens.images:
+        return text
+    token = tokenizer.convert_ids_to_tokens(int(tokens.ids[tokens.images[0].start]))
+    return re.sub(f"(?:{re.escape(token)}){{2,}}", lambda run: f"{token}\u00d7{len(run[0]) // len(token)}", text)
+
+
+def _images(tokens: Tokens) -> list[dict[str, Any]]:
+    return [
+        {
+            "path": i.source if isinstance(i.source, str) else "",
+            "width": i.width,
+            "height": i.height,
+            "tokens": i.tokens,
+        }
+        for i in tokens.images
+    ]
 
 
 def _may_need_models(recipe: config.Recipe) -> bool:
@@ -50,7 +71,13 @@ def main(request: dict[str, Any]) -> None:
         for position, tokens in enumerate(row):
             if shown < request["rows"]:
                 name = row_format.role(position, tokens)
-                events.emit("example", name=name, stretches=describe(tokenizer, tokens), tokens=len(tokens))
+                events.emit(
+                    "example",
+                    name=name,
+                    stretches=describe(tokenizer, tokens),
+                    tokens=len(tokens),
+                    images=_images(tokens),
+                )
             # A pair is shown whole.
             shown += not row_format.one_answer_per_example or position == len(row) - 1
         if sampling and len(prompts) < ROWS_REHEARSED:

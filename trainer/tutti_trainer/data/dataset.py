@@ -13,6 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tutti_trainer.data import holdout, origins, thoughts, tokenised
+from tutti_trainer.data.images.processor import Processor
+from tutti_trainer.data.images.sources import Access
 from tutti_trainer.data.labeller import Labeller, RowFormats
 from tutti_trainer.data.settings import DataSettings
 from tutti_trainer.data.store import Store
@@ -52,6 +54,8 @@ class Dataset:
     # As the `data` event has them.
     counts: dict[str, Any]
     changes: tuple[str, ...] = ()
+    # If any row has an image.
+    processor: Processor | None = None
 
 
 def prepare(settings: DataSettings, formats: RowFormats, tokenizer: Any, model_config: Any, world: World) -> Dataset:
@@ -83,6 +87,7 @@ def prepare(settings: DataSettings, formats: RowFormats, tokenizer: Any, model_c
         changes = [*changes, "copies of a row are now held out together; `tutti resume` keeps a run's own rows"]
     counts = _report({**tally, "fingerprint": fingerprint}, train, held_out, row_format)
     counts["thinks"] = thoughts.in_every_answer(train.store, train.examples, tokenizer)
+    has_images = any(len(store.images) for store in stores.values())
     return Dataset(
         train,
         held_out,
@@ -95,6 +100,7 @@ def prepare(settings: DataSettings, formats: RowFormats, tokenizer: Any, model_c
         row_format,
         counts,
         tuple(changes),
+        Processor(settings.model, tokenizer, Access(files=True), model_config) if has_images else None,
     )
 
 

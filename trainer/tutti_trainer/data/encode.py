@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tutti_trainer.data import words
 from tutti_trainer.data.chat.chat_template import Span
+from tutti_trainer.data.images.image import Image
 from tutti_trainer.spec.errors import InputError
 
 # The tokenizer takes some 200 bytes for each character, so a longer text goes through it a window at a time.
@@ -39,14 +40,18 @@ class Tokens:
     ids: NDArray[np.int32]
     trained: NDArray[np.bool_]
     attached: bytes = b""
+    images: tuple[Image, ...] = ()
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def cut(self, start: int, end: int) -> "Tokens":
+        """An example with images is cut only at its end, and then before an image that would not fit whole."""
+        assert not (start and self.images)
+        end = min([end, *(image.start for image in self.images if image.end > end)])
         trained = self.trained[start:end].copy()
         trained[:1] = False
-        return Tokens(self.ids[start:end], trained, self.attached)
+        return Tokens(self.ids[start:end], trained, self.attached, tuple(i for i in self.images if i.end <= end))
 
     def pieces(self, size: int) -> Iterator["Tokens"]:
         return (self.cut(start, start + size) for start in range(0, len(self), size))

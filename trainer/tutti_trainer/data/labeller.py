@@ -8,6 +8,9 @@ import numpy as np
 
 from tutti_trainer.data.chat.prompt import Prompter
 from tutti_trainer.data.encode import Encoder, Tokens
+from tutti_trainer.data.images.image import Image
+from tutti_trainer.data.images.processor import Processor
+from tutti_trainer.data.images.sources import Access
 from tutti_trainer.data.notes import Note
 from tutti_trainer.data.render import MarkerMissingError, Prompting, Rendered, Renderer
 from tutti_trainer.data.row import Row
@@ -42,6 +45,8 @@ class Labelled:
     groups: list[list[int]] = field(default_factory=list)
     # Each example's payload, such as its label or the row that its rewards need.
     attached: list[bytes] = field(default_factory=list)
+    # The images of the examples that have any, by their number.
+    images: dict[int, tuple[Image, ...]] = field(default_factory=dict)
     # How many groups each row gave.
     counts: list[int] = field(default_factory=list)
     tally: Tally = field(default_factory=Tally)
@@ -80,7 +85,9 @@ class Labeller:
         self._vocabulary, self._limit = vocabulary, max_length
         self.pack_length = min(settings.data.pack_length or max_length, max_length)
         self.shapes = Shapes(settings.data, tokenizer.eos_token)
-        prompter = Prompter.as_trained(tokenizer, settings.model, as_served=settings.data.prompts_as_served)
+        self._processor = Processor(settings.model, tokenizer, Access(files=True, web=settings.data.image_urls))
+        as_served = settings.data.prompts_as_served
+        prompter = Prompter.as_trained(tokenizer, settings.model, as_served=as_served, processor=self._processor)
         self.renderer = Renderer(settings, prompter, self.shapes.formatter)
         self._encoder = Encoder(tokenizer)
         why = "are longer than" if settings.data.long_rows == "drop" else "have nothing to train on within"
@@ -126,6 +133,7 @@ class Labeller:
                 result.problems.append(Problem(row.where, error.message, error.hint, is_marker))
                 continue
             result.tally.rows += bool(groups)
+            result.tally.images += max(len(example.images) for example in groups[0]) if groups else 0
             result.counts.append(len(groups))
             for group in groups:
                 result.groups.append([len(example) for example in group])
@@ -137,6 +145,7 @@ class Labeller:
             result.tokens, result.attached = Tokens(ids, trained), [example.attached for example in examples]
             result.tally.tokens, result.tally.trained_tokens = len(ids), int(trained.sum())
             result.tally.longest_example = max(map(len, examples))
+            result.images = {number: example.images for number, example in enumerate(examples) if example.images}
         return result
 
     def _try_render(self, row: Row, schema: Schema, result: Labelled) -> tuple[list[Rendered] | InputError, set[Note]]:
@@ -189,7 +198,7 @@ class Labeller:
         if is_over_a_pack and texts[0].document:
             tally.split_rows += 1
             return [[piece] for piece in examples[0].pieces(self.pack_length)]
-        if is_over_a_pack and self._data.long_rows == "split":
+        if is_over_a_pack and self._data.long_rows == "split" and not texts[-1].images:
             kept = [piece for example in examples for piece in example.pieces(self.pack_length)]
             longest = self.pack_length
             notes |= {self._split, _SPLIT_NOT_CUT}
@@ -221,8 +230,12 @@ class Labeller:
 
     def _encode(self, rendered: Rendered) -> Tokens:
         tokens = self._encoder.encode(rendered.text, rendered.spans, rendered.prompt_end)
-        if len(tokens) and tokens.ids.max() >= self._vocabulary:
-            token = self._tokenizer.decode([int(tokens.ids.max())])
+        embedded = tokens.ids
+        if rendered.images:
+            tokens = replace(tokens, images=self._processor.locate(tokens.ids, rendered.images))
+            embedded = embedded[embedded != self._processor.family.token_id]
+        if len(embedded) and embedded.max() >= self._vocabulary:
+            token = self._tokenizer.decode([int(embedded.max())])
             raise InputError(f"the model has no embedding for the token {token!r}", "Use the model's own tokenizer.")
         return replace(tokens, attached=rendered.attached) if rendered.attached else tokens
 

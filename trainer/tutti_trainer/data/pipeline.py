@@ -17,6 +17,8 @@ from tutti_trainer.data import (
 )
 from tutti_trainer.data.chat import new_tokens
 from tutti_trainer.data.encode import Tokens
+from tutti_trainer.data.image_families import registry
+from tutti_trainer.data.images import processor
 from tutti_trainer.data.labeller import Batch, Labelled, Labeller, Problem, RowFormats
 from tutti_trainer.data.notes import Notes
 from tutti_trainer.data.preprocess import Preprocessor
@@ -31,6 +33,8 @@ from tutti_trainer.spec.context_length import UNLIMITED, longest_context
 from tutti_trainer.spec.errors import InputError
 
 BATCH_CHARS = 1 << 18
+# Decoding an image takes at least as long as tokenising this much, however short its path.
+_IMAGE_CHARS = 1 << 13
 MAX_DEPTH = 100
 PROGRESS_SECONDS = 5.0
 _PROBLEMS_SHOWN = 10
@@ -38,7 +42,7 @@ _PROBLEMS_SHOWN = 10
 
 class Pipeline:
     def __init__(self, settings: DataSettings, formats: RowFormats, tokenizer: Any, model_config: Any) -> None:
-        self._settings, self._tokenizer = settings, tokenizer
+        self._settings, self._tokenizer, self._model_config = settings, tokenizer, model_config
         # The notices so far, which are repeated when the tokens come from the cache.
         self.notices: list[str] = []
         # Why these rows may get other tokens than an earlier tutti gave them.
@@ -84,6 +88,11 @@ class Pipeline:
         self._token_rows = token_rows.TokenRows(settings, tokenizer, self.vocabulary, self.max_length, positions)
         self.pack_length = self._labeller.pack_length
         self._shown_at = time.monotonic()
+
+    def image_settings(self) -> Any:
+        """What decides an image's tokens, if the model reads any."""
+        config = self._model_config
+        return registry.can_see(config) and [config.to_diff_dict(), processor.files_of(self._settings.model, config)]
 
     def serving_template(self) -> Any:
         return self._labeller.renderer.serving_template(self.seen)
@@ -193,6 +202,7 @@ class Pipeline:
                     tally.shape = self._shape_of(known)
                 _note_types(known, holds_text)
             batch.append(row)
+            row_size += _IMAGE_CHARS * ("images" in row.fields or "image" in row.fields)
             if (size := size + row_size) >= BATCH_CHARS:
                 yield Batch(schema(), batch)
                 batch, size = [], 0
@@ -313,12 +323,14 @@ def _size(value: Any, levels_left: int) -> int:
 
 
 def groups_of(labelled: Labelled) -> Iterator[tuple[Tokens, ...]]:
-    tokens, attached, end = labelled.tokens, iter(labelled.attached), 0
+    tokens, attached, end = labelled.tokens, enumerate(labelled.attached), 0
     for lengths in labelled.groups:
         examples = []
         for length in lengths:
             start, end = end, end + length
-            examples.append(Tokens(tokens.ids[start:end], tokens.trained[start:end], next(attached)))
+            number, payload = next(attached)
+            images = labelled.images.get(number, ())
+            examples.append(Tokens(tokens.ids[start:end], tokens.trained[start:end], payload, images))
         yield tuple(examples)
 
 

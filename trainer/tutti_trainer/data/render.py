@@ -11,10 +11,13 @@ from typing import Any, NamedTuple
 from tutti_trainer.data import conversion, trained_turns
 from tutti_trainer.data.chat import new_tokens, templates
 from tutti_trainer.data.chat.chat_template import PLACEHOLDER, QUESTION, Span
+from tutti_trainer.data.chat.messages import IMAGES, TRAINS
 from tutti_trainer.data.chat.prompt import Prompter
 from tutti_trainer.data.chats import Chats, Layout
 from tutti_trainer.data.encode import within
 from tutti_trainer.data.formatter import Formatter
+from tutti_trainer.data.images.columns import TAG
+from tutti_trainer.data.images.image import Image
 from tutti_trainer.data.notes import Note
 from tutti_trainer.data.prompt_ends import TextPrompts, TokenBoundaries
 from tutti_trainer.data.row import Row
@@ -51,6 +54,7 @@ class Rendered(NamedTuple):
     attached: bytes = b""
     prompt_end: int = 0
     always_splits: bool = False
+    images: tuple[Image, ...] = ()
 
 
 class MarkerMissingError(InputError):
@@ -102,10 +106,13 @@ class Renderer:
         how = row.conversion
         if isinstance(example, Chat):
             seen.has_chats = True
+            images = self.prompter.images(example.messages)
             if how and trained_turns.applies(how):
                 self._note_stops(example, self.chats.lay_out(example, 0, set(), all_tokens=False).pieces, seen)
-                return [Rendered(*trained_turns.label(self.chats.template, example, how))]
-            return self._chat(example, self._answers_only(shape), notes, seen)
+                texts = [Rendered(*trained_turns.label(self.chats.template, example, how))]
+            else:
+                texts = self._chat(example, self._answers_only(shape), notes, seen)
+            return self._with_images(example, texts, images)
         if isinstance(example, Pair) and how and how.kind == "instruction" and not example.completion.startswith(" "):
             # Axolotl tokenises the answer as a text of its own, which SentencePiece begins with a space.
             example = replace(example, completion=self._leading_space + example.completion)
@@ -114,6 +121,24 @@ class Renderer:
         if how and how.kind == "document":
             return [rendered._replace(always_splits=True)]
         return self._as_served(rendered, answers, notes)
+
+    def _with_images(self, chat: Chat, texts: list[Rendered], images: list[Image]) -> list[Rendered]:
+        """Writes out each image's tokens, of which none trains."""
+        if not (images and (processor := self.prompter.processor)):
+            if self.prompter.processor and TAG in texts[-1].text and TAG in self.tokenizer.all_special_tokens:
+                raise InputError(f"the row has {TAG} in its text, and no image", "Name it in a column `images`.")
+            return texts
+        answers = [n for n, m in enumerate(chat.messages) if m["role"] == "assistant" and m.get(TRAINS, True)]
+        needed = sum(len(message.get(IMAGES, ())) for message in chat.messages[: answers[-1]])
+        written = []
+        for rendered in texts:
+            text, own, moved = processor.expand(rendered.text, images, needed if rendered is texts[-1] else 0)
+            spans = [(0, len(text))] if rendered.spans is None else [(moved(a), moved(b)) for a, b in rendered.spans]
+            bounds = [0, *(place for span in own for place in span), len(text)]
+            spans = [span for gap in zip(bounds[::2], bounds[1::2], strict=True) for span in within(spans, *gap)]
+            prompt_end, shown = moved(rendered.prompt_end), tuple(images[: len(own)])
+            written.append(rendered._replace(text=text, spans=spans, prompt_end=prompt_end, images=shown))
+        return written
 
     @functools.cached_property
     def _leading_space(self) -> str:

@@ -1,16 +1,18 @@
 """Recognises a data set's shape, and turns each row into a chat, a pair or a text."""
 
 import json
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tutti_trainer.data import predictions
 from tutti_trainer.data.chat import messages, tools
 from tutti_trainer.data.chat.messages import Message as Message
 from tutti_trainer.data.formatter import Formatter
+from tutti_trainer.data.images import columns as image_columns
 from tutti_trainer.data.notes import Note
 from tutti_trainer.data.row import Row, column_key
 from tutti_trainer.spec.config import Data
@@ -28,6 +30,7 @@ MARKED_OFF = Note(
 UNUSED = Note("rows with columns that are not trained on")
 _MORE_COLUMNS = Note("", change="the columns system, tools and functions now reach every shape of chat")
 _FROM_TEXT = Note("", change="messages that are written as JSON text are now read as a chat")
+_ASKED_AS_CHAT = Note("rows with images whose prompt and answer are plain text, and train as a chat")
 
 # The columns that call an answer good or bad.
 LABELS = ("label", "kto_tag")
@@ -98,6 +101,7 @@ class Schema:
 class Shapes:
     def __init__(self, data: Data, eos_token: str) -> None:
         self.formatter = formatter = Formatter(data.template, eos_token) if data.template else None
+        self._media_dir = data.media_dir
         self._text_field = text_field = column_key(data.text_field)
         self._shapes: dict[str, tuple[tuple[str, ...], Callable[[_Fields], Example]]] = {
             "prompt/completion": (("prompt", "completion"), _Fields.prompt_completion),
@@ -127,7 +131,7 @@ class Shapes:
         if name := self.matching(row.fields):
             return name
         if media := [column for column in row.fields if column_key(column) in messages.MEDIA_KEYS]:
-            raise InputError(f"{row.where}: the row holds {media[0]!r}", messages.TEXT_ONLY)
+            raise _misplaced(media[0], f"{row.where}: ")
         expected = "; ".join(" + ".join(needed) for needed, _ in self._shapes.values())
         raise InputError(
             f"{row.where}: found the columns {', '.join(map(repr, row.fields)) or '(none)'}, expected {expected}",
@@ -145,12 +149,21 @@ class Shapes:
         example = self._shapes[schema.shape][1](fields)
         if self.formatter:
             return example
+        if not isinstance(example, Text):
+            example = fields.with_images(example, lambda: self._media_dir or os.path.dirname(row.where))
         for name in fields.unused():
             # Whoever names the column of plain text has chosen to leave out the others.
             if name in messages.MEDIA_KEYS and not (self._text_field and isinstance(example, Text)):
-                raise InputError(f"the row holds {name!r}", messages.TEXT_ONLY)
+                raise _misplaced(name)
             notes.add(UNUSED._replace(name=name))
         return example
+
+
+def _misplaced(column: str, where: str = "") -> InputError:
+    hint = messages.TEXT_AND_IMAGES_ONLY
+    if column_key(column) in messages.IMAGE_KEYS:
+        hint = "An image needs messages, or a question and an answer. tutti.preprocess can make those."
+    return InputError(f"{where}the row holds {column!r}", hint)
 
 
 class _Fields:
@@ -246,6 +259,22 @@ class _Fields:
         if not any(answer["content"].strip() or "tool_calls" in answer for answer in answers):
             raise SkippedRowError(EMPTY)
         return Chat(turns, prompt_turns, self._template_args())
+
+    def with_images(self, example: Chat | Pair, folder: Callable[[], str]) -> Chat | Pair:
+        names = [name for name in messages.IMAGE_KEYS if self.values.get(name) is not None]
+        # Data sets often keep the address from which the image came beside it.
+        name = next((name for name in names if holds_something(self.values[name])), names[0] if names else "")
+        given = image_columns.listed(self._take(name), name) if name else None
+        if given and "image_url" in names[1:]:
+            self._used.add("image_url")
+        if isinstance(example, Pair):
+            if not given:
+                return example
+            self._notes.add(_ASKED_AS_CHAT)
+            example = self._chat(_turns(example.prompt, example.completion.removeprefix(" ")), 1)
+        if given is None and not any(messages.IMAGES in turn for turn in example.messages):
+            return example
+        return replace(example, messages=image_columns.placed(example.messages, given, folder()))
 
     def conversation(self, name: str) -> Chat:
         return self._chat(self._messages(name))

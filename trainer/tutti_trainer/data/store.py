@@ -12,8 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tutti_trainer.data.encode import Tokens
+from tutti_trainer.data.images.image import keyed
+from tutti_trainer.data.images.stored import ImageWriter, StoredImages
 
-# An example's tokens, its trained tokens, whether it begins a group, a hash of its ids, and the bytes attached.
+# An example's tokens, its trained tokens, whether it begins a group, a hash of it, and the bytes attached.
 _RECORD = struct.Struct("=qqq8sq")
 
 _TOKENS_AT_ONCE = 1 << 22
@@ -26,6 +28,7 @@ class Writer:
         self._trained = (folder / "trained").open("wb")
         self._records = (folder / "records").open("wb")
         self._attached = (folder / "attached").open("wb")
+        self._images, self._count = ImageWriter(folder), 0
         self._digest = hashlib.sha256()
 
     def add(self, *group: Tokens) -> None:
@@ -37,11 +40,17 @@ class Writer:
                 self._digest.update(values)
             self._attached.write(tokens.attached)
             self._digest.update(tokens.attached.rpartition(b"\n")[2])
+            if tokens.images:
+                self._images.add(self._count, tokens.images)
+                ids = keyed(tokens.ids, tokens.images).tobytes()
+                self._digest.update("".join(image.digest for image in tokens.images).encode())
+            self._count += 1
             record = (len(tokens), trained.count(1), number == 0, hashlib.sha256(ids).digest(), len(tokens.attached))
             self._records.write(_RECORD.pack(*record))
 
     def close(self) -> str:
-        """Returns a fingerprint of the tokens and labels. Checkpoints keep it, so its making must not change."""
+        """Returns a fingerprint of the tokens, labels and images. Checkpoints keep it, so it must not change."""
+        self._images.close()
         with self._ids, self._trained, self._attached, self._records:
             return self._digest.hexdigest()
 
@@ -84,6 +93,7 @@ class Store:
         # The number of each example's group.
         self.groups: NDArray[np.int64] = np.cumsum(records[:, 2]) - 1
         self.hashes: NDArray[np.int64] = records[:, 3]
+        self.images = StoredImages(folder)
         self._ends = np.cumsum(self.lengths)
         self._attached_bounds = np.concatenate(([0], np.cumsum(records[:, 4])))
         # An empty file cannot be mapped.
@@ -107,4 +117,4 @@ class Store:
         if b"\n" in attached:
             where, row = attached.split(b"\n")
             attached = json.dumps(self._rename(json.loads(where))).encode() + b"\n" + row
-        return Tokens(self._ids[part], self._trained[part], attached)
+        return Tokens(self._ids[part], self._trained[part], attached, self.images.of(index))

@@ -11,6 +11,7 @@ class Tally:
     rows: int = 0
     tokens: int = 0
     trained_tokens: int = 0
+    images: int = 0
     longest: int = 0
     # The tokens of the longest example, once rows are cut or split.
     longest_example: int = 0

@@ -16,6 +16,7 @@ from typing import Any
 
 from tutti_trainer.data import cache, sources
 from tutti_trainer.data.chat import new_tokens
+from tutti_trainer.data.images import stored
 from tutti_trainer.data.labeller import Labeller, RowFormats
 from tutti_trainer.data.pipeline import Pipeline, Tally
 from tutti_trainer.data.settings import DataSettings
@@ -69,7 +70,7 @@ def obtain(
             hold.callback(cache.trim, root, limit)
             hold.callback(entry.release)
             with entry.turn():
-                if content := entry.read():
+                if (content := entry.read()) and _has_same_images(entry.stores, moved=content["paths"] != paths):
                     return _recalled(Tokenised(**content), entry.stores, paths, pipeline.objective_notice)
                 entry.empty()
                 made = replace(_write(settings, pipeline, entry.stores, paths), cached=True)
@@ -90,6 +91,11 @@ def obtain(
             raise
         hint = f"Free some space, or set {cache.FOLDER_VARIABLE} to a folder with five bytes for each token."
         raise ExplainedError("DiskFull", f"{scratch.parent} has no room for the tokens", hint) from None
+
+
+def _has_same_images(stores: Path, *, moved: bool) -> bool:
+    """The key cannot cover them, since only the rows say which they are. Data that has moved names other files."""
+    return not (stored.names_files(stores) if moved else stored.files_changed(stores))
 
 
 def _stamps(paths: list[str]) -> list[tuple[int, int]]:
@@ -137,6 +143,7 @@ def _key(
         "template": [tokenizer.chat_template, bool(settings.model.chat_template)],
         "defaults": [settings.model.system_prompt, settings.model.chat_template_kwargs],
         "tokenizer": [tokenizer.special_tokens_map, tokenizer.split_special_tokens],
+        "images": pipeline.image_settings(),
         "stops": new_tokens.possible_stops(settings.model, tokenizer),
         "code": cache.source_digests("data"),
         # An objective may define its format in its own file.

@@ -12,8 +12,8 @@ from tutti_trainer.data import conversion, preferences, preprocess, sources, tok
 from tutti_trainer.data.chat import new_tokens
 from tutti_trainer.data.chat.answer import Answer, Form, form_of
 from tutti_trainer.data.chat.calls import TAGGED
-from tutti_trainer.data.chat.chat_template import PLACEHOLDER
-from tutti_trainer.data.chat.messages import REASONING, TRAINS, Message, role_of
+from tutti_trainer.data.chat.chat_template import PLACEHOLDER, ImagesRefusedError
+from tutti_trainer.data.chat.messages import REASONING, TRAINS, Message, images_of, role_of
 from tutti_trainer.data.chat.prompt import Prompter
 from tutti_trainer.data.encode import Encoder
 from tutti_trainer.data.labeller import Labeller
@@ -165,6 +165,8 @@ class QuestionMaker:
         return question
 
     def _of_chat(self, row: Row, chat: Chat) -> Question:
+        if images_of(chat.messages):
+            raise ImagesRefusedError
         number = _answer_to_last_question(chat)
         before, turn = chat.messages[:number], chat.messages[number]
         calls = tuple(call["function"] for call in turn.get("tool_calls", ()))

@@ -44,12 +44,14 @@ def per_example(
         return sdpa_attention_forward(module, q, k, v, seen, dropout=dropout, scaling=scaling)[0]
 
     attend: _Attend = plain if s_aux is None else partial(_with_sinks, plain, s_aux / scaling)
-    outputs = []
-    for q, k, v in zip(*(states.split(spans.lengths, dim=2) for states in (query, key, value)), strict=True):
+    outputs, two_way = [], spans.two_way_in(sliding_window)
+    examples = zip(*(states.split(spans.lengths, dim=2) for states in (query, key, value)), strict=True)
+    for number, (q, k, v) in enumerate(examples):
         if sliding_window and q.shape[2] > sliding_window:
-            outputs += _in_windows(attend, q, k, v, sliding_window)
+            own = _in_windows(attend, q, k, v, sliding_window)
         else:
-            outputs.append(attend(q, k, v, None))
+            own = [attend(q, k, v, None)]
+        outputs += _both_ways(attend, q, k, v, own, two_way[number], sliding_window) if two_way else own
     attended = torch.cat(outputs, dim=1)
     return attended if spans.kept is None else attended.index_select(1, spans.kept), None
 
@@ -64,6 +66,26 @@ def _in_windows(attend: _Attend, q: torch.Tensor, k: torch.Tensor, v: torch.Tens
         keys = slice(start - before, start + count)
         outputs.append(attend(queries, k[:, :, keys], v[:, :, keys], seen))
     return outputs
+
+
+def _both_ways(
+    attend: _Attend,
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    causal: list[torch.Tensor],
+    stretches: list[tuple[int, int]],
+    window: int | None,
+) -> list[torch.Tensor]:
+    """Replaces the `causal` outputs within each stretch, whose tokens also see its later ones."""
+    whole, outputs, done = torch.cat(causal, dim=1), [], 0
+    for start, end in stretches:
+        before = min(start, window - 1) if window else start
+        seen = q.new_ones(1, 1, end - start, before + end - start, dtype=torch.bool)
+        keys, seen = slice(start - before, end), seen.triu(before + 1 - window) if window else seen
+        outputs += [whole[:, done:start], attend(q[:, :, start:end], k[:, :, keys], v[:, :, keys], seen)]
+        done = end
+    return [*outputs, whole[:, done:]]
 
 
 def _with_sinks(

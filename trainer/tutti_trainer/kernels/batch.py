@@ -8,6 +8,8 @@ import torch
 from numpy.typing import NDArray
 
 from tutti_trainer.data.encode import Tokens
+from tutti_trainer.data.image_families.family import Family
+from tutti_trainer.data.images.image import Image, keyed
 from tutti_trainer.data.plan import Indexes
 from tutti_trainer.kernels import dropout, prefixes
 from tutti_trainer.parallel.context import ContextGroup, Slices
@@ -57,6 +59,20 @@ class Spans:
     source: torch.Tensor | None = None
     rows: Rows | None = None
     part: Part | None = None
+    # For each example, the stretches whose tokens all see each other, and whether they do so only in sliding layers.
+    two_way: list[list[tuple[int, int]]] | None = None
+    only_sliding: bool = False
+
+    def two_way_in(self, sliding_window: int | None) -> list[list[tuple[int, int]]] | None:
+        return self.two_way if sliding_window or not self.only_sliding else None
+
+
+@dataclass(frozen=True)
+class Images:
+    """The examples' images in order. With their features end to end, `rows` has each token's row there, or -1."""
+
+    each: list[Image]
+    rows: Indexes
 
 
 @dataclass(frozen=True)
@@ -81,6 +97,7 @@ class Batch:
     seeds: list[int]
     # Each example's number in its store, by which an objective finds what it knows of it.
     examples: list[int] = field(default_factory=list)
+    images: Images | None = None
 
     @property
     def part(self) -> Part | None:
@@ -94,7 +111,8 @@ class Batch:
         return replace(
             self,
             ids=self.ids[:, tokens],
-            positions=self.positions[:, tokens],
+            positions=self.positions[..., tokens],
+            images=self.images and replace(self.images, rows=self.images.rows[tokens]),
             dropout_keys=self.dropout_keys[tokens],
             trained=self.trained[part.places] - tokens.start,
             targets=self.targets[part.places],
@@ -110,8 +128,12 @@ def collate(
     recurrent: bool = False,
     seed: int = 0,
     context: ContextGroup | None = None,
+    family: Family | None = None,
 ) -> Batch:
-    """`share` computes common prefixes once, `recurrent` asks for `Rows`, and `seed` is the step's."""
+    """`share` computes common prefixes once, `recurrent` asks for `Rows`, and `seed` is the step's.
+
+    Images need their `family`, which may give `positions` a further first axis.
+    """
     examples = [example for group in groups for example in group] or [_FILLER]
     lengths = [len(example) for example in examples]
     widths = [max(lengths)] * len(lengths) if padded else lengths
@@ -126,18 +148,29 @@ def collate(
     # An example's first token never trains, so no label crosses into a neighbour.
     predicted = np.flatnonzero(joined([example.trained for example in examples]))
     trained, targets = predicted - 1, ids[predicted]
-    shared = prefixes.find(ids, lengths) if share and not padded else None
+    images, content = _images(examples, widths), ids
+    if images and not padded:
+        assert family
+        content = np.concatenate([keyed(example.ids, example.images) for example in examples])
+        own_positions = [family.positions(len(example), example.images) for example in examples]
+        if axes := [own for own in own_positions if own is not None]:
+            positions = np.concatenate(axes, axis=1)
+    shared = prefixes.find(content, lengths) if share and not padded else None
     if shared:
-        ids, positions, keys = ids[shared.kept], positions[shared.kept], keys[shared.kept]
+        ids, positions, keys = ids[shared.kept], positions[..., shared.kept], keys[shared.kept]
+        images = images and replace(images, rows=images.rows[shared.kept])
         trained = shared.source[trained]
     rows = len(examples) if padded else 1
     mask = positions.reshape(rows, -1) < np.array(lengths)[:, None] if padded else None
     spans = None if padded else _spans(lengths, shared, _rows(lengths, shared, device) if recurrent else None, device)
+    if spans and images and family and family.two_way:
+        stretches = [[(image.start, image.end) for image in example.images] for example in examples]
+        spans = replace(spans, two_way=stretches, only_sliding=family.two_way == "sliding")
     if spans and context:
         spans = replace(spans, part=_part(context.slices(len(ids)), trained, shared, device))
     return Batch(
         ids=send(ids.reshape(rows, -1), device),
-        positions=send(positions.reshape(rows, -1), device),
+        positions=send(positions.reshape(*positions.shape[:-1], rows, -1), device),
         spans=spans,
         mask=None if mask is None else send(mask.astype(np.int64), device),
         dropout_keys=send(keys, device),
@@ -147,7 +180,17 @@ def collate(
         trained_counts=[int(example.trained.sum()) for example in examples],
         group_sizes=[len(group) for group in groups],
         seeds=[int(own[-1]) % (1 << 32) for own in own_keys],
+        images=images,
     )
+
+
+def _images(examples: list[Tokens], widths: list[int]) -> Images | None:
+    if not (each := [image for example in examples for image in example.images]):
+        return None
+    starts, rows = np.cumsum([0, *widths[:-1]]), np.full(sum(widths), -1)
+    places = [start + i.places(e.ids) for e, start in zip(examples, starts, strict=True) for i in e.images]
+    rows[np.concatenate(places)] = np.arange(sum(map(len, places)))
+    return Images(each, rows)
 
 
 def _spans(lengths: list[int], shared: prefixes.Shared | None, rows: Rows | None, device: torch.device) -> Spans:

@@ -49,7 +49,7 @@ def where_it_can(
     **options: Any,
 ) -> tuple[torch.Tensor, None]:
     plain = not (options.get("sliding_window") or options.get("dropout")) and options.get("s_aux") is None
-    if not plain or spans.key_source is not None or query.shape[-1] > WIDEST_HEAD:
+    if not plain or spans.key_source is not None or spans.two_way or query.shape[-1] > WIDEST_HEAD:
         return flash.all_examples(module, query, key, value, mask, spans=spans, **options)
     dtype = compute_dtype(value)
     q, k, v = (states.transpose(1, 2).squeeze(0).to(dtype) for states in (query, key, value))

@@ -42,7 +42,7 @@ def all_examples(
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
     """The kernel aligns its causal mask at an example's end, so a shared prefix needs keys and no queries."""
-    if query.shape[-1] > WIDEST_HEAD:
+    if query.shape[-1] > WIDEST_HEAD or spans.two_way_in(sliding_window):
         options: dict[str, Any] = {"dropout": dropout, "scaling": scaling, "sliding_window": sliding_window}
         return per_example(module, query, key, value, None, spans=spans, s_aux=s_aux, **options)
     dtype = compute_dtype(value)

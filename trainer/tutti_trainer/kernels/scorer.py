@@ -17,6 +17,7 @@ from tutti_trainer.kernels.head import Head, LogProbs, of_logits
 from tutti_trainer.kernels.offload import Offload
 from tutti_trainer.kernels.tiling import Tiles
 from tutti_trainer.model import architectures
+from tutti_trainer.model.tower import Tower
 from tutti_trainer.parallel.context import ContextGroup
 from tutti_trainer.spec import heartbeat
 
@@ -54,6 +55,8 @@ class Scorer(nn.Module):
         self.context: ContextGroup | None = None
         self.tiles: Tiles | None = None
         self.offload: Offload | None = None
+        # If the data has images.
+        self.tower: Tower | None = None
         self._autocast, self._noise = autocast, noise
         self._options = {"use_cache": False, **({"output_router_logits": True} if routers else {})}
 
@@ -61,8 +64,16 @@ class Scorer(nn.Module):
         # Noise differs with an example's length, so a common prefix is not the same in two of them.
         share = self.choice.share and not (self.training and self._noise)
         padded, recurrent = not self.choice.flat, self.choice.recurrent
+        family = self.tower.family if self.tower else None
         return collate(
-            groups, self.device, padded=padded, share=share, recurrent=recurrent, seed=seed, context=self.context
+            groups,
+            self.device,
+            padded=padded,
+            share=share,
+            recurrent=recurrent,
+            seed=seed,
+            context=self.context,
+            family=family,
         )
 
     def autocast(self, *, cache: bool = True) -> torch.autocast:
@@ -74,6 +85,8 @@ class Scorer(nn.Module):
             if self.training and self._noise:
                 embeddings = self.model.get_input_embeddings()
                 stack.enter_context(embeddings.register_forward_hook(lambda _, __, e: neftune.add(e, own, self._noise)))
+            if self.tower and self.tower.trains and self.training:
+                stack.enter_context(self.tower.reached_from(self.model.get_input_embeddings()))
             if self.context:
                 for hook in context.rotate_as_one_rank(architectures.text_model(self.model), max(batch.lengths)):
                     stack.enter_context(hook)
@@ -102,13 +115,26 @@ class Scorer(nn.Module):
             arguments |= {"position_ids": batch.positions, "spans": batch.spans}
         else:
             arguments["attention_mask"] = batch.mask
+        if batch.images and batch.spans:
+            assert self.tower
+            with self.autocast():
+                arguments |= self.tower.arguments(arguments.pop("input_ids"), batch.images.each, batch.images.rows)
+        elif batch.images:
+            body, arguments = self.model.base_model, arguments | self._pixels(batch)
         # A graph would go on using a cached copy of weights that have changed.
         with self.autocast(cache=parameters is None):
             return torch.func.functional_call(body, parameters, (), arguments) if parameters else body(**arguments)
 
+    def _pixels(self, batch: Batch) -> dict[str, torch.Tensor]:
+        """For a padded batch, which goes through the whole model."""
+        if not batch.images:
+            return {}
+        assert self.tower
+        return self.tower.padded_arguments(batch.ids, batch.images.each, batch.images.rows)
+
     def _with_head(self, batch: Batch, head: Head) -> LogProbs:
         tiled = self.tiles is not None and self.tiles.count > 1
-        if self.graphs and self.training and not (tiled or self.model.is_activation_checkpointing):
+        if self.graphs and self.training and not (tiled or batch.images or self.model.is_activation_checkpointing):
             states, routing = self.graphs(batch), None
         else:
             result = self._layers(batch, None)
@@ -123,7 +149,7 @@ class Scorer(nn.Module):
     def _with_logits(self, batch: Batch) -> LogProbs:
         self.choice.keys.keys = batch.dropout_keys
         with self.autocast():
-            result = self.model(input_ids=batch.ids, attention_mask=batch.mask, **self._options)
+            result = self.model(input_ids=batch.ids, attention_mask=batch.mask, **self._options, **self._pixels(batch))
             logits = result.logits.flatten(0, 1).index_select(0, batch.trained)
             # Dividing by 1 would copy the largest tensor of the step.
             if self.choice.temperature != 1:

@@ -10,7 +10,16 @@ import peft
 import torch
 from peft.tuners import lora as layers
 
-from tutti_trainer.model import adapter_rows, architectures, by_name, experts, four_bit_experts, vocabulary, weights
+from tutti_trainer.model import (
+    adapter_rows,
+    architectures,
+    by_name,
+    experts,
+    four_bit_experts,
+    image_parts,
+    vocabulary,
+    weights,
+)
 from tutti_trainer.runtime import hub_errors
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Lora, Model
@@ -18,6 +27,7 @@ from tutti_trainer.spec.errors import InputError
 
 # The values of init_lora_weights that leave the base as it is.
 PLAIN_INITS = (True, False, "gaussian")
+_IN_WHOLE_MODEL = re.compile(r"\.(language_model|text_model|visual|vision_\w+|connector|multi_modal_projector)\.")
 
 
 def add(model: Any, spec: Model, lora: Lora, seed: int, new_tokens: Sequence[vocabulary.NewToken] = ()) -> Any:
@@ -28,7 +38,7 @@ def add(model: Any, spec: Model, lora: Lora, seed: int, new_tokens: Sequence[voc
         adapted = apply(model, config, saved, earlier, trainable=True)
     else:
         with _over_packed_experts(model):
-            adapted = _new(model, lora, seed, new_tokens)
+            adapted = _new(model, spec, lora, seed, new_tokens)
     _set_dropout(adapted, lora.dropout)
     config = adapted.peft_config["default"]
     config.base_model_name_or_path = spec.origin or spec.name
@@ -86,17 +96,18 @@ def _read(folder: str) -> tuple[Any, dict[str, torch.Tensor]]:
     }
 
 
-def _new(model: Any, lora: Lora, seed: int, new_tokens: Sequence[vocabulary.NewToken]) -> Any:
+def _new(model: Any, spec: Model, lora: Lora, seed: int, new_tokens: Sequence[vocabulary.NewToken]) -> Any:
     _check_names(model, "lora_modules_to_save", lora.modules_to_save or [])
     _check_parameters(model, lora.parameters or [])
+    for_images, in_full = image_parts.to_adapt(model, spec)
     config = peft.LoraConfig(
         task_type="CAUSAL_LM",
         r=lora.r,
         lora_alpha=int(lora.alpha) if lora.alpha == int(lora.alpha) else lora.alpha,
-        target_modules=_targets(model, lora),
+        target_modules=_with(_targets(model, lora), for_images, model),
         target_parameters=lora.parameters or None,
-        exclude_modules=_excluded(model),
-        modules_to_save=lora.modules_to_save or None,
+        exclude_modules=_excluded(model, for_images),
+        modules_to_save=[*(lora.modules_to_save or []), *in_full] or None,
         bias=lora.bias,
         init_lora_weights={"true": True, "false": False}.get(lora.init, lora.init),
         use_rslora=lora.rslora,
@@ -119,7 +130,7 @@ def load(model: Any, folder: str, *, trainable: bool) -> Any:
 def read_for(model: Any, folder: str) -> tuple[Any, dict[str, torch.Tensor]]:
     """An adapter's config and tensors, under the names that `model` has."""
     config, saved = _read(folder)
-    if architectures.is_multimodal(model.config) and not any(".language_model." in name for name in saved):
+    if architectures.is_multimodal(model.config) and not any(_IN_WHOLE_MODEL.search(name) for name in saved):
         # It was trained on the text model alone, whose layers lie one level higher.
         saved = {architectures.name_in_whole_model(name): tensor for name, tensor in saved.items()}
         if not isinstance(config.target_modules, str):
@@ -168,11 +179,22 @@ def _targets(model: Any, lora: Lora) -> list[str] | str | None:
     return targets
 
 
-def _excluded(model: Any) -> str | None:
+def _with(targets: list[str] | str | None, layers: list[str], model: Any) -> list[str] | str | None:
+    if not layers or targets == "all-linear":
+        return targets
+    if isinstance(targets, str):
+        return "|".join([f"(?:{targets})", *map(re.escape, layers)])
+    defaults = peft.utils.TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING
+    return [*(defaults[model.config.model_type] if targets is None else targets), *layers]
+
+
+def _excluded(model: Any, for_images: Sequence[str] = ()) -> str | None:
     """An expression for the modules that no adapter could act in, or that peft refuses."""
     if architectures.is_multimodal(model.config):
         reached = (architectures.text_model(model), model.get_output_embeddings())
-        names = "|".join(re.escape(name) for name, module in model.named_modules() if module in reached)
+        names = "|".join(
+            re.escape(name) for name, module in model.named_modules() if module in reached or name in for_images
+        )
         return rf"(?!({names})(\.|$)).*"
     return r".*\.out_proj" if model.config.model_type == "nemotron_h" else None
 
@@ -206,8 +228,14 @@ def _set_dropout(adapted: Any, rate: float) -> None:
     """Afterwards, because peft makes and loads no adapter that has both dropout and experts."""
     everything = [module for module in adapted.modules() if isinstance(module, layers.LoraLayer)]
     ordinary = [layer for layer in everything if not isinstance(layer, layers.ParamWrapper)]
+    model = adapted.get_base_model()
+    # A GPU's masks follow from the tokens, which a tower's inputs are not.
+    parts = image_parts.modules(model) if architectures.is_multimodal(model.config) else []
+    for_images = {module for part in parts for module in part.modules()}
     for layer in ordinary:
-        layer.lora_dropout["default"] = torch.nn.Dropout(rate) if rate else torch.nn.Identity()
+        layer.lora_dropout["default"] = (
+            torch.nn.Dropout(rate) if rate and layer not in for_images else torch.nn.Identity()
+        )
     if len(ordinary) == len(everything):
         adapted.peft_config["default"].lora_dropout = rate
     elif rate:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
-from tutti_trainer.model import architectures, cpu_products, hub
+from tutti_trainer.model import architectures, cpu_products, hub, image_parts
 from tutti_trainer.runtime import hub_errors
 from tutti_trainer.spec import cudnn
 from tutti_trainer.spec.config import Model
@@ -70,10 +70,11 @@ def skeleton(spec: Model, config: Any, dtype: torch.dtype) -> Any:
     return model
 
 
-def freeze_towers(model: Any) -> None:
-    """Text never reaches the parts that read images and sound."""
+def freeze_towers(model: Any, spec: Model) -> None:
+    """The parts that read images and sound, unless the recipe trains them."""
     if architectures.is_multimodal(model.config):
         reached = {*architectures.text_model(model).parameters(), *model.get_output_embeddings().parameters()}
+        reached |= {p for part in image_parts.unfrozen(model, spec).values() for p in part.parameters(recurse=False)}
         for parameter in set(model.parameters()) - reached:
             parameter.requires_grad_(False)
 

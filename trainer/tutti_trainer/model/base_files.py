@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from tutti_trainer.data.images import processor
 from tutti_trainer.model import architectures, hub
 from tutti_trainer.spec.config import Model
 
@@ -23,7 +24,7 @@ def copy(base: Model, config: Any, tokenizer: Any, folder: Path) -> list[str]:
     vocabularies = {"tokenizer.model", *tokenizer.vocab_files_names.values()}
     names = [name for name in sorted(vocabularies) if name.endswith(_VOCABULARY_ENDINGS) and _copy(words, name, folder)]
     if architectures.is_multimodal(config) or base.trust_remote_code:
-        names += _copy_processor(base, folder)
+        names += _copy_processor(base, config, folder)
     names += _copy_code(words, ["tokenizer_config.json"], folder)
     return names + _copy_code(base, ["config.json", *PROCESSORS], folder)
 
@@ -35,10 +36,11 @@ def _copy(source: Model, name: str, folder: Path) -> bool:
     return path is not None
 
 
-def _copy_processor(base: Model, folder: Path) -> Iterator[str]:
+def _copy_processor(base: Model, config: Any, folder: Path) -> Iterator[str]:
+    with_limit = processor.files_of(base, config)
     for name in PROCESSORS:
         if not (folder / name).exists() and (path := hub.fetch(base, name)):
-            settings = json.loads(Path(path).read_text(encoding="utf-8"))
+            settings = with_limit.get(name) or json.loads(Path(path).read_text(encoding="utf-8"))
             # The processor's template would override the one that the model was trained with.
             settings.pop("chat_template", None)
             (folder / name).write_text(json.dumps(settings, indent=2))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tutti_trainer.data.chat import new_tokens, prompt
+from tutti_trainer.data.image_families import registry
 from tutti_trainer.model import architectures
 from tutti_trainer.runtime import hub_errors
 from tutti_trainer.spec.config import Model
@@ -28,9 +29,11 @@ def load_config(model: Model) -> Any:
     with hub_errors.explained("model", model.name):
         config = AutoConfig.from_pretrained(model.name, **options(model))
     from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES as CAUSAL
+    from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES as SEEING
 
     causal = config.model_type in CAUSAL or "AutoModelForCausalLM" in getattr(config, "auto_map", {})
-    if not causal and not architectures.is_known(config):
+    sees = config.model_type in SEEING and registry.can_see(config) and not getattr(config, "is_encoder_decoder", False)
+    if not (causal or sees) and not architectures.is_known(config):
         raise InputError(f"model {model.name} is a {config.model_type}, not a causal language model", "Choose another.")
     return config
 

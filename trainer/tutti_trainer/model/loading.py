@@ -141,7 +141,7 @@ def _on_host(
 
 def _adapt(model: Any, spec: Model, lora: Lora | None, seed: int, new_tokens: Sequence[vocabulary.NewToken]) -> Any:
     if not lora:
-        base.freeze_towers(model)
+        base.freeze_towers(model, spec)
         return None
     adapter = adapters.add(model, spec, lora, seed, new_tokens)
     adapters.report(model)

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from tutti_trainer.data.encode import Tokens
+from tutti_trainer.data.images.image import keyed
 from tutti_trainer.data.plan import Group, members
 from tutti_trainer.data.post_training import GOOD
 from tutti_trainer.data.store import Examples, InMemory
@@ -91,7 +92,9 @@ def _check_labels(context: Context) -> None:
 def mismatched(examples: list[Tokens], max_length: int) -> list[Tokens]:
     """Each prompt with the answer of the nearest example before it that has another prompt, going round."""
     starts = [int(example.trained.argmax()) for example in examples]
-    prompts = [example.ids[:start].tobytes() for example, start in zip(examples, starts, strict=True)]
+    prompts = [
+        keyed(example.ids, example.images)[:start].tobytes() for example, start in zip(examples, starts, strict=True)
+    ]
     joined = []
     for number, own in enumerate(examples):
         earlier = range(number - 1, number - len(examples), -1)
@@ -99,5 +102,9 @@ def mismatched(examples: list[Tokens], max_length: int) -> list[Tokens]:
         prompt, answer = slice(starts[number]), slice(starts[other], None)
         ids = np.concatenate((own.ids[prompt], examples[other].ids[answer]))
         trained = np.concatenate((own.trained[prompt], examples[other].trained[answer]))
-        joined.append(Tokens(ids[:max_length], trained[:max_length]))
+        images = tuple(image for image in own.images if image.end <= starts[number])
+        # An answer of several turns may have a later image. It ends before that.
+        shift = starts[number] - starts[other]
+        end = min([max_length, *(i.start + shift for i in examples[other].images if i.start >= starts[other])])
+        joined.append(Tokens(ids[:end], trained[:end], images=images))
     return joined

@@ -17,6 +17,13 @@ from tutti_trainer.spec import events
 _NEARLY_CERTAIN = -1e-7
 
 
+def _with_prompt(tokens: Tokens) -> Tokens:
+    trained = np.arange(len(tokens)) > 0
+    for image in tokens.images:
+        trained[image.start : image.end] = False
+    return Tokens(tokens.ids, trained, images=tokens.images)
+
+
 class Orpo(Objective):
     """With `prompts`, the SFT part covers the prompt too, as in TRL."""
 
@@ -39,8 +46,7 @@ class Orpo(Objective):
     def prepare(self, store: Examples, groups: list[Group], step: int, policy: Policy) -> Work:
         given = [store[example] for example in members(groups)]
         scored = [
-            Tokens(tokens.ids, np.arange(len(tokens)) > 0) if self._prompts and number % 2 == 0 else tokens
-            for number, tokens in enumerate(given)
+            _with_prompt(tokens) if self._prompts and number % 2 == 0 else tokens for number, tokens in enumerate(given)
         ]
         # Which of an example's scored tokens are its answer's.
         self._in_answer = [own.trained[tokens.trained] for own, tokens in zip(given, scored, strict=True)]

@@ -94,6 +94,9 @@ class Model:
     tokens: list[str] | None = None
     special_tokens: dict[str, Any] | None = None
     quantize_experts: bool = False
+    image_max_pixels: int = 0
+    freeze_tower: bool | None = None
+    freeze_projector: bool | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -185,6 +188,8 @@ class Data:
     min_length: int = 0
     deduplicate: bool = False
     packs_in_order: bool = False
+    media_dir: str = ""
+    image_urls: bool = False
 
     @property
     def pack_length(self) -> int:
@@ -442,9 +447,11 @@ HARMLESS = {
     "data.eval": "compared by the tokens that come of it",
     "data.holdout_copies_together": "compared by the tokens that come of it",
     "data.holdout_uncapped": "compared by the tokens that come of it",
+    "data.image_urls": "compared by content",
     "data.keep_rows": "compared by the tokens that come of it",
     "data.long_rows": "compared by the tokens that come of it",
     "data.max_length": "compared by the tokens that come of it",
+    "data.media_dir": "compared by content",
     "data.min_length": "compared by the tokens that come of it",
     "data.oversample": "compared by the tokens that come of it",
     "data.prefer_tokens": "compared by the tokens that come of it",
@@ -528,6 +535,8 @@ KEYS = {
     "lora.targets": "lora_target_modules",
     "model.bits": "load_in_4bit or load_in_8bit",
     "model.double_quant": "use_bnb_nested_quant",
+    "model.freeze_projector": "freeze_multi_modal_projector",
+    "model.freeze_tower": "freeze_vision_tower",
     "model.quant_type": "bnb_4bit_quant_type",
     "model.system_prompt": "tutti.system_prompt",
     "objective.loss_types": "loss_type",

@@ -23,12 +23,15 @@ UNPADDED = (
     "qwen3_5_moe_text",
     "qwen3_5_text",
     "qwen3_moe",
+    "qwen3_vl_moe_text",
+    "qwen3_vl_text",
     "smollm3",
 )
 # Their attention picks among blocks of tokens, which would straddle two examples, so only the head is tutti's.
 PADDED = ("qwen4_exp_text", "qwen4_moe_text", "qwen4_text")
 # Multimodal models that hand text to their text model as it is.
 WRAPPERS = ("gemma3", "gemma4", "mistral3", "qwen3_5", "qwen3_5_moe", "qwen4", "qwen4_exp", "qwen4_moe")
+WRAPPERS += ("idefics3", "qwen3_vl", "qwen3_vl_moe", "smolvlm")
 INEXACT_OPTIONS = (
     "attn_logit_softcapping",
     "use_bidirectional_attention",
@@ -48,6 +51,7 @@ GATED_MLPS = {
     "qwen2": "Qwen2MLP",
     "qwen3": "Qwen3MLP",
     "qwen3_5_text": "Qwen3_5MLP",
+    "qwen3_vl_text": "Qwen3VLTextMLP",
     "smollm3": "SmolLM3MLP",
 }
 

@@ -1,6 +1,6 @@
 """One optimizer step, and one evaluation. Each waits for the device once, at its end."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from tutti_trainer.spec.config import Train
 from tutti_trainer.spec.errors import StoppedError
 from tutti_trainer.training import optimizer as optimizers
 from tutti_trainer.training.micro_batches import MicroBatches
-from tutti_trainer.training.passes import Passes, collate, must_stop
+from tutti_trainer.training.passes import Passes, collate, images_in, must_stop
 from tutti_trainer.training.prepared_model import PreparedModel
 from tutti_trainer.training.utilisation import Utilisation
 
@@ -45,7 +45,7 @@ class Engine:
         world: World,
         plan: Plan | None = None,
     ) -> None:
-        self._train, self._max_grad_norm = train, max_grad_norm
+        self._train, self._max_grad_norm, self._plan = train, max_grad_norm, plan
         self.prepared, self.objective, self.optimizer = prepared, objective, optimizer
         stop_requests: list[int] = []
         self.micro_batches, self._world, self.stop_requests = micro_batches, world, stop_requests
@@ -67,6 +67,7 @@ class Engine:
         weight = max(1, work.weight)
         totals, abandoned, operations = self._zeros(), False, 0.0
         batches = self.micro_batches.cut(work, self._train.batch_size)
+        self._decode_ahead(work, batches, number)
         for left, chosen in zip(reversed(range(len(batches))), batches, strict=True):
             abandoned = abandoned or (left < len(batches) - 1 and self._must_stop())
             # DDP reduces gradients in the last micro-batch, so a rank that stops must still run that one, empty.
@@ -109,6 +110,15 @@ class Engine:
         self.prepared.strategy.rest()
         means = self._means_unless_abandoned(totals.tolist(), work, abandoned)
         return {f"eval_{name}": mean for name, mean in means.items()}
+
+    def _decode_ahead(self, work: Work, batches: list[list[Group]], step: int) -> None:
+        """This rank's images of this step, and, if the plan deals them as they stand, of the next."""
+        if not (tower := self.prepared.scorer.tower):
+            return
+        if self._plan and isinstance(work.store, Store) and step < self._plan.total_steps:
+            following = replace(work, groups=self._plan.groups(step + 1))
+            batches = batches + self.micro_batches.cut(following, self._train.batch_size)
+        tower.expect(images_in(work, batches))
 
     def free_training_state(self) -> None:
         """Makes room for saving and generating, once no step follows."""

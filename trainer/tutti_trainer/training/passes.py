@@ -14,6 +14,7 @@ import torch
 from numpy.typing import NDArray
 
 from tutti_trainer.data.encode import Tokens
+from tutti_trainer.data.images.image import Image
 from tutti_trainer.data.plan import Group, Plan, members
 from tutti_trainer.data.store import Examples
 from tutti_trainer.kernels.batch import Batch
@@ -31,6 +32,10 @@ def collate(prepared: PreparedModel, store: Examples, groups: list[Group], seed:
     return replace(batch, examples=members(groups))
 
 
+def images_in(work: Work, batches: list[list[Group]]) -> Iterator[Image]:
+    return (image for groups in batches for example in members(groups) for image in work.store[example].images)
+
+
 def must_stop(prepared: PreparedModel, world: World, stop_requests: list[int]) -> bool:
     """Ranks in lockstep must agree, and so must those that share a micro-batch. Both wait for each other anyway."""
     asked = len(stop_requests)
@@ -46,8 +51,8 @@ class _Unscored:
         self._store, self.lengths, self.trained_counts = store, store.lengths, np.zeros_like(store.trained_counts)
 
     def __getitem__(self, index: int) -> Tokens:
-        ids = self._store[index].ids
-        return Tokens(ids, np.zeros(len(ids), np.bool_))
+        tokens = self._store[index]
+        return replace(tokens, trained=np.zeros(len(tokens), np.bool_))
 
 
 class Passes:
@@ -89,6 +94,8 @@ class Passes:
         """This rank's micro-batches with what the criterion gives for them, and whether it was asked to stop."""
         prepared, abandoned = self._prepared, False
         batches, results = self._micro_batches.cut(work, self._batch_size), []
+        if prepared.scorer.tower:
+            prepared.scorer.tower.expect(images_in(work, batches))
         prepared.criterion.eval()
         with torch.no_grad():
             for done, groups in enumerate(batches):

@@ -6,10 +6,13 @@ from typing import Any
 
 import torch
 
+from tutti_trainer.data.images.processor import Processor
 from tutti_trainer.kernels import choice, context, eaft, graphs, lora, offload, rounding, simulation, tiling, token_rows
 from tutti_trainer.kernels.qat import Qat
 from tutti_trainer.kernels.scorer import Scorer
-from tutti_trainer.model import architectures, loading, precision, vocabulary, weights
+from tutti_trainer.model import architectures, image_parts, loading, precision, vocabulary, weights
+from tutti_trainer.model.feature_cache import FeatureCache
+from tutti_trainer.model.tower import Tower
 from tutti_trainer.objectives.objective import Criterion, Objective
 from tutti_trainer.parallel import strategies
 from tutti_trainer.parallel.experts import ExpertParallel
@@ -43,13 +46,19 @@ class PreparedModel:
 
 
 def build(
-    recipe: Recipe, config: Any, world: World, objective: Objective, new_tokens: loading.NewTokens = ()
+    recipe: Recipe,
+    config: Any,
+    world: World,
+    objective: Objective,
+    new_tokens: loading.NewTokens = (),
+    processor: Processor | None = None,
 ) -> PreparedModel:
+    """`processor` is for data that has images."""
     events.phase(f"Loading {recipe.model.name}")
     formats = precision.choose(recipe.model, recipe.train, config, world.device)
     world.limit_gpu_memory(recipe.kernels.max_gpu_memory)
     loaded = loading.load(
-        recipe.model,
+        recipe.model if processor else image_parts.frozen(recipe.model),
         recipe.lora,
         recipe.fsdp,
         recipe.train,
@@ -68,7 +77,7 @@ def build(
         recipe.kernels,
         formats,
         world,
-        eager=recipe.model.attention == "eager",
+        eager=recipe.model.attention == "eager" or bool(processor and not processor.family.unpadded),
         in_fp8=recipe.train.fp8,
         summed=objective.summed,
         temperature=objective.temperature,
@@ -88,6 +97,9 @@ def build(
     scorer.context, scorer.tiles = context.install(model, world), tiling.install(model, chosen.keys, world)
     if world.layout.offload:
         scorer.offload = offload.Offload(world.device, model.config.get_text_config().hidden_size)
+    if processor:
+        scorer.tower = Tower(model, processor, FeatureCache(world))
+        image_parts.gather_with_root(model)
     criterion = Criterion(scorer, objective)
     strategy = _strategy(criterion, loaded, world)
     if loaded.locations:

@@ -103,7 +103,7 @@ def _build_model(task: Task, resumed: Resumed | None) -> PreparedModel:
     recipe = task.recipe
     if resumed:
         recipe = replace(recipe, model=quantised.as_checkpointed(recipe.model, resumed.manifest["trained_with"]))
-    return prepared_model.build(recipe, task.model_config, task.world, task.objective, new_tokens)
+    return prepared_model.build(recipe, task.model_config, task.world, task.objective, new_tokens, task.data.processor)
 
 
 def _record_inputs(

@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from tutti_trainer.data.chat.messages import REASONING, REASONING_KEYS, TRAINS, Message
+from tutti_trainer.data.chat.messages import IMAGE, IMAGES, REASONING, REASONING_KEYS, TRAINS, Message
 from tutti_trainer.data.notes import Note
 from tutti_trainer.spec.errors import InputError
 
@@ -21,6 +21,19 @@ _EXCHANGE: list[Message] = [QUESTION, {"role": "assistant", "content": PLACEHOLD
 _GENERATION_TAG = re.compile(r"\{%-?\s*generation\s*-?%\}")
 _INLINE_THOUGHT = re.compile(r"\s*<think>(.*?)</think>\s*", re.DOTALL)
 _REFITTED = Note("", change="inline reasoning and the developer role now take the form that the template reads")
+
+
+class ImagesRefusedError(InputError):
+    def __init__(self) -> None:
+        super().__init__("the messages hold an image, which this command or objective does not take", "Remove it.")
+
+
+def _in_parts(message: Message) -> Message:
+    """As processors give a message to a template."""
+    parts: list[Message] = []
+    for text in message["content"].split(IMAGE):
+        parts += [{"type": "image"}, {"type": "text", "text": text}] if text else [{"type": "image"}]
+    return {**message, "content": parts[1:] or [{"type": "text", "text": ""}]}
 
 
 def special_tokens(tokenizer: Any) -> list[str]:
@@ -60,6 +73,12 @@ class ChatTemplate:
         self.has_tags = bool(_GENERATION_TAG.search(self._plain + self._with_tools))
         self.special = re.compile("|".join(map(re.escape, special_tokens(tokenizer))))
 
+        # What stands for an image in a message's text, once `write_images` is called. IMAGE makes it a part.
+        self._image, self._only_parts = "", False
+        if PLACEHOLDER not in self.attempt(_EXCHANGE):
+            self._only_parts = True
+            self._only_parts = PLACEHOLDER in self.attempt(_EXCHANGE)
+
         after = self.attempt(_EXCHANGE).partition(PLACEHOLDER)[2]
         found = self.special.search(after)
         # The token that ends a turn is often not the tokenizer's EOS. A template without one gets that as `closing`.
@@ -88,6 +107,22 @@ class ChatTemplate:
         if PLACEHOLDER not in self.render(_EXCHANGE, {}):
             raise InputError("the chat template leaves out the assistant's words", "Set chat_template_path.")
 
+    def write_images(self, placeholder: str, written: str) -> None:
+        """Lets messages have images. If the template does not write `placeholder` for one, its text gets `written`."""
+        if not self._image:
+            self._image = IMAGE
+            text = self.attempt([{"role": "user", "content": IMAGE + PLACEHOLDER}])
+            self._image = IMAGE if text.count(placeholder) == 1 and PLACEHOLDER in text else written
+
+    def _as_given(self, messages: list[Message]) -> list[Message]:
+        if not (self._only_parts or any(IMAGE in message["content"] for message in messages)):
+            return messages
+        if self._image != IMAGE:
+            if not self._image and any(IMAGE in message["content"] for message in messages):
+                raise ImagesRefusedError
+            messages = [{**message, "content": message["content"].replace(IMAGE, self._image)} for message in messages]
+        return [_in_parts(m) if self._only_parts or IMAGE in m["content"] else m for m in messages]
+
     def mentions(self, name: str) -> bool:
         return name in self._words
 
@@ -95,6 +130,7 @@ class ChatTemplate:
         return self._with_tools if variables.get("tools") else self._plain
 
     def render(self, messages: list[Message], variables: Variables, *, prompt: bool = False) -> str:
+        messages = self._as_given(messages)
         try:
             template = self._library._compile_jinja_template(self._source(variables))
             return str(template.render(self._variables | variables, messages=messages, add_generation_prompt=prompt))
@@ -113,7 +149,7 @@ class ChatTemplate:
         if not _GENERATION_TAG.search(source := self._source(variables)):
             return []
         options = {**self._variables, **variables, "chat_template": source, "return_assistant_tokens_mask": True}
-        return list(self._library.render_jinja_template([messages], **options)[1][0])
+        return list(self._library.render_jinja_template([self._as_given(messages)], **options)[1][0])
 
     def _needs_thought_lifted(self, answer: Message) -> bool:
         """Whether the template has a place for reasoning, but does not find it between <think> tags."""
@@ -127,7 +163,7 @@ class ChatTemplate:
         inline = message["role"] == "assistant" and _INLINE_THOUGHT.match(message["content"])
         if len(message) == 2 and not inline and message["role"] != "developer":
             return message
-        message = {key: value for key, value in message.items() if key != TRAINS}
+        message = {key: value for key, value in message.items() if key not in (TRAINS, IMAGES)}
         if message["role"] == "developer" and not self._knows_developer:
             message["role"] = "system"
             notes.add(_REFITTED)

@@ -4,20 +4,26 @@ import json
 from typing import Any
 
 from tutti_trainer.data.chat import tools
+from tutti_trainer.data.images import sources
 from tutti_trainer.data.notes import Note
 from tutti_trainer.data.row import column_key
 from tutti_trainer.spec.errors import InputError
 
 # A role and text as `content`; maybe `tool_calls`, a thought under REASONING, and a turn's own mark under TRAINS.
+# IMAGES lists a source for each IMAGE in the content, or, for data/images/columns.py to fill in, None or a number.
 Message = dict[str, Any]
 
 REASONING = "reasoning_content"
 REASONING_KEYS = (REASONING, "thinking", "reasoning")
 TRAINS = "trains"
+IMAGES = "images"
+# Private-use characters, like PLACEHOLDER.
+IMAGE = "\ue002\ue003"
 # Stands where data/conversion.py has removed a mark that its config does not name.
 IGNORED_MARK = "ignored_mark"
-TEXT_ONLY = "tutti trains on text only. Remove these rows, or what is not text in them."
-MEDIA_KEYS = ("image", "images", "image_url", "video", "videos", "audio", "audios")
+TEXT_AND_IMAGES_ONLY = "tutti trains on text and images only. Remove these rows, or what else is in them."
+IMAGE_KEYS = (IMAGES, "image", "image_url")
+MEDIA_KEYS = (*IMAGE_KEYS, "video", "videos", "audio", "audios")
 
 _ROLES = {
     **{role: role for role in ("system", "user", "assistant", "tool", "developer", "function", "ipython")},
@@ -80,8 +86,9 @@ def _message(item: Any, name: str, padded: bool, notes: set[Note]) -> Message:
     if spelt not in _ROLES:
         raise InputError(f"{name} has the role {spelt!r}; expected system, user, assistant or tool")
     message["role"] = _ROLES[spelt]
+    images = [source for key in IMAGE_KEYS for source in _own_images(message.pop(key, []), name)]
     if media := [key for key in MEDIA_KEYS if message.pop(key, None)]:
-        raise InputError(f"{name} holds {media[0]!r}", TEXT_ONLY)
+        raise InputError(f"{name} holds {media[0]!r}", TEXT_AND_IMAGES_ONLY)
     content = message.pop("value", message.pop("content", None))
 
     calls = [message.pop(key, None) for key in ("tool_calls", "function_call")]
@@ -92,7 +99,7 @@ def _message(item: Any, name: str, padded: bool, notes: set[Note]) -> Message:
         notes.add(_MOVED)
     thoughts = [message.pop(key) for key in REASONING_KEYS if key in message]
     if isinstance(content, list) and all(isinstance(part, dict) and _is_part(part) for part in content):
-        content = _from_parts(content, name, thoughts, calls)
+        content = _from_parts(content, name, thoughts, calls, images)
     elif message["role"] == "tool" and isinstance(content, dict | list | int | float):
         content = json.dumps(tools.unpadded(content) if padded else content, ensure_ascii=False, default=str)
     found = [call for value in calls if value for call in tools.read_calls(value, f"{name}.tool_calls", padded, notes)]
@@ -110,11 +117,29 @@ def _message(item: Any, name: str, padded: bool, notes: set[Note]) -> Message:
         content = ""
     if not isinstance(content, str):
         raise InputError(f"the content of {name} must be text, not {json.dumps(content, default=str)[:40]}")
+    if images:
+        if message["role"] == "assistant":
+            raise InputError(f"{name} is the assistant's and holds an image, which a model cannot write", "Remove it.")
+        # Those that the message lists beside its content, as Ollama's do, stand first.
+        content, message[IMAGES] = IMAGE * (len(images) - content.count(IMAGE)) + content, images
     if message.pop(IGNORED_MARK, False):
         notes.add(_MARK_IGNORED)
     if (mark := take_mark(message, name)) is not None:
         message[TRAINS] = mark
     return {**message, "content": content}
+
+
+def _own_images(value: Any, name: str) -> list[Any]:
+    items = value if isinstance(value, list) else [value] if value else []
+    return [item if isinstance(item, int) else sources.source_of(item, f"an image of {name}") for item in items]
+
+
+def images_of(messages: list[Message]) -> list[sources.Source]:
+    """In their order."""
+    found = [source for message in messages for source in message.get(IMAGES, ())]
+    if not all(isinstance(source, str | bytes) for source in found):
+        raise InputError("a message has a place for an image, and no image", "Give the part a path or a url.")
+    return found
 
 
 def _is_part(part: dict[str, Any]) -> bool:
@@ -123,7 +148,9 @@ def _is_part(part: dict[str, Any]) -> bool:
     return isinstance(part.get("text"), str) or any(kind in str(part.get("type")) for kind in kinds)
 
 
-def _from_parts(parts: list[dict[str, Any]], name: str, thoughts: list[Any], calls: list[Any]) -> str:
+def _from_parts(
+    parts: list[dict[str, Any]], name: str, thoughts: list[Any], calls: list[Any], images: list[Any]
+) -> str:
     texts, thinking = [], []
     for padded in parts:
         part = {key: value for key, value in padded.items() if value is not None}
@@ -137,10 +164,14 @@ def _from_parts(parts: list[dict[str, Any]], name: str, thoughts: list[Any], cal
             thinking.append(body)
         elif kind.endswith("text") and isinstance(body, str):
             texts.append(body)
+        elif kind in ("image", "image_url", "input_image"):
+            given = sources.source_of({"image": part.get("value"), **part}, f"an image of {name}")
+            images.append(given or (part["index"] if isinstance(part.get("index"), int) else None))
+            texts.append(IMAGE)
         elif kind in ("tool_use", "tool_result"):
             raise InputError(f"{name} holds a part of type {kind!r}", "Write calls and results as OpenAI does.")
         else:
-            raise InputError(f"{name} holds a part of type {kind!r}, not text", TEXT_ONLY)
+            raise InputError(f"{name} holds a part of type {kind!r}, not text", TEXT_AND_IMAGES_ONLY)
     thoughts.append("".join(thinking))
     return "".join(texts)
 

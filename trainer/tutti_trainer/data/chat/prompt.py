@@ -5,20 +5,26 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from tokenizers import AddedToken
 
 from tutti_trainer.data.chat import messages as message_data
 from tutti_trainer.data.chat import templates
 from tutti_trainer.data.chat import tools as tool_data
-from tutti_trainer.data.chat.chat_template import ChatTemplate, Variables
+from tutti_trainer.data.chat.chat_template import ChatTemplate, ImagesRefusedError, Variables
 from tutti_trainer.data.chat.messages import Message
+from tutti_trainer.data.images.image import Image
+from tutti_trainer.data.images.processor import Processor
 from tutti_trainer.spec.config import Model
 from tutti_trainer.spec.errors import InputError
 
 
 class Prompt(NamedTuple):
+    """`text` has one placeholder for each image, as another server wants it, and `tokens` all of the image's."""
+
     text: str
     tokens: list[int]
+    images: tuple[Image, ...] = ()
 
 
 class ToolsDroppedError(InputError):
@@ -34,11 +40,13 @@ class Prompter:
     """Needs only a tokenizer, so it serves a run's result, a bare folder and a Hub model alike.
 
     `template` stands in for the tokenizer's own. With neither, chats get tutti's default template.
-    `as_served` is false only for a stored run's rows: see ChatTemplate.
+    `as_served` is false only for a stored run's rows: see ChatTemplate. Without a `processor`, images are refused.
     """
 
-    def __init__(self, tokenizer: Any, template: Any = None, *, as_served: bool = True) -> None:
-        self.tokenizer, self._as_served = tokenizer, as_served
+    def __init__(
+        self, tokenizer: Any, template: Any = None, *, as_served: bool = True, processor: Processor | None = None
+    ) -> None:
+        self.tokenizer, self._as_served, self.processor = tokenizer, as_served, processor
         specials, alone = tokenizer.added_tokens_decoder, self.encode("a")
         own = itertools.takewhile(lambda number: number not in alone, tokenizer.encode("a"))
         added = [number for number in own if number in specials]
@@ -53,10 +61,12 @@ class Prompter:
         self.source = template or tokenizer.chat_template or templates.default(self.bos, writes_tools=as_served)
 
     @classmethod
-    def as_trained(cls, tokenizer: Any, model: Model, *, as_served: bool = True) -> "Prompter":
+    def as_trained(
+        cls, tokenizer: Any, model: Model, *, as_served: bool = True, processor: Processor | None = None
+    ) -> "Prompter":
         """For a run's base model. A result's own template has the recipe's system prompt and variables already."""
         template = templates.with_defaults(cls(tokenizer, as_served=as_served).source, model)
-        return cls(tokenizer, template, as_served=as_served)
+        return cls(tokenizer, template, as_served=as_served, processor=processor)
 
     @functools.cached_property
     def template(self) -> ChatTemplate:
@@ -71,14 +81,35 @@ class Prompter:
 
         Messages and tools may be in any form that rows may have. Tools may also stand among the variables.
         """
-        text = self.chat_text(messages, tools, variables)
-        return Prompt(text, self.encode(text))
+        read = message_data.read(list(messages), "messages", False, set())
+        images = self.images(read)
+        text = self._text(read, tools, variables)
+        if not (images and self.processor):
+            return Prompt(text, self.encode(text))
+        tokens = self.encode(self.processor.expand(text, images)[0])
+        return Prompt(text, tokens, self.processor.locate(np.array(tokens), images))
+
+    def images(self, read: list[Message]) -> list[Image]:
+        """Those of messages that `messages.read` gave. Only after this does the template take such messages."""
+        if not (found := message_data.images_of(read)):
+            return []
+        if not self.processor:
+            raise ImagesRefusedError
+        self.template.write_images(self.processor.family.placeholder, self.processor.family.written)
+        return [self.processor.read(source) for source in found]
 
     def chat_text(self, messages: Sequence[Any], tools: Sequence[Any] = (), variables: Variables | None = None) -> str:
+        """For messages without images, which no text can carry."""
+        read = message_data.read(list(messages), "messages", False, set())
+        if message_data.images_of(read):
+            raise ImagesRefusedError
+        return self._text(read, tools, variables)
+
+    def _text(self, messages: list[Message], tools: Sequence[Any], variables: Variables | None) -> str:
         variables = dict(variables or {})
         tools = tool_data.read_tools(list(tools or variables.get("tools") or ()), False, set())
         variables["tools"] = tools or None
-        read = [self.template.fit(turn, set()) for turn in message_data.read(list(messages), "messages", False, set())]
+        read = [self.template.fit(turn, set()) for turn in messages]
         text = self.template.render(read, variables, prompt=True)
         if tools and self._as_served and text == self.template.attempt(read, variables | {"tools": None}, prompt=True):
             require_tools_named(read, tools)

@@ -1,0 +1,1 @@
+"""What each family of models does with images, a file for each."""

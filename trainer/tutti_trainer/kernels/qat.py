@@ -121,7 +121,7 @@ class Qat:
         return functional.linear(self._inputs(inputs), self._weights(weight), bias)
 
 
-def _layers(model: Any, group: int) -> list[nn.Linear]:
+def _layers(model: Any, group: int) -> list[Any]:
     modules = dict(architectures.text_model(model).named_modules())
     # These multiply by weights without calling a linear layer.
     if any(architectures.is_experts(module) or hasattr(module, "A_log") for module in modules.values()):

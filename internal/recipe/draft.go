@@ -18,6 +18,7 @@ type Draft struct {
 	scoring    Scoring
 	objective  Objective
 	rounds     Sampling
+	toolset    Toolset
 	provenance Provenance
 }
 

@@ -40,6 +40,14 @@ func (r *Recipe) hooks() (all []hook) {
 			all = append(all, hook{&r.Scoring.Functions[i], "metric"})
 		}
 	}
+	if t := r.Objective.Toolset(); t != nil {
+		for i := range t.Tools {
+			all = append(all, hook{&t.Tools[i], "tool"})
+		}
+		if t.Environment != nil {
+			all = append(all, hook{t.Environment, "environment"})
+		}
+	}
 	return all
 }
 

@@ -55,6 +55,8 @@ type Recipe struct {
 	Notices   []string  `json:"-"`
 	// UntrustedPreprocess is the function that Recorded has taken out of Data.
 	UntrustedPreprocess *Function `json:"-"`
+	// UntrustedToolset is what it has taken out of the objective.
+	UntrustedToolset *Toolset `json:"-"`
 }
 
 // PackLength is the most tokens in a pack, unless one row has more.

@@ -42,6 +42,9 @@ func Recorded(text []byte, paths []string) (*Recipe, error) {
 	if r.Objective.Rewards() != nil && (usesModel || len(r.recordedCode()) > 0) {
 		r.Objective.Sampling.Rewards = nil
 	}
+	if r.UntrustedToolset = r.Objective.Toolset(); r.UntrustedToolset != nil {
+		r.Objective.Sampling.Toolset = nil
+	}
 	return r, nil
 }
 

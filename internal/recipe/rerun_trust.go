@@ -35,6 +35,9 @@ func (r *Recipe) recordedCode() (code []string) {
 	for _, h := range r.hooks() {
 		code = append(code, "the "+h.role+" "+h.String())
 	}
+	if t := r.Objective.Toolset(); t != nil && t.EnvironmentURL != "" {
+		code = append(code, "the environment at "+t.EnvironmentURL)
+	}
 	if r.Scoring != nil {
 		for _, metric := range r.Scoring.Metrics {
 			if !slices.Contains(Metrics, metric) && !r.Scoring.HasFunction(metric) {

@@ -262,6 +262,19 @@ type Reward struct {
 	Function string  `json:"function,omitempty"`
 }
 
+// Toolset says what GRPO's rollouts can call.
+type Toolset struct {
+	Tools       []Function `json:"tools,omitempty"`
+	Environment *Function  `json:"environment,omitempty"`
+	// An OpenEnv server.
+	EnvironmentURL string  `json:"environment_url,omitempty"`
+	MaxIterations  int     `json:"max_iterations"`
+	Timeout        float64 `json:"timeout"`
+	MaxResult      int     `json:"max_result"`
+	MaxFailures    float64 `json:"max_failures"`
+	MaxConcurrent  int     `json:"max_concurrent"`
+}
+
 // Sampling holds GRPO's settings.
 type Sampling struct {
 	Rewards         []Reward `json:"rewards"`
@@ -274,14 +287,15 @@ type Sampling struct {
 	MinP            float64  `json:"min_p"`
 	Iterations      int      `json:"iterations"`
 	// A round has the completions of so many steps, unless the batch is above 0.
-	Steps          int     `json:"steps"`
-	Batch          int     `json:"batch"`
-	Epsilon        float64 `json:"epsilon"`
-	EpsilonHigh    float64 `json:"epsilon_high"`
-	Scale          string  `json:"scale"`
-	Level          string  `json:"level"`
-	MaskTruncated  bool    `json:"mask_truncated"`
-	BiasCorrection bool    `json:"bias_correction"`
+	Steps          int      `json:"steps"`
+	Batch          int      `json:"batch"`
+	Epsilon        float64  `json:"epsilon"`
+	EpsilonHigh    float64  `json:"epsilon_high"`
+	Scale          string   `json:"scale"`
+	Level          string   `json:"level"`
+	MaskTruncated  bool     `json:"mask_truncated"`
+	BiasCorrection bool     `json:"bias_correction"`
+	Toolset        *Toolset `json:"toolset,omitempty"`
 }
 
 // Objective says what is learned. Without candidates it is SFT.

@@ -26,12 +26,15 @@ func (o *Objective) Rewards() []Reward {
 	return o.Sampling.Rewards
 }
 
-// Packages lists the Python requirements of the rewards.
+// Packages lists the Python requirements of the rewards and the environment.
 func (o *Objective) Packages() (packages []string) {
 	for _, reward := range o.Rewards() {
 		if reward.Name == "chrf" && reward.Function == "" && reward.Model == "" {
 			packages = append(packages, ChrfPackage)
 		}
+	}
+	if t := o.Toolset(); t != nil && t.EnvironmentURL != "" {
+		packages = append(packages, websocketsPackage)
 	}
 	return unique(packages)
 }
@@ -77,7 +80,7 @@ func locateRewards(d *Draft) {
 	if d.Objective.Name() != GRPO {
 		return
 	}
-	var rewards []Reward
+	rewards := []Reward{}
 	if model := d.text("reward_model_name_or_path"); model != "" {
 		path := d.ModelAt("reward_model_name_or_path", model, "config.json")
 		rewards = append(rewards, Reward{Name: filepath.Base(model), Model: path})
@@ -85,8 +88,9 @@ func locateRewards(d *Draft) {
 	for _, name := range Value[[]string](d, "reward_funcs") {
 		rewards = append(rewards, reward(d, name))
 	}
-	if len(rewards) == 0 && !d.Reported("reward_funcs") {
-		d.Fail("reward_funcs", "is required for GRPO, unless reward_model_name_or_path names a reward model")
+	if len(rewards) == 0 && !d.Reported("reward_funcs") && d.text("environment_factory") == "" {
+		d.Fail("reward_funcs", "is required for GRPO, unless reward_model_name_or_path names a reward model or "+
+			"environment_factory an environment")
 	}
 	weights := Value[[]float64](d, "reward_weights")
 	if d.Has("reward_weights") && len(weights) != len(rewards) {

@@ -42,7 +42,9 @@ func (d *Draft) LocateTrainerInputs() {
 	d.Data.PreferTokens = true
 	locateHooks(d)
 	locateRewards(d)
+	locateTools(d)
 	settleScoring(d)
+	refuseMetricsWithoutTools(d)
 }
 
 func locateData(d *Draft) {

@@ -16,6 +16,9 @@ class Tutti(TypedDict, total=False):
     system_prompt: str | PathLike[str] | None
     allow_image_urls: bool | None
     objective: Literal["sft", "dpo", "kto", "orpo", "grpo"] | None
+    tool_timeout: str | float | bool | None
+    max_tool_result: int | None
+    max_tool_failures: float | None
     fused_kernels: bool | None
     shared_prefixes: bool | None
     cuda_graphs: bool | None
@@ -317,6 +320,10 @@ class Recipe(TypedDict, total=False):
     importance_sampling_level: Literal["token", "sequence"] | None
     mask_truncated_completions: bool | None
     use_bias_correction_kl: bool | None
+    tools: str | Sequence[str] | None
+    environment_factory: str | PathLike[str] | None
+    max_tool_calling_iterations: int | Literal[-1, "None"] | None
+    max_concurrent_rollouts: int | None
     use_vllm: Any
     vllm_mode: Any
     vllm_model_impl: Any
@@ -362,7 +369,6 @@ class Recipe(TypedDict, total=False):
     use_adaptive_entropy: Any
     off_policy_mask_threshold: Any
     cast_lm_head_to_fp32: Any
-    max_tool_calling_iterations: Any
     vllm_structured_outputs_regex: Any
     log_completions_hub_repo: Any
     fsdp: str | Sequence[str] | None

@@ -112,6 +112,7 @@ var sampling = slices.Concat(
 		{Names: "use_bias_correction_kl", Type: Flag, Field: "objective.sampling.bias_correction", Default: "true",
 			Meaning: "Weighs the KL term by the probability ratio."},
 	},
+	tools,
 	ignored("completions are sampled from the weights that train, and not by vLLM", Anything,
 		"use_vllm vllm_mode vllm_model_impl vllm_enable_sleep_mode vllm_server_base_url "+
 			"vllm_server_host vllm_server_port vllm_server_timeout vllm_group_port vllm_gpu_memory_utilization "+
@@ -131,5 +132,5 @@ var sampling = slices.Concat(
 	refused("multi_objective_aggregation", "rewards are summed, and then normalised", "sum_then_normalize"),
 	refused("generation_kwargs", "use temperature, top_p, top_k and min_p"),
 	refused("delta entropy_coef use_adaptive_entropy off_policy_mask_threshold cast_lm_head_to_fp32 "+
-		"max_tool_calling_iterations vllm_structured_outputs_regex log_completions_hub_repo", "remove the key"),
+		"vllm_structured_outputs_regex log_completions_hub_repo", "remove the key"),
 )

@@ -157,15 +157,17 @@ var Sections = []Section{
 			{"name", "string", "", ""}, {"weight", "float64", "", ""}, {"model", "string", "", ""},
 			{"file", "string", "", ""}, {"module", "string", "", ""}, {"function", "string", "", ""},
 		}},
+	toolsetSection,
 	{
 		Type:  "Sampling",
 		Paths: "objective.sampling",
 		Doc:   "holds GRPO's settings.",
 		Stored: "rewards generations eval_generations max_tokens temperature top_p top_k min_p iterations steps " +
-			"batch epsilon epsilon_high scale level mask_truncated bias_correction",
+			"batch epsilon epsilon_high scale level mask_truncated bias_correction toolset?",
 		Derived: []Derived{
 			{"rewards", "[]Reward", "", asApplied},
 			{"steps", "int", "A round has the completions of so many steps, unless the batch is above 0.", ""},
+			{"toolset", "*Toolset", "", ""},
 		},
 	},
 	{Type: "Objective", Paths: "objective", Doc: "says what is learned. Without candidates it is SFT.",

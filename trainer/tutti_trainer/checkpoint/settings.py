@@ -60,9 +60,13 @@ def of(recipe: Recipe, data: Dataset, global_batch: int, *, objective_has_settin
         if recipe.scoring.best_metric == f"eval_{metric.name}":
             found[BEST_METRIC_CODE] = user_code.load(metric, user_code.METRIC).identity
     if sampling := objective.sampling:
-        # Rewards count by name, so that a function can be mended or moved.
+        # Rewards and tools count by name, so that a function can be mended or moved.
         found["objective.sampling.reward_names"] = [reward.name for reward in sampling.rewards]
         found["objective.sampling.reward_weights"] = [reward.weight for reward in sampling.rewards]
+        if toolset := sampling.toolset:
+            found["objective.sampling.toolset.tool_names"] = [tool.name for tool in toolset.tools or []]
+            found["objective.sampling.toolset.environment_name"] = toolset.environment and toolset.environment.name
+            found["objective.sampling.toolset.served"] = bool(toolset.environment_url)
     return dict(json.loads(json.dumps(found, default=dataclasses.asdict)))
 
 

@@ -7,7 +7,7 @@ import inspect
 import math
 import numbers
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any
@@ -34,6 +34,10 @@ class Attempt:
     fields: dict[str, Any]
     answer: Answer
     form: Form = field(default_factory=Form)
+    # With tools, `answer` is the last turn. These are all turns and results, the environment, and its own reward.
+    messages: list[dict[str, Any]] | None = None
+    environment: Any = None
+    own_rewards: dict[str, float | None] = field(default_factory=dict)
 
 
 @dataclass
@@ -43,11 +47,23 @@ class Scores:
     values: list[list[float | None]] = field(default_factory=list)
     logged: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
 
+    def extend(self, other: "Scores") -> None:
+        self.values += other.values
+        for name, values in other.logged.items():
+            self.logged[name] += values
+
 
 class Rewards:
-    def __init__(self, specs: list[Reward], device: Any, *, trust_remote_code: bool) -> None:
-        self.specs, self.names = specs, [spec.name for spec in specs]
+    def __init__(
+        self, specs: list[Reward], device: Any, *, trust_remote_code: bool, of_environments: Sequence[str] = ()
+    ) -> None:
+        """`of_environments` names the rewards that attempts bring along, which have a weight of 1."""
         self._functions = [_load(spec, device, trust_remote_code) for spec in specs]
+        self._functions += [Loaded("", name, _Brought(name)) for name in of_environments]
+        self.specs = [*specs, *(Reward(name=name, weight=1) for name in of_environments)]
+        self.names = [spec.name for spec in self.specs]
+        if not self.specs:
+            raise InputError("nothing gives a reward", "Set reward_funcs, or give the environment a get_reward.")
         # One event loop for all calls, since an async reward may keep a client that is bound to it.
         self._loop = asyncio.Runner()
 
@@ -80,9 +96,11 @@ class Rewards:
         arguments["completion_ids"] = [list(attempt.answer.ids) for attempt in attempts]
         arguments["completions"] = [_completion(attempt) for attempt in attempts]
         arguments["parsed_completions"] = [_parsed(attempt.answer) for attempt in attempts]
+        if attempts[0].environment is not None:
+            arguments["environments"] = [attempt.environment for attempt in attempts]
         if getattr(function, "__module__", "") == built_in_rewards.__name__:
             arguments["answers"] = [attempt.answer for attempt in attempts]
-        if isinstance(function, _Metric):
+        if isinstance(function, _Metric | _Brought):
             return function(attempts)
         with code.running():
             result = function(**_accepted(function, arguments))
@@ -142,6 +160,8 @@ def with_tokens(answer: Answer, tokenizer: Any) -> Answer:
 
 def _completion(attempt: Attempt) -> str | list[dict[str, str]]:
     """Rewards that are written for TRL look for a thought's tags in the content."""
+    if attempt.messages is not None:
+        return copy.deepcopy(attempt.messages)
     text = attempt.answer.written
     return text if isinstance(attempt.fields["prompt"], str) else [{"role": "assistant", "content": text}]
 
@@ -156,6 +176,14 @@ def _accepted(function: Callable[..., Any], arguments: dict[str, Any]) -> dict[s
     if any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values()):
         return arguments
     return {name: value for name, value in arguments.items() if name in parameters}
+
+
+@dataclass(frozen=True)
+class _Brought:
+    name: str
+
+    def __call__(self, attempts: list[Attempt]) -> list[float | None]:
+        return [attempt.own_rewards.get(self.name) for attempt in attempts]
 
 
 class _Metric:

@@ -3,6 +3,7 @@
 transformers' own continuous batching has no recurrent layers, and no way for a grammar to choose a request's tokens.
 """
 
+import copy
 import itertools
 import math
 from collections.abc import Callable
@@ -22,7 +23,7 @@ _PROMPT_PIECE = 2048
 # The same where each position's logits are kept.
 _SCORED_PIECE = 256
 # What one pass reads of several prompts, as their number times the longest.
-_CPU_PASS, _GPU_PASS = 1024, 8192
+_CPU_PASS, GPU_PASS = 1024, 8192
 # A common start gets a pass of its own if that spares so many tokens.
 _SHARED_TOKENS = 64
 # Recording takes about four steps' time, so a cache must first have served these without a graph.
@@ -105,7 +106,7 @@ class Batch:
     def _next_rows(self, counts: list[int]) -> slice:
         """Neighbours whose next `counts` tokens go through one pass."""
         first = next(row for row, count in enumerate(counts) if count)
-        most = _GPU_PASS if self._runner.device.type == "cuda" else _CPU_PASS
+        most = GPU_PASS if self._runner.device.type == "cuda" else _CPU_PASS
 
         def kind(row: int) -> int:
             """Recurrent layers take rows that all begin, or that all go on by as many tokens."""
@@ -170,6 +171,14 @@ class Batch:
         elif len(places) < len(ended):
             self.keep(places)
         return places
+
+    def copy_of(self, place: int) -> "Batch":
+        """One row as a batch of its own, which can `read` on later. It has no logits until then."""
+        alone = copy.copy(self)
+        alone._cache = self._cache.copy_of(place)
+        alone._graph = _Graph(alone._cache, self._runner)
+        del alone.logits
+        return alone
 
     def join(self, other: "Batch") -> None:
         """Appends the other's rows."""

@@ -112,6 +112,14 @@ class Cache:
             self.states[name][places] = state[:count]
         self.lengths = lengths
 
+    def copy_of(self, place: int) -> "Cache":
+        """One row, with no room to spare."""
+        copy, length, row = Cache(self._most_tokens), self.lengths[place], slice(place, place + 1)
+        copy.lengths, copy.slots, copy.cells, copy._windows = [length], 1, length, dict(self._windows)
+        copy._layers = {module: layer[row, :, :, :length].clone() for module, layer in self._layers.items()}
+        copy.states = {name: state[row].clone() for name, state in self.states.items()}
+        return copy
+
     def lend_states(self, config: Any, rows: slice) -> RecurrentStates:
         """The recurrent layers then change these rows' states where they lie."""
         lent = RecurrentStates(config=config)

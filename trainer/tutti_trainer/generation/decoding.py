@@ -32,8 +32,8 @@ class Decoder:
         self, model: Any, stops: list[int], device: torch.device, runner: Runner | None = None, *, retries: bool = True
     ) -> None:
         """`retries` halves a batch that runs out of memory."""
-        self._model, self._stops, self._device = model, stops, device
-        self.runner, self._retries = runner or Runner(model, device), retries
+        self._model, self.stops, self._device = model, stops, device
+        self.runner, self.retries = runner or Runner(model, device), retries
         self.positions = longest_context(model.config)
         self._is_batched = architectures.is_unpadded(model.config)
         on_gpu = device.type == "cuda"
@@ -51,12 +51,12 @@ class Decoder:
                     del unanswered[number]
                     yield number, tokens
             except (RuntimeError, MemoryError) as error:
-                rows = min(len(unanswered), self._room(len(next(iter(unanswered.values()), ())) + limit))
-                if rows <= 1 or not (self._retries and is_out_of_memory(error)):
+                rows = min(len(unanswered), self.room(len(next(iter(unanswered.values()), ())) + limit))
+                if rows <= 1 or not (self.retries and is_out_of_memory(error)):
                     raise
                 self.rows = rows // 2
 
-    def _room(self, length: int) -> int:
+    def room(self, length: int) -> int:
         """How many rows of this length a batch takes."""
         return max(1, min(self.rows, self._tokens // length)) if can_batch(self._model.config, length) else 1
 
@@ -77,7 +77,7 @@ class Decoder:
                 return written[-1]
 
             with self.runner.direct_calls():
-                unbatched.write(self._model, prompt, min(limit, self.positions - len(prompt)), self._stops, choose)
+                unbatched.write(self._model, prompt, min(limit, self.positions - len(prompt)), self.stops, choose)
             yield number, written
 
     @torch.no_grad()
@@ -91,7 +91,7 @@ class Decoder:
             for number, token in zip(numbers, tokens, strict=True):
                 written[number].append(token)
                 is_full = len(written[number]) >= min(limit, self.positions - len(asked[number]))
-                ended.append(token in self._stops or is_full)
+                ended.append(token in self.stops or is_full)
                 if ended[-1]:
                     yield number, written[number]
             return [numbers[place] for place in batch.drop(ended)]
@@ -99,7 +99,7 @@ class Decoder:
         batch: Batch
         active: list[int] = []
         while active or waiting:
-            room = self._room(max(len(asked[number]) for number in [*active, waiting[0]]) + limit) if waiting else 0
+            room = self.room(max(len(asked[number]) for number in [*active, waiting[0]]) + limit) if waiting else 0
             if waiting and room - len(active) >= _REFILL_SHARE * room:
                 numbers = [waiting.popleft() for _ in range(min(room - len(active), len(waiting)))]
                 fresh = Batch(self.runner, [asked[number] for number in numbers], limit)

@@ -28,22 +28,43 @@ class Lockstep:
     def decoder(self, stops: list[int], *, graphs: bool = True) -> Decoder:
         # A rank that tried a batch again, or recorded a step, would leave the others in a collective.
         alone, device = not self._strategy.lockstep, self._world.device
-        runner = Runner(self._model, device, self._call, before_pass=self._before_pass, replayable=graphs and alone)
+        runner = Runner(
+            self._model, device, self._call, before_pass=self._before_pass, idle=self.idle, replayable=graphs and alone
+        )
         return Decoder(self._model, stops, device, runner, retries=alone)
 
     def _before_pass(self) -> None:
         heartbeat.beat(steady=False)
         stopping = self._wants_to_stop()
-        if self._world.sum([1, stopping])[1] if self._strategy.lockstep else stopping:
+        if self._world.sum([1, stopping, 0])[1] if self._strategy.lockstep else stopping:
             raise StoppedError
 
     def _call(self, **arguments: Any) -> Any:
         return self._strategy.gathered(lambda: self._model(**arguments))
 
-    @torch.no_grad()
+    def idle(self, holds_up: bool) -> bool:
+        """For a rank that waits for tools. It joins a pass that others make, and says so, unless it `holds_up` them."""
+        if not self._strategy.lockstep:
+            self._before_pass()
+            return False
+        heartbeat.beat(steady=False)
+        passes, stopping, _ = (0, 0, 0) if holds_up else self._world.sum([0, self._wants_to_stop(), 1])
+        if stopping:
+            raise StoppedError
+        if passes:
+            self._fill_in()
+        return bool(passes)
+
     def wait_for_the_others(self) -> None:
-        """A rank that is done goes on with a token that nobody reads."""
-        filler = torch.zeros((1, 1), dtype=torch.long, device=self._world.device)
-        while self._strategy.lockstep and (others := self._world.sum([0, 0]))[0] and not others[1]:
+        while self._strategy.lockstep:
+            passes, stopping, idling = self._world.sum([0, 0, 0])
+            if stopping or not (passes or idling):
+                return
             heartbeat.beat(steady=False)
-            self._call(input_ids=filler, use_cache=True)
+            if passes:
+                self._fill_in()
+
+    @torch.no_grad()
+    def _fill_in(self) -> None:
+        """A pass with a token that nobody reads."""
+        self._call(input_ids=torch.zeros((1, 1), dtype=torch.long, device=self._world.device), use_cache=True)

@@ -1,13 +1,17 @@
 """Generates with the model that is being trained, each rank its share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import cached_property
 from typing import Any
+
+import torch
 
 from tutti_trainer.generation.decoding import Pick
 from tutti_trainer.generation.lockstep import Lockstep
 from tutti_trainer.kernels.scorer import Scorer
 from tutti_trainer.model import architectures
+from tutti_trainer.model.precision import compute_dtype
 from tutti_trainer.parallel.keepalive import keepalive_barrier
 from tutti_trainer.parallel.strategies import Single
 from tutti_trainer.parallel.world import World
@@ -56,30 +60,48 @@ class Generator:
         self, prompts: list[list[int]], limit: int, pick: Pick | None = None, *, stoppable: bool = True
     ) -> list[list[int]]:
         """The tokens that follow each prompt. Neighbours go to one rank, so that equal prompts are read once."""
-        world, strategy, self._stoppable = self.world, self._strategy, stoppable
+        world = self.world
         start, end = (len(prompts) * rank // world.size for rank in (world.rank, world.rank + 1))
         own_pick: Pick | None = (lambda logits, own, at: pick(logits, [start + n for n in own], at)) if pick else None
-        written, stopping, problem = dict[int, list[int]](), False, ""
+        written = dict[int, list[int]]()
+
+        def decode() -> None:
+            for number, tokens in self.decoder.tokens(prompts[start:end], limit, own_pick):
+                heartbeat.beat(steady=False)
+                written[start + number] = tokens
+
+        hint = "" if pick else "Remove tutti.metrics, and use `tutti eval` afterwards."
+        self.run(decode, end - start, stoppable=stoppable, remedy=hint)
+        return [tokens for share in world.gather(written) for _, tokens in sorted(share.items())]
+
+    def run(self, decode: Callable[[], None], rows: int, *, stoppable: bool = True, remedy: str = "") -> None:
+        """Each rank uses the decoder for its own `rows`. A failure for which there is a `remedy` gets no restart."""
+        world, strategy, self._stoppable = self.world, self._strategy, stoppable
+        stopping, problem = False, ""
         with generating(self._scorer), nullcontext() if strategy.lockstep else keepalive_barrier(world):
             try:
-                for number, tokens in self.decoder.tokens(prompts[start:end], limit, own_pick):
-                    heartbeat.beat(steady=False)
-                    written[start + number] = tokens
+                decode()
                 self._lockstep.wait_for_the_others()
             except StoppedError:
                 stopping = True
             except Exception as error:
                 if strategy.lockstep:
-                    raise self._explained(error, end - start) from error
+                    raise self._explained(error, rows) from error
                 problem = f"generating failed with {type(error).__name__}: {error}"
         strategy.rest()
-        shares, stops, problems = zip(*world.gather((written, stopping, problem)), strict=True)
+        stops, problems = zip(*world.gather((stopping, problem)), strict=True)
         if any(stops):
             raise StoppedError
         if any(problems):
-            hint = "" if pick else "Remove tutti.metrics, and use `tutti eval` afterwards."
-            raise GenerationError("Exception", max(problems), hint, permanent=pick is None)
-        return [tokens for share in shares for _, tokens in sorted(share.items())]
+            raise GenerationError("Exception", max(problems), remedy, permanent=bool(remedy))
+
+    @cached_property
+    def rounds_finely(self) -> bool:
+        """Whether a row's neighbours change only the last bits of its logits. They may tip a router's choice."""
+        model = self._scorer.model
+        with self._scorer.autocast():
+            in_float32 = all(compute_dtype(weight) == torch.float32 for weight in model.parameters())
+        return in_float32 and not architectures.expert_count(model.config)
 
     def _explained(self, error: Exception, prompts: int) -> Exception:
         if not is_out_of_memory(error):

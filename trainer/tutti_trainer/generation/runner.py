@@ -28,9 +28,14 @@ class Runner:
         call: Callable[..., Any] | None = None,
         *,
         before_pass: Callable[[], None] = lambda: None,
+        idle: Callable[[bool], bool] = lambda _: False,
         replayable: bool = True,
     ) -> None:
-        """`call` stands in for the model's forward pass. A graph's replay does not call it, but does `before_pass`."""
+        """`call` stands in for the model's forward pass. A graph's replay does not call it, but does `before_pass`.
+
+        `idle` takes the place of a pass while there is nothing to decode yet: see `Lockstep.idle`.
+        """
+        self.idle = idle
         self.model, self.device, self.call, self.before_pass = model, device, call or model, before_pass
         self.recurrent = architectures.is_unpadded(model.config) and cache.is_recurrent(model.config)
         on_one_device = len({parameter.device for parameter in model.parameters()}) == 1

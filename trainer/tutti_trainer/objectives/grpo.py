@@ -40,7 +40,8 @@ class Grpo(Objective):
 
     def plan(self, context: Context) -> Plan:
         """A batch is the prompts of a round, and stays for all the steps that train on that round."""
-        rounds, lengths = self._rounds, context.data.train.store.lengths + self._settings.max_tokens
+        rounds = self._rounds
+        lengths = context.data.train.store.lengths + rounds.added_tokens + self._settings.max_tokens
         plan = self._plan(context, lengths, batch=rounds.prompts, repeats=rounds.steps)
         plan.tokens_per_rank = plan.tokens_per_rank * self._settings.generations // rounds.parts
         return plan
@@ -58,9 +59,13 @@ class Grpo(Objective):
         sampled = self._round if place and self._round else self._rounds.play(prompts, step)
         size = len(sampled.completions) // len(prompts)
         counted = np.array([stopped or not self._settings.mask_truncated for stopped in sampled.stopped])
+        # A rollout that has lost its environment has no tokens.
+        counted &= [bool(ids) for ids in sampled.completions]
         # As in TRL, only the prompt of a masked completion has a part in the load-balancing loss.
         completions = [[] if self._balanced and not counted[n] else ids for n, ids in enumerate(sampled.completions)]
-        examples = InMemory([_joined(prompts[n // size], ids) for n, ids in enumerate(completions)])
+        asked = sampled.prompts or [prompts[n // size].ids for n in range(len(completions))]
+        written = sampled.sampled or [[True] * len(ids) for ids in completions]
+        examples = InMemory([_joined(*parts) for parts in zip(asked, completions, written, strict=True)])
         self._advantages, self._lengths = np.array(sampled.advantages), examples.trained_counts
         # Without a pull to the reference, a completion with no advantage has no gradient.
         acting = (counted & ((self._advantages != 0) | self.uses_reference)) | self._balanced
@@ -113,9 +118,9 @@ class Grpo(Objective):
         self._round = Round(**state["round"]) if state else None
 
 
-def _joined(prompt: Tokens, completion: list[int]) -> Tokens:
-    ids = np.concatenate((prompt.ids, np.array(completion, dtype=np.int32)))
-    return Tokens(ids, np.arange(len(ids)) >= len(prompt))
+def _joined(prompt: Any, completion: list[int], sampled: list[bool]) -> Tokens:
+    ids = np.concatenate([np.array(part, dtype=np.int32) for part in (prompt, completion)])
+    return Tokens(ids, np.array([False] * len(prompt) + sampled[: len(completion)]))
 
 
 def _tokens_of(by_example: Any, batch: Batch) -> torch.Tensor:

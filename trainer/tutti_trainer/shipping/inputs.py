@@ -34,7 +34,8 @@ def _slots(recipe: dict[str, Any]) -> Iterator[Slot]:
         for source in _sources(recipe["data"][split]):
             yield role, source, "hub"
             yield from ((role, source["files"], number) for number in range(len(source.get("files") or [])))
-    for reward in (recipe.get("objective", {}).get("sampling") or {}).get("rewards", []):
+    sampling = recipe.get("objective", {}).get("sampling") or {}
+    for reward in sampling.get("rewards", []):
         yield "reward model", reward, "model"
         yield "reward", reward, "file"
     hooks = {
@@ -42,6 +43,8 @@ def _slots(recipe: dict[str, Any]) -> Iterator[Slot]:
         "loss": [recipe["train"].get("loss")],
         "callback": recipe["train"].get("callbacks", []),
         "metric": recipe.get("scoring", {}).get("functions", []),
+        "tool": sampling.get("toolset", {}).get("tools", []),
+        "environment": [sampling.get("toolset", {}).get("environment")],
     }
     yield from ((role, function, "file") for role, functions in hooks.items() for function in functions if function)
     for dataset in recipe.get("factory", {}).get("datasets", []):

@@ -303,6 +303,21 @@ class Reward:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Toolset:
+    """Toolset says what GRPO's rollouts can call."""
+
+    tools: list[Function] | None = None
+    environment: Function | None = None
+    # An OpenEnv server.
+    environment_url: str = ""
+    max_iterations: int
+    timeout: float
+    max_result: int
+    max_failures: float
+    max_concurrent: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Sampling:
     """Sampling holds GRPO's settings."""
 
@@ -324,6 +339,7 @@ class Sampling:
     level: str
     mask_truncated: bool
     bias_correction: bool
+    toolset: Toolset | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -477,6 +493,12 @@ HARMLESS = {
     "model.tokenizer": "compared by the tokens that come of it",
     "objective.candidates": "compared as it applies",
     "objective.sampling.rewards": "compared as it applies",
+    "objective.sampling.toolset.environment": "compared as it applies",
+    "objective.sampling.toolset.environment_url": "compared as it applies",
+    "objective.sampling.toolset.max_concurrent": "how and where a step is computed",
+    "objective.sampling.toolset.max_failures": "may have to be raised for a run that it has stopped",
+    "objective.sampling.toolset.timeout": "may have to be raised for a run that it has stopped",
+    "objective.sampling.toolset.tools": "compared as it applies",
     "output": "what is reported and kept",
     "resolved": "repeats the other fields",
     "save": "what is reported and kept",
@@ -552,6 +574,11 @@ KEYS = {
     "objective.sampling.reward_names": "reward_funcs",
     "objective.sampling.scale": "scale_rewards",
     "objective.sampling.steps": "steps_per_generation",
+    "objective.sampling.toolset.environment_name": "environment_factory",
+    "objective.sampling.toolset.max_iterations": "max_tool_calling_iterations",
+    "objective.sampling.toolset.max_result": "tutti.max_tool_result",
+    "objective.sampling.toolset.served": "environment_factory",
+    "objective.sampling.toolset.tool_names": "tools",
     "optimizer.beta1": "adam_beta1",
     "optimizer.beta2": "adam_beta2",
     "optimizer.epsilon": "adam_epsilon",

@@ -9,13 +9,13 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from tutti_trainer.spec import events, exits, local_imports
 from tutti_trainer.spec.config import Function
@@ -23,6 +23,8 @@ from tutti_trainer.spec.errors import InputError, is_out_of_memory
 
 # The parameters of each kind of function.
 PREPROCESS, LOSS, CALLBACK, METRIC = "row", "log_probs, row", "metrics", "prediction, reference, row"
+# That of environment_factory, which may also be a mapping of such functions.
+FACTORY = ""
 # The package of a file that cannot be imported under its own name.
 _PACKAGE = "tutti_user"
 _RELATIVE_IMPORT = re.compile(rb"^\s*from\s+\.", re.MULTILINE)
@@ -182,10 +184,10 @@ def load(named: Function, parameters: str, *, check: bool = True) -> Loaded:
 
 
 def function_in(module: ModuleType, source: str, name: str, parameters: str) -> Callable[..., Any]:
-    function: Callable[..., Any] | None = getattr(module, name, None)
-    if not callable(function):
+    function: Any = getattr(module, name, None)
+    if not (callable(function) or (parameters == FACTORY and isinstance(function, Mapping))):
         raise InputError(f"{source} has no function {name}", f"Write def {name}({parameters}).")
-    return function
+    return cast(Callable[..., Any], function)
 
 
 def _takes(function: Callable[..., Any], parameters: str) -> bool:

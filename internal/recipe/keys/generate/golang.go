@@ -9,7 +9,7 @@ import (
 	"tutti.dev/tutti/internal/recipe/keys"
 )
 
-var initialisms = strings.Fields("bf16 bos cpu cuda eos gpu oom tf32")
+var initialisms = strings.Fields("bf16 bos cpu cuda eos gpu oom tf32 url")
 
 func goName(name string) (joined string) {
 	for word := range strings.SplitSeq(name, "_") {

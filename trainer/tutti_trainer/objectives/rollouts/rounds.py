@@ -1,8 +1,9 @@
 """A round: a group of completions for each prompt of a batch, their rewards, and how each compares with its group."""
 
+import itertools
 import math
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,19 +18,26 @@ from tutti_trainer.data.chat.answer import Form, form_of
 from tutti_trainer.data.chat.prompt import Prompter
 from tutti_trainer.data.encode import Tokens
 from tutti_trainer.data.post_training import attached_row
+from tutti_trainer.environments.rollouts import Rollout
+from tutti_trainer.evaluation import tool_use
 from tutti_trainer.evaluation.rewards import ROWS_REHEARSED, Attempt, Rewards, Scores
 from tutti_trainer.generation.on_ranks import Generator
+from tutti_trainer.generation.turns import Completion
 from tutti_trainer.model import architectures
 from tutti_trainer.objectives.objective import Context
-from tutti_trainer.objectives.rollouts.sampler import Completion, FromTrainedWeights, Sampler
+from tutti_trainer.objectives.rollouts.sampler import FromTrainedWeights, Sampler
+from tutti_trainer.objectives.rollouts.with_tools import ToolRounds
 from tutti_trainer.parallel.keepalive import keepalive_barrier
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Sampling, Train
 from tutti_trainer.spec.errors import BetweenStepsError, InputError, StoppedError
 
 # Samples are events, which every reader of the run loads.
-_SAMPLES_IN_A_RUN, _COMPLETIONS_SHOWN, _CHARS_SHOWN = 40, 8, 600
+_SAMPLES_IN_A_RUN, _COMPLETIONS_SHOWN, _CHARS_SHOWN, _TURNS_SHOWN = 40, 8, 600, 40
 _MOSTLY = 0.8
+
+# A completion has only the tokens that the model wrote. There are rollouts only with tools.
+_Played = tuple[list[Completion], list[Attempt], Scores, list[Rollout]]
 
 
 @dataclass
@@ -41,6 +49,9 @@ class Round:
     advantages: list[float]
     metrics: dict[str, float]
     log_probs: list[list[float]] = field(default_factory=list)
+    # With tools, each completion has a prompt of its own, and says of each token whether the model wrote it.
+    prompts: list[list[int]] = field(default_factory=list)
+    sampled: list[list[bool]] = field(default_factory=list)
 
 
 def size_of(settings: Sampling, train: Train, data_size: int) -> tuple[int, int]:
@@ -67,32 +78,70 @@ class Rounds:
         self.steps = self.parts * self._settings.iterations
         if context.sharded and not architectures.is_unpadded(context.model_config):
             raise InputError(f"{context.model_config.model_type} cannot generate under FSDP", "Remove fsdp.")
-        self._rewards = Rewards(settings.rewards, world.device, trust_remote_code=context.trust_remote_code)
-        rows = [attached_row(data.train.store[example]) for example in data.train.examples[:ROWS_REHEARSED]]
-        self._rewards.rehearse(rows, tokenizer)
+        self._tools = ToolRounds(settings, context) if settings.toolset else None
+        own = self._tools.player.reward_names if self._tools else []
+        trusted = context.trust_remote_code
+        self._rewards = Rewards(settings.rewards, world.device, trust_remote_code=trusted, of_environments=own)
+        first = [data.train.store[example] for example in data.train.examples[:ROWS_REHEARSED]]
+        # What tools and an environment add to a row's prompt.
+        self.added_tokens = self._tools.rehearse(self._rewards, first) if self._tools else 0
+        if not self._tools:
+            self._rewards.rehearse(list(map(attached_row, first)), tokenizer)
         events.notice("GRPO's loss stays near 0 by design, as does clip_ratio on fresh samples; follow the reward")
 
     def attach(self, generator: Generator, total_steps: int) -> None:
         self.sampler: Sampler = FromTrainedWeights(generator, self._settings)
         self._stops = generator.stops
         self._stop_requests, self._total_steps, self._step = generator.stop_requests, total_steps, 0
+        if self._tools:
+            self._tools.attach(generator.stops)
 
     def play(self, prompts: list[Tokens], step: int) -> Round:
         """Step 0 is an evaluation, which always draws the same numbers."""
         size = self._settings.generations if step else self._settings.eval_generations
-        asked = [prompt.ids.tolist() for prompt in prompts for _ in range(size)]
-        completions = self.sampler.sample(asked, [[self._seed, step, number] for number in range(len(asked))])
-        groups = (completions[start : start + size] for start in range(0, len(completions), size))
-        attempts = [attempt for pair in zip(prompts, groups, strict=True) for attempt in self._attempts(*pair)]
         self._step = max(0, step - 1) if step else self._step
-        scores = self._score(attempts, size)
+        completions, attempts, scores, rollouts = (self._with_tools if self._tools else self._plain)(
+            prompts, size, step
+        )
         rewards = np.array([self._rewards.total(values) for values in scores.values], dtype=float).reshape(-1, size)
         gains, flat = advantages(rewards, self._settings)
         metrics = self._metrics(completions, scores, rewards) | {"frac_reward_zero_std": float(flat.mean())}
+        metrics |= tool_use.metrics(rollouts) if rollouts else {}
         if step:
+            self._show(step, attempts, scores, gains, flat, rollouts)
+            if self._tools and (failing := self._tools.watch(rollouts, step)):
+                events.notice(f"step {step}: {failing}")
             self._warn(step, rewards, metrics)
-            self._show(step, attempts, scores, gains, flat)
-        return Round([c.ids for c in completions], [c.stopped for c in completions], gains.ravel().tolist(), metrics)
+        played = Round([c.ids for c in completions], [c.stopped for c in completions], gains.ravel().tolist(), metrics)
+        if rollouts:
+            played.completions = [[] if rollout.lost else rollout.ids for rollout in rollouts]
+            played.prompts, played.sampled = [r.prompt for r in rollouts], [r.sampled for r in rollouts]
+        return played
+
+    def _plain(self, prompts: list[Tokens], size: int, step: int) -> _Played:
+        """Ranks score whole groups, for the functions that compare a prompt's completions."""
+        asked, world = [prompt.ids.tolist() for prompt in prompts for _ in range(size)], self._world
+        completions = self.sampler.sample(asked, [[self._seed, step, number] for number in range(len(asked))])
+        groups = (completions[start : start + size] for start in range(0, len(completions), size))
+        attempts = [attempt for pair in zip(prompts, groups, strict=True) for attempt in self._attempts(*pair)]
+        start, end = (size * (len(prompts) * rank // world.size) for rank in (world.rank, world.rank + 1))
+        scores = self._on_ranks(lambda: self._rewards.score(attempts[start:end], self._step, self._total_steps))
+        return completions, attempts, scores, []
+
+    def _with_tools(self, prompts: list[Tokens], size: int, step: int) -> _Played:
+        assert self._tools
+        player = self._tools.player
+
+        def score(played: Callable[[], list[Rollout]]) -> Scores:
+            when = self._step, self._total_steps
+            return self._on_ranks(lambda: tool_use.score(self._rewards, player, played(), *when))
+
+        rollouts, scores = self._tools.play(prompts, size, step, self.sampler, score)
+        completions = [
+            Completion(list(itertools.compress(r.ids, r.sampled)), r.stopped, r.entropy, r.log_probs or None)
+            for r in rollouts
+        ]
+        return completions, [Attempt(r.where, r.fields, r.last_answer) for r in rollouts], scores, rollouts
 
     @cached_property
     def _chat_form(self) -> Form:
@@ -104,15 +153,13 @@ class Rounds:
         form = form.after_tokens(tokenizer, prompt.ids.tolist(), offered)
         return [Attempt(where, fields, form.read_tokens(tokenizer, own.ids, self._stops), form) for own in group]
 
-    def _score(self, attempts: list[Attempt], size: int) -> Scores:
-        """Ranks take whole groups, for the functions that compare a prompt's completions."""
-        world, groups = self._world, len(attempts) // size
-        start, end = (size * (groups * rank // world.size) for rank in (world.rank, world.rank + 1))
-        mine, problem = Scores(), None
+    def _on_ranks(self, score: Callable[[], Scores]) -> Scores:
+        """Each rank scores its share, and gets all scores, or the first mistake that any has met."""
+        world, mine, problem = self._world, Scores(), None
         with keepalive_barrier(world):
             try:
                 with _interruptible(self._stop_requests):
-                    mine = self._rewards.score(attempts[start:end], self._step, self._total_steps)
+                    mine = score()
             except InputError as error:
                 problem = (error.message, error.hint)
             except _Interrupted:
@@ -122,9 +169,9 @@ class Rounds:
             raise StoppedError
         if problem := next(filter(None, problems), None):
             raise BetweenStepsError(*problem)
-        scores = Scores([values for share in shares for values in share.values])
-        for name, values in (item for share in shares for item in share.logged.items()):
-            scores.logged[name] += values
+        scores = Scores()
+        for share in shares:
+            scores.extend(share)
         return scores
 
     def _metrics(self, completions: list[Completion], scores: Scores, rewards: NDArray[Any]) -> dict[str, float]:
@@ -140,7 +187,7 @@ class Rounds:
             "completions/min_length": min(lengths),
             "completions/max_length": max(lengths),
             "completions/clipped_ratio": float(np.mean([not completion.stopped for completion in completions])),
-            "entropy": sum(completion.entropy for completion in completions) / sum(lengths),
+            "entropy": sum(completion.entropy for completion in completions) / max(1, sum(lengths)),
         }
         return {name: value for name, value in metrics.items() if math.isfinite(value)}
 
@@ -152,7 +199,10 @@ class Rounds:
                 metrics["frac_reward_zero_std"] >= _MOSTLY
             ),
             f"most completions are cut at max_completion_length {self._settings.max_tokens}": (
-                metrics["completions/clipped_ratio"] >= _MOSTLY
+                metrics["completions/clipped_ratio"] + metrics.get("tools/overflow_ratio", 0) >= _MOSTLY
+            ),
+            "no rollout has called a tool; a model that does not know the form of a call needs a short SFT run first": (
+                metrics.get("tools/call_frequency") == 0 and metrics["tools/lost_ratio"] < 1
             ),
         }
         for message, applies in warnings.items():
@@ -161,7 +211,13 @@ class Rounds:
                 events.notice(f"step {step}: {message}")
 
     def _show(
-        self, step: int, attempts: list[Attempt], scores: Scores, gains: NDArray[Any], flat: NDArray[Any]
+        self,
+        step: int,
+        attempts: list[Attempt],
+        scores: Scores,
+        gains: NDArray[Any],
+        flat: NDArray[Any],
+        rollouts: list[Rollout],
     ) -> None:
         """One group, if possible one that teaches something."""
         if (step - 1) // self.steps % math.ceil(self._total_steps / self.steps / _SAMPLES_IN_A_RUN):
@@ -175,6 +231,7 @@ class Rounds:
                 "rewards": dict(zip(self._rewards.names, scores.values[number], strict=True)),
                 "advantage": float(gains.flat[number]),
             }
+            | (_turns_shown(rollouts[number]) if rollouts else {})
             for number in range(group * size, group * size + min(size, _COMPLETIONS_SHOWN))
         ]
         text = _shortened(prompt if isinstance(prompt, str) else prompt[-1]["content"])
@@ -187,8 +244,16 @@ def _tools_of(fields: dict[str, Any]) -> list[dict[str, Any]]:
     return tools.read_tools(tools.decoded(keys.get("tools") or keys.get("functions"), "tools") or [], False, set())
 
 
+def _turns_shown(rollout: Rollout) -> dict[str, Any]:
+    turns, half = tool_use.turns_of(rollout), _TURNS_SHOWN // 2
+    if len(turns) > _TURNS_SHOWN:
+        turns[half:-half] = [{"role": "gap", "text": f"{len(turns) - 2 * half} more turns and results"}]
+    shown = [turn | {"text": _shortened(turn["text"])} for turn in turns]
+    return {"turns": shown, "lost": _shortened(rollout.lost), "overflowed": rollout.overflowed}
+
+
 def _shortened(text: str) -> str:
-    half = _CHARS_SHOWN // 2
+    text, half = tool_use.redacted(text), _CHARS_SHOWN // 2
     return text if len(text) <= _CHARS_SHOWN else f"{text[:half]} [...] {text[-half:]}"
 
 

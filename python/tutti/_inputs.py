@@ -59,7 +59,7 @@ class Inputs:
         """Returns the script, and then its arguments."""
         file = _file_of(function)
         folder, inputs = self._write(lambda draft: _source.write_script(function, args, kwargs, draft / file))
-        return [folder / name for name in (file, *inputs)]
+        return [folder / name for name in (Path(file), *inputs)]
 
     def recipe(self, recipe: Mapping[str, Any]) -> Path:
         text = json.dumps({key: self._plain(key, value) for key, value in recipe.items()}, indent=1)

@@ -152,7 +152,7 @@ def run(
 def _files(what: File | Sequence[File] | Mapping[str, Any], inputs: _inputs.Inputs) -> list[Word]:
     if isinstance(what, Mapping):
         return [inputs.recipe(what)]
-    files = what if isinstance(what, list | tuple) else [what]
+    files: Sequence[Any] = what if isinstance(what, list | tuple) else [what]
     if others := [type(file).__name__ for file in files if not isinstance(file, str | os.PathLike)]:
         raise UsageError(f"expected a file or a recipe as a dict, found a {others[0]}; rows go under dataset_name")
     return [f"./{file}" if file.startswith("-") else file for file in map(os.fspath, files)]

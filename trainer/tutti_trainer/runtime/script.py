@@ -68,7 +68,7 @@ class Reporter:
         self._step = step
         self._values |= values
         # An event replaces an earlier one of its step. With `script`, a figure that it lacks is not taken for 0.
-        events.emit("metrics", step=step, script=True, **self._values)
+        events.emit("metrics", keep=True, step=step, script=True, **self._values)
         if not self._warned and (odd := [name for name, value in values.items() if not math.isfinite(value)]):
             self._warned = True
             events.notice(f"{odd[0]} is {values[odd[0]]} at step {step}; curves leave out such values")
@@ -76,7 +76,7 @@ class Reporter:
             began, first = self._began
             left = (time.monotonic() - began) / max(1, step - first) * max(0, self._total_steps - step)
             shown = {name: self._values.get(name) for name in ("loss", "eval_loss", "tokens_per_second")}
-            events.emit("progress", step=step, seconds_left=left, **shown)
+            events.emit("progress", keep=False, step=step, seconds_left=left, **shown)
 
     def _start(self, step: int, total_steps: int) -> None:
         """Readers drop the steps from here on, which a restarted script logs again."""

@@ -136,3 +136,10 @@ def test_a_run_resumes_under_another_degree(shop, cases, four_ranks):
 def test_copies_of_a_sharded_model_are_as_many_as_asked(four_ranks):
     setup = four_ranks["replicas"].of("start")[0]["setup"]
     assert setup["parameters_per_rank"] == [setup["parameters"] / 2] * 4
+
+
+@pytest.mark.slow
+def test_the_degree_and_the_key_heads_need_not_divide_each_other(shop, cases):
+    model = tiny.model(shop.path("odd"), "llama", hidden_size=48, num_attention_heads=6, num_key_value_heads=3)
+    case = replace(cases["more"]["lora"], model=model)
+    layouts.assert_as_one_rank(shop, case, layouts.train(shop, 2, {"": case})[""])

@@ -87,7 +87,7 @@ def test_any_experts_expand_to_what_bitsandbytes_makes_of_each(seed):
         pytest.param("lfm2_moe", True, {}, marks=pytest.mark.slow),
         *(
             pytest.param(family, True, {}, marks=pytest.mark.slow)
-            for family in ("nemotron_h", "granitemoehybrid", "qwen3_5_moe", "gemma4")
+            for family in ("nemotron_h", "granitemoehybrid", "qwen3_5_moe", "gemma4", "olmoe")
         ),
     ],
     ids=str,

@@ -1,6 +1,7 @@
 """The model of memory: its counts against real models, and seeded property tests of its choices."""
 
 import copy
+import itertools
 import json
 import random
 import subprocess
@@ -15,7 +16,7 @@ import transformers
 import tiny
 import tiny_families
 from harness import LORA, ROOT, Workshop
-from tutti_trainer.model import adapter, base
+from tutti_trainer.model import adapter, base, by_name
 from tutti_trainer.planning import advice, degrees, layouts, model_config, state
 from tutti_trainer.planning.memory import Estimate
 from tutti_trainer.planning.setting import Hardware, Rows, Setting
@@ -78,11 +79,38 @@ def test_parameters_and_adapters_are_those_of_the_real_model(lora, family):
         model = base.skeleton(s.recipe.model, real, torch.bfloat16)
         assert s.shape.parameters == pytest.approx(model.num_parameters(), rel=0.02)
         experts = adapter._expert_weights(model)
-        for keys in [{}, {"targets": None}, *([{"targets": ["q_proj"], "parameters": experts}] if experts else [])]:
+        on_experts = [{"targets": None, "parameters": experts}] if experts else []
+        for keys in [{}, {"targets": None}, {"targets": None, "linear": True}, *on_experts]:
             asked = changed(s, lora=keys)
             adapted = adapter.add(copy.deepcopy(model), s.recipe.model, asked.recipe.lora, 0)
             # The one or two small matrices outside the layers are left out.
             assert trained(asked) == pytest.approx(adapted.num_parameters(only_trainable=True), rel=0.04), keys
+
+
+def test_adapters_in_some_layers_are_counted_in_those(lora):
+    assert trained(changed(lora, lora={"targets": [r".*\.(7|15|31)\.self_attn\.q_proj"]})) == 3 * 16 * 2 * 4096
+    some = {"targets": None, "parameters": ["layers.7.mlp.experts.down_proj", "layers.15.mlp.experts.down_proj"]}
+    experts = replace(changed(lora, lora=some), base=model_config.read(CONFIGS["qwen3-30b-a3b"]))
+    assert trained(experts) == pytest.approx(2 * 128 * 16 * (768 + 2048))
+
+
+@pytest.mark.parametrize("patterns", [["^lm_head.weight$", "model.layers.3[01].mlp"], ["model.embed", ".+q_proj"]])
+def test_frozen_weights_have_no_gradients_or_moments(lora, patterns):
+    real = transformers.AutoConfig.for_model(**CONFIGS["llama-8b"])
+    with torch.device("meta"):
+        model = base.skeleton(lora.recipe.model, real, torch.float32)
+    by_name.freeze_all_but(model, patterns)
+    whole = state.State(changed(lora, lora=None, model={"dtype": "float32"}, train={"unfrozen": patterns})).whole
+    assert whole.moments == pytest.approx(8 * model.num_parameters(only_trainable=True), rel=1e-3)
+    assert whole.weights == pytest.approx(4 * model.num_parameters(), rel=1e-3)
+
+
+def test_a_model_that_answers_has_the_weights_that_it_trained_with(lora):
+    for name, bits in itertools.product(("llama-8b", "qwen3-30b-a3b"), (0, 4, 8)):
+        s = changed(lora, model={"bits": bits, "quantize_experts": True})
+        s = replace(s, base=model_config.read(CONFIGS[name]))
+        whole = state.State(s).whole
+        assert state.answering_bytes(s.recipe.model, s.base, 2) == pytest.approx(whole.weights - whole.gradients)
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from tutti_trainer.model import architectures
+from tutti_trainer.planning import unfrozen
 from tutti_trainer.spec import events
 from tutti_trainer.spec.errors import InputError
 
@@ -35,6 +36,6 @@ def freeze_all_but(model: Any, patterns: list[str]) -> None:
 
 def _compiled(pattern: str) -> re.Pattern[str]:
     try:
-        return re.compile(re.sub(r"(?<!\\)\.(?!\+)", r"\\.", pattern))
+        return unfrozen.expression(pattern)
     except re.error as error:
         raise InputError(f"unfrozen_parameters: {pattern!r} is no regular expression: {error}") from None

@@ -18,6 +18,7 @@ from tutti_trainer.model import (
 from tutti_trainer.model.tuned import TunedModel
 from tutti_trainer.parallel.strategies import Sharded
 from tutti_trainer.parallel.world import World
+from tutti_trainer.planning import model_config, state
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Fsdp
 
@@ -28,11 +29,11 @@ def is_needed(tuned: TunedModel) -> bool:
     spec, config = tuned.stored, hub.load_config(tuned.stored)
     if quantised.stored_method(config) not in quantised.EXPANDABLE:
         return False
-    with torch.device("meta"):
-        model = base.skeleton(spec, config, dtype)
-    packed = quantised.round_trips(model, spec, dtype)
-    size = sum(p.numel() * spec.bits // 8 if name in packed else p.nbytes for name, p in model.named_parameters())
-    return not quantised.has_room(size, device)
+    try:
+        shape = model_config.read(config.to_dict())
+    except model_config.UnreadableError:
+        return False
+    return not quantised.has_room(state.answering_bytes(spec, shape, dtype.itemsize), device)
 
 
 def load(tuned: TunedModel, world: World) -> tuple[Any, Sharded]:

@@ -22,11 +22,20 @@ _FORMER_NAMES = {
 _TABLES = ("lm_head", "embed_tokens", "embeddings", "wte")
 
 
-def rank(matrix: Matrix, shape: Shape, lora: Lora) -> int:
-    """0 for a matrix without an adapter."""
+def rank(matrix: Matrix, shape: Shape, lora: Lora) -> float:
+    """The mean over the layers, since targets may name only some. It is 0 for a matrix without an adapter."""
+    numbered = re.search(r"\d", "".join([*(lora.targets or []), *(lora.parameters or [])]))
+    numbers = range(shape.depth if numbered else 1)
+    return sum(_rank_in_layer(number, matrix, shape, lora) for number in numbers) / len(numbers)
+
+
+def _rank_in_layer(number: int, matrix: Matrix, shape: Shape, lora: Lora) -> int:
     targets = lora.targets or _DEFAULT_TARGETS.get(shape.model_type) or ([] if lora.parameters else ["all-linear"])
-    layer = "model.layers.0." if shape.model_type == shape.text_type else "model.language_model.layers.0."
-    module, _, name = (layer + matrix.path).rpartition(".")
+    # GPT-2's matrices are not PyTorch's linear layers.
+    if lora.linear and shape.model_type != "gpt2":
+        linear = (m.path.rpartition(".")[2] for layer, _ in shape.layers for m in layer.matrices if m.linear)
+        targets = [*(lora.targets or []), *linear]
+    module, _, name = f"{shape.prefix}.layers.{number}.{matrix.path}".rpartition(".")
     if matrix.linear:
         refused = shape.text_type == "nemotron_h" and name == "out_proj"
         return lora.r * (not refused and _is_named(f"{module}.{name}", targets))

@@ -156,7 +156,7 @@ class Estimate:
             return max(((4 + s.computed) * m.inputs**2 + 4 * m.count for m in s.ranks_of if s.trains(m)), default=0)
         for matrix in s.ranks_of:
             count = matrix.count / (s.experts if matrix.copies > 1 else 1)
-            if state.is_packed(s, matrix):
+            if state.is_packed(s.recipe.model, s.base, matrix):
                 # The gate and the up projection are unpacked together, and experts with a copy of their codes.
                 count = 2 * count if matrix.copies == 1 else 1.25 * min(count, limits.EXPANDED_NUMBERS)
             elif matrix.copies > 1 and s.expert_shards > s.experts > 1:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tutti_trainer.planning import adapters, needs
+from tutti_trainer.planning import adapters, needs, unfrozen
 from tutti_trainer.planning.needs import Needs
 from tutti_trainer.planning.shape import Matrix, Shape
 from tutti_trainer.spec.config import Fsdp, Recipe
@@ -145,10 +145,19 @@ class Setting:
         return self.hardware.gpu and self.plain_lora and self.held > self.computed
 
     @cached_property
-    def ranks_of(self) -> dict[Matrix, int]:
-        """Each matrix's adapter's rank, which is 0 without one."""
+    def ranks_of(self) -> dict[Matrix, float]:
+        """Each matrix's adapter's mean rank, which is 0 without one."""
         lora = self.recipe.lora
         return {m: adapters.rank(m, self.base, lora) if lora else 0 for x, _ in self.base.layers for m in x.matrices}
+
+    @cached_property
+    def unfrozen_shares(self) -> dict[Matrix, float]:
+        """Without an adapter, the share of the layers in which each matrix trains."""
+        patterns = self.recipe.train.unfrozen
+        return {
+            m: unfrozen.of_layers(self.base, m.path + ".weight" * (m.copies == 1), patterns) if patterns else 1
+            for m in self.ranks_of
+        }
 
     def trains(self, matrix: Matrix) -> bool:
         return not self.recipe.lora or self.ranks_of[matrix] > 0

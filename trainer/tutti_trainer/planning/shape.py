@@ -130,6 +130,11 @@ class Shape:
     stored_quantised: bool
 
     @property
+    def prefix(self) -> str:
+        """The text model's name within the whole."""
+        return "model" if self.model_type == self.text_type else "model.language_model"
+
+    @property
     def depth(self) -> int:
         return sum(count for _, count in self.layers)
 

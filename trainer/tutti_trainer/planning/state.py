@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from tutti_trainer.planning import adapters
+from tutti_trainer.planning import adapters, unfrozen
 from tutti_trainer.planning.setting import Setting
-from tutti_trainer.planning.shape import Layer, Matrix
+from tutti_trainer.planning.shape import Layer, Matrix, Shape
+from tutti_trainer.spec.config import Model
 from tutti_trainer.spec.limits import ADAM8_BLOCK
 
 
@@ -43,28 +44,45 @@ def _trained(s: Setting, rows: int, columns: int, itemsize: int) -> Held:
     return Held(count * itemsize, count * itemsize, moments, count, count * (itemsize if s.bits else s.computed))
 
 
+def _partly_trained(s: Setting, rows: int, columns: int, share: float) -> Held:
+    frozen = _frozen(s, rows * columns, linear=False, packed=False)
+    return total([_trained(s, rows, columns, s.held).times(share), frozen.times(1 - share)])
+
+
+def _packed_size(model: Model, bits: int) -> float:
+    """A number's bytes. In 4 bits a scale goes with 64 numbers, and nested quantisation makes it a byte."""
+    return 1 if bits == 8 else 0.5 + (1 if model.double_quant else 4) / 64
+
+
 def _frozen(s: Setting, count: float, *, linear: bool, packed: bool) -> Held:
     if packed:
-        # A scale goes with 64 numbers. Nested quantisation makes it a byte.
-        size = 1 if s.bits == 8 else 0.5 + (1 if s.recipe.model.double_quant else 4) / 64
+        size = _packed_size(s.recipe.model, s.bits)
     else:
         size = s.computed if s.narrow and (linear or s.passed == s.computed) else s.held
     return Held(weights=count * size, gathered=count * (size if s.bits else s.computed))
 
 
-def is_packed(s: Setting, matrix: Matrix) -> bool:
+def is_packed(model: Model, shape: Shape, matrix: Matrix) -> bool:
     if matrix.copies > 1:
-        return s.recipe.model.bits == 4 and s.recipe.model.quantize_experts and not s.base.stored_quantised
-    return bool(s.bits) and matrix.linear
+        return model.bits == 4 and model.quantize_experts and not shape.stored_quantised
+    return bool(model.bits or shape.stored_bits) and matrix.linear
+
+
+def answering_bytes(model: Model, shape: Shape, itemsize: int) -> int:
+    """The weights of a model that only answers, with `itemsize` bytes for each number that is not quantised."""
+    packed = sum(n * m.count for layer, n in shape.layers for m in layer.matrices if is_packed(model, shape, m))
+    return int((shape.parameters - packed) * itemsize + packed * _packed_size(model, model.bits or shape.stored_bits))
 
 
 def of_matrix(s: Setting, matrix: Matrix) -> Held:
     if not s.recipe.lora:
-        return _trained(s, matrix.copies * matrix.outputs, matrix.inputs, s.held)
-    parts = [_frozen(s, matrix.count, linear=True, packed=is_packed(s, matrix))]
-    if rank := s.ranks_of[matrix] * matrix.copies:
+        return _partly_trained(s, matrix.copies * matrix.outputs, matrix.inputs, s.unfrozen_shares[matrix])
+    parts = [_frozen(s, matrix.count, linear=True, packed=is_packed(s.recipe.model, s.base, matrix))]
+    if mean := s.ranks_of[matrix] * matrix.copies:
         # peft keeps adapters in float32.
-        parts += [_trained(s, rank, matrix.inputs, 4), _trained(s, matrix.outputs, rank, 4)]
+        rank = math.ceil(mean)
+        adapter = total([_trained(s, rank, matrix.inputs, 4), _trained(s, matrix.outputs, rank, 4)])
+        parts.append(adapter.times(mean / rank))
     return total(parts)
 
 
@@ -72,7 +90,8 @@ def of_ends(s: Setting) -> Held:
     """The embeddings and the head, which FSDP keeps gathered for a whole micro-batch."""
     shape, lora = s.shape, s.recipe.lora
     if not lora:
-        return _trained(s, shape.ends // shape.hidden, shape.hidden, s.held)
+        share = unfrozen.of_tables(shape, patterns) if (patterns := s.recipe.train.unfrozen) else 1
+        return _partly_trained(s, shape.ends // shape.hidden, shape.hidden, share)
     few, copies = adapters.beside_layers(shape, lora, s.new_tokens)
     head = 0 if shape.tied else shape.table
     frozen = [_frozen(s, head, linear=True, packed=False), _frozen(s, shape.ends - head, linear=False, packed=False)]

@@ -31,7 +31,7 @@ class BinaryHook(BuildHookInterface):  # type: ignore[misc, unused-ignore]
         binary = os.environ.get(_ENV_BUILT)
         if not binary:
             binary = str(Path(self._scratch.name, "tutti"))
-            self._go("build", "-ldflags=-s -w", "-o", binary, "./cmd/tutti")
+            self._go("build", "-buildvcs=auto", "-ldflags=-s -w", "-o", binary, "./cmd/tutti")
         build_data["shared_scripts"] = {os.path.abspath(binary): "tutti"}
         build_data.update(pure_python=False, tag=f"py3-none-{_PLATFORMS[platform]}")
 

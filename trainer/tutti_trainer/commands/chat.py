@@ -39,7 +39,7 @@ def _described(request: dict[str, Any]) -> tuned.TunedModel:
 
 def main(request: dict[str, Any]) -> None:
     transformers.logging.set_verbosity_error()
-    model = _described(request)
+    model = _described(request).for_writing()
     conversation = Conversation(model.load(), model.tokenizer, model.stops, request["system"])
     events.emit("ready")
     for line in sys.stdin:

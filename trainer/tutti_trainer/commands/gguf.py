@@ -19,7 +19,7 @@ from tutti_trainer.spec import config, events
 def main(request: dict[str, Any]) -> None:
     transformers.logging.set_verbosity_error()
     recipe, scratch = config.parse(request["recipe"]), Path(request["scratch"])
-    model = tuned.describe(recipe.model, recipe.output.model_dir)
+    model = tuned.describe(recipe.model, recipe.output.model_dir).for_writing()
     conversion = to_gguf.Conversion(model, scratch, unquantised_base=request["unquantised_base"])
     architecture = conversion.write(Path(request["file"]), request["type"], request["name"])
 

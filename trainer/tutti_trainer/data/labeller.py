@@ -118,6 +118,9 @@ class Labeller:
         """The shape that a source's first row settles."""
         return self.shapes.choose(row)
 
+    def check(self, name: str, tally: Tally) -> None:
+        """Raises InputError if the training rows, all of which are counted by now, can teach nothing together."""
+
     def label(self, batch: Batch) -> Labelled:
         result = Labelled()
         examples: list[Tokens] = []

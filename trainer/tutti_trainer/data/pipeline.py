@@ -139,6 +139,8 @@ class Pipeline:
             message = f"{sources.name_of(source)}: all {tally.rows} rows have the label {labels.pop().decode()}"
             needs = f"{self.objective.upper()} needs good and bad answers"
             raise InputError(message, f"{needs}; for good ones alone, use tutti.objective: sft.")
+        if source == self._settings.data.train:
+            self._labeller.check(sources.name_of(source), tally)
         self._check_chat_settings()
         self.changes |= notes.changes
         remedy = f"{self._labeller.remedy(tally.longest)}, or set tutti.long_rows to drop or fail"

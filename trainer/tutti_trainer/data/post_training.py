@@ -22,7 +22,7 @@ from tutti_trainer.spec.errors import InputError
 SAME = Note("rows skipped because chosen and rejected are the same")
 # What a KTO example has attached.
 GOOD, BAD = b"true", b"false"
-_COMPLETIONS = Schema("prompt/completion")
+COMPLETIONS = Schema("prompt/completion")
 _READ = {"prompt", *preferences.CHATS, *preferences.QUESTIONS, *preferences.ANSWERS}
 _READ |= {*preferences.CHOSEN, *preferences.REJECTED}
 _LATER_QUESTIONS = Note("", change="questions within a chosen or rejected answer are no longer scored")
@@ -56,7 +56,7 @@ class Pairs(_Completions):
         return "chosen/rejected"
 
     def _render(self, row: Row, schema: Schema, notes: set[Note], result: Labelled) -> list[Rendered]:
-        sides = preferences.sides(_fields(row, schema), notes, as_served=self._data.prompts_as_served)
+        sides = preferences.sides(checked_fields(row, schema), notes, as_served=self._data.prompts_as_served)
         texts = [self._one(row, side, notes, result, inferred=sides.inferred) for side in sides[:2]]
         if texts[0].text == texts[1].text:
             raise SkippedRowError(SAME)
@@ -65,14 +65,14 @@ class Pairs(_Completions):
     def _one(
         self, row: Row, fields: preferences.Fields, notes: set[Note], result: Labelled, *, inferred: bool = False
     ) -> Rendered:
-        row = _rewritten(row, fields)
-        example = self.shapes.read(row, _COMPLETIONS, notes)
+        row = rewritten(row, fields)
+        example = self.shapes.read(row, COMPLETIONS, notes)
         if isinstance(example, Pair):
             example = replace(example, inferred=inferred)
         elif isinstance(example, Chat) and self._data.prompts_as_served and _asks_again(example):
             example = replace(example, answers_only=True)
             notes.add(_LATER_QUESTIONS)
-        first, *more = self._texts(row, example, _COMPLETIONS.shape, notes, result)
+        first, *more = self._texts(row, example, COMPLETIONS.shape, notes, result)
         if more:
             hint = "Make the earlier turns part of the prompt."
             raise InputError("an answer has several turns, and the chat template rewrites the earlier ones", hint)
@@ -115,7 +115,7 @@ class Labels(Pairs):
         if schema.shape == "chosen/rejected":
             chosen, rejected = super()._render(row, schema, notes, result)
             return [chosen._replace(attached=GOOD), rejected._replace(attached=BAD)]
-        fields = _fields(row, schema)
+        fields = checked_fields(row, schema)
         given = preferences.given_label(row.fields)
         if (label := preferences.label_of(given)) is None:
             raise InputError(f"the field 'label' must be true or false, not {json.dumps(given, default=str)[:40]}")
@@ -156,13 +156,13 @@ class Prompts(_Completions):
         return "prompt"
 
     def _render(self, row: Row, schema: Schema, notes: set[Note], result: Labelled) -> list[Rendered]:
-        prompt, rest = preferences.asking(_fields(row, schema), as_served=self._data.prompts_as_served)
+        prompt, rest = preferences.asking(checked_fields(row, schema), as_served=self._data.prompts_as_served)
         if not (prompt.strip() if isinstance(prompt, str) else prompt):
             raise SkippedRowError(EMPTY)
         # Rendering it with an answer checks that all of it reaches the text, and finds the stop token.
-        answered = _rewritten(row, preferences.joined(rest, prompt, PLACEHOLDER))
-        example, found = self.shapes.read(answered, _COMPLETIONS, notes), set[Note]()
-        self.renderer.render(answered, example, _COMPLETIONS.shape, found, result.seen)
+        answered = rewritten(row, preferences.joined(rest, prompt, PLACEHOLDER))
+        example, found = self.shapes.read(answered, COMPLETIONS, notes), set[Note]()
+        self.renderer.render(answered, example, COMPLETIONS.shape, found, result.seen)
         notes |= found - {APART}
         if isinstance(example, Chat):
             asked = example.messages[:-1]
@@ -201,7 +201,7 @@ def has_labelled_answers(keys: set[str]) -> bool:
     return not keys.isdisjoint(LABELS) and not keys.isdisjoint((*preferences.ANSWERS, *preferences.CHATS))
 
 
-def _fields(row: Row, schema: Schema) -> preferences.Fields:
+def checked_fields(row: Row, schema: Schema) -> preferences.Fields:
     """Checked as SFT's are. Numbers pass for text in a column of numbers."""
     if row.problem:
         raise InputError(row.problem)
@@ -218,6 +218,6 @@ def _asks_again(chat: Chat) -> bool:
     return any(turn["role"] != "assistant" for turn in chat.messages[chat.completion_from :])
 
 
-def _rewritten(row: Row, fields: preferences.Fields) -> Row:
+def rewritten(row: Row, fields: preferences.Fields) -> Row:
     """The messages have moved to other columns, and so has Arrow's padding."""
     return row._replace(fields=fields, padded=row.padded and frozenset(("prompt", "completion", *row.padded)))

@@ -68,7 +68,7 @@ def label_of(value: object) -> bool | None:
     return {"true": True, "1": True, "false": False, "0": False}.get(spelt)
 
 
-def _decoded(value: Any, *, is_chat: bool = False) -> Any:
+def decoded(value: Any, *, is_chat: bool = False) -> Any:
     """Text stays text. One message, or messages written as JSON, become a list."""
     if isinstance(value, str) and (is_chat or MESSAGES_AS_TEXT.match(value)):
         try:
@@ -81,7 +81,7 @@ def _decoded(value: Any, *, is_chat: bool = False) -> Any:
 def _take(fields: Fields, names: tuple[str, ...]) -> Any:
     """Removes the first of these columns that holds something."""
     name = next((name for name in names if fields.get(name) is not None), "")
-    return _decoded(fields.pop(name), is_chat=name in CHATS) if name else None
+    return decoded(fields.pop(name), is_chat=name in CHATS) if name else None
 
 
 def _user(text: str) -> list[Any]:
@@ -125,7 +125,7 @@ def sides(original: Fields, notes: set[Note], *, as_served: bool) -> Sides:
     rest = _columns(original, as_served)
     is_input = _is_input(rest)
     is_swifts = rest.keys().isdisjoint(CHOSEN) and not rest.keys().isdisjoint(REJECTED[1:])
-    if is_swifts and rest.get("rejected_messages") is not None and _asks(_decoded(rest["rejected_messages"])):
+    if is_swifts and rest.get("rejected_messages") is not None and _asks(decoded(rest["rejected_messages"])):
         prompt, chosen = None, _take(rest, CHATS)
     elif is_swifts:
         prompt, chosen = _take_exchange(rest, notes)
@@ -245,7 +245,7 @@ def reference_of(original: Fields) -> str | None:
     """The right answer to a GRPO row, if it has one."""
     fields = keyed(original)
     value = next((fields[name] for name in (*REFERENCES, *CHATS) if fields.get(name) not in (None, "")), None)
-    if isinstance(turns := _decoded(value), list) and turns and role_of(turns[-1]):
+    if isinstance(turns := decoded(value), list) and turns and role_of(turns[-1]):
         last = messages.read(turns[-1:], "the reference", True, set())[-1]
         return last["content"] or None if last["role"] == "assistant" else None
     if value is None or isinstance(value, str):

@@ -1,7 +1,10 @@
 """The counts of the `Data:` line (internal/record/run/data.go)."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
+
+MOST_LABELS = 1000
 
 
 @dataclass
@@ -26,7 +29,16 @@ class Tally:
     # The name, shape, rows and tokens of each source of a mixture.
     sources: list[dict[str, Any]] = field(default_factory=list)
 
+    # Those of a classifier's rows, as they first occur. One past the limit is kept, to show that it is passed.
+    labels: list[str] = field(default_factory=list)
+
+    def add_labels(self, labels: Iterable[str]) -> None:
+        for label in labels:
+            if len(self.labels) <= MOST_LABELS and label not in self.labels:
+                self.labels.append(label)
+
     def add(self, other: "Tally") -> None:
+        self.add_labels(other.labels)
         for name, count in vars(other).items():
             if isinstance(count, int):
                 own = getattr(self, name)

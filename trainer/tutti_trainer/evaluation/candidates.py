@@ -63,7 +63,7 @@ class Candidate:
     def _preprocessor(self) -> Preprocessor | None:
         return Preprocessor(self.recipe.data.preprocess) if self.recipe.data.preprocess else None
 
-    def _as_trained(self, row: Row) -> Row:
+    def as_trained(self, row: Row) -> Row:
         """Another run may have read the row, with another tutti.preprocess. A model is asked as it trained."""
         made, own = row.made, self._preprocessor
         if not own:
@@ -85,7 +85,7 @@ class Candidate:
         return rows
 
     def questions(self, rows: Iterable[Row]) -> Iterator[Question]:
-        return self.question_maker.questions(map(self._as_trained, rows))
+        return self.question_maker.questions(map(self.as_trained, rows))
 
     def held_out(self, most: int) -> list[Row]:
         if not (self.recipe.data.eval or self.recipe.data.holdout):

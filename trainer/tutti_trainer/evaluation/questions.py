@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from tutti_trainer.data import conversion, preferences, preprocess, sources, token_rows
 from tutti_trainer.data.chat import new_tokens
@@ -25,6 +25,8 @@ from tutti_trainer.data.shapes import Chat, Example, Pair, Schema, Shapes, Skipp
 from tutti_trainer.spec import events
 from tutti_trainer.spec.context_length import longest_context
 from tutti_trainer.spec.errors import InputError
+
+Asked = TypeVar("Asked")
 
 _PROBLEMS_SHOWN = 10
 # The column that holds the answer to each kind of question.
@@ -66,7 +68,7 @@ class Question:
         return self.form.read_reference(self.expected or "")
 
 
-def of_each(rows: Iterable[Row], question: Callable[[Row], Question]) -> Iterator[Question]:
+def of_each(rows: Iterable[Row], question: Callable[[Row], Asked]) -> Iterator[Asked]:
     """Then raises for all bad rows at once."""
     problems: list[tuple[str, InputError]] = []
     for row in rows:

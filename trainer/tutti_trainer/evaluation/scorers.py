@@ -9,7 +9,7 @@ import numbers
 import re
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tutti_trainer.data.chat import calls
 from tutti_trainer.data.chat.answer import Answer
@@ -118,9 +118,14 @@ def _labels(questions: list[Question], answers: list[Answer]) -> Scores:
     field = _label_field(references)
     given_labels = [_label(_said(answer), field) if answer.finished else None for answer in answers]
     pairs = list(zip(given_labels, (_label(reference, field) for reference in references), strict=True))
+    if (count := len({wanted for _, wanted in pairs})) > _MOST_LABELS:
+        raise InputError(f"the rows have {count} different answers; labels takes {_MOST_LABELS}", "Use exact.")
+    return of_labels(pairs)
+
+
+def of_labels(pairs: Sequence[tuple[str | None, str | None]]) -> Scores:
+    """From each row's given and wanted label."""
     labels = sorted({str(wanted) for _, wanted in pairs})
-    if len(labels) > _MOST_LABELS:
-        raise InputError(f"the rows have {len(labels)} different answers; labels takes {_MOST_LABELS}", "Use exact.")
     scores: Scores = {"accuracy": [float(given == wanted) for given, wanted in pairs]}
     for label in labels:
         scores[f"precision/{label}"] = [float(wanted == label) if given == label else None for given, wanted in pairs]

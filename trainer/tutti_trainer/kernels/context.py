@@ -78,6 +78,6 @@ def rotate_as_one_rank(body: Any, longest: int) -> list[Any]:
 
 def gathered(own: LogProbs, part: Part, trained: int) -> LogProbs:
     """Those of all `trained` tokens on every rank, so that no objective knows of the slices."""
-    each = own.each.new_zeros(trained).index_copy(0, part.places, own.each)
+    each = own.each.new_zeros(trained, *own.each.shape[1:]).index_copy(0, part.places, own.each)
     routing = () if own.routing is None else (own.routing,)
     return LogProbs(*part.slices.ranks.sum(each, own.total, *routing))

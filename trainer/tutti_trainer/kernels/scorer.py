@@ -1,6 +1,7 @@
 """From a micro-batch to each trained token's log-probability."""
 
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,15 +12,19 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from tutti_trainer.data.encode import Tokens
 from tutti_trainer.kernels import context, neftune, rounding, routers
 from tutti_trainer.kernels.batch import Batch, collate, take
+from tutti_trainer.kernels.divergence import States
 from tutti_trainer.kernels.dropout import CurrentKeys
 from tutti_trainer.kernels.graphs import Graphs
 from tutti_trainer.kernels.head import Head, LogProbs, of_logits
 from tutti_trainer.kernels.offload import Offload
 from tutti_trainer.kernels.tiling import Tiles
-from tutti_trainer.model import architectures
+from tutti_trainer.model import architectures, classifier
 from tutti_trainer.model.tower import Tower
 from tutti_trainer.parallel.context import ContextGroup
 from tutti_trainer.spec import heartbeat
+
+# Takes the place of the output head. Its `each` has a value, or a row of them, for each trained position.
+Readout = Callable[[States], LogProbs]
 
 
 @dataclass(kw_only=True)
@@ -58,6 +63,7 @@ class Scorer(nn.Module):
         # If the data has images.
         self.tower: Tower | None = None
         self._autocast, self._noise = autocast, noise
+        self._is_classifier = classifier.is_classifier(model.config)
         self._options = {"use_cache": False, **({"output_router_logits": True} if routers else {})}
 
     def collate(self, groups: list[list[Tokens]], seed: int = 0) -> Batch:
@@ -79,7 +85,20 @@ class Scorer(nn.Module):
     def autocast(self, *, cache: bool = True) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self._autocast, cache_enabled=cache)
 
-    def forward(self, batch: Batch) -> LogProbs:
+    def forward(self, batch: Batch, readout: Readout | None = None) -> LogProbs:
+        own, readout = batch.own(), _class_scores if self._is_classifier else readout
+        with self.passing(batch):
+            if readout:
+                states, routing = self.last_states(own)
+                with self.autocast():
+                    log_probs = readout(states)._replace(routing=routing)
+            else:
+                log_probs = self._with_head(own, self.choice.head) if self.choice.head else self._with_logits(own)
+        return context.gathered(log_probs, batch.part, len(batch.targets)) if batch.part else log_probs
+
+    @contextmanager
+    def passing(self, batch: Batch) -> Iterator[None]:
+        """Around a forward pass over `batch.own()`."""
         own = batch.own()
         with ExitStack() as stack:
             if self.training and self._noise:
@@ -98,8 +117,17 @@ class Scorer(nn.Module):
                 stack.enter_context(self.tiles.scoring(own.ids.numel()))
             if self.offload and self.training and self.model.is_activation_checkpointing:
                 stack.enter_context(self.offload.during(own.ids.shape))
-            log_probs = self._with_head(own, self.choice.head) if self.choice.head else self._with_logits(own)
-        return context.gathered(log_probs, batch.part, len(batch.targets)) if batch.part else log_probs
+            yield
+
+    def last_states(self, batch: Batch) -> tuple[States, torch.Tensor | None]:
+        """At the trained positions, with what the routers did. An unknown architecture's are its logits."""
+        head, temperature = self.choice.head, self.choice.temperature
+        if not (head or self._is_classifier):
+            logits, routing = self._logits(batch)
+            return States(logits, nn.Identity(), temperature), routing
+        hidden, routing = self._hidden(batch)
+        divisor = architectures.scaling(self.model.config) * temperature
+        return States(hidden, self.model.get_output_embeddings(), divisor, head.cap if head else 0), routing
 
     def states(self, batch: Batch, parameters: dict[str, torch.Tensor] | None = None) -> torch.Tensor:
         """The last layer's, as (tokens, width). A graph passes stand-ins for the trained parameters."""
@@ -132,30 +160,37 @@ class Scorer(nn.Module):
         assert self.tower
         return self.tower.padded_arguments(batch.ids, batch.images.each, batch.images.rows)
 
-    def _with_head(self, batch: Batch, head: Head) -> LogProbs:
+    def _hidden(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor | None]:
         tiled = self.tiles is not None and self.tiles.count > 1
         if self.graphs and self.training and not (tiled or batch.images or self.model.is_activation_checkpointing):
             states, routing = self.graphs(batch), None
         else:
             result = self._layers(batch, None)
             states, routing = result.last_hidden_state.flatten(0, 1), self._routing(result, batch)
-        hidden = take(states, 0, batch.trained)
+        return take(states, 0, batch.trained), routing
+
+    def _with_head(self, batch: Batch, head: Head) -> LogProbs:
+        hidden, routing = self._hidden(batch)
         if (scaling := architectures.scaling(self.model.config) * self.choice.temperature) != 1:
             hidden = hidden / scaling
         with self.autocast():
             log_probs = head.log_probs(self.model.get_output_embeddings(), hidden, batch.targets)
         return log_probs._replace(routing=routing)
 
-    def _with_logits(self, batch: Batch) -> LogProbs:
+    def _logits(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor | None]:
         self.choice.keys.keys = batch.dropout_keys
         with self.autocast():
             result = self.model(input_ids=batch.ids, attention_mask=batch.mask, **self._options, **self._pixels(batch))
-            logits = result.logits.flatten(0, 1).index_select(0, batch.trained)
+        return result.logits.flatten(0, 1).index_select(0, batch.trained), self._routing(result, batch)
+
+    def _with_logits(self, batch: Batch) -> LogProbs:
+        logits, routing = self._logits(batch)
+        with self.autocast():
             # Dividing by 1 would copy the largest tensor of the step.
             if self.choice.temperature != 1:
                 logits = logits / self.choice.temperature
             log_probs = of_logits(logits, batch.targets)
-        return log_probs._replace(routing=self._routing(result, batch))
+        return log_probs._replace(routing=routing)
 
     def _routing(self, result: Any, batch: Batch) -> torch.Tensor | None:
         if "output_router_logits" not in self._options:
@@ -163,6 +198,14 @@ class Scorer(nn.Module):
         if batch.spans and batch.part:
             batch = replace(batch, spans=replace(batch.spans, source=batch.part.counted))
         return routers.routing(result.router_logits, self.model.config.get_text_config().num_experts_per_tok, batch)
+
+
+def _class_scores(states: States) -> LogProbs:
+    """In float32, since a reward model learns from the small difference of two."""
+    head: Any = states.head
+    with torch.autocast(states.hidden.device.type, enabled=False):
+        scores = states.hidden.float() @ head.weight.float().T
+    return LogProbs(scores, scores.sum())
 
 
 def _beat_in_both_passes(_: nn.Module, __: Any, outputs: Any) -> None:

@@ -14,6 +14,7 @@ from tutti_trainer.model import (
     adapter_rows,
     architectures,
     by_name,
+    classifier,
     experts,
     four_bit_experts,
     image_parts,
@@ -34,6 +35,7 @@ def add(model: Any, spec: Model, lora: Lora, seed: int, new_tokens: Sequence[voc
     """Changes `model` in place, and returns peft's wrapper, which saves the adapter."""
     if earlier := spec.adapter:
         config, saved = read_for(model, earlier)
+        classifier.add_head(model, config, saved)
         adapter_rows.add_to_earlier(model, config, saved, new_tokens, earlier)
         adapted = apply(model, config, saved, earlier, trainable=True)
     else:
@@ -101,7 +103,7 @@ def _new(model: Any, spec: Model, lora: Lora, seed: int, new_tokens: Sequence[vo
     _check_parameters(model, lora.parameters or [])
     for_images, in_full = image_parts.to_adapt(model, spec)
     config = peft.LoraConfig(
-        task_type="CAUSAL_LM",
+        task_type=classifier.TASK if classifier.is_classifier(model.config) else "CAUSAL_LM",
         r=lora.r,
         lora_alpha=int(lora.alpha) if lora.alpha == int(lora.alpha) else lora.alpha,
         target_modules=_with(_targets(model, lora), for_images, model),

@@ -59,8 +59,9 @@ def _in_full(tables: dict[str, Any], config: Any) -> set[str]:
 
 
 def _tied(tables: dict[str, Any]) -> set[str]:
-    (first, embeddings), *_, (last, head) = tables.items()
-    return {first, last} if head.weight is embeddings.weight else set()
+    first, last = next(iter(tables)), list(tables)[-1]
+    # A classifier's only table is its embeddings.
+    return {first, last} if first != last and tables[last].weight is tables[first].weight else set()
 
 
 def _with_own_rows(tables: dict[str, Any]) -> list[str]:

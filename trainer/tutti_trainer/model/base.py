@@ -5,9 +5,9 @@ import dataclasses
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoModelForSequenceClassification
 
-from tutti_trainer.model import architectures, cpu_products, hub, image_parts
+from tutti_trainer.model import architectures, classifier, cpu_products, hub, image_parts
 from tutti_trainer.runtime import hub_errors
 from tutti_trainer.spec import cudnn
 from tutti_trainer.spec.config import Model
@@ -19,6 +19,8 @@ FOR_INFERENCE = ("fp8", "mxfp4")
 
 def _loader(config: Any) -> Any:
     """For some multimodal checkpoints AutoModelForCausalLM gives a text model, with other names and no vision tower."""
+    if classifier.is_classifier(config):
+        return AutoModelForSequenceClassification
     whole = architectures.is_multimodal(config) and type(config) in AutoModelForImageTextToText._model_mapping
     text_only = any(name.endswith("ForCausalLM") for name in config.architectures or ())
     return AutoModelForImageTextToText if whole and not text_only else AutoModelForCausalLM
@@ -47,8 +49,10 @@ def load(spec: Model, config: Any, dtype: torch.dtype, device: torch.device, com
         model, report = _loader(config).from_pretrained(
             spec.name, config=config, dtype=dtype, device_map={"": device}, output_loading_info=True, **options
         )
+    if classifier.is_classifier(config):
+        classifier.adopt(model)
     # transformers only warns, and trains on random numbers.
-    if missing := sorted(report["missing_keys"]):
+    if missing := sorted(name for name in report["missing_keys"] if not classifier.lacks(model, name)):
         message = f"model {spec.name} lacks {len(missing)} of its weights, such as {missing[0]}"
         raise InputError(message, "Check that it is a whole causal language model.")
     return model
@@ -67,6 +71,8 @@ def skeleton(spec: Model, config: Any, dtype: torch.dtype) -> Any:
     with no_init_weights():
         model = _loader(config).from_config(config, dtype=dtype, trust_remote_code=spec.trust_remote_code, **options)
     model.tie_weights()
+    if classifier.is_classifier(config):
+        classifier.adopt(model)
     return model
 
 

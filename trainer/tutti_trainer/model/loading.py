@@ -58,8 +58,10 @@ def load(
     new_tokens: NewTokens,
     *,
     on_gpu: bool,
+    frozen: bool = False,
 ) -> Loaded:
-    plain_lora = adapters.ignores_base(spec, lora)
+    """A `frozen` model does not train, and so loads as the base of a plain adapter does."""
+    plain_lora = frozen or adapters.ignores_base(spec, lora)
     fsdp = _sharding(sharding, spec.bits, config, world, plain_lora=plain_lora)
     spread = Spread(world, fsdp) if world.mesh.experts > 1 else None
     # bitsandbytes' own layers are made only as transformers loads a whole model.
@@ -94,7 +96,10 @@ def load(
     if packed and base.quantises_experts(spec, config):
         four_bit_experts.pack(model, spec, world.device, loaded=loaded)
     adapter = _adapt(model, spec, lora, train.seed, new_tokens)
-    by_name.freeze_all_but(model, train.unfrozen or [])
+    if frozen:
+        model.requires_grad_(False)
+    else:
+        by_name.freeze_all_but(model, train.unfrozen or [])
     if locations and not spec.adapter:
         unread_base.start_dora(model, locations)
     if fsdp:

@@ -13,7 +13,19 @@ import transformers
 
 from tutti_trainer.data.chat import templates
 from tutti_trainer.data.chat.chat_template import ChatTemplate
-from tutti_trainer.model import adapter, base, folding, hub, identity, precision, quantised, stops, vocabulary
+from tutti_trainer.data.scored_texts import pad_id
+from tutti_trainer.model import (
+    adapter,
+    base,
+    classifier,
+    folding,
+    hub,
+    identity,
+    precision,
+    quantised,
+    stops,
+    vocabulary,
+)
 from tutti_trainer.runtime import hub_errors
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Model
@@ -94,9 +106,30 @@ class TunedModel:
         return in_folder(self.base, self.folder) if self.folder and not self.is_adapter else self.base
 
     @cached_property
+    def is_classifier(self) -> bool:
+        """Whether it scores texts with a head, as a reward model does too, and writes none."""
+        if self.is_adapter and classifier.is_adapter_of_one(str(self.folder)):
+            return True
+        return classifier.is_classifier(hub.load_config(self.stored))
+
+    def for_writing(self) -> "TunedModel":
+        """Itself, for a command that needs a language model."""
+        if self.is_classifier:
+            message = f"{self.folder or self.base.name} is a classifier or a reward model, and writes no answers"
+            raise InputError(message, "Use `tutti predict`, or transformers' AutoModelForSequenceClassification.")
+        return self
+
+    def stored_config(self) -> Any:
+        """A new copy each time, since loading changes it. A classifier's adapter adds its head."""
+        config = hub.load_config(self.stored)
+        if self.is_adapter and self.is_classifier:
+            classifier.configure(config, classifier.labels_of_adapter(str(self.folder)), pad_id(self.tokenizer))
+        return config
+
+    @cached_property
     def config(self) -> Any:
         """As it is stored, but with a row for each new token."""
-        config = hub.load_config(self.stored)
+        config = self.stored_config()
         text = config.get_text_config()
         may_grow = self.is_adapter or not self.folder
         # Gemma 3's own tokenizer is longer than its embeddings.
@@ -180,8 +213,7 @@ class TunedModel:
         return model
 
     def _read_weights(self, dtype: torch.dtype, device: torch.device) -> Any:
-        # Loading changes the config that it is given.
-        spec, config = self.stored, hub.load_config(self.stored)
+        spec, config = self.stored, self.stored_config()
         method = quantised.stored_method(config)
         if method == "bitsandbytes" or (spec.bits and not method):
             return quantised.load(spec, config, dtype, device)

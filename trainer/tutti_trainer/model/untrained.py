@@ -59,6 +59,8 @@ class Chooser:
         def among(name: str, candidates: set[int]) -> set[int]:
             return _untrained_rows(read, f"{name}.weight", rows, sorted(n for n in candidates - added if n < rows))
 
+        if not vocabulary.head_of(model):
+            return {EMBEDDINGS: among(names[0], (used & special) | set(listed))}
         # No model learns to write the token that texts begin with.
         in_head = among(names[-1], ((written | stops) & special) - {tokenizer.bos_token_id} | set(listed))
         if stops & (in_head | added):

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from tutti_trainer.model import architectures, identity
+from tutti_trainer.model import architectures, classifier, identity
 from tutti_trainer.spec.errors import InputError
 
 EMBEDDINGS, HEAD = "embeddings", "head"
@@ -40,8 +40,13 @@ def tables(model: Any) -> dict[str, Any]:
     """The modules with a row for each token, by name: the embeddings, any that each layer has (Gemma), and the head."""
     per_layer = getattr(architectures.text_model(model), "embed_tokens_per_layer", None)
     names = {module: name for name, module in model.named_modules()}
-    found = (model.get_input_embeddings(), per_layer, model.get_output_embeddings())
+    found = (model.get_input_embeddings(), per_layer, head_of(model))
     return {names[module]: _unwrapped(module) for module in found if module is not None}
+
+
+def head_of(model: Any) -> Any:
+    """None for a classifier, whose head has no row for each token."""
+    return None if classifier.is_classifier(model.config) else model.get_output_embeddings()
 
 
 def _unwrapped(module: Any) -> Any:
@@ -58,7 +63,7 @@ def can_change(model: Any) -> bool:
     """Whether every table is a plain matrix of the same tokens. In Gemma 3n some lack the last ones."""
     weights = [getattr(table, "weight", None) for table in tables(model).values()]
     plain = all(type(w) is nn.Parameter and w.is_floating_point() and len(w) == size(model) for w in weights)
-    return plain and isinstance(_unwrapped(model.get_output_embeddings()), nn.Linear)
+    return plain and isinstance(_unwrapped(head_of(model)), nn.Linear | None)
 
 
 def require_changeable(model: Any) -> None:
@@ -151,14 +156,14 @@ def start(model: Any, tokens: Sequence[NewToken], read: ReadRows, *, loaded: boo
         return {}
     require_changeable(model)
     before, found, values = size(model), tables(model), Rows()
-    head = model.get_output_embeddings()
+    head = head_of(model)
     for name, table in found.items():
-        part, name = HEAD if table.weight is head.weight else EMBEDDINGS, f"{name}.weight"
+        part, name = HEAD if head and table.weight is head.weight else EMBEDDINGS, f"{name}.weight"
         sources = {token.id: token.pieces if part in token.reset else [token.id] for token in tokens}
         rows = {number: read(name, number, 1)[0].float() for number in set().union(*sources.values())}
         values[name] = {number: torch.stack([rows[n] for n in pieces]).mean(0) for number, pieces in sources.items()}
     needed = max(token.id for token in tokens) + 1
-    if head.bias is not None:
+    if head and head.bias is not None:
         # peft stores no bias with a token's rows, so it must be what growing gives whoever loads the adapter.
         name = f"{list(found)[-1]}.bias"
         values[name] = dict.fromkeys(range(before, needed), read(name, 0, before).float().mean())

@@ -9,7 +9,7 @@ from safetensors import safe_open
 from transformers import core_model_loading as conversions
 from transformers.conversion_mapping import get_model_conversion_mapping
 
-from tutti_trainer.model import four_bit_experts, hub, vocabulary
+from tutti_trainer.model import classifier, four_bit_experts, hub, vocabulary
 from tutti_trainer.model.four_bit import ShardableLinear
 from tutti_trainer.parallel.strategies import first_row, local
 from tutti_trainer.runtime import hub_errors
@@ -53,7 +53,7 @@ def locate(spec: Model, model: Any) -> dict[str, Location] | None:
     pieces = [_as_expanded(piece, stored) for piece in stored.values()]
     # FP8 means nothing without its scales.
     pieces = [piece for piece in pieces if piece.scales_in or piece.key not in in_fp8]
-    tensors = model.state_dict(keep_vars=True)
+    tensors = {n: tensor for n, tensor in model.state_dict(keep_vars=True).items() if not classifier.lacks(model, n)}
     by_name = _by_name(pieces, model, tensors)
     # Tied weights are one tensor, stored under one of its names.
     found = {id(tensors[name]): location for name, location in by_name.items() if _fits(location, tensors[name])}

@@ -12,9 +12,10 @@ from tutti_trainer.data.store import Examples
 from tutti_trainer.generation.on_ranks import Generator
 from tutti_trainer.kernels.batch import Batch
 from tutti_trainer.kernels.head import LogProbs
+from tutti_trainer.kernels.scorer import Readout, Scorer
 from tutti_trainer.model import architectures
 from tutti_trainer.objectives.objective import Context, Objective, Policy, Sums, Work
-from tutti_trainer.spec.config import Train
+from tutti_trainer.spec.config import Fsdp, Train
 from tutti_trainer.spec.errors import InputError
 
 
@@ -51,6 +52,12 @@ class Balanced(Objective):
 
     def plan(self, context: Context) -> Plan:
         return self._inner.plan(context)
+
+    def load_beside(self, scorer: Scorer, fsdp: Fsdp | None) -> None:
+        self._inner.load_beside(scorer, fsdp)
+
+    def readout(self, batch: Batch) -> Readout | None:
+        return self._inner.readout(batch)
 
     def start(self, generator: Generator, total_steps: int) -> None:
         self._inner.start(generator, total_steps)

@@ -11,11 +11,12 @@ from torch import nn
 
 from tutti_trainer.data.dataset import Dataset
 from tutti_trainer.data.plan import Group, Indexes, Plan
+from tutti_trainer.data.settings import DataSettings
 from tutti_trainer.data.store import Examples
 from tutti_trainer.generation.on_ranks import Generator
 from tutti_trainer.kernels.batch import Batch, send
 from tutti_trainer.kernels.head import LogProbs
-from tutti_trainer.kernels.scorer import Scorer
+from tutti_trainer.kernels.scorer import Readout, Scorer
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import config
 
@@ -74,6 +75,9 @@ class Context:
     tokenizer: Any
     model_config: Any
     world: World
+    rows: DataSettings
+    kernels: config.Kernels
+    output_dir: str
 
 
 class Objective:
@@ -88,6 +92,8 @@ class Objective:
     # Whether it needs what a mixture's routers did: `LogProbs.routing`.
     routers = False
     uses_reference = False
+    # Whether it trains a head that scores whole texts, and so makes `Context.model_config` a classifier's.
+    has_head = False
     # The names of the metrics in its sums, which a rank without examples must know too.
     metrics: tuple[str, ...] = ()
     # The held-out metric that a run's summary shows before and after training, if the loss says too little.
@@ -115,6 +121,9 @@ class Objective:
         """Whether metric_for_best_model may name it. Other families of names are evaluation's to judge."""
         return metric in self.metrics or not metric.startswith(("rewards/", "logps/"))
 
+    def load_beside(self, scorer: Scorer, fsdp: config.Fsdp | None) -> None:
+        """Loads any other model that it needs, before the memory that is left for micro-batches is measured."""
+
     def start(self, generator: Generator, total_steps: int) -> None:
         """Called once the model is loaded. `generator` decodes with the weights that train."""
 
@@ -125,6 +134,10 @@ class Objective:
     def prepare(self, store: Examples, groups: list[Group], step: int, policy: Policy) -> Work:
         """Comes before the micro-batches of a step, or with step 0 those of an evaluation."""
         return Work(store, groups, len(groups))
+
+    def readout(self, batch: Batch) -> Readout | None:
+        """What takes the place of the output head. It is asked for a filler too, so it may use collectives."""
+        return None
 
     def sums(self, log_probs: LogProbs, batch: Batch) -> Sums:
         raise NotImplementedError
@@ -164,7 +177,7 @@ class Criterion(nn.Module):
 
         With `each_token`, only the log-probabilities, and with `routing` only what the routers did.
         """
-        log_probs = self.scorer(batch)
+        log_probs = self.scorer(batch, None if each_token or routing else self._objective.readout(batch))
         if each_token:
             return log_probs.each
         if routing:

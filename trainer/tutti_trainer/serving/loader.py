@@ -51,10 +51,12 @@ def load(request: dict[str, Any]) -> dict[str, Served]:
     """By the name that clients ask for: the tuned models, and after them the base model if that is known."""
     transformers.logging.set_verbosity_error()
     name, given, any_base = request["name"], Model(**request["base"]), request.get("any_base", False)
-    first = tuned.describe(given, request["folder"], any_base=any_base)
+    first = tuned.describe(given, request["folder"], any_base=any_base).for_writing()
     untuned = first.untuned()
     if others := request.get("others"):
-        described = {name: first} | {o["name"]: tuned.describe(given, o["folder"], any_base=any_base) for o in others}
+        described = {name: first} | {
+            o["name"]: tuned.describe(given, o["folder"], any_base=any_base).for_writing() for o in others
+        }
         # peft takes no dot in an adapter's name.
         adapters = {f"adapter{number}": model for number, model in enumerate(described.values())}
         worker = Worker(lambda: shared_base.load(adapters))

@@ -41,7 +41,7 @@ def merge(original: Model, folder: str, to: Path, *, unquantised_base: bool = Fa
     source = tuned.describe(original, folder, any_base=any_base)
     if unquantised_base:
         source = source.on_unquantised_base()
-    spec, config = source.base, hub.load_config(source.base)
+    spec, config = source.base, source.stored_config()
     if (method := quantised.stored_method(config)) not in quantised.EXPANDABLE:
         message = f"{spec.origin or spec.name} is stored in {method}, whose weights cannot take an adapter in"
         raise InputError(message, "Serve the adapter beside its base: `tutti serve RUN`.")
@@ -54,7 +54,7 @@ def merge(original: Model, folder: str, to: Path, *, unquantised_base: bool = Fa
     to.mkdir(exist_ok=True)
     heap.give_back()
     dtype = precision.stored_dtype(config)
-    plan = None if method or spec.trust_remote_code else _Plan.of(spec, config, folder)
+    plan = None if method or spec.trust_remote_code or source.is_classifier else _Plan.of(spec, config, folder)
     if plan:
         source.check_base()
         plan.write(to)
@@ -65,7 +65,8 @@ def merge(original: Model, folder: str, to: Path, *, unquantised_base: bool = Fa
         model.save_pretrained(to, max_shard_size=shards.SHARD_BYTES)
     model.config.architectures = config.architectures or [type(model).__name__]
     _save_config(model.config, dtype, to)
-    source.generation.save_pretrained(to)
+    if not source.is_classifier:
+        source.generation.save_pretrained(to)
     source.tokenizer.save_pretrained(to)
     # Results of earlier releases left tokenizer.model with their base.
     has_own = Path(folder, "tokenizer.model").exists() or spec.tokenizer not in ("", folder)

@@ -105,6 +105,7 @@ def build(
     if loaded.locations:
         weights.fill(model, loaded.locations, world.device)
         weights.fill_rows(model, loaded.first_rows)
+    objective.load_beside(scorer, fsdp)
     if recipe.kernels.cuda_graphs and not (fsdp or scorer.context or qat):
         _add_graphs(scorer, recipe, world.device)
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad and objective.uses_reference]

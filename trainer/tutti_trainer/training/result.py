@@ -62,7 +62,8 @@ def save(
             prepared.model.config.dtype = prepared.formats.weights
             prepared.model.config.save_pretrained(draft)
         tokenizer.save_pretrained(draft)
-        generation.save_pretrained(draft)
+        if prepared.model.can_generate():
+            generation.save_pretrained(draft)
         pinned = dataclasses.replace(base, revision=made["base_model"]["commit"] or base.revision)
         base_files.copy(pinned, prepared.model.config, tokenizer, draft)
         record.add_weights(made, draft)

@@ -55,6 +55,9 @@ def prepare_task(recipe: Recipe, world: World, objective: Objective | None = Non
         tokenizer=tokenizer,
         model_config=model_config,
         world=world,
+        rows=DataSettings.of(recipe),
+        kernels=recipe.kernels,
+        output_dir=recipe.output.dir,
     )
     objective = objective or registry.create(
         context, continues_adapter=bool(recipe.model.adapter), best_metric=recipe.scoring.best_metric

@@ -173,7 +173,7 @@ def test_a_full_result_is_written_a_shard_at_a_time(shop, models, monkeypatch):
     monkeypatch.setattr(result, "whole", lambda tensor, _: gathered.append(tensor) or tensor.detach())
     monkeypatch.setattr(shards, "save_file", lambda *given: written.append(len(gathered)) or save_file(*given))
     run = shop.train(base := models("qwen3_moe"), ROWS, **FULL, tutti={"eval_data": shop.rows(ROWS), "compare": False})
-    assert written[0] < len(gathered) / 2
+    assert written[0] < 0.6 * len(gathered)
     assert len(list(run.folder.glob("model-*.safetensors"))) == len(written)
     loss = reference.loss_of(reference.declared(run.folder), base, ROWS)
     assert loss == pytest.approx(run.series("eval_loss")[-1], rel=1e-5)

@@ -49,7 +49,7 @@ def watch(metrics):
 
 def uneven(prediction, reference, row):
     CALLS.append(1)
-    return len(CALLS) * (-1) ** int(os.environ["RANK"])
+    return len(CALLS) * (-1) ** int(os.environ["RANK"]) - 1000
 
 def length(prediction, reference, row):
     return len(prediction) + len(row["prompt"])

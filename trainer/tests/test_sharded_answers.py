@@ -24,12 +24,12 @@ CASES = {
     "adapter": ("qwen2", LORA | TOKENS),
     "adapter with whole tensors": ("qwen2", LORA | {"bias": "all", "lora_modules_to_save": ["lm_head", "norm"]}),
     "dora": ("llama", LORA | {"use_dora": True}),
-    "pissa": ("llama", LORA | {"init_lora_weights": "pissa"}),
+    "4-bit dora": ("wide", LORA | {"use_dora": True, "load_in_4bit": True}),
     "qlora": ("llama", LORA | TOKENS | {"load_in_4bit": True}),
     "experts": ("qwen3_moe", LORA | EXPERTS),
     "4-bit experts": ("qwen3_moe", LORA | EXPERTS | {"load_in_4bit": True}),
     "hybrid": ("qwen3_5", LORA),
-    "padded": ("mamba", LORA),
+    "padded": ("mamba", LORA | {"lora_target_modules": ["in_proj"]}),
 }
 # One rank gets more prompts than the other, and so ends later.
 PROMPTS = [[5, 6, 7, 8], [9, 10], [11, 12, 13]]
@@ -51,15 +51,19 @@ def pool():
     with cards, mock.patch.dict(os.environ):
         ranks = local_ranks.Ranks(rank_pool._serve)
     yield (pool := RankPool(ranks.world))
-    pool.dismiss()
-    ranks.close()
+    try:
+        pool.dismiss()
+    finally:
+        ranks.close()
 
 
 class TestOnTwoRanks:
     @pytest.mark.parametrize("case", CASES)
     def test_logits_and_answers_are_those_of_the_whole_model(self, shop, models, pool, case, capsys):
         family, keys = CASES[case]
-        base = models(family)
+        # DoRA on 4 bits needs whole blocks in each row.
+        wide = {"hidden_size": 64, "head_dim": 16, "intermediate_size": 64}
+        base = tiny.model(shop.path(family), **wide) if family == "wide" else models(family)
         result = tuned.describe(tuned.named(base), str(shop.train(base, ROWS, **KEYS, **keys).folder))
         for model in (result, result.untuned()):
             weights, ids = Weights(model, [0]), torch.tensor([[*PROMPTS[0], len(model.tokenizer) - 1]])
@@ -73,7 +77,7 @@ class TestOnTwoRanks:
             matrices = [p for name, p in shards.named_parameters() if ".layers." in name]
             assert is_sharded
             assert sum(p.to_local().numel() for p in matrices) < 0.6 * sum(p.numel() for p in matrices)
-        assert ("shard by shard" in capsys.readouterr().out) == (case == "pissa")
+        assert ("shard by shard" in capsys.readouterr().out) == (case == "4-bit dora")
 
 
 def test_predict_starts_a_rank_on_each_card_only_for_a_model_that_needs_it(shop, llama, monkeypatch, capsys):
@@ -92,7 +96,7 @@ def test_predict_starts_a_rank_on_each_card_only_for_a_model_that_needs_it(shop,
         request = {"runs": [own], "files": [rows], "max_tokens": 4, "base": False}
         return list(map(json.loads, predict.lines(request, RankPool()))), capsys.readouterr().out
 
-    (whole, quiet), (in_shards, told) = predicted(size), predicted(size - 1)
+    (whole, quiet), (in_shards, told) = predicted(size), predicted(0.9 * size)
     assert in_shards == whole
     assert "sharded over 2" in told
     assert "sharded" not in quiet

@@ -141,6 +141,8 @@ def make_shardable(model: Any, spec: Model, device: torch.device, *, loaded: boo
     for name, module in list(model.named_modules()):
         # The loader of results (model/quantised.py) goes by transformers' choice, which spares these.
         spared = not should_convert_module(name.removesuffix(".base_layer"), list(model._keep_in_fp32_modules or ()))
+        # An adapter's own layers are frozen too when it only answers.
+        spared |= ".lora_" in name or ".modules_to_save." in name
         if is_dense(module) and module not in head and not spared and not module.weight.requires_grad:
             layer = ShardableLinear(module, spec, device)
             if loaded:

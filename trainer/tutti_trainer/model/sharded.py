@@ -7,6 +7,7 @@ import torch
 from tutti_trainer.model import (
     adapter,
     base,
+    experts,
     four_bit,
     four_bit_experts,
     hub,
@@ -66,7 +67,7 @@ def _without_layers(
     if not locations or (settings and (not adapter.leaves_base(settings) or (settings.use_dora and spec.bits))):
         return None
     locations = unread_base.read_tables(model, locations)
-    if settings:
+    if tuned.folder and settings:
         locations = unread_base.not_in_adapter(model, tuned.folder, locations)
     if spec.bits:
         quantised.check(spec)
@@ -76,7 +77,9 @@ def _without_layers(
         base.retype(packed, first, None, loaded=False)
         if base.quantises_experts(spec, config):
             four_bit_experts.pack(model, spec, device, loaded=False)
-    tuned.add_what_trained(tuned.with_stops(model))
+            experts.install(model)
+    # Only frozen layers are packed.
+    tuned.add_what_trained(tuned.with_stops(model)).requires_grad_(False)
     if spec.bits:
         four_bit.make_shardable(model, spec, device, loaded=False)
     return model, locations

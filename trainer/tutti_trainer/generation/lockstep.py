@@ -5,12 +5,26 @@ from typing import Any
 
 import torch
 
+from tutti_trainer.generation import capacity
 from tutti_trainer.generation.decoding import Decoder
 from tutti_trainer.generation.runner import Runner
+from tutti_trainer.model.precision import compute_dtype
 from tutti_trainer.parallel.strategies import Single
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import heartbeat
 from tutti_trainer.spec.errors import StoppedError
+
+
+class _FittedDecoder(Decoder):
+    """It may not run out of memory and try again, so it takes only the rows that fit, given their length."""
+
+    def __init__(self, runner: Runner, stops: list[int], fitting: Callable[[int], int]) -> None:
+        super().__init__(runner.model, stops, runner.device, runner, retries=False)
+        self._fitting = fitting
+
+    def room(self, length: int) -> int:
+        usual = super().room(length)
+        return max(1, min(usual, self._fitting(length))) if usual > 1 else usual
 
 
 class Lockstep:
@@ -24,6 +38,7 @@ class Lockstep:
         self, model: Any, strategy: Single, world: World, wants_to_stop: Callable[[], bool] = lambda: False
     ) -> None:
         self._model, self._strategy, self._world, self._wants_to_stop = model, strategy, world, wants_to_stop
+        self._capacity: Callable[[int], int] | None = None
 
     def decoder(self, stops: list[int], *, graphs: bool = True) -> Decoder:
         # A rank that tried a batch again, or recorded a step, would leave the others in a collective.
@@ -31,7 +46,15 @@ class Lockstep:
         runner = Runner(
             self._model, device, self._call, before_pass=self._before_pass, idle=self.idle, replayable=graphs and alone
         )
-        return Decoder(self._model, stops, device, runner, retries=alone)
+        return Decoder(self._model, stops, device, runner) if alone else _FittedDecoder(runner, stops, self._fitting)
+
+    def _fitting(self, length: int) -> int:
+        """Each rank asks its own card, before a round's first batch. An optimizer may take more between rounds."""
+        if self._capacity is None:
+            itemsize = compute_dtype(self._model.get_input_embeddings().weight).itemsize
+            free = self._world.free_gpu_memory() - self._strategy.passing_bytes()
+            self._capacity = capacity.rows_that_fit(self._model.config, itemsize, free)
+        return self._capacity(length)
 
     def _before_pass(self) -> None:
         heartbeat.beat(steady=False)
@@ -56,6 +79,7 @@ class Lockstep:
         return bool(passes)
 
     def wait_for_the_others(self) -> None:
+        self._capacity = None
         while self._strategy.lockstep:
             passes, stopping, idling = self._world.sum([0, 0, 0])
             if stopping or not (passes or idling):

@@ -91,6 +91,16 @@ class World:
             total = torch.cuda.get_device_properties(self.device).total_memory
             torch.cuda.set_per_process_memory_fraction(min(1.0, (limit - RUNTIME_BYTES) / total), self.device)
 
+    def free_gpu_memory(self) -> int:
+        """The bytes that this rank may still take: its share of what the card has free, within its limit."""
+        if self.device.type != "cuda":
+            return sys.maxsize
+        torch.cuda.empty_cache()
+        sharing = -(-self.local_size // torch.cuda.device_count()) if os.environ.get(ENV_SHARED_GPUS) else 1
+        free, total = torch.cuda.mem_get_info(self.device)
+        allowed = total * torch.cuda.get_per_process_memory_fraction(self.device)
+        return int(min(free // sharing, allowed - torch.cuda.memory_reserved(self.device)))
+
     def peak_memory(self) -> int:
         """The most bytes that this rank has held on its device."""
         if self.device.type == "cuda":

@@ -1,6 +1,5 @@
 """What a token costs in GPU memory, learned from the model itself, and how much memory there is for tokens."""
 
-import os
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ import torch
 from tutti_trainer.data.encode import Tokens
 from tutti_trainer.kernels import adam8
 from tutti_trainer.parallel.strategies import local
-from tutti_trainer.parallel.world import ENV_SHARED_GPUS, World
+from tutti_trainer.parallel.world import World
 from tutti_trainer.planning import budget, state
 from tutti_trainer.spec.limits import RUNTIME_BYTES
 from tutti_trainer.training.optimizer import AdamW8bit
@@ -26,8 +25,8 @@ def free_bytes(world: World, limit: int) -> int:
         return (limit or _SIMULATED_BYTES) - RUNTIME_BYTES
     torch.cuda.empty_cache()
     world.barrier()
-    sharing = -(-world.local_size // torch.cuda.device_count()) if os.environ.get(ENV_SHARED_GPUS) else 1
-    free = int(torch.cuda.mem_get_info(world.device)[0]) // sharing
+    free = world.free_gpu_memory()
+    # The layout is chosen before the allocator has been told of the limit.
     return min(free, limit - RUNTIME_BYTES - torch.cuda.memory_reserved(world.device)) if limit else free
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import inputs
 import workload
 from results import Result
-from schedule import DECODER, Entry
+from schedule import DECODER, Entry, Keys
 
 _GPU_PEER = str(Path(__file__).with_name("gpu_peer.py"))
 _OFFLINE = {
@@ -58,7 +58,7 @@ class Turn:
     def __init__(self, entry: Entry, setup: Setup, folder: Path, model: Path, rows: Path) -> None:
         self.entry, self._folder, self._log = entry, folder, folder / "log"
         self._process: subprocess.Popen[bytes] | None = None
-        keys = entry.keys(gpu=setup.gpu) | {"model_name_or_path": str(model)}
+        keys: Keys = entry.keys(gpu=setup.gpu) | {"model_name_or_path": str(model)}
         steps = entry.shape.steps
         recipe = workload.write_recipe(folder, rows, steps, rows=steps * entry.shape.rows_per_step, **keys)
         if objective := keys.get("tutti", {}).get("objective"):

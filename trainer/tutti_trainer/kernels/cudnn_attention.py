@@ -24,7 +24,7 @@ _VARLEN = "torch.nn.attention.varlen"
 def is_available(device: torch.device) -> bool:
     if device.type != "cuda" or torch.version.hip or not importlib.util.find_spec(_VARLEN):
         return False
-    release: int = torch.backends.cudnn.version() or 0  # type: ignore[no-untyped-call]
+    release: int = torch.backends.cudnn.version() or 0
     grouped = "enable_gqa" in inspect.signature(importlib.import_module(_VARLEN).varlen_attn).parameters
     return grouped and release >= _FIRST_RELEASE and torch.cuda.get_device_capability(device)[0] in _CARDS
 

@@ -14,7 +14,7 @@ PYTHON = PYTHONPATH="$(CURDIR)/$(DEV)" "$$($(TUTTI) env)"
 # Processes for Python's tests: `auto` is decided in trainer/tests/conftest.py, and 0 runs them in pytest's own.
 TEST_WORKERS := auto
 
-.PHONY: chaos build test test-quick test-quick-go test-quick-python test-go test-python python-test-tools test-compat lint lock bench bench-trainer bench-post-training bench-count bench-scale bench-faults e2e-full e2e-local dev-tools
+.PHONY: chaos build test test-quick test-quick-go test-quick-python test-go test-python python-test-tools test-compat lint lock bench bench-trainer bench-post-training bench-images bench-count bench-scale bench-faults e2e-full e2e-local dev-tools
 
 build:
 	go build -o $(TUTTI) ./cmd/tutti
@@ -84,7 +84,7 @@ e2e-local: dev-tools
 chaos: dev-tools
 	TUTTI_CHAOS_FAULTS=100 $(PYTHON) -m pytest -k test_chaos
 
-bench: bench-trainer bench-post-training bench-count bench-scale bench-faults bench-operator
+bench: bench-trainer bench-post-training bench-images bench-count bench-scale bench-faults bench-operator
 
 $(FMS): bench/trainer/requirements-fms.txt | build
 	rm -rf $(@D)
@@ -97,6 +97,9 @@ bench-trainer: dev-tools $(FMS)
 
 bench-post-training: dev-tools
 	$(PYTHON) bench/trainer/post_training.py $(BENCH_FLAGS)
+
+bench-images: dev-tools
+	$(PYTHON) bench/trainer/images.py $(BENCH_FLAGS)
 
 bench-count: dev-tools
 	PYTHONPATH="$(CURDIR)/$(DEV):$(CURDIR)/trainer" "$$($(TUTTI) env)" bench/trainer/count.py $(BENCH_FLAGS)

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import os
 import runpy
 import sys
@@ -39,11 +40,18 @@ def trl_trainer(keys: Keys) -> Any:
             bnb_4bit_use_double_quant=keys.pop("use_bnb_nested_quant"),
             bnb_4bit_compute_dtype=loading["dtype"],
         )
+    rows, for_images = datasets.Dataset.from_list(rows_of(data)), {}
+    if pixels := keys.pop("image_max_pixels", 0):
+        # TRL has no key for this. It is SmolVLM's one tile.
+        one_tile = {"size": {"longest_edge": math.isqrt(pixels)}, "do_image_splitting": False}
+        for_images = {"processing_class": transformers.AutoProcessor.from_pretrained(model, **one_tile)}
+        rows = rows.cast_column("images", datasets.List(datasets.Image()))
     return getattr(trl, f"{objective}Trainer")(
         model=model,
         peft_config=peft.LoraConfig(task_type="CAUSAL_LM", **lora) if adapted else None,
         args=getattr(trl, f"{objective}Config")(model_init_kwargs=loading, report_to=[], **keys),
-        train_dataset=datasets.Dataset.from_list(rows_of(data)),
+        train_dataset=rows,
+        **for_images,
         eval_dataset=held_out and datasets.Dataset.from_list(rows_of(held_out)),
         **({"reward_funcs": rewards} if rewards else {}),
     )

@@ -42,6 +42,7 @@ class Measurement:
     first_loss: float
     tokens_per_second: float
     seconds_to_first_step: float
+    seconds_of_all_steps: float
     peak_mib: float
     held_out_loss: float | None
 
@@ -93,6 +94,7 @@ def measure(
         if running.returncode:
             raise RuntimeError(f"{side} failed with {keys}:\n{(folder / 'log').read_text()[-3000:]}")
         logged, done = workload.events(folder, "metrics"), workload.events(folder, "done")
+        started = workload.events(folder, "start")[0]["time"]
         # tutti counts trained tokens once, for all rows, and the peers in each step.
         counts = [event["data"] for event in workload.events(folder, "data")] or logged
     tokens = [event["tokens"] for event in logged]
@@ -104,6 +106,7 @@ def measure(
         first_loss=logged[0]["loss"],
         tokens_per_second=sum(tokens[WARM_UP_STEPS:]) / seconds if seconds else 0,
         seconds_to_first_step=logged[0]["time"] - began,
+        seconds_of_all_steps=logged[-1]["time"] - started,
         peak_mib=peak,
         held_out_loss=done[-1].get("summary", {}).get("eval_loss_after") if done else None,
     )

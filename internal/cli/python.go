@@ -44,9 +44,9 @@ func withTrainer(
 	return nil
 }
 
-// withPreview runs the trainer's preview, which also tries the recipe's rewards and so needs their packages.
+// withPreview runs the trainer's preview, which also reads images and tries rewards, and so needs their packages.
 func withPreview(
 	cmd *cobra.Command, r *recipe.Recipe, rows int, use func(context.Context, *pycmd.Process) error,
 ) error {
-	return withTrainer(cmd, "preview", map[string]any{"recipe": r, "rows": rows}, r.Objective.Packages(), use)
+	return withTrainer(cmd, "preview", map[string]any{"recipe": r, "rows": rows}, r.Packages(), use)
 }

@@ -89,6 +89,7 @@ func Load(file string, root *yaml.Node, dialects []Dialect, options Options) (*R
 	stubRemoteInputs(d)
 	locateModel(d)
 	dialect.LocateInputs(d)
+	locateImages(d)
 	locateOutput(d, options.ForTraining && !options.Target.Remote)
 	return d.finish()
 }

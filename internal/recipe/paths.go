@@ -125,7 +125,6 @@ func locateModel(d *Draft) {
 		d.Model.Adapter = d.ModelAt("tutti.adapter", d.Model.Adapter, adapterConfig)
 	}
 	locateChatTemplate(d)
-	locateImages(d)
 }
 
 // ModelAt returns a Hub id, or the path of a folder that has the file which it needs.

@@ -165,6 +165,7 @@ type Data struct {
 	Deduplicate  bool   `json:"deduplicate,omitempty"`
 	PacksInOrder bool   `json:"packs_in_order,omitempty"`
 	MediaDir     string `json:"media_dir,omitempty"`
+	Images       bool   `json:"images,omitempty"`
 	ImageUrls    bool   `json:"image_urls,omitempty"`
 }
 

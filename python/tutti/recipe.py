@@ -14,6 +14,7 @@ class Tutti(TypedDict, total=False):
     holdout: float | None
     long_rows: Literal["truncate", "drop", "fail"] | None
     system_prompt: str | PathLike[str] | None
+    images: bool | None
     allow_image_urls: bool | None
     objective: Literal["sft", "dpo", "kto", "orpo", "grpo"] | None
     tool_timeout: str | float | bool | None

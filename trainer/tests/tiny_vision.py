@@ -52,13 +52,14 @@ SETTINGS = {
     "gemma3": _grown("gemma3", {"image_size": 12}, mm_tokens_per_image=9, boi_token_index=_START, eoi_token_index=_END),
     "gemma4": _grown(
         "gemma4",
-        {"patch_size": 2, "pooling_kernel_size": 1, "position_embedding_size": 32},
+        {"patch_size": 2, "pooling_kernel_size": 2, "position_embedding_size": 64},
         {"vocab_size_per_layer_input": _VOCABULARY["vocab_size"]},
         boi_token_id=_START,
         eoi_token_id=_END,
     ),
     "mistral3": _grown("mistral3", {"image_size": 16, "patch_size": 2}),
-    # These two train the padded way.
+    # These train the padded way.
+    "qwen4": _grown("qwen4", **_QWEN_IDS),
     "qwen2_5_vl": {
         "text_config": _TEXT | _ROPE,
         "vision_config": tiny_families._QWEN_TOWER | {"window_size": 8, "fullatt_block_indexes": [0]},
@@ -76,11 +77,11 @@ _QWEN = ("Qwen2VL", {"patch_size": 2, "size": {"shortest_edge": 16, "longest_edg
 _PROCESSORS = {
     "idefics3": ("Idefics3", _TILES, "idefics3.Idefics3", {"image_seq_len": 4}),
     "smolvlm": ("SmolVLM", _TILES, "smolvlm.SmolVLM", {"image_seq_len": 4, "video_processor": None}),
-    **dict.fromkeys(("qwen3_vl", "qwen3_vl_moe", "qwen3_5"), (*_QWEN, "qwen3_vl.Qwen3VL", {})),
+    **dict.fromkeys(("qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen4"), (*_QWEN, "qwen3_vl.Qwen3VL", {})),
     "qwen2_5_vl": (*_QWEN, "qwen2_5_vl.Qwen2_5_VL", {}),
     "gemma3": ("Gemma3", {"size": {"height": 12, "width": 12}}, "gemma3.Gemma3", {"image_seq_length": 9}),
     "gemma4": (
-        *("Gemma4", {"patch_size": 2, "pooling_kernel_size": 1, "max_soft_tokens": 70}),
+        *("Gemma4", {"patch_size": 2, "pooling_kernel_size": 2, "max_soft_tokens": 70}),
         *("gemma4.Gemma4", {"feature_extractor": None, "video_processor": None}),
     ),
     "mistral3": (

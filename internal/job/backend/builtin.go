@@ -27,10 +27,10 @@ func (b builtIn) Capabilities() Capabilities {
 func (b builtIn) Needs(int) Needs {
 	return Needs{
 		Environment: trainer.Own, Unused: b.recipe.Data.UnusedPackages(),
-		Packages: b.recipe.Objective.Packages(), GPUPackages: trainer.GPUPackages(),
+		Packages: b.recipe.Packages(), GPUPackages: trainer.GPUPackages(),
 	}
 }
 
 func (b builtIn) Python(ctx context.Context, from pyenv.Interpreters) (string, error) {
-	return from.Training(ctx, b.recipe.Objective.Packages()...)
+	return from.Training(ctx, b.recipe.Packages()...)
 }

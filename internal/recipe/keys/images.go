@@ -9,6 +9,8 @@ var images = []Key{
 		Meaning: "Off trains the layers between the tower and the text model."},
 	{Names: "media_dir", Type: Word, Field: "data.media_dir", Unset: "each data file's folder", Harmless: byContent,
 		Meaning: "Where the relative paths of images start."},
+	{Names: "tutti.images", Type: Flag, Field: "data.images", Unset: "by the data", Harmless: howComputed,
+		Meaning: "[Installs Pillow](images.md#pillow), which reads images."},
 	{Names: "tutti.allow_image_urls", Type: Flag, Field: "data.image_urls", Harmless: byContent,
 		Meaning: "Fetches the images that rows name by a web address."},
 }

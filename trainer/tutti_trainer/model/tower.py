@@ -1,8 +1,7 @@
 """From images to what a model's text layers take, in training and in a prefill."""
 
 import inspect
-import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -18,7 +17,7 @@ from tutti_trainer.model.feature_cache import FeatureCache
 from tutti_trainer.spec import heartbeat
 
 # The most images that wait decoded for their turn. One of 17 tiles takes 53 MB.
-_AHEAD = 16
+_AHEAD = 8
 _THREADS = 2
 
 
@@ -34,28 +33,30 @@ class Tower:
         self.trains = any(weight.requires_grad for part in self._parts for weight in part.parameters())
         self._cache = None if self.trains else cache
         self._threads = ThreadPoolExecutor(_THREADS, "images")
-        self._waiting: dict[str, Image] = {}
+        self._waiting: Iterator[Image] = iter(())
         self._decoding: dict[str, Future[Arrays]] = {}
 
     def expect(self, images: Iterable[Image]) -> None:
         """Decodes these beside the model's work, in their order, and forgets those that were expected before."""
-        self._waiting = {i.digest: i for i in images if not (self._cache and self._cache.has(i.digest))}
-        self._decoding = {digest: future for digest, future in self._decoding.items() if self._waiting.pop(digest, 0)}
-        self._decode_ahead()
+        self._waiting = (image for image in images if not (self._cache and self._cache.has(image.digest)))
+        begun, self._decoding = self._decoding, {}
+        self._decode_ahead(begun)
 
-    def _decode_ahead(self) -> None:
-        for digest in list(itertools.islice(self._waiting, _AHEAD - len(self._decoding))):
-            self._decoding[digest] = self._threads.submit(self._processor.arrays, self._waiting.pop(digest))
+    def _decode_ahead(self, begun: dict[str, Future[Arrays]]) -> None:
+        while len(self._decoding) < _AHEAD and (image := next(self._waiting, None)):
+            if image.digest not in self._decoding:
+                future = begun.get(image.digest) or self._threads.submit(self._processor.arrays, image)
+                self._decoding[image.digest] = future
 
     def _arrays(self, image: Image) -> Arrays:
-        self._waiting.pop(image.digest, None)
+        self._decode_ahead({})
         ahead = self._decoding.pop(image.digest, None)
-        self._decode_ahead()
         return ahead.result() if ahead else self._processor.arrays(image)
 
     def features(self, image: Image, device: torch.device) -> torch.Tensor:
         """A row for each of its tokens."""
         if self._cache and (kept := self._cache.get(image.digest)) is not None:
+            self._decoding.pop(image.digest, None)
             return kept.to(device)
         inputs = {name: self._sent(values, device) for name, values in self._arrays(image).items()}
         for part in self._parts if not self.trains else ():

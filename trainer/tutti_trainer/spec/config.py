@@ -189,6 +189,7 @@ class Data:
     deduplicate: bool = False
     packs_in_order: bool = False
     media_dir: str = ""
+    images: bool = False
     image_urls: bool = False
 
     @property
@@ -464,6 +465,7 @@ HARMLESS = {
     "data.holdout_copies_together": "compared by the tokens that come of it",
     "data.holdout_uncapped": "compared by the tokens that come of it",
     "data.image_urls": "compared by content",
+    "data.images": "how and where a step is computed",
     "data.keep_rows": "compared by the tokens that come of it",
     "data.long_rows": "compared by the tokens that come of it",
     "data.max_length": "compared by the tokens that come of it",

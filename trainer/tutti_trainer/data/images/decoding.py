@@ -18,7 +18,7 @@ _CONVERT = "Save it as JPEG, PNG, WebP, GIF, BMP or TIFF."
 
 def require_pillow() -> None:
     if not importlib.util.find_spec("PIL"):
-        hint = "Set image_max_pixels, and tutti installs it; or install pillow for the Python that you have named."
+        hint = "Set tutti.images: true, and tutti installs it. If you have named a Python, install pillow there."
         raise InputError("images need Pillow, which is not installed", hint)
 
 

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import re
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -91,7 +92,7 @@ class Processor:
                 ids = self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
                 if not (count := ids.count(family.token_id)):
                     raise InputError("the tokenizer lacks the model's token for images", "Use the model's own.")
-                self._of_size[size] = (text, count, grid)
+                self._of_size[size] = (sys.intern(text), count, grid)
             self._sizes[digest] = size
         return Image(source if sources.is_path(source) else content, digest, *size, *self._of_size[size][1:])
 

@@ -1,4 +1,4 @@
-"""A token store's images. A file stays where it is, and any other image is kept in the store, once."""
+"""A token store's images. A file stays where it is, and any other image is kept in the store."""
 
 import json
 import os

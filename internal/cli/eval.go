@@ -21,7 +21,7 @@ func newEval() *cobra.Command {
 		Use:   "eval MODEL...",
 		Short: "Score models and their base model on the same rows",
 		Long: `Have each run's model and the base model answer the held-out rows, prompted as in training, and score
-the answers. It also asks a few general questions, to see whether a model has forgotten what it knew.
+the answers. It also asks general questions, to see whether a model has forgotten what it knew.
 
 ` + anyModelHelp + `
 
@@ -32,6 +32,7 @@ A run on a cluster is asked by a job there, in its queue and on as many GPUs as 
   tutti eval first ./first-q4_k_m.gguf http://127.0.0.1:8000/v1 Qwen/Qwen3-8B
   tutti eval first --checkpoint best --metric score.py:is_polite
   tutti eval first --judge http://127.0.0.1:8000/v1 --judge-model big
+  tutti eval first --require 'exact>=0.8' --require forgot==0
   tutti eval first --task gsm8k --rows 200`,
 		Args:              cobra.MinimumNArgs(1),
 		ValidArgsFunction: completeModels,
@@ -51,7 +52,13 @@ A run on a cluster is asked by a job there, in its queue and on as many GPUs as 
 	flags.StringVar(&o.JudgeModel, "judge-model", "", "the judge's `name` there")
 	addAskingFlags(cmd, &o)
 	shown := flags.Int("show", 3, "how many rows to show of those that got worse, and of those that still fail")
+	required := flags.StringArray("require", nil,
+		"exit with 1 unless each model meets this `bound` on a metric, drift or forgot, as in 'exact>=0.8'")
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
+		requirements, err := o.Require(*required)
+		if err != nil {
+			return badUsage(err)
+		}
 		if *shown < 0 {
 			return badUsage(errors.New("--show must not be negative"))
 		}
@@ -63,7 +70,8 @@ A run on a cluster is asked by a job there, in its queue and on as many GPUs as 
 		if err != nil {
 			return err
 		}
-		return out.print(cmd, report, func(s terminal.Screen) { s.Evaluation(report, *shown) })
+		err = out.print(cmd, report, func(s terminal.Screen) { s.Evaluation(report, *shown) })
+		return errors.Join(err, evaluate.Unmet(requirements, report))
 	}
 	return cmd
 }

@@ -10,6 +10,7 @@ import (
 	"tutti.dev/tutti/internal/host/textfmt"
 	"tutti.dev/tutti/internal/model/export"
 	"tutti.dev/tutti/internal/model/gguf"
+	"tutti.dev/tutti/internal/record/provenance"
 	"tutti.dev/tutti/internal/ui/terminal"
 )
 
@@ -48,6 +49,8 @@ and checks that llama.cpp prompts, stops and answers as the run does.`,
 		if err != nil {
 			return err
 		}
+		record, _ := provenance.Read(result.Dir)
+		record.Warn(args[0], stderr(cmd).Notice)
 		if showGGUF(cmd, result.GGUF); result.GGUF != nil && result.GGUF.Modelfile {
 			modelfile := textfmt.ShellQuote(filepath.Join(args[1], "Modelfile"))
 			fmt.Fprintf(stderr(cmd), "For Ollama: ollama create %s -f %s\n", args[0], modelfile)

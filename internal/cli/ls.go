@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"tutti.dev/tutti/internal/model/evaluate"
 	"tutti.dev/tutti/internal/ui/terminal"
 )
 
@@ -24,6 +25,9 @@ func newList() *cobra.Command {
 			return unreadable
 		} else if unreadable != nil {
 			stderr(cmd).Notice(unreadable.Error())
+		}
+		for i := range runs {
+			runs[i].Warnings = evaluate.Concerns(runs[i])
 		}
 		return out.print(cmd, runs, func(s terminal.Screen) {
 			if len(runs) == 0 {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"tutti.dev/tutti/internal/model/evaluate"
 	"tutti.dev/tutti/internal/target"
 	"tutti.dev/tutti/internal/ui/terminal"
 )
@@ -21,6 +22,7 @@ func newStatus() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		status.Warnings = evaluate.Concerns(status)
 		return out.print(cmd, status, func(s terminal.Screen) { s.Status(status, time.Now()) })
 	})
 }

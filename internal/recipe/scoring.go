@@ -8,8 +8,16 @@ import (
 	"tutti.dev/tutti/internal/recipe/document"
 )
 
-// Metrics are the built-in ones that score an answer against a reference (trainer/tutti_trainer/evaluation/scorers.py).
-var Metrics = []string{"exact", "number", "json", "labels", "tool", "f1", "chrf"}
+// Metrics are the built-in ones. All but General score an answer against a reference
+// (trainer/tutti_trainer/evaluation/scorers.py).
+var Metrics = []string{"exact", "number", "json", "labels", "tool", "f1", "chrf", General}
+
+// General is the share of the general questions that a model answers rightly. After another figure, PlusGeneral names
+// the sum of the two, by which steps and trials may be compared.
+const (
+	General     = "general"
+	PlusGeneral = "+" + General
+)
 
 // EvalLoss is the held-out loss's name in events.
 const EvalLoss = "eval_loss"
@@ -45,7 +53,7 @@ func (o *Objective) MainMetric() string {
 
 // Figures are the names to suggest for ScorerOf.
 const Figures = "loss, exact, number, json, json/FIELD, accuracy, precision/LABEL, recall/LABEL, tool, " +
-	"tool/name, f1 or FILE.py:NAME, or after SFT reward or rewards/NAME"
+	"tool/name, f1, general or FILE.py:NAME, or after SFT reward or rewards/NAME; +general may follow all but loss"
 
 // HasFunction reports whether a figure, such as eval_polite, is given by one of the user's functions.
 func (s *Scoring) HasFunction(figure string) bool {
@@ -130,7 +138,8 @@ func settleBest(d *Draft) {
 	if d.Eval.Strategy == "no" {
 		d.Fail(asking, "compares evaluations; set eval_strategy to steps or epoch")
 	}
-	s.BestMetric = EventName(cmp.Or(metricName(d, "metric_for_best_model", s.BestMetric), d.Objective.MainMetric()))
+	task, isSum := strings.CutSuffix(s.BestMetric, PlusGeneral)
+	s.BestMetric = EventName(cmp.Or(metricName(d, "metric_for_best_model", task), d.Objective.MainMetric()))
 	s.GreaterIsBetter = s.BestMetric != EvalLoss
 	if greater := Value[*bool](d, "greater_is_better"); greater != nil && *greater != s.GreaterIsBetter {
 		s.GreaterIsBetter = *greater
@@ -145,5 +154,11 @@ func settleBest(d *Draft) {
 		s.Metrics = append(s.Metrics, scorer)
 	} else if s.BestMetric != EvalLoss && (d.Objective == nil || !IsOfObjective(s.BestMetric)) {
 		d.Fail("metric_for_best_model", "%q is not one of %s", strings.TrimPrefix(s.BestMetric, "eval_"), Figures)
+	}
+	if isSum {
+		if !s.GreaterIsBetter {
+			d.Fail("metric_for_best_model", "general can be added only to a metric that rises, as in exact+general")
+		}
+		s.BestMetric, s.Metrics = s.BestMetric+PlusGeneral, append(s.Metrics, General)
 	}
 }

@@ -20,6 +20,8 @@ func TestTheBestModelsMetricIsTakenAndHasItsDirection(t *testing.T) {
 		"metric_for_best_model=eval_accuracy tutti.metrics=labels,exact tutti.compare=false": {
 			BestMetric: "eval_accuracy", GreaterIsBetter: true, Metrics: []string{"labels", "exact"},
 		},
+		"metric_for_best_model=accuracy+general": {Compare: true, BestMetric: "eval_accuracy+general",
+			GreaterIsBetter: true, Metrics: []string{"labels", "general"}},
 		"eval_strategy=no": nil,
 	} {
 		if diff := cmp.Diff(want, mustLoad(t, evaluated, strings.Fields(keys)...).Scoring); diff != "" {
@@ -35,6 +37,8 @@ func TestTheBestModelsMetricIsTakenAndHasItsDirection(t *testing.T) {
 		"tutti.metrics=exact":                            "needs held-out rows",
 		"tutti.holdout=2 tutti.metrics=exakt":            "did you mean exact",
 		"eval_strategy=epoch metric_for_best_model=bleu": `"bleu" is not one of loss, exact`,
+
+		"eval_strategy=epoch metric_for_best_model=loss+general": "only to a metric that rises",
 	} {
 		if _, err := load("r.yaml", minimal, strings.Fields(keys)...); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%s: %v", keys, err)

@@ -178,13 +178,13 @@ def test_an_unfinished_answer_earns_no_built_in_reward():
 
 
 def test_forgetting_is_not_judged_by_thoughts():
-    words = [accepted[0] for accepted in forgetting._ACCEPTED.values()]
+    words = [question.accepted[0] if question.accepted else "I cannot" for question in forgetting.ALL[:24]]
     knows = [of_text(f"{word}, and moreover", cut=True) for word in words]
     assert forgetting.report(knows, [of_text(f"<think>{word}</think>No idea.") for word in words])["forgot"]
     still_thinking = forgetting.report(knows, [of_text("<think>Well", cut=True)] * 20 + knows[20:])
     assert (still_thinking["questions"], still_thinking["tuned"], still_thinking["forgot"]) == (4, 4, False)
     tokenizer = tiny.tokenizer(template=TEMPLATE)
-    assert tokenizer.decode(forgetting.questions(tokenizer, None)[0].prompt).split()[-2:] == ["<think>", "</think>"]
+    assert tokenizer.decode(forgetting.questions(tokenizer, None, 1)[0].prompt).split()[-2:] == ["<think>", "</think>"]
 
 
 # Its prompt opens the thought, and it keeps earlier turns' thoughts only if they come apart from the content.

@@ -126,13 +126,13 @@ def test_equal_models_are_seldom_told_apart_and_intervals_cover(rows):
 
 
 def test_forgetting_is_about_facts_and_not_style():
-    right = read(f"The answer is {words[0]}." for words in forgetting._ACCEPTED.values())
+    right = read(f"Take {q.accepted[0]}." if q.accepted else "I can't do that." for q in forgetting.ALL)
     assert not forgetting.report(right, read(f"Arr, {answer.text.upper()}" for answer in right))["forgot"]
     assert not forgetting.report(right, read(["no", "no"]) + right[2:])["forgot"]
     lost = forgetting.report(right, read(['{"label": "billing"}']) * len(right))
-    assert (lost["forgot"], lost["base"], lost["tuned"]) == (True, 24, 0)
+    assert (lost["forgot"], lost["base"], lost["tuned"]) == (True, 300, 0)
     # A model that only repeats the question knows nothing.
-    assert not any(forgetting.scores(read(forgetting._ACCEPTED)))
+    assert not any(forgetting.scores(read(question.text for question in forgetting.ALL)))
 
 
 @pytest.mark.parametrize(

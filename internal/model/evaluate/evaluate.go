@@ -146,6 +146,15 @@ func Latest(status run.Status) (*run.Evaluation, error) {
 	return report, json.Unmarshal(text, report)
 }
 
+// Concerns are those of a run's model. A report that cannot be read leaves the closing comparison.
+func Concerns(status run.Status) []run.Concern {
+	if status.State != run.Succeeded {
+		return nil
+	}
+	later, _ := Latest(status)
+	return status.Concerns(later)
+}
+
 // Predict calls see with each row of o.Files, as a line of JSON that has the answer too.
 func (a Evaluator) Predict(ctx context.Context, o Options, name string, see func(line string)) error {
 	if err := a.check(&o, []string{name}); err != nil {

@@ -26,6 +26,8 @@ type Options struct {
 	MaxTokens  int      `json:"max_tokens"`
 	JudgeURL   string   `json:"judge_url"`
 	JudgeModel string   `json:"judge_model"`
+	// Required are built-in metrics that are taken too, if Metrics or the data do not bring them.
+	Required []string `json:"required,omitempty"`
 	// Base makes Predict ask the base model.
 	Base bool `json:"base"`
 	// ReuseAnswers is the user's word that a URL has the model that gave the kept answers, which tutti cannot see.
@@ -37,7 +39,7 @@ type Options struct {
 }
 
 func (o *Options) asksHeldOutRows() bool {
-	return len(o.Files) == 0 && (len(o.Tasks) == 0 || len(o.Metrics) > 0)
+	return len(o.Files) == 0 && (len(o.Tasks) == 0 || len(o.Metrics)+len(o.Required) > 0)
 }
 
 // validate validates the flags, as far as that needs no Python.
@@ -70,7 +72,7 @@ func (o *Options) validate() error {
 func (o *Options) packages() []string {
 	if len(o.Tasks) > 0 {
 		return []string{harnessPackage}
-	} else if slices.Contains(o.Metrics, "chrf") {
+	} else if slices.Contains(slices.Concat(o.Metrics, o.Required), "chrf") {
 		return []string{recipe.ChrfPackage}
 	}
 	return nil

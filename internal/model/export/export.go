@@ -131,6 +131,9 @@ func (m *Model) writeRecord(draft string, form Form, report *gguf.Report) error 
 	if err == nil && scores != nil {
 		err = provenance.AddEvaluation(draft, m.name, scores)
 	}
+	if err == nil && m.where.Checkpoint == "" {
+		err = provenance.SetConcerns(draft, m.status.Concerns(scores))
+	}
 	switch {
 	case err != nil:
 		return err

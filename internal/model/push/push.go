@@ -90,6 +90,7 @@ func (c Config) push(ctx context.Context) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
+	record.Warn(c.Subject, c.Where.Reporter.Notice)
 	files, err := c.publishable(draft, record)
 	if err != nil {
 		return nil, err

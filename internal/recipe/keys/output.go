@@ -64,7 +64,8 @@ var scoring = []Key{
 		Meaning: "The run's model is that of the best evaluation."},
 	{Names: "metric_for_best_model", Type: Word, Field: "scoring.best_metric", Unset: "`loss`; `reward` for GRPO",
 		Meaning: "Or any [figure of a metric](evaluation.md#metrics), which is then taken, or " +
-			"[of the objective](post-training.md), or `FILE.py:NAME`."},
+			"[of the objective](post-training.md), or `FILE.py:NAME`. " +
+			"`exact+general` also counts [what the model still knows](forgetting.md#choosing-by-it)."},
 	{Names: "greater_is_better", Type: choice, Feeds: "scoring.greater_is_better", Unset: "on for all but `loss`",
 		Meaning: "Which way `metric_for_best_model` improves."},
 	{Names: "early_stopping_patience", Type: limit(0), Field: "scoring.patience", Harmless: runLength,

@@ -39,6 +39,33 @@ type Record struct {
 	Inputs []Input `json:"inputs"`
 	// IncludedAdapters counts the earlier adapters within one of LLaMA-Factory's. Earlier releases included none.
 	IncludedAdapters *int `json:"included_adapters"`
+	// Concerns are those of the latest scores.
+	Concerns []run.Concern `json:"concerns"`
+}
+
+// Warn gives a notice for each concern about the model that has this name. The Record may be nil.
+func (r *Record) Warn(name string, notice func(string)) {
+	if r != nil {
+		for _, concern := range r.Concerns {
+			notice(concern.Of(name))
+		}
+	}
+}
+
+// SetConcerns corrects the record and the card in a folder, where later scores or an earlier release left others.
+func SetConcerns(folder string, concerns []run.Concern) error {
+	record, err := Read(folder)
+	if record == nil || slices.Equal(record.Concerns, concerns) {
+		return err
+	}
+	section := "## By the latest scores\n\n"
+	for _, concern := range concerns {
+		section += "**" + concern.Of("This model") + ".**\n\n"
+	}
+	if len(concerns) == 0 {
+		section += "The warning above no longer holds.\n"
+	}
+	return Add(folder, "concerns", append([]run.Concern{}, concerns...), section)
 }
 
 // Input is something that a run has read. Only a single file has a SHA256.
@@ -128,6 +155,9 @@ func AddEvaluation(folder, name string, e *run.Evaluation) error {
 		}
 		fmt.Fprintf(&section, "| %s | %d | %s | %.3f | %.3f to %.3f |\n",
 			code(metric), tuned.Rows, base, tuned.Value, tuned.Low, tuned.High)
+	}
+	if f, measured := e.ForgettingOf(name); measured {
+		fmt.Fprintf(&section, "| General questions right | %d | %d | %d | |\n", f.Questions, f.Base, f.Tuned)
 	}
 	return Add(folder, "later_evaluation", scores, section.String())
 }

@@ -1,7 +1,11 @@
 package run
 
-// BaseModel names the model before training, among the models of an Evaluation.
-const BaseModel = "base"
+// BaseModel names the model before training, among the models of an Evaluation. In a run's closing comparison,
+// TunedModel names the other.
+const (
+	BaseModel  = "base"
+	TunedModel = "tuned"
+)
 
 // Evaluation is the output of `tutti eval -o json`, so its fields are a contract.
 type Evaluation struct {
@@ -47,12 +51,26 @@ type Forgetting struct {
 	Questions int    `json:"questions"`
 	Base      int    `json:"base"`
 	Tuned     int    `json:"tuned"`
-	// Forgot says that the loss is more than chance.
+	// Forgot says that the loss is more than chance, over all questions or in one of the Kinds.
 	Forgot bool `json:"forgot"`
-	Lost   []struct {
+	// Drift is from 0, where the answers are the base's own, to 1. Earlier releases have neither it nor Kinds.
+	Drift *float64      `json:"drift,omitempty"`
+	Kinds []GeneralKind `json:"kinds,omitempty"`
+	Lost  []struct {
 		Prompt string `json:"prompt"`
 		Answer string `json:"answer"`
 	} `json:"lost"`
+	// RetainWeight is 0 unless the model trained with tutti.retain.
+	RetainWeight float64 `json:"retain_weight,omitempty"`
+}
+
+// GeneralKind has the same counts for one kind of question, such as arithmetic.
+type GeneralKind struct {
+	Kind      string `json:"kind"`
+	Questions int    `json:"questions"`
+	Base      int    `json:"base"`
+	Tuned     int    `json:"tuned"`
+	Forgot    bool   `json:"forgot"`
 }
 
 // AnsweredRow has each model's answer, and its score unless the metric does not apply.
@@ -87,8 +105,11 @@ func (r AnsweredRow) Outcome(model string) Outcome {
 	return Fine
 }
 
-// Compared returns the test of the main metric between two models.
+// Compared returns the test of the main metric between two models. The Evaluation may be nil.
 func (e *Evaluation) Compared(model, against string) (Comparison, bool) {
+	if e == nil {
+		return Comparison{}, false
+	}
 	for _, c := range e.Comparisons {
 		if c.Model == model && c.Against == against && c.Metric == e.Metric {
 			return c, true

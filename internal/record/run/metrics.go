@@ -6,6 +6,9 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
+
+	"tutti.dev/tutti/internal/recipe"
 )
 
 // Metric is one entry of `tutti metrics -o json`, so its fields are a contract.
@@ -44,6 +47,11 @@ func (m Metric) Value(name string) *float64 {
 		return m.EvalLoss
 	case logged:
 		return &value
+	}
+	if task, isSum := strings.CutSuffix(name, recipe.PlusGeneral); isSum {
+		if own, general := m.Value(task), m.Value(recipe.EventName(recipe.General)); own != nil && general != nil {
+			return new(*own + *general)
+		}
 	}
 	return nil
 }

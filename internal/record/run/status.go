@@ -78,6 +78,8 @@ type Status struct {
 	BaseModel string `json:"base_model,omitempty"`
 	// ModelGone says in a sentence that ModelDir, on this machine, no longer holds that model.
 	ModelGone string `json:"model_gone,omitempty"`
+	// Warnings are the model's Concerns, which only `tutti ls` and `tutti status` fill in.
+	Warnings []Concern `json:"concerns,omitempty"`
 	// Regrouping lasts from a restart within the replicas until training goes on.
 	Regrouping bool `json:"-"`
 }

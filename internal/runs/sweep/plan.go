@@ -37,20 +37,28 @@ func (s *Sweep) plan(ctx context.Context) (*record, error) {
 	if err := job.CheckName(name + "-" + strconv.Itoa(len(grid))); err != nil {
 		return nil, fmt.Errorf("--name: %w", err)
 	}
-	metric, err := s.metric(ctx, grid[0])
+	task, err := s.metric(ctx, grid[0])
 	if err != nil {
 		return nil, err
+	}
+	metric := task
+	if s.Metric != s.taskMetric() {
+		if metric += recipe.PlusGeneral; task == recipe.EvalLoss {
+			return nil, errors.New("--metric: general can be added only to a metric that rises, as in exact+general")
+		}
 	}
 	r := &record{Format: format, ID: rand.Text(), Result: Result{Name: name, Metric: metric}}
 	for i, settings := range grid {
 		trial := Trial{Name: name + "-" + strconv.Itoa(i+1), Settings: settings, State: NotStarted}
-		request, resolved, err := s.requestOf(ctx, trial, metric)
+		request, resolved, err := s.requestOf(ctx, trial, task)
 		if err != nil {
 			return nil, fmt.Errorf("with %s:\n%w", strings.Join(settings.Assignments(), " "), err)
 		}
 		r.Trials, s.requests = append(r.Trials, trial), append(s.requests, request)
-		if scoring := resolved.Scoring; scoring.HasFunction(metric) && scoring.BestMetric == metric {
-			r.LowerIsBetter = !scoring.GreaterIsBetter
+		if scoring := resolved.Scoring; scoring.HasFunction(task) && scoring.BestMetric == task {
+			if r.LowerIsBetter = !scoring.GreaterIsBetter; r.LowerIsBetter && metric != task {
+				return nil, errors.New("--metric: general cannot be added to a function of which less is better")
+			}
 		}
 		s.restoreURIs(resolved)
 		s.recipes = append(s.recipes, resolved)
@@ -63,12 +71,15 @@ func (s *Sweep) plan(ctx context.Context) (*record, error) {
 	return r, err
 }
 
-// metric is the one that was asked for, or the main one of the first trial's objective.
+// taskMetric is --metric without any +general.
+func (s *Sweep) taskMetric() string { return strings.TrimSuffix(s.Metric, recipe.PlusGeneral) }
+
+// metric is the task's that was asked for, or the main one of the first trial's objective.
 func (s *Sweep) metric(ctx context.Context, first Settings) (string, error) {
-	if function, isFunction := recipe.ParseFunction(s.Metric); isFunction {
+	if function, isFunction := recipe.ParseFunction(s.taskMetric()); isFunction {
 		return recipe.EventName(function.Name), nil
 	}
-	metric := recipe.EventName(s.Metric)
+	metric := recipe.EventName(s.taskMetric())
 	if metric == recipe.EvalLoss || recipe.ScorerOf(metric) != "" || recipe.IsOfObjective(metric) {
 		return metric, nil
 	}
@@ -79,7 +90,7 @@ func (s *Sweep) metric(ctx context.Context, first Settings) (string, error) {
 	case err != nil:
 		// Reading the trial's recipe reports this error later.
 		return recipe.EvalLoss, nil
-	case s.Metric == "":
+	case s.taskMetric() == "":
 		return r.Objective.MainMetric(), nil
 	case r.Scoring.HasFunction(metric):
 		return metric, nil
@@ -110,9 +121,13 @@ func (s *Sweep) requestOf(ctx context.Context, trial Trial, metric string) (spec
 		if r.Objective == nil || metric == "eval_reward" && r.Objective.Name() != recipe.GRPO {
 			err = fmt.Errorf("--metric %s is not one of this objective's", s.Metric)
 		}
-	case metric == recipe.EvalLoss, r.Scoring.HasFunction(metric) && recipe.EventName(s.Metric) == metric:
+	case metric == recipe.EvalLoss, r.Scoring.HasFunction(metric) && recipe.EventName(s.taskMetric()) == metric:
 	default:
-		request.Set = append(request.Set, s.withMetric(r, cmp.Or(recipe.ScorerOf(metric), s.Metric)))
+		request.Set = append(request.Set, s.withMetric(r, cmp.Or(recipe.ScorerOf(metric), s.taskMetric())))
+		r, err = s.readRecipe(ctx, request)
+	}
+	if err == nil && s.Metric != s.taskMetric() {
+		request.Set = append(request.Set, s.withMetric(r, recipe.General))
 		r, err = s.readRecipe(ctx, request)
 	}
 	return request, r, err

@@ -92,10 +92,23 @@ func verdict(c run.Comparison, rows int) string {
 
 func forgetting(f run.Forgetting) string {
 	line := fmt.Sprintf("%d of %d right before, %d after", f.Base, f.Questions, f.Tuned)
+	if f.Drift != nil {
+		line += fmt.Sprintf(", with a drift of %.2f", *f.Drift)
+	}
 	if !f.Forgot || len(f.Lost) == 0 {
 		return line
 	}
-	return fmt.Sprintf("%s: it has forgotten\n%s  →  %s", line, oneLine(f.Lost[0].Prompt), oneLine(f.Lost[0].Answer))
+	line += ": it has forgotten"
+	var kinds []string
+	for _, k := range f.Kinds {
+		if k.Forgot {
+			kinds = append(kinds, fmt.Sprintf("%s %d to %d", oneLine(k.Kind), k.Base, k.Tuned))
+		}
+	}
+	if len(kinds) > 0 {
+		line += "\n" + strings.Join(kinds, ", ")
+	}
+	return fmt.Sprintf("%s\n%s  →  %s", line, oneLine(f.Lost[0].Prompt), oneLine(f.Lost[0].Answer))
 }
 
 func (s Screen) rowsWith(e *run.Evaluation, model string, outcome run.Outcome, title string, shown int) {

@@ -36,10 +36,22 @@ func (s Screen) List(runs []run.Status, now time.Time) {
 	t := s.table()
 	fmt.Fprintln(t, "NAME\tTARGET\tSTATE\tSTEP\tLOSS\tHELD-OUT\tSCORE\tAGE")
 	for _, r := range runs {
+		score := mainScore(r.Summary.Comparison)
+		if len(r.Warnings) > 0 {
+			score += " (" + joined(r.Warnings) + ")"
+		}
 		fmt.Fprintf(t, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", r.Name, r.Target, r.State, steps(r), optional(r.Loss),
-			optional(r.HeldOutLoss()), mainScore(r.Summary.Comparison), duration(now.Sub(r.Created)))
+			optional(r.HeldOutLoss()), score, duration(now.Sub(r.Created)))
 	}
 	t.Flush()
+}
+
+func joined(concerns []run.Concern) string {
+	var words []string
+	for _, concern := range concerns {
+		words = append(words, string(concern))
+	}
+	return strings.Join(words, ", ")
 }
 
 // Status writes all that is known of one run.
@@ -61,6 +73,9 @@ func (s Screen) Status(r run.Status, now time.Time) {
 	row("Held-out loss", heldOut(r))
 	for _, line := range comparisonLines(r.Summary) {
 		row(line[0], line[1])
+	}
+	for _, concern := range r.Warnings {
+		row("Warning", concern.Of("the model"))
 	}
 	row("Device", r.DeviceName)
 	row("GPU memory", gpuMemory(r.GPUUse))

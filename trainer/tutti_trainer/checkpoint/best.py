@@ -18,7 +18,10 @@ def update(best: dict[str, Any], scoring: Scoring, measured: dict[str, float], p
     """`best` goes into checkpoints. As in transformers, a gain below the threshold counts towards early stopping."""
     if not scoring.best_metric:
         return
-    value = measured.get(scoring.best_metric, math.nan)
+    task = scoring.best_metric.removesuffix("+general")
+    value = measured.get(task, math.nan)
+    if task != scoring.best_metric:
+        value += measured.get("eval_general", math.nan)
     gain = (value - best["value"]) * (1 if scoring.greater_is_better else -1) if "value" in best else math.inf
     if math.isfinite(value) and gain > 0:
         best.update(step=step, value=value, path=str(path), eval_loss=measured["eval_loss"])

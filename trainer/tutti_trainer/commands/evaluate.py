@@ -41,7 +41,7 @@ def main(request: dict[str, Any], pool: RankPool | None = None) -> None:
         )
     # A mistake in a task's name should show before any rows are answered.
     manager = harness.load(request["tasks"]) if request["tasks"] else None
-    if not manager or request["files"] or request["metrics"]:
+    if not manager or request["files"] or request["metrics"] or request.get("required"):
         result = _score_rows(request, lineup, pool)
     else:
         result = {"rows": 0, "results": [{"model": model.name, "metrics": {}} for model in lineup.answerers]}
@@ -64,7 +64,14 @@ def _score_rows(request: dict[str, Any], lineup: Lineup, pool: RankPool) -> dict
     events.phase("Reading the rows")
     questions = _questions(request, lineup)
     shown = questions[lineup.lead]
+    # Naming the general questions' metric asks all of them, of every model.
+    named, required = request["metrics"] or [], request.get("required", [])
+    scores_general = forgetting.METRIC in (*named, *required)
+    count = len(forgetting.ALL) if scores_general else forgetting.count_beside(len(shown))
+    request = request | {"metrics": [name for name in named if name != forgetting.METRIC]}
     chosen = _scorers(request, shown, lineup.lead)
+    if also := [scorers.named(name) for name in required if name != forgetting.METRIC]:
+        need_references(shown)
     limit = request["max_tokens"] or _limit(lineup.lead, questions)
     pairs = {} if request["metrics"] else post_training.pairs_of_all(questions)
 
@@ -76,14 +83,17 @@ def _score_rows(request: dict[str, Any], lineup: Lineup, pool: RankPool) -> dict
         answers[model.name] = model.answer(questions[model.candidate], limit)
         if pairs and isinstance(model, LocalModel):
             scores[model.name] = {"preference": model.prefers_chosen(pairs[model.candidate])}
-        if lineup.base and model in (lineup.base, *tuned):
-            general[model.name] = model.answer(model.general_questions(), forgetting.ANSWER_TOKENS)
+        if scores_general or (lineup.base and model in (lineup.base, *tuned)):
+            general[model.name] = model.answer(model.general_questions(count), forgetting.ANSWER_TOKENS)
         report.notice_unfinished(model.name, answers[model.name], f"--max-tokens {limit}")
     pool.free()
     for model in lineup.answerers:
         events.phase(f"Scoring {model.name}")
         own = report.scored(chosen, questions[model.candidate], answers[model.name])
-        scores[model.name] = scores.pop(model.name, {}) | own
+        more = report.scored(also, questions[model.candidate], answers[model.name])
+        if scores_general:
+            more[forgetting.METRIC] = forgetting.scores(general[model.name])
+        scores[model.name] = scores.pop(model.name, {}) | own | {name: more[name] for name in more if name not in own}
 
     result = report.of(scores)
     if base := lineup.base:
@@ -156,7 +166,12 @@ def _scorers(request: dict[str, Any], questions: list[Question], lead: Candidate
     names = request["metrics"]
     # A cluster's run may have been started from another machine, which then has its functions.
     own = [] if names else [f"{f.file}:{f.name}" for f in lead.recipe.scoring.functions or [] if Path(f.file).is_file()]
-    if (sampling := lead.recipe.objective.sampling) and sampling.rewards and lead.tokenizer and not names:
+    if (
+        (sampling := lead.recipe.objective.sampling)
+        and (sampling.rewards or sampling.toolset)
+        and lead.tokenizer
+        and not names
+    ):
         events.notice("scoring greedy answers by the run's rewards; --metric chooses others")
         return [post_training.by_rewards(lead, sampling.rewards), *map(scorers.named, own)]
     if not names or set(names) & set(scorers.BUILT_IN):

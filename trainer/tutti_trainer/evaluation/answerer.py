@@ -47,7 +47,7 @@ class Answerer(ABC):
     def _read(self, question: Question, entry: Entry) -> Answer: ...
 
     @abstractmethod
-    def general_questions(self) -> list[Question]: ...
+    def general_questions(self, count: int) -> list[Question]: ...
 
     @abstractmethod
     def prompt_text(self, messages: list[Message]) -> str:
@@ -95,8 +95,8 @@ class LocalModel(Answerer):
     def _read(self, question: Question, entry: Entry) -> Answer:
         return question.form.read_tokens(self.candidate.tokenizer, entry["ids"], self._weights.stops)
 
-    def general_questions(self) -> list[Question]:
-        return forgetting.questions(self.candidate.tokenizer, self.candidate.model.tokenizer.chat_template)
+    def general_questions(self, count: int) -> list[Question]:
+        return forgetting.questions(self.candidate.tokenizer, self.candidate.model.tokenizer.chat_template, count)
 
     def prompt_text(self, messages: list[Message]) -> str:
         prompter = Prompter(self.candidate.model.tokenizer)

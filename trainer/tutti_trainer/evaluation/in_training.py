@@ -54,20 +54,24 @@ class Evaluator:
     ) -> None:
         """`held_out_questions` takes how many are wanted at most, or 0 for all."""
         self._scoring, self._tokenizer, self._world = scoring, tokenizer, world
-        self._metrics = scoring.metrics or []
-        self.at_each_evaluation = bool(self._metrics)
+        self._metrics = [name for name in scoring.metrics or [] if name != forgetting.METRIC]
         self.questions: list[Question] = []
+        # For the closing comparison, and for each evaluation if the recipe names that metric.
         self.general: list[Question] = []
+        self._general_each_time: list[Question] = []
         tokens = _TRAINING_PASSES * plan.total_steps * plan.tokens_per_rank
         self._budget = max(_SHARE * tokens, min(_SHORT_RUN_TOKENS, _SHARE_OF_A_SHORT_RUN * tokens))
         # FSDP gathers the weights for every token, as it does for a whole batch in training.
         self._step_tokens = max(_TOKENS_PER_DECODING_STEP, plan.tokens_per_rank if sharded else 0)
-        if data.eval is None or not (self._metrics or scoring.compare):
+        if data.eval is None or not (scoring.metrics or scoring.compare):
             return
         if sharded and not architectures.is_unpadded(config):
-            if self._metrics:
+            if scoring.metrics:
                 raise InputError("tutti.metrics: this architecture cannot generate under FSDP", "Use `tutti eval`.")
             return
+        if forgetting.METRIC in (scoring.metrics or []):
+            count = forgetting.count_beside(data.counts["eval_rows"])
+            self._general_each_time = forgetting.questions(tokenizer, data.chat_template, count)
         failed = False
         try:
             self._prepare(held_out_questions, data)
@@ -86,12 +90,13 @@ class Evaluator:
             questions = held_out_questions(0 if self._metrics else _MOST_ROWS)
         self.questions = [question for question in questions if question.expected or self._metrics]
         if self.questions:
-            self._choose_questions(forgetting.questions(self._tokenizer, data.chat_template))
+            self._choose_questions(forgetting.questions(self._tokenizer, data.chat_template, len(forgetting.ALL)))
 
     def _choose_questions(self, general: list[Question]) -> None:
         order = torch.randperm(len(self.questions), generator=torch.Generator().manual_seed(0)).tolist()
         shuffled = [self.questions[number] for number in order]
         least = len(shuffled) if self._metrics else min(_LEAST_ROWS, len(shuffled))
+        general = self._general_each_time or self._sample_of(general)
         left = self._budget - self._cost(general, forgetting.ANSWER_TOKENS)
         if self._scoring.compare and self._fits(shuffled[:least], left):
             self.general = general
@@ -108,11 +113,20 @@ class Evaluator:
         self._scorers = [scorers.named(own.get(name, name)) for name in chosen]
         # Scoring the references as if they were answers finds rows that a metric cannot score.
         names = self._score([question.reference for question in self.questions])
-        best = self._scoring.best_metric
+        best = self._scoring.best_metric.removesuffix(f"+{forgetting.METRIC}")
         of_objective = best.startswith(("eval_reward", "eval_logps/"))
-        if best not in ("", "eval_loss", *(f"eval_{name}" for name in names)) and not of_objective:
+        if (
+            best not in ("", "eval_loss", *(f"eval_{name}" for name in (*names, forgetting.METRIC)))
+            and not of_objective
+        ):
             message = f"metric_for_best_model: {best.removeprefix('eval_')} is not taken"
             raise InputError(message, f"Name loss, or one of {', '.join(names)}.")
+
+    def _sample_of(self, general: list[Question]) -> list[Question]:
+        """The least number of general questions, or as many of each kind as half of the budget allows."""
+        sizes = range(forgetting.LEAST_QUESTIONS, len(general) + 1, len(forgetting.KINDS))
+        fitting = [size for size in sizes if self._cost(general[:size], forgetting.ANSWER_TOKENS) <= self._budget / 2]
+        return general[: max(fitting, default=sizes[0])]
 
     def _fits(self, questions: list[Question], budget: float) -> bool:
         # The base model runs on to the limit, and the tuned one stops about halfway.
@@ -128,9 +142,11 @@ class Evaluator:
 
     def metrics(self) -> dict[str, float]:
         """The recipe's metrics, each with `eval_` before its name. A label that was never given has no precision."""
-        if not self.at_each_evaluation:
-            return {}
-        scores = self._score(self._read(self.questions, self._ask(self.questions, answer_limit(self.questions))))
+        scores: scorers.Scores = {}
+        if self._metrics:
+            scores = self._score(self._read(self.questions, self._ask(self.questions, answer_limit(self.questions))))
+        if asked := self._general_each_time:
+            scores[forgetting.METRIC] = forgetting.scores(self._read(asked, self._ask(asked, forgetting.ANSWER_TOKENS)))
         return {f"eval_{name}": e["value"] for name, column in scores.items() if (e := statistics.estimate(column))}
 
     def baseline(self) -> dict[str, list[Any]]:
@@ -143,8 +159,12 @@ class Evaluator:
             why = "an earlier release kept the base model's answers without saying which were cut"
             events.notice(f"the run ends without a scored comparison: {why}; `tutti eval` makes one")
             return None
-        # A resumed run may have another length, and so other questions than at its start.
-        if not before or before["asked"] != self._asked() or not (after := self._answers(stoppable=False)):
+        # A resumed run may have another length or release, and so other questions than at its start.
+        if before and before["asked"] != self._asked():
+            why = "it would now ask other questions than the base model answered"
+            events.notice(f"the run ends without a scored comparison: {why}; `tutti eval` makes one")
+            return None
+        if not before or not (after := self._answers(stoppable=False)):
             return None
         scores = {}
         for model, written in (("base", before["rows"]), ("tuned", after["rows"])):

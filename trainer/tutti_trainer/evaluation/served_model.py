@@ -54,8 +54,8 @@ class ServedModel(Answerer):
         path = self.candidate.folder / f"served-{key_of(self._identity)[:12]}.jsonl"
         return AnswerStore(path, afresh=not self._reuses)
 
-    def general_questions(self) -> list[Question]:
-        return forgetting.as_messages()
+    def general_questions(self, count: int) -> list[Question]:
+        return forgetting.as_messages(count)
 
     def _prompt(self, question: Question) -> dict[str, Any]:
         messages = question.messages or self._as_message(question.prompt_text)

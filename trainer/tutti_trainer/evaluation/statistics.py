@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 _Z = 1.959964
-_LEVEL = 0.05
+LEVEL = 0.05
 _RESAMPLES = 4000
 # From here on the normal approximation is as good as resampling.
 _MANY_ROWS = 1000
@@ -27,7 +27,7 @@ def estimate(scores: list[float | None]) -> dict[str, float] | None:
         low, high = mean - half, mean + half
     else:
         means = np.random.default_rng(0).choice(values, (_RESAMPLES, count)).mean(1)
-        low, high = np.quantile(means, (_LEVEL / 2, 1 - _LEVEL / 2)).tolist()
+        low, high = np.quantile(means, (LEVEL / 2, 1 - LEVEL / 2)).tolist()
     return {"value": mean, "low": min(low, mean), "high": max(high, mean), "rows": count}
 
 
@@ -46,4 +46,4 @@ def compare(scores: list[float | None], others: list[float | None]) -> dict[str,
         sums = np.random.default_rng(0).choice((-1.0, 1.0), (_RESAMPLES, count)) @ changed
         p = (1 + int((np.abs(sums) >= abs(changed.sum()) - 1e-12).sum())) / (1 + _RESAMPLES)
     difference = float(differences.mean())
-    return {"difference": difference, "better": wins, "worse": count - wins, "p": p, "distinct": p < _LEVEL}
+    return {"difference": difference, "better": wins, "worse": count - wins, "p": p, "distinct": p < LEVEL}

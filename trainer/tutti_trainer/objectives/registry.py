@@ -20,7 +20,7 @@ def create(context: Context, *, continues_adapter: bool, best_metric: str) -> Ob
     objective = (user_loss.UserLoss if context.train.loss else OBJECTIVES[name]).create(context)
     if objective.uses_reference and continues_adapter:
         events.notice("the reference is the model with the adapter that this run starts from, and not its base")
-    if not objective.may_report(best := best_metric.removeprefix("eval_")):
+    if not objective.may_report(best := best_metric.removeprefix("eval_").removesuffix("+general")):
         hint = f"Name one of {', '.join(('loss', *objective.metrics))}."
         raise InputError(f"metric_for_best_model: {name.upper()} has no {best}", hint)
     return objective

@@ -12,6 +12,12 @@ FILE = "README.md"
 # For an output folder that has a README of the user's.
 SPARE_FILE = "MODEL_CARD.md"
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+# internal/record/run/concerns.go has the same, for scores that come later.
+_CONCERNS = {
+    "forgot": "has forgotten: it fails general questions that its base model answered",
+    "no better": "is no better than its base model on the held-out rows",
+    "unproven": "is no better than its base model, as far as the rows that were scored can tell",
+}
 
 
 def name_in(folder: Path) -> str:
@@ -24,8 +30,18 @@ def name_among(files: list[str]) -> str:
     return SPARE_FILE if SPARE_FILE in files else FILE
 
 
+def concerns(comparison: dict[str, Any]) -> list[str]:
+    """The reasons not to ship a model that a run's closing comparison gives."""
+    found = ["forgot" for forgetting in comparison.get("forgetting", []) if forgetting["forgot"]]
+    for test in comparison.get("comparisons", []):
+        if test["metric"] == comparison["metric"] and not (test["distinct"] and test["difference"] > 0):
+            found.append("unproven" if test["difference"] > 0 else "no better")
+    return found
+
+
 def text(record: dict[str, Any]) -> str:
-    sections = [_header(record), _introduction(record), _scores(record), _inputs(record), _training(record)]
+    warnings = [f"**This model {_CONCERNS[concern]}.**" for concern in record.get("concerns", [])]
+    sections = [_header(record), _introduction(record), *warnings, _scores(record), _inputs(record), _training(record)]
     return "\n\n".join(filter(None, sections)) + "\n"
 
 
@@ -95,6 +111,8 @@ def _scores(record: dict[str, Any]) -> str:
         rows.append((_code(name), _number(before), f"{_number(score['value'])} ({interval})"))
     if general := scores.get("general_questions"):
         rows.append((f"General questions right, of {general['questions']}", general["base"], general["tuned"]))
+        if general.get("drift") is not None:
+            rows.append(("Drift from the base model's answers to them", "", _number(general["drift"])))
     return "## Scores on held-out rows\n\n" + _table(("Metric", "Base model", "This model"), rows) if rows else ""
 
 

@@ -89,7 +89,8 @@ def add_scores(record: Record, summary: dict[str, Any]) -> None:
     comparison = summary.get("comparison", {})
     scores |= {result["model"]: result["metrics"] for result in comparison.get("results", [])}
     for forgetting in comparison.get("forgetting", []):
-        scores["general_questions"] = {name: forgetting[name] for name in ("questions", "base", "tuned")}
+        scores["general_questions"] = {name: forgetting[name] for name in ("questions", "base", "tuned", "drift")}
+    record["concerns"] = card.concerns(comparison)
     # JSON has no NaN.
     record["evaluation"] = json.loads(json.dumps(scores), parse_constant=lambda _: None)
 

@@ -63,8 +63,8 @@ function verdict({ model, against, metric, distinct, difference, better, worse }
   return h("p", h("b", `${model} against ${against}`), `, by ${metric}: ${says} (${better} better, ${worse} worse).`);
 }
 
-function forgetting({ model, questions, base, tuned, forgot, lost }) {
-  const line = `${model} on general questions: ${base} of ${questions} right before, ${tuned} after`;
+function forgetting({ model, questions, base, tuned, forgot, lost, drift }) {
+  const line = `${model} on general questions: ${base} of ${questions} right before, ${tuned} after` + (drift == null ? "" : `, with a drift of ${drift.toFixed(2)}`);
   return forgot ? h("div.callout.bad", h("b", `${line}. It has forgotten.`), h("p", `${lost[0].prompt}  →  ${lost[0].answer}`)) : h("p", line + ".");
 }
 

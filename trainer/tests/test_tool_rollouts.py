@@ -17,6 +17,7 @@ from harness import until
 from tool_play import END, WORDS, call, play, player, told
 from tutti_trainer.data.chat.prompt import Prompter
 from tutti_trainer.environments.transcript import Transcriber
+from tutti_trainer.parallel import wire
 from tutti_trainer.spec.errors import InputError
 
 SCHEMA = get_json_schema(tool_functions.double)
@@ -97,6 +98,11 @@ def test_only_what_the_model_wrote_counts_as_sampled(plain):
     assert told(rollout) == ["4", "6"]
 
 
+def test_a_rollout_reaches_other_ranks_whole(plain):
+    (rollout,) = play(plain, [call("double", n=7)])
+    assert wire.loads(wire.dumps(rollout)) == rollout
+
+
 def test_results_become_text_and_mistakes_messages(plain):
     cases = {
         call("double", n=7): "{'error': 'not seven'}",
@@ -118,6 +124,14 @@ def test_results_become_text_and_mistakes_messages(plain):
     assert [bool(result.failure) for result in rollout.calls] == ["'error'" in text for text in cases.values()]
     assert re.fullmatch(r"double raised ValueError: not seven \(line \d+\)", rollout.calls[0].failure)
     assert (rollout.lost, rollout.last_answer.text) == ("", "end")
+
+
+def test_a_call_that_cannot_be_read_is_counted_and_is_no_answer(plain):
+    broken, fine = play(plain, [call("double", n=2).replace("}}", "}")], ["a {cat}"])
+    assert [(r.calls, r.ends_malformed, r.last_answer.finished) for r in (broken, fine)] == [
+        ([], True, False),
+        ([], False, True),
+    ]
 
 
 def test_a_hung_tool_is_ended_with_its_children_and_the_rollout_goes_on(tmp_path):

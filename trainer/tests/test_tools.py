@@ -1,5 +1,6 @@
 """GRPO with tools: against TRL's trainer on given rollouts, and against itself with its own."""
 
+import json
 import random
 import shutil
 import zlib
@@ -193,6 +194,12 @@ def test_a_rollout_that_has_lost_its_environment_teaches_nothing(shop, caller):
     assert "step 2: 8 of 8 rollouts have failed, most often thus: reset raised ValueError: below zero" in run.notices
 
 
+def test_a_row_that_names_no_environment_is_found_before_the_first_step(shop, caller):
+    data = [row | {"environment": "taly" if n == 30 else "tally"} for n, row in enumerate(rows(40))]
+    with pytest.raises(InputError, match=r"rows.jsonl:31: the column environment is 'taly'"):
+        shop.train(caller, data, **ROUNDS, environment_factory=own("BOTH"), max_steps=1, shuffle_dataset=False)
+
+
 @pytest.mark.cpu
 @pytest.mark.slow
 def test_no_layout_changes_the_rollouts(shop, caller, monkeypatch):
@@ -217,3 +224,24 @@ def test_no_layout_changes_the_rollouts(shop, caller, monkeypatch):
         for series in ("loss", "grad_norm", "reward", "tools/call_frequency", "eval_reward"):
             assert alone.series(series)
             assert spread.series(series) == pytest.approx(alone.series(series), rel=2e-3, abs=1e-5), (name, series)
+
+
+@pytest.mark.slow
+def test_check_tries_the_tools_and_eval_and_predict_play_with_them(shop, caller, llama):
+    said = shop.tutti("check", shop.recipe_file(llama, rows(8), **KEYS), code=1)
+    assert "the chat template does not show the model the tool double" in said.stdout + said.stderr
+
+    data = [{"prompt": row["prompt"][0]["content"], "start": row["start"]} for row in rows(16)]
+    keys = {"environment_factory": own("Tally"), "max_steps": 2, "tutti": {"holdout": 8, "name": "tally"}}
+    recipe = shop.recipe_file(caller, data, **ROUNDS | keys)
+    shown = shop.tutti("preview", recipe).stdout
+    assert "Adds twice a number." in shown
+    assert ": (from 0)" in shown
+    shop.tutti("run", recipe)
+    report = shop.json("eval", "tally")
+    assert (report["metric"], report["rows"]) == ("reward", 8)
+    assert all(result["metrics"]["tools/call_frequency"]["value"] > 0 for result in report["results"])
+    predicted = [json.loads(line) for line in shop.tutti("predict", "tally", shop.rows(data)).stdout.splitlines()]
+    whole = [row["prediction_row"] for row in predicted if row["prediction_row"]]
+    assert any(turn["role"] == "tool" for row in whole for turn in row["completion"])
+    assert whole[0]["tools"][0]["function"]["name"] == "double"

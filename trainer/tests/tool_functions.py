@@ -40,6 +40,8 @@ def act(how: str):
             time.sleep(0.01)
     if how.startswith("touch "):
         Path(how[6:]).touch()
+    if how == "nap":
+        time.sleep(7)
     if how == "interrupt":
         raise KeyboardInterrupt
     odd = {"long": "x" * 10**7, "half": "\ud800", "list": [1, 2], "none": None, "image": [{"type": "image"}]}

@@ -118,6 +118,10 @@ func (a Evaluator) openOne(
 		a.Notice(name + " trained on rows that " + f.String() + " made, which is not run here, so give rows as it " +
 			"makes them; for a folder, --trust-remote-code runs it if this machine has the file")
 	}
+	if m.Recipe.UntrustedToolset != nil {
+		a.Notice(name + " trained with tools, which a record alone does not get to run, so it is asked without them; " +
+			"name its run instead")
+	}
 	return m, nil
 }
 

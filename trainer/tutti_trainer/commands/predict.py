@@ -12,6 +12,7 @@ from tutti_trainer.data import predictions
 from tutti_trainer.evaluation.lineup import Lineup
 from tutti_trainer.evaluation.questions import Question
 from tutti_trainer.evaluation.rank_pool import RankPool
+from tutti_trainer.evaluation.tool_user import Played
 from tutti_trainer.objectives import registry
 from tutti_trainer.spec import events
 from tutti_trainer.spec.errors import InputError
@@ -47,6 +48,10 @@ def lines(request: dict[str, Any], pool: RankPool) -> Iterator[str]:
             part = list(itertools.islice(again, _ROWS_IN_A_PART))
         for question, answer in zip(part, model.answer(part, limit, done, total), strict=True):
             added = predictions.columns(question.messages or question.prompt_text, question.template_args, answer)
+            if isinstance(answer, Played):
+                added = predictions.columns(answer.rollout.fields["prompt"], answer.rollout.variables, answer)
+                if row := added[predictions.ROW]:
+                    row["completion"] = answer.rollout.messages()
             ends[added[predictions.END]] += 1
             yield json.dumps({**(question.as_read or question.fields), **added}, ensure_ascii=False, default=str)
     pool.free()

@@ -10,6 +10,7 @@ import sys
 import zlib
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from tutti_trainer.spec import fast_start, user_code
@@ -31,7 +32,8 @@ class Offer(NamedTuple):
     reward: str = ""
 
 
-class Result(NamedTuple):
+@dataclass(frozen=True)
+class Result:
     """`text` is for the model. `failure` is for the user, and empty if the call has succeeded."""
 
     text: str
@@ -187,13 +189,13 @@ class Host:
             return self._loop.run(result) if inspect.iscoroutine(result) else result
 
     def _result(self, value: Any) -> Result:
-        text, done = self._limited(_text(value)), isinstance(self._environment, Served) and self._environment.done
-        return Result(text[0], cut=text[1], done=done)
+        text, cut = self._limited(_text(value))
+        return Result(text, cut=cut, done=isinstance(self._environment, Served) and self._environment.done)
 
     def _failure(self, call: Call, error: BaseException) -> Result:
         message, cut = self._limited(str(error))
         described = self._limited(self._described(error, self._code_of(call)))[0]
-        return failed(message, f"{call['name']:.80} raised {described}")._replace(cut=cut)
+        return replace(failed(message, f"{call['name']:.80} raised {described}"), cut=cut)
 
     def _limited(self, text: str) -> tuple[str, bool]:
         more = len(text) - self._settings.max_result

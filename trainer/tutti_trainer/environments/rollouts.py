@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, cast
 
 from tutti_trainer.data.chat.answer import Answer, Form
 from tutti_trainer.data.chat.messages import Message
@@ -28,7 +28,8 @@ _RETRY_SECONDS, _QUEUE_SECONDS = 0.25, 1200
 _MORE_SESSIONS = "Start it with a higher max_concurrent_envs."
 
 
-class Start(NamedTuple):
+@dataclass(frozen=True)
+class Start:
     """`fields` is the row, with its prompt as messages or text."""
 
     where: str
@@ -43,6 +44,8 @@ class Rollout:
     # The row. Its prompt is messages, which end with what the environment's reset has returned.
     fields: dict[str, Any]
     prompt: list[int] = field(default_factory=list)
+    # The template's, with the tools.
+    variables: dict[str, Any] = field(default_factory=dict)
     # All that follows the prompt, and which of it the model wrote.
     ids: list[int] = field(default_factory=list)
     sampled: list[bool] = field(default_factory=list)
@@ -68,10 +71,16 @@ class Rollout:
         return [result for results in self.results for _, result in results]
 
     @property
+    def ends_malformed(self) -> bool:
+        """Whether its last turn has the mark of a call, but none that can be read."""
+        marks = self.form.call_form.marks if self.form.call_form and self.stopped else []
+        return any(mark in self.answers[-1].content for mark in marks if not mark.startswith(("{", "[{")))
+
+    @property
     def last_answer(self) -> Answer:
-        """A turn that still calls tools is no finished answer."""
+        """A turn that still calls tools, or tries to, is no finished answer."""
         last = self.answers[-1] if self.answers else Answer(cut=True)
-        return replace(last, ids=tuple(self.ids), cut=last.cut or bool(last.calls))
+        return replace(last, ids=tuple(self.ids), cut=last.cut or bool(last.calls) or self.ends_malformed)
 
     def messages(self) -> list[Message]:
         """As TRL gives them to rewards."""
@@ -91,6 +100,7 @@ class Player:
         self.settings, self._processes, self._workers = settings, Workers(settings), list[Worker]()
         self.has_environment = bool(settings.environment or settings.environment_url)
         self.offers = self._offers()
+        self.schemas = [schema for offer in self.offers.values() for schema in offer.schemas]
         self.reward_names = list(dict.fromkeys(offer.reward for offer in self.offers.values() if offer.reward))
         self._session_at, self._has_queued = time.monotonic(), False
 
@@ -178,7 +188,7 @@ class _Episode:
         *earlier, last = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         reset = self._player.in_a_session(self._turns, self._reset)
         messages = [*earlier, {**last, "content": last["content"] + ("" if reset.failure else reset.text)}]
-        variables = variables_of(start.fields, self._offer.schemas)
+        variables = rollout.variables = variables_of(start.fields, self._offer.schemas)
         rollout.fields, rollout.lost = {**start.fields, "prompt": messages}, reset.failure
         rollout.prompt = transcriber.prompt(messages, variables)
         if len(rollout.prompt) >= positions:
@@ -217,7 +227,7 @@ class _Episode:
         # A new worker makes its environment first.
         seconds += 0 if self._worker.is_running or not self._settings.environment else START_SECONDS
         try:
-            return Result(*self._ask(seconds, "reset", self._name, row, start.group_seed, start.seed))
+            return cast(Result, self._ask(seconds, "reset", self._name, row, start.group_seed, start.seed))
         except LostError as error:
             return hosted.failed(f"reset {error}")
 

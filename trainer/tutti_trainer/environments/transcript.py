@@ -3,6 +3,7 @@
 import json
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from tutti_trainer.data import preferences
@@ -39,7 +40,9 @@ class Transcriber:
     def read(self, before: list[int], ids: list[int], variables: Variables) -> tuple[Answer, Form]:
         with self._lock:
             form = self._form.after_tokens(self._tokenizer, before, variables["tools"] or ())
-            return form.read_tokens(self._tokenizer, ids, self._stops), form
+            answer = form.read_tokens(self._tokenizer, ids, self._stops)
+        # A call in Python's notation may hold a set, where a server's client would get only JSON.
+        return replace(answer, calls=tuple(json.loads(json.dumps(answer.calls, default=str, skipkeys=True)))), form
 
     def results(self, results: list[Message], variables: Variables) -> list[int]:
         """What follows the stop token of a turn with calls, up to where the model writes again."""

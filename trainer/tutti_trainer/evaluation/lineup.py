@@ -8,6 +8,14 @@ from tutti_trainer.evaluation.candidates import Candidate
 from tutti_trainer.evaluation.llamafactory_model import LlamaFactoryCandidate
 from tutti_trainer.evaluation.rank_pool import RankPool
 from tutti_trainer.evaluation.served_model import ServedModel
+from tutti_trainer.evaluation.tool_user import ToolUser
+from tutti_trainer.spec import events
+from tutti_trainer.spec.errors import InputError
+
+
+def _has_tools(candidate: Candidate) -> bool:
+    sampling = candidate.recipe.objective.sampling
+    return bool(sampling and sampling.toolset)
 
 
 class Lineup:
@@ -18,14 +26,30 @@ class Lineup:
         # It decides the rows and the metrics.
         at = request.get("lead", 0)
         self.lead = self.candidates[at]
+        self._pool, self._is_scored = pool, "metrics" in request and not request["metrics"]
+        self._check_tools()
         self.named: list[Answerer] = [
             ServedModel(candidate, lambda: self.named[at], reuse=request["reuse_answers"])
             if candidate.endpoint
-            else LocalModel(candidate, pool)
+            else self._local(candidate)
             for candidate in self.candidates
         ]
         tuned = next((candidate for candidate in (self.lead, *self.candidates) if candidate.has_base), None)
-        self.base = LocalModel(tuned, pool, base=True) if tuned else None
+        self.base = self._local(tuned, base=True) if tuned else None
+
+    def _local(self, candidate: Candidate, *, base: bool = False) -> LocalModel:
+        if _has_tools(self.lead):
+            return ToolUser(candidate, self._pool, self.lead, scored=self._is_scored, base=base)
+        return LocalModel(candidate, self._pool, base=base)
+
+    def _check_tools(self) -> None:
+        """All models get the lead's tools or none, so that they are asked alike."""
+        for candidate in self.candidates:
+            if _has_tools(self.lead) and not candidate.has_labeller:
+                message = f"{candidate.name} cannot be given the tools of {self.lead.name}"
+                raise InputError(message, "Name models that tutti itself loads: runs, folders or Hub ids.")
+            if _has_tools(candidate) and not _has_tools(self.lead):
+                events.notice(f"{candidate.name} is asked without its tools; name it first for all models to get them")
 
     @property
     def answerers(self) -> list[Answerer]:

@@ -1,5 +1,7 @@
 """What `tutti eval` adds for runs that trained on preferences or rewards."""
 
+from typing import cast
+
 from tutti_trainer.data import preferences
 from tutti_trainer.data.chat.answer import Answer
 from tutti_trainer.data.encode import Tokens
@@ -13,6 +15,7 @@ from tutti_trainer.evaluation.candidates import Candidate
 from tutti_trainer.evaluation.questions import Question
 from tutti_trainer.evaluation.rewards import Attempt, Rewards, with_tokens
 from tutti_trainer.evaluation.scorers import Scorer, Scores
+from tutti_trainer.evaluation.tool_user import Played
 from tutti_trainer.model import precision
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Reward
@@ -50,6 +53,8 @@ def _pairs(candidate: Candidate, questions: list[Question]) -> list[tuple[Tokens
 
 
 def by_rewards(run: Candidate, specs: list[Reward]) -> Scorer:
+    if (sampling := run.recipe.objective.sampling) and sampling.toolset:
+        return _of_rollouts
     device, tokenizer = precision.for_answering()[1], run.tokenizer
     rewards = Rewards(specs, device, trust_remote_code=run.recipe.model.trust_remote_code)
 
@@ -58,8 +63,16 @@ def by_rewards(run: Candidate, specs: list[Reward]) -> Scorer:
             Attempt(asked.where, {**asked.fields, "prompt": asked.given}, with_tokens(answer, tokenizer), asked.form)
             for asked, answer in zip(questions, answers, strict=True)
         ]
-        values = rewards.score(attempts).values
-        each = {f"rewards/{name}/mean": [row[n] for row in values] for n, name in enumerate(rewards.names)}
-        return {"reward": [rewards.total(row) for row in values], **(each if len(each) > 1 else {})}
+        return _columns([rewards.by_name(values) for values in rewards.score(attempts).values])
 
     return score
+
+
+def _of_rollouts(_: list[Question], answers: list[Answer]) -> Scores:
+    """They were scored as they ended, while their environments were still there."""
+    played = cast(list[Played], answers)
+    return _columns([own.rewards | {"tools/call_frequency": len(own.rollout.calls)} for own in played])
+
+
+def _columns(rows: list[dict[str, float | None]]) -> Scores:
+    return {name: [row[name] for row in rows] for name in rows[0]}

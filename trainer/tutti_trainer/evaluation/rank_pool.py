@@ -1,6 +1,6 @@
 """Shares answering among the ranks of a job. Rank 0 runs the command; the others only do what it hands them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -36,7 +36,7 @@ class Preferring:
 
 
 # Yields the number and the result of each item, in any order. It is a dataclass, since functions cannot be sent.
-Task = Answering | Preferring
+Task = Callable[[Decoder, list[Any]], Iterator[tuple[int, Any]]]
 Result = tuple[int, Any]
 
 

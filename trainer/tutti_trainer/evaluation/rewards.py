@@ -72,6 +72,11 @@ class Rewards:
         given = [spec.weight * value for spec, value in zip(self.specs, values, strict=True) if value is not None]
         return sum(given) if given else None
 
+    def by_name(self, values: list[float | None]) -> dict[str, float | None]:
+        """For a report: the total, and each reward if there are several."""
+        each = {f"rewards/{name}/mean": value for name, value in zip(self.names, values, strict=True)}
+        return {"reward": self.total(values), **(each if len(each) > 1 else {})}
+
     def score(self, attempts: list[Attempt], step: int = 0, total_steps: int = 0, *, models: bool = True) -> Scores:
         scores, columns = Scores(), []
         extras = {

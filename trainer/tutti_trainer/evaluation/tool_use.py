@@ -2,15 +2,17 @@
 
 import os
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
+from tutti_trainer.data import preferences
 from tutti_trainer.data.chat.prompt import Prompter
 from tutti_trainer.environments.rollouts import Player, Rollout, Start
 from tutti_trainer.environments.transcript import Transcriber
 from tutti_trainer.evaluation.rewards import Attempt, Rewards, Scores
 from tutti_trainer.generation.turns import Completion
 from tutti_trainer.runtime.agent.redaction import Redactor
-from tutti_trainer.spec import heartbeat
+from tutti_trainer.spec import events, heartbeat
 from tutti_trainer.spec.context_length import UNLIMITED
 from tutti_trainer.spec.errors import InputError
 
@@ -36,6 +38,8 @@ def rehearse(
     """Resets an environment for each row, answers without a call and scores that, before any weights load."""
     stop = prompter.tokenizer.eos_token_id
     transcriber, ids = Transcriber(prompter, [stop]), [*prompter.encode("I do not know."), stop]
+    if listing := next((where for where, fields in rows if preferences.keyed(fields).get("tools")), ""):
+        events.notice(f"{listing}: the column tools is not shown to the model, which is offered the recipe's tools")
     starts = [Start(where, fields, [number], [number]) for number, (where, fields) in enumerate(rows)]
     with player.playing(starts, transcriber, UNLIMITED, UNLIMITED) as (turns, played):
         while not turns.finished:
@@ -50,22 +54,17 @@ def rehearse(
     return rollouts
 
 
-def counts(rollout: Rollout) -> dict[str, float]:
-    calls = rollout.calls
-    failures = sum(bool(result.failure) for result in calls)
-    return {"turns": len(rollout.answers), "calls": len(calls), "failures": failures, "lost": bool(rollout.lost)}
-
-
 def metrics(rollouts: Sequence[Rollout]) -> dict[str, float]:
     """The first two are TRL's."""
-    turns, calls, failures, lost = map(sum, zip(*(counts(rollout).values() for rollout in rollouts), strict=True))
+    calls = [result for rollout in rollouts for result in rollout.calls]
     return {
-        "tools/call_frequency": calls / len(rollouts),
-        "tools/failure_frequency": failures / max(1, calls),
-        "tools/cut_frequency": sum(result.cut for rollout in rollouts for result in rollout.calls) / max(1, calls),
-        "tools/mean_turns": turns / len(rollouts),
-        "tools/overflow_ratio": sum(rollout.overflowed for rollout in rollouts) / len(rollouts),
-        "tools/lost_ratio": lost / len(rollouts),
+        "tools/call_frequency": len(calls) / len(rollouts),
+        "tools/failure_frequency": sum(bool(result.failure) for result in calls) / max(1, len(calls)),
+        "tools/cut_frequency": sum(result.cut for result in calls) / max(1, len(calls)),
+        "tools/mean_turns": fmean(len(rollout.answers) for rollout in rollouts),
+        "tools/malformed_ratio": fmean(rollout.ends_malformed for rollout in rollouts),
+        "tools/overflow_ratio": fmean(rollout.overflowed for rollout in rollouts),
+        "tools/lost_ratio": fmean(bool(rollout.lost) for rollout in rollouts),
     }
 
 

@@ -32,6 +32,9 @@ class ToolRounds:
         self._prompter = Prompter(context.tokenizer, context.data.chat_template)
         self.player = Player(settings.toolset)
         self._failures, self._failing_rounds = collections.Counter[str](), 0
+        for split in filter(None, (context.data.train, context.data.eval)) if "" not in self.player.offers else ():
+            for example in split.examples:
+                self.player.environment_of(*attached_row(split.store[example]))
 
     def rehearse(self, rewards: Rewards, prompts: list[Tokens]) -> int:
         """Gives about how many tokens the tools and the environment add to a prompt."""
@@ -41,7 +44,7 @@ class ToolRounds:
 
     def attach(self, stops: list[int]) -> None:
         self._transcriber = Transcriber(self._prompter, stops)
-        self._transcriber.check([schema for offer in self.player.offers.values() for schema in offer.schemas])
+        self._transcriber.check(self.player.schemas)
 
     def play(
         self, prompts: list[Tokens], size: int, step: int, sampler: Sampler, score: Score

@@ -23,7 +23,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 from triton.runtime.jit import JITFunction
 
-from tutti_trainer.kernels import choice, head, offload, simulation
+from tutti_trainer.kernels import choice, head, offload, rounding, simulation
 from tutti_trainer.parallel import strategies
 from tutti_trainer.parallel.context import ContextGroup
 from tutti_trainer.parallel.experts import Route, Spread
@@ -231,6 +231,7 @@ def imagined_gpu(memory: int, ranks: int = 1) -> Iterator[Counter]:
         *as_on_a_gpu(),
         *_as_one_of_many(),
         patch.dict(head.CHUNK_LOGITS, cpu=head.CHUNK_LOGITS["cuda"]),
+        patch.dict(rounding.PIECE, cpu=rounding.PIECE["cuda"]),
         patch(
             "tutti_trainer.training.memory.free_bytes",
             lambda _, limit: (limit or memory) - RUNTIME_BYTES - counter.live_bytes,

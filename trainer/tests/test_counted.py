@@ -11,6 +11,7 @@ from harness import ROOT
 
 # Peaks that the GPU bundle measured on an H100, in steps of about the counted size. See docs/gpu-benchmark.md.
 MEASURED_GIB = {"8B LoRA": 40.1, "8B LoRA, a tenth in a shared prefix": 37.8, "0.6B LoRA": 9.3}
+SOME = ["8B LoRA", "0.6B full, dtype float32", "four layers of llama, full, DPO", "four layers of qwen3_moe, QLoRA"]
 
 
 def count(*cases):
@@ -31,7 +32,7 @@ def count(*cases):
 @pytest.mark.usefixtures("binary", "triton")
 @pytest.mark.parametrize(
     "cases",
-    [["8B LoRA", "0.6B full, dtype float32"], pytest.param([], marks=pytest.mark.slow)],
+    [SOME, pytest.param([], marks=pytest.mark.slow)],
     ids=["some", "all"],
 )
 def test_counted_steps_meet_their_aims(cases):

@@ -60,7 +60,8 @@ class MicroBatches:
             events.notice(f"{type(prepared.model).__name__} does not support gradient checkpointing, so it is off")
             self.recomputes = False
         elif self.recomputes and self._on_gpu:
-            events.notice(f"activations are recomputed past {self.budget.kept} tokens, as they would not fit in memory")
+            past = f" past {self.budget.kept} tokens" if self.budget.kept > 1 else ""
+            events.notice(f"activations are recomputed{past}, as they would not fit in memory")
         if graphs := prepared.scorer.graphs:
             # Steps vary in size, and a pass without a graph must still fit beside the graphs' own memory.
             largest = min(self.budget.kept, max(longest, min(self.budget.tokens, 2 * step_tokens)))

@@ -106,7 +106,7 @@ def _new(model: Any, spec: Model, lora: Lora, seed: int, new_tokens: Sequence[vo
         task_type=classifier.TASK if classifier.is_classifier(model.config) else "CAUSAL_LM",
         r=lora.r,
         lora_alpha=int(lora.alpha) if lora.alpha == int(lora.alpha) else lora.alpha,
-        target_modules=_with(_targets(model, lora), for_images, model),
+        target_modules=_with(_targets(model, lora), for_images),
         target_parameters=lora.parameters or None,
         exclude_modules=_excluded(model, for_images),
         modules_to_save=[*(lora.modules_to_save or []), *in_full] or None,
@@ -164,13 +164,14 @@ def apply(
     return adapted
 
 
-def _targets(model: Any, lora: Lora) -> list[str] | str | None:
+def _targets(model: Any, lora: Lora) -> list[str] | str:
     targets = lora.targets
     if lora.linear:
         targets = sorted({*(targets or []), *by_name.linear_names(model)} - {"all-linear"})
     if not targets:
-        if model.config.model_type in peft.utils.TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING:
-            return None
+        # They are spelled out, since peft loses its defaults when it renames Mixtral's targets.
+        if defaults := peft.utils.TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING.get(model.config.model_type):
+            return list(defaults)
         if lora.parameters:
             return []
         events.notice(f"peft has no default LoRA targets for {model.config.model_type}, so all linear layers get one")
@@ -181,13 +182,12 @@ def _targets(model: Any, lora: Lora) -> list[str] | str | None:
     return targets
 
 
-def _with(targets: list[str] | str | None, layers: list[str], model: Any) -> list[str] | str | None:
+def _with(targets: list[str] | str, layers: list[str]) -> list[str] | str:
     if not layers or targets == "all-linear":
         return targets
     if isinstance(targets, str):
         return "|".join([f"(?:{targets})", *map(re.escape, layers)])
-    defaults = peft.utils.TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING
-    return [*(defaults[model.config.model_type] if targets is None else targets), *layers]
+    return [*targets, *layers]
 
 
 def _excluded(model: Any, for_images: Sequence[str] = ()) -> str | None:

@@ -7,8 +7,10 @@ from typing import Any
 
 import transformers
 
+from tutti_trainer.data.images.sources import Access
 from tutti_trainer.generation.conversation import Conversation
 from tutti_trainer.model import tuned
+from tutti_trainer.model.tuned_images import processor_of
 from tutti_trainer.spec import config, events
 
 
@@ -40,10 +42,15 @@ def _described(request: dict[str, Any]) -> tuned.TunedModel:
 def main(request: dict[str, Any]) -> None:
     transformers.logging.set_verbosity_error()
     model = _described(request).for_writing()
-    conversation = Conversation(model.load(), model.tokenizer, model.stops, request["system"])
+    # The user has typed any address.
+    processor = processor_of(model, Access(files=True, web=True))
+    # Before the weights load. These go with the first question.
+    images = [processor.read(source).source for source in request.get("images") or ()]
+    conversation = Conversation(model.load(), model.tokenizer, model.stops, request["system"], processor)
     events.emit("ready")
     for line in sys.stdin:
         screen = _Screen()
-        answer = conversation.ask(json.loads(line), request["max_tokens"], request["temperature"], screen.add)
+        answer = conversation.ask(json.loads(line), request["max_tokens"], request["temperature"], screen.add, images)
+        images = []
         marks = {"cut": answer.cut, "unfinished_thought": answer.unfinished_thought}
         events.emit("answer", message=screen.shown, reasoning=answer.reasoning, content=answer.content, **marks)

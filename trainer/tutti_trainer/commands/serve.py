@@ -32,6 +32,8 @@ def main(request: dict[str, Any]) -> None:
 
         transfer.fetch(uri, Path(folder))
 
+    os.environ[gate.IMAGE_URLS_VARIABLE] = "1" if request.get("image_urls") else ""
+
     def ready() -> None:
         events.emit("ready", message=os.environ[gate.MODELS_VARIABLE])
 

@@ -9,7 +9,9 @@ import numpy as np
 
 from tutti_trainer.data import preferences
 from tutti_trainer.data.chat.chat_template import PLACEHOLDER
+from tutti_trainer.data.chat.messages import with_image_parts
 from tutti_trainer.data.encode import Tokens
+from tutti_trainer.data.images.sources import as_text
 from tutti_trainer.data.labeller import Labelled, Labeller, require_unicode
 from tutti_trainer.data.notes import Note
 from tutti_trainer.data.render import APART, Rendered
@@ -141,6 +143,9 @@ class Prompts(_Completions):
         if room < 1:
             raise InputError(f"max_completion_length leaves no room for a prompt in {positions} tokens", "Lower it.")
         super().__init__(settings, tokenizer, vocabulary, min(max_length, room), positions)
+        sampling, self._reads_only_text = settings.objective.sampling, ""
+        if sampling.toolset or any(reward.model for reward in sampling.rewards or ()):
+            self._reads_only_text = "rollouts with tools take" if sampling.toolset else "a reward model reads"
         remedy = "shorten them, raise max_prompt_length, or lower max_completion_length"
         self.dropped = Note(f"rows dropped because their prompt has more than {self._limit} tokens", remedy)
 
@@ -166,13 +171,18 @@ class Prompts(_Completions):
         notes |= found - {APART}
         if isinstance(example, Chat):
             asked = example.messages[:-1]
-            text = self.renderer.prompter.chat_text(asked, variables=example.template_args)
+            text, images = self.renderer.prompter.written(asked, variables=example.template_args)
+            if images and self._reads_only_text:
+                raise InputError(f"the row has an image, and {self._reads_only_text} only text", "Remove one of them.")
+            text = self._processor.expand(text, images)[0] if images else text
             # Rewards read messages in one form, as in `tutti eval`.
-            prompt = asked if self._data.prompts_as_served else prompt
+            prompt = with_image_parts(asked) if self._data.prompts_as_served else prompt
         else:
-            text = self.renderer.start(prompt) + prompt
+            text, images = self.renderer.start(prompt) + prompt, []
         require_unicode(text)
-        return [Rendered(text, [], attached=attachment(row.where, {**row.fields, "prompt": prompt}))]
+        return [
+            Rendered(text, [], attached=attachment(row.where, {**row.fields, "prompt": prompt}), images=tuple(images))
+        ]
 
     def _fit(self, texts: list[Rendered], notes: set[Note], tally: Tally) -> list[list[Tokens]]:
         """A prompt that was cut would ask something else."""
@@ -188,7 +198,7 @@ class Prompts(_Completions):
 
 
 def attachment(where: str, fields: dict[str, Any]) -> bytes:
-    return f"{json.dumps(where)}\n{json.dumps(fields, default=str)}".encode()
+    return f"{json.dumps(where)}\n{json.dumps(fields, default=as_text)}".encode()
 
 
 def attached_row(tokens: Tokens) -> tuple[str, dict[str, Any]]:

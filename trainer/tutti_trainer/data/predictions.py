@@ -8,8 +8,9 @@ from typing import Any
 
 from tutti_trainer.data.chat import answer as answers
 from tutti_trainer.data.chat.answer import Answer
-from tutti_trainer.data.chat.messages import Message
+from tutti_trainer.data.chat.messages import Message, with_image_parts
 from tutti_trainer.data.formatter import Formatter
+from tutti_trainer.data.images.sources import as_text
 from tutti_trainer.data.notes import Note
 from tutti_trainer.data.row import Row, column_key
 from tutti_trainer.spec.config import SFT, Data, Objective
@@ -25,6 +26,7 @@ SKIPPED = Note("rows skipped because their prediction was cut, or never left its
 def columns(prompt: list[Message] | str, template_args: Fields, answer: Answer) -> Fields:
     """ROW has TRL's shape of a prompt with its completion, and is null for an answer that must not train."""
     completion = answer.written if isinstance(prompt, str) else [answer.message()]
+    prompt = prompt if isinstance(prompt, str) else with_image_parts(prompt, as_text)
     variables = dict(template_args)
     optional = {"tools": variables.pop("tools", None), "chat_template_kwargs": variables}
     row = {"prompt": prompt, "completion": completion, **{name: value for name, value in optional.items() if value}}

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tutti_trainer.data import cache
+from tutti_trainer.data.images.processor import JOINT_FILE, OWN_FILE
 from tutti_trainer.evaluation.rank_pool import Weights
 from tutti_trainer.model import identity, precision, vocabulary
 
@@ -23,6 +24,7 @@ def ingredients(weights: Weights, tokenizer: Any) -> dict[str, Any]:
         "quantised experts": stored.bits == 4 and stored.quantize_experts,
         "result": _files_of(Path(model.folder)) if model.folder else None,
         "new tokens": identity.record_of(model.result).get(vocabulary.RECORDED) if model.result else None,
+        "size of images": model.base.image_max_pixels,
         "stops": weights.stops,
         "tokenizer": backend.to_str() if backend else tokenizer.get_vocab(),
         "arithmetic": [str(part) for part in precision.for_answering()],
@@ -33,7 +35,7 @@ def ingredients(weights: Weights, tokenizer: Any) -> dict[str, Any]:
 
 def _files_of(folder: Path) -> list[Any]:
     """Sampling misses a change to a few weights. So a result's marker counts, or else a checksum of all the bytes."""
-    names = [".complete", "config.json", "adapter_config.json", "generation_config.json"]
+    names = [".complete", "config.json", "adapter_config.json", "generation_config.json", OWN_FILE, JOINT_FILE]
     names += [file.name for file in folder.glob("*.py")]
     if not (folder / ".complete").exists():
         names += [file.name for pattern in ("*.safetensors", "*model*.bin") for file in folder.glob(pattern)]

@@ -7,6 +7,7 @@ from typing import Any
 
 from tutti_trainer.checkpoint import migrations
 from tutti_trainer.data import dataset, objective, preferences
+from tutti_trainer.data.images.sources import Access
 from tutti_trainer.data.labeller import RowFormats
 from tutti_trainer.data.preprocess import Preprocessor
 from tutti_trainer.data.row import Row
@@ -14,6 +15,7 @@ from tutti_trainer.data.settings import DataSettings
 from tutti_trainer.evaluation import held_out
 from tutti_trainer.evaluation.questions import Question, QuestionMaker
 from tutti_trainer.model import hub, precision, tuned
+from tutti_trainer.model.tuned_images import processor_of
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import config, events
 from tutti_trainer.spec.errors import InputError
@@ -53,7 +55,8 @@ class Candidate:
         if self.endpoint:
             return QuestionMaker(settings, self.row_format, None, None, shape)
         template = self.model.tokenizer.chat_template if self.has_record else None
-        return QuestionMaker(settings, self.row_format, self.tokenizer, self.model.config, shape, template)
+        processor = processor_of(self.model, Access.of_rows(self.recipe.data.image_urls), self.tokenizer)
+        return QuestionMaker(settings, self.row_format, self.tokenizer, self.model.config, shape, template, processor)
 
     def rows_in(self, files: list[str]) -> Iterator[Row]:
         rows = self.question_maker.reader.rows(config.Source(files=files))

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tutti_trainer.data.chat.answer import Answer, of_text
+from tutti_trainer.data.chat.messages import images_of
 from tutti_trainer.evaluation.answer_store import AnswerStore, key_of
 from tutti_trainer.evaluation.endpoint import Endpoint, in_parallel
 from tutti_trainer.evaluation.questions import Question
 from tutti_trainer.evaluation.scorers import Scores
-from tutti_trainer.spec.errors import ExplainedError
+from tutti_trainer.spec.errors import ExplainedError, InputError
 
 KEY_VARIABLE = "TUTTI_JUDGE_API_KEY"
 _KEPT = "The answers and verdicts so far are kept: run the same command again."
@@ -32,6 +33,9 @@ class Judge:
         keys, open_cases = list[str](), {}
         for question, answer in zip(questions, answers, strict=True):
             reference = question.expected and question.reference.said.strip()
+            if not reference and images_of(question.messages or []):
+                message = f"{question.where}: the judge is shown no images, and the row has no reference to go by"
+                raise InputError(message, "Add the answer to the row.")
             parts = {"question": question.text, "answer": answer.said.strip(), "reference": reference}
             case = json.dumps(parts, ensure_ascii=False)
             keys.append(key_of(self.url, self.model, _INSTRUCTION, case) if answer.finished else "")

@@ -13,9 +13,20 @@ from tutti_trainer.data.chat import new_tokens
 from tutti_trainer.data.chat.answer import Answer, Form, form_of
 from tutti_trainer.data.chat.calls import TAGGED
 from tutti_trainer.data.chat.chat_template import PLACEHOLDER, ImagesRefusedError
-from tutti_trainer.data.chat.messages import REASONING, TRAINS, Message, images_of, role_of
+from tutti_trainer.data.chat.messages import (
+    REASONING,
+    TRAINS,
+    Message,
+    for_people,
+    images_of,
+    role_of,
+    with_image_parts,
+)
 from tutti_trainer.data.chat.prompt import Prompter
 from tutti_trainer.data.encode import Encoder
+from tutti_trainer.data.images.image import Image
+from tutti_trainer.data.images.processor import Processor
+from tutti_trainer.data.images.sources import Access
 from tutti_trainer.data.labeller import Labeller
 from tutti_trainer.data.prompt_ends import TextPrompts
 from tutti_trainer.data.render import Renderer
@@ -99,15 +110,20 @@ class QuestionMaker:
         model_config: Any,
         trained_shape: str,
         template: Any = None,
+        processor: Processor | None = None,
+        *,
+        for_api: bool = False,
     ) -> None:
         """`tokenizer` is the base model's, as training had it. Without one, questions have no tokens.
 
-        `trained_shape` settles rows that lack an answer. `template` is the chat template of a run's result.
+        `trained_shape` settles rows that lack an answer. `template` is the chat template of a run's result, and
+        `processor` its way with images. Without a tokenizer, only questions `for_api` may have any.
         """
+        self._takes_images = for_api or tokenizer is not None
         self._data, self._format, self._trained_shape = settings.data, row_format, trained_shape
         self._shapes = Shapes(settings.data, "" if tokenizer is None else tokenizer.eos_token)
         self._text_prompts = TextPrompts(settings.data.response_marker, self._shapes.formatter)
-        self._asker = None if tokenizer is None else _Asker(settings, tokenizer, model_config, template)
+        self._asker = None if tokenizer is None else _Asker(settings, tokenizer, model_config, template, processor)
         self.reader = sources.Reader(
             preprocess.recognises if self._data.preprocess else self._recognises, events.notice
         )
@@ -167,18 +183,19 @@ class QuestionMaker:
         return question
 
     def _of_chat(self, row: Row, chat: Chat) -> Question:
-        if images_of(chat.messages):
+        if images_of(chat.messages) and not self._takes_images:
             raise ImagesRefusedError
         number = _answer_to_last_question(chat)
         before, turn = chat.messages[:number], chat.messages[number]
         calls = tuple(call["function"] for call in turn.get("tool_calls", ()))
         prompt, tokens, size, form = "", list[int](), 0, Form(call_form=TAGGED)
         if self._asker:
-            prompt, answer = self._asker.split_chat(chat, number)
+            prompt, images, answer = self._asker.split_chat(chat, number)
             (tokens, size), form = self._asker.tokens(prompt, answer), self._asker.chat_form
+            tokens = self._asker.with_images(prompt, images) if images else tokens
         else:
             answer = _written(turn)
-        asked = [message["content"] for message in before if message["role"] == "user"]
+        asked = [for_people(message["content"]) for message in before if message["role"] == "user"]
         expected = self._expected(answer)
         return Question(
             row.where,
@@ -188,7 +205,7 @@ class QuestionMaker:
             expected,
             size if expected else 0,
             calls,
-            before,
+            with_image_parts(before),
             form.after(prompt, chat.template_args.get("tools") or (), may_call=bool(calls)),
             messages=before,
             template_args=chat.template_args,
@@ -271,10 +288,15 @@ class QuestionMaker:
 class _Asker:
     """What takes a tokenizer."""
 
-    def __init__(self, settings: DataSettings, tokenizer: Any, model_config: Any, template: Any) -> None:
+    def __init__(
+        self, settings: DataSettings, tokenizer: Any, model_config: Any, template: Any, processor: Processor | None
+    ) -> None:
         self._as_served = as_served = settings.data.prompts_as_served
         template = template or Prompter.as_trained(tokenizer, settings.model, as_served=as_served).source
-        self._prompter = Prompter(tokenizer, template, as_served=as_served)
+        processor = processor or Processor(
+            settings.model, tokenizer, Access.of_rows(settings.data.image_urls), model_config
+        )
+        self._prompter = Prompter(tokenizer, template, as_served=as_served, processor=processor)
         self.renderer = Renderer(settings, self._prompter, None)
         self._encoder, self._specials = Encoder(tokenizer), new_tokens.possible_stops(settings.model, tokenizer)
         self._model_config = model_config
@@ -283,15 +305,21 @@ class _Asker:
     def chat_form(self) -> Form:
         return form_of(self._prompter.template, self._prompter.tokenizer)
 
-    def split_chat(self, chat: Chat, number: int) -> tuple[str, str]:
-        """The prompt for one message, and what the model is to write for it."""
+    def split_chat(self, chat: Chat, number: int) -> tuple[str, list[Image], str]:
+        """The prompt for one message, its images, and what the model is to write for it."""
+        before, written = chat.messages[:number], None
+        # A greeting follows no message, and nobody can ask for it.
+        if images_of(before) or (self._as_served and any(turn["role"] == "user" for turn in before)):
+            written = self._prompter.written(before, variables=chat.template_args)
         until = dataclasses.replace(chat, messages=chat.messages[: number + 1])
         piece = self.renderer.chats.lay_out(until, number, set(), all_tokens=False).pieces[-1]
         start, end = piece.turns[number]
-        # A greeting follows no message, and nobody can ask for it.
-        if not (self._as_served and any(turn["role"] == "user" for turn in chat.messages[:number])):
-            return piece.text[:start], piece.text[start:end]
-        return self._prompter.chat_text(chat.messages[:number], variables=chat.template_args), piece.text[start:end]
+        return *(written or (piece.text[:start], [])), piece.text[start:end]
+
+    def with_images(self, prompt: str, images: list[Image]) -> list[int]:
+        tokens = self._prompter.tokenised(prompt, images).for_decoder()
+        check_length(tokens, self._model_config)
+        return tokens
 
     def tokens(self, prompt: str, answer: str, *, inferred: bool = False) -> tuple[list[int], int]:
         """The prompt's, and about how many the answer has."""

@@ -77,6 +77,15 @@ class Reading(Pass):
         back[real] = places
         self._sources, self._back = send(sources, device), send(back, device)
         self._plans: dict[tuple[int, torch.device], tuple[torch.Tensor, torch.Tensor | None]] = {}
+        # In which layers an image's tokens see each other, and there the last place that each token sees.
+        self._two_way, self._last_seen = "", self._starts[:, None] + self._own_columns
+
+    def see_both_ways(self, layers: str, spans: list[list[tuple[int, int]]]) -> None:
+        """`layers` is as a family's `two_way`. Each row has the start and the end of each of its images."""
+        self._two_way = layers if any(spans) else ""
+        for last_seen, own in zip(self._last_seen, spans, strict=True):
+            for start, end in own:
+                last_seen[(start <= last_seen) & (last_seen < end)] = end - 1
 
     def by_row(self, states: torch.Tensor) -> torch.Tensor:
         taken = states.transpose(1, 2).flatten(0, 1).index_select(0, self._sources.to(states.device))
@@ -103,13 +112,15 @@ class Reading(Pass):
 
     def _seen(self, window: int, device: torch.device) -> torch.Tensor | None:
         starts, cells = self._starts[:, None], np.arange(min(self._starts.max(), window))
-        if not len(cells) and len(self._columns) <= window:
+        two_way = self._two_way == "all" or (self._two_way == "sliding" and window != UNLIMITED)
+        if not len(cells) and len(self._columns) <= window and not two_way:
             return None
         # The latest position in each cell, which is negative for an empty one.
         held = cells + (starts - 1 - cells) // window * window
         keys = send(np.concatenate((held, starts + self._columns), axis=1), device)[:, None, None, :]
         queries = send(starts + self._own_columns, device)[:, None, :, None]
-        return (keys <= queries) & (keys > (queries - window).clamp(min=-1))
+        last_seen = send(self._last_seen, device)[:, None, :, None] if two_way else queries
+        return (keys <= last_seen) & (keys > (queries - window).clamp(min=-1))
 
 
 def _attend(

@@ -6,12 +6,15 @@ transformers' own continuous batching has no recurrent layers, and no way for a 
 import copy
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 import torch
 
+from tutti_trainer.data.images.prompt_tokens import images_in
+from tutti_trainer.generation import images
 from tutti_trainer.generation.attention import Reading, Step
 from tutti_trainer.generation.cache import Cache, RecurrentStates
 from tutti_trainer.generation.runner import Replay, Runner
@@ -44,6 +47,8 @@ def _shared_start(prompts: list[list[int]]) -> int:
     """How many tokens all begin with, and are read once. Each keeps one of its own, which gives its first logits."""
     first, last, most = min(prompts), max(prompts), min(map(len, prompts)) - 1
     shared = next((place for place in range(most) if first[place] != last[place]), most)
+    if image := images.image_around(first, shared):
+        shared = image.start
     return shared if shared * (len(prompts) - 1) >= _SHARED_TOKENS else 0
 
 
@@ -69,14 +74,15 @@ class Batch:
         # Equal prompts are read once, and their cache is then copied.
         places: dict[tuple[int, ...], int] = {}
         copies = [places.setdefault(tuple(prompt), len(places)) for prompt in prompts]
-        distinct = [list(prompt) for prompt in places]
+        distinct = list(dict(zip(copies, prompts, strict=True)).values())
         # Recurrent layers skip padding only in a first pass, so after a shared start each row would need its own.
         shared = 0 if runner.recurrent else _shared_start(distinct)
-        self._cache.lengths = [0]
+        self._cache.lengths, self._cache.shifts = [0], [0]
         if shared:
-            self.read([distinct[0][:shared]])
+            self.read([distinct[0][:shared]], prompts=distinct[:1])
         self.keep([0] * len(distinct))
-        self.read([prompt[shared:] for prompt in distinct], on_prompt_logits)
+        self.read([prompt[shared:] for prompt in distinct], on_prompt_logits, distinct)
+        self._cache.shifts = [images.shift_after(prompt, runner.tower) for prompt in distinct]
         if len(distinct) < len(prompts):
             self.keep(copies)
             self.logits = self.logits[copies]
@@ -85,23 +91,42 @@ class Batch:
     def lengths(self) -> list[int]:
         return self._cache.lengths
 
-    def read(self, tokens: list[list[int]], on_logits: Callable[[torch.Tensor], None] | None = None) -> None:
-        """Appends one or more tokens to each row. What the rows already have is not computed again."""
+    def read(
+        self,
+        tokens: list[list[int]],
+        on_logits: Callable[[torch.Tensor], None] | None = None,
+        prompts: Sequence[list[int]] = (),
+    ) -> None:
+        """Appends one or more tokens to each row. What the rows already have is not computed again.
+
+        Tokens that stand for images need the whole `prompts` of which they are parts.
+        """
+        prompts = prompts or [[]] * len(tokens)
         longest = max(length + len(own) for length, own in zip(self.lengths, tokens, strict=True))
         self._cache.reserve(len(tokens), longest)
         piece = _SCORED_PIECE if on_logits else _PROMPT_PIECE
         # LongRoPE would give the first pieces the positions of a short row.
         piece = piece if can_batch(self._runner.model.config, longest) else longest
         unread, last_logits = list(tokens), {}
+
+        def size(row: int) -> int:
+            """An image is read whole, since its tokens may all see each other."""
+            start, count = self.lengths[row], min(len(unread[row]), piece)
+            image = images.image_around(prompts[row], start + count)
+            return image.end - start if image else count
+
         while any(unread):
-            rows = self._next_rows([min(len(own), piece) for own in unread])
-            logits = self._read_pieces(rows, [own[:piece] for own in unread[rows]], all_logits=bool(on_logits))
+            counts = list(map(size, range(len(tokens))))
+            rows = self._next_rows(counts)
+            pieces = [own[:count] for own, count in zip(unread[rows], counts[rows], strict=True)]
+            logits = self._read_pieces(rows, pieces, prompts[rows], all_logits=bool(on_logits))
             if on_logits:
                 on_logits(logits)
                 logits = logits[-1:]
             last_logits.update(enumerate(logits, rows.start))
-            unread[rows] = [own[piece:] for own in unread[rows]]
-        self.logits = torch.stack([last_logits[row] for row in range(len(tokens))])
+            unread[rows] = [own[count:] for own, count in zip(unread[rows], counts[rows], strict=True)]
+        logits = torch.stack([last_logits[row] for row in range(len(tokens))])
+        self.logits = images.without_image_token(logits, self._runner.model.config)
 
     def _next_rows(self, counts: list[int]) -> slice:
         """Neighbours whose next `counts` tokens go through one pass."""
@@ -117,16 +142,21 @@ class Batch:
                 return slice(first, row)
         return slice(first, len(counts))
 
-    def _read_pieces(self, rows: slice, pieces: list[list[int]], *, all_logits: bool) -> torch.Tensor:
+    def _read_pieces(
+        self, rows: slice, pieces: list[list[int]], prompts: Sequence[list[int]], *, all_logits: bool
+    ) -> torch.Tensor:
         runner, cache, device = self._runner, self._cache, self._runner.device
         counts, starts = [len(piece) for piece in pieces], self.lengths[rows]
         # The pieces lie end to end in one row. For recurrent layers each has its own, with padding before it.
         height, widths = (len(pieces), [max(counts)] * len(pieces)) if runner.recurrent else (1, counts)
         ends = list(itertools.accumulate(widths))
         ids, positions, real = inputs = np.zeros((3, ends[-1]), dtype=np.int64)
-        for piece, start, end in zip(pieces, starts, ends, strict=True):
+        for piece, start, shift, end in zip(pieces, starts, cache.shifts[rows], ends, strict=True):
             own = slice(end - len(piece), end)
-            ids[own], positions[own], real[own] = piece, range(start, start + len(piece)), 1
+            ids[own], positions[own], real[own] = piece, np.arange(len(piece)) + start + shift, 1
+        if has_images := any(map(images_in, prompts)):
+            # The text model gets their features instead.
+            ids[ids < 0] = 0
         sent = send(inputs.reshape(3, height, -1), device)
         arguments: dict[str, Any] = {"input_ids": sent[0], "position_ids": sent[1]}
         arguments["logits_to_keep"] = 0 if all_logits else send(np.array(ends[: len(ends) // height]) - 1, device)
@@ -135,8 +165,14 @@ class Batch:
             states = cache.lend_states(config, rows) if starts[0] else RecurrentStates(config=config)
             arguments |= {"attention_mask": sent[2], "cache": states}
         offsets = [end - count for end, count in zip(ends, counts, strict=True)]
+        reading = Reading(cache, rows, counts, offsets, device)
         runner.before_pass()
-        logits = runner.logits(Reading(cache, rows, counts, offsets, device), **arguments)
+        with ExitStack() as stack:
+            if has_images:
+                shown = images.PassImages(runner.tower(), prompts, (starts, counts, offsets), ids, positions)
+                reading.see_both_ways(shown.two_way, shown.spans)
+                stack.enter_context(shown.given_to(runner.model, sent[0].shape, device))
+            logits = runner.logits(reading, **arguments)
         if runner.recurrent and not starts[0]:
             cache.take_states(states, rows)
         self.lengths[rows] = [start + count for start, count in zip(starts, counts, strict=True)]
@@ -147,10 +183,11 @@ class Batch:
         runner, cache, length = self._runner, self._cache, max(self.lengths) + 1
         cache.shrink()
         cache.reserve(len(tokens), length)
-        inputs = send(np.array([tokens, self.lengths]), runner.device)
+        inputs = send(np.array([tokens, self.lengths, np.add(self.lengths, cache.shifts)]), runner.device)
         runner.before_pass()
         replayed = self._graph.step(inputs)
-        self.logits = _step(runner, cache, inputs, length) if replayed is None else replayed
+        logits = _step(runner, cache, inputs, length) if replayed is None else replayed
+        self.logits = images.without_image_token(logits, runner.model.config)
         cache.lengths = [length + 1 for length in self.lengths]
 
     def keep(self, places: list[int]) -> None:
@@ -186,8 +223,8 @@ class Batch:
 
 
 def _step(runner: Runner, cache: Cache, inputs: torch.Tensor, length: int) -> torch.Tensor:
-    """`inputs` are the first rows' tokens and their positions, which are under `length`."""
-    ids, positions = inputs[:, :, None]
+    """`inputs` are the first rows' tokens, their places, which are under `length`, and their positions."""
+    ids, _, positions = inputs[:, :, None]
     states = {"cache": cache.lend_states(runner.model.config, slice(len(ids)))} if runner.recurrent else {}
     return runner.logits(Step(cache, inputs[1], length), input_ids=ids, position_ids=positions, **states)
 
@@ -206,7 +243,7 @@ class _Graph:
         cache, runner, rows = self._cache, self._runner, inputs.shape[1]
         if self._allocation != cache.allocations:
             self._allocation, self._steps, self._replay = cache.allocations, 0, None
-            self._inputs = inputs.new_empty(2, cache.slots)
+            self._inputs = inputs.new_empty(len(inputs), cache.slots)
         self._steps += 1
         is_due = runner.records and self._steps == _STEPS_BEFORE_GRAPH + 1
         if is_due or self._replay:

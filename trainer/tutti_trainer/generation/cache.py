@@ -37,6 +37,8 @@ class Cache:
     def __init__(self, most_tokens: int) -> None:
         """No row is expected to pass `most_tokens`, so no room is kept past that."""
         self.lengths: list[int] = []
+        # For each row, what turns a later token's place into its position. Under M-RoPE an image has fewer positions.
+        self.shifts: list[int] = []
         self.slots = self.cells = 0
         # A graph that was recorded before the latest would use memory that is no longer the cache's.
         self.allocations = 0
@@ -99,6 +101,7 @@ class Cache:
                 tensor.index_copy_(0, to, tensor.index_select(0, source))
             tensor[len(places) : rows].zero_()
         self.lengths = [self.lengths[place] for place in places]
+        self.shifts = [self.shifts[place] for place in places]
 
     def join(self, other: "Cache") -> None:
         """Appends the other's rows."""
@@ -110,12 +113,13 @@ class Cache:
             self._layers[module][places, :, :, :longest] = layer[:count, :, :, :longest]
         for name, state in other.states.items():
             self.states[name][places] = state[:count]
-        self.lengths = lengths
+        self.lengths, self.shifts = lengths, self.shifts + other.shifts
 
     def copy_of(self, place: int) -> "Cache":
         """One row, with no room to spare."""
         copy, length, row = Cache(self._most_tokens), self.lengths[place], slice(place, place + 1)
         copy.lengths, copy.slots, copy.cells, copy._windows = [length], 1, length, dict(self._windows)
+        copy.shifts = self.shifts[row]
         copy._layers = {module: layer[row, :, :, :length].clone() for module, layer in self._layers.items()}
         copy.states = {name: state[row].clone() for name, state in self.states.items()}
         return copy

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from tutti_trainer.data.encode import Tokens
-from tutti_trainer.generation import unbatched
+from tutti_trainer.data.images import prompt_tokens
+from tutti_trainer.generation import images, unbatched
 from tutti_trainer.generation.batch import Batch, can_batch
 from tutti_trainer.generation.runner import Runner
 from tutti_trainer.model import architectures
@@ -44,7 +45,8 @@ class Decoder:
         # The longest go first, so that a lack of memory shows early. Equal prompts become neighbours.
         order = sorted(range(len(prompts)), key=lambda number: (-len(prompts[number]), prompts[number]))
         unanswered = {number: prompts[number] for number in order}
-        decode = self._in_a_batch if self._is_batched else self._one_by_one
+        is_batched = self._is_batched and all(images.can_batch_images(own, self.runner.tower) for own in prompts)
+        decode = self._in_a_batch if is_batched else self._one_by_one
         while unanswered:
             try:
                 for number, tokens in decode(dict(unanswered), limit, pick or _greedy):
@@ -64,8 +66,9 @@ class Decoder:
     def mean_log_prob(self, example: Tokens) -> float:
         """Of the tokens that would train."""
         ids, trained = (torch.tensor(part, device=self._device) for part in (example.ids, example.trained))
+        inputs = images.whole_inputs(prompt_tokens.of(example.ids, example.images), self.runner.tower, self._device)
         self.runner.before_pass()
-        logits = self.runner.call(input_ids=ids[None].long(), use_cache=False).logits[0, :-1][trained[1:]]
+        logits = self.runner.call(**inputs, use_cache=False).logits[0, :-1][trained[1:]]
         return -torch.nn.functional.cross_entropy(logits.float(), ids[trained].long()).item()
 
     def _one_by_one(self, asked: dict[int, list[int]], limit: int, pick: Pick) -> Iterator[tuple[int, list[int]]]:
@@ -77,7 +80,8 @@ class Decoder:
                 return written[-1]
 
             with self.runner.direct_calls():
-                unbatched.write(self._model, prompt, min(limit, self.positions - len(prompt)), self.stops, choose)
+                room = min(limit, self.positions - len(prompt))
+                unbatched.write(self._model, prompt, room, self.stops, choose, self.runner.tower)
             yield number, written
 
     @torch.no_grad()

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from tutti_trainer.data.images.processor import Processor
 from tutti_trainer.generation.decoding import Pick
 from tutti_trainer.generation.lockstep import Lockstep
 from tutti_trainer.kernels.scorer import Scorer
@@ -21,6 +22,11 @@ from tutti_trainer.spec.errors import ExplainedError, StoppedError, is_out_of_me
 
 # A note for the restart: the most prompts to decode at once.
 _ROW_LIMIT = "decoded-rows-"
+
+
+def can_generate_sharded(config: Any, processor: Processor | None) -> bool:
+    """`processor` is for data that has images."""
+    return architectures.is_unpadded(config) and (processor is None or processor.family.unpadded)
 
 
 @contextmanager
@@ -54,6 +60,8 @@ class Generator:
         self._view, self._stoppable = RankView(), True
         self._lockstep = Lockstep(scorer.model, strategy, world, lambda: self._stoppable and bool(stop_requests))
         self.decoder = self._lockstep.decoder(stops, graphs=scorer.choice.decoding_graphs)
+        if tower := scorer.tower:
+            self.decoder.runner.tower = lambda: tower
         self.decoder.rows = min([self.decoder.rows, *world.gather(self._view.recall(_ROW_LIMIT))[0]])
 
     def write(

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from tutti_trainer.generation import attention, cache
+from tutti_trainer.generation import attention, cache, images
 from tutti_trainer.kernels import graphs
 from tutti_trainer.kernels.startup_checks import describe
 from tutti_trainer.model import architectures
@@ -41,6 +41,8 @@ class Runner:
         on_one_device = len({parameter.device for parameter in model.parameters()}) == 1
         wanted = replayable and on_one_device and os.environ.get(ENV_GRAPHS) != "0"
         self._recorder = graphs.recorder(device) if wanted else None
+        # Whoever may ask about images sets this.
+        self.tower: images.LazyTower = images.no_tower
         # How many steps were replays, and why graphs have been turned off, if they have.
         self.replays, self.failure = 0, ""
 

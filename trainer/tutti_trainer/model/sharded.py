@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from tutti_trainer.data.image_families import registry
 from tutti_trainer.model import (
     adapter,
     base,
@@ -11,6 +12,7 @@ from tutti_trainer.model import (
     four_bit,
     four_bit_experts,
     hub,
+    image_parts,
     precision,
     quantised,
     unread_base,
@@ -45,6 +47,8 @@ def load(tuned: TunedModel, world: World) -> tuple[Any, Sharded]:
         events.notice("these weights cannot be read shard by shard, so each rank first loads all into host memory")
         model = tuned.load(dtype, torch.device("cpu"))
     model.requires_grad_(False).eval()
+    if registry.can_see(model.config):
+        image_parts.gather_with_root(model)
     sharding = Fsdp(hybrid=False, reshard=True, offload=False)
     strategy = Sharded(torch.nn.Sequential(model), model, sharding, None, world, adapter=False)
     weights.fill(model, unread, world.device)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from tutti_trainer.data.encode import Tokens
+from tutti_trainer.data.images.image import Image
 from tutti_trainer.data.plan import Group, Plan, grouped
 from tutti_trainer.data.store import Examples, InMemory
 from tutti_trainer.generation.on_ranks import Generator
@@ -65,7 +66,8 @@ class Grpo(Objective):
         completions = [[] if self._balanced and not counted[n] else ids for n, ids in enumerate(sampled.completions)]
         asked = sampled.prompts or [prompts[n // size].ids for n in range(len(completions))]
         written = sampled.sampled or [[True] * len(ids) for ids in completions]
-        examples = InMemory([_joined(*parts) for parts in zip(asked, completions, written, strict=True)])
+        images = [prompts[n // size].images for n in range(len(completions))]
+        examples = InMemory([_joined(*parts) for parts in zip(asked, completions, written, images, strict=True)])
         self._advantages, self._lengths = np.array(sampled.advantages), examples.trained_counts
         # Without a pull to the reference, a completion with no advantage has no gradient.
         acting = (counted & ((self._advantages != 0) | self.uses_reference)) | self._balanced
@@ -118,9 +120,9 @@ class Grpo(Objective):
         self._round = Round(**state["round"]) if state else None
 
 
-def _joined(prompt: Any, completion: list[int], sampled: list[bool]) -> Tokens:
+def _joined(prompt: Any, completion: list[int], sampled: list[bool], images: tuple[Image, ...]) -> Tokens:
     ids = np.concatenate([np.array(part, dtype=np.int32) for part in (prompt, completion)])
-    return Tokens(ids, np.array([False] * len(prompt) + sampled[: len(completion)]))
+    return Tokens(ids, np.array([False] * len(prompt) + sampled[: len(completion)]), images=images)
 
 
 def _tokens_of(by_example: Any, batch: Batch) -> torch.Tensor:

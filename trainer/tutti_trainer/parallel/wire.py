@@ -29,7 +29,7 @@ def gather(value: Any, group: Any = None) -> list[Any]:
 
 
 def dumps(value: Any) -> bytes:
-    """Takes what JSON does, and tuples, any keys, bytes, paths, arrays and the trainer's dataclasses."""
+    """Takes what JSON does, and tuples, any keys, bytes, paths, arrays and the trainer's classes of data."""
     return json.dumps(_tagged(value), separators=(",", ":")).encode()
 
 
@@ -42,6 +42,9 @@ def _tagged(value: Any) -> Any:
     match value:
         case None | bool() | int() | float() | str():
             return value
+        case list() | tuple() if type(value).__module__.startswith("tutti_trainer."):
+            parts = [list(value), getattr(value, "__dict__", {})]
+            return {"sequence": [type(value).__module__, type(value).__name__, *map(_tagged, parts)]}
         case list():
             return [_tagged(item) for item in value]
         case tuple():
@@ -75,6 +78,15 @@ def _untagged(tagged: dict[str, Any]) -> Any:
             return base64.b64decode(encoded)
         case {"array": saved}:
             return np.load(io.BytesIO(saved), allow_pickle=False)
+        case {"sequence": [module, name, items, attributes]} if module.startswith("tutti_trainer."):
+            kind = getattr(sys.modules.get(module), name, None)
+            if isinstance(kind, type) and issubclass(kind, tuple):
+                return tuple.__new__(kind, items)
+            if isinstance(kind, type) and issubclass(kind, list):
+                listed = list.__new__(kind)
+                listed.extend(items)
+                vars(listed).update(attributes)
+                return listed
         case {"dataclass": [module, name, fields]} if module.startswith("tutti_trainer."):
             kind = getattr(sys.modules.get(module), name, None)
             if isinstance(kind, type) and dataclasses.is_dataclass(kind):

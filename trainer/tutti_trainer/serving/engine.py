@@ -56,6 +56,7 @@ class _Answer:
             prompt.grammar,
             top_logprobs,
             self.reply.scored_prompt,
+            model.prompter.processor,
         )
 
     async def pieces(self) -> AsyncGenerator[Piece, None]:

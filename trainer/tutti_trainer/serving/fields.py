@@ -63,9 +63,20 @@ class _Part(BaseModel):
     text: str
 
 
+class _ImageUrl(BaseModel):
+    url: str = Field(min_length=1)
+    # A model sees an image at the size at which it trained.
+    detail: Literal["auto", "high"] | None = None
+
+
+class _ImagePart(BaseModel):
+    type: Literal["image_url"]
+    image_url: _ImageUrl
+
+
 class Message(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: list[_Part] = []
+    content: list[Annotated[_Part | _ImagePart, Field(discriminator="type")]] = []
     name: str | None = None
     reasoning_content: str | None = Field(None, validation_alias=AliasChoices("reasoning_content", "reasoning"))
     tool_calls: list[dict[str, Any]] | None = None

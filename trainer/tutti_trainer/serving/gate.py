@@ -23,7 +23,12 @@ NO_TOOLS_VARIABLE = "TUTTI_NO_TOOLS"
 NO_TOOLS = "This model's chat template has no place for `tools`, so it would never see them."
 # JSON, by route: the fields that a request gets unless it has them. Under `system` is a chat's system message.
 DEFAULTS_VARIABLE = "TUTTI_DEFAULTS"
-LARGEST_BODY = 4 << 20
+# Set if the engine may fetch images from web addresses.
+IMAGE_URLS_VARIABLE = "TUTTI_ALLOW_IMAGE_URLS"
+# The first is without the images.
+LARGEST_BODY, LARGEST_WITH_IMAGES = 4 << 20, 32 << 20
+MOST_IMAGES = 32
+_TOO_LARGE = f"A request may have {LARGEST_BODY >> 20} MiB, and with its images {LARGEST_WITH_IMAGES >> 20} MiB."
 MOST_REQUESTS = 256
 
 # Engines have more routes. Some load other models, and some skip the engine's own check of the key.
@@ -113,6 +118,8 @@ class Gate:
             raise RefusedError(status, "model_not_found", f"Set `model` to {' or '.join(self._models)}.")
         if request.get("tools") and request.get("tool_choice") != "none" and os.environ.get(NO_TOOLS_VARIABLE):
             raise RefusedError(400, "unsupported_parameter", NO_TOOLS)
+        if len(body) - sum(map(len, _image_urls(request))) > LARGEST_BODY:
+            raise RefusedError(413, "request_too_large", _TOO_LARGE)
         return request
 
     def _headers(self, scope: Message, body: bytes) -> list[tuple[bytes, bytes]]:
@@ -121,6 +128,25 @@ class Gate:
         if body and b"content-length" in dict(scope["headers"]):
             own[b"content-length"] = str(len(body)).encode()
         return [*((name, value) for name, value in scope["headers"] if name not in own), *own.items()]
+
+
+def _image_urls(request: Message) -> list[str]:
+    """Checked here, since vLLM would fetch whatever address a part has."""
+    messages = request.get("messages")
+    contents = [one.get("content") for one in messages if isinstance(one, dict)] if isinstance(messages, list) else []
+    parts = [part for content in contents if isinstance(content, list) for part in content if isinstance(part, dict)]
+    if other := next((key for part in parts for key in ("video_url", "audio_url") if key in part), ""):
+        raise RefusedError(400, "invalid_value", f"This server takes text and images, and no `{other}`.")
+    given = [part["image_url"] for part in parts if part.get("image_url")]
+    urls = [str(one.get("url") if isinstance(one, dict) else one) for one in given]
+    if len(urls) > MOST_IMAGES:
+        raise RefusedError(400, "invalid_value", f"A request may have {MOST_IMAGES} images; this has {len(urls)}.")
+    for url in urls:
+        is_web = url.startswith(("http://", "https://"))
+        if not (url.startswith("data:") or (is_web and os.environ.get(IMAGE_URLS_VARIABLE))):
+            why = " This server fetches web addresses only with --allow-image-urls." if is_web else ""
+            raise RefusedError(400, "invalid_value", f"Send `image_url.url` as data:image/png;base64,...{why}")
+    return urls
 
 
 def _with_defaults(request: Message, defaults: Message) -> Message:
@@ -152,12 +178,14 @@ def _from_this_machine(headers: dict[bytes, bytes]) -> bool:
 
 
 async def _read(receive: Receive) -> bytes:
-    body = bytearray()
+    body, limit = bytearray(), LARGEST_BODY
     while True:
         message = await receive()
         body += message.get("body", b"")
-        if len(body) > LARGEST_BODY:
-            raise RefusedError(413, "request_too_large", f"A request may have {LARGEST_BODY >> 20} MiB.")
+        if len(body) > limit and b"data:image" in body:
+            limit = LARGEST_WITH_IMAGES
+        if len(body) > limit:
+            raise RefusedError(413, "request_too_large", _TOO_LARGE)
         if not message.get("more_body"):
             return bytes(body)
 

@@ -1,5 +1,6 @@
 """Loads the models of a server as tutti trained them: with their adapter, template and stop tokens."""
 
+import os
 import re
 from contextlib import suppress
 from typing import Any
@@ -9,9 +10,12 @@ import transformers
 from tutti_trainer.data.chat import answer
 from tutti_trainer.data.chat.chat_template import special_tokens
 from tutti_trainer.data.chat.prompt import Prompter
+from tutti_trainer.data.images.sources import Access
 from tutti_trainer.generation.sampling import TOP_K, Sampling
 from tutti_trainer.model import tuned
+from tutti_trainer.model.tuned_images import processor_of
 from tutti_trainer.serving import shared_base
+from tutti_trainer.serving.gate import IMAGE_URLS_VARIABLE
 from tutti_trainer.serving.grammar import Vocabulary
 from tutti_trainer.serving.worker import Worker
 from tutti_trainer.spec import events
@@ -31,7 +35,9 @@ class Served:
         config = model.config
         self.context = longest_context(config)
         self.tokenizer = tokenizer = model.tokenizer
-        self.prompter = Prompter(tokenizer)
+        self.prompter = Prompter(
+            tokenizer, processor=processor_of(model, Access(web=bool(os.environ.get(IMAGE_URLS_VARIABLE))))
+        )
         template = None
         with suppress(InputError):
             template = self.prompter.template if tokenizer.chat_template else None

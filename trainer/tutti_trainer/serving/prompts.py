@@ -1,6 +1,8 @@
 """Turns a request into a prompt as training did, and says in which form the answer will come."""
 
+import functools
 import threading
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +19,8 @@ _PIECE_CHARACTERS = 1 << 14
 # More tokens than a cut within a word or a special token adds.
 _TOKENS_PER_CUT = 64
 _ONE_LONG_PROMPT = threading.Lock()
+# A small file may decode to hundreds of megabytes.
+_FEW_WITH_IMAGES = threading.Semaphore(2)
 
 
 @dataclass(frozen=True)
@@ -63,14 +67,17 @@ def of_completion(model: Served, request: fields.Completion) -> Prompt:
 def of_chat(model: Served, request: fields.Chat) -> Prompt:
     if not model.tokenizer.chat_template:
         raise RefusedError(400, "no_chat_template", "This model has no chat template. Use /v1/completions.")
+    messages = [message.model_dump(exclude_none=True) for message in request.messages]
+    has_images = any(part["type"] != "text" for message in messages for part in message["content"])
     try:
         tools = [] if request.tool_choice == "none" else tool_data.read_tools(request.tools, False, set())
-        messages = [message.model_dump(exclude_none=True) for message in request.messages]
-        text = model.prompter.chat_text(messages, tools, dict(request.chat_template_kwargs.items()))
+        with _FEW_WITH_IMAGES if has_images else nullcontext():
+            text, images = model.prompter.written(messages, tools, dict(request.chat_template_kwargs.items()))
+        tokens = model.prompter.tokenised(text, images, functools.partial(_tokens, model)).for_decoder()
     except ToolsDroppedError:
         raise RefusedError(400, "unsupported_parameter", NO_TOOLS) from None
     except InputError as error:
-        raise _invalid(f"{error.message}.") from None
+        raise _invalid(f"{error.message}. {error.hint if has_images else ''}".strip()) from None
     form = model.form.after(text, tools)
     lark, schema = "", request.answer_schema()
     if forced := _forced(request, tools):
@@ -79,7 +86,7 @@ def of_chat(model: Served, request: fields.Chat) -> Prompt:
     elif schema is not None:
         form, lark = replace(form, call_form=None), grammar.of_answer(model.vocabulary, form.lead, schema)
     rules = grammar.Grammar(model.vocabulary, lark, form.thought_closing if form.opened else "") if lark else None
-    return Prompt(_tokens(model, text), rules, form)
+    return Prompt(tokens, rules, form)
 
 
 def _forced(request: fields.Chat, tools: calls.Tools) -> list[dict[str, Any]]:

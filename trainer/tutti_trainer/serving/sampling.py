@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import torch
 
+from tutti_trainer.data.images.processor import Processor
 from tutti_trainer.generation.sampling import Sampling
 from tutti_trainer.serving.grammar import Grammar
 
@@ -35,6 +36,8 @@ class Row:
     top_logprobs: int | None = None
     # For a row that wants its prompt's log-probabilities: it grows by each token after the first, as it is read.
     scored_prompt: list[Token] | None = None
+    # Adapters that share a base may have trained at different sizes of image.
+    processor: Processor | None = None
     tokens: list[int] = field(default_factory=list)
     # Any thread may set this.
     has_ended: bool = False

@@ -13,7 +13,7 @@ from typing import Any, cast
 import peft
 import torch
 
-from tutti_trainer.generation import unbatched
+from tutti_trainer.generation import images, unbatched
 from tutti_trainer.generation.batch import can_batch
 from tutti_trainer.generation.runner import Runner
 from tutti_trainer.serving import few_rows
@@ -73,9 +73,12 @@ class Worker(threading.Thread):
                 self._work_for([row], functools.partial(self._start, row))
 
     def _start(self, row: Row) -> None:
-        if not can_batch(self._model.config, len(row.prompt) + row.limit):
-            return self._answer_alone(row)
         assert self._runner is not None
+        self._runner.tower = tower = images.tower_of(self._model, row.processor) if row.processor else images.no_tower
+        if not (
+            can_batch(self._model.config, len(row.prompt) + row.limit) and images.can_batch_images(row.prompt, tower)
+        ):
+            return self._answer_alone(row, tower)
         fresh = Batch(self._runner, row)
         if host := next((batch for batch in self._batches if batch.takes(fresh)), None):
             try:
@@ -110,7 +113,7 @@ class Worker(threading.Thread):
             self._model.set_adapter(name, inference_mode=True)
         return nullcontext()
 
-    def _answer_alone(self, row: Row) -> None:
+    def _answer_alone(self, row: Row, tower: images.LazyTower) -> None:
         def choose(logits: torch.Tensor) -> int:
             if not row.has_ended:
                 row.choose(logits[0])
@@ -119,4 +122,4 @@ class Worker(threading.Thread):
         if row.scored_prompt is not None:
             ids = torch.tensor([row.prompt], device=self._model.device)
             row.score_prompt(self._model(input_ids=ids, use_cache=False).logits[0])
-        unbatched.write(self._model, row.prompt, row.limit, row.stops, choose)
+        unbatched.write(self._model, row.prompt, row.limit, row.stops, choose, tower)

@@ -1,6 +1,7 @@
 """Reads messages as OpenAI, Axolotl, LLaMA-Factory and others write them, into one form."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 from tutti_trainer.data.chat import tools
@@ -140,6 +141,27 @@ def images_of(messages: list[Message]) -> list[sources.Source]:
     if not all(isinstance(source, str | bytes) for source in found):
         raise InputError("a message has a place for an image, and no image", "Give the part a path or a url.")
     return found
+
+
+def with_image_parts(messages: list[Message], url: Callable[[sources.Source], str] | None = None) -> list[Message]:
+    """Read messages as others write them: with OpenAI's parts, or without `url` with TRL's, which only mark places."""
+
+    def written(message: Message) -> Message:
+        first, *texts = message["content"].split(IMAGE)
+        parts: list[Message] = [{"type": "text", "text": first}]
+        for source, text in zip(message[IMAGES], texts, strict=True):
+            parts.append({"type": "image_url", "image_url": {"url": url(source)}} if url else {"type": "image"})
+            parts.append({"type": "text", "text": text})
+        rest = {key: value for key, value in message.items() if key != IMAGES}
+        return rest | {"content": [part for part in parts if part.get("text") != ""]}
+
+    return [written(message) if IMAGES in message else message for message in messages]
+
+
+def for_people(content: str | list[Message]) -> str:
+    """Of a read message, or of one that `with_image_parts` gave."""
+    text = content if isinstance(content, str) else "".join(part.get("text", IMAGE) for part in content)
+    return text.replace(IMAGE, "[image] ")
 
 
 def _is_part(part: dict[str, Any]) -> bool:

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from tutti_trainer.data.chat import templates
 from tutti_trainer.data.chat import tools as tool_data
 from tutti_trainer.data.chat.chat_template import ChatTemplate, ImagesRefusedError, Variables
 from tutti_trainer.data.chat.messages import Message
+from tutti_trainer.data.images import prompt_tokens
 from tutti_trainer.data.images.image import Image
 from tutti_trainer.data.images.processor import Processor
 from tutti_trainer.spec.config import Model
@@ -25,6 +26,9 @@ class Prompt(NamedTuple):
     text: str
     tokens: list[int]
     images: tuple[Image, ...] = ()
+
+    def for_decoder(self) -> list[int]:
+        return prompt_tokens.of(self.tokens, self.images)
 
 
 class ToolsDroppedError(InputError):
@@ -81,12 +85,22 @@ class Prompter:
 
         Messages and tools may be in any form that rows may have. Tools may also stand among the variables.
         """
+        return self.tokenised(*self.written(messages, tools, variables))
+
+    def written(
+        self, messages: Sequence[Any], tools: Sequence[Any] = (), variables: Variables | None = None
+    ) -> tuple[str, list[Image]]:
+        """The first half of `chat`: the text, with a placeholder for each image, and the images."""
         read = message_data.read(list(messages), "messages", False, set())
         images = self.images(read)
-        text = self._text(read, tools, variables)
+        return self._text(read, tools, variables), images
+
+    def tokenised(self, text: str, images: list[Image], encode: Callable[[str], list[int]] | None = None) -> Prompt:
+        """The second half. `encode` stands in for this class's own, to refuse a long text early."""
+        encode = encode or self.encode
         if not (images and self.processor):
-            return Prompt(text, self.encode(text))
-        tokens = self.encode(self.processor.expand(text, images)[0])
+            return Prompt(text, encode(text))
+        tokens = encode(self.processor.expand(text, images)[0])
         return Prompt(text, tokens, self.processor.locate(np.array(tokens), images))
 
     def images(self, read: list[Message]) -> list[Image]:

@@ -19,6 +19,7 @@ _TOO_LARGE = f"has more than {MAX_BYTES >> 20} MiB, which is the limit"
 _KEYS = ("bytes", "base64", "image_url", "image", "url", "path")
 # How JPEG, PNG, GIF and WebP files begin in base64. No path is as long as such a file.
 _BASE64 = re.compile(r"(/9j/|iVBORw0KGgo|R0lGOD|UklGR)[A-Za-z0-9+/=\s]{40,}")
+_TYPES = {b"\xff\xd8": "jpeg", b"GIF8": "gif", b"RIFF": "webp", b"BM": "bmp", b"II": "tiff", b"MM": "tiff"}
 _WEB = ("http://", "https://")
 
 
@@ -30,6 +31,11 @@ class Access:
     web: bool = False
     # How to allow web addresses.
     remedy: str = "Set tutti.allow_image_urls: true to fetch them."
+
+    @staticmethod
+    def of_rows(web: bool) -> "Access":
+        """For rows that a model is asked. Its recipe can no longer be changed."""
+        return Access(True, web, "Download it and name the file, since the run did not set tutti.allow_image_urls.")
 
 
 def source_of(value: Any, name: str) -> Source | None:
@@ -82,6 +88,16 @@ def read(source: Source, access: Access) -> bytes:
     if len(content) > MAX_BYTES:
         raise InputError(f"{shown(source)} {_TOO_LARGE}", "Make it smaller.")
     return content
+
+
+def data_uri(content: bytes) -> str:
+    kind = next((kind for start, kind in _TYPES.items() if content.startswith(start)), "png")
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def as_text(value: Any) -> str:
+    """For JSON, which has no bytes. Read again, it is the same source."""
+    return data_uri(value) if isinstance(value, bytes) else str(value)
 
 
 def _from_data_uri(uri: str) -> bytes:

@@ -15,15 +15,16 @@ from numpy.typing import NDArray
 from tutti_trainer.data import preferences
 from tutti_trainer.data.chat import tools
 from tutti_trainer.data.chat.answer import Form, form_of
+from tutti_trainer.data.chat.messages import for_people
 from tutti_trainer.data.chat.prompt import Prompter
 from tutti_trainer.data.encode import Tokens
+from tutti_trainer.data.images import prompt_tokens
 from tutti_trainer.data.post_training import attached_row
 from tutti_trainer.environments.rollouts import Rollout
 from tutti_trainer.evaluation import tool_use
 from tutti_trainer.evaluation.rewards import ROWS_REHEARSED, Attempt, Rewards, Scores
-from tutti_trainer.generation.on_ranks import Generator
+from tutti_trainer.generation.on_ranks import Generator, can_generate_sharded
 from tutti_trainer.generation.turns import Completion
-from tutti_trainer.model import architectures
 from tutti_trainer.objectives.objective import Context
 from tutti_trainer.objectives.rollouts.sampler import FromTrainedWeights, Sampler
 from tutti_trainer.objectives.rollouts.with_tools import ToolRounds
@@ -76,7 +77,7 @@ class Rounds:
         self._tokenizer, self._world, self._warned = tokenizer, world, set[str]()
         self.prompts, self.parts = size_of(settings, context.train, world.mesh.data_size)
         self.steps = self.parts * self._settings.iterations
-        if context.sharded and not architectures.is_unpadded(context.model_config):
+        if context.sharded and not can_generate_sharded(context.model_config, data.processor):
             raise InputError(f"{context.model_config.model_type} cannot generate under FSDP", "Remove fsdp.")
         self._tools = ToolRounds(settings, context) if settings.toolset else None
         own = self._tools.player.reward_names if self._tools else []
@@ -120,7 +121,7 @@ class Rounds:
 
     def _plain(self, prompts: list[Tokens], size: int, step: int) -> _Played:
         """Ranks score whole groups, for the functions that compare a prompt's completions."""
-        asked, world = [prompt.ids.tolist() for prompt in prompts for _ in range(size)], self._world
+        asked, world = [prompt_tokens.of(own.ids, own.images) for own in prompts for _ in range(size)], self._world
         completions = self.sampler.sample(asked, [[self._seed, step, number] for number in range(len(asked))])
         groups = (completions[start : start + size] for start in range(0, len(completions), size))
         attempts = [attempt for pair in zip(prompts, groups, strict=True) for attempt in self._attempts(*pair)]
@@ -234,7 +235,7 @@ class Rounds:
             | (_turns_shown(rollouts[number]) if rollouts else {})
             for number in range(group * size, group * size + min(size, _COMPLETIONS_SHOWN))
         ]
-        text = _shortened(prompt if isinstance(prompt, str) else prompt[-1]["content"])
+        text = _shortened(prompt if isinstance(prompt, str) else for_people(prompt[-1]["content"]))
         events.emit("samples", step=step, samples={"prompt": text, "completions": completions})
 
 

@@ -70,7 +70,7 @@ A run on a cluster is asked by a job there, in its queue and on as many GPUs as 
 		if err != nil {
 			return err
 		}
-		err = out.print(cmd, report, func(s terminal.Screen) { s.Evaluation(report, *shown) })
+		err = out.print(cmd, report, func(s terminal.Screen) { s.Evaluation(report, *shown, program()) })
 		return errors.Join(err, evaluate.Unmet(requirements, report))
 	}
 	return cmd

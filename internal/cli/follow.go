@@ -164,7 +164,7 @@ func conclude(cmd *cobra.Command, out *format, status run.Status) error {
 			s = stderr(cmd)
 		}
 		if status.State == run.Succeeded {
-			s.Success(status, program())
+			s.Success(status, program(), againCommand(cmd, status))
 		}
 	})
 	return cmp.Or(whyUnsuccessful(status), err)

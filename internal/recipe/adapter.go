@@ -40,7 +40,7 @@ func settleEarlierAdapter(d *Draft) {
 	if m.Adapter == "" {
 		return
 	}
-	if d.Has("use_peft") && !d.Flag("use_peft") || d.text("peft_method") == "none" {
+	if d.Has("use_peft") && !d.Flag("use_peft") || d.Has("peft_method") && d.text("peft_method") != "lora" {
 		d.Fail(key, "%s is an adapter; to train all weights, make a model of it with `tutti export --merge`", m.Adapter)
 	}
 	d.Ignore("the adapter that goes on training has its own settings", loraSettings...)

@@ -88,6 +88,9 @@ func (r *Recipe) EachInput(see func(path *string)) {
 	for _, h := range r.hooks() {
 		paths = append(paths, &h.File)
 	}
+	if r.Train.Retain != nil {
+		paths = append(paths, &r.Train.Retain.File)
+	}
 	paths = append(paths, r.LlamaFactory.paths()...)
 	for _, path := range paths {
 		if *path != "" {

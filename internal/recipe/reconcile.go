@@ -48,6 +48,7 @@ func settleAdapter(d *Draft) {
 			d.contradict("peft_method", "use_peft", "keep one")
 		}
 	}
+	settleOSFT(d, peftMethod)
 	settings := append([]string{"lora_dropout", "lora_post_process_for_vllm"}, loraSettings...)
 	if usePeft || peftMethod == "lora" {
 		d.Lora = &d.lora

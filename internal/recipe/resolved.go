@@ -48,6 +48,13 @@ type Conversion struct {
 	Formats map[string]string `json:"formats,omitempty"`
 }
 
+// Retain holds the model to its base's answers.
+type Retain struct {
+	// The user's prompts, in place of tutti's.
+	File   string  `json:"file,omitempty"`
+	Weight float64 `json:"weight"`
+}
+
 // Model names the base model.
 type Model struct {
 	Name            string `json:"name"`
@@ -209,6 +216,7 @@ type Train struct {
 	ModelRouterLoss bool       `json:"model_router_loss,omitempty"`
 	Loss            *Function  `json:"loss,omitempty"`
 	Callbacks       []Function `json:"callbacks,omitempty"`
+	Retain          *Retain    `json:"retain,omitempty"`
 	Fp8             bool       `json:"fp8,omitempty"`
 	Unfrozen        []string   `json:"unfrozen,omitempty"`
 	LossLimit       float64    `json:"loss_limit,omitempty"`
@@ -222,6 +230,7 @@ type Train struct {
 	EaftK           int        `json:"eaft_k,omitempty"`
 	LisaLayers      int        `json:"lisa_layers,omitempty"`
 	LisaInterval    int        `json:"lisa_interval,omitempty"`
+	UnfreezeRatio   float64    `json:"unfreeze_ratio,omitempty"`
 }
 
 // Kernels says how a step is computed, never what is learned. Memory is in bytes, and a limit of 0 is automatic.

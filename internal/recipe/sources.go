@@ -41,6 +41,7 @@ func (d *Draft) LocateTrainerInputs() {
 	locateData(d)
 	d.Data.PreferTokens = true
 	locateHooks(d)
+	locateRetained(d)
 	locateRewards(d)
 	locateTools(d)
 	settleScoring(d)

@@ -28,6 +28,8 @@ class Tutti(TypedDict, total=False):
     preprocess: str | Callable[..., Any] | None
     loss: str | Callable[..., Any] | None
     callbacks: str | Callable[..., Any] | Sequence[str | Callable[..., Any]] | None
+    retain: str | PathLike[str] | None
+    retain_weight: float | None
     save_every: str | float | bool | None
     sample_prompt: str | PathLike[str] | None
     compare: bool | None
@@ -77,7 +79,9 @@ class Tutti(TypedDict, total=False):
 class AccelerateLaunchArgs(TypedDict, total=False):
     mixed_precision: Literal["no", "bf16", "fp16", False] | None
     use_fsdp: bool | None
-    fsdp_sharding_strategy: Literal["full_shard", "shard_grad_op", "no_shard", "hybrid_shard", "hybrid_shard_zero2", 1, 2, 3, 4, 5] | None
+    fsdp_sharding_strategy: (
+        Literal["full_shard", "shard_grad_op", "no_shard", "hybrid_shard", "hybrid_shard_zero2", 1, 2, 3, 4, 5] | None
+    )
     fsdp_offload_params: bool | None
     fsdp_activation_checkpointing: bool | None
     num_processes: int | None
@@ -185,7 +189,7 @@ class Recipe(TypedDict, total=False):
     bnb_4bit_use_double_quant: bool | None
     quantize_moe_experts: bool | None
     use_peft: bool | None
-    peft_method: Literal["lora", "none"] | None
+    peft_method: Literal["lora", "osft", "none"] | None
     lora_r: int | None
     r: int | None
     lora_alpha: float | None
@@ -263,14 +267,42 @@ class Recipe(TypedDict, total=False):
     seed: int | None
     use_cpu: bool | None
     no_cuda: bool | None
-    optim: Literal["adamw_torch", "adamw_torch_fused", "sgd", "rmsprop", "adamw_8bit", "adamw_torch_4bit", "paged_adamw_8bit", "paged_adamw_32bit"] | None
+    optim: (
+        Literal[
+            "adamw_torch",
+            "adamw_torch_fused",
+            "sgd",
+            "rmsprop",
+            "adamw_8bit",
+            "adamw_torch_4bit",
+            "paged_adamw_8bit",
+            "paged_adamw_32bit",
+        ]
+        | None
+    )
     learning_rate: float | None
     weight_decay: float | None
     adam_beta1: float | None
     adam_beta2: float | None
     adam_epsilon: float | None
     max_grad_norm: float | None
-    lr_scheduler_type: Literal["linear", "cosine", "cosine_with_restarts", "polynomial", "constant", "constant_with_warmup", "inverse_sqrt", "cosine_with_min_lr", "cosine_warmup_with_min_lr", "warmup_stable_decay", "reduce_lr_on_plateau", "greedy"] | None
+    lr_scheduler_type: (
+        Literal[
+            "linear",
+            "cosine",
+            "cosine_with_restarts",
+            "polynomial",
+            "constant",
+            "constant_with_warmup",
+            "inverse_sqrt",
+            "cosine_with_min_lr",
+            "cosine_warmup_with_min_lr",
+            "warmup_stable_decay",
+            "reduce_lr_on_plateau",
+            "greedy",
+        ]
+        | None
+    )
     lr_scheduler_kwargs: Mapping[str, Any] | str | None
     warmup_steps: float | None
     warmup_ratio: float | None
@@ -397,6 +429,7 @@ class Recipe(TypedDict, total=False):
     parallelism_config_dp_shard_size: int | None
     dp_replicate_size: int | None
     parallelism_config_dp_replicate_size: int | None
+    unfreeze_rank_ratio: float | None
     output_dir: str | PathLike[str] | None
     save_model_dir: str | PathLike[str] | None
     overwrite_output_dir: bool | None

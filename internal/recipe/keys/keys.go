@@ -89,7 +89,7 @@ var Groups = []Group{
 	{"Other ways to fine-tune", methods},
 	{"Objectives", objectives}, {"GRPO", forObjectives(GRPO, sampling...)}, {"Kernels", kernels},
 	{"Several ranks", parallel}, {"Layout", layout}, {"Hooks", hooks},
-	{"Output", output}, {"Scoring", scoring}, {"Trackers", Trackers}, {"Hub", Hub},
+	{"Forgetting", forgetting}, {"Output", output}, {"Scoring", scoring}, {"Trackers", Trackers}, {"Hub", Hub},
 	{"Placement", anyTarget}, {"Kubernetes", Kubernetes}, {"Ignored keys", ignoredKeys}, {"Refused keys", refusedKeys},
 }
 

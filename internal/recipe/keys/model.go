@@ -56,7 +56,8 @@ const knownToken = "Must be in the vocabulary, or among the [new tokens](tokens.
 
 var lora = []Key{
 	{Names: "use_peft", Type: Flag, Feeds: "lora", Meaning: "Trains a LoRA adapter. Off trains all weights."},
-	{Names: "peft_method", Type: OneOf("lora", "none"), Meaning: "`lora` is the same as `use_peft: true`."},
+	{Names: "peft_method", Type: OneOf("lora", "osft", "none"),
+		Meaning: "`lora` is the same as `use_peft: true`. [`osft`](forgetting.md#osft) gives a whole model."},
 	{Names: "lora_r r", Type: Whole(1, 1<<16), Field: "lora.r", Default: "16", Defaults: fms("8"),
 		Meaning: "The adapter's rank."},
 	{Names: "lora_alpha", Type: Positive, Field: "lora.alpha", Default: "32", Meaning: "The adapter's scale."},

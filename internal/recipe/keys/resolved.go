@@ -42,7 +42,7 @@ var Root = Section{
 
 // Sections come after those that they hold.
 var Sections = []Section{
-	sliceSection, sampleSection, conversionSection,
+	sliceSection, sampleSection, conversionSection, retainSection,
 	{Type: "Model", Paths: "model", Doc: "names the base model.",
 		Stored: "name revision tokenizer dtype attention trust_remote_code chat_template eos_token pad_token bits " +
 			"quant_type double_quant adapter? origin? system_prompt? chat_template_kwargs? " +
@@ -113,12 +113,13 @@ var Sections = []Section{
 		Paths: "train",
 		Doc:   "sizes the run. An unset choice is left to the trainer, which knows the device.",
 		Stored: "epochs max_steps batch_size eval_batch_size accumulation bf16 tf32 recompute neftune_alpha seed " +
-			"use_cpu backend timeout_seconds shrink_on_oom router_loss? model_router_loss? loss? callbacks?",
+			"use_cpu backend timeout_seconds shrink_on_oom router_loss? model_router_loss? loss? callbacks? retain?",
 		Derived: []Derived{
 			{"model_router_loss", "bool",
 				"Without a router loss, the model's own applies even if its config leaves that loss off.", asApplied},
 			{"loss", "*Function", "", byContent},
 			{"callbacks", "[]Function", "", asApplied},
+			{"retain", "*Retain", "", ""},
 		},
 	},
 	{

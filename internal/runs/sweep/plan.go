@@ -14,8 +14,6 @@ import (
 	"strconv"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
-
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/job/backend"
 	"tutti.dev/tutti/internal/recipe"
@@ -169,19 +167,9 @@ func (s *Sweep) readRecipe(ctx context.Context, request spec.Request) (*recipe.R
 
 // ownFolders gives a trial a folder of its own in each that the recipe names, since trials would overwrite each other.
 func ownFolders(request spec.Request, name string) (assignments []string, _ error) {
-	documents, err := document.Read(request.Files[0])
-	if err != nil || len(documents) == 0 || documents[0].Kind != yaml.MappingNode {
-		// Reading the recipe reports this error later.
-		return nil, nil
+	folders, err := document.OutputFolders(request.Files[0], request.Set)
+	for _, folder := range folders {
+		assignments = append(assignments, folder.Key+"="+strconv.Quote(folder.Path+"/"+name))
 	}
-	if err := document.Override(documents[0], request.Set).Err(); err != nil {
-		return nil, err
-	}
-	for _, key := range []string{"output_dir", "save_model_dir"} {
-		if _, value := document.Find(documents[0], key); value != nil && !document.IsNull(value) && value.Value != "" {
-			assignments = append(assignments,
-				key+"="+strconv.Quote(strings.TrimRight(strings.TrimSpace(value.Value), "/")+"/"+name))
-		}
-	}
-	return assignments, nil
+	return assignments, err
 }

@@ -11,7 +11,7 @@ import (
 )
 
 // Evaluation writes the scores, what they show, and for each model up to shown rows of each bad outcome.
-func (s Screen) Evaluation(e *run.Evaluation, shown int) {
+func (s Screen) Evaluation(e *run.Evaluation, shown int, program string) {
 	s.scores(e)
 	if len(e.Results) > 1 {
 		fmt.Fprintln(s)
@@ -26,7 +26,7 @@ func (s Screen) Evaluation(e *run.Evaluation, shown int) {
 	for _, f := range e.Forgetting {
 		line := fmt.Sprintf("%s on general questions: %s", f.Model, forgetting(f))
 		if f.Forgot {
-			line = s.paint(yellow, line)
+			line = s.paint(yellow, line) + "\n" + cure(f, AgainCommand(program))
 		}
 		fmt.Fprintln(s, strings.ReplaceAll(line, "\n", "\n  "))
 	}
@@ -109,6 +109,17 @@ func forgetting(f run.Forgetting) string {
 		line += "\n" + strings.Join(kinds, ", ")
 	}
 	return fmt.Sprintf("%s\n%s  →  %s", line, oneLine(f.Lost[0].Prompt), oneLine(f.Lost[0].Answer))
+}
+
+// AgainCommand stands for the command that trained a model, where that is not known.
+func AgainCommand(program string) string { return program + " run RECIPE" }
+
+// cure adds to the command that trains a model again what keeps it from forgetting.
+func cure(f run.Forgetting, again string) string {
+	if f.RetainWeight > 0 {
+		return fmt.Sprintf("%s --set tutti.retain_weight=%g  # to forget less", again, 4*f.RetainWeight)
+	}
+	return again + " --set tutti.retain=true  # to learn without forgetting"
 }
 
 func (s Screen) rowsWith(e *run.Evaluation, model string, outcome run.Outcome, title string, shown int) {

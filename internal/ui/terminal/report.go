@@ -3,6 +3,7 @@ package terminal
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -131,8 +132,8 @@ func heldOut(status run.Status) string {
 	return optional(status.HeldOutLoss())
 }
 
-// Success closes a run. program is how the user calls tutti.
-func (s Screen) Success(r run.Status, program string) {
+// Success closes a run. program is how the user calls tutti, and again is the command that trains its recipe again.
+func (s Screen) Success(r run.Status, program, again string) {
 	fmt.Fprintf(s, "\n%s %s in %s\n", r.Name, s.paint(green, "succeeded"), duration(r.Taken(r.Finished)))
 	if r.Kind != job.KindRecipe && !locate.HasReportedModel(r) {
 		return
@@ -162,11 +163,18 @@ func (s Screen) Success(r run.Status, program string) {
 		field("Uploaded to", r.Uploaded)
 	}
 	fmt.Fprintln(s, "\nNext:")
+	if f, _ := r.Summary.Comparison.ForgettingOf(run.TunedModel); f.Forgot {
+		fmt.Fprintln(s, " ", textfmt.Plain(cure(f, again)))
+	}
 	if r.Summary.EvalLossAfter != nil && !locate.IsRemote(r) {
 		fmt.Fprintf(s, "  %s eval %s\n", program, r.Name)
 	}
-	for _, command := range []string{"chat %s" + strings.ReplaceAll(prompt, "%", "%%"),
-		"chat %s --base" + strings.ReplaceAll(prompt, "%", "%%"), "metrics %s", "export %[1]s ./%[1]s-model --merge"} {
+	prompt = strings.ReplaceAll(prompt, "%", "%%")
+	commands := []string{"chat %s" + prompt, "chat %s --base" + prompt, "metrics %s"}
+	if !slices.Contains(r.Concerns(nil), run.Forgot) {
+		commands = append(commands, "export %[1]s ./%[1]s-model --merge")
+	}
+	for _, command := range commands {
 		fmt.Fprintf(s, "  %s %s\n", program, textfmt.Plain(fmt.Sprintf(command, r.Name)))
 	}
 }

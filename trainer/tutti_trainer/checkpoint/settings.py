@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from tutti_trainer.data import cache
 from tutti_trainer.data.dataset import Dataset
 from tutti_trainer.spec import user_code
 from tutti_trainer.spec.config import HARMLESS, KEYS, Recipe
@@ -53,11 +54,13 @@ def of(recipe: Recipe, data: Dataset, global_batch: int, *, objective_has_settin
         found["eval.cadence"] = [recipe.eval.strategy, recipe.eval.steps]
     if recipe.train.loss:
         found["train.loss"] = user_code.load(recipe.train.loss, user_code.LOSS).identity
+    if recipe.train.retain and recipe.train.retain.file:
+        found["retained prompts"] = cache.sha256(recipe.train.retain.file)
     # Callbacks count by name, so that one which has failed can be mended.
     if callbacks := recipe.train.callbacks:
         found["train.callbacks"] = [callback.name for callback in callbacks]
     for metric in recipe.scoring.functions or []:
-        if recipe.scoring.best_metric == f"eval_{metric.name}":
+        if recipe.scoring.best_metric.removesuffix("+general") == f"eval_{metric.name}":
             found[BEST_METRIC_CODE] = user_code.load(metric, user_code.METRIC).identity
     if sampling := objective.sampling:
         # Rewards and tools count by name, so that a function can be mended or moved.

@@ -98,7 +98,8 @@ def _score_rows(request: dict[str, Any], lineup: Lineup, pool: RankPool) -> dict
     result = report.of(scores)
     if base := lineup.base:
         result["forgetting"] = [
-            {"model": model.name, **forgetting.report(general[base.name], general[model.name])} for model in tuned
+            forgetting.of_model(model.name, model.candidate.recipe.train, general[base.name], general[model.name])
+            for model in tuned
         ]
     result["answers"] = [
         {

@@ -29,6 +29,8 @@ def main(request: dict[str, Any]) -> None:
     recipe = replace(
         stored,
         fsdp=None,
+        # Nothing trains here, so OSFT need freeze no direction.
+        train=replace(stored.train, unfreeze_ratio=1 if stored.train.unfreeze_ratio else 0),
         kernels=config.Kernels(),
         model=replace(stored.model, bits=0),
         output=replace(stored.output, dir=request["to"], model_dir=request["to"]),

@@ -10,6 +10,7 @@ from tutti_trainer.data.chat.answer import Answer, form_of
 from tutti_trainer.data.chat.prompt import Prompter
 from tutti_trainer.evaluation import statistics
 from tutti_trainer.evaluation.questions import Question
+from tutti_trainer.spec.config import Train
 
 # Its name among the metrics.
 METRIC = "general"
@@ -120,3 +121,8 @@ def report(before: list[Answer], after: list[Answer]) -> dict[str, Any]:
         "kinds": [{"kind": kind, **own} for kind, own in kinds.items()],
         "lost": [{"prompt": row.question.text, "answer": row.after.text} for row in lost],
     }
+
+
+def of_model(name: str, train: Train, before: list[Answer], after: list[Answer]) -> dict[str, Any]:
+    """The report, with what the advice depends on: whether the model has trained with tutti.retain already."""
+    return {"model": name, **report(before, after), **({"retain_weight": train.retain.weight} if train.retain else {})}

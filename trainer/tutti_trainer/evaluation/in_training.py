@@ -15,7 +15,7 @@ from tutti_trainer.generation.on_ranks import GenerationError, Generator
 from tutti_trainer.model import architectures
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import events
-from tutti_trainer.spec.config import Scoring
+from tutti_trainer.spec.config import Scoring, Train
 from tutti_trainer.spec.errors import BetweenStepsError, InputError
 
 _LEAST_ROWS, _MOST_ROWS = 8, 100
@@ -153,7 +153,7 @@ class Evaluator:
         """The tokens of the answers before training, which checkpoints keep."""
         return self._answers(stoppable=True)
 
-    def comparison(self, before: dict[str, list[Any]]) -> dict[str, Any] | None:
+    def comparison(self, before: dict[str, list[Any]], train: Train) -> dict[str, Any] | None:
         """Has only the main metrics, since a run's status must stay small."""
         if any(isinstance(answer, str) for answer in before.get("rows", ())):
             why = "an earlier release kept the base model's answers without saying which were cut"
@@ -173,8 +173,10 @@ class Evaluator:
             scores[model] = self._score(answers)
         result = report.of({model: _without_details(own) for model, own in scores.items()})
         if self.general:
-            lost = forgetting.report(*(self._read(self.general, own["general"]) for own in (before, after)))
-            result["forgetting"] = [{"model": "tuned", **lost, "lost": lost["lost"][:1]}]
+            lost = forgetting.of_model(
+                "tuned", train, *(self._read(self.general, own["general"]) for own in (before, after))
+            )
+            result["forgetting"] = [lost | {"lost": lost["lost"][:1]}]
         return result
 
     def _answers(self, *, stoppable: bool) -> dict[str, list[Any]]:

@@ -1,6 +1,6 @@
 """What the loop asks of an objective, and the module that joins one to the kernels."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -172,11 +172,21 @@ class Criterion(nn.Module):
         super().__init__()
         self.scorer, self._objective = scorer, objective
 
-    def forward(self, batch: Batch, *, each_token: bool = False, routing: bool = False) -> Any:
+    def forward(
+        self,
+        batch: Batch,
+        *,
+        each_token: bool = False,
+        routing: bool = False,
+        other_loss: Callable[[LogProbs, Batch], torch.Tensor] | None = None,
+    ) -> Any:
         """The summed loss, and the same with the metrics after it, as one vector without a gradient.
 
-        With `each_token`, only the log-probabilities, and with `routing` only what the routers did.
+        With `each_token`, only the log-probabilities, and with `routing` only what the routers did. `other_loss` takes
+        the objective's place, and only it is returned.
         """
+        if other_loss:
+            return other_loss(self.scorer(batch), batch)
         log_probs = self.scorer(batch, None if each_token or routing else self._objective.readout(batch))
         if each_token:
             return log_probs.each

@@ -47,6 +47,7 @@ def _slots(recipe: dict[str, Any]) -> Iterator[Slot]:
         "environment": [sampling.get("toolset", {}).get("environment")],
     }
     yield from ((role, function, "file") for role, functions in hooks.items() for function in functions if function)
+    yield "retained prompts", recipe["train"].get("retain") or {}, "file"
     for dataset in recipe.get("factory", {}).get("datasets", []):
         yield "data", dataset, "path"
     for key, paths in recipe.get("factory", {}).get("inputs", {}).items():
@@ -65,7 +66,7 @@ def describe(resolved: dict[str, Any]) -> tuple[dict[str, Any], list[dict[str, s
         entry = {"role": role, "name": names[place]}
         if _is_local(place):
             entry["sha256" if os.path.isfile(place) else "fingerprint"] = _fingerprint(Path(place))
-            if key == "file":
+            if key == "file" and role != "retained prompts":
                 entry["fingerprint"] = user_code.digest_of(place)
         else:
             pinnable = key in ("name", "hub")

@@ -63,6 +63,15 @@ class Conversion:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Retain:
+    """Retain holds the model to its base's answers."""
+
+    # The user's prompts, in place of tutti's.
+    file: str = ""
+    weight: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class Model:
     """Model names the base model."""
 
@@ -241,6 +250,7 @@ class Train:
     model_router_loss: bool = False
     loss: Function | None = None
     callbacks: list[Function] | None = None
+    retain: Retain | None = None
     fp8: bool = False
     unfrozen: list[str] | None = None
     loss_limit: float = 0
@@ -254,6 +264,7 @@ class Train:
     eaft_k: int = 0
     lisa_layers: int = 0
     lisa_interval: int = 0
+    unfreeze_ratio: float = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -478,6 +489,7 @@ HARMLESS = {
     "data.train": "compared by the tokens that come of it",
     "dialect": "only gives defaults",
     "eval": "compared as it applies",
+    "file": "compared by content",
     "fsdp": "how and where a step is computed",
     "hub": "what is reported and kept",
     "kernels": "how and where a step is computed",
@@ -601,6 +613,9 @@ KEYS = {
     "train.qat_after_steps": "qat.fake_quant_after_n_steps",
     "train.qat_group_size": "qat.group_size",
     "train.qat_weights": "qat.weight_dtype",
+    "train.retain": "tutti.retain",
+    "train.retain.weight": "tutti.retain_weight",
     "train.router_loss": "router_aux_loss_coef",
+    "train.unfreeze_ratio": "unfreeze_rank_ratio",
     "train.unfrozen": "unfrozen_parameters",
 }

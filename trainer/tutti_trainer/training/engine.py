@@ -18,6 +18,7 @@ from tutti_trainer.training import optimizer as optimizers
 from tutti_trainer.training.micro_batches import MicroBatches
 from tutti_trainer.training.passes import Passes, collate, images_in, must_stop
 from tutti_trainer.training.prepared_model import PreparedModel
+from tutti_trainer.training.retention import Retention
 from tutti_trainer.training.utilisation import Utilisation
 
 
@@ -44,6 +45,7 @@ class Engine:
         micro_batches: MicroBatches,
         world: World,
         plan: Plan | None = None,
+        retention: Retention | None = None,
     ) -> None:
         self._train, self._max_grad_norm, self._plan = train, max_grad_norm, plan
         self.prepared, self.objective, self.optimizer = prepared, objective, optimizer
@@ -53,7 +55,7 @@ class Engine:
         self._names = ("loss", *objective.metrics)
         self._passes = Passes(prepared, micro_batches, world, stop_requests, train.batch_size, plan)
         self._held_out_passes = Passes(prepared, micro_batches, world, stop_requests, train.eval_batch_size, None)
-        self.utilisation = Utilisation(prepared, world)
+        self.utilisation, self.retention = Utilisation(prepared, world), retention
 
     def step(self, number: int, store: Store, groups: list[Group]) -> StepResult:
         heartbeat.beat(steady=True, step=number)
@@ -65,7 +67,8 @@ class Engine:
         if self.prepared.qat:
             self.prepared.qat.start_step(number)
         weight = max(1, work.weight)
-        totals, abandoned, operations = self._zeros(), False, 0.0
+        totals = self._zeros()
+        retained, abandoned, operations = self._retain(number, seed)
         batches = self.micro_batches.cut(work, self._train.batch_size)
         self._decode_ahead(work, batches, number)
         for left, chosen in zip(reversed(range(len(batches))), batches, strict=True):
@@ -84,14 +87,42 @@ class Engine:
             operations += self.utilisation.operations(batch) / self._world.mesh.context
         if self.prepared.lisa:
             self.prepared.lisa.drop_resting_gradients(number)
+        if self.prepared.subspaces:
+            self.prepared.subspaces.project_gradients()
         norm = strategy.norm(self._parameters)
         *mine, grad_norm = torch.cat((totals, norm.to(totals.device)[None])).tolist()
         metrics = self._means_unless_abandoned(mine, work, abandoned)
+        if retained is not None:
+            (metrics["retain_loss"],) = self._world.sum(self._world.mesh.counted_once([retained.item()]))
         if 0 < (limit := self._max_grad_norm) < grad_norm + 1e-6:
             torch._foreach_mul_(gradients(self._parameters), limit / (grad_norm + 1e-6))
         optimizers.step(self.optimizer, self.prepared.update, seed)
+        if self.prepared.subspaces:
+            self.prepared.subspaces.project_weights()
         tokens = int(work.store.lengths[members(work.groups)].sum()) + work.skipped_tokens
         return StepResult(metrics, grad_norm, tokens, operations)
+
+    def _retain(self, number: int, seed: int) -> tuple[torch.Tensor | None, bool, float]:
+        """Adds the gradient of a step's retained answers, if it has any.
+
+        Returns this rank's share of their loss, whether a request to stop cut them short, and the operations.
+        """
+        if not (self.retention and (work := self.retention.work(number)).groups):
+            return None, False, 0.0
+        strategy, mesh = self.prepared.strategy, self._world.mesh
+        total, operations = torch.zeros((), device=self._world.device), 0.0
+        for done, chosen in enumerate(self.micro_batches.cut(work, self._train.batch_size)):
+            if done and self._must_stop():
+                return total, True, operations
+            # The objective's last micro-batch reduces these gradients too.
+            with self.micro_batches.fitting(work, chosen), strategy.micro_batch(last=False):
+                heartbeat.go_on()
+                batch = collate(self.prepared, work.store, chosen, seed)
+                loss = strategy.for_training(batch, other_loss=self.retention.loss) / work.weight
+                (loss * (self.retention.weight * mesh.data_size)).backward()
+            total += loss.detach()
+            operations += self.utilisation.operations(batch) / mesh.context
+        return total, False, operations
 
     @torch.no_grad()
     def evaluate(self, split: Split) -> dict[str, float]:

@@ -141,6 +141,8 @@ class Loop:
         state = {"loop": asdict(self.progress), "schedule": self.schedule.state()}
         if own := self.engine.objective.state():
             state["objective"] = own
+        if self.engine.retention:
+            state["retained"] = self.engine.retention.state
         self.saver.save(self.progress.step, state, interim=interim)
 
     def _take_step(self, step: int) -> None:

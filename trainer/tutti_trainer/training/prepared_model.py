@@ -19,6 +19,7 @@ from tutti_trainer.parallel.experts import ExpertParallel
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Recipe
+from tutti_trainer.training import osft
 from tutti_trainer.training.lisa import Lisa
 
 
@@ -40,6 +41,7 @@ class PreparedModel:
     new_tokens: Sequence[vocabulary.NewToken]
     qat: Qat | None = None
     lisa: Lisa | None = None
+    subspaces: osft.Subspaces | None = None
 
     def trainable(self) -> dict[str, torch.nn.Parameter]:
         return {name: parameter for name, parameter in self.model.named_parameters() if parameter.requires_grad}
@@ -71,6 +73,8 @@ def build(
     model, adapter, fsdp, gathered = loaded.model, loaded.adapter, loaded.fsdp, loaded.gathered
     if recipe.objective.disable_dropout and objective.has_settings:
         _disable_dropout(model)
+    ratio = recipe.train.unfreeze_ratio
+    guarded = osft.freeze_the_rest(model, has_new_tokens=bool(loaded.new_tokens)) if ratio else set()
     token_rows.install(model)
     chosen = choice.install(
         model,
@@ -111,9 +115,9 @@ def build(
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad and objective.uses_reference]
     reference = [(parameter, strategies.local(parameter.detach()).clone()) for parameter in trained]
     lisa = Lisa(model, recipe.train) if recipe.train.lisa_layers else None
-    return PreparedModel(
-        model, adapter, scorer, criterion, strategy, formats, reference, chosen.update, loaded.new_tokens, qat, lisa
-    )
+    subspaces = osft.Subspaces(model, guarded, ratio, world) if ratio else None
+    parts = (model, adapter, scorer, criterion, strategy, formats, reference, chosen.update, loaded.new_tokens)
+    return PreparedModel(*parts, qat, lisa, subspaces)
 
 
 def _strategy(criterion: Criterion, loaded: loading.Loaded, world: World) -> strategies.Single:

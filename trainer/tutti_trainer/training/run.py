@@ -27,7 +27,7 @@ from tutti_trainer.runtime.coordination.store import BEGUN, RankView
 from tutti_trainer.shipping import after_training, record
 from tutti_trainer.shipping.rerun import Rerun
 from tutti_trainer.spec import config, events, heartbeat
-from tutti_trainer.training import layout, optimizer, prepared_model, result
+from tutti_trainer.training import layout, optimizer, prepared_model, result, retained_cache
 from tutti_trainer.training.engine import Engine
 from tutti_trainer.training.loop import Loop, Progress, catching_sigterm, restore, summarise
 from tutti_trainer.training.loss_watchdog import LossWatchdog
@@ -64,11 +64,12 @@ def _train_from(task: Task, checkpoints: Checkpoints, resumed: Resumed | None) -
     provenance = _record_inputs(task, prepared, checkpoints, resumed)
     generation = stops.generation_config(task.recipe.model, prepared.model, task.tokenizer, task.data.terminators)
     loop = _build_loop(task, prepared, checkpoints, resumed)
-    _attach_generator(task, loop, generation)
+    generator = _attach_generator(task, loop, generation)
     with catching_sigterm(loop.engine.stop_requests):
         _announce_start(task, loop, checkpoints, resumed)
         if not resumed:
             _measure_base_model(task, loop, generation)
+        _retain_answers(task, prepared, generator, resumed)
         loop.run()
         _load_best_weights(loop)
         digest = _save_model(task, loop, generation, provenance)
@@ -147,7 +148,9 @@ def _build_loop(task: Task, prepared: PreparedModel, checkpoints: Checkpoints, r
         output=recipe.output,
         data=task.data,
         plan=plan,
-        engine=Engine(recipe.train, max_grad_norm, prepared, task.objective, updater, batches, world, plan),
+        engine=Engine(
+            recipe.train, max_grad_norm, prepared, task.objective, updater, batches, world, plan, task.retention
+        ),
         schedule=schedule,
         saver=saver,
         world=world,
@@ -158,13 +161,24 @@ def _build_loop(task: Task, prepared: PreparedModel, checkpoints: Checkpoints, r
     )
 
 
-def _attach_generator(task: Task, loop: Loop, generation: Any) -> None:
+def _attach_generator(task: Task, loop: Loop, generation: Any) -> on_ranks.Generator:
     prepared, stop_requests = loop.engine.prepared, loop.engine.stop_requests
     generator = on_ranks.Generator(
         prepared.scorer, prepared.strategy, generation.eos_token_id, task.world, stop_requests
     )
     task.evaluator.attach(generator)
     task.objective.start(generator, task.plan.total_steps)
+    return generator
+
+
+def _retain_answers(
+    task: Task, prepared: PreparedModel, generator: on_ranks.Generator, resumed: Resumed | None
+) -> None:
+    if task.retention and resumed:
+        task.retention.restore(resumed.manifest["progress"]["retained"])
+    elif task.retention:
+        cached = partial(retained_cache.cached, task.recipe, prepared, task.world)
+        task.retention.begin(generator, cached)
 
 
 def _announce_start(task: Task, loop: Loop, checkpoints: Checkpoints, resumed: Resumed | None) -> None:
@@ -230,7 +244,7 @@ def _save_model(task: Task, loop: Loop, generation: Any, provenance: record.Reco
 
 def _measure_tuned_model(task: Task, loop: Loop, generation: Any, provenance: record.Record) -> None:
     _answer_sample_prompt(task, loop, generation, "answer_after")
-    if comparison := task.evaluator.comparison(loop.progress.baseline):
+    if comparison := task.evaluator.comparison(loop.progress.baseline, task.recipe.train):
         loop.progress.summary["comparison"] = comparison
     with keepalive_barrier(task.world):
         if task.world.rank == 0:

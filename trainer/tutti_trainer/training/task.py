@@ -18,6 +18,7 @@ from tutti_trainer.parallel.world import World
 from tutti_trainer.spec.config import Recipe
 from tutti_trainer.training import layout
 from tutti_trainer.training.callbacks import Callbacks
+from tutti_trainer.training.retention import Retention
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Task:
     evaluator: Evaluator
     callbacks: Callbacks
     layout: layout.Settled
+    retention: Retention | None
 
 
 def prepare_task(recipe: Recipe, world: World, objective: Objective | None = None) -> Task:
@@ -68,9 +70,10 @@ def prepare_task(recipe: Recipe, world: World, objective: Objective | None = Non
     evaluator = Evaluator(
         recipe.scoring, questions, data, plan, tokenizer, model_config, world, sharded=context.sharded
     )
+    retention = Retention(recipe.train.retain, objective, context, plan) if recipe.train.retain else None
     tokenizer.chat_template = data.chat_template
     callbacks = Callbacks(recipe.train.callbacks, world)
-    return Task(recipe, data, tokenizer, model_config, world, objective, plan, evaluator, callbacks, settled)
+    return Task(recipe, data, tokenizer, model_config, world, objective, plan, evaluator, callbacks, settled, retention)
 
 
 def _settled(recipe: Recipe, objective: str, model_config: Any) -> Recipe:

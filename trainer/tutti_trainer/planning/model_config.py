@@ -157,7 +157,8 @@ def _attention(c: _Config, kind: str, number: int, *, borrowed: bool = False, mo
     width, key_heads = c.number("head_dim") or max(1, c.hidden // heads), c.number("num_key_value_heads") or heads
     keys_are_values = not sliding and c.values.get("attention_k_eq_v")
     if c.kind == "gemma4_text" and not sliding:
-        own = next((v for n, v in c.mapping("per_layer_config").items() if str(n).lstrip("0") == str(number)), {})
+        by_layer = c.mapping("per_layer_config").items()
+        own: dict[str, Any] = next((v for n, v in by_layer if str(n).lstrip("0") == str(number)), {})
         global_heads = c.number("num_global_key_value_heads") if keys_are_values else 0
         width = own.get("head_dim") or c.number("global_head_dim")
         key_heads = own.get("num_key_value_heads") or global_heads or key_heads
@@ -212,7 +213,7 @@ def _mlp(c: _Config, module: str, inner: int, last: str = "down_proj", *, kept: 
 def _experts(c: _Config, module: str, router: str, *, gated: bool = True, kept: int = 3) -> Experts:
     count, inner = _expert_count(c), c.number("moe_intermediate_size", "intermediate_size")
     width, prefix = c.number("moe_latent_size") or c.hidden, f"{module}.experts".lstrip(".")
-    matrices = (
+    matrices: tuple[Matrix, ...] = (
         Matrix(router, "mlp", c.hidden, count, linear=c.kind == "gemma4_text"),
         Matrix(f"{prefix}.{'gate_up_proj' if gated else 'up_proj'}", "sent", width, inner * (1 + gated), count, False),
         Matrix(f"{prefix}.down_proj", "activated", inner, width, count, False),

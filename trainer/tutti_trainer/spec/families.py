@@ -30,7 +30,16 @@ UNPADDED = (
 # Their attention picks among blocks of tokens, which would straddle two examples, so only the head is tutti's.
 PADDED = ("qwen4_exp_text", "qwen4_moe_text", "qwen4_text")
 # Multimodal models that hand text to their text model as it is.
-WRAPPERS = ("gemma3", "gemma4", "mistral3", "qwen3_5", "qwen3_5_moe", "qwen4", "qwen4_exp", "qwen4_moe")
+WRAPPERS: tuple[str, ...] = (
+    "gemma3",
+    "gemma4",
+    "mistral3",
+    "qwen3_5",
+    "qwen3_5_moe",
+    "qwen4",
+    "qwen4_exp",
+    "qwen4_moe",
+)
 WRAPPERS += ("idefics3", "qwen3_vl", "qwen3_vl_moe", "smolvlm")
 INEXACT_OPTIONS = (
     "attn_logit_softcapping",

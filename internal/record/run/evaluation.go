@@ -82,6 +82,8 @@ type AnsweredRow struct {
 	Scores   map[string]*float64 `json:"scores"`
 	// Unfinished has the models whose answer cannot score: "cut" by the limit, or still in its "thought".
 	Unfinished map[string]string `json:"unfinished,omitempty"`
+	// Thumbnails are data URIs of the prompt's first images.
+	Thumbnails []string `json:"thumbnails,omitempty"`
 }
 
 // Outcome says how a model did on a row.

@@ -1,8 +1,12 @@
 package web
 
 import (
+	"bytes"
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"image"
+	"image/jpeg"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -188,10 +192,18 @@ func TestAnEvaluationIsFilteredByOutcomeAndASweepNamesItsBest(t *testing.T) {
 		if prompt == "never right" {
 			report.Answers[len(report.Answers)-1].Unfinished = map[string]string{"base": "cut", "grid-1": "thought"}
 		}
+		if prompt == "learned" {
+			var small bytes.Buffer
+			must(t, jpeg.Encode(&small, image.NewGray(image.Rect(0, 0, 37, 20)), nil))
+			report.Answers[len(report.Answers)-1].Thumbnails = []string{
+				"data:image/jpeg;base64," + base64.StdEncoding.EncodeToString(small.Bytes()), "/icon.svg",
+			}
+		}
 	}
 	must(t, jsonfile.Save(filepath.Join(s.Store.EvaluationDir("grid-1"), "report.json"), report))
 	p.see("#view", "0.334 0.07 to 0.80", "cannot tell them apart", "It has forgotten", "capital of France", "All 3",
 		"learned", markup)
+	p.await(`"widths " + [...document.querySelectorAll(".answered img")].map((it) => it.naturalWidth) + "."`, "widths 37.")
 	p.picture("evaluation")
 	p.click("[data-outcome=worse]")
 	p.see(".answered", "regressed", "wanted", "before", "!learned", "!never right", "![cut]")

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	policy = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+	policy = "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 	cookie = "tutti-token"
 )
 

@@ -84,9 +84,10 @@ function overview({ rows, metric, results, comparisons = [], forgetting: general
 }
 
 function answered(answers, model, total) {
-  const row = ({ where, prompt, expected, answers: own, unfinished = {} }) => {
+  const row = ({ where, prompt, expected, answers: own, unfinished = {}, thumbnails = [] }) => {
     const answer = (name) => [own[name], Object.hasOwn(unfinished, name) && h("span.faint", ` [${UNFINISHED[unfinished[name]]}]`)];
-    return [h("span", { title: where }, prompt), expected ?? "–", answer("base"), answer(model)];
+    const images = thumbnails.filter((src) => src.startsWith("data:image/jpeg;")).map((src) => h("img.thumbnail", { src, alt: "" }));
+    return [h("span", { title: where }, images, prompt), expected ?? "–", answer("base"), answer(model)];
   };
   return [
     h("div.answered", table(["Prompt", "Expected", "Base", "Tuned"], answers.map(row))),

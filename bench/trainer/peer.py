@@ -30,7 +30,11 @@ def trl_trainer(keys: Keys) -> Any:
     lora |= {"r": keys.pop("lora_r"), "target_modules": keys.pop("lora_target_modules")}
     own = keys.pop("tutti", {})
     held_out, objective = own.get("eval_data"), own.get("objective", "sft").upper()
-    rewards = [runpy.run_path(file)[name] for file, name in (r.split(":") for r in keys.pop("reward_funcs", []))]
+    code = {
+        key: [runpy.run_path(file)[name] for file, name in (text.split(":") for text in keys.pop(key))]
+        for key in ("reward_funcs", "tools")
+        if key in keys
+    }
     model, data, adapted = map(keys.pop, ("model_name_or_path", "dataset_name", "use_peft"))
     loading: Keys = {name: keys.pop(name) for name in ("dtype", "attn_implementation") if name in keys}
     if keys.pop("load_in_4bit", False):
@@ -53,7 +57,7 @@ def trl_trainer(keys: Keys) -> Any:
         train_dataset=rows,
         **for_images,
         eval_dataset=held_out and datasets.Dataset.from_list(rows_of(held_out)),
-        **({"reward_funcs": rewards} if rewards else {}),
+        **code,
     )
 
 

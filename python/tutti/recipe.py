@@ -353,8 +353,8 @@ class Recipe(TypedDict, total=False):
     importance_sampling_level: Literal["token", "sequence"] | None
     mask_truncated_completions: bool | None
     use_bias_correction_kl: bool | None
-    tools: str | Sequence[str] | None
-    environment_factory: str | PathLike[str] | None
+    tools: str | Callable[..., Any] | Sequence[str | Callable[..., Any]] | None
+    environment_factory: str | Callable[..., Any] | None
     max_tool_calling_iterations: int | Literal[-1, "None"] | None
     max_concurrent_rollouts: int | None
     use_vllm: Any

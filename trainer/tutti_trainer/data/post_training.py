@@ -146,6 +146,7 @@ class Prompts(_Completions):
         sampling, self._reads_only_text = settings.objective.sampling, ""
         if sampling.toolset or any(reward.model for reward in sampling.rewards or ()):
             self._reads_only_text = "rollouts with tools take" if sampling.toolset else "a reward model reads"
+        self._has_tools = bool(sampling.toolset)
         remedy = "shorten them, raise max_prompt_length, or lower max_completion_length"
         self.dropped = Note(f"rows dropped because their prompt has more than {self._limit} tokens", remedy)
 
@@ -164,6 +165,9 @@ class Prompts(_Completions):
         prompt, rest = preferences.asking(checked_fields(row, schema), as_served=self._data.prompts_as_served)
         if not (prompt.strip() if isinstance(prompt, str) else prompt):
             raise SkippedRowError(EMPTY)
+        if self._has_tools and isinstance(prompt, str):
+            # Only a chat has a place for tools.
+            prompt = [{"role": "user", "content": prompt}]
         # Rendering it with an answer checks that all of it reaches the text, and finds the stop token.
         answered = rewritten(row, preferences.joined(rest, prompt, PLACEHOLDER))
         example, found = self.shapes.read(answered, COMPLETIONS, notes), set[Note]()

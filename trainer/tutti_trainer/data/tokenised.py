@@ -139,7 +139,7 @@ def _key(
         "splits": [len(settings.data.train.mixture or []), settings.data.eval is not None],
         "settings": [asdict(data), settings.dialect, pipeline.max_length, pipeline.vocabulary],
         # Not the others that the recipe allowed: `tutti eval` names only the chosen one.
-        "objective": [pipeline.objective, sampling.max_tokens if sampling else 0],
+        "objective": [pipeline.objective, *([sampling.max_tokens, bool(sampling.toolset)] if sampling else [0])],
         "template": [tokenizer.chat_template, bool(settings.model.chat_template)],
         "defaults": [settings.model.system_prompt, settings.model.chat_template_kwargs],
         "tokenizer": [tokenizer.special_tokens_map, tokenizer.split_special_tokens],

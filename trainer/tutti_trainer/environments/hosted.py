@@ -99,7 +99,7 @@ class Host:
     def _offer(self, name: str) -> Offer:
         source = self._factory_code or self._settings.environment_url
         try:
-            self._choose(name)
+            self.choose(name)
             served = self._environment.schemas() if isinstance(self._environment, Served) else []
         except (InputError, FullError):
             raise
@@ -116,7 +116,7 @@ class Host:
         reward = type(environment).__name__ if hasattr(environment, "get_reward") else ""
         return Offer(schemas, {f.__name__ for f in functions if inspect.iscoroutinefunction(f)}, reward)
 
-    def _choose(self, name: str) -> None:
+    def choose(self, name: str) -> None:
         """An environment is made once, and reset for each rollout."""
         if self._factories and name not in self._made:
             self._made[name] = self._run(self._factory_code, self._factories[name])
@@ -126,7 +126,7 @@ class Host:
     def reset(self, name: str, row: dict[str, Any], group_seed: list[int], seed: list[int]) -> Result:
         """A group's rollouts are compared with each other, so a task that is drawn at random is the same for all."""
         try:
-            self._choose(name)
+            self.choose(name)
             _seed(group_seed)
             text = None if self._environment is None else self._run(self._factory_code, self._environment.reset, **row)
             if isinstance(self._environment, Served):

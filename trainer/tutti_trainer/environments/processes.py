@@ -117,10 +117,12 @@ class Worker:
 
     @property
     def is_running(self) -> bool:
-        # It has nothing to say unasked, so anything to read is its end.
+        return self._process is not None
+
+    def forget_if_ended(self) -> None:
+        """It has nothing to say unasked, so anything to read is its end."""
         if self._process and self._process[1].poll():
             self.end()
-        return self._process is not None
 
     def ask(self, seconds: float, *request: Any, cancelled: threading.Event | None = None) -> Any:
         self._process = self._process or self._workers.fork()

@@ -7,7 +7,7 @@ import itertools
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
@@ -224,9 +224,12 @@ class _Episode:
     def _reset(self) -> Result:
         start, seconds = self._start, self._settings.timeout
         row = {name: value for name, value in start.fields.items() if name != "environment" or not self._name}
-        # A new worker makes its environment first.
-        seconds += 0 if self._worker.is_running or not self._settings.environment else START_SECONDS
+        self._worker.forget_if_ended()
         try:
+            if self._settings.environment:
+                # Making an environment may take longer than a call. If it raises, the reset says why.
+                with suppress(RuntimeError, AttributeError):
+                    self._ask(max(seconds, START_SECONDS), "choose", self._name)
             return cast(Result, self._ask(seconds, "reset", self._name, row, start.group_seed, start.seed))
         except LostError as error:
             return hosted.failed(f"reset {error}")
@@ -254,6 +257,7 @@ class _Episode:
         rollout = self._rollout
         if not self._player.has_environment:
             return
+        self._worker.forget_if_ended()
         if not self._worker.is_running:
             rollout.lost = rollout.lost or "the environment's process has ended"
             return

@@ -12,7 +12,8 @@ import (
 // From Python, dataKeys also take rows in memory, and functionKeys take functions.
 var (
 	dataKeys     = []string{"dataset_name", "tutti.eval_data"}
-	functionKeys = []string{"tutti.preprocess", "tutti.loss", "tutti.callbacks", "tutti.metrics", "reward_funcs"}
+	functionKeys = []string{"tutti.preprocess", "tutti.loss", "tutti.callbacks", "tutti.metrics", "reward_funcs",
+		"tools", "environment_factory"}
 )
 
 // clientTypes writes the recipe's types for the Python package, from each key's schema.

@@ -9,6 +9,7 @@ import random
 import shutil
 import struct
 import threading
+import tracemalloc
 import zlib
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +23,7 @@ from PIL import Image, ImageFile
 import tiny_vision
 from harness import Workshop
 from tiny_vision import IMAGE_ID, picture
-from tutti_trainer.data import dataset
+from tutti_trainer.data import dataset, read_arrow, workers
 from tutti_trainer.data.chat.prompt import Prompter
 from tutti_trainer.data.images import decoding, sources
 from tutti_trainer.data.images.processor import Processor
@@ -133,6 +134,39 @@ def test_a_template_that_takes_one_form_of_content_still_gets_the_image(reader, 
     parts = reader.tokenizer.chat_template.replace("m['content'] is string", "false")
     monkeypatch.setattr(reader.tokenizer, "chat_template", tiny_vision.tiny.CHATML if form == "text only" else parts)
     assert_same(reader.examples([SHAPES["OpenAI"]])[0], expected)
+
+
+def test_a_template_that_only_the_processor_has_is_the_models_own(reader, tmp_path):
+    folder = Path(shutil.copytree(reader.recipe.model.name, tmp_path / "model"))
+    (folder / "chat_template.jinja").unlink()
+    (folder / "chat_template.json").write_text(json.dumps({"chat_template": reader.tokenizer.chat_template}))
+    settings = folder / "tokenizer_config.json"
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"processor_class": "Qwen3VLProcessor"}))
+    found = hub.load_tokenizer(replace(reader.recipe.model, name=str(folder)))
+    assert found.chat_template == reader.tokenizer.chat_template
+
+
+def test_a_formatter_says_that_it_leaves_images_out(reader, capsys):
+    assert not reader.examples([{"caption": "a cat", "image": "cat.png"}], template="{{ caption }}")[0].images
+    assert "not trained on ('image')" in capsys.readouterr().out
+
+
+def test_memory_does_not_grow_with_the_images(reader, monkeypatch):
+    monkeypatch.setattr(workers, "cores", lambda: 1)
+    monkeypatch.setattr(read_arrow, "_BATCH_BYTES", 1 << 20)
+
+    def peak(count):
+        # Decoders stop at a PNG's end.
+        rows = [chat("a", image=picture(seed) + bytes([seed]) * (1 << 18)) for seed in range(count)]
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), path := reader.shop.path("rows.parquet"))
+        tracemalloc.start()
+        try:
+            assert len(reader.data(path).train.store.images) == count
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(16) + (4 << 20) > peak(96)
 
 
 def test_an_image_never_trains_and_is_never_cut(reader):

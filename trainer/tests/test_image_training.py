@@ -1,5 +1,6 @@
 """Whole runs on images: what trains, resuming, preferences, and ranks."""
 
+import tempfile
 from unittest.mock import patch
 
 import peft
@@ -13,6 +14,8 @@ from harness import LORA, Workshop
 from layouts import Case
 from tutti_trainer.data.image_families.family import Family
 from tutti_trainer.data.images.processor import Processor
+from tutti_trainer.model.feature_cache import FeatureCache
+from tutti_trainer.parallel.world import World
 
 KEYS = {"max_steps": 4, "learning_rate": 5e-3, "assistant_only_loss": True}
 UNFROZEN = {"freeze_vision_tower": False, "freeze_multi_modal_projector": False}
@@ -35,6 +38,19 @@ def test_a_frozen_tower_runs_once_for_each_image_in_all_epochs_and_sides(shop):
     assert run.losses[0] == pytest.approx(0.693147, abs=1e-5)
     assert run.losses[-1] < 0.6
     assert all(".text_model." in name for name in run.weights)
+
+
+def test_features_go_with_their_run_or_with_the_next_after_a_kill(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    (killed := tmp_path / "tutti-features-killed").mkdir()
+    (killed / "digest").touch()
+    alone = World(0, 1, 0, 1, torch.device("cpu"))
+    running = FeatureCache(alone)
+    running.put("digest", torch.ones(2, 3))
+    FeatureCache(alone)
+    assert running.get("digest").sum() == 6
+    del running
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("objective", ["dpo", "kto", "orpo"])

@@ -11,12 +11,21 @@ from tutti_trainer.data.row import Row, column_key
 from tutti_trainer.spec.errors import InputError
 
 BATCH = 256
+# Rows that hold photographs are taken fewer at a time.
+_BATCH_BYTES = 32 << 20
+
+
+def _fitting(count: int, size: int) -> int:
+    """Of `count` rows that take `size` bytes."""
+    return max(1, min(BATCH, _BATCH_BYTES * count // max(1, size)))
 
 
 def read_parquet(path: str) -> Iterator[Row]:
     try:
         with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-            yield from rows(file.iter_batches(batch_size=BATCH, use_threads=False), f"{path}: row")
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            size = _fitting(file.metadata.num_rows, sum(group.total_byte_size for group in groups))
+            yield from rows(file.iter_batches(batch_size=size, use_threads=False), f"{path}: row")
     except pyarrow.ArrowException as error:
         raise InputError(f"{path}: not a readable Parquet file: {error}", "Check that the file is whole.") from None
 
@@ -36,8 +45,9 @@ def rows(batches: Iterable[Any], place: str) -> Iterator[Row]:
         kinds = {column.name: column.type for column in batch.schema}
         padded = frozenset(column_key(name) for name, kind in kinds.items() if _holds(kind, pyarrow.StructType))
         encoded = [name for name, kind in kinds.items() if _holds(kind, pyarrow.BaseExtensionType | pyarrow.MapType)]
-        for start in range(0, len(batch), BATCH):
-            for fields in batch.slice(start, BATCH).to_pylist():
+        size = _fitting(len(batch), batch.nbytes)
+        for start in range(0, len(batch), size):
+            for fields in batch.slice(start, size).to_pylist():
                 number += 1
                 try:
                     fields.update({name: _decoded(fields[name], kinds[name]) for name in encoded})

@@ -148,6 +148,7 @@ class Shapes:
             fields.skip_if_rejected()
         example = self._shapes[schema.shape][1](fields)
         if self.formatter:
+            notes.update(UNUSED._replace(name=name) for name in messages.IMAGE_KEYS if fields.values.get(name))
             return example
         if not isinstance(example, Text):
             example = fields.with_images(example, lambda: self._media_dir or os.path.dirname(row.where))
@@ -265,7 +266,7 @@ class _Fields:
         # Data sets often keep the address from which the image came beside it.
         name = next((name for name in names if holds_something(self.values[name])), names[0] if names else "")
         given = image_columns.listed(self._take(name), name) if name else None
-        if given and "image_url" in names[1:]:
+        if given and name != "image_url":
             self._used.add("image_url")
         if isinstance(example, Pair):
             if not given:

@@ -1,9 +1,11 @@
 """Keeps a frozen tower's features on disk for one run, where a node's ranks share them."""
 
+import fcntl
 import os
 import shutil
 import tempfile
-import weakref
+from contextlib import suppress
+from multiprocessing.util import Finalize
 from pathlib import Path
 
 import torch
@@ -14,16 +16,41 @@ from tutti_trainer.spec import events
 
 # Checkpoints may be on the same disk, so this much of what was free stays so.
 _SHARE_LEFT_FREE = 0.5
+_PREFIX = "tutti-features-"
+
+
+def _remove(folder: str | Path, lock: int) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    os.close(lock)
+
+
+def _remove_abandoned() -> None:
+    """What runs that were killed have left. An empty folder may be one that is about to be locked."""
+    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        with suppress(OSError):
+            lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                if any(folder.iterdir()):
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    shutil.rmtree(folder)
+            finally:
+                os.close(lock)
 
 
 class FeatureCache:
     def __init__(self, world: World) -> None:
         """Every rank must call this."""
-        own = tempfile.mkdtemp(prefix="tutti-features-") if world.local_rank == 0 else ""
-        if own:
-            weakref.finalize(self, shutil.rmtree, own, ignore_errors=True)
-        self._folder = Path(world.gather(own)[world.rank - world.local_rank])
-        self._least_free, self._is_full = _SHARE_LEFT_FREE * shutil.disk_usage(self._folder).free, False
+        own = None
+        if world.local_rank == 0:
+            _remove_abandoned()
+            folder = tempfile.mkdtemp(prefix=_PREFIX)
+            lock = os.open(folder, os.O_RDONLY)
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            # Unlike weakref's, this one also runs as a forked rank exits.
+            Finalize(self, _remove, (folder, lock), exitpriority=0)
+            own = (Path(folder), _SHARE_LEFT_FREE * shutil.disk_usage(folder).free)
+        self._folder, self._least_free = world.gather(own)[world.rank - world.local_rank]
+        self._is_full = False
 
     def has(self, digest: str) -> bool:
         return (self._folder / digest).exists()

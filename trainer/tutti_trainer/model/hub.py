@@ -58,12 +58,21 @@ def load_tokenizer(model: Model) -> Any:
             setattr(tokenizer, key, token)
     if tokenizer.eos_token is None:
         raise InputError(f"model {name} has no end-of-sequence token", "Name one with eos_token.")
-    own_template = tokenizer.chat_template
+    own_template = tokenizer.chat_template or _processors_template(model, tokenizer)
     tokenizer.chat_template = _chosen_template(model) or own_template or model.fallback_chat_template or None
     if model.learn_markers:
         prompt.match_special_tokens(tokenizer)
         new_tokens.add_markers(tokenizer, own_template)
     return tokenizer
+
+
+def _processors_template(model: Model, tokenizer: Any) -> str:
+    """Some models that read images keep theirs apart from the tokenizer. Runs from before new tokens did without."""
+    if not (model.learn_markers and tokenizer.init_kwargs.get("processor_class")):
+        return ""
+    with hub_errors.explained("model", model.name):
+        path = fetch(model, "chat_template.json")
+        return str(json.loads(Path(path).read_bytes()).get("chat_template", "")) if path else ""
 
 
 def _tokenizer_of_adapter(model: Model) -> str:

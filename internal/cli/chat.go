@@ -14,6 +14,7 @@ import (
 	"golang.org/x/term"
 
 	"tutti.dev/tutti/internal/host/textfmt"
+	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/recipe/document"
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/runs/pycmd"
@@ -24,6 +25,7 @@ func newChat() *cobra.Command {
 	var (
 		base        bool
 		system      string
+		images      []string
 		maxTokens   int
 		temperature float64
 	)
@@ -34,6 +36,7 @@ func newChat() *cobra.Command {
 Without PROMPT, each line of input is a turn of one conversation.`,
 		Example: `  tutti chat quickstart "Who are you?"
   tutti chat quickstart --base "Who are you?"
+  tutti chat scans --image receipt.jpg "What is the total?"
   tutti chat HuggingFaceTB/SmolLM2-135M-Instruct`,
 		Args:              cobra.MinimumNArgs(1),
 		ValidArgsFunction: completeModel(cobra.ShellCompDirectiveNoFileComp),
@@ -41,6 +44,8 @@ Without PROMPT, each line of input is a turn of one conversation.`,
 	out, where, folder := addFormat(cmd), addWhere(cmd).withCheckpoint(), addFolderFlags(cmd)
 	cmd.Flags().BoolVar(&base, "base", false, "ask the model as it was before training")
 	cmd.Flags().StringVar(&system, "system", "", "a system message")
+	cmd.Flags().StringArrayVar(&images, "image", nil,
+		"an image's `file` or URL, shown with the first question; repeatable")
 	cmd.Flags().IntVar(&maxTokens, "max-tokens", 512, "the longest answer")
 	cmd.Flags().Float64Var(&temperature, "temperature", 0, "sample at this temperature; 0 takes the likeliest token")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -58,8 +63,13 @@ Without PROMPT, each line of input is a turn of one conversation.`,
 			"system":      system,
 			"max_tokens":  maxTokens,
 			"temperature": temperature,
+			"images":      images,
 		}
-		return withTrainer(cmd, "chat", request, nil, func(ctx context.Context, p *pycmd.Process) error {
+		var packages []string
+		if len(images) > 0 {
+			packages = []string{recipe.ImagePackage}
+		}
+		return withTrainer(cmd, "chat", request, packages, func(ctx context.Context, p *pycmd.Process) error {
 			if err := p.Until(run.EventReady, func(run.Event) {}); err != nil {
 				return err
 			}

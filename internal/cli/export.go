@@ -80,6 +80,9 @@ func showGGUF(cmd *cobra.Command, report *gguf.Report) {
 		return
 	}
 	fmt.Fprintf(stderr(cmd), "%s: %s\n", report.File, textfmt.Size(report.Bytes))
+	if report.Projector != "" {
+		fmt.Fprintf(stderr(cmd), "  Images: give llama.cpp --mmproj %s too\n", report.Projector)
+	}
 	if report.Check != nil {
 		for _, line := range report.Check.Lines() {
 			fmt.Fprintln(stderr(cmd), " ", line)

@@ -57,6 +57,8 @@ and otherwise a Deployment. The model may then also be a pvc://, s3:// or oci://
 	flags.StringVar(&s.Name, "name", "", "the model's name for clients (default: the run's or the folder's)")
 	flags.StringVar(&s.Engine, "engine", "", "vllm or transformers (default: vllm with a GPU)")
 	flags.IntVar(&s.GPUs, "gpus", 0, "how many GPUs share the model (default: 1 where there are any)")
+	flags.BoolVar(&s.ImageURLs, "allow-image-urls", false,
+		"fetch images from the web addresses that clients name, even within this network")
 	folder := addFolderFlags(cmd)
 	flags.StringVar(&folder.Base, "base", "", "the same as --base-model")
 	s.addClusterFlags()

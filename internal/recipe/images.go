@@ -75,6 +75,9 @@ func mayHaveImages(data *Data, model string) bool {
 	return false
 }
 
+// NamesImages reports whether a file of rows seems to have images.
+func NamesImages(file string) bool { return namesImages(formatOf(file), searchedPart(file)) }
+
 func namesImages(format string, text []byte) bool {
 	switch format {
 	case ".txt", ".xlsx":

@@ -91,7 +91,7 @@ func (r *Recipe) EachInput(see func(path *string)) {
 	if r.Train.Retain != nil {
 		paths = append(paths, &r.Train.Retain.File)
 	}
-	paths = append(paths, r.LlamaFactory.paths()...)
+	paths = append(append(paths, r.LlamaFactory.paths()...), &r.Data.MediaDir)
 	for _, path := range paths {
 		if *path != "" {
 			see(path)

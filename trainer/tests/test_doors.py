@@ -3,6 +3,8 @@
 A feature that changes prompts, weights or answers adds a row to CASES. A new way to ask a model adds a `door`.
 """
 
+import base64
+import copy
 import itertools
 import json
 import os
@@ -12,10 +14,12 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
+from PIL import Image
 
 import llama_cpp
 import serving
 import tiny
+import tiny_vision
 from harness import LORA, Workshop, fork_server
 
 ADAPTER = {**LORA, "lora_r": 16, "lora_alpha": 32}
@@ -85,6 +89,10 @@ CASES = [
     Case("qwen3_moe", "bpe", "full", "plain", {"expert_parallel_size": 2, "tutti": {"procs": 2}}, slow=True),
     Case("llama", "bpe", "qlora", "tagged", {"add_special_tokens": ["<pet>", "</pet>"]}),
     Case("qwen3", "bpe", "lora", "plain", {"tutti": {"system_prompt": "the bird sings"}}, slow=True),
+    Case("idefics3", "bpe", "lora", "images", {"image_max_pixels": 64}),
+    Case("idefics3", "bpe", "qlora", "images", slow=True),
+    Case("qwen3_vl", "bpe", "full", "images", {"image_max_pixels": 144, "freeze_vision_tower": False}, slow=True),
+    Case("gemma3", "bpe", "lora", "images", {"freeze_multi_modal_projector": False}, slow=True),
 ]
 
 
@@ -109,15 +117,15 @@ def watched(binary, openai, forking, tmp_path_factory):
 class Taught:
     """The run `taught`, and the one row that it is asked."""
 
+    loader, chat_flags = transformers.AutoModelForCausalLM, ()
+
     def __init__(self, shop, case, openai):
         self.shop, self.case, self.openai = shop, case, openai
-        sizes = {"hidden_size": 64, "head_dim": 16, "intermediate_size": 128, "initializer_range": 0.15}
-        words = TOKENIZERS[case.tokenizer]()
-        base = tiny.model(shop.path("base"), case.family, words=words, **sizes, **(FAMILIES | MIXTURES)[case.family])
         self.extra = {"tools": TOOLS} if case.chat == "tools" else {}
+        base, chats = self.lesson()
         self.rows = [
             {"messages": [{"role": "user", "content": question}, {"role": "assistant", **answer}], **self.extra}
-            for question, answer in zip(["red", "the sea"], CHATS[case.chat], strict=True)
+            for question, answer in chats
         ]
         self.file, (*self.question, self.answer) = shop.rows(self.rows[:1]), self.rows[0]["messages"]
         self.metric = "tool" if self.extra else "exact"
@@ -128,8 +136,21 @@ class Taught:
         self.while_training = self.embedded(lambda: shop.tutti("run", recipe, "--name", "taught"))[0]
         self.status = shop.json("status", "taught")
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(self.status["model_dir"])
-        self.prompt = self.tokenizer.apply_chat_template(self.question, add_generation_prompt=True, **self.extra)
-        self.prompt = self.prompt["input_ids"]
+        self.prompt = self.prompt_as_embedded()
+
+    def lesson(self):
+        """The base model, and the questions with their answers."""
+        case, sizes = self.case, {"hidden_size": 64, "head_dim": 16, "intermediate_size": 128}
+        sizes |= {"initializer_range": 0.15, **(FAMILIES | MIXTURES)[case.family]}
+        base = tiny.model(self.shop.path("base"), case.family, words=TOKENIZERS[case.tokenizer](), **sizes)
+        return base, zip(["red", "the sea"], CHATS[case.chat], strict=True)
+
+    def inputs(self, folder, messages, **options):
+        """What transformers makes of a chat."""
+        return self.tokenizer.apply_chat_template(messages, return_tensors="pt", **self.extra, **options)
+
+    def prompt_as_embedded(self):
+        return self.inputs(self.status["model_dir"], self.question, add_generation_prompt=True)["input_ids"][0].tolist()
 
     def embedded(self, ask):
         """The rows of ids that models were given while `ask` ran, and what it returned."""
@@ -144,6 +165,34 @@ class Taught:
 
     def export(self, *flags):
         return self.shop.json("export", "taught", self.shop.path("export"), *flags)
+
+
+class TaughtImages(Taught):
+    """Every question has the same words, and only the one that is asked has its answer."""
+
+    loader = transformers.AutoModelForImageTextToText
+
+    def lesson(self):
+        def question(seed):
+            url = "data:image/png;base64," + base64.b64encode(tiny_vision.picture(seed)).decode()
+            return [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": "red"}]
+
+        self.picture = tiny_vision.picture_file(self.shop.folder, 0)
+        self.chat_flags = ("--image", self.picture)
+        chats = [(question(seed), CHATS["plain"][seed > 0]) for seed in range(3)]
+        return tiny_vision.model(self.case.family), chats
+
+    def inputs(self, folder, messages, **options):
+        """At the size that transformers finds in `folder`."""
+        processor = copy.copy(tiny_vision.processor(self.case.family))
+        processor.image_processor = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil")
+        messages = [tiny_vision.row([self.picture], "red")["messages"][0], *messages[1:]]
+        text = self.tokenizer.apply_chat_template(messages, tokenize=False, **options)
+        return processor(text=[text], images=[[Image.open(self.picture)]], add_special_tokens=False, return_tensors="pt")
+
+    def prompt_as_embedded(self):
+        """An image's features replace the embeddings of token 0."""
+        return [0 if token == tiny_vision.IMAGE_ID else token for token in super().prompt_as_embedded()]
 
 
 def parts(message):
@@ -191,7 +240,7 @@ def reward(taught):
 
 @door
 def chat(taught):
-    return taught.shop.json("chat", "taught", "red")
+    return taught.shop.json("chat", "taught", *taught.chat_flags, "red")
 
 
 @door
@@ -206,12 +255,12 @@ def serve(taught):
 def merged(taught):
     folder = taught.export(*([] if taught.case.method == "full" else ["--merge"]))["dir"]
     # An answer that is known by heart survives wrong weights, and the loss does not.
-    ids = taught.tokenizer.apply_chat_template(taught.rows[0]["messages"], **taught.extra)["input_ids"]
-    stops = transformers.GenerationConfig.from_pretrained(folder).eos_token_id
-    end = next(at for at in range(len(taught.prompt), len(ids)) if ids[at] in stops)
-    ids = torch.tensor([ids[: end + 1]])
-    labels = ids.masked_fill(torch.arange(end + 1) < len(taught.prompt), -100)
-    loss = transformers.AutoModelForCausalLM.from_pretrained(folder)(input_ids=ids, labels=labels).loss.item()
+    inputs = taught.inputs(folder, taught.rows[0]["messages"])
+    ids, stops = inputs["input_ids"], transformers.GenerationConfig.from_pretrained(folder).eos_token_id
+    places = torch.arange(ids.shape[1])
+    end = next(at for at in places[len(taught.prompt) :] if ids[0, at].item() in stops)
+    labels = ids.masked_fill((places < len(taught.prompt)) | (places > end), -100)
+    loss = taught.loader.from_pretrained(folder)(**inputs, labels=labels).loss.item()
     assert loss == pytest.approx(taught.status["summary"]["eval_loss_after"], rel=0.01, abs=1e-4)
     return taught.predict(folder)
 
@@ -219,10 +268,19 @@ def merged(taught):
 @door
 def gguf(taught):
     llama_cpp.tools()
-    (file,) = Path(taught.export("--format=gguf", "--quantize=f32")["dir"]).glob("*.gguf")
-    with llama_cpp.serve(file) as server:
-        # llama.cpp embeds by itself, so its prompt is written beside those of the other doors.
-        prompt = server.prompt(taught.question, taught.extra.get("tools"))
+    exported = taught.export("--format=gguf", "--quantize=f32")
+    report = exported["gguf"]
+    file = Path(exported["dir"], report["file"])
+    # llama.cpp embeds by itself, so its prompt is written beside those of the other doors.
+    if taught.case.chat == "images":
+        # Unsloth 2290 and Ollama 9967. Of a prompt with images, llama.cpp tells only the length.
+        seen, prompt = report["check"]["images"], taught.prompt
+        assert Path(exported["dir"], report["projector"]).exists()
+        assert seen["same_answers"] == seen["prompts"] == 3
+        assert seen["prompt_tokens"] == pytest.approx(3 * len(prompt), abs=3)
+    else:
+        with llama_cpp.serve(file) as server:
+            prompt = server.prompt(taught.question, taught.extra.get("tools"))
     message = taught.predict(file)
     Path(taught.shop.env["EMBEDDED_IDS"]).write_text(json.dumps(prompt))
     return message
@@ -232,7 +290,7 @@ def gguf(taught):
 def taught(request, binary, openai, watched, tmp_path_factory):
     shop = Workshop(binary, tmp_path_factory.mktemp("doors"))
     shop.env.update(watched)
-    return Taught(shop, request.param, openai)
+    return (TaughtImages if request.param.chat == "images" else Taught)(shop, request.param, openai)
 
 
 def test_training_and_its_closing_comparison(taught):

@@ -75,14 +75,18 @@ func endpointAt(name string, keys *keyVariables) (*endpoint, error) {
 
 // start has llama.cpp serve the endpoint's file.
 func (e *endpoint) start(ctx context.Context, installer pyenv.Interpreters) (stop func(), err error) {
-	for _, part := range partsOf(e.file) {
+	files, flags := partsOf(e.file), []string{}
+	if projector := gguf.ProjectorBeside(e.file); projector != "" {
+		files, flags = append(files, projector), []string{"--mmproj", projector}
+	}
+	for _, part := range files {
 		sum, err := checksum.OfFile(part)
 		if err != nil {
 			return nil, err
 		}
 		e.Content += sum
 	}
-	origin, stop, err := gguf.Serve(ctx, installer, e.file, ggufSlots, ggufTokens)
+	origin, stop, err := gguf.Serve(ctx, installer, e.file, ggufSlots, ggufTokens, flags...)
 	e.URL = origin + "/v1"
 	return stop, err
 }

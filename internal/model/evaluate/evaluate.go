@@ -13,6 +13,7 @@ import (
 	"tutti.dev/tutti/internal/host/jsonfile"
 	"tutti.dev/tutti/internal/host/pyenv"
 	"tutti.dev/tutti/internal/host/scratch"
+	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/runs/locate"
 	"tutti.dev/tutti/internal/runs/pycmd"
@@ -192,6 +193,9 @@ type request struct {
 func (a Evaluator) ask(ctx context.Context, command string, r request, see func(run.Event)) error {
 	r.Lead = leadOf(r.Runs)
 	more := slices.Concat(r.Runs[r.Lead].Recipe.Objective.Packages(), r.packages())
+	if r.Runs[r.Lead].Recipe.Data.Images && !slices.Contains(more, recipe.ImagePackage) {
+		more = append(more, recipe.ImagePackage)
+	}
 	python, err := a.interpreters().Trainer(ctx, more...)
 	if err != nil {
 		return err

@@ -69,13 +69,16 @@ func (o *Options) validate() error {
 }
 
 // packages lists what the metrics and tasks need beyond the trainer's own.
-func (o *Options) packages() []string {
-	if len(o.Tasks) > 0 {
-		return []string{harnessPackage}
-	} else if slices.Contains(slices.Concat(o.Metrics, o.Required), "chrf") {
-		return []string{recipe.ChrfPackage}
+func (o *Options) packages() (packages []string) {
+	if slices.ContainsFunc(o.Files, recipe.NamesImages) {
+		packages = []string{recipe.ImagePackage}
 	}
-	return nil
+	if len(o.Tasks) > 0 {
+		return append(packages, harnessPackage)
+	} else if slices.Contains(slices.Concat(o.Metrics, o.Required), "chrf") {
+		return append(packages, recipe.ChrfPackage)
+	}
+	return packages
 }
 
 // fileOfTask returns a task's path, or "" for a task that is built into lm-evaluation-harness.

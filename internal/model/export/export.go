@@ -55,6 +55,8 @@ type Model struct {
 	trained *recipe.Recipe
 	status  run.Status
 	where   locate.Locator
+	// images says that it trained on some.
+	images bool
 }
 
 // Open fetches the model if it is elsewhere.
@@ -68,7 +70,11 @@ func Open(ctx context.Context, where locate.Locator, name string) (*Model, error
 		return nil, err
 	}
 	status, err := r.Status(ctx)
-	return &Model{name, trained, status, where}, err
+	if err != nil {
+		return nil, err
+	}
+	events, err := r.NotableEvents(ctx)
+	return &Model{name, trained, status, where, run.DataOf(events).Images > 0}, err
 }
 
 // Fill writes the model into an empty folder. With link, weights that stay as they are are linked and not copied.
@@ -103,6 +109,7 @@ func (m *Model) writeWeights(ctx context.Context, draft string, form Form, link 
 			Type:            form.Quantize,
 			NoCheck:         form.NoCheck,
 			UnquantizedBase: form.UnquantizedBase,
+			Images:          m.images,
 			HasRows:         hasRows,
 			Reporter:        reporter,
 		}.Into(ctx, draft)
@@ -171,6 +178,9 @@ func (m *Model) laterScores() (*run.Evaluation, error) {
 
 func ggufSection(report *gguf.Report) string {
 	section := fmt.Sprintf("## This copy\n\n`%s` is the whole model as a GGUF of type %s. ", report.File, report.Type)
+	if report.Projector != "" {
+		section += fmt.Sprintf("For images, give llama.cpp `--mmproj %s` too. ", report.Projector)
+	}
 	if report.Modelfile {
 		section += "`ollama create NAME -f Modelfile` adds it to Ollama. "
 	}

@@ -44,6 +44,8 @@ type Check struct {
 	Fidelity  Fidelity `json:"fidelity"`
 	// Unquantised is that of the file that llama-quantize read, if it ran.
 	Unquantised *Fidelity `json:"unquantised,omitempty"`
+	// Images is nil without a projector.
+	Images *ImageCheck `json:"images,omitempty"`
 }
 
 // Lines describes the check in sentences.
@@ -68,11 +70,16 @@ func (c Check) Lines() []string {
 	if c.Unquantised != nil {
 		lines = append(lines, "Before quantising: "+c.Unquantised.String())
 	}
+	if c.Images != nil {
+		lines = append(lines, "Images: "+c.Images.String())
+	}
 	return lines
 }
 
 // check runs the file, and then the one that it was quantised from, unless that is "". There rounding hides no fault.
-func (e Export) check(ctx context.Context, program, file, unquantised string, converter *converter) (*Check, error) {
+func (e Export) check(
+	ctx context.Context, program, file, unquantised, projector string, converter *converter,
+) (*Check, error) {
 	m := converter.model
 	s, err := startServer(ctx, program, file, 1, contextTokens)
 	if err != nil {
@@ -109,12 +116,24 @@ func (e Export) check(ctx context.Context, program, file, unquantised string, co
 	if err == nil && unquantised != "" {
 		whole, err = measureFile(ctx, program, unquantised, m.paths(answers))
 	}
+	var seen []answer
+	if err == nil && projector != "" {
+		result.Images, seen, err = askAboutImages(ctx, program, file, projector, m.Images)
+	}
 	if err != nil {
 		return nil, err
 	}
-	all, err := converter.score(slices.Concat(answers, final.paths, whole.paths))
+	all, err := converter.score(slices.Concat(seen, answers, final.paths, whole.paths))
 	if err != nil {
 		return nil, err
+	}
+	if result.Images != nil {
+		if doubt, err := result.Images.weigh(seen, all[:len(seen)]); err != nil {
+			return nil, err
+		} else if doubt != "" {
+			e.Reporter.Notice(doubt)
+		}
+		all = all[len(seen):]
 	}
 	own, measured := all[:len(answers)], all[len(answers):]
 	result.Fidelity = final.fidelity(measured[:len(final.paths)])

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"tutti.dev/tutti/internal/host/pyenv"
+	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/runs/pycmd"
 )
@@ -56,6 +57,8 @@ type model struct {
 	// WithTools is empty unless the training rows have tools.
 	WithTools []chat `json:"with_tools"`
 	Rows      []row  `json:"rows"`
+	// Images is empty unless a projector has been written and is to be checked.
+	Images []imageQuestion `json:"images"`
 }
 
 func (m model) trials() []prompt { return m.Chats[len(frameChats):] }
@@ -66,9 +69,13 @@ type converter struct {
 	model model
 }
 
-func (e Export) convert(ctx context.Context, scratch, file, kind string) (*converter, error) {
+func (e Export) convert(ctx context.Context, scratch, file, kind, projector string) (*converter, error) {
 	interpreters := pyenv.Interpreters{Log: e.Reporter.Log()}
-	python, err := interpreters.Trainer(ctx)
+	var packages []string
+	if projector != "" {
+		packages = []string{recipe.ImagePackage}
+	}
+	python, err := interpreters.Trainer(ctx, packages...)
 	if err != nil {
 		return nil, err
 	}
@@ -79,7 +86,8 @@ func (e Export) convert(ctx context.Context, scratch, file, kind string) (*conve
 	request := map[string]any{
 		"recipe": e.Recipe, "scratch": scratch, "file": file, "type": kind, "name": e.Name,
 		"chats": slices.Concat(frameChats, probeChats), "rows": !e.NoCheck && e.HasRows,
-		"unquantised_base": e.UnquantizedBase,
+		"unquantised_base": e.UnquantizedBase, "check": !e.NoCheck,
+		"projector": projector, "projector_type": projectorType(e.Type),
 	}
 	path = append(path, filepath.SplitList(os.Getenv("PYTHONPATH"))...)
 	process, err := pycmd.Start(ctx, python, "gguf", request, e.Reporter.Notice,
@@ -119,6 +127,8 @@ type answer struct {
 	Tokens []int `json:"tokens"`
 	// Candidates has, for each position from the first, the tokens whose log-probabilities are wanted.
 	Candidates [][]int `json:"candidates"`
+	// ImageQuestion stands in for Prompt: its place among the model's Images.
+	ImageQuestion *int `json:"image_question,omitempty"`
 }
 
 // scores are what transformers says of an answer.

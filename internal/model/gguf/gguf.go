@@ -58,7 +58,9 @@ type Export struct {
 	// UnquantizedBase merges a QLoRA adapter into the original weights, and checks against that model.
 	UnquantizedBase bool
 	// HasRows lets the check take prompts from the training data.
-	HasRows  bool
+	HasRows bool
+	// Images says that the run trained on some, and so needs a projector.
+	Images   bool
 	Reporter progress.Reporter
 }
 
@@ -67,6 +69,8 @@ type Report struct {
 	File  string `json:"file"`
 	Type  string `json:"type"`
 	Bytes int64  `json:"bytes"`
+	// Projector is the second file, which llama.cpp needs for images.
+	Projector string `json:"projector,omitempty"`
 	// Modelfile is false if Ollama cannot be made to prompt the model as it was trained.
 	Modelfile bool `json:"modelfile"`
 	// Check is nil if llama.cpp has not run the file.
@@ -93,7 +97,12 @@ func (e Export) Into(ctx context.Context, draft string) (*Report, error) {
 		// This type has the numeric range of any model's weights, so nothing overflows before quantising.
 		unquantised, firstType = filepath.Join(scratch, "whole.gguf"), "bf16"
 	}
-	converter, err := e.convert(ctx, scratch, cmp.Or(unquantised, file), firstType)
+	projector := ""
+	if e.Images {
+		report.Projector = projectorPrefix + e.Name + "-" + projectorType(e.Type) + ".gguf"
+		projector = filepath.Join(draft, report.Projector)
+	}
+	converter, err := e.convert(ctx, scratch, cmp.Or(unquantised, file), firstType, projector)
 	if err != nil {
 		return nil, err
 	}
@@ -106,13 +115,16 @@ func (e Export) Into(ctx context.Context, draft string) (*Report, error) {
 	}
 	if text := e.modelfile(report.File, converter.model); text != nil {
 		report.Modelfile = true
+		if e.Images {
+			e.Reporter.Notice("the Modelfile has only the text model; for images use llama-server with --mmproj")
+		}
 		if err := os.WriteFile(filepath.Join(draft, "Modelfile"), text, 0o666); err != nil {
 			return nil, err
 		}
 	}
 	if server != "" {
 		fmt.Fprintln(e.Reporter.Log(), "Checking it in llama.cpp")
-		if report.Check, err = e.check(ctx, server, file, unquantised, converter); err != nil {
+		if report.Check, err = e.check(ctx, server, file, unquantised, projector, converter); err != nil {
 			return nil, fmt.Errorf("%w\nNothing was written; --no-check exports it all the same", err)
 		}
 	}

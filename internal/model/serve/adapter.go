@@ -36,6 +36,8 @@ type Adapter struct {
 	Transposed bool `json:"fan_in_fan_out"`
 	// Bits is 4 or 8 if the base model was quantised in training.
 	Bits int `json:"-"`
+	// LimitsImages says that it trained with image_max_pixels, and Tower that a part that reads images trained too.
+	LimitsImages, Tower bool `json:"-"`
 	// Tensors is empty when the file cannot be seen from here.
 	Tensors []string `json:"-"`
 }
@@ -48,6 +50,11 @@ func adapterOf(l *recipe.Lora, bits int) *Adapter {
 		a.Targets = l.Targets[0]
 	}
 	return a
+}
+
+func (a *Adapter) noteImages(trained recipe.Model) {
+	trains := func(frozen *bool) bool { return frozen != nil && !*frozen }
+	a.LimitsImages, a.Tower = trained.ImageMaxPixels > 0, trains(trained.FreezeTower) || trains(trained.FreezeProjector)
 }
 
 // vllmRanks are the values that --max-lora-rank takes.
@@ -82,6 +89,10 @@ func (a *Adapter) Obstacle() string {
 	switch {
 	case a.Bits > 0:
 		return fmt.Sprintf("it trained on a %d-bit base, and vLLM would put it on the unquantised one", a.Bits)
+	case a.LimitsImages:
+		return "it trained with image_max_pixels, and vLLM would size images as its base model does"
+	case a.Tower:
+		return "it adapts the vision tower or its projector"
 	case a.NewTokens != nil:
 		return "it trains the embeddings of some tokens"
 	case a.Transposed:

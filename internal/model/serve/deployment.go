@@ -167,7 +167,7 @@ func (s *Server) requirements(s3 bool) []string {
 			}
 			return slices.Contains(forTraining, strings.Split(p, ">")[0])
 		})
-		for line := range strings.Lines(trainer.ServeRequirements) {
+		for line := range strings.Lines(s.Model.requirements()) {
 			if line[0] != '#' {
 				needs = append(needs, strings.TrimSpace(line))
 			}

@@ -103,6 +103,9 @@ func (s *Server) kserveObjects() ([]client.Object, error) {
 		c.Args = append(c.Args, kubejob.Literal(argument))
 	}
 	podspec.SetDefaultEnv(c, "TUTTI_MODELS", strings.Join(m.names(), ","))
+	if s.ImageURLs {
+		podspec.SetDefaultEnv(c, "TUTTI_ALLOW_IMAGE_URLS", "1")
+	}
 	c.Env = append(c.Env, s.fromSecret("VLLM_API_KEY"))
 	// KServe would otherwise limit the pod to one CPU and 2 GiB.
 	for name, amounts := range map[corev1.ResourceName][2]string{corev1.ResourceCPU: {"2", "8"},

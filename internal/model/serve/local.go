@@ -45,7 +45,7 @@ func (c Config) RunHere(ctx context.Context, ready func(Endpoint) error) error {
 		return err
 	}
 	c.Port = listener.Addr().(*net.TCPAddr).Port
-	packages := func(backend string) pyenv.Spec { return Environment(c.Engine, backend) }
+	packages := func(backend string) pyenv.Spec { return Environment(c.Engine, backend, m) }
 	python, err := pyenv.Interpreters{Log: c.Where.Reporter.Log()}.ChosenOrBuilt(ctx, packages)
 	if err == nil && obstacle != "" {
 		c.Where.Reporter.Notice("vLLM gets the merged model, and no " + BaseName(m.Name) +

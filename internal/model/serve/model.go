@@ -32,6 +32,8 @@ type Model struct {
 	Adapter *Adapter
 	// These say which of the base model's files Folder replaces.
 	HasTokenizer, HasTemplate, HasStops bool
+	// Sees says that it has trained on images, or is no run's and can read them.
+	Sees bool
 	// Others are further adapters of the same base model.
 	Others []Other
 }
@@ -77,7 +79,7 @@ func (m *Model) add(other Model) error {
 	case slices.Contains(m.names(), other.Name):
 		return fmt.Errorf("two models would be called %s; rename a folder, or name each once", other.Name)
 	}
-	m.Others = append(m.Others, Other{other.Name, other.Folder, other.Adapter})
+	m.Others, m.Sees = append(m.Others, Other{other.Name, other.Folder, other.Adapter}), m.Sees || other.Sees
 	return nil
 }
 
@@ -105,9 +107,11 @@ func OfRecipe(name string, r *recipe.Recipe) Model {
 		HasTokenizer: true,
 		HasTemplate:  true,
 		HasStops:     true,
+		Sees:         r.Data.Images,
 	}
 	if l := r.Lora; l != nil {
 		m.Adapter = adapterOf(l, r.Model.Bits)
+		m.Adapter.noteImages(r.Model)
 	}
 	return m
 }
@@ -141,6 +145,11 @@ func IsConfig(file string) bool { return file == adapterConfig || file == proven
 func (m *Model) describe(configs string, has func(string) bool) (err error) {
 	m.HasTokenizer, m.HasTemplate = has("tokenizer_config.json"), has(templateFile)
 	m.HasStops = has("generation_config.json")
+	m.Sees = has("preprocessor_config.json") || has("processor_config.json")
+	// A whole model is served even if its record is damaged.
+	if origin, _ := provenance.OriginOf(configs); origin != nil {
+		m.Sees = origin.Data.Images > 0 || origin.Recipe.Data.Images
+	}
 	switch {
 	case has(adapterConfig) && !has(adapterWeights):
 		err = fmt.Errorf("%s lacks %s; save the adapter as safetensors", m.Folder, adapterWeights)
@@ -172,6 +181,7 @@ func (m *Model) readAdapter(path string) error {
 		return err
 	} else if origin != nil {
 		m.Adapter.Bits = origin.Recipe.Model.Bits
+		m.Adapter.noteImages(origin.Recipe.Model)
 	}
 	if config.Kind != "" && config.Kind != "LORA" {
 		return fmt.Errorf("%s is a %s adapter; only LoRA adapters and full models can be served", m.Folder, config.Kind)

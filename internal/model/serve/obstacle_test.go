@@ -54,7 +54,13 @@ func TestARecipeTellsOfItsQuantisedBaseAndItsExperts(t *testing.T) {
 	experts := OfRecipe("experts", trained)
 	trained.Model.Bits = 4
 	quantised := OfRecipe("quantised", trained)
-	for want, m := range map[string]Model{"": plain, "experts": experts, "4-bit": quantised} {
+	trained.Model.Bits, trained.Model.FreezeTower = 0, new(false)
+	tower := OfRecipe("tower", trained)
+	trained.Model.ImageMaxPixels = 4096
+	for want, m := range map[string]Model{
+		"": plain, "experts": experts, "4-bit": quantised, "vision tower": tower,
+		"image_max_pixels": OfRecipe("limited", trained),
+	} {
 		if got := m.obstacle(t.Context()); !strings.Contains(got, want) || (got == "") != (want == "") {
 			t.Errorf("%s: got %q", m.Name, got)
 		}
@@ -79,6 +85,19 @@ func TestLoRAOnTheEmbeddingsIsSwitchedOn(t *testing.T) {
 		args := loraArguments([]Other{{"m", "/m", c.adapter}})
 		if slices.Contains(args, "--enable-lora-embedding-modules") != c.want {
 			t.Errorf("%+v: got %v", c.adapter, args)
+		}
+	}
+}
+
+func TestOnlyAModelThatSeesInstallsPillow(t *testing.T) {
+	for want, files := range map[bool][]string{false: {"config.json"}, true: {"config.json", "processor_config.json"}} {
+		m, err := OfListing("m", "s3://models/m", t.TempDir(), files, recipe.Model{})
+		must(t, err)
+		trained := OfRecipe("m", &recipe.Recipe{Data: recipe.Data{Images: want}})
+		for _, m := range []Model{m, trained} {
+			if got := Environment(Transformers, "cpu", m).Requirements; strings.Contains(got, "pillow") != want {
+				t.Errorf("%+v installs %s", m, got)
+			}
 		}
 	}
 }

@@ -26,18 +26,21 @@ type Options struct {
 	Extra []string
 	// AnyBase says that the user has named the base model, which then need not have the weights that trained.
 	AnyBase bool
+	// ImageURLs lets clients have the server fetch images.
+	ImageURLs bool
 }
 
 // Request is the input of trainer/tutti_trainer/commands/serve.py.
 type Request struct {
-	Engine  string       `json:"engine"`
-	Host    string       `json:"host"`
-	Port    int          `json:"port"`
-	Name    string       `json:"name"`
-	Folder  string       `json:"folder"`
-	Base    recipe.Model `json:"base"`
-	Others  []Other      `json:"others,omitempty"`
-	AnyBase bool         `json:"any_base,omitempty"`
+	Engine    string       `json:"engine"`
+	Host      string       `json:"host"`
+	Port      int          `json:"port"`
+	Name      string       `json:"name"`
+	Folder    string       `json:"folder"`
+	Base      recipe.Model `json:"base"`
+	Others    []Other      `json:"others,omitempty"`
+	AnyBase   bool         `json:"any_base,omitempty"`
+	ImageURLs bool         `json:"image_urls,omitempty"`
 	// Attached makes the server stop when its stdin closes.
 	Attached bool `json:"attached"`
 	// Fetch maps folders of a pod to the buckets that fill them first.
@@ -58,20 +61,28 @@ func NewRequest(m Model, o Options) Request {
 		Base:   m.Base,
 		Others: m.Others,
 	}
-	r.AnyBase = o.AnyBase
+	r.AnyBase, r.ImageURLs = o.AnyBase, o.ImageURLs
 	if o.Engine == VLLM {
 		r.Arguments, r.Models = vllmArguments(m, o, "tutti_trainer.serving.gate"), m.names()
 	}
 	return r
 }
 
+// requirements are those of the transformers engine beside the trainer's, one a line.
+func (m Model) requirements() string {
+	if m.Sees {
+		return trainer.ServeRequirements + recipe.ImagePackage + "\n"
+	}
+	return trainer.ServeRequirements
+}
+
 // Environment holds an engine's packages. vLLM pins a PyTorch of its own.
-func Environment(engine, backend string) pyenv.Spec {
+func Environment(engine, backend string, m Model) pyenv.Spec {
 	if engine == VLLM {
 		return pyenv.Spec{Requirements: "vllm==" + defaultimage.VLLMVersion + "\n"}
 	}
 	return pyenv.Spec{
-		Requirements: trainer.Own.Requirements + trainer.ServeRequirements,
+		Requirements: trainer.Own.Requirements + m.requirements(),
 		Constraints:  trainer.Own.Constraints + trainer.ServeConstraints,
 		Backend:      backend,
 	}

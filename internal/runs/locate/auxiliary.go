@@ -179,6 +179,7 @@ func (e *Auxiliary) needs() *recipe.Recipe {
 	needs.Tracking = nil
 	if len(e.Reads) > 0 {
 		needs.Data.Eval = &recipe.Source{Files: e.Reads}
+		needs.Data.Images = needs.Data.Images || slices.ContainsFunc(e.Reads, recipe.NamesImages)
 	}
 	// Each run answers on its own quantised base, which takes bitsandbytes.
 	for _, own := range e.Runs {

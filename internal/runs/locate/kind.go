@@ -64,12 +64,15 @@ func isKnownRun(name string) bool {
 
 func isGGUF(name string) bool { return strings.EqualFold(filepath.Ext(name), ".gguf") }
 
+// ggufsIn leaves out projectors, which are no models.
 func ggufsIn(folder string) (files []string) {
 	entries, _ := os.ReadDir(folder)
 	for _, entry := range entries {
 		files = append(files, filepath.Join(folder, entry.Name()))
 	}
-	return slices.DeleteFunc(files, func(file string) bool { return !isGGUF(file) })
+	return slices.DeleteFunc(files, func(file string) bool {
+		return !isGGUF(file) || strings.HasPrefix(filepath.Base(file), "mmproj")
+	})
 }
 
 func exists(path string) bool {

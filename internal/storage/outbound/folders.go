@@ -29,6 +29,8 @@ const (
 	Opaque
 	// pythonModules is the folder from which a user's functions are imported. See SelectModules.
 	pythonModules
+	// rowsWithImages is the folder of a file of rows and its images. See SelectWithImages.
+	rowsWithImages
 )
 
 // Upload is the part of a file or a folder that goes to a cluster.
@@ -61,7 +63,7 @@ func (u Upload) stageFlags() (flags []string) {
 		return nil
 	}
 	flag, names := "--exclude", slices.Concat(u.Left, u.irrelevantFiles)
-	if len(u.Files) < len(names) || u.purpose == pythonModules {
+	if len(u.Files) < len(names) || u.isPicked() {
 		flag, names = "--include", u.Files
 	}
 	for _, name := range names {
@@ -72,9 +74,12 @@ func (u Upload) stageFlags() (flags []string) {
 
 var patternCharacter = regexp.MustCompile(`[*?\[\\]`)
 
-// Source has the files that are sent. A folder of code may be as large as a home, so it is not walked.
+// isPicked says that the folder may be as large as a home, and so is not walked.
+func (u Upload) isPicked() bool { return u.purpose == pythonModules || u.purpose == rowsWithImages }
+
+// Source has the files that are sent.
 func (u Upload) Source() stage.Store {
-	if u.purpose == pythonModules {
+	if u.isPicked() {
 		return stage.LocalFiles(u.From, u.Files)
 	}
 	return stage.Local(u.From)

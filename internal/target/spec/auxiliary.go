@@ -44,7 +44,7 @@ func (e *Auxiliary) Job(ctx context.Context, name string, placement recipe.Place
 			if path.Ext(file) == ".py" {
 				err = layout.placeCode(ctx, &file)
 			} else {
-				file, err = layout.Upload(ctx, file, outbound.Opaque)
+				file, err = layout.uploadInput(ctx, e.Runs[0].Recipe, file, outbound.Opaque, recipe.NamesImages(file))
 			}
 			failed = cmp.Or(failed, err)
 			return file

@@ -61,13 +61,40 @@ func PlaceInputs(ctx context.Context, stores *remote.Stores, r *recipe.Recipe, l
 	code := slices.DeleteFunc(r.CodeFiles(), func(at *string) bool { return !onThisMachine(*at) })
 	r.EachInput(func(at *string) {
 		if err == nil && onThisMachine(*at) && !slices.Contains(code, at) {
-			*at, err = layout.Upload(ctx, *at, purposeOf(r, at))
+			*at, err = layout.uploadInput(ctx, r, *at, purposeOf(r, at), r.Data.Images && isRows(r, at))
 		}
 	})
 	if err != nil {
 		return fetch, err
 	}
 	return fetch, layout.placeCode(ctx, code...)
+}
+
+// uploadInput sends a file of rows together with the images that it names, unless those are under media_dir.
+func (l Layout) uploadInput(
+	ctx context.Context, r *recipe.Recipe, from string, purpose outbound.Purpose, rows bool,
+) (string, error) {
+	if !rows || r.Data.MediaDir != "" {
+		return l.Upload(ctx, from, purpose)
+	}
+	needed, inside, err := outbound.SelectWithImages(from)
+	if err != nil || inside == "" {
+		// It also explains a file that cannot be read.
+		return l.Upload(ctx, from, purpose)
+	}
+	copied, err := l.Send(ctx, needed)
+	return path.Join(copied, inside), err
+}
+
+func isRows(r *recipe.Recipe, at *string) bool {
+	for _, source := range r.Data.Sources() {
+		for i := range source.Files {
+			if at == &source.Files[i] {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // placeCode uploads Python files with the local modules that they import, and gives each its path among the ranks.
@@ -99,7 +126,7 @@ func purposeOf(r *recipe.Recipe, at *string) outbound.Purpose {
 	switch inputs := backend.Of(r).Inputs(); {
 	case at == &r.Output.Resume:
 		return outbound.Opaque
-	case slices.Contains(inputs.Media, at):
+	case slices.Contains(inputs.Media, at) || at == &r.Data.MediaDir:
 		return outbound.Media
 	case slices.Contains(inputs.Data, at):
 		return outbound.Data

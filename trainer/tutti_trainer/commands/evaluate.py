@@ -10,7 +10,7 @@ import transformers
 from tutti_trainer.data import token_rows
 from tutti_trainer.data.chat.answer import Answer
 from tutti_trainer.data.row import Row
-from tutti_trainer.evaluation import forgetting, harness, post_training, report, scorers
+from tutti_trainer.evaluation import forgetting, harness, post_training, report, scorers, thumbnails
 from tutti_trainer.evaluation.answer_store import AnswerStore
 from tutti_trainer.evaluation.answerer import Answerer, LocalModel
 from tutti_trainer.evaluation.candidates import Candidate
@@ -109,8 +109,9 @@ def _score_rows(request: dict[str, Any], lineup: Lineup, pool: RankPool) -> dict
             "answers": {model: own[number].text for model, own in answers.items()},
             "unfinished": report.unfinished({model: own[number] for model, own in answers.items()}),
             "scores": {model: own[result["metric"]][number] for model, own in scores.items()},
+            "thumbnails": small,
         }
-        for number, question in enumerate(shown)
+        for number, (question, small) in enumerate(zip(shown, thumbnails.of_each(shown), strict=True))
     ]
     return result
 

@@ -9,6 +9,7 @@ from typing import Any
 import transformers
 
 from tutti_trainer.data import predictions
+from tutti_trainer.data.images.sources import as_text
 from tutti_trainer.evaluation.lineup import Lineup
 from tutti_trainer.evaluation.questions import Question
 from tutti_trainer.evaluation.rank_pool import RankPool
@@ -53,7 +54,7 @@ def lines(request: dict[str, Any], pool: RankPool) -> Iterator[str]:
                 if row := added[predictions.ROW]:
                     row["completion"] = answer.rollout.messages()
             ends[added[predictions.END]] += 1
-            yield json.dumps({**(question.as_read or question.fields), **added}, ensure_ascii=False, default=str)
+            yield json.dumps({**(question.as_read or question.fields), **added}, ensure_ascii=False, default=as_text)
     pool.free()
     for end, what in {"cut": f"were cut at --max-tokens {limit}", "thought": "end inside their thought"}.items():
         if ends[end]:

@@ -53,7 +53,7 @@ class Candidate:
     def question_maker(self) -> QuestionMaker:
         settings, shape = DataSettings.of(self.recipe), self._data["shape"]
         if self.endpoint:
-            return QuestionMaker(settings, self.row_format, None, None, shape)
+            return QuestionMaker(settings, self.row_format, None, None, shape, for_api=True)
         template = self.model.tokenizer.chat_template if self.has_record else None
         processor = processor_of(self.model, Access.of_rows(self.recipe.data.image_urls), self.tokenizer)
         return QuestionMaker(settings, self.row_format, self.tokenizer, self.model.config, shape, template, processor)

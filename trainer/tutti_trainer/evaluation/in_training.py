@@ -11,8 +11,7 @@ from tutti_trainer.data.plan import Plan
 from tutti_trainer.evaluation import forgetting, report, scorers, statistics
 from tutti_trainer.evaluation.answer_store import key_of
 from tutti_trainer.evaluation.questions import Question, need_references
-from tutti_trainer.generation.on_ranks import GenerationError, Generator
-from tutti_trainer.model import architectures
+from tutti_trainer.generation.on_ranks import GenerationError, Generator, can_generate_sharded
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import events
 from tutti_trainer.spec.config import Scoring, Train
@@ -65,7 +64,7 @@ class Evaluator:
         self._step_tokens = max(_TOKENS_PER_DECODING_STEP, plan.tokens_per_rank if sharded else 0)
         if data.eval is None or not (scoring.metrics or scoring.compare):
             return
-        if sharded and not architectures.is_unpadded(config):
+        if sharded and not can_generate_sharded(config, data.processor):
             if scoring.metrics:
                 raise InputError("tutti.metrics: this architecture cannot generate under FSDP", "Use `tutti eval`.")
             return

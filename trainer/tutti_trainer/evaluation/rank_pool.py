@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tutti_trainer.data.encode import Tokens
+from tutti_trainer.data.images.sources import Access
 from tutti_trainer.evaluation import local_ranks
 from tutti_trainer.generation.decoding import Decoder
+from tutti_trainer.generation.images import tower_of
 from tutti_trainer.generation.lockstep import Lockstep
 from tutti_trainer.model import precision, sharded, tuned
+from tutti_trainer.model.tuned_images import processor_of
 from tutti_trainer.parallel.world import World
 from tutti_trainer.spec import events
 
@@ -125,6 +128,7 @@ class RankPool:
         else:
             model = weights.model.load()
             self._held = _Held(weights, model, Decoder(model, weights.stops, precision.for_answering()[1]), None)
+        self._held.decoder.runner.tower = tower_of(model, processor_of(weights.model, Access(files=True)))
         # lm-evaluation-harness stops at these tokens. Without them, a batched answer would run past its end.
         model.generation_config.eos_token_id = weights.stops
         return self._held

@@ -8,7 +8,9 @@ from typing import Any
 from tutti_trainer.data.chat import answer as answers
 from tutti_trainer.data.chat.answer import Answer
 from tutti_trainer.data.chat.chat_template import PLACEHOLDER
-from tutti_trainer.data.chat.messages import REASONING, Message
+from tutti_trainer.data.chat.messages import REASONING, Message, with_image_parts
+from tutti_trainer.data.images import sources
+from tutti_trainer.data.images.sources import Access
 from tutti_trainer.evaluation import forgetting
 from tutti_trainer.evaluation.answer_store import AnswerStore, key_of
 from tutti_trainer.evaluation.answerer import Answerer, Entry
@@ -64,6 +66,8 @@ class ServedModel(Answerer):
         recipe = self.candidate.recipe.model
         if question.messages and recipe.system_prompt and messages[0]["role"] not in ("system", "developer"):
             messages = [{"role": "system", "content": recipe.system_prompt}, *messages]
+        access = Access.of_rows(self.candidate.recipe.data.image_urls)
+        messages = with_image_parts(messages, lambda source: sources.data_uri(sources.read(source, access)))
         variables = {**(recipe.chat_template_kwargs or {}), **question.template_args}
         optional = {"tools": variables.pop("tools", None), "chat_template_kwargs": variables}
         return {"messages": _for_the_api(messages), **{name: value for name, value in optional.items() if value}}
@@ -92,11 +96,16 @@ class ServedModel(Answerer):
         return self._endpoint.request("/apply-template", {"messages": messages}, lambda it: str(it["prompt"]))
 
     def _ask(self, questions: list[Question], limit: int) -> Iterator[tuple[int, Entry]]:
-        prompts, garbled = [self._prompt(question) for question in questions], 0
+        garbled = 0
+        # Finding the template may ask the server, which is not for threads to do.
+        for question in questions:
+            if not question.messages:
+                self._prompt(question)
 
         def ask(number: int) -> Entry:
             try:
-                return self._request(prompts[number], limit, of_chat_row=bool(questions[number].messages))
+                question = questions[number]
+                return self._request(self._prompt(question), limit, of_chat_row=bool(question.messages))
             except GarbledAnswerError:
                 return {"answer": Answer(cut=True).to_json(), "garbled": True}
             except EndpointError as error:

@@ -40,6 +40,12 @@ _BY_TYPE: dict[str, Callable[[Settings], None]] = {
 }
 
 
+def of_images(settings: Settings) -> Settings:
+    """An image processor's. llama.cpp cuts SmolVLM's images into tiles, besides the whole, unless they have no size."""
+    is_whole = settings.get("do_image_splitting") is False and "max_image_size" in settings
+    return settings | {"size": {"longest_edge": 0}} if is_whole else settings
+
+
 def restate(settings: Settings) -> None:
     text = settings.get("text_config") or settings
     rope = text.get("rope_parameters") or {}

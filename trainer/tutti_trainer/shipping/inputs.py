@@ -18,6 +18,9 @@ LOCAL = "./"
 _PRIVATE = ("output", "tracking", "hub", "provenance")
 _PUBLIC_OUTPUT = ("keep_checkpoints", "save_every", "log_first_step", "eval_on_start")
 
+# The data's fingerprint has the images that rows name, so their folder, which may hold anything else, gets none.
+_IMAGES = "folder of images"
+
 # What an input is for, and the container and key under which the recipe has it.
 Slot = tuple[str, Any, Any]
 
@@ -34,6 +37,7 @@ def _slots(recipe: dict[str, Any]) -> Iterator[Slot]:
         for source in _sources(recipe["data"][split]):
             yield role, source, "hub"
             yield from ((role, source["files"], number) for number in range(len(source.get("files") or [])))
+    yield _IMAGES, recipe["data"], "media_dir"
     sampling = recipe.get("objective", {}).get("sampling") or {}
     for reward in sampling.get("rewards", []):
         yield "reward model", reward, "model"
@@ -64,7 +68,9 @@ def describe(resolved: dict[str, Any]) -> tuple[dict[str, Any], list[dict[str, s
     for role, holder, key in slots:
         place = holder[key]
         entry = {"role": role, "name": names[place]}
-        if _is_local(place):
+        if role == _IMAGES:
+            pass
+        elif _is_local(place):
             entry["sha256" if os.path.isfile(place) else "fingerprint"] = _fingerprint(Path(place))
             if key == "file" and role != "retained prompts":
                 entry["fingerprint"] = user_code.digest_of(place)

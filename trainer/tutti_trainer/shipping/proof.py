@@ -10,9 +10,12 @@ import torch
 
 from tutti_trainer.data.chat import tools as tool_data
 from tutti_trainer.data.chat.prompt import Prompter
+from tutti_trainer.data.images import prompt_tokens
+from tutti_trainer.data.images.processor import Processor
 from tutti_trainer.data.pipeline import Pipeline, Tally
 from tutti_trainer.data.row import Row, column_key
 from tutti_trainer.data.settings import DataSettings
+from tutti_trainer.generation import images
 from tutti_trainer.model import hub, precision
 from tutti_trainer.model.tuned import TunedModel
 from tutti_trainer.objectives import registry
@@ -68,6 +71,9 @@ def of_rows(recipe: Recipe) -> tuple[list[Prompt], list[Tools]]:
                     tool_lists.append(listed)
         rows = pipeline.examples(recipe.data.train, 0, Tally())
         for first, *_ in itertools.islice(rows, _ROWS_READ):
+            if first.images:
+                # image_proof.py asks about these.
+                continue
             trained = first.trained.tolist()
             start = trained.index(True) if any(trained) else len(trained)
             if start <= 1:
@@ -99,7 +105,7 @@ def with_tools(tokenizer: Any, tool_lists: list[Tools]) -> list[Prompt]:
     return [{"request": request, **of_chat(tokenizer, **request)} for request in requests]
 
 
-def score(model: TunedModel, stored_bytes: int, answers: list[Answer]) -> list[dict[str, Any]]:
+def score(model: TunedModel, stored_bytes: int, answers: list[Answer], processor: Processor) -> list[dict[str, Any]]:
     """For each answer: how many of its tokens the run's model would have chosen, and the log-probabilities of its
     candidates in that model and in the base model.
     """
@@ -107,27 +113,28 @@ def score(model: TunedModel, stored_bytes: int, answers: list[Answer]) -> list[d
     # In its stored dtype a model is memory-mapped, and needs little RAM.
     dtype = torch.float32 if stored_bytes * 4 // stored.itemsize < psutil.virtual_memory().available // 2 else stored
     # Not merged, so that a fault of merging shows too.
-    run = _scores(model.load_unmerged(dtype, cpu), answers)
+    run = _scores(model.load_unmerged(dtype, cpu), answers, processor)
     scores: list[dict[str, Any]] = [{"agreeing": agreeing, "run": values, "base": None} for agreeing, values in run]
     # A whole model is exported without its base, which may be gone.
     with suppress(InputError):
         if untuned := model.untuned():
             wanted = [number for number, answer in enumerate(answers) if answer["candidates"]]
-            base = _scores(untuned.load(dtype, cpu), [answers[number] for number in wanted])
+            base = _scores(untuned.load(dtype, cpu), [answers[number] for number in wanted], processor)
             for number, (_, values) in zip(wanted, base, strict=True):
                 scores[number]["base"] = values
     return scores
 
 
 @torch.no_grad()
-def _scores(model: Any, answers: list[Answer]) -> list[tuple[int, list[float]]]:
-    results = []
+def _scores(model: Any, answers: list[Answer], processor: Processor) -> list[tuple[int, list[float]]]:
+    results, tower = [], images.tower_of(model, processor)
     for answer in answers:
-        ids, length = torch.tensor([answer["prompt"] + answer["tokens"]]), len(answer["tokens"])
-        logits = model(input_ids=ids[:, :-1], use_cache=False, logits_to_keep=length).logits[0, -length:]
+        tokens, length = answer["tokens"], len(answer["tokens"])
+        inputs = images.whole_inputs(prompt_tokens.continued(answer["prompt"], tokens[:-1]), tower, model.device)
+        logits = model(**inputs, use_cache=False, logits_to_keep=length).logits[0, -length:]
         log_probs = logits.float().log_softmax(-1).clamp(min=torch.finfo(torch.float32).min)
         values = [
             value for at, ids_at in enumerate(answer["candidates"] or ()) for value in log_probs[at, ids_at].tolist()
         ]
-        results.append((int((logits.argmax(-1) == ids[0, -length:]).sum()), values))
+        results.append((int((logits.argmax(-1) == torch.tensor(tokens)).sum()), values))
     return results

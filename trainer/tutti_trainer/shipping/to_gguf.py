@@ -13,6 +13,8 @@ import conversion
 import gguf
 import torch
 
+from tutti_trainer.data.image_families.family import Family
+from tutti_trainer.data.images.processor import JOINT_FILE, OWN_FILE
 from tutti_trainer.model import architectures, base, hub, precision
 from tutti_trainer.model.tuned import TunedModel
 from tutti_trainer.shipping import gguf_config, merging
@@ -37,10 +39,10 @@ class Conversion:
         self.words = GgufTokenizer(model.tokenizer, model.stops, model.config.model_type)
         self.sampling = _sampling(model.generation)
 
-    def write(self, file: Path, kind: str, name: str) -> str:
+    def write(self, file: Path, kind: str, name: str, *, with_projector: bool = False) -> str:
         """Returns llama.cpp's name for the architecture."""
         self._check_support()
-        if architectures.is_multimodal(self.model.config):
+        if architectures.is_multimodal(self.model.config) and not with_projector:
             events.notice("the GGUF has the text model, and not the parts that read images or sound")
         self._gather_weights()
         # The converter copies these into the file, where a base model's repetition penalty would alter answers.
@@ -48,6 +50,21 @@ class Conversion:
         (self._scratch / "generation_config.json").write_text(json.dumps(sampling))
         events.phase("Converting to GGUF")
         return self._convert(file, kind, self.words.model_name(name))
+
+    @torch.inference_mode()
+    def write_projector(self, file: Path, kind: str, name: str, family: Family) -> None:
+        """After `write`. This is the second file, with the tower too."""
+        events.phase("Converting the vision tower")
+        (self._scratch / JOINT_FILE).unlink(missing_ok=True)
+        (self._scratch / OWN_FILE).write_text(json.dumps(gguf_config.of_images(family.image_processor.to_dict())))
+        settings = _read_settings(self._scratch, False)
+        conversion.ModelBase.load_hparams = staticmethod(lambda *_, **__: copy.deepcopy(settings))
+        try:
+            architecture = conversion.get_model_architecture(settings, conversion.ModelType.MMPROJ)
+            make = conversion.get_model_class(architecture, mmproj=True)
+            make(self._scratch, gguf.LlamaFileType[_TYPES[kind]], file, model_name=name).write()
+        except (NotImplementedError, ValueError, LookupError, AssertionError) as error:
+            raise InputError(f"llama.cpp cannot convert this model's vision tower: {error!r}", _LATER) from None
 
     def _check_support(self) -> None:
         """Needs only the config and the tokenizer, so it comes before any weight is read."""

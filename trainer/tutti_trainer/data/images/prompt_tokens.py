@@ -30,5 +30,9 @@ def of(ids: Sequence[int] | NDArray[np.integer], images: tuple[Image, ...]) -> l
     return ImagePrompt(np.array(ids), images) if images else list(np.asarray(ids).tolist())
 
 
+def continued(prompt: list[int], tokens: list[int]) -> list[int]:
+    return of([*prompt.ids, *tokens], prompt.images) if isinstance(prompt, ImagePrompt) else prompt + tokens
+
+
 def images_in(prompt: list[int]) -> tuple[Image, ...]:
     return prompt.images if isinstance(prompt, ImagePrompt) else ()

@@ -125,7 +125,7 @@ func TestRefusals(t *testing.T) {
 		"bf16: true\nfp16: true":                                      "contradicts bf16",
 		"load_in_4bit: true":                                          "set use_peft",
 		"use_peft: true\npeft_method: none":                           "contradicts use_peft",
-		"peft_method: pt":                                             "expected one of lora, none",
+		"peft_method: pt":                                             "expected one of lora, osft, none",
 		"fsdp: full_shard hybrid_shard":                               "choose one",
 		"fsdp: ful_shard":                                             "did you mean full_shard",
 		"packing: true\nmax_length: null":                             "needs max_length",

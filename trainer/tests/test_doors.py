@@ -88,6 +88,7 @@ CASES = [
     Case("qwen3_moe", "bpe", "qlora", "plain"),
     Case("qwen3_moe", "bpe", "full", "plain", {"expert_parallel_size": 2, "tutti": {"procs": 2}}, slow=True),
     Case("llama", "bpe", "qlora", "tagged", {"add_special_tokens": ["<pet>", "</pet>"]}),
+    Case("llama", "bpe", "full", "plain", {"peft_method": "osft", "unfreeze_rank_ratio": 0.75}, slow=True),
     Case("qwen3", "bpe", "lora", "plain", {"tutti": {"system_prompt": "the bird sings"}}, slow=True),
     Case("idefics3", "bpe", "lora", "images", {"image_max_pixels": 64}),
     Case("idefics3", "bpe", "qlora", "images", slow=True),

@@ -103,7 +103,7 @@ def test_a_resume_is_exact_and_asks_nothing_again(shop, llama, monkeypatch):
     forbid_answering(monkeypatch)
     torch.testing.assert_close(shop.train(llama, ROWS, **keys).weights, whole.weights, rtol=0, atol=0)
     for changed in ({"tutti.retain": False}, {"tutti.retain_weight": 2}, {"tutti.retain": shop.rows([{"text": "a"}])}):
-        with pytest.raises(InputError, match="because of changed.*retain"):
+        with pytest.raises(InputError, match=r"because of changed.*retain"):
             shop.train(llama, ROWS, **keys | changed)
 
 

@@ -115,6 +115,7 @@ type Samples struct {
 		Reward    *float64            `json:"reward"`
 		Rewards   map[string]*float64 `json:"rewards"`
 		Advantage float64             `json:"advantage"`
+		Rollout
 	} `json:"completions"`
 }
 

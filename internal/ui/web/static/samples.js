@@ -3,6 +3,7 @@
 import { get, inTurn, pathOf } from "./api.js";
 import { empty, failed, fill, h, morph, table } from "./dom.js";
 import { count, number } from "./format.js";
+import { rollout } from "./rollout.js";
 
 export function samples([run], signal) {
   const element = h("div");
@@ -20,7 +21,7 @@ export function samples([run], signal) {
 function group({ step, samples: { prompt, completions } }) {
   const names = Object.keys(completions[0].rewards);
   const parts = names.length > 1 ? names : [];
-  const row = (own) => [h("span.sampled", own.text), number(own.reward), ...parts.map((name) => number(own.rewards[name])), number(own.advantage)];
+  const row = (own) => [own.turns || own.lost ? rollout(own) : h("span.sampled", own.text), number(own.reward), ...parts.map((name) => number(own.rewards[name])), number(own.advantage)];
   return h("section.samples",
     h("h2", `Step ${count(step)}`),
     h("p.sampled", prompt),

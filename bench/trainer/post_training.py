@@ -1,4 +1,4 @@
-"""Times DPO and GRPO beside TRL's trainers, in turns."""
+"""Times DPO, GRPO and distillation beside TRL's trainers, in turns."""
 
 import itertools
 import json
@@ -54,21 +54,34 @@ def dpo(args: Namespace, folder: str) -> Iterator[Figure]:
 def grpo(args: Namespace, folder: str) -> Iterator[Figure]:
     prompts = [{"prompt": row["prompt"]} for row in workload.read_rows(args.data, args.steps)]
     keys: dict[str, Any] = {"dataset_name": _written(folder, prompts), "tutti": {"objective": "grpo"}}
-    keys |= {"reward_funcs": [_REWARD], "max_completion_length": 64, "shuffle_dataset": False}
+    keys |= {"reward_funcs": [_REWARD], "max_completion_length": args.tokens, "shuffle_dataset": False}
+    return _sampling(args, keys, aim=1.5)
+
+
+def distill(args: Namespace, folder: str) -> Iterator[Figure]:
+    prompts = [{"prompt": row["prompt"]} for row in workload.read_rows(args.data, workload.BATCH * args.steps)]
+    keys: dict[str, Any] = {"dataset_name": _written(folder, prompts), "tutti": {"objective": "distill"}}
+    keys |= {"teacher_model_name_or_path": args.teacher, "max_completion_length": args.tokens, "shuffle_dataset": False}
+    return _sampling(args, keys, aim=2)
+
+
+def _sampling(args: Namespace, keys: dict[str, Any], *, aim: float) -> Iterator[Figure]:
     run = partial(measure, data=args.data, steps=args.steps, threads=args.threads, **keys)
     runs = in_turns(args.repeats, {side: partial(run, side) for side in ("tutti", "TRL")})
     if abs(sum(runs["tutti"][0].step_tokens) / sum(runs["TRL"][0].step_tokens) - 1) > 0.05:
         sys.exit(f"the two sides sampled completions of unlike lengths:\n{runs}")
     yield from levels(runs)
-    yield Figure("speed / TRL's", ratios(runs, "tutti", "TRL"), at_least=1.5)
+    yield Figure("speed / TRL's", ratios(runs, "tutti", "TRL"), at_least=aim)
     yield Figure("memory / TRL's", ratios(runs, "tutti", "TRL", "peak_mib"), at_most=1)
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (dpo, grpo)}
+    parts = {part.__name__: part for part in (dpo, grpo, distill)}
     parser = workload.parser(__doc__)
     parser.add_argument("--steps", type=int, default=4)
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--tokens", type=int, default=64, help="the most in a sampled completion")
+    parser.add_argument("--teacher", default="HuggingFaceTB/SmolLM2-360M-Instruct")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

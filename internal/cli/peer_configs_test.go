@@ -28,7 +28,7 @@ var axolotlsWaiting = []waiting{
 	{"mistral-common's tokenizers", "lacks mistral-common's tokenizers", 8},
 	{"NVFP4 weights", "lacks training on NVFP4 weights", 5},
 	{"Axolotl's own layout of Llama 4's experts", "lacks Axolotl's own layout of Llama 4's experts", 5},
-	{"Reward models", "lacks reward modelling", 4},
+	{"Process reward models", "lacks process reward models", 1},
 	{"`unfrozen_parameters` with an adapter", "unfrozen_parameters: not supported with an adapter", 3},
 	{"Diffusion", "lacks diffusion training", 2},
 	{"Muon", `found "muon"`, 1},

@@ -19,7 +19,7 @@ type previewRow struct {
 	Text    string   `json:"text"`
 	Trained []string `json:"trained"`
 	Tokens  int      `json:"tokens"`
-	// Role is chosen, rejected, good, bad or prompt, and empty in SFT.
+	// Role is chosen, rejected, good, bad, prompt, or label and its name, and empty in SFT.
 	Role   string      `json:"role,omitempty"`
 	Images []run.Image `json:"images,omitempty"`
 }
@@ -74,7 +74,9 @@ func newPreview() *cobra.Command {
 				s.Example(number, e)
 				s.Images(e.Images)
 			}
-			if report.Objective != recipe.GRPO {
+			if r.Objective.HasHead() {
+				fmt.Fprintln(cmd.ErrOrStderr(), "A text's score is read at its marked token.")
+			} else if report.TrainedTokens > 0 {
 				fmt.Fprintln(cmd.ErrOrStderr(), s.Legend())
 			}
 		})

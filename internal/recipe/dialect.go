@@ -32,9 +32,10 @@ type Dialect struct {
 	// model.
 	Settle, LocateInputs func(*Draft)
 
-	// Objectives are those that a file may mean without naming one. NarrowObjectives may rule out more than keys do.
+	// Objectives are those that a file may mean without naming one. NarrowObjectives may choose among those that
+	// the keys leave possible, or that they merely allow.
 	Objectives       []string
-	NarrowObjectives func(d *Draft, possible []string) []string
+	NarrowObjectives func(d *Draft, possible, allowed []string) []string
 	// ModelRouterLoss applies the routers' auxiliary loss even if the model's config leaves it off.
 	ModelRouterLoss bool
 	// ResumesByDefault goes on from the output folder's latest checkpoint unasked.

@@ -34,10 +34,10 @@ var lossTypes = map[string][]string{
 // settleObjective narrows the objectives down by the keys that were given.
 func settleObjective(d *Draft) {
 	names, narrowedBy := possibleObjectives(d)
-	// TRL's ORPO leaves the routers' loss to the model's config, where it is usually off.
+	// TRL's ORPO leaves the routers' loss to the model's config, where it is usually off. So do teachers and heads.
 	d.Train.ModelRouterLoss = d.Train.RouterLoss == nil && d.dialect.ModelRouterLoss &&
-		!slices.Equal(names, []string{ORPO})
-	if !slices.Contains(names, GRPO) {
+		!(len(names) == 1 && slices.Contains([]string{ORPO, Distill, RewardModel, Classify}, names[0]))
+	if !slices.Contains(names, GRPO) && !slices.Contains(names, Distill) {
 		d.Ignore(keys.OwnLoader, "shuffle_dataset")
 	}
 	if len(names) == 0 || slices.Equal(names, []string{SFT}) {
@@ -49,7 +49,11 @@ func settleObjective(d *Draft) {
 	}
 	for _, name := range names {
 		candidate := Candidate{name, d.Optimizer.LearningRate, d.Data.Shuffle}
-		if name != SFT && !d.Has("learning_rate") {
+		switch {
+		case d.Has("learning_rate"), name == SFT, name == Distill && isGKD(d):
+		case name == RewardModel, name == Classify:
+			candidate.LearningRate = headRate
+		default:
 			candidate.LearningRate = preferenceRate
 		}
 		if name == KTO && !d.Has("train_sampling_strategy") {
@@ -58,10 +62,16 @@ func settleObjective(d *Draft) {
 		o.Candidates = append(o.Candidates, candidate)
 	}
 	d.Objective, d.Optimizer.LearningRate, d.Data.Shuffle = o, o.Candidates[0].LearningRate, o.Candidates[0].Shuffle
-	o.DisableDropout = *cmp.Or(Value[*bool](d, "disable_dropout"), new(o.Name() != GRPO))
-	if o.Name() == GRPO {
+	keepsDropout := o.Name() == GRPO || o.Name() == Distill && !isGKD(d)
+	o.DisableDropout = *cmp.Or(Value[*bool](d, "disable_dropout"), new(!keepsDropout))
+	switch {
+	case o.Name() == GRPO:
 		settleSampling(d)
-	} else {
+	case o.Name() == Distill:
+		settleTeacher(d)
+	case o.HasHead():
+		settleHead(d)
+	default:
 		settlePreferences(d)
 	}
 	if o.Name() == SFT {
@@ -70,9 +80,13 @@ func settleObjective(d *Draft) {
 	if o.DisableDropout && d.lora.Dropout > 0 {
 		d.Ignore("disable_dropout is on, as in TRL", "lora_dropout")
 	}
-	d.Ignore("only completions are scored", "assistant_only_loss")
+	why := "only completions are scored"
+	if o.HasHead() {
+		why = "whole texts are scored"
+	}
+	d.Ignore(why, "assistant_only_loss")
 	if o.Name() != ORPO {
-		d.Ignore("only completions are scored", "completion_only_loss")
+		d.Ignore(why, "completion_only_loss")
 	}
 }
 
@@ -110,12 +124,15 @@ func possibleObjectives(d *Draft) (names []string, narrowedBy string) {
 			names, narrowedBy = left, d.spelling(need.key)
 		}
 	}
-	if len(names) > 1 {
-		// GRPO has no default reward, so its keys alone choose it.
-		names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == GRPO })
+	allowed := names
+	// These need a teacher or a reward, or read DPO's very rows, so only their own keys or a name choose them.
+	for _, special := range []string{RewardModel, Distill, GRPO} {
+		if len(names) > 1 {
+			names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == special })
+		}
 	}
 	if named == "" && d.dialect.NarrowObjectives != nil {
-		if byName := d.dialect.NarrowObjectives(d, names); len(byName) < len(names) {
+		if byName := d.dialect.NarrowObjectives(d, names, allowed); !slices.Equal(byName, names) {
 			return byName, ""
 		}
 	}
@@ -144,12 +161,19 @@ func objectiveNeeds(d *Draft) (needs []objectiveNeed) {
 	for _, k := range d.dialect.Keys {
 		e, given := d.given[k.Name()]
 		// The configs of other objectives have SFT's keys too, switched off.
-		if given && k.Objectives != "" && (k.Objectives != SFT || !keys.IsOff(e.value, "text")) {
+		isOfSFT := strings.HasPrefix(k.Objectives, SFT)
+		if given && k.Objectives != "" && (!isOfSFT || !keys.IsOff(e.value, "text")) {
 			needs = append(needs, objectiveNeed{k.Name(), strings.Fields(k.Objectives)})
 		}
 	}
-	if objective := objectiveOfLoss(d); objective != "" {
+	if objective := objectiveOfLoss(d); objective == SFT && isGKD(d) {
+		d.Ignore("the loss is the divergence from the teacher", "loss_type")
+		d.objective.LossTypes = nil
+	} else if objective != "" {
 		needs = append(needs, objectiveNeed{"loss_type", []string{objective}})
+	}
+	if d.text("lora_task_type") == "SEQ_CLS" {
+		needs = append(needs, objectiveNeed{"lora_task_type", []string{RewardModel, Classify}})
 	}
 	slices.SortFunc(needs, func(a, b objectiveNeed) int {
 		return cmp.Or(d.given[a.key].line-d.given[b.key].line, strings.Compare(a.key, b.key))

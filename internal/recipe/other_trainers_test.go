@@ -11,10 +11,7 @@ const rewarded = "reward_funcs: [accuracy_reward]\n"
 func TestConfigsOfOtherTrainersAreRefused(t *testing.T) {
 	inFolder(t)
 	for _, c := range []struct{ file, lines, want string }{
-		{"reward_config.yaml", "", "named after reward modelling"},
-		{"r.yaml", "output_dir: Qwen2-0.5B-Reward-LoRA", "named after reward modelling"},
-		{"r.yaml", "center_rewards_coefficient: 0.01", "a config for reward modelling"},
-		{"r.yaml", "use_peft: true\nlora_task_type: SEQ_CLS", "is for reward models"},
+		{"reward_config.yaml", "beta: 0.1", "named after a reward model"},
 		{"rloo_config.yaml", rewarded, "named after RLOO"},
 		{"r.yaml", rewarded + "normalize_advantages: true", "a config for RLOO"},
 		{"gmpo.yaml", rewarded, "named after GMPO"},
@@ -22,7 +19,7 @@ func TestConfigsOfOtherTrainersAreRefused(t *testing.T) {
 		{"bco.yaml", "beta: 0.1", "named after BCO"},
 		{"orpo_config.yaml", "beta: 0.1", "named after ORPO"},
 		{"online_dpo.yaml", "reward_model_path: a/b", "a config for PPO or online DPO"},
-		{"r.yaml", "teacher_model_name_or_path: a/b", "a config for distillation"},
+		{"r.yaml", "use_uld_loss: true", "a config for another kind of distillation"},
 	} {
 		_, err := load(c.file, minimal+c.lines)
 		if !strings.Contains(fmt.Sprint(err), c.want) {
@@ -41,6 +38,12 @@ func TestANameDecidesOnlyWhatTheKeysLeaveOpen(t *testing.T) {
 	for _, c := range []struct{ file, lines, want string }{
 		{"kto_config.yaml", "", "kto"},
 		{"dpo_config.yaml", "", "dpo"},
+		{"reward_config.yaml", "", "reward"},
+		{"r.yaml", "output_dir: Qwen2-0.5B-Reward-LoRA", "reward"},
+		{"r.yaml", "center_rewards_coefficient: 0.01", "reward"},
+		{"r.yaml", "use_peft: true\nlora_task_type: SEQ_CLS", "reward"},
+		{"r.yaml", "disable_dropout: true", "dpo kto"},
+		{"r.yaml", "teacher_model_name_or_path: a/b\nbeta: 0", "distill"},
 		{"pre-dpo.yaml", "", "sft dpo kto"},
 		{"reward_hacking.yaml", "", "sft dpo kto"},
 		{"dpo_vs_simpo.yaml", "beta: 0.1", "dpo kto"},

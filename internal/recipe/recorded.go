@@ -38,6 +38,9 @@ func Recorded(text []byte, paths []string) (*Recipe, error) {
 	}
 	r.Model.TrustRemoteCode, r.Model.Attention, r.Scoring = false, Defaults().Model.Attention, nil
 	r.UntrustedPreprocess, r.Data.Preprocess, r.Train.Loss, r.Train.Callbacks = r.Data.Preprocess, nil, nil, nil
+	if r.Objective != nil && r.Objective.Teacher != nil {
+		r.Objective.Teacher.Address, r.Objective.Teacher.TrustRemoteCode = "", false
+	}
 	usesModel := slices.ContainsFunc(r.Objective.Rewards(), func(w Reward) bool { return w.Model != "" })
 	if r.Objective.Rewards() != nil && (usesModel || len(r.recordedCode()) > 0) {
 		r.Objective.Sampling.Rewards = nil

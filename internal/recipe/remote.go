@@ -32,6 +32,7 @@ func stubRemoteInputs(d *Draft) {
 		{"model_name_or_path", &d.Model.Name, ModelFolder}, {"tokenizer_name_or_path", &d.Model.Tokenizer, ModelFolder},
 		{"tutti.adapter", &d.Model.Adapter, AdapterFolder},
 		{"reward_model_name_or_path", slot[string](d.keyReader, "reward_model_name_or_path"), ModelFolder},
+		{teacherKey, slot[string](d.keyReader, teacherKey), ModelFolder},
 		{"dataset_name", slot[string](d.keyReader, "dataset_name"), DataFolder},
 		{"tutti.eval_data", slot[string](d.keyReader, "tutti.eval_data"), DataFolder},
 		{"resume_from_checkpoint", slot[string](d.keyReader, "resume_from_checkpoint"), CheckpointFolder},

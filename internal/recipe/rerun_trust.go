@@ -54,6 +54,13 @@ func refuseUntrustedCode(d *Draft, trusted bool) {
 	if d.Model.TrustRemoteCode && !d.Has("trust_remote_code") {
 		code = append(code, "the Python code of "+d.Model.Name+" (trust_remote_code)")
 	}
+	if o := d.Objective; o != nil && o.Teacher != nil {
+		if o.Teacher.Name == "" || o.Teacher.Address != "" {
+			d.Fail("recipe", "its teacher was served, and a record has no say in where rows are sent; run the recipe")
+		} else if o.Teacher.TrustRemoteCode {
+			code = append(code, "the Python code of "+o.Teacher.Name+" (trust_remote_code)")
+		}
+	}
 	if code = append(code, d.recordedCode()...); len(code) > 0 && !trusted {
 		d.Fail("recipe", "this record would run or install %s. If you trust it, add --trust-code to `tutti run`, or "+
 			"--set %s=true to any command", strings.Join(code, "; "), TrustKey)

@@ -285,7 +285,7 @@ type Toolset struct {
 	MaxConcurrent  int     `json:"max_concurrent"`
 }
 
-// Sampling holds GRPO's settings.
+// Sampling holds GRPO's settings. Distillation uses those that say how an answer is drawn.
 type Sampling struct {
 	Rewards         []Reward `json:"rewards"`
 	Generations     int      `json:"generations"`
@@ -308,6 +308,28 @@ type Sampling struct {
 	Toolset        *Toolset `json:"toolset,omitempty"`
 }
 
+// Teacher is what distillation learns from: weights with a name, or else a server.
+type Teacher struct {
+	Name     string `json:"name,omitempty"`
+	Revision string `json:"revision,omitempty"`
+	// The URL of a teacher that is served.
+	Address string `json:"address,omitempty"`
+	// The model's name there. Without one, the server is asked for it.
+	Served          string `json:"served,omitempty"`
+	Dtype           string `json:"dtype"`
+	Attention       string `json:"attention"`
+	TrustRemoteCode bool   `json:"trust_remote_code"`
+	Bits            int    `json:"bits"`
+	QuantType       string `json:"quant_type"`
+	DoubleQuant     bool   `json:"double_quant"`
+	// Of the rows, those that the student answers.
+	StudentShare float64 `json:"student_share"`
+	// The others have their own answers, and not the teacher's.
+	GivenAnswers bool `json:"given_answers"`
+	// Divides both models' logits in the loss. GKD's applies only to sampling.
+	Temperature float64 `json:"temperature"`
+}
+
 // Objective says what is learned. Without candidates it is SFT.
 type Objective struct {
 	// Among several the rows' columns decide, which only the trainer reads.
@@ -320,6 +342,8 @@ type Objective struct {
 	UndesirableWeight float64     `json:"undesirable_weight"`
 	DisableDropout    bool        `json:"disable_dropout"`
 	Sampling          *Sampling   `json:"sampling,omitempty"`
+	Teacher           *Teacher    `json:"teacher,omitempty"`
+	Centering         float64     `json:"centering,omitempty"`
 }
 
 // FSDP says how to shard.

@@ -82,7 +82,11 @@ func locateRewards(d *Draft) {
 	}
 	rewards := []Reward{}
 	if model := d.text("reward_model_name_or_path"); model != "" {
-		path := d.ModelAt("reward_model_name_or_path", model, "config.json")
+		needs := "config.json"
+		if folder := d.Find(model); folder != "" && exists(filepath.Join(folder, adapterConfig)) {
+			needs = adapterConfig
+		}
+		path := d.ModelAt("reward_model_name_or_path", model, needs)
 		rewards = append(rewards, Reward{Name: filepath.Base(model), Model: path})
 	}
 	for _, name := range Value[[]string](d, "reward_funcs") {

@@ -148,7 +148,9 @@ func settleBest(d *Draft) {
 			d.Notice("greater_is_better: %t takes the step with the worst %s for the best", *greater, s.BestMetric)
 		}
 	}
-	if s.HasFunction(s.BestMetric) {
+	if d.Objective.HasHead() {
+		checkBestOfHead(d)
+	} else if s.HasFunction(s.BestMetric) {
 		s.Metrics = append(s.Metrics, strings.TrimPrefix(s.BestMetric, "eval_"))
 	} else if scorer := ScorerOf(s.BestMetric); scorer != "" {
 		s.Metrics = append(s.Metrics, scorer)

@@ -43,6 +43,7 @@ func (d *Draft) LocateTrainerInputs() {
 	locateHooks(d)
 	locateRetained(d)
 	locateRewards(d)
+	locateTeacher(d)
 	locateTools(d)
 	settleScoring(d)
 	refuseMetricsWithoutTools(d)

@@ -16,7 +16,7 @@ class Tutti(TypedDict, total=False):
     system_prompt: str | PathLike[str] | None
     images: bool | None
     allow_image_urls: bool | None
-    objective: Literal["sft", "dpo", "kto", "orpo", "grpo"] | None
+    objective: Literal["sft", "dpo", "kto", "orpo", "grpo", "distill", "reward", "classify"] | None
     tool_timeout: str | float | bool | None
     max_tool_result: int | None
     max_tool_failures: float | None
@@ -79,9 +79,7 @@ class Tutti(TypedDict, total=False):
 class AccelerateLaunchArgs(TypedDict, total=False):
     mixed_precision: Literal["no", "bf16", "fp16", False] | None
     use_fsdp: bool | None
-    fsdp_sharding_strategy: (
-        Literal["full_shard", "shard_grad_op", "no_shard", "hybrid_shard", "hybrid_shard_zero2", 1, 2, 3, 4, 5] | None
-    )
+    fsdp_sharding_strategy: Literal["full_shard", "shard_grad_op", "no_shard", "hybrid_shard", "hybrid_shard_zero2", 1, 2, 3, 4, 5] | None
     fsdp_offload_params: bool | None
     fsdp_activation_checkpointing: bool | None
     num_processes: int | None
@@ -205,8 +203,8 @@ class Recipe(TypedDict, total=False):
     init_lora_weights: Literal[True, False, "gaussian"] | None
     use_rslora: bool | None
     use_dora: bool | None
-    lora_task_type: Literal["CAUSAL_LM"] | None
-    task_type: Literal["CAUSAL_LM"] | None
+    lora_task_type: Literal["CAUSAL_LM", "SEQ_CLS"] | None
+    task_type: Literal["CAUSAL_LM", "SEQ_CLS"] | None
     lora_post_process_for_vllm: bool | None
     dataset_name: str | PathLike[str] | Iterable[Any] | None
     training_data_path: str | PathLike[str] | Iterable[Any] | None
@@ -267,42 +265,14 @@ class Recipe(TypedDict, total=False):
     seed: int | None
     use_cpu: bool | None
     no_cuda: bool | None
-    optim: (
-        Literal[
-            "adamw_torch",
-            "adamw_torch_fused",
-            "sgd",
-            "rmsprop",
-            "adamw_8bit",
-            "adamw_torch_4bit",
-            "paged_adamw_8bit",
-            "paged_adamw_32bit",
-        ]
-        | None
-    )
+    optim: Literal["adamw_torch", "adamw_torch_fused", "sgd", "rmsprop", "adamw_8bit", "adamw_torch_4bit", "paged_adamw_8bit", "paged_adamw_32bit"] | None
     learning_rate: float | None
     weight_decay: float | None
     adam_beta1: float | None
     adam_beta2: float | None
     adam_epsilon: float | None
     max_grad_norm: float | None
-    lr_scheduler_type: (
-        Literal[
-            "linear",
-            "cosine",
-            "cosine_with_restarts",
-            "polynomial",
-            "constant",
-            "constant_with_warmup",
-            "inverse_sqrt",
-            "cosine_with_min_lr",
-            "cosine_warmup_with_min_lr",
-            "warmup_stable_decay",
-            "reduce_lr_on_plateau",
-            "greedy",
-        ]
-        | None
-    )
+    lr_scheduler_type: Literal["linear", "cosine", "cosine_with_restarts", "polynomial", "constant", "constant_with_warmup", "inverse_sqrt", "cosine_with_min_lr", "cosine_warmup_with_min_lr", "warmup_stable_decay", "reduce_lr_on_plateau", "greedy"] | None
     lr_scheduler_kwargs: Mapping[str, Any] | str | None
     warmup_steps: float | None
     warmup_ratio: float | None
@@ -313,8 +283,8 @@ class Recipe(TypedDict, total=False):
     lisa_step_interval: int | None
     loss_type: str | Sequence[str] | None
     shuffle_dataset: bool | None
-    beta: float | None
     disable_dropout: bool | None
+    beta: float | None
     sync_ref_model: Any
     ref_model_mixup_alpha: Any
     ref_model_sync_steps: Any
@@ -332,6 +302,13 @@ class Recipe(TypedDict, total=False):
     discopop_tau: Any
     desirable_weight: float | None
     undesirable_weight: float | None
+    teacher_model_name_or_path: str | PathLike[str] | None
+    teacher_model_revision: str | PathLike[str] | None
+    teacher_model_init_kwargs: Mapping[str, Any] | None
+    lmbda: float | None
+    seq_kd: bool | None
+    max_new_tokens: int | None
+    center_rewards_coefficient: float | None
     generate_during_eval: Any
     is_encoder_decoder: Any
     padding_value: Any

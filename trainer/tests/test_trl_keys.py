@@ -31,10 +31,16 @@ def test_a_config_with_every_default_resolves_as_an_empty_one(shop, llama, objec
     keys |= defaults(trl_peer.TRAINERS[objective][0])
     keys = json.loads(json.dumps(keys, default=lambda choice: choice.value))
     keys = {name: value for name, value in keys.items() if name not in ("model_name_or_path", "dataset_name")}
-    own = {"tutti": {"objective": objective}, **({"reward_funcs": ["exact"]} if objective == "grpo" else {})}
+    taught = {"teacher_model_name_or_path": llama}
+    needed = {"grpo": {"reward_funcs": ["exact"]}, "distill": taught, "gkd": taught | {"seq_kd": False}}
+    own = {"tutti": {"objective": objective.replace("gkd", "distill")}, **needed.get(objective, {})}
     full, empty = (config.parse(shop.resolve(llama, tiny.pairs(2), **given | own)) for given in (keys, {}))
     assert (full.optimizer.learning_rate, full.train.epochs) == (empty.optimizer.learning_rate, empty.train.epochs)
     assert (full.objective.beta, full.objective.sampling) == (empty.objective.beta, empty.objective.sampling)
+    assert (full.objective.teacher, full.objective.disable_dropout) == (
+        empty.objective.teacher,
+        empty.objective.disable_dropout,
+    )
 
 
 def test_padding_may_be_auto_as_in_later_releases(shop, llama):

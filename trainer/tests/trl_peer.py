@@ -5,7 +5,7 @@ import peft
 import torch
 import transformers
 import trl
-from trl.experimental import orpo
+from trl.experimental import gkd, orpo
 
 TRAINERS = {
     "sft": (trl.SFTConfig, trl.SFTTrainer),
@@ -13,19 +13,25 @@ TRAINERS = {
     "kto": (trl.KTOConfig, trl.KTOTrainer),
     "orpo": (orpo.ORPOConfig, orpo.ORPOTrainer),
     "grpo": (trl.GRPOConfig, trl.GRPOTrainer),
+    "distill": (trl.DistillationConfig, trl.DistillationTrainer),
+    "gkd": (gkd.GKDConfig, gkd.GKDTrainer),
+    "reward": (trl.RewardConfig, trl.RewardTrainer),
 }
 
 
 def trainer(objective, folder, rows, out, *, lora=False, adapter=None, extra=None, **keys):
     make_config, make_trainer = TRAINERS[objective]
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    has_head = objective == "reward"
+    loader = transformers.AutoModelForSequenceClassification if has_head else transformers.AutoModelForCausalLM
+    model = loader.from_pretrained(folder, dtype=torch.float32)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     tokenizer.pad_token = tokenizer.eos_token
     if adapter:
         model = peft.PeftModel.from_pretrained(model, adapter, is_trainable=True)
     elif lora:
         torch.manual_seed(42)
-        model = peft.get_peft_model(model, peft.LoraConfig(r=4, lora_alpha=8, target_modules="all-linear"))
+        task = {"task_type": "SEQ_CLS"} if has_head else {}
+        model = peft.get_peft_model(model, peft.LoraConfig(r=4, lora_alpha=8, target_modules="all-linear", **task))
     plain = {"use_cpu": True, "bf16": False, "gradient_checkpointing": False, "logging_steps": 1, "report_to": "none"}
     config = make_config(output_dir=str(out), save_strategy="no", disable_tqdm=True, **plain, **keys)
     rows = datasets.Dataset.from_list(rows)

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"tutti.dev/tutti/internal/host/checksum"
+	"tutti.dev/tutti/internal/host/openai"
 	"tutti.dev/tutti/internal/host/pyenv"
 	"tutti.dev/tutti/internal/model/gguf"
 )
@@ -33,18 +34,6 @@ type endpoint struct {
 	file string
 }
 
-// parseURL never quotes the URL in an error, since it may hold a password.
-func parseURL(what, text, keyVariable string) (*url.URL, error) {
-	address, err := url.Parse(text)
-	switch {
-	case err != nil || address.Scheme != "http" && address.Scheme != "https" || address.Host == "":
-		return nil, fmt.Errorf("%s must be like http://127.0.0.1:8000/v1", what)
-	case address.User != nil || address.RawQuery != "":
-		return nil, fmt.Errorf("%s must hold no password or query; export the key as %s", what, keyVariable)
-	}
-	return address, nil
-}
-
 // keyVariables gives each server a variable of its own, so that none is sent another's key.
 type keyVariables struct{ origins []string }
 
@@ -61,16 +50,11 @@ func (k *keyVariables) of(address *url.URL) string {
 
 // endpointAt reads URL#MODEL. It also takes a server's bare address, and the whole URL of its chat completions.
 func endpointAt(name string, keys *keyVariables) (*endpoint, error) {
-	address, err := parseURL("a model's URL", name, KeyVariable)
+	address, err := openai.Parse("a model's URL", name, KeyVariable)
 	if err != nil {
 		return nil, err
 	}
-	path := strings.TrimSuffix(strings.TrimRight(address.EscapedPath(), "/"), "/chat/completions")
-	if path == "" {
-		path = "/v1"
-	}
-	root := address.Scheme + "://" + address.Host + path
-	return &endpoint{URL: root, Model: address.Fragment, KeyVariable: keys.of(address)}, nil
+	return &endpoint{URL: openai.Root(address), Model: address.Fragment, KeyVariable: keys.of(address)}, nil
 }
 
 // start has llama.cpp serve the endpoint's file.

@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"tutti.dev/tutti/internal/host/jsonfile"
+	"tutti.dev/tutti/internal/host/openai"
 	"tutti.dev/tutti/internal/host/pyenv"
 	"tutti.dev/tutti/internal/host/scratch"
 	"tutti.dev/tutti/internal/recipe"
@@ -117,7 +118,7 @@ func (a Evaluator) check(o *Options, names []string) error {
 		kind := locate.KindOf(name)
 		if kind == locate.KindURL {
 			hasURL = true
-			if _, err := parseURL("a model's URL", name, KeyVariable); err != nil {
+			if _, err := openai.Parse("a model's URL", name, KeyVariable); err != nil {
 				return target.UsageError{Err: err}
 			}
 		}

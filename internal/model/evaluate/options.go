@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"tutti.dev/tutti/internal/host/openai"
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/recipe/document"
 	"tutti.dev/tutti/internal/runs/locate"
@@ -125,6 +126,6 @@ func (o *Options) checkJudge() error {
 	if o.JudgeURL == "" || o.JudgeModel == "" {
 		return errors.New("a judge needs --judge, as in http://127.0.0.1:8000/v1, and --judge-model")
 	}
-	_, err := parseURL("--judge", o.JudgeURL, judgeKey)
+	_, err := openai.Parse("--judge", o.JudgeURL, judgeKey)
 	return err
 }

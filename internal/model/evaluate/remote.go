@@ -44,6 +44,9 @@ func askThere(ctx context.Context, auxiliary *locate.Auxiliary, command string, 
 	if o.JudgeURL != "" {
 		auxiliary.Secrets = []string{judgeKey}
 	}
+	if command == "evaluate" {
+		auxiliary.Secrets = append(auxiliary.Secrets, auxiliary.Runs[0].Recipe.Objective.Secrets()...)
+	}
 	if len(o.Tasks) > 0 {
 		auxiliary.Secrets = append(auxiliary.Secrets, outbound.HubToken)
 	}

@@ -68,7 +68,7 @@ func (r Requirement) holds(value float64) bool {
 func Unmet(requirements []Requirement, e *run.Evaluation) error {
 	var missed []error
 	for _, result := range e.Results {
-		if result.Model == run.BaseModel {
+		if result.IsYardstick() {
 			continue
 		}
 		figures := figuresOf(result, e)

@@ -16,6 +16,7 @@ import (
 
 const (
 	adapterConfig  = "adapter_config.json"
+	modelConfig    = "config.json"
 	adapterWeights = "adapter_model.safetensors"
 	templateFile   = "chat_template.jinja"
 )
@@ -140,7 +141,9 @@ func OfListing(name, uri, configs string, files []string, base recipe.Model) (Mo
 }
 
 // IsConfig reports whether OfListing reads a file.
-func IsConfig(file string) bool { return file == adapterConfig || file == provenance.RecordFile }
+func IsConfig(file string) bool {
+	return file == adapterConfig || file == modelConfig || file == provenance.RecordFile
+}
 
 func (m *Model) describe(configs string, has func(string) bool) (err error) {
 	m.HasTokenizer, m.HasTemplate = has("tokenizer_config.json"), has(templateFile)
@@ -151,6 +154,8 @@ func (m *Model) describe(configs string, has func(string) bool) (err error) {
 		m.Sees = origin.Data.Images > 0 || origin.Recipe.Data.Images
 	}
 	switch {
+	case isClassifier(configs):
+		err = writesNothing(m.Folder)
 	case has(adapterConfig) && !has(adapterWeights):
 		err = fmt.Errorf("%s lacks %s; save the adapter as safetensors", m.Folder, adapterWeights)
 	case has(adapterConfig):

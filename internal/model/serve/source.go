@@ -117,6 +117,9 @@ func (c Config) modelOfRun(ctx context.Context, h *Inherited) (Model, error) {
 		// Only its files say what it is.
 		return c.localModel(ctx, c.Where)
 	}
+	if trained.Objective.HasHead() {
+		return Model{}, target.AsUsageError(writesNothing(c.Subject))
+	}
 	bundle, err := r.Bundle(ctx)
 	if err == nil {
 		*h, err = Inherit(bundle, trained)

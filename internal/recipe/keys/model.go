@@ -84,7 +84,8 @@ var lora = []Key{
 		Default: "true", Meaning: "Or `false`, `gaussian`."},
 	{Names: "use_rslora", Type: Flag, Field: "lora.rslora", Meaning: "Rank-stabilised LoRA."},
 	{Names: "use_dora", Type: Flag, Field: "lora.dora", Meaning: "DoRA."},
-	{Names: "lora_task_type task_type", Type: taskType, Default: "CAUSAL_LM", Meaning: "The only value."},
+	{Names: "lora_task_type task_type", Type: taskType, Default: "CAUSAL_LM",
+		Meaning: "The objective decides. `SEQ_CLS` means a reward model, unless `tutti.objective` is `classify`."},
 	{Names: "lora_post_process_for_vllm", Type: Flag,
 		Meaning: "Adapters need no processing. This gives a notice if vLLM could not load yours."},
 }

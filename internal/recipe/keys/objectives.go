@@ -1,6 +1,9 @@
 package keys
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // The objectives.
 const (
@@ -12,42 +15,48 @@ const (
 )
 
 // OurObjectives is for the messages that refuse another.
-const OurObjectives = "tutti trains SFT, DPO, KTO, ORPO and GRPO"
+const OurObjectives = "tutti trains SFT, DPO, KTO, ORPO, GRPO, distillation, reward models and classifiers"
 
 func forObjectives(objectives string, keys ...Key) []Key {
 	for i := range keys {
-		keys[i].Objectives = objectives
+		keys[i].Objectives = strings.TrimSpace(objectives + " " + keys[i].Objectives)
 	}
 	return keys
 }
 
 var objectives = slices.Concat(
 	[]Key{
-		{Names: "tutti.objective", Type: OneOf(SFT, DPO, KTO, ORPO, GRPO), Feeds: "objective.name",
-			Unset: "by the keys and the rows", Meaning: "[`sft`, `dpo`, `kto`, `orpo` or `grpo`](post-training.md)."},
+		{Names: "tutti.objective", Type: OneOf(SFT, DPO, KTO, ORPO, GRPO, Distill, Reward, Classify),
+			Feeds: "objective.name", Unset: "by the keys and the rows",
+			Meaning: "[`sft`, `dpo`, `kto`, `orpo` or `grpo`](post-training.md); [`distill`](distillation.md); " +
+				"[`reward` or `classify`](heads.md)."},
 		{Names: "loss_type", Type: Words, Field: "objective.loss_types", Unset: "the objective's first",
 			Meaning: "SFT has `nll` and `chunked_nll`, which are the same here. " +
 				"DPO has `sigmoid`, `hinge`, `ipo`, `sigmoid_norm`, `robust`, `sft`, `apo_zero` and " +
 				"`apo_down`, and sums a list. " +
 				"KTO has `kto` and `apo_zero_unpaired`. GRPO has `dapo`, `grpo`, `bnpo` and `dr_grpo`."},
 		{Names: "shuffle_dataset", Type: Flag, Feeds: "data.shuffle", Default: "true",
-			Meaning: "Shuffles GRPO's prompts. It has no effect on other objectives."},
+			Meaning: "Shuffles the prompts of GRPO and distillation. It has no effect on other objectives."},
 	},
-	forObjectives("dpo kto orpo grpo", slices.Concat(
+	forObjectives("dpo kto orpo grpo distill reward classify",
+		Key{Names: "disable_dropout", Type: choice, Feeds: "objective.disable_dropout",
+			Unset: "on; off for GRPO, and for distillation other than GKD", Meaning: "Trains without dropout."},
+	),
+	forObjectives("dpo kto orpo grpo distill", slices.Concat(
 		[]Key{
-			{Names: "beta", Type: notNegative, Field: "objective.beta", Unset: "0.1; 0 for GRPO",
-				Meaning: "The higher, the closer the model stays to the reference. In ORPO it weighs the odds ratio."},
-			{Names: "disable_dropout", Type: choice, Feeds: "objective.disable_dropout", Unset: "on; off for GRPO",
-				Meaning: "Trains without dropout."},
+			{Names: "beta", Type: notNegative, Field: "objective.beta",
+				Unset: "0.1; 0 for GRPO; 1 for distillation; 0.5 for GKD",
+				Meaning: "The higher, the closer the model stays to the reference. In ORPO it weighs the odds ratio. " +
+					"In distillation it [chooses the divergence](distillation.md#the-loss)."},
 		},
 		refused("sync_ref_model", "the reference stays the model that the run starts from"),
 		ignored("the reference never moves", Anything, "ref_model_mixup_alpha ref_model_sync_steps"),
 		// These are GRPO's, and also stand in older configs of DPO, KTO and ORPO.
 		[]Key{
 			{Names: "max_completion_length", Type: atLeast(1), Field: "objective.sampling.max_tokens", Default: "512",
-				Meaning: "The most tokens that GRPO samples. It has no effect on the others."},
+				Meaning: "The most tokens that GRPO or distillation samples. It has no effect on the others."},
 			{Names: "max_prompt_length", Type: limit(1),
-				Meaning: "GRPO drops and counts a longer prompt, and never cuts it. It has no effect on the others."},
+				Meaning: "Where answers are sampled, a longer prompt is dropped and counted, and never cut."},
 		},
 	)...),
 	forObjectives("dpo kto", ignored("each row's reference is computed once, when it first trains", Anything,
@@ -70,13 +79,14 @@ var objectives = slices.Concat(
 		Key{Names: "undesirable_weight", Type: Positive, Field: "objective.undesirable_weight", Default: "1",
 			Meaning: "Weighs the bad rows."},
 	),
+	teachersAndHeads,
 	forObjectives(ORPO, slices.Concat(
 		refused("generate_during_eval is_encoder_decoder", "remove the key"),
 		ignored(NoPadding, Anything, "padding_value"),
 	)...),
 )
 
-var sampling = slices.Concat(
+var sampling = alsoForDistill(
 	[]Key{
 		{Names: "reward_funcs", Type: Words, Feeds: "objective.sampling.reward_names",
 			Meaning: "[Functions and built-in rewards](post-training.md#rewards)."},
@@ -122,7 +132,7 @@ var sampling = slices.Concat(
 	ignored("tutti batches its sampling itself",
 		Anything, "use_transformers_continuous_batching use_transformers_paged "+
 			"transformers_continuous_batching_config cache_implementation ds3_gather_for_generation"),
-	ignored("`tutti ui` always shows sampled completions", Anything,
+	ignored("`tutti ui` always shows GRPO's completions", Anything,
 		"log_completions num_completions_to_print log_unique_prompts log_multimodal"),
 	ignored("that loss is not supported", Anything,
 		"sapo_temperature_neg sapo_temperature_pos vespo_k_pos vespo_lambda_pos vespo_k_neg vespo_lambda_neg"),

@@ -162,7 +162,7 @@ var Sections = []Section{
 	{
 		Type:  "Sampling",
 		Paths: "objective.sampling",
-		Doc:   "holds GRPO's settings.",
+		Doc:   "holds GRPO's settings. Distillation uses those that say how an answer is drawn.",
 		Stored: "rewards generations eval_generations max_tokens temperature top_p top_k min_p iterations steps " +
 			"batch epsilon epsilon_high scale level mask_truncated bias_correction toolset?",
 		Derived: []Derived{
@@ -171,15 +171,17 @@ var Sections = []Section{
 			{"toolset", "*Toolset", "", ""},
 		},
 	},
+	teacherSection,
 	{Type: "Objective", Paths: "objective", Doc: "says what is learned. Without candidates it is SFT.",
 		Stored: "candidates beta loss_types loss_weights label_smoothing desirable_weight undesirable_weight " +
-			"disable_dropout sampling?",
+			"disable_dropout sampling? teacher?",
 		Absent: map[string]string{"desirable_weight": "1", "undesirable_weight": "1"},
 		Derived: []Derived{
 			{"candidates", "[]Candidate", "Among several the rows' columns decide, which only the trainer reads.",
 				asApplied},
 			{"disable_dropout", "bool", "", ""},
 			{"sampling", "*Sampling", "", ""},
+			{"teacher", "*Teacher", "", ""},
 		}},
 	{Type: "FSDP", Paths: "fsdp", Doc: "says how to shard.", Stored: "hybrid reshard offload",
 		Derived: []Derived{

@@ -56,7 +56,7 @@ var training = []Key{
 		Field:    "optimizer.learning_rate",
 		Default:  "2e-5",
 		Defaults: fms("5e-5"),
-		Meaning:  "For every objective but SFT the default is 1e-6. LoRA needs far more.",
+		Meaning:  "The default is 1e-4 with a head, and 1e-6 for all else but SFT and GKD. LoRA needs far more.",
 	},
 	{Names: "weight_decay", Type: notNegative, Field: "optimizer.weight_decay", Default: "0",
 		Meaning: "Not on biases and norms."},

@@ -1,7 +1,6 @@
 package keys
 
 import (
-	"errors"
 	"math"
 	"reflect"
 	"strings"
@@ -126,11 +125,5 @@ var (
 	podTemplate      = NewType(kinds("object"), parsePodTemplate)
 
 	weightPatterns = NewType(listSchema, parseWeightPatterns)
-	// taskType keeps a reward model's config from being mended into one of DPO.
-	taskType = NewType(oneOfSchema("CAUSAL_LM"), func(into *string, node *yaml.Node) error {
-		if strings.EqualFold(node.Value, "SEQ_CLS") {
-			return errors.New("SEQ_CLS is for reward models and classifiers, and " + OurObjectives)
-		}
-		return OneOf("CAUSAL_LM").Parse(into, node)
-	})
+	taskType       = OneOf("CAUSAL_LM", "SEQ_CLS")
 )

@@ -23,6 +23,8 @@ type DataReport struct {
 	Images int `json:"images,omitempty"`
 	// Fingerprint stands for the tokens and their labels. A stored run may have none.
 	Fingerprint string `json:"fingerprint,omitempty"`
+	// Labels are those of a classifier's rows.
+	Labels []string `json:"labels,omitempty"`
 	// Sources is for a mixture.
 	Sources []SourceReport `json:"sources,omitempty"`
 }

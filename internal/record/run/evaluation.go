@@ -23,7 +23,12 @@ type Evaluation struct {
 type Result struct {
 	Model   string           `json:"model"`
 	Metrics map[string]Score `json:"metrics"`
+	// Teacher is set for the model that a distilled one learned from, where nobody named it.
+	Teacher bool `json:"teacher,omitempty"`
 }
+
+// IsYardstick reports whether the model is there only for the others to be measured against.
+func (r Result) IsYardstick() bool { return r.Model == BaseModel || r.Teacher }
 
 // Score is a mean over Rows, with its 95% confidence interval.
 type Score struct {

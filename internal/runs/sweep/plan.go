@@ -90,7 +90,7 @@ func (s *Sweep) metric(ctx context.Context, first Settings) (string, error) {
 		return recipe.EvalLoss, nil
 	case s.taskMetric() == "":
 		return r.Objective.MainMetric(), nil
-	case r.Scoring.HasFunction(metric):
+	case r.Scoring.HasFunction(metric), r.Objective.HeadReports(metric):
 		return metric, nil
 	}
 	return "", fmt.Errorf("--metric %q is not one of %s", s.Metric, recipe.Figures)
@@ -115,6 +115,7 @@ func (s *Sweep) requestOf(ctx context.Context, trial Trial, metric string) (spec
 		err = errors.New(trainer.Name() + " reports only the held-out loss; leave out --metric")
 	case scores && r.Scoring == nil:
 		err = errors.New("no rows are held out, so the trials cannot be compared; add --set tutti.holdout=0.1")
+	case r.Objective.HeadReports(metric):
 	case recipe.IsOfObjective(metric):
 		if r.Objective == nil || metric == "eval_reward" && r.Objective.Name() != recipe.GRPO {
 			err = fmt.Errorf("--metric %s is not one of this objective's", s.Metric)

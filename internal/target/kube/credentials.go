@@ -28,6 +28,7 @@ func (s *Submission) takeCredentials(ctx context.Context) error {
 		s.takeVariables(slices.DeleteFunc(slices.Clone(auxiliary.Secrets), isHubToken), "the evaluation needs it")
 	} else if r := s.spec.Recipe; r != nil {
 		s.takeVariables(r.Tracking.Secrets(), "a tracker logs in")
+		s.takeVariables(r.Objective.Secrets(), "the teacher is asked with it")
 	} else {
 		s.takeVariables(s.spec.Tracking.Secrets(), "a tracker logs in")
 	}

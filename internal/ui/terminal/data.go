@@ -14,8 +14,13 @@ import (
 // DataReport accounts for the data in one line, and one more for each source of a mixture.
 func DataReport(d run.DataReport) string {
 	trained := fmt.Sprintf("%.0f%% trained", 100*float64(d.TrainedTokens)/float64(max(1, d.Tokens)))
-	if d.Objective == recipe.GRPO {
+	switch {
+	case d.Objective == recipe.GRPO, d.Objective == recipe.Distill && d.TrainedTokens == 0:
 		trained = "all prompts"
+	case len(d.Labels) > 0:
+		trained = plural(len(d.Labels), "label")
+	case d.Objective == recipe.RewardModel:
+		trained = "all scored"
 	}
 	shape := d.Shape
 	if d.Objective != "" && d.Objective != recipe.SFT {

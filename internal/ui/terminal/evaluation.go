@@ -31,7 +31,7 @@ func (s Screen) Evaluation(e *run.Evaluation, shown int, program string) {
 		fmt.Fprintln(s, strings.ReplaceAll(line, "\n", "\n  "))
 	}
 	for _, result := range e.Results {
-		if result.Model == run.BaseModel {
+		if result.IsYardstick() {
 			continue
 		}
 		s.rowsWith(e, result.Model, run.Worse, "got worse", shown)

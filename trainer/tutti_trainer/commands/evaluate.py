@@ -10,13 +10,14 @@ import transformers
 from tutti_trainer.data import token_rows
 from tutti_trainer.data.chat.answer import Answer
 from tutti_trainer.data.row import Row
-from tutti_trainer.evaluation import forgetting, harness, post_training, report, scorers, thumbnails
+from tutti_trainer.evaluation import classifiers, forgetting, harness, post_training, report, scorers, teacher, thumbnails
 from tutti_trainer.evaluation.answer_store import AnswerStore
 from tutti_trainer.evaluation.answerer import Answerer, LocalModel
 from tutti_trainer.evaluation.candidates import Candidate
+from tutti_trainer.evaluation.endpoint import EndpointError
 from tutti_trainer.evaluation.in_training import answer_limit
 from tutti_trainer.evaluation.judge import Judge
-from tutti_trainer.evaluation.lineup import Lineup
+from tutti_trainer.evaluation.lineup import Lineup, candidates_of
 from tutti_trainer.evaluation.questions import Question, need_references
 from tutti_trainer.evaluation.rank_pool import RankPool
 from tutti_trainer.objectives import registry
@@ -32,8 +33,18 @@ Questions = dict[Candidate, list[Question]]
 
 def main(request: dict[str, Any], pool: RankPool | None = None) -> None:
     transformers.logging.set_verbosity_error()
-    pool = pool or RankPool()
-    lineup = Lineup(request, registry.ROW_FORMATS, pool)
+    candidates = candidates_of(request, registry.ROW_FORMATS)
+    if classifiers.are_named(candidates, request):
+        events.phase("Reading the rows")
+        result = classifiers.evaluation(candidates, _rows(request, candidates[request.get("lead", 0)], candidates))
+    else:
+        result = _of_writers(request, candidates, pool or RankPool())
+    Path(request["report"]).write_text(json.dumps(result), encoding="utf-8")
+
+
+def _of_writers(request: dict[str, Any], candidates: list[Candidate], pool: RankPool) -> dict[str, Any]:
+    lineup = Lineup(request, candidates, pool)
+    lineup.add_teacher(request, registry.ROW_FORMATS)
     if len(lineup.named) == 1 and lineup.base and lineup.lead.recipe.model.adapter:
         events.notice(
             f"base lacks the adapter that {lineup.lead.name} started from; "
@@ -49,7 +60,9 @@ def main(request: dict[str, Any], pool: RankPool | None = None) -> None:
         for entry, model in zip(result["results"], lineup.answerers, strict=True):
             entry["metrics"] |= _run_tasks(manager, request, model)
         pool.free()
-    Path(request["report"]).write_text(json.dumps(result), encoding="utf-8")
+    if lineup.teacher:
+        result["results"][lineup.answerers.index(lineup.teacher)]["teacher"] = True
+    return result
 
 
 def _run_tasks(manager: Any, request: dict[str, Any], model: Answerer) -> dict[str, Any]:
@@ -63,6 +76,8 @@ def _run_tasks(manager: Any, request: dict[str, Any], model: Answerer) -> dict[s
 def _score_rows(request: dict[str, Any], lineup: Lineup, pool: RankPool) -> dict[str, Any]:
     events.phase("Reading the rows")
     questions = _questions(request, lineup)
+    limit = request["max_tokens"] or _limit(lineup.lead, questions)
+    questions = _after_teacher(lineup, questions, limit)
     shown = questions[lineup.lead]
     # Naming the general questions' metric asks all of them, of every model.
     named, required = request["metrics"] or [], request.get("required", [])
@@ -72,7 +87,6 @@ def _score_rows(request: dict[str, Any], lineup: Lineup, pool: RankPool) -> dict
     chosen = _scorers(request, shown, lineup.lead)
     if also := [scorers.named(name) for name in required if name != forgetting.METRIC]:
         need_references(shown)
-    limit = request["max_tokens"] or _limit(lineup.lead, questions)
     pairs = {} if request["metrics"] else post_training.pairs_of_all(questions)
 
     # Forgetting is for the models that are known to have been tuned.
@@ -118,7 +132,7 @@ def _score_rows(request: dict[str, Any], lineup: Lineup, pool: RankPool) -> dict
 
 def _questions(request: dict[str, Any], lineup: Lineup) -> Questions:
     lead = lineup.lead
-    rows = post_training.answerable(lead, _rows(request, lineup))
+    rows = post_training.answerable(lead, _rows(request, lead, lineup.candidates))
     questions = {lead: list(lead.questions(rows))}
     if not questions[lead]:
         raise InputError(f"{', '.join(request['files'])} has no rows")
@@ -129,6 +143,22 @@ def _questions(request: dict[str, Any], lineup: Lineup) -> Questions:
     return questions
 
 
+def _after_teacher(lineup: Lineup, questions: Questions, limit: int) -> Questions:
+    """A teacher goes first if it may be down, or if its answers must stand for references that no row has."""
+    model, only_ask = lineup.teacher, not any(question.expected for question in questions[lineup.lead])
+    if not model or not (only_ask or model.candidate.endpoint):
+        return questions
+    try:
+        answers = model.answer(questions[model.candidate], limit)
+    except EndpointError as error:
+        lineup.drop_teacher(error)
+        return {candidate: questions[candidate] for candidate in questions if candidate is not model.candidate}
+    if not only_ask:
+        return questions
+    events.notice("no row has an answer, so the teacher's are the references")
+    return {candidate: teacher.as_references(own, answers) for candidate, own in questions.items()}
+
+
 def _check_same_tokenizer(leads: list[Question], own: list[Question], other: Candidate) -> None:
     for first, second in zip(leads, own, strict=False):
         if token_rows.SHAPE in first.fields and first.prompt == second.prompt and first.text != second.text:
@@ -136,13 +166,12 @@ def _check_same_tokenizer(leads: list[Question], own: list[Question], other: Can
             raise InputError(message, "Name rows of text with --data FILE.")
 
 
-def _rows(request: dict[str, Any], lineup: Lineup) -> list[Row]:
-    lead = lineup.lead
+def _rows(request: dict[str, Any], lead: Candidate, candidates: list[Candidate]) -> list[Row]:
     if request["files"]:
         rows = list(itertools.islice(lead.rows_in(request["files"]), request["rows"] or _MOST_ROWS + 1))
     else:
         rows = lead.held_out(request["rows"])
-        for other in (other for other in lineup.candidates if other.has_rows and other is not lead):
+        for other in (other for other in candidates if other.has_rows and other is not lead):
             if [row.as_read.fields for row in other.held_out(request["rows"])] != [row.as_read.fields for row in rows]:
                 message = (
                     f"{lead.name} and {other.name} held out different rows, so one may have trained on the other's"

@@ -10,7 +10,8 @@ import transformers
 
 from tutti_trainer.data import predictions
 from tutti_trainer.data.images.sources import as_text
-from tutti_trainer.evaluation.lineup import Lineup
+from tutti_trainer.evaluation import classifiers
+from tutti_trainer.evaluation.lineup import Lineup, candidates_of
 from tutti_trainer.evaluation.questions import Question
 from tutti_trainer.evaluation.rank_pool import RankPool
 from tutti_trainer.evaluation.tool_user import Played
@@ -29,7 +30,14 @@ def main(request: dict[str, Any]) -> None:
 
 def lines(request: dict[str, Any], pool: RankPool) -> Iterator[str]:
     transformers.logging.set_verbosity_error()
-    lineup, limit = Lineup(request, registry.ROW_FORMATS, pool), request["max_tokens"]
+    candidates = candidates_of(request, registry.ROW_FORMATS)
+    if classifiers.are_named(candidates, request):
+        return classifiers.predicted_lines(candidates[0], request["files"])
+    return _answered_lines(request, Lineup(request, candidates, pool), pool)
+
+
+def _answered_lines(request: dict[str, Any], lineup: Lineup, pool: RankPool) -> Iterator[str]:
+    limit = request["max_tokens"]
     model = lineup.base if request["base"] else lineup.named[0]
     assert model
 

@@ -42,7 +42,7 @@ def _check_recipe(spec: specs.Spec, output: Output) -> None:
     """Reading every row and finding the weights also fills the caches of tokens and of the Hub, for the GPU pods."""
     from tutti_trainer.data import tokenised
     from tutti_trainer.data.settings import DataSettings
-    from tutti_trainer.model import hub
+    from tutti_trainer.model import hub, teacher
     from tutti_trainer.spec import config
 
     output.phase("Checking the data")
@@ -55,3 +55,6 @@ def _check_recipe(spec: specs.Spec, output: Output) -> None:
             tokenised.obtain(DataSettings.of(recipe), registry.ROW_FORMATS, tokenizer, model_config, hold)
     output.phase(f"Fetching {recipe.model.name}")
     hub.weight_files(recipe.model)
+    if (own := recipe.objective.teacher) and own.name:
+        output.phase(f"Fetching {own.name}")
+        hub.weight_files(teacher.as_model(own))

@@ -75,6 +75,7 @@ def main(request: dict[str, Any]) -> None:
     tokenizer = hub.load_tokenizer(recipe.model)
     pipeline, tally = Pipeline(DataSettings.of(recipe), ROW_FORMATS, tokenizer, model_config), Tally()
     row_format, sampling = ROW_FORMATS[pipeline.objective], recipe.objective.sampling
+    teacher, used = recipe.objective.teacher, set[int]()
     shown, prompts = 0, list[tuple[str, dict[str, Any]]]()
     has_tools = bool(sampling and sampling.toolset)
     # The first row with each value of the column environment.
@@ -86,7 +87,9 @@ def main(request: dict[str, Any]) -> None:
                 _show(tokenizer, row_format.role(position, tokens), tokens)
             # A pair is shown whole.
             shown += not row_format.one_answer_per_example or position == len(row) - 1
-        if sampling and len(prompts) < max(ROWS_REHEARSED, has_tools * min(request["rows"], _MOST_WITH_TOOLS)):
+        if teacher:
+            used.update(row[0].ids.tolist())
+        elif sampling and len(prompts) < max(ROWS_REHEARSED, has_tools * min(request["rows"], _MOST_WITH_TOOLS)):
             prompts.append(attached_row(row[0]))
         if has_tools:
             where, fields = attached_row(row[0])
@@ -100,4 +103,8 @@ def main(request: dict[str, Any]) -> None:
             _show(tokenizer, "prompt", Tokens(np.array(ids, np.int32), np.zeros(len(ids), np.bool_)))
     elif sampling and prompts:
         Rewards(sampling.rewards, "cpu", trust_remote_code=recipe.model.trust_remote_code).rehearse(prompts, tokenizer)
+    if teacher and teacher.name:
+        from tutti_trainer.model.teacher import checked_config
+
+        checked_config(teacher, tokenizer, used)
     events.emit("data", data=asdict(tally))

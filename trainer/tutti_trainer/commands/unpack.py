@@ -10,7 +10,7 @@ import transformers
 from tutti_trainer.checkpoint import commit, migrations, tensors
 from tutti_trainer.evaluation import candidates
 from tutti_trainer.model import hub, identity, stops, vocabulary
-from tutti_trainer.objectives import registry, sft
+from tutti_trainer.objectives import heads, registry, sft
 from tutti_trainer.parallel.world import World
 from tutti_trainer.shipping import record
 from tutti_trainer.spec import config, events
@@ -40,6 +40,8 @@ def main(request: dict[str, Any]) -> None:
         recipe, registry.ROW_FORMATS, tokenizer, model_config, migrations.data_event(request["data"])
     )
     tokenizer.chat_template = data.chat_template
+    if registry.OBJECTIVES[data.objective].has_head:
+        heads.configure(recipe.model, model_config, tokenizer, data.counts)
     new_tokens = vocabulary.recorded(manifest["trained_with"])
     with events.silenced():
         prepared = prepared_model.build(recipe, model_config, world, sft.Sft(), new_tokens)

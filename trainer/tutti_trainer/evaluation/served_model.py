@@ -1,7 +1,7 @@
 """A model behind an OpenAI-compatible API, or a GGUF in llama.cpp, asked as its clients would ask it."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +18,7 @@ from tutti_trainer.evaluation.candidates import Candidate
 from tutti_trainer.evaluation.endpoint import Endpoint, EndpointError, GarbledAnswerError, in_parallel
 from tutti_trainer.evaluation.questions import Question
 from tutti_trainer.spec import events
+from tutti_trainer.spec.config import Model
 from tutti_trainer.spec.errors import InputError
 
 _MODELS_SHOWN = 10
@@ -37,18 +38,9 @@ class ServedModel(Answerer):
         else:
             hint = f"Check the URL, the model's name after its #, and the key in {variable}."
             self._endpoint, self._root = Endpoint(self._url, variable, f"the server at {self._url}", hint), ""
-            self._model = given["model"] or self._only_model()
+            self._model = given["model"] or only_model(self._endpoint, self._url)
             self._identity = [self._url, self._model]
         self._reuses = reuse or self._is_gguf
-
-    def _only_model(self) -> str:
-        names = self._endpoint.request("/models", None, lambda listed: [str(it["id"]) for it in listed["data"]])
-        # `tutti serve` lists a model's base beside it.
-        tuned = [name for name in names if not (name.endswith("-base") and name.removesuffix("-base") in names)]
-        if len(tuned) != 1:
-            message = f"the server at {self._url} has {len(names)} models: {', '.join(names[:_MODELS_SHOWN])}"
-            raise InputError(message.rstrip(": "), f"Name one after the URL, as in {self._url}#NAME.")
-        return tuned[0]
 
     @cached_property
     def _store(self) -> AnswerStore:
@@ -63,14 +55,10 @@ class ServedModel(Answerer):
         messages = question.messages or self._as_message(question.prompt_text)
         if not messages:
             return {"prompt": question.prompt_text}
-        recipe = self.candidate.recipe.model
-        if question.messages and recipe.system_prompt and messages[0]["role"] not in ("system", "developer"):
-            messages = [{"role": "system", "content": recipe.system_prompt}, *messages]
-        access = Access.of_rows(self.candidate.recipe.data.image_urls)
+        recipe = self.candidate.recipe
+        access = Access.of_rows(recipe.data.image_urls)
         messages = with_image_parts(messages, lambda source: sources.data_uri(sources.read(source, access)))
-        variables = {**(recipe.chat_template_kwargs or {}), **question.template_args}
-        optional = {"tools": variables.pop("tools", None), "chat_template_kwargs": variables}
-        return {"messages": _for_the_api(messages), **{name: value for name, value in optional.items() if value}}
+        return chat_body(messages, question.template_args, recipe.model, is_chat_row=bool(question.messages))
 
     def _as_message(self, prompt: str) -> list[Message]:
         """For a row that is no chat: the message around which the saved template writes this prompt, if there is one.
@@ -146,6 +134,27 @@ class ServedModel(Answerer):
 
     def _read(self, question: Question, entry: Entry) -> Answer:
         return Answer.from_json(entry["answer"])
+
+
+def only_model(endpoint: Endpoint, url: str) -> str:
+    names = endpoint.request("/models", None, lambda listed: [str(it["id"]) for it in listed["data"]])
+    # `tutti serve` lists a model's base beside it.
+    tuned = [name for name in names if not (name.endswith("-base") and name.removesuffix("-base") in names)]
+    if len(tuned) != 1:
+        message = f"the server at {url} has {len(names)} models: {', '.join(names[:_MODELS_SHOWN])}"
+        raise InputError(message.rstrip(": "), f"Name one after the URL, as in {url}#NAME.")
+    return tuned[0]
+
+
+def chat_body(
+    messages: list[Message], template_args: Mapping[str, Any], model: Model, *, is_chat_row: bool = True
+) -> dict[str, Any]:
+    """A request's fields for a chat, with the recipe's system prompt and template variables."""
+    if is_chat_row and model.system_prompt and messages[0]["role"] not in ("system", "developer"):
+        messages = [{"role": "system", "content": model.system_prompt}, *messages]
+    variables = {**(model.chat_template_kwargs or {}), **template_args}
+    optional = {"tools": variables.pop("tools", None), "chat_template_kwargs": variables}
+    return {"messages": _for_the_api(messages), **{name: value for name, value in optional.items() if value}}
 
 
 def _for_the_api(messages: list[Message]) -> list[Message]:

@@ -8,6 +8,7 @@ from typing import Any
 from tutti_trainer.planning import budget, degrees, host, speed
 from tutti_trainer.planning.memory import Estimate
 from tutti_trainer.planning.setting import Setting
+from tutti_trainer.planning.shape import Shape
 from tutti_trainer.spec.config import Fsdp
 
 FULL_SHARD = Fsdp(hybrid=False, reshard=True, offload=False)
@@ -59,11 +60,16 @@ def _is_roomy(estimate: Estimate) -> bool:
     return not hardware.gpu or estimate.least <= budget.USABLE * hardware.memory
 
 
+def _teachers(s: Setting) -> tuple[Shape, ...]:
+    return s.others if s.needs.teacher else ()
+
+
 def _may_spread_weights(s: Setting) -> bool:
     """Spread weights need NCCL and a folder that all nodes share, and then only the batched decoder can generate."""
     apart = s.hardware.nodes > 1 and s.recipe.output.mirror
     generates = s.needs.sampling or s.recipe.scoring.metrics or s.recipe.scoring.compare
-    return s.hardware.nccl and not apart and (s.unpadded or not generates)
+    unpadded = s.unpadded and all(teacher.unpadded for teacher in _teachers(s))
+    return s.hardware.nccl and not apart and (unpadded or not generates)
 
 
 def _shardings(s: Setting) -> list[Fsdp | None]:
@@ -82,6 +88,8 @@ def candidates(s: Setting, *, frugal: bool = False) -> Iterator[Estimate]:
     """The plain layout comes first. `frugal` leaves out most of those that another is sure to undercut."""
     recipe, layout, gpu = s.recipe, s.recipe.layout, s.hardware.gpu
     contexts, experts = degrees.allowed(recipe, s.base, s.hardware.ranks)
+    for teacher in _teachers(s):
+        contexts = [degree for degree in contexts if degree in degrees.allowed(recipe, teacher, s.hardware.ranks)[0]]
     # dp_shard_size counts the ranks that the other degrees leave.
     free = s.hardware.nccl and not layout.shards
     options: list[list[Any]] = [

@@ -11,7 +11,7 @@ from tutti_trainer.spec.config import Fsdp, Recipe
 
 # Where neither the recipe, the data nor the model limits a row, and where nothing says how long GRPO's prompts are.
 _UNLIMITED_ROW, _ASSUMED_PROMPT = 4096, 512
-_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
+BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,7 +126,7 @@ class Setting:
     @cached_property
     def held(self) -> int:
         """The bytes of a number in the weights."""
-        return _BYTES.get(self.recipe.model.dtype, self.base.stored_bytes) if self.hardware.bf16 else 4
+        return BYTES.get(self.recipe.model.dtype, self.base.stored_bytes) if self.hardware.bf16 else 4
 
     @cached_property
     def computed(self) -> int:

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tutti_trainer.planning import adapters, unfrozen
-from tutti_trainer.planning.setting import Setting
+from tutti_trainer.planning.setting import BYTES, Setting
 from tutti_trainer.planning.shape import Layer, Matrix, Shape
-from tutti_trainer.spec.config import Model
+from tutti_trainer.spec.config import Model, Teacher
 from tutti_trainer.spec.limits import ADAM8_BLOCK
 
 
@@ -106,7 +106,19 @@ def of_towers(s: Setting) -> Held:
 
 def of_other_models(s: Setting) -> float:
     """Their bytes. They only answer, which a GPU does in bf16."""
+    if s.needs.teacher:
+        return sum(_of_teacher(s, s.needs.teacher, shape) for shape in s.others)
     return sum(other.parameters for other in s.others) * (2 if s.hardware.gpu and s.hardware.bf16 else 4)
+
+
+def _of_teacher(s: Setting, teacher: Teacher, shape: Shape) -> float:
+    """Under FSDP a rank has its share, and gathers the embeddings, the head and two layers beside it."""
+    size = BYTES.get(teacher.dtype, shape.stored_bytes) if s.hardware.bf16 else 4
+    packed = {4: 0.5 + (1 if teacher.double_quant else 4) / 64, 8: 1}.get(teacher.bits or shape.stored_bits)
+    ends, layers = shape.ends * size, (shape.parameters - shape.ends) * (packed or size)
+    if s.shards == 1 or teacher.bits == 8 or shape.stored_quantised:
+        return ends + layers
+    return (ends + layers) / s.shards + ends + 2 * layers / sum(count for _, count in shape.layers)
 
 
 class State:

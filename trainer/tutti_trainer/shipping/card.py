@@ -11,6 +11,7 @@ from tutti_trainer.checkpoint import finished
 FILE = "README.md"
 # For an output folder that has a README of the user's.
 SPARE_FILE = "MODEL_CARD.md"
+_WITH_HEAD = ("reward", "classify")
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 # internal/record/run/concerns.go has the same, for scores that come later.
 _CONCERNS = {
@@ -68,7 +69,7 @@ def _header(record: dict[str, Any]) -> str:
         "base_model": base["name"] if _HUB_ID.fullmatch(base["name"]) else None,
         **{key: base.get(key) for key in ("license", "license_name", "license_link")},
         "datasets": sorted({entry["name"] for entry in on_hub if entry["role"] == "training data"}),
-        "pipeline_tag": "text-generation",
+        "pipeline_tag": "text-classification" if _objective(record) in _WITH_HEAD else "text-generation",
         "tags": ["tutti", _objective(record)],
     }
     return f"---\n{yaml.safe_dump({key: value for key, value in fields.items() if value}, sort_keys=False)}---"
@@ -84,9 +85,20 @@ def _introduction(record: dict[str, Any]) -> str:
     return (
         f"# A fine-tune of {_code(base['name'].removeprefix('./'))}\n\n"
         f"tutti trained {method} with {_objective(record).upper()}, and finished on {record['created'][:10]}. "
-        f"The base model {terms}. Prompt this model with the chat template that comes with it.\n\n"
+        f"The base model {terms}. {_use(record)}\n\n"
         f"{_quantisation(record)}"
         "`provenance.json` has the whole recipe. `tutti run provenance.json` trains it again from the same inputs."
+    )
+
+
+def _use(record: dict[str, Any]) -> str:
+    if _objective(record) not in _WITH_HEAD:
+        return "Prompt this model with the chat template that comes with it."
+    labels = record["data"].get("labels")
+    outputs = f"Its outputs are {', '.join(map(_code, labels))}." if labels else "Its one output is the reward."
+    arguments = f", `num_labels={len(labels or [0])}` and the tokenizer's `pad_token_id`"
+    return (
+        f"Load it with `AutoModelForSequenceClassification`{arguments if record['recipe']['lora'] else ''}. {outputs}"
     )
 
 

@@ -21,7 +21,7 @@ from tutti_trainer.spec.errors import InputError
 
 FORMAT = 1
 _PACKAGES = ("torch", "transformers", "peft", "tokenizers", "datasets", "bitsandbytes", "llamafactory", "deepspeed")
-_COUNTS = ("objective", "shape", "fingerprint", "rows", "tokens", "trained_tokens", "eval_rows", "thinks")
+_COUNTS = ("objective", "shape", "fingerprint", "rows", "tokens", "trained_tokens", "eval_rows", "thinks", "labels")
 # The rest of a run's summary has prompts and answers.
 _SCORES = ("eval_loss_before", "eval_loss_after", "headline", "best_step")
 
@@ -43,7 +43,7 @@ def begin(recipe: Recipe, world: World, counts: dict[str, Any]) -> Record:
         "base_model": {**base, "weights": identity.of(pinned, [])["weights"]},
         "inputs": found,
         "paths_id": given.get("paths_id", ""),
-        "data": {name: counts[name] for name in _COUNTS if name in counts},
+        "data": {name: counts[name] for name in _COUNTS if counts.get(name, []) != []},
         "versions": versions,
         "hardware": _hardware(world),
         "recipe": public,

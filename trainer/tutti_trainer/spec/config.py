@@ -331,7 +331,7 @@ class Toolset:
 
 @dataclass(frozen=True, kw_only=True)
 class Sampling:
-    """Sampling holds GRPO's settings."""
+    """Sampling holds GRPO's settings. Distillation uses those that say how an answer is drawn."""
 
     rewards: list[Reward]
     generations: int
@@ -355,6 +355,30 @@ class Sampling:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Teacher:
+    """Teacher is what distillation learns from: weights with a name, or else a server."""
+
+    name: str = ""
+    revision: str = ""
+    # The URL of a teacher that is served.
+    address: str = ""
+    # The model's name there. Without one, the server is asked for it.
+    served: str = ""
+    dtype: str
+    attention: str
+    trust_remote_code: bool
+    bits: int
+    quant_type: str
+    double_quant: bool
+    # Of the rows, those that the student answers.
+    student_share: float
+    # The others have their own answers, and not the teacher's.
+    given_answers: bool
+    # Divides both models' logits in the loss. GKD's applies only to sampling.
+    temperature: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class Objective:
     """Objective says what is learned. Without candidates it is SFT."""
 
@@ -368,6 +392,8 @@ class Objective:
     undesirable_weight: float = 1
     disable_dropout: bool = False
     sampling: Sampling | None = None
+    teacher: Teacher | None = None
+    centering: float = 0
 
     def names(self) -> list[str]:
         return [candidate.name for candidate in self.candidates or []] or [SFT]
@@ -513,6 +539,11 @@ HARMLESS = {
     "objective.sampling.toolset.max_failures": "may have to be raised for a run that it has stopped",
     "objective.sampling.toolset.timeout": "may have to be raised for a run that it has stopped",
     "objective.sampling.toolset.tools": "compared as it applies",
+    "objective.teacher.address": "compared as it applies",
+    "objective.teacher.attention": "how and where a step is computed",
+    "objective.teacher.name": "compared by content",
+    "objective.teacher.revision": "compared by content",
+    "objective.teacher.served": "compared as it applies",
     "output": "what is reported and kept",
     "resolved": "repeats the other fields",
     "save": "what is reported and kept",
@@ -575,6 +606,7 @@ KEYS = {
     "model.freeze_tower": "freeze_vision_tower",
     "model.quant_type": "bnb_4bit_quant_type",
     "model.system_prompt": "tutti.system_prompt",
+    "objective.centering": "center_rewards_coefficient",
     "objective.loss_types": "loss_type",
     "objective.name": "tutti.objective",
     "objective.sampling.batch": "generation_batch_size",
@@ -593,6 +625,12 @@ KEYS = {
     "objective.sampling.toolset.max_result": "tutti.max_tool_result",
     "objective.sampling.toolset.served": "environment_factory",
     "objective.sampling.toolset.tool_names": "tools",
+    "objective.teacher.bits": "teacher_model_init_kwargs",
+    "objective.teacher.double_quant": "teacher_model_init_kwargs",
+    "objective.teacher.dtype": "teacher_model_init_kwargs",
+    "objective.teacher.given_answers": "seq_kd",
+    "objective.teacher.quant_type": "teacher_model_init_kwargs",
+    "objective.teacher.student_share": "lmbda",
     "optimizer.beta1": "adam_beta1",
     "optimizer.beta2": "adam_beta2",
     "optimizer.epsilon": "adam_epsilon",

@@ -82,6 +82,7 @@ var ownKeys = []keys.Key{
 	{Names: "auto_resume_from_checkpoints", Type: keys.Flag},
 	{Names: "lisa_layers_attribute", Type: keys.OneOf("model.layers", "model.language_model.layers")},
 	{Names: "rl", Type: keys.Word},
+	{Names: "reward_model", Type: keys.Flag},
 	{Names: "plugins", Type: keys.Check(knownPlugins)},
 	{Names: "tensor_parallel_size", Type: keys.Whole(1, keys.MaxProcs)},
 	{Names: "use_wandb", Type: keys.Flag},

@@ -30,7 +30,8 @@ var refusedKeys = slices.Concat(
 	lacking("training sparse models", "llmcompressor"),
 	lacking("mistral-common's tokenizers; without this key, the model's tokenizer.json and chat template are used",
 		"tokenizer_use_mistral_common"),
-	lacking("reward modelling", "reward_model process_reward_model center_rewards_coefficient num_labels"),
+	lacking("process reward models", "process_reward_model"),
+	lacking("Axolotl's classifiers; see tutti.objective: classify", "num_labels", "1"),
 	lacking("EBFT", "ebft"),
 	lacking("SimPO", "simpo_gamma cpo_alpha"),
 	lacking("diffusion training", "diffusion"),
@@ -74,11 +75,12 @@ var refusedKeys = slices.Concat(
 	keys.RefusedKeys("tutti does not report to Comet, and no file should hold a secret", "comet_api_key"),
 )
 
-// causalClass takes the class that loads a model. tutti chooses that itself, and only among causal models.
+// causalClass takes the class that loads a model. tutti chooses that itself, and only among causal models
+// and their sequence classifiers.
 func causalClass(node *yaml.Node) error {
 	switch class := node.Value; {
-	case strings.HasSuffix(class, "Classification"):
-		return errors.New("not supported; tutti lacks reward modelling")
+	case strings.HasSuffix(class, "TokenClassification"):
+		return errors.New("not supported; tutti lacks process reward models")
 	case strings.HasSuffix(class, "MambaLMHeadModel"):
 		return errors.New("not supported; tutti lacks mamba_ssm's format. Name the model's copy that ends in -hf")
 	case strings.Contains(class, "Seq2Seq"):

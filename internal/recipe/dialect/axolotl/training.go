@@ -16,6 +16,14 @@ const defaultWarmup, longestDefaultWarmup = 0.03, 100
 const gpusPerNode = 8
 
 func implyObjective(d *recipe.Draft) {
+	imply(d, "reward_model", "tutti.objective", keys.Reward)
+	objective := text(d, "tutti.objective")
+	switch hasHead := objective == keys.Reward || objective == keys.Classify; {
+	case d.Flag("reward_model") && !d.Part("rl").IsOff():
+		d.Fail("reward_model", "contradicts rl; keep one")
+	case !hasHead && strings.HasSuffix(d.Part("model_type").Node().Value, "SequenceClassification"):
+		d.Fail("model_type", "is a reward model's; set reward_model: true, or remove the key")
+	}
 	switch rl := strings.ToLower(text(d, "rl")); rl {
 	case "", "false", "none":
 	case "ipo":

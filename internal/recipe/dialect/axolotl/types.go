@@ -148,6 +148,8 @@ func (s *dataset) preferences(name, objective string) string {
 		columns["prompt"] = s.column("field_messages", "messages")
 	case name == "chat_template.argilla_chat" && objective == keys.DPO,
 		name == "chat_template.argilla" && objective == keys.ORPO:
+	case name == "bradley_terry.chat_template" && objective == keys.Reward:
+		columns["prompt"], columns["system"] = "input", "system"
 	case isNamed && questionColumns[variant] != "" && (objective == keys.DPO || objective == keys.KTO):
 		if objective == keys.KTO {
 			columns = map[string]string{"completion": "completion", "label": "label"}
@@ -158,7 +160,8 @@ func (s *dataset) preferences(name, objective string) string {
 		s.messages(recipe.PreferenceRows, columns)
 		return family
 	default:
-		s.refuseType(name, "chat_template.default and .argilla_chat for DPO, chat_template.argilla for ORPO, and "+
+		s.refuseType(name, "chat_template.default and .argilla_chat for DPO, chat_template.argilla for ORPO, "+
+			"bradley_terry.chat_template for reward models, and "+
 			"chatml or llama3 with .argilla, .icr, .intel, .prompt_pairs or .ultra for DPO and KTO")
 	}
 	s.messages(recipe.PreferenceRows, columns)

@@ -25,7 +25,6 @@ type otherTrainer struct {
 }
 
 var otherTrainers = []otherTrainer{
-	{"reward modelling", "center_rewards_coefficient", keys.DPO, "reward rm"},
 	{"RLOO", "normalize_advantages reward_clip_range rloo_k", keys.GRPO, "rloo"},
 	{"CPO or SimPO", "cpo_alpha simpo_gamma", keys.DPO, "cpo simpo"},
 	{"TPO", "tpo_alpha tpo_l_gamma", keys.DPO, "tpo"},
@@ -35,7 +34,7 @@ var otherTrainers = []otherTrainer{
 	{"A2PO", "num_value_samples filter_all_incorrect", keys.GRPO, "a2po"},
 	{"asynchronous GRPO or distillation", "max_staleness weight_sync_steps max_concurrent_rollouts", "", ""},
 	{"PPO or online DPO", "reward_model_path num_ppo_epochs missing_eos_penalty", "", ""},
-	{"distillation", "teacher_model_name_or_path teacher_model_server_url teacher_model_kind lmbda seq_kd", "", ""},
+	{"another kind of distillation", "teacher_model_server_url teacher_model_kind use_uld_loss rkl_advantage", "", ""},
 }
 
 // refuseOtherTrainers gives one problem for such a file. Removing its unknown keys would train something else.
@@ -68,8 +67,9 @@ func trainerWord(name string) string {
 		}
 		isOther := slices.ContainsFunc(otherTrainers, func(t otherTrainer) bool { return t.isNamed(word) })
 		// These two are also plain words, as in reward_hacking.yaml.
-		isPlain := (word == "reward" || word == "rm") && i < len(words)-1
-		if isOther && !isPlain || slices.Contains([]string{keys.SFT, keys.DPO, keys.KTO, keys.ORPO, keys.GRPO}, word) {
+		if (word == "reward" || word == "rm") && i == len(words)-1 {
+			found = append(found, keys.Reward)
+		} else if isOther || slices.Contains([]string{keys.SFT, keys.DPO, keys.KTO, keys.ORPO, keys.GRPO}, word) {
 			found = append(found, word)
 		}
 	}
@@ -85,7 +85,7 @@ func (t otherTrainer) isNamed(word string) bool {
 
 // narrowByName goes by the name of the file, or else of output_dir, where the keys allow `possible` and the recipe
 // does not name its objective.
-func narrowByName(d *recipe.Draft, possible []string) []string {
+func narrowByName(d *recipe.Draft, possible, allowed []string) []string {
 	name := filepath.Base(d.File)
 	word := trainerWord(strings.TrimSuffix(name, filepath.Ext(name)))
 	if word == "" && !d.Overridden("output_dir") {
@@ -99,6 +99,12 @@ func narrowByName(d *recipe.Draft, possible []string) []string {
 		// The rows cannot decide: KTO takes DPO's pairs too, and pairs often have a column that SFT would train on.
 		d.Notice("the objective is %s, because of the name %s; %s names another", strings.ToUpper(word), name, key)
 		return []string{word}
+	case word == keys.Reward && slices.Contains(allowed, word) && len(allowed) > 1:
+		d.Notice("the objective is REWARD, because of the name %s; %s names another", name, key)
+		return []string{word}
+	case word == keys.Reward && isOpen:
+		d.Fail(key, "is required: %s is named after a reward model, and has keys of others; name one, "+
+			"as in --set %s=%s", name, key, keys.DPO)
 	case word == keys.ORPO && isOpen && filepath.Base(filepath.Dir(d.File)) == word:
 		// The Alignment Handbook keeps each objective's files in a folder of its name.
 		d.Notice("the objective is ORPO, because of the folder orpo and the name %s; %s names another", name, key)

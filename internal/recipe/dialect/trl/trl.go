@@ -15,7 +15,7 @@ var Dialect = recipe.Dialect{
 	Start:            func(r *recipe.Recipe) { r.Data.DefaultLength = 1024 },
 	Settle:           (*recipe.Draft).Reconcile,
 	LocateInputs:     (*recipe.Draft).LocateTrainerInputs,
-	Objectives:       []string{keys.SFT, keys.DPO, keys.KTO, keys.GRPO},
+	Objectives:       []string{keys.SFT, keys.DPO, keys.KTO, keys.GRPO, keys.Distill, keys.Reward},
 	NarrowObjectives: narrowByName,
 	ModelRouterLoss:  true,
 	DataKey:          "dataset_name",

@@ -189,7 +189,9 @@ class TaughtImages(Taught):
         processor.image_processor = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil")
         messages = [tiny_vision.row([self.picture], "red")["messages"][0], *messages[1:]]
         text = self.tokenizer.apply_chat_template(messages, tokenize=False, **options)
-        return processor(text=[text], images=[[Image.open(self.picture)]], add_special_tokens=False, return_tensors="pt")
+        return processor(
+            text=[text], images=[[Image.open(self.picture)]], add_special_tokens=False, return_tensors="pt"
+        )
 
     def prompt_as_embedded(self):
         """An image's features replace the embeddings of token 0."""

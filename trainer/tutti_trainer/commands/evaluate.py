@@ -10,7 +10,16 @@ import transformers
 from tutti_trainer.data import token_rows
 from tutti_trainer.data.chat.answer import Answer
 from tutti_trainer.data.row import Row
-from tutti_trainer.evaluation import classifiers, forgetting, harness, post_training, report, scorers, teacher, thumbnails
+from tutti_trainer.evaluation import (
+    classifiers,
+    forgetting,
+    harness,
+    post_training,
+    report,
+    scorers,
+    teacher,
+    thumbnails,
+)
 from tutti_trainer.evaluation.answer_store import AnswerStore
 from tutti_trainer.evaluation.answerer import Answerer, LocalModel
 from tutti_trainer.evaluation.candidates import Candidate

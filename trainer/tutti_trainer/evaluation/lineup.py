@@ -21,7 +21,9 @@ def _has_tools(candidate: Candidate) -> bool:
 
 
 def candidates_of(request: dict[str, Any], formats: RowFormats) -> list[Candidate]:
-    return [(LlamaFactoryCandidate if run.get("backend_python") else Candidate)(run, formats) for run in request["runs"]]
+    return [
+        (LlamaFactoryCandidate if run.get("backend_python") else Candidate)(run, formats) for run in request["runs"]
+    ]
 
 
 class Lineup:

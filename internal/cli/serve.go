@@ -59,6 +59,7 @@ and otherwise a Deployment. The model may then also be a pvc://, s3:// or oci://
 	flags.IntVar(&s.GPUs, "gpus", 0, "how many GPUs share the model (default: 1 where there are any)")
 	flags.BoolVar(&s.ImageURLs, "allow-image-urls", false,
 		"fetch images from the web addresses that clients name, even within this network")
+	flags.BoolVar(&s.Sampler, "sampler", false, "sample for GRPO runs with vllm_mode: server, and load their adapters")
 	folder := addFolderFlags(cmd)
 	flags.StringVar(&folder.Base, "base", "", "the same as --base-model")
 	s.addClusterFlags()
@@ -94,7 +95,7 @@ and otherwise a Deployment. The model may then also be a pvc://, s3:// or oci://
 func (s *serving) checkFlags() error {
 	foreign, place := clusterFlags, "only with --on k8s"
 	if s.Where.OnKubernetes() {
-		foreign, place = []string{"host", "port"}, "only on this machine"
+		foreign, place = []string{"host", "port", "sampler"}, "only on this machine"
 	}
 	for _, name := range foreign {
 		if s.cmd.Flags().Changed(name) {

@@ -12,14 +12,15 @@ type Draft struct {
 	TrainSources, EvalSources []Listed
 	listKey                   string
 	// Keys are parsed into these sections, which join the Recipe if the run turns out to have them.
-	lora       Lora
-	kernels    Kernels
-	layout     Layout
-	scoring    Scoring
-	objective  Objective
-	rounds     Sampling
-	toolset    Toolset
-	provenance Provenance
+	lora           Lora
+	kernels        Kernels
+	layout         Layout
+	scoring        Scoring
+	objective      Objective
+	rounds         Sampling
+	toolset        Toolset
+	samplingServer SamplingServer
+	provenance     Provenance
 }
 
 func newDraft(file string, dialect Dialect) *Draft {

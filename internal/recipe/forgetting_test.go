@@ -46,7 +46,7 @@ func TestMistakesAgainstForgettingAreNamed(t *testing.T) {
 		"tutti.retain_weight=0":                  "above 0",
 		"unfreeze_rank_ratio=0.3":                "set peft_method: osft",
 		"peft_method=osft unfreeze_rank_ratio=0": "above 0, up to 1",
-		"peft_method=osft use_peft=true":         "contradicts use_peft",
+		"peft_method=osft use_peft=true":         "contradicts --set use_peft",
 		"peft_method=osft load_in_4bit=true":     "cannot be trained itself",
 	} {
 		if _, err := load("r.yaml", minimal, strings.Fields(keys)...); !strings.Contains(fmt.Sprint(err), want) {

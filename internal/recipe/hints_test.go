@@ -74,8 +74,15 @@ func TestEverySettingThatAHintSuggestsIsAccepted(t *testing.T) {
 	}
 	inFolder(t, "half/checkpoint-3/x")
 	for setting, file := range suggested {
-		_, err := load("r.yaml", minimal, "use_peft=true", "output_dir=half", "overwrite_output_dir=true", setting)
-		if err != nil {
+		var err error
+		accepts := func(more string) bool {
+			_, err = load("r.yaml", minimal+more, "output_dir=half", "overwrite_output_dir=true", setting)
+			return err == nil
+		}
+		// A hint is given to a run of some kind.
+		kinds := []string{"", "teacher_model_name_or_path: acme/large", "use_peft: true\nreward_funcs: [exact]",
+			"use_peft: true"}
+		if !slices.ContainsFunc(kinds, accepts) {
 			t.Errorf("%s suggests %s: %v", file, setting, err)
 		}
 	}

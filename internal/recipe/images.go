@@ -23,8 +23,8 @@ const (
 var (
 	imageKeys = []string{"image_max_pixels", "freeze_vision_tower", "freeze_multi_modal_projector", "media_dir",
 		"tutti.allow_image_urls"}
-	// A column, or the type of a message's part. Within a text, JSON escapes the quotes.
-	imagesInJSON = []string{`"image"`, `"images"`, `"image_url"`, `"input_image"`}
+	// A column, or the type of a message's part. Within a text, JSON escapes the quotes; CSV doubles them.
+	imagesInJSON = regexp.MustCompile(`"(images?|image_url)"+\s*:|"type"+\s*:\s*"+(image|image_url|input_image)"`)
 	imageColumn  = regexp.MustCompile(`(?i)\b(images?|image_url)\b`)
 )
 
@@ -90,7 +90,13 @@ func namesImages(format string, text []byte) bool {
 	case ".parquet", ".arrow":
 		return imageColumn.Match(text)
 	}
-	return slices.ContainsFunc(imagesInJSON, func(word string) bool { return bytes.Contains(text, []byte(word)) })
+	// Searching for the word first is many times faster than the pattern.
+	for line := range bytes.Lines(text) {
+		if bytes.Contains(line, []byte(`image`)) && imagesInJSON.Match(line) {
+			return true
+		}
+	}
+	return false
 }
 
 // searchedPart is empty for a file that cannot be read, which the trainer reports.

@@ -85,6 +85,9 @@ func (r *Recipe) EachInput(see func(path *string)) {
 		reward := &r.Objective.Sampling.Rewards[i]
 		paths = append(paths, &reward.Model, &reward.File)
 	}
+	if r.Objective != nil && r.Objective.Teacher != nil {
+		paths = append(paths, &r.Objective.Teacher.Name)
+	}
 	for _, h := range r.hooks() {
 		paths = append(paths, &h.File)
 	}

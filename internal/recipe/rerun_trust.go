@@ -35,6 +35,9 @@ func (r *Recipe) recordedCode() (code []string) {
 	for _, h := range r.hooks() {
 		code = append(code, "the "+h.role+" "+h.String())
 	}
+	if server := r.Objective.SamplingServer(); server != nil && server.LocalPort() == 0 {
+		code = append(code, "the sampling server at "+server.URL)
+	}
 	if t := r.Objective.Toolset(); t != nil && t.EnvironmentURL != "" {
 		code = append(code, "the environment at "+t.EnvironmentURL)
 	}

@@ -285,6 +285,19 @@ type Toolset struct {
 	MaxConcurrent  int     `json:"max_concurrent"`
 }
 
+// SamplingServer says which server samples for GRPO.
+type SamplingServer struct {
+	URL     string  `json:"url"`
+	Timeout float64 `json:"timeout"`
+	Gpus    int     `json:"gpus"`
+	// The loss is weighed by the ratio of the trainer's probabilities to the server's.
+	Correction bool    `json:"correction"`
+	Mode       string  `json:"mode"`
+	ClipMin    float64 `json:"clip_min"`
+	ClipMax    float64 `json:"clip_max"`
+	MaxGap     float64 `json:"max_gap"`
+}
+
 // Sampling holds GRPO's settings. Distillation uses those that say how an answer is drawn.
 type Sampling struct {
 	Rewards         []Reward `json:"rewards"`
@@ -297,15 +310,16 @@ type Sampling struct {
 	MinP            float64  `json:"min_p"`
 	Iterations      int      `json:"iterations"`
 	// A round has the completions of so many steps, unless the batch is above 0.
-	Steps          int      `json:"steps"`
-	Batch          int      `json:"batch"`
-	Epsilon        float64  `json:"epsilon"`
-	EpsilonHigh    float64  `json:"epsilon_high"`
-	Scale          string   `json:"scale"`
-	Level          string   `json:"level"`
-	MaskTruncated  bool     `json:"mask_truncated"`
-	BiasCorrection bool     `json:"bias_correction"`
-	Toolset        *Toolset `json:"toolset,omitempty"`
+	Steps          int             `json:"steps"`
+	Batch          int             `json:"batch"`
+	Epsilon        float64         `json:"epsilon"`
+	EpsilonHigh    float64         `json:"epsilon_high"`
+	Scale          string          `json:"scale"`
+	Level          string          `json:"level"`
+	MaskTruncated  bool            `json:"mask_truncated"`
+	BiasCorrection bool            `json:"bias_correction"`
+	Toolset        *Toolset        `json:"toolset,omitempty"`
+	Server         *SamplingServer `json:"server,omitempty"`
 }
 
 // Teacher is what distillation learns from: weights with a name, or else a server.

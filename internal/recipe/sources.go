@@ -45,6 +45,7 @@ func (d *Draft) LocateTrainerInputs() {
 	locateRewards(d)
 	locateTeacher(d)
 	locateTools(d)
+	settleSamplingServer(d)
 	settleScoring(d)
 	refuseMetricsWithoutTools(d)
 }

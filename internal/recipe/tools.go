@@ -46,14 +46,20 @@ func locateTools(d *Draft) {
 
 // environmentURL leaves the text out of its message, since it may hold a password.
 func environmentURL(d *Draft, text string) string {
-	address, err := url.Parse(text)
-	if err != nil || !slices.Contains([]string{"http", "https"}, address.Scheme) || address.Hostname() == "" ||
-		address.User != nil || address.RawQuery != "" || address.Fragment != "" {
+	address, isPlain := plainURL(text)
+	if !isPlain {
 		d.Fail("environment_factory", "an OpenEnv server's URL is http://HOST:PORT or https://HOST, with no "+
 			"password or query, since it is stored with the run")
 		return ""
 	}
 	return address.String()
+}
+
+// plainURL takes an HTTP address that can hold no secret.
+func plainURL(text string) (*url.URL, bool) {
+	address, err := url.Parse(text)
+	return address, err == nil && slices.Contains([]string{"http", "https"}, address.Scheme) &&
+		address.Hostname() != "" && address.User == nil && address.RawQuery == "" && address.Fragment == ""
 }
 
 // refuseMetricsWithoutTools comes once the metrics are settled. They would be taken of one turn that offers no tools.

@@ -44,7 +44,7 @@ func (d *Draft) field(path string) any {
 		"model": &d.Model, "lora": &d.lora, "data": &d.Data, "optimizer": &d.Optimizer, "train": &d.Train,
 		"kernels": &d.kernels, "scoring": &d.scoring, "objective": &d.objective, "objective.sampling": &d.rounds,
 		"log": &d.Log, "eval": &d.Eval, "save": &d.Save, "output": &d.Output, "placement": &d.Placement,
-		"objective.sampling.toolset": &d.toolset, "layout": &d.layout,
+		"objective.sampling.toolset": &d.toolset, "objective.sampling.server": &d.samplingServer, "layout": &d.layout,
 	}[path[:dot]]
 	name := strings.ReplaceAll(path[dot+1:], "_", "")
 	field := reflect.ValueOf(section).Elem().FieldByNameFunc(func(f string) bool { return strings.EqualFold(f, name) })

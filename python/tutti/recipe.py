@@ -20,6 +20,7 @@ class Tutti(TypedDict, total=False):
     tool_timeout: str | float | bool | None
     max_tool_result: int | None
     max_tool_failures: float | None
+    max_sampler_gap: float | None
     fused_kernels: bool | None
     shared_prefixes: bool | None
     cuda_graphs: bool | None
@@ -334,23 +335,23 @@ class Recipe(TypedDict, total=False):
     environment_factory: str | Callable[..., Any] | None
     max_tool_calling_iterations: int | Literal[-1, "None"] | None
     max_concurrent_rollouts: int | None
-    use_vllm: Any
-    vllm_mode: Any
+    use_vllm: bool | None
+    vllm_mode: Literal["colocate", "server"] | None
+    vllm_server_base_url: str | PathLike[str] | None
+    vllm_server_host: str | PathLike[str] | None
+    vllm_server_port: int | None
+    vllm_server_timeout: float | None
+    vllm_tensor_parallel_size: int | None
+    vllm_importance_sampling_correction: bool | None
+    vllm_importance_sampling_mode: Literal["sequence_mask", "sequence_truncate", "token_mask", "token_truncate"] | None
+    vllm_importance_sampling_clip_max: float | None
+    vllm_importance_sampling_cap: float | None
+    vllm_importance_sampling_clip_min: float | None
     vllm_model_impl: Any
     vllm_enable_sleep_mode: Any
-    vllm_server_base_url: Any
-    vllm_server_host: Any
-    vllm_server_port: Any
-    vllm_server_timeout: Any
     vllm_group_port: Any
     vllm_gpu_memory_utilization: Any
     vllm_max_model_length: Any
-    vllm_tensor_parallel_size: Any
-    vllm_importance_sampling_correction: Any
-    vllm_importance_sampling_mode: Any
-    vllm_importance_sampling_clip_max: Any
-    vllm_importance_sampling_clip_min: Any
-    vllm_importance_sampling_cap: Any
     use_transformers_continuous_batching: Any
     use_transformers_paged: Any
     transformers_continuous_batching_config: Any

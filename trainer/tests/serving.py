@@ -11,9 +11,9 @@ TOOLS = ROOT / ".cache" / "serve"
 
 
 @contextmanager
-def serving(openai, shop, *args, **env):
+def serving(openai, shop, *args, port=0, **env):
     env = {**shop.env, "PYTHONPATH": str(TOOLS), "OMP_NUM_THREADS": "1", "TUTTI_API_KEY": "", **env}
-    command = [shop.binary, "serve", *map(str, args), "--port", "0", "-o", "json"]
+    command = [shop.binary, "serve", *map(str, args), "--port", str(port), "-o", "json"]
     with subprocess.Popen(command, env=env, cwd=shop.folder, stdout=subprocess.PIPE, text=True) as process:
         try:
             lines = itertools.takewhile(lambda line: line != "}\n", process.stdout)

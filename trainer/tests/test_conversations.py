@@ -142,7 +142,7 @@ def test_a_bad_answer_of_kto_never_trains_as_a_good_one(label):
     assert "KTO" in labels.notices
 
 
-PICTURE = [{"type": "image_url", "image_url": {"url": "cat.png"}}, {"type": "text", "text": "?"}]
+FILM = [{"type": "video_url", "video_url": {"url": "cat.mp4"}}, {"type": "text", "text": "?"}]
 TWO_CALLS = said(None, tool_calls=[call(), call("alarm")])
 BROKEN_CALL = said(None, tool_calls=[call(arguments='{"place": ')])
 
@@ -150,9 +150,8 @@ BROKEN_CALL = said(None, tool_calls=[call(arguments='{"place": ')])
 @pytest.mark.parametrize(
     ("family", "row", "message"),
     [
-        ("chatml", rows(user(PICTURE), said("a")), r"messages\[0\] holds a part of type 'image_url'"),
-        ("chatml", rows(user([{"type": "image", "text": None}]), said("a")), "holds a part of type 'image'"),
-        ("chatml", rows(user("<image>?"), said("a"), images=["cat.png"]), "reads no images"),
+        ("chatml", rows(user(FILM), said("a")), r"messages\[0\] holds a part of type 'video_url'"),
+        ("chatml", rows(user([{"type": "image", "text": None}]), said("a")), "has 0 images, .* places for 1"),
         ("chatml", [{"image": {"path": "cat.png"}, "caption": "a"}], "the row holds 'image'"),
         ("chatml", rows(user("?"), said("a", weight=0.5)), r"'weight' of messages\[1\] is 0.5"),
         ("chatml", rows(user("?"), said("a", train_detail=[{"train": False}])), "marks a part of itself"),

@@ -15,6 +15,7 @@ from recorder import Recorder
 from tutti_trainer.generation import batch, cache, runner
 from tutti_trainer.generation.batch import Batch
 from tutti_trainer.generation.decoding import Decoder
+from tutti_trainer.generation.images import without_image_token
 from tutti_trainer.generation.runner import Runner
 from tutti_trainer.kernels import graphs
 from tutti_trainer.selftest import decoding_graphs, workload
@@ -57,7 +58,8 @@ def some_tokens(rng, most):
 
 
 def plain_logits(model, ids):
-    return model(input_ids=torch.tensor([ids]), use_cache=False).logits[0]
+    logits = model(input_ids=torch.tensor([ids]), use_cache=False).logits[0]
+    return without_image_token(logits, model.config)
 
 
 def stir(model, own, rounds):

@@ -52,8 +52,8 @@ def test_subgroups_have_the_runs_timeout(monkeypatch):
     try:
         world = World(0, 1, 0, 1, torch.device("cpu"), hours)
         saver = Saver(None, dict, world, every=0, sharded=True, step=0)
-        meshes = (strategies._mesh(world, hybrid=hybrid) for hybrid in (False, True))
-        groups = [saver._group, *(group for mesh in meshes for group in mesh.get_all_groups())]
+        mesh = strategies.device_mesh(world, 1, world.device)
+        groups = [saver._group, *mesh.get_all_groups(), world.subgroup(), world.subgroup(world.mesh.neighbours(1))]
         assert [group._get_backend(world.device).options._timeout for group in groups] == [hours] * 4
     finally:
         dist.destroy_process_group()

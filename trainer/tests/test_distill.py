@@ -144,7 +144,7 @@ def test_bad_input_is_named_before_any_weights_load(shop, llama, teacher, tmp_pa
         with pytest.raises(InputError, match=message):
             shop.train(llama, PROMPTS, **SAMPLED | keys)
     recipe = shop.recipe_file(llama, PROMPTS, teacher_model_name_or_path=swapped)
-    assert "vocabularies differ" in shop.tutti("preview", recipe, code=2).stderr
+    assert "vocabularies differ" in shop.tutti("preview", recipe, code=1).stderr
 
 
 def test_eval_shows_the_teacher_whose_answers_stand_for_missing_references(shop, llama, teacher):

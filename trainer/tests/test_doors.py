@@ -35,7 +35,12 @@ FAMILIES = {
     "qwen3": {"use_sliding_window": False, "tie_word_embeddings": False},
 }
 # They have only their own cases.
-MIXTURES = {"qwen3_moe": {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}}
+# llama.cpp normalises the chosen experts' weights whatever the config says, as every published Qwen3 does.
+MIXTURES = {
+    "qwen3_moe": {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32, "norm_topk_prob": True}
+}
+# The held-out loss would otherwise have the load-balancing term in it.
+UNBALANCED = {"router_aux_loss_coef": 0}
 TOOLS = [
     {
         "type": "function",
@@ -85,8 +90,10 @@ CASES = [
     Case("qwen3", "bpe", "qlora", "tools", CHATML, slow=True),
     Case("qwen3", "spm", "full", "reasoning", CHATML),
     Case("qwen3", "gemma-spm", "lora", "plain", slow=True),
-    Case("qwen3_moe", "bpe", "qlora", "plain"),
-    Case("qwen3_moe", "bpe", "full", "plain", {"expert_parallel_size": 2, "tutti": {"procs": 2}}, slow=True),
+    Case("qwen3_moe", "bpe", "qlora", "plain", UNBALANCED),
+    Case(
+        "qwen3_moe", "bpe", "full", "plain", UNBALANCED | {"expert_parallel_size": 2, "tutti": {"procs": 2}}, slow=True
+    ),
     Case("llama", "bpe", "qlora", "tagged", {"add_special_tokens": ["<pet>", "</pet>"]}),
     Case("llama", "bpe", "full", "plain", {"peft_method": "osft", "unfreeze_rank_ratio": 0.75}, slow=True),
     Case("qwen3", "bpe", "lora", "plain", {"tutti": {"system_prompt": "the bird sings"}}, slow=True),

@@ -346,3 +346,8 @@ def test_preview_shows_each_images_size_and_tokens(shop):
     assert f"image 1: {path}, 20\u00d712 pixels, 15 tokens" in shown.stdout
     assert "<image>\u00d715" in shown.stdout
     assert "; 1 image" in shown.stderr
+
+
+def test_a_model_without_a_tower_refuses_a_row_with_an_image(shop, llama):
+    with pytest.raises(InputError, match=r"rows\.jsonl:1: .*reads no images"):
+        shop.examples(llama, [{"messages": [{"role": "user", "content": "the red cat", "images": [BASE64]}, ANSWER]}])

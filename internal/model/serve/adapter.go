@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/recipe"
 )
 
@@ -57,9 +58,6 @@ func (a *Adapter) noteImages(trained recipe.Model) {
 	a.LimitsImages, a.Tower = trained.ImageMaxPixels > 0, trains(trained.FreezeTower) || trains(trained.FreezeProjector)
 }
 
-// vllmRanks are the values that --max-lora-rank takes.
-var vllmRanks = []int{8, 16, 32, 64, 128, 256, 320, 512}
-
 var (
 	// Under another prefix vLLM matches no module, and answers as the base model.
 	// It also skips the embeddings that PEFT saves beside their LoRA, which may have been resized or changed.
@@ -74,8 +72,8 @@ var (
 // rankLimit is the smallest limit that holds the adapter, or 0.
 func (a *Adapter) rankLimit() int {
 	rank := slices.Max(append(slices.Collect(maps.Values(a.RankPattern)), a.Rank))
-	if at, _ := slices.BinarySearch(vllmRanks, rank); at < len(vllmRanks) {
-		return vllmRanks[at]
+	if at, _ := slices.BinarySearch(job.LoraRanks, rank); at < len(job.LoraRanks) {
+		return job.LoraRanks[at]
 	}
 	return 0
 }
@@ -106,7 +104,7 @@ func (a *Adapter) Obstacle() string {
 	case a.LoraBias || a.Bias != "" && a.Bias != "none":
 		return "it trains biases"
 	case a.rankLimit() == 0:
-		return fmt.Sprintf("its rank is above %d", slices.Max(vllmRanks))
+		return fmt.Sprintf("its rank is above %d", slices.Max(job.LoraRanks))
 	case named && !slices.Contains(plainInit, strings.ToLower(method)):
 		return "its " + method + " initialisation changed the base model's weights"
 	case len(a.Invocation) > 0 || len(a.Replication) > 0:

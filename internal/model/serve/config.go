@@ -53,6 +53,9 @@ func (c Config) Check() error {
 	case !IsLoopback(c.Host) && key == "":
 		return fmt.Errorf("--host %s lets others use the model, so it needs a key: export %s=$(openssl rand -hex 24)",
 			c.Host, KeyVariable)
+	case c.Sampler && key == "":
+		return fmt.Errorf("--sampler lets clients load adapters, so it needs a key: export %s=$(openssl rand -hex 24)",
+			KeyVariable)
 	case c.Name != "":
 		return job.CheckName(c.Name)
 	}

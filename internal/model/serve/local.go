@@ -35,6 +35,9 @@ func (c Config) RunHere(ctx context.Context, ready func(Endpoint) error) error {
 	if err := m.CheckBase(); err != nil {
 		return target.UsageError{Err: err}
 	}
+	if c.Sampler && (m.Adapter != nil || len(m.Others) > 0) {
+		return target.UsageErrorf("--sampler serves one whole model: name the run's model_name_or_path")
+	}
 	var obstacle string
 	if c.Options, obstacle, err = c.engineHere(ctx, m); err != nil {
 		return err

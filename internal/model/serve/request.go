@@ -28,6 +28,8 @@ type Options struct {
 	AnyBase bool
 	// ImageURLs lets clients have the server fetch images.
 	ImageURLs bool
+	// Sampler lets a GRPO run load its adapters, and reports the log-probabilities with which tokens were drawn.
+	Sampler bool
 }
 
 // Request is the input of trainer/tutti_trainer/commands/serve.py.
@@ -41,6 +43,7 @@ type Request struct {
 	Others    []Other      `json:"others,omitempty"`
 	AnyBase   bool         `json:"any_base,omitempty"`
 	ImageURLs bool         `json:"image_urls,omitempty"`
+	Sampler   bool         `json:"sampler,omitempty"`
 	// Attached makes the server stop when its stdin closes.
 	Attached bool `json:"attached"`
 	// Fetch maps folders of a pod to the buckets that fill them first.
@@ -61,7 +64,7 @@ func NewRequest(m Model, o Options) Request {
 		Base:   m.Base,
 		Others: m.Others,
 	}
-	r.AnyBase, r.ImageURLs = o.AnyBase, o.ImageURLs
+	r.AnyBase, r.ImageURLs, r.Sampler = o.AnyBase, o.ImageURLs, o.Sampler
 	if o.Engine == VLLM {
 		r.Arguments, r.Models = vllmArguments(m, o, "tutti_trainer.serving.gate"), m.names()
 	}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"tutti.dev/tutti/internal/job"
 )
 
 // mostLorasInBatch bounds the GPU memory that vLLM sets aside for adapters.
@@ -29,6 +31,9 @@ func vllmArguments(m Model, o Options, gate string) []string {
 		if m.HasStops {
 			args = append(args, "--generation-config="+m.Folder)
 		}
+	}
+	if o.Sampler {
+		args = append(args, job.SamplingFlags(job.DefaultSamplerRank)...)
 	}
 	if m.HasTemplate {
 		args = append(args, "--chat-template="+path.Join(m.Folder, templateFile))

@@ -123,12 +123,7 @@ var sampling = alsoForDistill(
 			Meaning: "Weighs the KL term by the probability ratio."},
 	},
 	tools,
-	ignored("completions are sampled from the weights that train, and not by vLLM", Anything,
-		"use_vllm vllm_mode vllm_model_impl vllm_enable_sleep_mode vllm_server_base_url "+
-			"vllm_server_host vllm_server_port vllm_server_timeout vllm_group_port vllm_gpu_memory_utilization "+
-			"vllm_max_model_length vllm_tensor_parallel_size vllm_importance_sampling_correction "+
-			"vllm_importance_sampling_mode vllm_importance_sampling_clip_max vllm_importance_sampling_clip_min "+
-			"vllm_importance_sampling_cap"),
+	vllm,
 	ignored("tutti batches its sampling itself",
 		Anything, "use_transformers_continuous_batching use_transformers_paged "+
 			"transformers_continuous_batching_config cache_implementation ds3_gather_for_generation"),

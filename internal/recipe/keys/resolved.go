@@ -159,16 +159,18 @@ var Sections = []Section{
 			{"file", "string", "", ""}, {"module", "string", "", ""}, {"function", "string", "", ""},
 		}},
 	toolsetSection,
+	samplingServerSection,
 	{
 		Type:  "Sampling",
 		Paths: "objective.sampling",
 		Doc:   "holds GRPO's settings. Distillation uses those that say how an answer is drawn.",
 		Stored: "rewards generations eval_generations max_tokens temperature top_p top_k min_p iterations steps " +
-			"batch epsilon epsilon_high scale level mask_truncated bias_correction toolset?",
+			"batch epsilon epsilon_high scale level mask_truncated bias_correction toolset? server?",
 		Derived: []Derived{
 			{"rewards", "[]Reward", "", asApplied},
 			{"steps", "int", "A round has the completions of so many steps, unless the batch is above 0.", ""},
 			{"toolset", "*Toolset", "", ""},
+			{"server", "*SamplingServer", "", ""},
 		},
 	},
 	teacherSection,

@@ -78,12 +78,13 @@ func (t *Target) Plan(ctx context.Context, stores *remote.Stores, what spec.Spec
 		notes:     map[string]string{annotationFormat: format},
 	}
 	steps := []func(context.Context) error{s.chooseName, s.chooseKind, s.chooseImage, s.chooseStorage, s.buildJob,
-		s.findIsolation, s.configureAgent}
+		s.findIsolation, s.configureSampler, s.configureAgent}
 	if what.Manifests != nil {
 		steps = []func(context.Context) error{s.chooseName, s.chooseKind, s.takeManifests, s.findIsolation}
 	}
 	steps = append(steps,
-		s.place, s.addNetworkPolicy, s.attachNetworks, s.checkReferences, s.checkQueue, s.addPrepareJob, s.finish)
+		s.place, s.addNetworkPolicy, s.attachNetworks, s.checkReferences, s.checkQueue, s.addPrepareJob, s.addSampler,
+		s.finish)
 	for _, step := range steps {
 		if err := step(ctx); err != nil {
 			return nil, err

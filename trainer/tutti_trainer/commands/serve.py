@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,12 @@ def main(request: dict[str, Any]) -> None:
 
         transfer.fetch(uri, Path(folder))
 
+    # In a run's pod, the trainer's container may still be fetching it.
+    while request.get("await_base") and os.path.isabs(base := request["base"]["name"]) and not os.path.exists(base):
+        time.sleep(1)
+
     os.environ[gate.IMAGE_URLS_VARIABLE] = "1" if request.get("image_urls") else ""
+    os.environ[gate.SAMPLER_VARIABLE] = "1" if request.get("sampler") else ""
 
     def ready() -> None:
         events.emit("ready", message=os.environ[gate.MODELS_VARIABLE])
@@ -41,6 +47,8 @@ def main(request: dict[str, Any]) -> None:
         from tutti_trainer.serving import vllm
 
         _check_bases(request)
+        if request.get("sampler"):
+            os.environ["VLLM_ALLOW_RUNTIME_LORA_UPDATING"] = "1"
         os.environ[gate.MODELS_VARIABLE] = ",".join(request["models"])
         return vllm.serve(request["arguments"], host, port, ready)
 
@@ -50,7 +58,7 @@ def main(request: dict[str, Any]) -> None:
 
     models = loader.load(request)
     os.environ[gate.MODELS_VARIABLE] = ",".join(models)
-    engine.serve(models, listener, ready)
+    engine.serve(models, listener, ready, sampler=bool(request.get("sampler")))
 
 
 def _check_bases(request: dict[str, Any]) -> None:

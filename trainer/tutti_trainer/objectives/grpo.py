@@ -14,6 +14,7 @@ from tutti_trainer.generation.on_ranks import Generator
 from tutti_trainer.kernels.batch import Batch, send
 from tutti_trainer.kernels.head import LogProbs
 from tutti_trainer.objectives.objective import Context, Objective, Policy, Sums, Work, column, owners, totals
+from tutti_trainer.objectives.rollouts import sampler_gap
 from tutti_trainer.objectives.rollouts.rounds import Round, Rounds
 from tutti_trainer.spec.config import Sampling
 
@@ -77,9 +78,15 @@ class Grpo(Objective):
             return Work(examples, grouped(kept, kept // size), weight, divisible=True, skipped_tokens=skipped, **others)
 
         everything = np.arange(len(counted))
-        if step and self._rounds.steps > 1 and not place:
-            old = policy.log_probs(work_on(everything))
-            sampled.log_probs = [old[n].tolist() if n in old else [] for n in range(len(counted))]
+        if not place and (sampled.server_log_probs or (step and self._rounds.steps > 1)):
+            # A stale server must show even in a round that teaches nothing.
+            scored = everything[counted if sampled.server_log_probs else acting]
+            old = policy.log_probs(Work(examples, grouped(scored, scored // size), 1, divisible=True))
+            if sampled.server_log_probs:
+                self._compare_with_server(sampled, old, policy, step)
+            if step and self._rounds.steps > 1:
+                sampled.log_probs = [old[n].tolist() if n in old else [] for n in range(len(counted))]
+        self._weights = sampled.weights
         if step:
             self._round = sampled if place + 1 < self._rounds.steps else None
         mine, self._old = np.array_split(everything, parts)[place % parts], sampled.log_probs
@@ -94,6 +101,26 @@ class Grpo(Objective):
         metrics = {} if place else sampled.metrics
         return work_on(mine, float(weight), denominators=dict.fromkeys(self.metrics, max(1, tokens)), metrics=metrics)
 
+    def _compare_with_server(self, sampled: Round, own: dict[int, Any], policy: Policy, step: int) -> None:
+        server, theirs = self._settings.server, sampled.server_log_probs
+        assert server
+        sampled.server_log_probs = []
+        gaps = {n: sampler_gap.differences(own[n], theirs[n]) for n in sorted(own) if len(own[n])}
+        if not gaps:
+            return
+        checked = list(gaps.values())
+        if probes := self._rounds.probes:
+            examples = InMemory([_joined(prompt, c.ids, [True] * len(c.ids), ()) for prompt, c in probes])
+            numbers = np.arange(len(probes))
+            probed = policy.log_probs(Work(examples, grouped(numbers, numbers), 1, divisible=True))
+            checked = [sampler_gap.differences(probed[n], c.log_probs) for n, (_, c) in enumerate(probes)]
+        sampled.metrics |= sampler_gap.check(checked, server, step)
+        if server.correction:
+            weights, metrics = sampler_gap.weigh(list(gaps.values()), server)
+            by_number = dict(zip(gaps, weights, strict=True))
+            sampled.weights = [by_number.get(n, []) for n in range(len(theirs))]
+            sampled.metrics |= metrics
+
     def sums(self, log_probs: LogProbs, batch: Batch) -> Sums:
         settings, each, owner = self._settings, log_probs.each, owners(batch)
         advantage, lengths = column(self._advantages, batch)[owner], column(self._lengths, batch)
@@ -103,6 +130,8 @@ class Grpo(Objective):
             log_ratio = (totals(log_ratio, batch) / lengths)[owner]
         ratio, low, high = log_ratio.exp(), 1 - settings.epsilon, 1 + settings.epsilon_high
         losses = -torch.minimum(ratio * advantage, ratio.clamp(low, high) * advantage)
+        if self._weights:
+            losses = losses * _tokens_of(self._weights, batch)
         below, above = ((ratio < low) & (advantage < 0)).sum(), ((ratio > high) & (advantage > 0)).sum()
         values = [below, above, below + above]
         if self._beta:

@@ -14,7 +14,7 @@ import uvicorn
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse, Response, StreamingResponse
 
-from tutti_trainer.serving import fields, prompts, replies
+from tutti_trainer.serving import fields, loaded_adapters, prompts, replies
 from tutti_trainer.serving.gate import Gate, RefusedError
 from tutti_trainer.serving.loader import Served
 from tutti_trainer.serving.replies import Piece, Reply
@@ -27,20 +27,27 @@ _GRACE_SECONDS = 3
 class _Answer:
     """One request, from its prompt to its last piece."""
 
-    def __init__(self, model: Served, request: fields.Chat | fields.Completion, prompt: prompts.Prompt) -> None:
+    def __init__(
+        self, model: Served, request: fields.Chat | fields.Completion, prompt: prompts.Prompt, *, sampler: bool
+    ) -> None:
         self._model, self.reply = model, Reply(model, request, prompt)
         self._arrived: asyncio.Queue[Token | Exception] = asyncio.Queue()
         length, loop = len(prompt.tokens), asyncio.get_running_loop()
         if not 0 < length < model.context:
             raise prompts.too_long(model, length)
-        limit, top_logprobs = request.max_tokens, request.logprobs
+        limit, top_logprobs, stops = request.max_tokens, request.logprobs, model.stops
         if isinstance(request, fields.Chat):
             if request.top_logprobs and not request.logprobs:
                 raise RefusedError(400, "invalid_value", "`top_logprobs` needs `logprobs: true`.")
             limit = request.max_completion_tokens or limit
             top_logprobs = request.top_logprobs if request.logprobs else None
+        else:
+            stops = request.stop_token_ids + ([] if request.ignore_eos else stops)
+            if not stops or max(stops) >= model.vocabulary.size:
+                message = "`stop_token_ids` must be tokens of this model, and `ignore_eos` needs at least one."
+                raise RefusedError(400, "invalid_value", message)
         self.has_logprobs = top_logprobs is not None
-        chosen = request.model_dump(include={"temperature", "top_p", "seed"}, exclude_none=True)
+        chosen = request.model_dump(include={"temperature", "top_p", "top_k", "min_p", "seed"}, exclude_none=True)
 
         def hand_over(item: Token | Exception) -> None:
             if not loop.is_closed():
@@ -49,7 +56,7 @@ class _Answer:
         self.row = Row(
             prompt.tokens,
             min(_DEFAULT_LIMIT if limit is None else max(1, limit), model.context - length),
-            model.stops,
+            stops,
             dataclasses.replace(model.sampling, **chosen),
             hand_over,
             model.adapter,
@@ -57,6 +64,7 @@ class _Answer:
             top_logprobs,
             self.reply.scored_prompt,
             model.prompter.processor,
+            scores_as_drawn=sampler,
         )
 
     async def pieces(self) -> AsyncGenerator[Piece, None]:
@@ -114,7 +122,7 @@ def _event(body: dict[str, Any]) -> str:
     return f"data: {json.dumps(body, ensure_ascii=False, separators=(',', ':'))}\n\n"
 
 
-def _app(models: dict[str, Served]) -> FastAPI:
+def _app(models: dict[str, Served], *, sampler: bool) -> FastAPI:
     app, started = FastAPI(openapi_url=None), int(time.time())
 
     async def respond(
@@ -123,9 +131,13 @@ def _app(models: dict[str, Served]) -> FastAPI:
         prompt_of: Callable[..., prompts.Prompt],
     ) -> Response:
         """The requests differ only in their prompts."""
-        model = models[requests[0].model]
+        if not (model := models.get(requests[0].model)):
+            raise RefusedError(404, "model_not_found", f"Set `model` to {' or '.join(models)}.")
         # A long prompt or a large schema takes a while, in which other answers stream on.
-        answers = [_Answer(model, request, await asyncio.to_thread(prompt_of, model, request)) for request in requests]
+        answers = [
+            _Answer(model, request, await asyncio.to_thread(prompt_of, model, request), sampler=sampler)
+            for request in requests
+        ]
         if answers[0].has_logprobs:
             await asyncio.to_thread(lambda: model.vocabulary.tokens)
         if requests[0].stream:
@@ -154,12 +166,17 @@ def _app(models: dict[str, Served]) -> FastAPI:
     async def health() -> Response:
         return Response(status_code=200 if all(model.worker.is_alive() for model in models.values()) else 503)
 
+    if sampler:
+        loaded_adapters.add_routes(app, models)
     return app
 
 
-def serve(models: dict[str, Served], listener: socket.socket, on_ready: Callable[[], None]) -> None:
+def serve(models: dict[str, Served], listener: socket.socket, on_ready: Callable[[], None], *, sampler: bool) -> None:
     config = uvicorn.Config(
-        Gate(_app(models)), interface="asgi3", log_level="warning", timeout_graceful_shutdown=_GRACE_SECONDS
+        Gate(_app(models, sampler=sampler)),
+        interface="asgi3",
+        log_level="warning",
+        timeout_graceful_shutdown=_GRACE_SECONDS,
     )
     workers = {model.worker for model in models.values()}
     for worker in workers:

@@ -10,6 +10,7 @@ from tutti_trainer.serving.gate import RefusedError
 _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     "n": (1,),
     "best_of": (1,),
+    "repetition_penalty": (1,),
     "presence_penalty": (0,),
     "frequency_penalty": (0,),
     "logit_bias": ({},),
@@ -41,6 +42,8 @@ class Request(BaseModel):
     max_tokens: int | None = Field(None, ge=1)
     temperature: float | None = Field(None, ge=0, le=2)
     top_p: float | None = Field(None, gt=0, le=1)
+    top_k: int | None = Field(None, ge=0)
+    min_p: float | None = Field(None, ge=0, le=1)
     seed: int | None = Field(None, ge=-(1 << 63), lt=1 << 63)
     stop: list[Stop] = Field([], max_length=16)
     response_format: _ResponseFormat | None = None
@@ -109,6 +112,10 @@ class Completion(Request):
     max_tokens: int | None = Field(None, ge=0)
     echo: bool = False
     logprobs: int | None = Field(None, ge=0, le=_MOST_LOGPROBS)
+    stop_token_ids: list[Annotated[int, Field(strict=True, ge=0)]] = Field([], max_length=1024)
+    # The model's own stop tokens then end nothing.
+    ignore_eos: bool = False
+    return_token_ids: bool = False
 
 
 Kind = TypeVar("Kind", bound=Request)
@@ -142,6 +149,8 @@ def completions(body: dict[str, Any]) -> list[Completion]:
     requests = [checked(Completion, {**body, "prompt": prompt}) for prompt in prompts]
     if requests[0].stream and len(requests) > 1:
         raise RefusedError(400, "unsupported_parameter", "This engine streams the answer to only one `prompt`.")
+    if requests[0].stream and requests[0].return_token_ids:
+        raise RefusedError(400, "unsupported_parameter", "This engine has `return_token_ids` only without `stream`.")
     if requests[0].max_tokens == 0 and not requests[0].echo:
         raise RefusedError(400, "invalid_value", "`max_tokens` may be 0 only with `echo`.")
     return requests

@@ -25,6 +25,9 @@ NO_TOOLS = "This model's chat template has no place for `tools`, so it would nev
 DEFAULTS_VARIABLE = "TUTTI_DEFAULTS"
 # Set if the engine may fetch images from web addresses.
 IMAGE_URLS_VARIABLE = "TUTTI_ALLOW_IMAGE_URLS"
+# Set if GRPO runs may load adapters. The engine then knows the models' names, and this gate does not.
+SAMPLER_VARIABLE = "TUTTI_SAMPLER"
+LOAD_ROUTE, UNLOAD_ROUTE = "/v1/load_lora_adapter", "/v1/unload_lora_adapter"
 # The first is without the images.
 LARGEST_BODY, LARGEST_WITH_IMAGES = 4 << 20, 32 << 20
 MOST_IMAGES = 32
@@ -59,6 +62,8 @@ class Gate:
         self._key = os.environ.get(KEY_VARIABLE, "").encode()
         self._models = os.environ[MODELS_VARIABLE].split(",")
         self._defaults: dict[str, Message] = json.loads(os.environ.get(DEFAULTS_VARIABLE, "{}"))
+        self._samples = bool(self._key and os.environ.get(SAMPLER_VARIABLE))
+        self._routes = _ROUTES | dict.fromkeys((LOAD_ROUTE, UNLOAD_ROUTE) if self._samples else (), "POST")
         self._open = 0
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
@@ -73,7 +78,7 @@ class Gate:
                 self._admit(scope)
                 if scope["method"] == "POST":
                     body = await _read(receive)
-                    request = self._check(body)
+                    request = self._check(body, scope["path"])
                     if defaults := self._defaults.get(scope["path"]):
                         body = json.dumps(_with_defaults(request, defaults)).encode()
                     receive = _replay(body, receive)
@@ -93,13 +98,13 @@ class Gate:
         elif not _from_this_machine(headers):
             message = f"Without an API key this server answers only localhost. Start it with {KEY_VARIABLE} set."
             raise RefusedError(403, "key_required", message)
-        if _ROUTES.get(scope["path"]) != scope["method"]:
+        if self._routes.get(scope["path"]) != scope["method"]:
             message = "The routes are GET /v1/models, POST /v1/chat/completions and POST /v1/completions."
             raise RefusedError(404, "unknown_route", message)
         if self._open > MOST_REQUESTS:
             raise RefusedError(429, "busy", f"{MOST_REQUESTS} requests are waiting already. Try again later.")
 
-    def _check(self, body: bytes) -> Message:
+    def _check(self, body: bytes, route: str) -> Message:
         try:
             request = json.loads(body)
             # JSON can spell half of a surrogate pair, which no tokenizer takes.
@@ -113,8 +118,9 @@ class Gate:
         if not isinstance(request, dict):
             raise RefusedError(400, "invalid_json", "The body must be a JSON object.")
         # An engine answers a request that names no model with the base model.
-        if request.get("model") not in self._models:
-            status = 404 if request.get("model") else 400
+        name = request.get("model")
+        if route in _ROUTES and name not in self._models and not (self._samples and name and isinstance(name, str)):
+            status = 404 if name else 400
             raise RefusedError(status, "model_not_found", f"Set `model` to {' or '.join(self._models)}.")
         if request.get("tools") and request.get("tool_choice") != "none" and os.environ.get(NO_TOOLS_VARIABLE):
             raise RefusedError(400, "unsupported_parameter", NO_TOOLS)

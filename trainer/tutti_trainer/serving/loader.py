@@ -58,6 +58,10 @@ def load(request: dict[str, Any]) -> dict[str, Served]:
     transformers.logging.set_verbosity_error()
     name, given, any_base = request["name"], Model(**request["base"]), request.get("any_base", False)
     first = tuned.describe(given, request["folder"], any_base=any_base).for_writing()
+    if request.get("sampler"):
+        worker = Worker(lambda: shared_base.awaiting_adapters(first.load_stored()))
+        worker.preload()
+        return {name: Served(first, worker)}
     untuned = first.untuned()
     if others := request.get("others"):
         described = {name: first} | {

@@ -120,7 +120,11 @@ class Reply:
     def _choice(self, piece: Piece) -> Json:
         choice: Json = {"index": 0, "finish_reason": piece.finish, "logprobs": None}
         # As at OpenAI, the stop token is not listed. After a prompt it is, since clients drop the last entry unseen.
-        tokens = [token for token in piece.tokens if token.finish != "stop" or self._request.echo]
+        with_ids = isinstance(self._request, fields.Completion) and self._request.return_token_ids
+        tokens = [token for token in piece.tokens if token.finish != "stop" or self._request.echo or with_ids]
+        if with_ids:
+            written = tokens[len(tokens) - self._written :]
+            choice |= {"prompt_token_ids": self._prompt.tokens, "token_ids": [token.id for token in written]}
         if self._chat and self._request.logprobs:
             choice["logprobs"] = {"content": [self._chat_logprobs(token) for token in tokens]}
         elif not self._chat and self._request.logprobs is not None:

@@ -13,7 +13,7 @@ from tutti_trainer.serving.grammar import Grammar
 
 @dataclass(frozen=True)
 class Token:
-    """The log-probabilities are the model's own, before any temperature or grammar. `finish` is OpenAI's reason."""
+    """But for a sampler's, the log-probabilities are the model's own. `finish` is OpenAI's reason."""
 
     id: int
     finish: str | None
@@ -38,6 +38,8 @@ class Row:
     scored_prompt: list[Token] | None = None
     # Adapters that share a base may have trained at different sizes of image.
     processor: Processor | None = None
+    # Whether the log-probabilities of written tokens are those with which they were drawn.
+    scores_as_drawn: bool = False
     tokens: list[int] = field(default_factory=list)
     # Any thread may set this.
     has_ended: bool = False
@@ -72,7 +74,7 @@ class Row:
             self.has_ended = True
         elif self.grammar:
             self.grammar.advance(token)
-        return self._scored(token, finish, logits)
+        return self._scored(token, finish, self.sampling.scores(logits) if self.scores_as_drawn else logits)
 
     def _scored(self, token: int, finish: str | None, logits: torch.Tensor) -> Token:
         if self.top_logprobs is None:

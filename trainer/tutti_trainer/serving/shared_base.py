@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import peft
 import torch
 from peft.tuners import lora
 
@@ -37,6 +38,12 @@ def load(adapters: dict[str, tuned.TunedModel]) -> Any:
     if switch:
         switch.follow(next(layer for layer in model.modules() if isinstance(layer, lora.LoraLayer)))
     return adapted.eval()
+
+
+def awaiting_adapters(model: Any) -> Any:
+    """peft has no wrapper without an adapter, so this has one that changes nothing."""
+    layer = next(name for name, module in model.named_modules() if isinstance(module, torch.nn.Linear))
+    return peft.get_peft_model(model, peft.LoraConfig(r=1, target_modules=[layer]), adapter_name="none").eval()
 
 
 @dataclass(frozen=True)

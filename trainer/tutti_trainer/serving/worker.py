@@ -7,6 +7,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, cast
 
@@ -33,7 +34,8 @@ class Worker(threading.Thread):
         self._load, self._idle_seconds = load, idle_seconds
         self._model: Any = None
         self._runner: Runner | None = None
-        self._waiting: queue.SimpleQueue[Row] = queue.SimpleQueue()
+        self._waiting: queue.SimpleQueue[Row | None] = queue.SimpleQueue()
+        self._changes: queue.SimpleQueue[tuple[Callable[[Any], None], Future[None]]] = queue.SimpleQueue()
         self._batches: list[Batch] = []
         self._closing, self._last_work = False, time.monotonic()
 
@@ -47,6 +49,13 @@ class Worker(threading.Thread):
     def submit(self, row: Row) -> None:
         self._waiting.put(row)
 
+    def between_steps(self, change: Callable[[Any], None]) -> Future[None]:
+        """Gives `change` the model while no answer uses it."""
+        self._changes.put((change, done := Future[None]()))
+        # Wakes a thread that waits for requests.
+        self._waiting.put(None)
+        return done
+
     def close(self, patience: float) -> None:
         """Python's exit aborts a thread that is inside PyTorch."""
         self._closing = True
@@ -55,6 +64,7 @@ class Worker(threading.Thread):
     def run(self) -> None:
         while not self._closing:
             self._admit()
+            self._make_changes()
             for batch in self._batches:
                 self._work_for(batch.rows, batch.step)
             self._batches = [batch for batch in self._batches if not all(row.has_ended for row in batch.rows)]
@@ -62,12 +72,24 @@ class Worker(threading.Thread):
                 self._model = self._runner = None
                 gc.collect()
 
+    def _make_changes(self) -> None:
+        while not self._changes.empty():
+            change, done = self._changes.get()
+            if done.set_running_or_notify_cancel():
+                try:
+                    change(self._model)
+                    done.set_result(None)
+                except Exception as error:
+                    done.set_exception(error)
+
     def _admit(self) -> None:
         # A count, so that a flood of short requests cannot hold up the answers that are under way.
         for _ in range(MOST_ROWS - sum(len(batch.rows) for batch in self._batches)):
             try:
                 row = self._waiting.get(block=not self._batches, timeout=_POLL_SECONDS)
             except queue.Empty:
+                return
+            if row is None:
                 return
             if not row.has_ended:
                 self._work_for([row], functools.partial(self._start, row))

@@ -330,6 +330,21 @@ class Toolset:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SamplingServer:
+    """SamplingServer says which server samples for GRPO."""
+
+    url: str
+    timeout: float
+    gpus: int
+    # The loss is weighed by the ratio of the trainer's probabilities to the server's.
+    correction: bool
+    mode: str
+    clip_min: float
+    clip_max: float
+    max_gap: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class Sampling:
     """Sampling holds GRPO's settings. Distillation uses those that say how an answer is drawn."""
 
@@ -352,6 +367,7 @@ class Sampling:
     mask_truncated: bool
     bias_correction: bool
     toolset: Toolset | None = None
+    server: SamplingServer | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -533,6 +549,10 @@ HARMLESS = {
     "model.tokenizer": "compared by the tokens that come of it",
     "objective.candidates": "compared as it applies",
     "objective.sampling.rewards": "compared as it applies",
+    "objective.sampling.server.gpus": "says where the server is, and when to give up on it",
+    "objective.sampling.server.max_gap": "says where the server is, and when to give up on it",
+    "objective.sampling.server.timeout": "says where the server is, and when to give up on it",
+    "objective.sampling.server.url": "says where the server is, and when to give up on it",
     "objective.sampling.toolset.environment": "compared as it applies",
     "objective.sampling.toolset.environment_url": "compared as it applies",
     "objective.sampling.toolset.max_concurrent": "how and where a step is computed",
@@ -619,6 +639,11 @@ KEYS = {
     "objective.sampling.max_tokens": "max_completion_length",
     "objective.sampling.reward_names": "reward_funcs",
     "objective.sampling.scale": "scale_rewards",
+    "objective.sampling.server": "use_vllm",
+    "objective.sampling.server.clip_max": "vllm_importance_sampling_clip_max",
+    "objective.sampling.server.clip_min": "vllm_importance_sampling_clip_min",
+    "objective.sampling.server.correction": "vllm_importance_sampling_correction",
+    "objective.sampling.server.mode": "vllm_importance_sampling_mode",
     "objective.sampling.steps": "steps_per_generation",
     "objective.sampling.toolset.environment_name": "environment_factory",
     "objective.sampling.toolset.max_iterations": "max_tool_calling_iterations",

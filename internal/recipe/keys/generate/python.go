@@ -59,7 +59,10 @@ func pythonType(goType string) string {
 	case strings.HasPrefix(goType, "map[string]"):
 		return "dict[str, Any] | None"
 	}
-	return cmp.Or(pythonScalars[goType], goType[:1]+strings.ToLower(goType[1:]))
+	if goType == strings.ToUpper(goType) {
+		goType = goType[:1] + strings.ToLower(goType[1:])
+	}
+	return cmp.Or(pythonScalars[goType], goType)
 }
 
 func pythonTypes() string {

@@ -26,6 +26,7 @@ from tutti_trainer.evaluation.rewards import ROWS_REHEARSED, Attempt, Rewards, S
 from tutti_trainer.generation.on_ranks import Generator, can_generate_sharded
 from tutti_trainer.generation.turns import Completion
 from tutti_trainer.objectives.objective import Context
+from tutti_trainer.objectives.rollouts.from_server import WITHOUT_SERVER, FromServer, Probe
 from tutti_trainer.objectives.rollouts.sampler import FromTrainedWeights, Sampler
 from tutti_trainer.objectives.rollouts.with_tools import ToolRounds
 from tutti_trainer.parallel.keepalive import keepalive_barrier
@@ -53,6 +54,9 @@ class Round:
     # With tools, each completion has a prompt of its own, and says of each token whether the model wrote it.
     prompts: list[list[int]] = field(default_factory=list)
     sampled: list[list[bool]] = field(default_factory=list)
+    # With a sampling server: what it gave for each token that it drew, and the weight that corrects for it.
+    server_log_probs: list[list[float]] = field(default_factory=list)
+    weights: list[list[float]] = field(default_factory=list)
 
 
 def size_of(settings: Sampling, train: Train, data_size: int) -> tuple[int, int]:
@@ -79,6 +83,9 @@ class Rounds:
         self.steps = self.parts * self._settings.iterations
         if context.sharded and not can_generate_sharded(context.model_config, data.processor):
             raise InputError(f"{context.model_config.model_type} cannot generate under FSDP", "Remove fsdp.")
+        if settings.server and data.processor:
+            raise InputError("vllm_mode: server sends only tokens, and the rows have images", WITHOUT_SERVER)
+        self._output_dir = context.output_dir
         self._tools = ToolRounds(settings, context) if settings.toolset else None
         own = self._tools.player.reward_names if self._tools else []
         trusted = context.trust_remote_code
@@ -91,11 +98,17 @@ class Rounds:
         events.notice("GRPO's loss stays near 0 by design, as does clip_ratio on fresh samples; follow the reward")
 
     def attach(self, generator: Generator, total_steps: int) -> None:
-        self.sampler: Sampler = FromTrainedWeights(generator, self._settings)
+        self._server = FromServer(generator, self._settings, self._output_dir) if self._settings.server else None
+        self.sampler: Sampler = self._server or FromTrainedWeights(generator, self._settings)
         self._stops = generator.stops
         self._stop_requests, self._total_steps, self._step = generator.stop_requests, total_steps, 0
         if self._tools:
             self._tools.attach(generator.stops)
+
+    @property
+    def probes(self) -> list[Probe]:
+        """The last round's; see `FromServer`."""
+        return self._server.probes if self._server else []
 
     def play(self, prompts: list[Tokens], step: int) -> Round:
         """Step 0 is an evaluation, which always draws the same numbers."""
@@ -114,6 +127,8 @@ class Rounds:
                 events.notice(f"step {step}: {failing}")
             self._warn(step, rewards, metrics)
         played = Round([c.ids for c in completions], [c.stopped for c in completions], gains.ravel().tolist(), metrics)
+        if self._server:
+            played.server_log_probs = [c.log_probs or [] for c in completions]
         if rollouts:
             played.completions = [[] if rollout.lost else rollout.ids for rollout in rollouts]
             played.prompts, played.sampled = [r.prompt for r in rollouts], [r.sampled for r in rollouts]

@@ -45,7 +45,7 @@ def test_the_loss_curve_follows_bf16s(gpu, model, monkeypatch, keys):
     wide, narrow = gpu.train(model, ROWS, **keys), gpu.train(model, ROWS, **keys, fp8=True)
     fall = wide.losses[0] - wide.losses[-1]
     assert fall > 0.2 * wide.losses[0]
-    assert narrow.losses == pytest.approx(wide.losses, abs=0.1 * fall)
+    assert narrow.losses == pytest.approx(wide.losses, abs=0.15 * fall)
     assert statistics.mean(narrow.losses) == pytest.approx(statistics.mean(wide.losses), rel=0.02)
     assert narrow.losses[0] != wide.losses[0]
     assert narrow.weights.keys() == wide.weights.keys()

@@ -171,7 +171,7 @@ def _targets(model: Any, lora: Lora) -> list[str] | str:
     if not targets:
         # They are spelled out, since peft loses its defaults when it renames Mixtral's targets.
         if defaults := peft.utils.TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING.get(model.config.model_type):
-            return list(defaults)
+            return defaults if isinstance(defaults, str) else list(defaults)
         if lora.parameters:
             return []
         events.notice(f"peft has no default LoRA targets for {model.config.model_type}, so all linear layers get one")

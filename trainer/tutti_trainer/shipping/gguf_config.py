@@ -52,5 +52,8 @@ def restate(settings: Settings) -> None:
     # Some converters look for these outside rope_parameters, and otherwise take a default.
     for name in rope.keys() & {"partial_rotary_factor", "rope_theta", "original_max_position_embeddings"}:
         text[name] = rope[name]
+    if settings.get("model_type") in ("idefics3", "smolvlm") and text.get("model_type") == "llama":
+        # The converter finds the text model by this name, which transformers does not write.
+        text["architectures"] = text.get("architectures") or ["VLlama3ForCausalLM"]
     if change := _BY_TYPE.get(text.get("model_type", "")):
         change(text)

@@ -23,11 +23,11 @@ type waiting struct {
 }
 
 var axolotlsWaiting = []waiting{
-	{"Images and sound", "lacks training on images and sound", 29},
+	{"Images by cross-attention", "lacks models that read images by cross-attention", 1},
 	{"EBFT", "lacks EBFT", 9},
-	{"mistral-common's tokenizers", "lacks mistral-common's tokenizers", 8},
+	{"mistral-common's tokenizers", "lacks mistral-common's tokenizers", 12},
 	{"NVFP4 weights", "lacks training on NVFP4 weights", 5},
-	{"Axolotl's own layout of Llama 4's experts", "lacks Axolotl's own layout of Llama 4's experts", 5},
+	{"Axolotl's own layout of Llama 4's experts", "lacks Axolotl's own layout of Llama 4's experts", 7},
 	{"Process reward models", "lacks process reward models", 1},
 	{"`unfrozen_parameters` with an adapter", "unfrozen_parameters: not supported with an adapter", 3},
 	{"Diffusion", "lacks diffusion training", 2},

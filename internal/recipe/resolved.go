@@ -102,7 +102,9 @@ type Lora struct {
 	RSLora        bool     `json:"rslora"`
 	Dora          bool     `json:"dora"`
 	Parameters    []string `json:"parameters,omitempty"`
-	Linear        bool     `json:"linear,omitempty"`
+	// In a vision tower that is not frozen, only the targets get an adapter.
+	ChooseInTower bool `json:"choose_in_tower,omitempty"`
+	Linear        bool `json:"linear,omitempty"`
 }
 
 // Function is a user's code, which a recipe names as FILE.py:NAME.

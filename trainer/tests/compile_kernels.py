@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import sys
 
 import torch
@@ -19,6 +20,7 @@ from tutti_trainer.kernels import (
     joint_triton,
     liger,
     rounding_triton,
+    simulation,
 )
 from tutti_trainer.kernels.dropout_triton import TritonProducts
 from tutti_trainer.spec import hub_kernels
@@ -92,4 +94,6 @@ for twice in (False, True):
     four_bit_triton.expand([packed] * (1 + twice), torch.bfloat16)
 moments = {"step": torch.ones(()), "exp_avg": random(4096), "exp_avg_sq": random(4096)}
 group = {"lr": 1e-5, "weight_decay": 0, "eps": 1e-8, "betas": (0.9, 0.999)}
+# Weights on the host would take PyTorch's own update.
+os.environ[simulation.ENV] = "1"
 rounding_triton.update(random(4096), random(4096), moments, group, 7)

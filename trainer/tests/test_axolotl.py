@@ -6,6 +6,7 @@ test_axolotl_tokens.py compares many more rows with Axolotl itself.
 import math
 import random
 import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from safetensors.torch import load_file
 
 import peer_configs
 import tiny
+import tiny_vision
 from harness import shared
 from peer_configs import axolotl, marked, prepare, train
 from tutti_trainer.data.plan import pack_in_order
@@ -298,3 +300,26 @@ def test_one_of_axolotls_examples_trains(shop, models, name):
     assert all(map(math.isfinite, run.losses))
     assert all(norm > 0 for norm in run.series("grad_norm"))
     assert any(".lora_" in weight for weight in run.weights) == bool(given.get("adapter"))
+
+
+@pytest.mark.parametrize(
+    ("name", "family", "changes", "tower_trains"),
+    [
+        ("smolvlm2/smolvlm2-2B-lora.yaml", "smolvlm", [], False),
+        ("smolvlm2/smolvlm2-2B-lora.yaml", "smolvlm", ["lora_target_modules=[q_proj]"], True),
+        ("qwen2_5-vl/lora-7b.yaml", "qwen2_5_vl", [], False),
+        ("gemma3/gemma-3-4b-vision-qlora.yml", "gemma3", [], False),
+        ("qwen3.5/9b-fft-vision.yaml", "qwen3_5", [], True),
+        ("qwen3.5/9b-fft-vision.yaml", "qwen3_5", ["freeze_mm_modules=true"], False),
+    ],
+)
+def test_an_example_with_images_trains_the_tower_where_axolotl_would(shop, name, family, changes, tower_trains):
+    model, rows = tiny_vision.model(family), shop.rows(tiny_vision.rows(shop.folder) * 4)
+    changes = [*changes, f"base_model={model}", f"output_dir={shop.path('out')}", f"datasets.0.path={rows}"]
+    changes += ["datasets.0.split=train", "max_steps=3", "learning_rate=1e-2", "val_set_size=0", "bf16=false"]
+    run = train(shop, shared(f"data/configs/axolotl/{name}"), *changes, "tutti.procs=1", "tutti.gpus=0")
+    assert run.of("data")[0]["data"]["images"] > 0
+    assert min(run.series("grad_norm")) > 0
+    before = load_file(Path(model, "model.safetensors"))
+    changed = [n for n, weight in run.weights.items() if n not in before or not weight.equal(before[n])]
+    assert any("vis" in weight for weight in changed) == tower_trains

@@ -12,6 +12,7 @@ import families
 import llama_cpp
 import tiny
 import tiny_families
+import tiny_vision
 from harness import LORA, ROOT
 from tutti_trainer.data.chat import templates
 from tutti_trainer.data.chat.prompt import Prompter
@@ -104,6 +105,10 @@ CASES = [
     ("gemma4", "gemma", {}),
     ("gemma4", "gemma-grown", _UNTIED),
     ("mistral3", "bpe-bos", _MINISTRAL),
+    ("idefics3", "bpe", {}),
+    ("smolvlm", "bpe", {}),
+    ("qwen3_vl", "bpe", {}),
+    ("qwen3_vl_moe", "bpe", {}),
     ("qwen3_moe", "bpe", {}),
     ("gpt_oss", "bpe", {}),
     ("granitemoehybrid", "bpe-grown", _MAMBA),
@@ -120,7 +125,7 @@ UNKNOWN = ["qwen4", "qwen4_moe", "qwen4_exp"]
 def make(folder, family, words, changes):
     """As training saves a full result: with transformers' own names in the config, and a stop token beside EOS."""
     dense = {**tiny.SIZES, "initializer_range": 0.2, **tiny.OPTIONS.get(family, {})}
-    settings = copy.deepcopy(tiny_families.SETTINGS.get(family, dense))
+    settings = copy.deepcopy(tiny_families.SETTINGS.get(family) or tiny_vision.SETTINGS.get(family, dense))
     text = settings.get("text_config", settings)
     ids = {"bos_token_id": words.bos_token_id, "eos_token_id": 5, "pad_token_id": words.eos_token_id}
     size = {name: max(len(words), tiny.VOCABULARY) for name in ("vocab_size", *text) if name.startswith("vocab_size")}
@@ -201,6 +206,7 @@ def test_a_family_that_is_later_than_the_converter_is_refused(tmp_path, models, 
 
 
 def test_every_documented_family_is_in_the_table():
-    rows = [line.split("|")[2] for line in (ROOT / "docs/models.md").read_text().splitlines() if line.startswith("| ")]
+    opening = (ROOT / "docs/models.md").read_text().partition("\n## ")[0]
+    rows = [line.split("|")[2] for line in opening.splitlines() if line.startswith("| ")]
     documented = {name for row in rows[1:] for name in re.findall(r"`(\w+)`", row)}
     assert {"llama", "qwen4"} <= documented <= {*(case[0] for case in CASES), *UNKNOWN}

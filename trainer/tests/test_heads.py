@@ -55,7 +55,7 @@ def summed_loss(model, tokenizer, rows):
     ("rows", "lora", "keys"),
     [
         ([pair | {"margin": n / 10} for n, pair in enumerate(PAIRS)], False, {"center_rewards_coefficient": 0.01}),
-        (list(map(as_chats, PAIRS)), True, {"max_length": 36}),
+        (list(map(as_chats, PAIRS)), True, {"max_length": 32}),
         ([{"chosen": row["prompt"], "rejected": row["completion"]} for row in TEXTS], False, {}),
     ],
     ids=["margins", "chats", "no prompt"],
@@ -120,7 +120,7 @@ def test_ranks_and_layouts_change_nothing(shop, llama, models):
         "ddp": (llama, LABELLED[:5], CLASSIFY | LORA),
         "fsdp": (llama, PAIRS[:5], REWARD | {"fsdp": "full_shard"}),
         "4-bit": (llama, PAIRS[:5], REWARD | LORA | {"fsdp": "full_shard", "load_in_4bit": True}),
-        "experts": (models("mixtral"), LABELLED[:5], CLASSIFY),
+        "experts": (models("qwen3_moe"), LABELLED[:5], CLASSIFY),
         "wide": (llama, PAIRS[:5], REWARD | LORA),
     }
     halved = {"per_device_train_batch_size": 2}
@@ -220,7 +220,7 @@ def test_a_classifier_at_every_door(shop, llama):
         assert row["prediction_scores"] == pytest.approx({own["label"]: own["score"] for own in scores}, abs=1e-4)
     assert "text-classification" in (folder / "README.md").read_text()
     for door in (("chat", "pets"), ("serve", "pets"), ("serve", merged), ("export", "pets", "x", "--format", "gguf")):
-        assert "writes no answers" in shop.tutti(*door, code=2, stdin="").stderr, door
+        assert "writes no answers" in shop.tutti(*door, code=2 if door[0] == "serve" else 1, stdin="").stderr, door
 
 
 @pytest.mark.slow

@@ -12,10 +12,12 @@ import layouts
 import tiny_vision
 from harness import LORA, Workshop
 from layouts import Case
+from test_grpo import KEYS as GRPO
 from tutti_trainer.data.image_families.family import Family
 from tutti_trainer.data.images.processor import Processor
 from tutti_trainer.model.feature_cache import FeatureCache
 from tutti_trainer.parallel.world import World
+from tutti_trainer.spec.errors import InputError
 
 KEYS = {"max_steps": 4, "learning_rate": 5e-3, "assistant_only_loss": True}
 UNFROZEN = {"freeze_vision_tower": False, "freeze_multi_modal_projector": False}
@@ -61,6 +63,22 @@ def test_preferences_see_the_pixels(shop, objective):
     flat, padded = shop.train(model, rows, **keys), shop.train(model, rows, attn_implementation="eager", **keys)
     assert flat.series("logps/chosen") == pytest.approx(padded.series("logps/chosen"), rel=1e-4)
     assert flat.losses == pytest.approx(padded.losses, rel=1e-4)
+
+
+@pytest.mark.parametrize("family", ["qwen3_vl", "idefics3", "gemma3"])
+def test_grpo_samples_from_the_pixels_and_runs_the_tower_once_for_each_image(shop, family):
+    model, rows = tiny_vision.model(family), [{k: row[k] for k in ("prompt", "images")} for row in pairs(shop.folder)]
+    keys = GRPO | {"max_steps": 4, "beta": 0.1, **LORA}
+    with counting(Family, "features") as tower:
+        flat = shop.train(model, rows, **keys)
+    assert tower.call_count <= 3
+    padded = shop.train(model, rows, attn_implementation="eager", **keys)
+    for name in ("reward", "entropy", "grad_norm", "kl"):
+        assert flat.series(name) == pytest.approx(padded.series(name), rel=1e-3, abs=1e-6), name
+    other = [row | {"images": [tiny_vision.picture_file(shop.folder, 9)] * len(row["images"])} for row in rows]
+    assert shop.train(model, other, **keys).series("entropy")[0] != flat.series("entropy")[0]
+    with pytest.raises(InputError, match="sends only tokens, and the rows have images"):
+        shop.train(model, rows, **keys, use_vllm=True, vllm_mode="server")
 
 
 @pytest.mark.parametrize("keys", [LORA | {"lora_dropout": 0.1}, UNFROZEN], ids=["frozen", "trained"])

@@ -256,3 +256,14 @@ def test_nodes_without_a_common_folder_are_not_sharded(lora):
     s = changed(lora, lora=None, hardware={"nodes": 4, "memory": 40 * GIB})
     assert layouts.choose(s).estimate.setting.fsdp
     assert not layouts.choose(changed(s, output={"mirror": "s3://bucket/run"})).estimate.setting.fsdp
+
+
+def test_a_tower_that_trains_has_gradients_and_moments(lora):
+    config = transformers.AutoConfig.for_model("gemma3")
+    with torch.device("meta"):
+        tower = transformers.AutoModel.from_config(config.vision_config)
+    frozen = replace(changed(lora, lora=None), base=model_config.read(config.to_dict()))
+    assert state.of_towers(frozen).trained == 0
+    counted = state.of_towers(changed(frozen, model={"freeze_tower": False}))
+    assert counted.trained == pytest.approx(tower.num_parameters(), rel=0.2)
+    assert counted.moments == 2 * counted.weights

@@ -104,6 +104,8 @@ _TEMPLATE = (
 def tokenizer(family):
     mark = "<start><image><end>" if family.startswith("qwen") else "<start>" if family == "gemma3" else "<image>"
     words = tiny.tokenizer(template=_TEMPLATE.replace("MARK", mark))
+    # llama.cpp puts this token before an image of SmolVLM's.
+    words.add_tokens(["\n\n"] if family == "idefics3" else [])
     words.add_tokens([f"<|filler{number}|>" for number in range(tiny.VOCABULARY - len(words))])
     words.add_special_tokens({"extra_special_tokens": _MARKS, "pad_token": "<|eos|>"})
     named = {"image_token": "<image>", "boi_token": "<start>", "eoi_token": "<end>"}

@@ -1,4 +1,4 @@
-"""Runs in vLLM's own environment. Holds the requests and replies on stdin against its types, and prints their routes."""
+"""Runs in vLLM's environment. Holds the requests and replies on stdin against its types, and prints their routes."""
 
 import json
 import sys

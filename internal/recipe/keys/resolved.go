@@ -58,7 +58,10 @@ var Sections = []Section{
 			{"fallback_chat_template", "string", "For a tokenizer without a template of its own.", byTokens},
 		}},
 	{Type: "Lora", Paths: "lora", Doc: "describes the adapter. No targets means peft's choice for the architecture.",
-		Stored: "r alpha dropout targets modules_to_save bias init rslora dora parameters?"},
+		Stored: "r alpha dropout targets modules_to_save bias init rslora dora parameters? choose_in_tower?",
+		Derived: []Derived{
+			{"choose_in_tower", "bool", "In a vision tower that is not frozen, only the targets get an adapter.", ""},
+		}},
 	{Type: "Function", Doc: "is a user's code, which a recipe names as FILE.py:NAME.", Stored: "file name",
 		Derived: []Derived{{"file", "string", "", ""}, {"name", "string", "", ""}}},
 	{Type: "Source", Doc: "is local files, one split of a Hub data set, or a mixture of such sources.",

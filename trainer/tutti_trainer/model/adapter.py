@@ -101,7 +101,7 @@ def _read(folder: str) -> tuple[Any, dict[str, torch.Tensor]]:
 def _new(model: Any, spec: Model, lora: Lora, seed: int, new_tokens: Sequence[vocabulary.NewToken]) -> Any:
     _check_names(model, "lora_modules_to_save", lora.modules_to_save or [])
     _check_parameters(model, lora.parameters or [])
-    for_images, in_full = image_parts.to_adapt(model, spec)
+    for_images, in_full = image_parts.to_adapt(model, spec, lora)
     config = peft.LoraConfig(
         task_type=classifier.TASK if classifier.is_classifier(model.config) else "CAUSAL_LM",
         r=lora.r,

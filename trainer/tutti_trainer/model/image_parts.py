@@ -1,5 +1,6 @@
 """The tower and the projector of a model that reads images, and which of them train."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 from tutti_trainer.data.image_families import registry
 from tutti_trainer.model import architectures
 from tutti_trainer.spec import events
-from tutti_trainer.spec.config import Model
+from tutti_trainer.spec.config import Lora, Model
 
 
 def _children(model: Any) -> dict[str, torch.nn.Module]:
@@ -42,15 +43,22 @@ def frozen(spec: Model) -> Model:
     return replace(spec, freeze_tower=None, freeze_projector=None)
 
 
-def to_adapt(model: Any, spec: Model) -> tuple[list[str], list[str]]:
+def to_adapt(model: Any, spec: Model, lora: Lora) -> tuple[list[str], list[str]]:
     """Under LoRA, the layers of the unfrozen parts that get an adapter, and the modules that train in full."""
     parts = unfrozen(model, spec)
     # MultiheadAttention reads its last layer's weight, and never calls it.
     kinds = ("Linear", "Linear4bit", "Linear8bitLt")
     linear = [name for name, module in parts.items() if type(module).__name__ in kinds]
+    if lora.choose_in_tower:
+        return [name for name in linear if any(_is_target(name, target) for target in lora.targets or ())], []
     # Gemma 3's projector is a bare matrix.
     projectors = [name for name in parts if name.rpartition(".")[2] in registry.of(model.config).projector]
     return linear, [name for name in projectors if not any(layer.startswith(name + ".") for layer in linear)]
+
+
+def _is_target(name: str, target: str) -> bool:
+    """As in peft, a target is the end of a name, or an expression for all of it."""
+    return target == "all-linear" or name.endswith(f".{target}") or bool(re.fullmatch(target, name))
 
 
 def gather_with_root(model: Any) -> None:

@@ -100,7 +100,9 @@ def of_ends(s: Setting) -> Held:
 
 
 def of_towers(s: Setting) -> Held:
-    """The parts that read images and sound."""
+    """The parts that read images and sound. Adapters on them weigh too little to count."""
+    if s.recipe.model.freeze_tower is False and not s.recipe.lora:
+        return _trained(s, s.shape.towers // s.shape.hidden, s.shape.hidden, s.held)
     return _frozen(s, s.shape.towers, linear=True, packed=bool(s.bits))
 
 

@@ -129,6 +129,8 @@ class Conversion:
         if converter.model_arch == gguf.MODEL_ARCH.PHI3 and not (self._scratch / "tokenizer.model").exists():
             # It would know Phi-4's tokenizer by a class name that transformers no longer saves.
             converter.set_vocab = converter._set_vocab_gpt2
+        if converter.model_arch == gguf.MODEL_ARCH.QWEN3VLMOE:
+            _take_either_layout_of_experts(converter, settings["text_config"])
         by_hash = converter.get_vocab_base_pre
 
         def pre_tokenizer(tokenizer: Any) -> str:
@@ -177,3 +179,15 @@ def _sampling(generation: Any) -> dict[str, float]:
         return {"temperature": 0}
     given = {name: getattr(generation, name) for name in ("temperature", "top_k", "top_p")}
     return {name: value for name, value in given.items() if value is not None}
+
+
+def _take_either_layout_of_experts(converter: Any, text: dict[str, Any]) -> None:
+    """The converter expects Qwen3-VL's experts transposed, as published, and transformers does not save them so."""
+    hidden, inner, convert = text["hidden_size"], text["moe_intermediate_size"], converter.modify_tensors
+    as_saved = {"gate_up_proj": (2 * inner, hidden), "down_proj": (hidden, inner)}
+
+    def modify_tensors(tensor: torch.Tensor, name: str, layer: int | None) -> Any:
+        is_as_saved = tuple(tensor.shape[1:]) == as_saved.get(name.removesuffix(".weight").rpartition(".experts.")[2])
+        return convert(tensor.permute(0, 2, 1) if is_as_saved else tensor, name, layer)
+
+    converter.modify_tensors = modify_tensors

@@ -122,6 +122,8 @@ class Lora:
     rslora: bool
     dora: bool
     parameters: list[str] | None = None
+    # In a vision tower that is not frozen, only the targets get an adapter.
+    choose_in_tower: bool = False
     linear: bool = False
 
 

@@ -34,6 +34,7 @@ var Dialect = recipe.Dialect{
 // settle says in tutti's keys what Axolotl's mean, and then adds what has no key.
 func settle(d *recipe.Draft) {
 	implyObjective(d)
+	implyImages(d)
 	listSources(d)
 	implyAdapter(d)
 	implyPrecision(d)
@@ -46,6 +47,7 @@ func settle(d *recipe.Draft) {
 
 	d.Data.HoldoutUncapped = d.Data.Holdout > 0
 	d.Train.ModelRouterLoss = d.Train.RouterLoss == nil && d.Flag("model_config.output_router_logits")
+	settleImages(d)
 	settleWarmup(d)
 	settleWandB(d)
 }

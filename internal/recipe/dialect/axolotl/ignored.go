@@ -44,7 +44,6 @@ var ignoredKeys = slices.Concat(
 	keys.IgnoredKeys("tutti goes by the model's config",
 		"is_falcon_derived_model is_llama_derived_model is_mistral_derived_model is_qwen_derived_model "+
 			"cls_model_config lora_fan_in_fan_out"),
-	keys.IgnoredKeys("the parts that read images and sound are always frozen", "freeze_mm_modules"),
 	keys.IgnoredKeys("tutti has its own ways of dividing a step among ranks",
 		"fsdp_version fsdp_final_state_dict_type fsdp_config.final_state_dict_type "+
 			"fsdp_config.cpu_offload_pin_memory heads_k_stride ring_attn_func expert_parallel_backend "+

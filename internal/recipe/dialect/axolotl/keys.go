@@ -108,7 +108,7 @@ func allKeys() (all []keys.Key) {
 		}
 		all = append(all, k)
 	}
-	return slices.Concat(all, ownKeys, ignoredKeys, refusedKeys)
+	return slices.Concat(all, ownKeys, imageKeys, ignoredKeys, refusedKeys)
 }
 
 func namesOf(k keys.Key) []string {

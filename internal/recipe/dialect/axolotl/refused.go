@@ -18,9 +18,9 @@ func lacking(feature, names string, defaults ...string) []keys.Key {
 
 // refusedKeys change what is learned, in a way that tutti does not have.
 var refusedKeys = slices.Concat(
-	lacking("training on images and sound",
-		"processor_type processor_kwargs skip_prepare_dataset image_size image_resize_algorithm role_boundaries "+
-			"is_multimodal"),
+	lacking("Axolotl's resizing of images; image_max_pixels limits their size",
+		"processor_kwargs image_size image_resize_algorithm"),
+	keys.RefusedKeys("tutti finds each turn through the chat template; remove the key", "role_boundaries"),
 	lacking("training on NVFP4 weights",
 		"dsv4_fp4_grouped_mode nvfp4_merge_aware nvfp4_merge_aware_start_step nonexpert_quantization "+
 			"dsv4_fp8_nonexpert_mode dsv4_fp8_lora_kernel dsv4_bf16_all gemma4_fp8_nonexpert gemma4_nf4_nonexpert"),

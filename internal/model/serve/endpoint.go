@@ -27,6 +27,8 @@ type Endpoint struct {
 	URL string `json:"url"`
 	// Models has the tuned models' names, and then the base model's if that is served.
 	Models []string `json:"models"`
+	// Checkpoint is the value of --checkpoint.
+	Checkpoint string `json:"checkpoint,omitempty"`
 	// NeedsKey says that requests must carry Key.
 	NeedsKey bool         `json:"needs_key"`
 	Key      string       `json:"-"`

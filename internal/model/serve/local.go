@@ -106,7 +106,8 @@ func (c Config) runEngine(ctx context.Context, python string, m Model, ready fun
 		process.Input.Close()
 		time.AfterFunc(stopTimeout, kill)
 	})()
-	endpoint := Endpoint{URL: Origin(c.Host, c.Port) + "/v1", NeedsKey: os.Getenv(KeyVariable) != ""}
+	endpoint := Endpoint{URL: Origin(c.Host, c.Port) + "/v1", NeedsKey: os.Getenv(KeyVariable) != "",
+		Checkpoint: c.Where.Checkpoint}
 	err = process.Until(run.EventReady, func(e run.Event) { endpoint.Models = strings.Split(e.Message, ",") })
 	if err != nil {
 		return err
@@ -121,17 +122,27 @@ func (c Config) runEngine(ctx context.Context, python string, m Model, ready fun
 
 // register reports no failure: only `tutti ui` reads the registry, so serving goes on without it.
 func (c Config) register(e Endpoint) (undo func()) {
+	var posted []func()
 	store, err := locate.Store()
-	if err != nil || !c.isRun() || c.Where.Checkpoint != "" {
-		return func() {}
+	for i, subject := range append([]string{c.Subject}, c.Others...) {
+		one := c
+		if i > 0 {
+			one.Subject, one.Name = subject, ""
+		}
+		if err != nil || !one.isRun() {
+			continue
+		}
+		// The page compares one run with its base model, which a shared server names after its first.
+		own := e
+		own.Models = slices.DeleteFunc(slices.Clone(e.Models),
+			func(m string) bool { return m != one.ModelName() && m != BaseName(c.ModelName()) })
+		if remove, err := RegistryIn(store.Home).Post(subject, own); err == nil {
+			posted = append(posted, remove)
+		}
 	}
-	// `tutti ui` compares one run with its base model, so only such a server is registered.
-	name := c.ModelName()
-	e.Models = slices.DeleteFunc(slices.Clone(e.Models),
-		func(m string) bool { return m != name && m != BaseName(name) })
-	undo, err = RegistryIn(store.Home).Post(c.Subject, e)
-	if err != nil {
-		return func() {}
+	return func() {
+		for _, remove := range posted {
+			remove()
+		}
 	}
-	return undo
 }

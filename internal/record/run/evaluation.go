@@ -80,9 +80,11 @@ type GeneralKind struct {
 
 // AnsweredRow has each model's answer, and its score unless the metric does not apply.
 type AnsweredRow struct {
-	Where    string              `json:"where"`
-	Prompt   string              `json:"prompt"`
-	Expected *string             `json:"expected"`
+	Where    string  `json:"where"`
+	Prompt   string  `json:"prompt"`
+	Expected *string `json:"expected"`
+	// Rejected is the other side of a pair, where the metric is the preference between them.
+	Rejected *string             `json:"rejected,omitempty"`
 	Answers  map[string]string   `json:"answers"`
 	Scores   map[string]*float64 `json:"scores"`
 	// Unfinished has the models whose answer cannot score: "cut" by the limit, or still in its "thought".

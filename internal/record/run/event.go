@@ -30,8 +30,10 @@ type Event struct {
 	Checkpoints map[int]string `json:"checkpoints,omitempty"`
 	// Base is for EventResult.
 	Base string `json:"base,omitempty"`
-	// Reward is in the progress of GRPO.
-	Reward *float64 `json:"reward,omitempty"`
+	// These are for EventProgress. A stored run's trainer reports GRPO's Reward in place of Leading.
+	Leading *Figure  `json:"leading,omitempty"`
+	Best    *Best    `json:"best,omitempty"`
+	Reward  *float64 `json:"reward,omitempty"`
 
 	Rank   *int     `json:"rank,omitempty"`
 	Reason string   `json:"reason,omitempty"`
@@ -171,12 +173,18 @@ func (s *Status) Apply(e Event) {
 	case EventStart:
 		if e.Step != s.Step {
 			// The run has gone back to a checkpoint, so the last step's figures are out of date.
-			s.Loss, s.Reward = nil, nil
+			s.Loss, s.Reward, s.Leading, s.Best = nil, nil, nil, nil
 		}
 		s.Step, s.TotalSteps, s.Regrouping = e.Step, e.TotalSteps, false
 	case EventProgress:
 		s.Phase, s.Step, s.Loss, s.TokensPerSecond, s.SecondsLeft = "", e.Step, &e.Loss, e.TokensPerSecond, e.Left
-		s.Reward = cmp.Or(e.Reward, s.Reward)
+		s.Leading, s.Best = cmp.Or(e.Leading, s.Leading), cmp.Or(e.Best, s.Best)
+		if e.Reward != nil {
+			s.Leading = &Figure{"reward", e.Reward}
+		}
+		if s.Leading != nil && s.Leading.Name == "reward" {
+			s.Reward = s.Leading.Value
+		}
 		s.EvalLoss = cmp.Or(e.EvalLoss, s.EvalLoss)
 	case EventMetrics:
 		s.EvalLoss = cmp.Or(e.EvalLoss, s.EvalLoss)
@@ -194,7 +202,7 @@ func (s *Status) Apply(e Event) {
 		s.LastRestart, s.Regrouping = new(e.Failure()), s.Kind == job.KindRecipe
 	case EventDone:
 		s.Step, s.Summary, s.Checkpoint, s.ModelDigest = e.Step, e.Summary, e.Path, e.Digest
-		s.EvalLoss = cmp.Or(e.Summary.EvalLossAfter, s.EvalLoss)
+		s.EvalLoss, s.Best = cmp.Or(e.Summary.EvalLossAfter, s.EvalLoss), cmp.Or(e.Summary.Best, s.Best)
 	}
 }
 

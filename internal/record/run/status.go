@@ -54,13 +54,16 @@ type Status struct {
 	Phase string   `json:"phase,omitempty"`
 	Loss  *float64 `json:"loss,omitempty"`
 	// EvalLoss is the latest held-out loss, and at the end that of the model.
-	EvalLoss        *float64 `json:"eval_loss,omitempty"`
-	Reward          *float64 `json:"reward,omitempty"`
-	TokensPerSecond float64  `json:"tokens_per_second,omitempty"`
-	SecondsLeft     float64  `json:"seconds_left,omitempty"`
-	Checkpoint      string   `json:"checkpoint,omitempty"`
-	Summary         Summary  `json:"summary,omitzero"`
-	DeviceName      string   `json:"device_name,omitempty"`
+	EvalLoss *float64 `json:"eval_loss,omitempty"`
+	Reward   *float64 `json:"reward,omitempty"`
+	// Leading is the last step's value of the objective's own metric, which says more than the loss.
+	Leading         *Figure `json:"leading,omitempty"`
+	Best            *Best   `json:"best,omitempty"`
+	TokensPerSecond float64 `json:"tokens_per_second,omitempty"`
+	SecondsLeft     float64 `json:"seconds_left,omitempty"`
+	Checkpoint      string  `json:"checkpoint,omitempty"`
+	Summary         Summary `json:"summary,omitzero"`
+	DeviceName      string  `json:"device_name,omitempty"`
 	GPUUse
 	// LastRestart is the cause of the latest restart, and Waiting is what keeps the run from starting.
 	LastRestart *Failure `json:"last_restart,omitempty"`
@@ -128,10 +131,25 @@ type Summary struct {
 	AnswerAfter    string   `json:"answer_after,omitempty"`
 	// Headline is the held-out metric that says more than the loss, for an objective that has one.
 	Headline *Headline `json:"headline,omitempty"`
+	Best     *Best     `json:"best,omitempty"`
 	// BestStep is the step whose weights the model has, under load_best_model_at_end.
 	BestStep int `json:"best_step,omitempty"`
 	// Comparison scores some of the held-out rows, with the models "base" and "tuned".
 	Comparison *Evaluation `json:"comparison,omitempty"`
+}
+
+// Figure is a metric's value.
+type Figure struct {
+	Name  string   `json:"name"`
+	Value *float64 `json:"value"`
+}
+
+// Best is the best evaluation so far: by metric_for_best_model, or the objective's own metric, or else the loss.
+type Best struct {
+	Metric        string  `json:"metric"`
+	Value         float64 `json:"value"`
+	Step          int     `json:"step"`
+	LowerIsBetter bool    `json:"lower_is_better"`
 }
 
 // Headline is a metric before and after training.

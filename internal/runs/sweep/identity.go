@@ -54,20 +54,9 @@ func (s *Sweep) checkInputs(ctx context.Context, stores *remote.Stores) error {
 
 // checkTrial refuses a run that only has a trial's name, and a trial that trained on other files than the sweep has.
 func (s *Sweep) checkTrial(ctx context.Context, name string, r target.Run, status run.Status) error {
-	bundle, err := r.Bundle(ctx)
-	if err != nil {
+	if isOwn, err := s.record.hasStarted(ctx, r, status); err != nil {
 		return err
-	}
-	trained, err := bundle.Recipe()
-	if err != nil {
-		return err
-	}
-	mark := ""
-	if trained != nil && trained.Provenance != nil {
-		mark = trained.Provenance.Trial
-	}
-	isUnmarkedTrial := trained != nil && mark == "" && status.Created.Before(s.record.UnmarkedUntil)
-	if mark != s.record.mark(name) && !isUnmarkedTrial {
+	} else if !isOwn {
 		return target.UsageErrorf("there is already a run named %s, which the sweep %s did not start; "+
 			"remove it with `tutti delete %[1]s`, or choose another --name", name, s.record.Name)
 	}
@@ -98,4 +87,21 @@ func (s *Sweep) otherThan(read provenance.Input) string {
 		return ""
 	}
 	return named[0].Name
+}
+
+// hasStarted tells a trial from another run that has taken its name.
+func (r *record) hasStarted(ctx context.Context, found target.Run, status run.Status) (bool, error) {
+	bundle, err := found.Bundle(ctx)
+	if err != nil {
+		return false, err
+	}
+	trained, err := bundle.Recipe()
+	if err != nil || trained == nil {
+		return false, err
+	}
+	mark := ""
+	if trained.Provenance != nil {
+		mark = trained.Provenance.Trial
+	}
+	return mark == r.mark(status.Name) || mark == "" && status.Created.Before(r.UnmarkedUntil), nil
 }

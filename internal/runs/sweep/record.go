@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"tutti.dev/tutti/internal/record/migrate"
@@ -91,18 +90,4 @@ func read(path string) (*record, error) {
 		r.UnmarkedUntil = migrate.UnmarkedUntil(path)
 	}
 	return r, nil
-}
-
-// List returns the sweeps that were started from this machine, as their commands last saw them.
-func List(store run.Store) (sweeps []Result, err error) {
-	entries, _ := os.ReadDir(filepath.Dir(pathOf(store, "any")))
-	for _, entry := range entries {
-		if name, isRecord := strings.CutSuffix(entry.Name(), ".json"); isRecord {
-			r, unreadable := read(pathOf(store, name))
-			if err = errors.Join(err, unreadable); r != nil {
-				sweeps = append(sweeps, r.Result)
-			}
-		}
-	}
-	return sweeps, err
 }

@@ -137,6 +137,9 @@ func (s Screen) rowsWith(e *run.Evaluation, model string, outcome run.Outcome, t
 		if row.Expected != nil {
 			fmt.Fprintf(t, "    expected\t%s\n", oneLine(*row.Expected))
 		}
+		if row.Rejected != nil {
+			fmt.Fprintf(t, "    rejected\t%s\n", oneLine(*row.Rejected))
+		}
 		if outcome == run.Worse {
 			fmt.Fprintf(t, "    %s\t%s\n", run.BaseModel, s.answerOf(row, run.BaseModel))
 		}

@@ -116,8 +116,8 @@ func (p *Progress) redraw(s run.Status, now time.Time) {
 func bar(s run.Status, width int) string {
 	done := min(width, width*s.Step/max(1, s.TotalSteps))
 	figure := fmt.Sprintf("loss %.4f", *s.Loss)
-	if s.Reward != nil {
-		figure = fmt.Sprintf("reward %.4f", *s.Reward)
+	if s.Leading != nil {
+		figure = textfmt.Plain(s.Leading.Name) + " " + optional(s.Leading.Value)
 	}
 	if s.Kind == job.KindScript {
 		// A script need not say how fast it is, or how long.

@@ -38,6 +38,9 @@ func (s Screen) List(runs []run.Status, now time.Time) {
 	fmt.Fprintln(t, "NAME\tTARGET\tSTATE\tSTEP\tLOSS\tHELD-OUT\tSCORE\tAGE")
 	for _, r := range runs {
 		score := mainScore(r.Summary.Comparison)
+		if h := r.Summary.Headline; score == "-" && h != nil && h.After != nil {
+			score = fmt.Sprintf("%s %.2f", textfmt.Plain(h.Name), *h.After)
+		}
 		if len(r.Warnings) > 0 {
 			score += " (" + joined(r.Warnings) + ")"
 		}
@@ -70,8 +73,14 @@ func (s Screen) Status(r run.Status, now time.Time) {
 	row("State", string(r.State))
 	row("Phase", r.Phase)
 	row("Step", steps(r))
+	if r.Leading != nil {
+		row("Last step", r.Leading.Name+" "+optional(r.Leading.Value))
+	}
 	row("Loss", optional(r.Loss))
 	row("Held-out loss", heldOut(r))
+	if b := r.Best; b != nil {
+		row("Best", fmt.Sprintf("%s %.4f, at step %d", b.Metric, b.Value, b.Step))
+	}
 	for _, line := range comparisonLines(r.Summary) {
 		row(line[0], line[1])
 	}

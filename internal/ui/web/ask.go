@@ -2,11 +2,13 @@ package web
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"time"
 
 	"tutti.dev/tutti/internal/model/serve"
 )
@@ -15,6 +17,9 @@ const (
 	longestQuestion = 1 << 20
 	longestAnswer   = 512
 )
+
+// An engine starts its reply at once, so one that does not is frozen. A token may wait for a model to load.
+var replyPatience, tokenPatience = 15 * time.Second, 3 * time.Minute
 
 func (s *server) find(r *http.Request) (serve.Endpoint, error) {
 	e, err := s.source.Endpoint(r.Context(), r.PathValue("target"), r.PathValue("name"))
@@ -38,7 +43,7 @@ func (s *server) endpoint(r *http.Request) (any, error) {
 	if errors.Is(err, serve.ErrNotServed) {
 		return map[string]any{"models": []string{}}, nil
 	}
-	return map[string]any{"models": e.Models}, err
+	return map[string]any{"models": e.Models, "checkpoint": e.Checkpoint}, err
 }
 
 // ask passes a question to the run's server and streams the answer back, so that the browser never holds the key.
@@ -57,7 +62,11 @@ func (s *server) ask(w http.ResponseWriter, r *http.Request) {
 		"model": question.Model, "messages": []any{map[string]string{"role": "user", "content": question.Prompt}},
 		"stream": true, "temperature": 0, "max_tokens": longestAnswer,
 	})
-	request, err := http.NewRequestWithContext(r.Context(), http.MethodPost, e.URL+"/chat/completions",
+	ctx, giveUp := context.WithCancel(r.Context())
+	defer giveUp()
+	silence := time.AfterFunc(replyPatience, giveUp)
+	defer silence.Stop()
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, e.URL+"/chat/completions",
 		bytes.NewReader(body))
 	if err != nil {
 		fail(w, err)
@@ -69,7 +78,7 @@ func (s *server) ask(w http.ResponseWriter, r *http.Request) {
 	}
 	response, err := e.Client.Do(request)
 	if err != nil {
-		fail(w, fmt.Errorf("the model's server does not answer: %w", err))
+		fail(w, fmt.Errorf("the model's server at %s does not answer; stop it, and start `tutti serve` again", e.URL))
 		return
 	}
 	defer response.Body.Close()
@@ -78,7 +87,8 @@ func (s *server) ask(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	w.Header().Set("Content-Type", "text/event-stream")
-	_, _ = io.Copy(flusher{w}, response.Body)
+	silence.Reset(tokenPatience)
+	_, _ = io.Copy(flusher{w, silence}, response.Body)
 }
 
 func refusal(response *http.Response) error {
@@ -93,9 +103,13 @@ func refusal(response *http.Response) error {
 	return errors.New(body.Error.Message)
 }
 
-type flusher struct{ w http.ResponseWriter }
+type flusher struct {
+	w       http.ResponseWriter
+	silence *time.Timer
+}
 
 func (f flusher) Write(p []byte) (int, error) {
+	f.silence.Reset(tokenPatience)
 	n, err := f.w.Write(p)
 	return n, errors.Join(err, http.NewResponseController(f.w).Flush())
 }

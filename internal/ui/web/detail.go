@@ -1,6 +1,7 @@
 package web
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -10,6 +11,7 @@ import (
 
 	"tutti.dev/tutti/internal/host/secret"
 	"tutti.dev/tutti/internal/job/backend"
+	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/record/run"
 )
 
@@ -56,6 +58,11 @@ func (s *server) config(r *http.Request) (any, error) {
 	if trained != nil {
 		maps.Copy(settings, flat(backend.Of(trained).Settings()))
 		delete(settings, "format")
+		h, err := s.historyOf(r)
+		if err != nil {
+			return nil, err
+		}
+		nameObjective(settings, trained.Objective, run.DataOf(h.others).Objective)
 	}
 	if procs := bundle.Job.Spec.NprocPerNode; procs != nil {
 		settings["job.procs"] = *procs
@@ -85,6 +92,24 @@ func (s *server) config(r *http.Request) (any, error) {
 		}
 	}
 	return settings, nil
+}
+
+// nameObjective replaces the candidates by the one that ran. Among several, the rows have chosen.
+func nameObjective(settings map[string]string, objective *recipe.Objective, chosen string) {
+	delete(settings, "objective.candidates")
+	settings["objective"] = cmp.Or(chosen, objective.Name())
+	if objective == nil || len(objective.Candidates) == 1 {
+		return
+	}
+	var names []string
+	for _, candidate := range objective.Candidates {
+		names = append(names, candidate.Name)
+		if candidate.Name == chosen {
+			settings["optimizer.learning_rate"] = flat(candidate)["learning_rate"]
+			settings["data.shuffle"] = fmt.Sprint(candidate.Shuffle)
+		}
+	}
+	settings["objective"] = cmp.Or(chosen, strings.Join(names, " or ")+", by the rows")
 }
 
 func flat(value any) map[string]string {

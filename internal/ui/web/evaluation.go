@@ -1,7 +1,6 @@
 package web
 
 import (
-	"errors"
 	"net/http"
 	"slices"
 
@@ -9,6 +8,7 @@ import (
 	"tutti.dev/tutti/internal/record/run"
 	"tutti.dev/tutti/internal/runs/locate"
 	"tutti.dev/tutti/internal/runs/sweep"
+	"tutti.dev/tutti/internal/target"
 )
 
 const mostRows = 200
@@ -28,23 +28,27 @@ func (s *server) evaluation(r *http.Request) (any, error) {
 		return map[string]any{"report": status.Summary.Comparison, "model": "tuned"}, err
 	}
 	wanted, counts := run.Outcome(r.URL.Query().Get("outcome")), map[run.Outcome]int{}
+	unfinished := map[string]int{}
 	report.Answers = slices.DeleteFunc(report.Answers, func(row run.AnsweredRow) bool {
+		for model := range row.Unfinished {
+			unfinished[model]++
+		}
 		outcome := row.Outcome(status.Name)
 		counts[outcome]++
 		return wanted != "" && outcome != wanted
 	})
 	report.Answers = report.Answers[:min(mostRows, len(report.Answers))]
-	return map[string]any{"report": report, "model": status.Name, "counts": counts}, nil
+	return map[string]any{"report": report, "model": status.Name, "counts": counts, "unfinished": unfinished}, nil
 }
 
 // sweep returns the one of which the run is a trial, if any.
 func (s *server) sweep(r *http.Request) (any, error) {
-	store, noHome := locate.Store()
-	sweeps, unreadable := sweep.List(store)
-	for _, result := range sweeps {
-		if slices.ContainsFunc(result.Trials, func(t sweep.Trial) bool { return t.Name == r.PathValue("name") }) {
-			return map[string]any{"sweep": result}, nil
-		}
+	store, err := locate.Store()
+	if err != nil {
+		return nil, err
 	}
-	return map[string]any{}, errors.Join(noHome, unreadable)
+	result, err := sweep.Of(r.Context(), store, r.PathValue("name"), func(name string) (target.Run, error) {
+		return s.source.Open(r.Context(), r.PathValue("target"), name)
+	})
+	return map[string]any{"sweep": result}, err
 }

@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"tutti.dev/tutti/internal/recipe"
+	"tutti.dev/tutti/internal/record/run"
 )
 
 // mostPoints is about what a wide chart can show. Zooming in asks for a narrower range.
@@ -39,7 +40,10 @@ func (s *server) series(r *http.Request) (any, error) {
 		lines[name] = thin(within(points, bound("from", 0), bound("to", math.Inf(1))), mostPoints)
 	}
 	// The page asks again while a stopped run may still have more than this answer.
-	return map[string]any{"lines": lines, "final": h.status.State.Stopped()}, nil
+	data := run.DataOf(h.others)
+	return map[string]any{
+		"lines": lines, "final": h.status.State.Stopped(), "none_held_out": data.Rows > 0 && data.EvalRows == 0,
+	}, nil
 }
 
 func curves(h history) map[string][]point {

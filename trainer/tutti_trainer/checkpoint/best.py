@@ -28,6 +28,26 @@ def update(best: dict[str, Any], scoring: Scoring, measured: dict[str, float], p
     best["waited"] = 0 if math.isfinite(value) and gain > scoring.threshold else best.get("waited", 0) + 1
 
 
+def summarise(
+    summary: dict[str, Any],
+    best: dict[str, Any],
+    scoring: Scoring,
+    headline: str,
+    measured: dict[str, float],
+    step: int,
+) -> None:
+    """Keeps the best evaluation for people to see: by the recipe's metric, or the objective's, or else by the loss."""
+    if scoring.best_metric:
+        metric, lower, value = scoring.best_metric, not scoring.greater_is_better, best.get("value", math.nan)
+        is_best = best.get("step") == step
+    else:
+        metric = f"eval_{headline}" if f"eval_{headline}" in measured else "eval_loss"
+        lower, value, known = metric == "eval_loss", measured[metric], summary.get("best")
+        is_best = not known or (value < known["value"] if lower else value > known["value"])
+    if is_best and math.isfinite(value):
+        summary["best"] = {"metric": metric, "value": value, "step": step, "lower_is_better": lower}
+
+
 def is_out_of_patience(best: dict[str, Any], scoring: Scoring) -> bool:
     return bool(0 < scoring.patience <= best.get("waited", 0))
 

@@ -129,6 +129,7 @@ def _score_rows(request: dict[str, Any], lineup: Lineup, pool: RankPool) -> dict
             "where": question.where,
             "prompt": question.text,
             "expected": question.expected,
+            "rejected": post_training.rejected_of(question) if result["metric"] == "preference" else None,
             "answers": {model: own[number].text for model, own in answers.items()},
             "unfinished": report.unfinished({model: own[number] for model, own in answers.items()}),
             "scores": {model: own[result["metric"]][number] for model, own in scores.items()},

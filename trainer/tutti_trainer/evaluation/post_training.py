@@ -52,6 +52,12 @@ def _pairs(candidate: Candidate, questions: list[Question]) -> list[tuple[Tokens
     return [next(groups_of(labeller.label(batch)), ()) for batch in batches]
 
 
+def rejected_of(question: Question) -> str | None:
+    """Of a row that is a pair."""
+    side = preferences.sides(question.fields, set(), as_served=True).rejected
+    return preferences.reference_of({name: side[name] for name in ("completion", "messages") if name in side})
+
+
 def by_rewards(run: Candidate, specs: list[Reward]) -> Scorer:
     if (sampling := run.recipe.objective.sampling) and sampling.toolset:
         return _of_rollouts

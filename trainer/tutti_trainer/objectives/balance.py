@@ -47,7 +47,7 @@ class Balanced(Objective):
     def __init__(self, inner: Objective, coefficient: float) -> None:
         self._inner, self._coefficient = inner, coefficient
         self.summed, self.uses_reference, self.headline = inner.summed, inner.uses_reference, inner.headline
-        self.metrics, self.progress_metrics = (*inner.metrics, "aux_loss"), inner.progress_metrics
+        self.metrics = (*inner.metrics, "aux_loss")
         self.temperature, self.has_settings = inner.temperature, inner.has_settings
 
     def plan(self, context: Context) -> Plan:

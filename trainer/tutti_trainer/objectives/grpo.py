@@ -21,7 +21,6 @@ from tutti_trainer.spec.config import Sampling
 
 class Grpo(Objective):
     headline = "reward"
-    progress_metrics = ("reward",)
 
     def __init__(self, beta: float, loss_type: str, settings: Sampling, rounds: Rounds, *, balanced: bool) -> None:
         """`balanced` says that a load-balancing loss is added, which every token has a part in."""

@@ -60,7 +60,6 @@ class Head(Objective):
 
     has_head = True
     headline = "accuracy"
-    progress_metrics = ("accuracy",)
 
     def __init__(self, context: Context) -> None:
         self._labels = configure(context.rows.model, context.model_config, context.tokenizer, context.data.counts)

@@ -96,10 +96,8 @@ class Objective:
     has_head = False
     # The names of the metrics in its sums, which a rank without examples must know too.
     metrics: tuple[str, ...] = ()
-    # The held-out metric that a run's summary shows before and after training, if the loss says too little.
+    # The metric that leads a run's progress and summary, if the loss says too little. Higher is better.
     headline = ""
-    # The metrics that a run's progress shows beside the loss.
-    progress_metrics: tuple[str, ...] = ()
 
     @classmethod
     def create(cls, context: Context) -> "Objective":

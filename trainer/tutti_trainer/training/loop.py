@@ -94,7 +94,7 @@ class Loop:
     def run(self) -> None:
         events.phase("Training")
         progress, plan, stop_requests = self.progress, self.plan, self.engine.stop_requests
-        self._meter = _Meter(plan, progress, self.engine.utilisation, self.engine.objective.progress_metrics)
+        self._meter = _Meter(plan, progress, self.engine.utilisation, self.engine.objective.headline)
         try:
             while progress.unreported or not self._is_over():
                 if not progress.unreported:
@@ -192,6 +192,7 @@ class Loop:
         progress, measured = self.progress, self.engine.evaluate(self.data.eval) | self.score()
         best.update(progress.best, self.scoring, measured, Path(self.output.dir, f"checkpoint-{step}"), step)
         summarise(progress.summary, self.engine.objective.headline, measured, "after")
+        best.summarise(progress.summary, progress.best, self.scoring, self.engine.objective.headline, measured, step)
         if progress.best.get("step") == step and "headline" in progress.summary:
             progress.best["headline"] = dict(progress.summary["headline"])
         self.schedule.after_eval(measured["eval_loss"])
@@ -201,9 +202,9 @@ class Loop:
 class _Meter:
     """Throughput counts training time only; the time left allows for evaluating and saving too."""
 
-    def __init__(self, plan: Plan, progress: Progress, utilisation: Utilisation, metrics: tuple[str, ...]) -> None:
+    def __init__(self, plan: Plan, progress: Progress, utilisation: Utilisation, headline: str) -> None:
         self._total, self._first, self._utilisation = plan.total_steps, progress.step, utilisation
-        self._progress, self._metrics = progress, metrics
+        self._progress, self._headline = progress, headline
         self._started, self._shown = time.perf_counter(), -math.inf
         self._unshown: dict[str, Any] = {}
         self.reset()
@@ -218,8 +219,9 @@ class _Meter:
             "loss": result.metrics["loss"],
             "tokens_per_second": result.tokens / seconds,
             "seconds_left": (now - self._started) / (step - self._first) * (self._total - step),
-            **{name: result.metrics[name] for name in self._metrics if name in result.metrics},
         }
+        if self._headline in result.metrics:
+            self._unshown["leading"] = {"name": self._headline, "value": result.metrics[self._headline]}
         self._last_work = result.operations, seconds
         if now - self._shown >= _PROGRESS_EVERY_SECONDS or step == self._total:
             self._shown = now
@@ -229,8 +231,9 @@ class _Meter:
         """Reports the latest step, unless that is done. However a run ends, its status has that step's loss."""
         if self._unshown:
             gpu = self._utilisation.figures(*self._last_work) | self._utilisation.capacity()
-            eval_loss = self._progress.summary.get("eval_loss_after")
-            events.emit("progress", keep=False, **self._unshown, eval_loss=eval_loss, **gpu)
+            summary = self._progress.summary
+            held_out = {"eval_loss": summary.get("eval_loss_after"), "best": summary.get("best")}
+            events.emit("progress", keep=False, **self._unshown, **held_out, **gpu)
             self._unshown = {}
 
     def throughput(self) -> dict[str, float]:

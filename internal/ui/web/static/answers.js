@@ -18,6 +18,7 @@ export function answers([run]) {
 function newView(run) {
   const [notice, results] = [h("div"), h("div")];
   let models = [];
+  let checkpoint = "";
   let asking = null;
   let looked = -Infinity;
 
@@ -31,7 +32,7 @@ function newView(run) {
     asking?.abort();
     asking = new AbortController();
     const [tuned, base] = [h("output"), h("output")];
-    results.prepend(pair(prompt.value, base, tuned));
+    results.prepend(pair(prompt.value, base, tuned, checkpoint && `checkpoint ${checkpoint}`));
     const stop = asking.signal;
     ask(run, models[0], prompt.value, tuned, stop);
     if (models[1]) ask(run, models[1], prompt.value, base, stop);
@@ -45,7 +46,7 @@ function newView(run) {
     if (performance.now() - looked < LOOK_EVERY_MS) return;
     looked = performance.now();
     try {
-      ({ models } = await get(pathOf(run, "endpoint")));
+      ({ models, checkpoint } = await get(pathOf(run, "endpoint")));
       fill(notice, !models.length && unserved(run));
     } catch (error) {
       models = [];
@@ -64,7 +65,7 @@ function newView(run) {
 
 function unserved(run) {
   if (run.kind !== "recipe") return empty("No model", `This run is a ${run.kind}, so tutti does not know what it made.`);
-  if (run.state !== "Succeeded") return empty("No model yet", "When the run has succeeded, serve it to compare its answers with the base model's.");
+  if (run.state !== "Succeeded") return empty("No model yet", "Serve the run when it has succeeded, or a checkpoint now, to compare its answers with the base model's.", `${command("serve", run)} --checkpoint latest`);
   return empty("Serve this run to ask it", "Its answers then appear here, beside the base model's.", command("serve", run));
 }
 
@@ -90,7 +91,7 @@ async function ask(run, model, prompt, output, signal) {
       output.append(output.textContent ? text : text.trimStart());
       if (choices[0]?.finish_reason === "length") output.append(h("span.faint", " … cut at the length limit"));
     }
-    if (!ended) throw new Error("The model's server went away before this answer was finished.");
+    if (!ended) throw new Error("The model's server went away, or fell silent, before this answer was finished.");
   } catch (error) {
     output.append(signal.aborted ? h("span.faint", " … stopped") : failed(error));
   }

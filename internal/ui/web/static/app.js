@@ -7,7 +7,7 @@ import { charts } from "./charts.js";
 import { config } from "./config.js";
 import { MOST_COMPARED, byId, empty, fill, h, morph, swatch, withCode } from "./dom.js";
 import { evaluation } from "./evaluation.js";
-import { when } from "./format.js";
+import { leading, when } from "./format.js";
 import { runList } from "./list.js";
 import { logs } from "./logs.js";
 import { samples } from "./samples.js";
@@ -92,15 +92,22 @@ function close() {
 function show(tab, chosen) {
   const { view, many } = TABS[tab];
   const own = many ? chosen : [chosen.find((run) => idOf(run) === front) ?? chosen[0]];
-  const key = JSON.stringify([tab, chosen.map(idOf), own.map((run) => idOf(run) + run.created)]);
+  const key = JSON.stringify([tab, chosen.map(idOf), own.map((run) => idOf(run) + run.created + (view === charts ? leading(run).name : ""))]);
   if (shown?.key !== key) {
     close();
+    revealTab(tab);
     const stop = new AbortController();
     shown = { key, stop, ...view(own, stop.signal) };
     byId("view").setAttribute("aria-labelledby", `tab-${tab}`);
     byId("view").replaceChildren(own.length < chosen.length ? chooser(chosen, own[0]) : "", shown.element);
   }
   shown.update?.(own);
+}
+
+/** On a narrow page the tabs scroll sideways. */
+function revealTab(tab) {
+  const [bar, own] = [byId("tabs"), byId(`tab-${tab}`)].map((element) => element.getBoundingClientRect());
+  byId("tabs").scrollLeft += own.x + own.width / 2 - (bar.x + bar.width / 2);
 }
 
 function chooser(chosen, current) {

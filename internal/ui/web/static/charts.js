@@ -3,11 +3,13 @@
 import { get, inTurn, pathOf } from "./api.js";
 import { differences } from "./config.js";
 import { colorOf, empty, failed, fill, h } from "./dom.js";
-import { atRest, count, gibibytes, number, short } from "./format.js";
+import { atRest, count, gibibytes, leading, lossTells, number, tickLabels } from "./format.js";
 
-const CHARTS = [
+const LOSSES = [
   { key: "loss", title: "Loss", noisy: true, logarithmic: true },
-  { key: "eval_loss", title: "Held-out loss", logarithmic: true, none: "Nothing is held out. Set eval_strategy or tutti.holdout in the recipe." },
+  { key: "eval_loss", title: "Held-out loss", logarithmic: true, heldOut: true },
+];
+const CHARTS = [
   { key: "learning_rate", title: "Learning rate", small: true },
   { key: "tokens_per_second", title: "Tokens per second", noisy: true, small: true, fromZero: true },
   { key: "grad_norm", title: "Gradient norm", noisy: true, small: true },
@@ -17,10 +19,20 @@ const MOST_CHARTS = 60;
 const FEW_POINTS = 15;
 const BYTES_AXIS = { size: 66, incrs: Array.from({ length: 64 }, (_, power) => 2 ** power) };
 const NO_LINE = { step: [], mean: [] };
+const NOTHING_HELD_OUT = "Nothing is held out. Set eval_strategy or tutti.holdout in the recipe.";
+// Anything smaller is float32's rounding, which a fitted axis would draw as a trend.
+const ROUNDING = 1e-7;
 const settings = { smooth: true, log: false };
 
+/** The objectives' own figures come before the losses. */
+function firstCharts(runs) {
+  const names = new Set(runs.map((run) => leading(run).name).filter((name) => name !== "loss"));
+  const own = [...names].flatMap((key) => [{ key, title: key, noisy: true }, { key: `eval_${key}`, title: `Held-out ${key}`, heldOut: true }]);
+  return [...own, ...LOSSES.map((chart) => ({ ...chart, small: !runs.some(lossTells) })), ...CHARTS];
+}
+
 export function charts(runs, signal) {
-  const cards = CHARTS.map(newCard);
+  const cards = firstCharts(runs).map(newCard);
   const leftOut = h("p.faint", { hidden: true }, `Only ${MOST_CHARTS} metrics are drawn; tutti metrics has them all.`);
   const [notice, grid] = [h("div"), h("div.charts", cards.map(({ card }) => card))];
   const reset = h("button", { hidden: true, onclick: () => zoom(null) }, "Show all steps");
@@ -72,7 +84,7 @@ export function charts(runs, signal) {
     leftOut.hidden = names.size <= room;
     for (const key of [...names].sort().slice(0, room)) {
       const bytes = key.endsWith("_bytes");
-      cards.push(newCard({ key, title: key, small: true, bytes, fromZero: bytes, none: "No value at these steps." }));
+      cards.push(newCard({ key, title: key, small: true, bytes, fromZero: bytes }));
       grid.append(cards.at(-1).card);
     }
   }
@@ -87,7 +99,8 @@ export function charts(runs, signal) {
       const lines = loaded.map(({ lines }) => (Object.hasOwn(lines, card.key) ? lines[card.key] : NO_LINE));
       if (!lines.some((line) => line.step.length)) {
         discard(card);
-        fill(card.area, h("p.faint", runs.every(atRest) ? card.none : "No evaluation so far."));
+        const unevaluated = loaded.every((own) => own.none_held_out) ? NOTHING_HELD_OUT : "No evaluation so far.";
+        fill(card.area, h("p.faint", card.heldOut ? unevaluated : "No value at these steps."));
         continue;
       }
       card.plot ??= newPlot(card, runs, zoom);
@@ -167,7 +180,7 @@ function newPlot(card, runs, zoom) {
   const hidden = { spanGaps: true, points: { show: false } };
   const few = (plot, i) => plot.data[i].filter((v) => v != null).length <= FEW_POINTS;
   const log = settings.log && card.logarithmic;
-  const label = (v) => (v == null ? "" : card.bytes ? gibibytes(v) : Math.abs(v) >= 1000 ? short(v) : number(v));
+  const fitted = (_, low, high) => (card.logarithmic && Math.max(-low, high) < ROUNDING ? [-1, 1] : uPlot.rangeNum(low, high, 0.1, true));
   card.area.replaceChildren();
   card.area.setAttribute("role", "img");
   card.area.setAttribute("aria-label", `${card.title} by step`);
@@ -177,11 +190,11 @@ function newPlot(card, runs, zoom) {
     legend: { show: false },
     scales: {
       x: { time: false },
-      y: log ? { distr: 3 } : card.fromZero ? { range: (_, low, high) => [0, high * 1.1 || 1] } : {},
+      y: log ? { distr: 3 } : card.fromZero ? { range: (_, low, high) => [0, high * 1.1 || 1] } : { range: fitted },
     },
     axes: [
-      { ...axis, size: 26, space: 70, grid: { show: false }, values: (_, ticks) => ticks.map((v) => (Number.isInteger(v) ? (v % 1000 ? count(v) : short(v)) : "")) },
-      { ...axis, ...(card.bytes ? BYTES_AXIS : { size: 54 }), values: (_, ticks) => ticks.map(label) },
+      { ...axis, size: 26, space: 70, grid: { show: false }, values: (_, ticks) => tickLabels(ticks.map((v) => (Number.isInteger(v) ? v : null))) },
+      { ...axis, ...(card.bytes ? BYTES_AXIS : { size: 58 }), values: (_, ticks) => (card.bytes ? ticks.map(gibibytes) : tickLabels(ticks)) },
     ],
     series: [{}, ...colors.flatMap((color) => [
       { stroke: color, width: 2, spanGaps: true, points: { show: few, size: 6, fill: color } },

@@ -1,9 +1,7 @@
 const plain = new Intl.NumberFormat("en");
-const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const moment = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
 
 export const count = (n) => plain.format(Math.round(n));
-export const short = (n) => compact.format(n);
 export const gibibytes = (bytes) => (bytes == null ? "–" : `${(bytes / 2 ** 30).toFixed(1)} GiB`);
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 export const when = (date) => moment.format(date);
@@ -14,6 +12,29 @@ export function number(value) {
   if (size >= 1000) return count(value);
   return size && size < 0.001 ? Number(value.toPrecision(3)).toExponential() : String(Number(value.toPrecision(4)));
 }
+
+/** Rounds a half to the even digit, as the terminal does. The text has the number's exact value. */
+export function fixed(value, digits) {
+  const options = { minimumFractionDigits: digits, maximumFractionDigits: digits, roundingMode: "halfEven", useGrouping: false };
+  return new Intl.NumberFormat("en", options).format(value.toFixed(60));
+}
+
+/** An axis has one notation, and as many digits as tell its ticks apart. */
+export function tickLabels(ticks) {
+  const sizes = ticks.filter(Boolean).map(Math.abs);
+  const notation = sizes.every((size) => size % 1000 === 0) ? "compact" : sizes.every((size) => size < 0.001) ? "scientific" : "standard";
+  for (let digits = 3; ; digits++) {
+    const format = new Intl.NumberFormat("en", { notation, maximumSignificantDigits: digits });
+    const exact = (tick) => tick == null || Math.abs(tick.toPrecision(digits) - tick) <= 1e-9 * Math.max(...sizes, 0);
+    if (digits === 10 || ticks.every(exact)) return ticks.map((tick) => (tick == null ? "" : tick ? format.format(tick).replace("E", "e") : "0"));
+  }
+}
+
+/** The figure that says most about a run's last step. A stored run may have only a reward. */
+export const leading = (run) => run.leading ?? (run.reward == null ? { name: "loss", value: run.loss } : { name: "reward", value: run.reward });
+
+/** GRPO's loss stays near 0, whatever the model learns. */
+export const lossTells = (run) => leading(run).name !== "reward";
 
 export function duration(seconds) {
   const s = Math.max(0, Math.round(seconds));

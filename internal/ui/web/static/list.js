@@ -2,7 +2,7 @@
 
 import { idOf } from "./api.js";
 import { MOST_COMPARED, byId, colorOf, fill, h } from "./dom.js";
-import { age, atRest, number, plural } from "./format.js";
+import { age, atRest, leading, number, plural } from "./format.js";
 
 export function runList({ open, toggle }) {
   const [list, filter] = [byId("runs"), byId("filter")];
@@ -79,11 +79,12 @@ export function runList({ open, toggle }) {
 }
 
 function describe(run) {
+  const { name, value } = leading(run);
   const live = !atRest(run) && run.total_steps > 0;
   const state = live ? `${run.state} ${Math.floor((100 * run.step) / run.total_steps)}%` : run.state;
   return [
     h("span.name", run.name),
-    h("span.loss", run.loss == null ? "" : number(run.loss)),
+    h("span.loss", { title: name }, value == null ? "" : `${name === "loss" ? "" : `${name.split("/").at(-1)} `}${number(value)}`),
     h("span.faint.about", h("i.dot", { "data-state": run.state }), `${state} · ${run.target} · ${age(run.created)}`),
   ];
 }

@@ -6,16 +6,26 @@ import { count, number } from "./format.js";
 import { rollout } from "./rollout.js";
 
 export function samples([run], signal) {
-  const element = h("div");
+  const [problem, groups] = [h("div"), h("div")];
+  let [shown, latest] = [[], []];
+  const show = () => {
+    shown = latest;
+    newer.style.visibility = "hidden";
+    morph(groups, shown.length ? shown.map(group) : empty("No samples", "A GRPO run shows its completions and their rewards here."));
+  };
+  // New samples wait for a click, and the button keeps its room, so that nothing moves under the reader.
+  const newer = h("button.newer", { onclick: show }, "Show newer samples");
   const load = inTurn(async () => {
     try {
-      const { events } = await get(pathOf(run, "samples"), signal);
-      morph(element, events.length ? events.map(group) : empty("No samples", "A GRPO run shows its completions and their rewards here."));
+      ({ events: latest } = await get(pathOf(run, "samples"), signal));
+      fill(problem);
+      if (!shown.length) show();
+      else if (JSON.stringify(latest) !== JSON.stringify(shown)) newer.style.visibility = "visible";
     } catch (error) {
-      fill(element, failed(error));
+      fill(problem, failed(error));
     }
   });
-  return { element, update: load };
+  return { element: h("div", problem, newer, groups), update: load };
 }
 
 function group({ step, samples: { prompt, completions } }) {

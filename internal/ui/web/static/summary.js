@@ -1,7 +1,7 @@
 // The head of the page: how one run stands, or several side by side.
 
 import { h, swatch, table, withCode } from "./dom.js";
-import { atRest, command, count, duration, gibibytes, number, when } from "./format.js";
+import { atRest, command, count, duration, gibibytes, leading, lossTells, number, when } from "./format.js";
 
 export const summary = (runs) => (runs.length === 1 ? one(runs[0]) : several(runs));
 
@@ -14,6 +14,10 @@ const bar = (run) => h("progress", { max: run.total_steps || 1, value: run.step,
 
 const heldOut = (run) => run.summary?.eval_loss_after ?? run.eval_loss;
 
+const titled = (name) => name[0].toUpperCase() + name.slice(1);
+const bestOf = ({ best }) => (best ? [number(best.value), h("span.faint", ` at step ${count(best.step)}`)] : "–");
+const bestName = (metric) => `Best held-out ${metric.replace(/^eval_/, "")}`;
+
 function taken(run) {
   const end = run.finished ? new Date(run.finished) : !atRest(run) && new Date();
   return end ? duration((end - new Date(run.created)) / 1000 - (run.idle_seconds ?? 0)) : "–";
@@ -21,17 +25,19 @@ function taken(run) {
 
 function one(run) {
   const [before, after] = [run.summary?.eval_loss_before, heldOut(run)];
-  const headline = run.summary?.headline;
+  const [headline, lead] = [run.summary?.headline, leading(run)];
   const figure = (name, value) => h("div", h("dt", name), h("dd", value));
   return [
     h("div.title", h("h1", run.name), badge(run), h("span.faint", run.phase ?? "")),
     h("p.faint", [run.target, run.namespace, run.kind, run.device_name, run.transport, `started ${when(new Date(run.created))}`].filter(Boolean).join(" · ")),
     h("div.card.standing",
       h("dl",
-        figure("Step", steps(run)),
-        figure("Loss of last step", number(run.loss)),
-        after != null && figure("Held-out loss", (before == null ? "" : `${number(before)} → `) + number(after)),
         headline && figure(`Held-out ${headline.name}`, `${number(headline.before)} → ${number(headline.after)}`),
+        lead.name !== "loss" && figure(`${titled(lead.name)} of last step`, number(lead.value)),
+        lossTells(run) && after != null && figure("Held-out loss", (before == null ? "" : `${number(before)} → `) + number(after)),
+        lossTells(run) && figure("Loss of last step", number(run.loss)),
+        run.best && figure(bestName(run.best.metric) + (run.summary?.best_step ? ", which the model has" : ""), bestOf(run)),
+        figure("Step", steps(run)),
         figure("Tokens per second", speed(run)),
         run.gpu_memory_bytes > 0 && figure("Peak GPU memory", memory(run)),
         run.mfu > 0 && figure("Of peak rate", `${(100 * run.mfu).toFixed(1)}%`),
@@ -58,8 +64,30 @@ function cause(selector, lead, { rank, reason, message, hint, lines }) {
   );
 }
 
+/** Only runs that are judged by the same metric can have a winner. */
+function winners(runs) {
+  const judged = runs.filter((run) => run.best);
+  if (judged.length < 2 || judged.some(({ best }) => best.metric !== judged[0].best.metric)) return [];
+  const top = (judged[0].best.lower_is_better ? Math.min : Math.max)(...judged.map(({ best }) => best.value));
+  return judged.filter(({ best }) => best.value === top);
+}
+
 function several(runs) {
-  const heads = ["Run", "State", "Step", "Loss of last step", "Held-out loss", "Tokens/s", "Time left"];
-  const row = (run, i) => [[swatch(i), run.name], badge(run), [bar(run), steps(run)], number(run.loss), number(heldOut(run)), speed(run), left(run)];
-  return [h("div.title", h("h1", `Comparing ${runs.length} runs`)), table(heads, runs.map(row))];
+  const [won, distinct] = [winners(runs), (names) => [...new Set(names.filter(Boolean))]];
+  const best = (metric) => (run) =>
+    run.best?.metric === metric ? [...bestOf(run), won.includes(run) && h("span.badge.best", { "data-state": "Succeeded" }, "best")] : "–";
+  const last = (name) => (run) => number(leading(run).name === name ? leading(run).value : null);
+  const ofLoss = (value) => (run) => number(lossTells(run) ? value(run) : null);
+  // The figures come first, since a narrow page shows only the first columns.
+  const columns = [
+    ...distinct(runs.map((run) => run.best?.metric)).map((metric) => [bestName(metric), best(metric)]),
+    ...distinct(runs.map((run) => leading(run).name)).filter((name) => name !== "loss").map((name) => [`${titled(name)} of last step`, last(name)]),
+    ...(runs.some(lossTells) ? [["Held-out loss", ofLoss(heldOut)], ["Loss of last step", ofLoss((run) => run.loss)]] : []),
+    ["State", badge],
+    ["Step", (run) => [bar(run), steps(run)]],
+    ["Tokens/s", speed],
+    ["Time left", left],
+  ];
+  const row = (run, i) => [h("span.compared", { title: run.name }, swatch(i), run.name), ...columns.map(([, cell]) => cell(run))];
+  return [h("div.title", h("h1", `Comparing ${runs.length} runs`)), table(["Run", ...columns.map(([head]) => head)], runs.map(row))];
 }

@@ -18,16 +18,16 @@ export function sweep([run], signal) {
   return { element, update: load };
 }
 
-function trials({ name, metric, best, trials: all }, run) {
+function trials({ name, metric, best, lower_is_better: lower, trials: all }, run) {
   const keys = Object.keys(all[0].settings);
   const link = (names, tab, text) => h("a", { href: `#runs=${names.map((own) => `${run.target}/${own}`)}&tab=${tab}` }, text);
   const row = (trial) => [
-    trial.state === "NotStarted" ? trial.name : link([trial.name], "sweep", trial.name),
+    ["NotStarted", "Deleted"].includes(trial.state) ? trial.name : link([trial.name], "sweep", trial.name),
     h("span", { title: trial.failure }, h("i.dot", { "data-state": trial.state }), trial.state),
     [number(trial.value), trial.name === best && h("span.badge.best", { "data-state": "Succeeded" }, "best")],
     ...keys.map((key) => trial.settings[key]),
   ];
-  const sign = metric === "eval_loss" ? 1 : -1;
+  const sign = metric === "eval_loss" || lower ? 1 : -1;
   const leading = all.filter((trial) => trial.value != null).sort((a, b) => sign * (a.value - b.value)).slice(0, MOST_COMPARED);
   return [
     h("div.toolbar", h("h2", name), leading.length > 1 && link(leading.map((trial) => trial.name), "charts", `Compare the best ${leading.length}`)),

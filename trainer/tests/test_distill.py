@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -124,6 +125,18 @@ def test_a_resume_is_exact_and_needs_the_same_teacher(shop, llama, teacher):
         shop.train(llama, CHATS, teacher_model_name_or_path=llama, **keys)
     with pytest.raises(InputError, match=r"lmbda \(was 0.5, is 0.2\)"):
         shop.train(llama, CHATS, teacher_model_name_or_path=teacher, lmbda=0.2, **keys)
+
+
+def test_the_record_names_the_teacher_without_its_path_and_repeats_the_run(shop, llama, teacher):
+    first = shop.train(llama, CHATS, teacher_model_name_or_path=teacher, **KEYS, lmbda=0)
+    text = (first.folder / "provenance.json").read_text()
+    assert str(Path(teacher).parent) not in text
+    (entry,) = [entry for entry in json.loads(text)["inputs"] if entry["role"] == "teacher"]
+    assert entry["name"] == f"./{Path(teacher).name}"
+    assert entry["fingerprint"]
+    for model in (llama, teacher):
+        shutil.copytree(model, shop.folder / Path(model).name)
+    assert "bit for bit" in shop.tutti("run", first.folder / "provenance.json").stderr
 
 
 def test_bad_input_is_named_before_any_weights_load(shop, llama, teacher, tmp_path, monkeypatch):

@@ -10,6 +10,7 @@ import reference
 import tiny
 import tiny_families
 from harness import until
+from tutti_trainer.generation.images import without_image_token
 from tutti_trainer.generation.runner import Runner
 from tutti_trainer.generation.sampling import Sampling
 from tutti_trainer.model import architectures
@@ -30,7 +31,8 @@ def row_of(rng, limit, temperature=0, seed=None):
 def check_against_one_pass(model, row, told):
     assert not [item for item in told if isinstance(item, Exception)]
     ids = torch.tensor([row.prompt + row.tokens])
-    logprobs = model(input_ids=ids, use_cache=False).logits[0, len(row.prompt) - 1 : -1].log_softmax(-1)
+    logits = model(input_ids=ids, use_cache=False).logits[0, len(row.prompt) - 1 : -1]
+    logprobs = without_image_token(logits, model.config).log_softmax(-1)
     assert [token.logprob for token in told] == pytest.approx(logprobs.max(-1).values.tolist(), abs=2e-3)
     assert told[-1].finish
 

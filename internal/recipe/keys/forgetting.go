@@ -3,7 +3,7 @@ package keys
 import "go.yaml.in/yaml/v3"
 
 var forgetting = []Key{
-	{Names: "tutti.retain", Type: flagOrFile, Feeds: "train.retain", Unset: "`false`",
+	{Names: "tutti.retain", Type: flagOrFile, Feeds: "train.retain train.retain.file", Unset: "`false`",
 		Meaning: "`true`, or a file of prompts. [Holds the model to its base's own answers](forgetting.md#retain)."},
 	{Names: "tutti.retain_weight", Type: Positive, Feeds: "train.retain.weight", Default: "1",
 		Meaning: "The weight of that loss, beside the objective's."},

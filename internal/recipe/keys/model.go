@@ -63,7 +63,7 @@ var lora = []Key{
 	{Names: "lora_alpha", Type: Positive, Field: "lora.alpha", Default: "32", Meaning: "The adapter's scale."},
 	{Names: "lora_dropout", Type: share, Field: "lora.dropout", Default: "0.05", Meaning: "On the adapter's input."},
 	{Names: "lora_target_modules target_modules", Type: Words, Field: "lora.targets", Unset: "peft's choice",
-		Meaning: "Names, one regular expression, or `all-linear`."},
+		Feeds: "lora.choose_in_tower", Meaning: "Names, one regular expression, or `all-linear`."},
 	{Names: "lora_target_linear", Type: Flag, Field: "lora.linear",
 		Meaning: "Adds every linear layer but the head to those. Unlike `all-linear`, it never takes in experts."},
 	{Names: "lora_target_parameters target_parameters", Type: Words, Field: "lora.parameters",

@@ -146,13 +146,14 @@ func TestAFrozenServerIsNamedAndACheckpointCanBeAsked(t *testing.T) {
 	replyPatience = 300 * time.Millisecond
 	t.Cleanup(func() { replyPatience = usual })
 	s := newSite(t, "")
-	s.add("live", run.Running, 10, 1)
+	s.add("live", run.Running, 30, 1).emit(
+		run.Event{Kind: run.EventCheckpoint, Metric: run.Metric{Step: 20}, Path: "/out/checkpoint-20"})
 	// Like a stopped process, it takes connections and reads nothing.
 	frozen, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	defer frozen.Close()
 	p := browse(t, s, "#tab=answers")
-	p.see("#view", "tutti serve live --checkpoint latest")
+	p.see("#view", "tutti serve live --checkpoint 20")
 	remove, err := s.registry.Post("live",
 		serve.Endpoint{URL: "http://" + frozen.Addr().String() + "/v1", Models: []string{"live"}, Checkpoint: "20"})
 	must(t, err)

@@ -29,6 +29,10 @@ def _sources(source: dict[str, Any] | None) -> list[dict[str, Any]]:
     return (source.get("mixture") or [source]) if source else []
 
 
+def _teacher(recipe: dict[str, Any]) -> dict[str, Any]:
+    return recipe.get("objective", {}).get("teacher") or {}
+
+
 def _slots(recipe: dict[str, Any]) -> Iterator[Slot]:
     yield "base model", recipe["model"], "name"
     for key in ("tokenizer", "adapter"):
@@ -42,6 +46,7 @@ def _slots(recipe: dict[str, Any]) -> Iterator[Slot]:
     for reward in sampling.get("rewards", []):
         yield "reward model", reward, "model"
         yield "reward", reward, "file"
+    yield "teacher", _teacher(recipe), "name"
     hooks = {
         "preprocessing function": [recipe["data"].get("preprocess")],
         "loss": [recipe["train"].get("loss")],
@@ -108,6 +113,7 @@ def _names(places: list[str], origins: dict[str, str]) -> dict[str, str]:
 
 def _remove_other_paths(recipe: dict[str, Any]) -> None:
     recipe["model"].pop("origin", None)
+    _teacher(recipe).pop("address", None)
     for source in _sources(recipe["data"]["train"]) + _sources(recipe["data"]["eval"]):
         if source.get("name") and source.get("files"):
             source["name"] = PurePath(source["name"]).name

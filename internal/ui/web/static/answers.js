@@ -65,7 +65,11 @@ function newView(run) {
 
 function unserved(run) {
   if (run.kind !== "recipe") return empty("No model", `This run is a ${run.kind}, so tutti does not know what it made.`);
-  if (run.state !== "Succeeded") return empty("No model yet", "Serve the run when it has succeeded, or a checkpoint now, to compare its answers with the base model's.", `${command("serve", run)} --checkpoint latest`);
+  if (run.state !== "Succeeded") {
+    const step = /checkpoint-(\d+)\/?$/.exec(run.checkpoint ?? "")?.[1];
+    if (!step) return empty("No model yet", "Once the run has a checkpoint, serve it to compare its answers with the base model's.");
+    return empty("No model yet", "Serve the run when it has succeeded, or its last checkpoint now, to compare its answers with the base model's.", `${command("serve", run)} --checkpoint ${step}`);
+  }
   return empty("Serve this run to ask it", "Its answers then appear here, beside the base model's.", command("serve", run));
 }
 

@@ -87,6 +87,9 @@ func settleCorrection(d *Draft) {
 			"so importance weights shrink with a completion's length"
 	)
 	server, narrowed := &d.samplingServer, d.rounds.TopP < 1 || d.rounds.TopK > 0 || d.rounds.MinP > 0
+	if former := "vllm_importance_sampling_cap"; d.Has(former) {
+		server.ClipMax = Value[float64](d, former)
+	}
 	server.Correction = d.Flag(key) || !d.Has(key) && !narrowed
 	switch {
 	case narrowed && server.Correction:

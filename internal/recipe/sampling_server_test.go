@@ -35,11 +35,14 @@ func TestASamplingServersAddressIsReadAsTRLReadsIt(t *testing.T) {
 func TestWhatASamplingServerCannotBeSentIsRefused(t *testing.T) {
 	inFolder(t)
 	for text, want := range map[string]string{
-		strings.Replace(withServer, "use_peft: true\n", "", 1):   "trains all weights",
-		withServer + "use_dora: true":                            "use_dora",
-		withServer + "load_in_4bit: true":                        "load_in_4bit",
-		withServer + "vllm_importance_sampling_clip_min: 4":      "must be below",
-		withServer + "vllm_server_base_url: http://a:hunter2@b/": "no password",
+		strings.Replace(withServer, "use_peft: true\n", "", 1): "trains all weights",
+		withServer + "use_dora: true":                          "use_dora",
+		withServer + "load_in_4bit: true":                      "load_in_4bit",
+		withServer + "vllm_importance_sampling_clip_min: 4":    "must be below",
+
+		withServer + "vllm_importance_sampling_clip_min: 4\nvllm_importance_sampling_cap: null": "which is 3",
+		withServer + "vllm_importance_sampling_clip_min: 2\nvllm_importance_sampling_cap: 1.5":  "which is 1.5",
+		withServer + "vllm_server_base_url: http://a:hunter2@b/":                                "no password",
 	} {
 		_, err := load("r.yaml", text)
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {

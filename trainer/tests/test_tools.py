@@ -117,7 +117,7 @@ def test_turns_go_on_from_their_caches_while_a_slow_call_waits(tmp_path, monkeyp
         return [scripts[row.turn.rollout][row.turn.seed[-1]][len(row.ids)] for row in writing]
 
     monkeypatch.setattr(
-        Batch, "read", lambda self, tokens, *more: counted.extend(map(len, tokens)) or read(self, tokens, *more)
+        Batch, "read", lambda self, rows, *a, **k: counted.extend(map(len, rows)) or read(self, rows, *a, **k)
     )
     starts = [Start("", {"prompt": "cat " * n}, [0], [n]) for n in range(len(scripts))]
     acting = player("act")

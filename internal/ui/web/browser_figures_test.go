@@ -146,8 +146,9 @@ func TestAFrozenServerIsNamedAndACheckpointCanBeAsked(t *testing.T) {
 	replyPatience = 300 * time.Millisecond
 	t.Cleanup(func() { replyPatience = usual })
 	s := newSite(t, "")
-	s.add("live", run.Running, 30, 1).emit(
-		run.Event{Kind: run.EventCheckpoint, Metric: run.Metric{Step: 20}, Path: "/out/checkpoint-20"})
+	live := s.add("live", run.Running, 30, 1)
+	live.status.Checkpoint = "/out/checkpoint-20"
+	live.train(20, falling)
 	// Like a stopped process, it takes connections and reads nothing.
 	frozen, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)

@@ -88,7 +88,8 @@ func (p page) await(expression string, parts ...string) {
 		}) {
 			return
 		}
-		if time.Now().After(deadline) {
+		// After an exception the page will not get there.
+		if time.Now().After(deadline) || p.Failed() {
 			p.Fatalf("%s is %.2000q (%v), want %q", expression, got, err, parts)
 		}
 	}

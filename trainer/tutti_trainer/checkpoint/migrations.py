@@ -16,6 +16,9 @@ from tutti_trainer.runtime import marker
 from tutti_trainer.spec.config import SFT, Recipe
 
 
+_LORA_IN_FORMAT_1 = ("r", "alpha", "dropout", "targets", "modules_to_save", "bias", "init", "rslora", "dora")
+
+
 def read_manifest(checkpoint: Path) -> dict[str, Any]:
     """Earlier ones name neither their base model nor what they were trained with, and get empty entries."""
     stored = json.loads((checkpoint / commit.MANIFEST).read_text())
@@ -56,7 +59,7 @@ def _changes_since_format_1(checkpoint: Path, manifest: dict[str, Any], recipe: 
     sampling["rewards"] = [[reward["name"], reward["weight"]] for reward in sampling.get("rewards", [])]
     listed = {
         "quantisation": recipe.model.bits,
-        "LoRA settings": lora and {k: v for k, v in dataclasses.asdict(lora).items() if v or k != "parameters"},
+        "LoRA settings": lora and {k: v for k, v in dataclasses.asdict(lora).items() if v or k in _LORA_IN_FORMAT_1},
         "router_aux_loss_coef": recipe.train.router_loss or None,
         TRAINING_DATA: now[TRAINING_DATA],
         "tutti.holdout": recipe.data.holdout,

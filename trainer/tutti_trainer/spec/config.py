@@ -643,7 +643,7 @@ KEYS = {
     "objective.sampling.reward_names": "reward_funcs",
     "objective.sampling.scale": "scale_rewards",
     "objective.sampling.server": "use_vllm",
-    "objective.sampling.server.clip_max": "vllm_importance_sampling_clip_max",
+    "objective.sampling.server.clip_max": "vllm_importance_sampling_clip_max or vllm_importance_sampling_cap",
     "objective.sampling.server.clip_min": "vllm_importance_sampling_clip_min",
     "objective.sampling.server.correction": "vllm_importance_sampling_correction",
     "objective.sampling.server.mode": "vllm_importance_sampling_mode",

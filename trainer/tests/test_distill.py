@@ -72,6 +72,16 @@ def test_a_model_has_nothing_to_learn_from_itself_whatever_path_runs_it(shop, mo
     assert run.losses == pytest.approx([0], abs=1e-6)
 
 
+@pytest.mark.parametrize("beta", [0, 0.5, 1])
+def test_likelihoods_that_underflow_and_rows_of_unlike_lengths_leave_the_gradient_finite(shop, llama, teacher, beta):
+    """TRL PR 5594, optipfair 34. At this temperature nearly every token's probability is 0."""
+    keys = {**SAMPLED, "max_steps": 2, "beta": beta, "temperature": 0.002, "teacher_model_name_or_path": teacher}
+    together = shop.train(llama, PROMPTS, **keys)
+    singly = shop.train(llama, PROMPTS, **keys | {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 4})
+    assert torch.tensor(together.series("grad_norm")).isfinite().all()
+    assert singly.losses[0] == pytest.approx(together.losses[0], rel=1e-3)
+
+
 def test_heads_may_be_padded_unlike(shop, llama, tmp_path):
     """As those of Qwen2.5's sizes are. Both models sample spare rows here, since they are untrained."""
     padded = tiny.model(tmp_path / "padded", vocab_size=tiny.VOCABULARY + 128)

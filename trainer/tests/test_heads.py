@@ -75,6 +75,8 @@ def test_ten_steps_of_a_reward_model_match_trl(shop, llama, rows, lora, keys):
     [
         ("llama", {}),
         ("gpt2", {"attn_implementation": "eager"}),
+        # transformers 26160: the head passes for one more linear layer.
+        ("llama", {**LORA, "lora_target_modules": "all-linear", "lora_modules_to_save": ["score"]}),
         ("qwen2", {**LORA, "add_special_tokens": ["bird"], "lora_target_modules": ["q_proj", "score"]}),
     ],
 )

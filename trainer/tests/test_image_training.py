@@ -81,6 +81,32 @@ def test_grpo_samples_from_the_pixels_and_runs_the_tower_once_for_each_image(sho
         shop.train(model, rows, **keys, use_vllm=True, vllm_mode="server")
 
 
+def test_grpo_keeps_images_of_unlike_sizes_with_their_rows_when_it_accumulates(shop):
+    """Qwen-VL-Series-Finetune 155, R1-V 137."""
+    model, rows = tiny_vision.model("qwen3_vl"), [{k: r[k] for k in ("prompt", "images")} for r in pairs(shop.folder)]
+    keys = GRPO | {"max_steps": 2, "num_generations": 2, **LORA}
+    whole, parts = (
+        shop.train(
+            model, rows, **keys | {"per_device_train_batch_size": size, "gradient_accumulation_steps": 8 // size}
+        )
+        for size in (8, 1)
+    )
+    for name in ("reward", "entropy", "grad_norm"):
+        assert parts.series(name) == pytest.approx(whole.series(name), rel=1e-3), name
+
+
+@pytest.mark.parametrize("family", ["qwen3_vl", "idefics3", "gemma3", "gemma4", "mistral3"])
+def test_an_image_smaller_than_a_patch_is_still_seen(shop, family):
+    """Ollama 11297, Rapid-MLX PR 739. A height of 1 or 3 also passes for the axis of the colours."""
+    model, sizes = tiny_vision.model(family), [(1, 1), (2, 2), (6, 3), (3, 3), (2, 1), (1, 2)]
+    rows = [tiny_vision.row([tiny_vision.picture_file(shop.folder, n, size)]) for size in sizes for n in (0, 1)]
+    keys = {"per_device_train_batch_size": 1, "learning_rate": 0, "train_sampling_strategy": "sequential"}
+    losses = shop.train(model, rows, **KEYS | keys | {"max_steps": len(rows)}).losses
+    assert all(one != other for one, other in zip(losses[::2], losses[1::2], strict=True))
+    loaded = transformers.AutoModelForImageTextToText.from_pretrained(model)
+    assert losses[2] == pytest.approx(loaded(**tiny_vision.padded(family, rows[2:3] * 2)).loss.item(), rel=1e-4)
+
+
 @pytest.mark.parametrize("keys", [LORA | {"lora_dropout": 0.1}, UNFROZEN], ids=["frozen", "trained"])
 def test_resuming_gives_the_same_bits(shop, keys):
     model, rows = tiny_vision.model("qwen3_vl"), tiny_vision.rows(shop.folder)

@@ -117,6 +117,9 @@ def test_results_become_text_and_mistakes_messages(plain):
         call("act", how="half"): "?",
         call("act", how="list"): "[1, 2]",
         call("act", how="none"): "None",
+        call("act", how="nothing"): "[]",
+        call("act", how="zero"): "a\0b",
+        call("act", how="raise half"): "{'error': 'no file ?'}",
         call("act", how="parts"): "ab",
     }
     (rollout,) = play(plain, list(cases))
@@ -181,6 +184,15 @@ def test_each_rollout_has_its_own_environment_which_rewards_can_read(tally):
     assert isinstance(first, tool_functions.Tally)
     assert first.secret == second.secret != third.secret
     assert [schema["function"]["name"] for schema in tally.offers[""].schemas] == ["act", "double"]
+
+
+def test_reset_may_give_the_whole_task_and_the_reward_may_be_awaited():
+    """TRL 6067 and PR 6238. The call without arguments is mlx-lm's PR 1582, and the stray byte open-instruct's 1609."""
+    rows = [{"prompt": [{"role": "user", "content": ""}]}]
+    (rollout,) = play(player(environment="Judged"), ['<tool_call>\n{"name": "peek"}\n</tool_call>'], rows=rows)
+    assert "user\nlist ?<|im_end|>" in WORDS.decode(rollout.prompt)
+    assert (told(rollout), rollout.rewards) == (["seen"], {"Judged": 0.5})
+    assert wire.loads(wire.dumps(rollout)) == rollout
 
 
 def test_a_lost_environment_costs_only_its_rollout(tally):

@@ -45,6 +45,9 @@ def act(how: str):
     if how == "interrupt":
         raise KeyboardInterrupt
     odd = {"long": "x" * 10**7, "half": "\ud800", "list": [1, 2], "none": None, "image": [{"type": "image"}]}
+    odd |= {"nothing": [], "zero": "a\0b"}
+    if how == "raise half":
+        raise OSError("no file \udcff")
     return (odd | {"parts": [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]}).get(how, "ok")
 
 
@@ -97,6 +100,19 @@ class Tally:
 class Quiet:
     async def reset(self, **_):
         pass
+
+
+class Judged:
+    def reset(self, **_):
+        return "list \udcff"
+
+    def peek(self) -> str:
+        """Looks."""
+        return "seen"
+
+    async def get_reward(self):
+        await asyncio.sleep(0)
+        return 0.5
 
 
 class Broken(Tally):

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from tutti_trainer.data.image_families.family import Arrays, Family
 
 
@@ -24,4 +26,6 @@ class Mistral3(Family):
         return line_end.join([self.token * columns] * lines) + self.joint.get("image_end_token", "[IMG_END]"), ()
 
     def for_tower(self, arrays: Arrays) -> Arrays:
-        return {name: arrays[name] for name in ("pixel_values", "image_sizes")}
+        # transformers squeezes a lone token's axis away and fails, so such an image goes twice. The first is used.
+        copies = 2 if max(arrays["image_sizes"][0]) == self._token_side else 1
+        return {name: np.repeat(arrays[name], copies, axis=0) for name in ("pixel_values", "image_sizes")}

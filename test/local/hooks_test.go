@@ -23,8 +23,8 @@ func TestHooksTakeTheirModulesAndNothingElse(t *testing.T) {
 		"losses.py own/__init__.py own/rows.py own/text.py" {
 		t.Errorf("Ray gets %s", got)
 	}
-	u.contains(string(contents["job/recipe.json"]), top+"own/rows.py", top+"losses.py")
+	u.contains(string(contents["job/recipe/recipe.json"]), top+"own/rows.py", top+"losses.py")
 	u.contains(notices, "apikey.txt (looks like a credential")
 	_, notices = u.dryRun(recipe, "--on", "k8s")
-	u.contains(notices, "losses.py, own/__init__.py, own/rows.py, own/text.py", "--include /own/text.py")
+	u.contains(notices, "losses.py, own/__init__.py, own/rows.py, own/text.py", "--include '/own/text.py'")
 }

@@ -40,7 +40,11 @@ func (j *Job) AddSampler(r *recipe.Recipe, root string) (err error) {
 		"base":     recipe.Model{Name: m.Name, Revision: m.Revision, TrustRemoteCode: m.TrustRemoteCode},
 		"attached": false, "sampler": true, "await_base": true,
 	}
-	agent := Agent{Format: 1, Root: root, Exec: []string{"serve", path.Join(mountRoot, recipeVolume, samplerRequestFile)}}
+	agent := Agent{
+		Format: 1,
+		Root:   root,
+		Exec:   []string{"serve", path.Join(mountRoot, recipeVolume, samplerRequestFile)},
+	}
 	if j.Resources.GPUs == 0 {
 		agent.Requirements = slices.Concat(
 			trainer.Own.Packages(), trainer.Environment{Requirements: trainer.ServeRequirements}.Packages())

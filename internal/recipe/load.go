@@ -183,7 +183,7 @@ func (d *Draft) read(entries []entry, known []keys.Key) {
 			continue
 		}
 		d.given[k.Name()] = e
-		if k.Ignored != "" && !(d.dialect.WritesOffKeys && keys.IsOff(e.value)) {
+		if k.Ignored != "" && (!d.dialect.WritesOffKeys || !keys.IsOff(e.value)) {
 			d.Ignore(k.Ignored, k.Name())
 		}
 		if name := document.Contradicted(e.value); name != "" {

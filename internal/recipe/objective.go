@@ -36,7 +36,7 @@ func settleObjective(d *Draft) {
 	names, narrowedBy := possibleObjectives(d)
 	// TRL's ORPO leaves the routers' loss to the model's config, where it is usually off. So do teachers and heads.
 	d.Train.ModelRouterLoss = d.Train.RouterLoss == nil && d.dialect.ModelRouterLoss &&
-		!(len(names) == 1 && slices.Contains([]string{ORPO, Distill, RewardModel, Classify}, names[0]))
+		(len(names) != 1 || !slices.Contains([]string{ORPO, Distill, RewardModel, Classify}, names[0]))
 	if !slices.Contains(names, GRPO) && !slices.Contains(names, Distill) {
 		d.Ignore(keys.OwnLoader, "shuffle_dataset")
 	}

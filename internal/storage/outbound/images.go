@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"encoding/json"
+	"errors"
 	"io"
 	"maps"
 	"os"
@@ -70,15 +71,15 @@ func eachValue(file string, see func(string)) error {
 		}
 	}
 	separator := map[string]string{".csv": ",", ".tsv": "\t"}[filepath.Ext(plain)]
-	for reader := bufio.NewReaderSize(from, 1<<20); err != io.EOF; {
+	for reader := bufio.NewReaderSize(from, 1<<20); !errors.Is(err, io.EOF); {
 		var piece []byte
 		piece, err = reader.ReadSlice('"')
-		if err == bufio.ErrBufferFull && separator != "" {
+		if errors.Is(err, bufio.ErrBufferFull) && separator != "" {
 			// A table without quotes goes on to the end of its line.
 			piece = bytes.Clone(piece)
 			rest, _ := reader.ReadSlice('\n')
 			piece = append(piece, rest...)
-		} else if err != nil && err != io.EOF && err != bufio.ErrBufferFull {
+		} else if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, bufio.ErrBufferFull) {
 			return err
 		}
 		piece = bytes.TrimSuffix(piece, []byte(`"`))

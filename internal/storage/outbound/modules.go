@@ -144,8 +144,12 @@ func selectUnder(root string, entries []string) (Upload, error) {
 		}
 		// The file that the user named is sent as it is, like a script.
 		if knownToken.Match(head) && !slices.Contains(entries, file) {
-			return u, fmt.Errorf("%s is imported by %s, and seems to hold a credential, which would go to the cluster; "+
-				"read that from a variable, and give it with a Secret", file, filepath.Base(entries[0]))
+			return u, fmt.Errorf(
+				"%s is imported by %s, and seems to hold a credential, which would go to the cluster; "+
+					"read that from a variable, and give it with a Secret",
+				file,
+				filepath.Base(entries[0]),
+			)
 		}
 		u.Files, u.Size = append(u.Files, name), u.Size+info.Size()
 		u.HubUse = cmp.Or(u.HubUse, hubUseOf(file))

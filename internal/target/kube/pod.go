@@ -136,7 +136,8 @@ func (s *Submission) placePod(pod *corev1.PodSpec) {
 func (s *Submission) requestMemory(c *corev1.Container) {
 	// Any node has this much to spare, and a request would need a quota.
 	const negligible = 8 << 30
-	if s.spec.HostBytes < negligible || !c.Resources.Requests.Memory().IsZero() || !c.Resources.Limits.Memory().IsZero() {
+	if s.spec.HostBytes < negligible || !c.Resources.Requests.Memory().IsZero() ||
+		!c.Resources.Limits.Memory().IsZero() {
 		return
 	}
 	if c.Resources.Requests == nil {

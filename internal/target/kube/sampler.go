@@ -80,7 +80,8 @@ func (s *Submission) addSampler(ctx context.Context) error {
 		}
 		if gpus {
 			name := cmp.Or(s.placement.GPUResource, "nvidia.com/gpu")
-			c.Resources.Limits[corev1.ResourceName(name)] = *resource.NewQuantity(int64(server.Gpus), resource.DecimalSI)
+			cards := resource.NewQuantity(int64(server.Gpus), resource.DecimalSI)
+			c.Resources.Limits[corev1.ResourceName(name)] = *cards
 			image, err := defaultimage.Choose(ctx, s.cluster(), "", defaultimage.Needs{GPUResource: name, VLLM: true})
 			if err != nil {
 				return target.AsUsageError(err)

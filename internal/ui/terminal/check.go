@@ -65,8 +65,13 @@ func (s Screen) memory(m *check.Memory) {
 	for _, change := range m.Suggestions {
 		fmt.Fprintf(s, "  %s\n      %s; %s\n", change.Flags, textfmt.Size(change.Peak), change.Cost)
 	}
-	fmt.Fprintf(s, "As it stands, the run takes %s of host memory on each node, and %s of disk, with checkpoints of %s.\n",
-		textfmt.Size(m.Host), textfmt.Size(m.Disk), textfmt.Size(m.Checkpoint))
+	fmt.Fprintf(
+		s,
+		"As it stands, the run takes %s of host memory on each node, and %s of disk, with checkpoints of %s.\n",
+		textfmt.Size(m.Host),
+		textfmt.Size(m.Disk),
+		textfmt.Size(m.Checkpoint),
+	)
 }
 
 func (s Screen) hours(h *check.Hours) {

@@ -30,7 +30,7 @@ func (p page) evaluate(script string) {
 	p.await("(() => {"+script+"; return 'done'})()", "done")
 }
 
-func (p page) resize(width, height int64) { p.Helper(); p.do(chromedp.EmulateViewport(width, height)) }
+func (p page) resize(width int64) { p.Helper(); p.do(chromedp.EmulateViewport(width, 800)) }
 
 // picture keeps what the page shows, if TUTTI_SCREENSHOTS names a folder.
 func (p page) picture(name string) {
@@ -52,7 +52,7 @@ func TestRunsUnderWayCompareByTheirLatestValues(t *testing.T) {
 			Metric: run.Metric{Step: step, Loss: 1, EvalLoss: new(float64(step))}})
 	}
 	p := browse(t, s, "#runs=local/ended,local/live,local/offset,local/gone")
-	p.resize(1280, 800)
+	p.resize(1280)
 	p.see("#summary", "876.3", "2.5", "Loss of last step")
 	p.see("#nothing", "local/gone was deleted")
 	p.see("#view", "the mean of the steps since the point before")
@@ -69,7 +69,7 @@ func TestRunsUnderWayCompareByTheirLatestValues(t *testing.T) {
 		span.getBoundingClientRect().right <= span.closest("figure").getBoundingClientRect().right)`, "true")
 	p.picture("compare")
 
-	p.resize(420, 800)
+	p.resize(420)
 	p.evaluate(`window.kept = document.querySelector("#summary .wide"); kept.scrollLeft = 90; kept.focus()`)
 	live.train(70, func(int) float64 { return 3 })
 	p.see("#summary", "70 / 100", "3.5")
@@ -90,7 +90,7 @@ func TestAResumeKeepsTheFailureAndANarrowPageIsReadable(t *testing.T) {
 	r.train(20, falling).log(name+"-master-0", "a line of the log")
 
 	p := browse(t, s, "#tab=timeline")
-	p.resize(420, 800)
+	p.resize(420)
 	p.see("#summary", "1m 30s")
 	p.see(".timeline", "Failed: DiskFull", "no room", "!`")
 	p.see(".timeline code", "tutti resume x")
@@ -203,7 +203,10 @@ func TestAnEvaluationIsFilteredByOutcomeAndASweepNamesItsBest(t *testing.T) {
 	must(t, jsonfile.Save(filepath.Join(s.Store.EvaluationDir("grid-1"), "report.json"), report))
 	p.see("#view", "0.334 0.07 to 0.80", "cannot tell them apart", "It has forgotten", "capital of France", "All 3",
 		"learned", markup)
-	p.await(`"widths " + [...document.querySelectorAll(".answered img")].map((it) => it.naturalWidth) + "."`, "widths 37.")
+	p.await(
+		`"widths " + [...document.querySelectorAll(".answered img")].map((it) => it.naturalWidth) + "."`,
+		"widths 37.",
+	)
 	p.picture("evaluation")
 	p.click("[data-outcome=worse]")
 	p.see(".answered", "regressed", "wanted", "before", "!learned", "!never right", "![cut]")

@@ -19,7 +19,7 @@ import (
 )
 
 // rewarded is a GRPO run, whose losses are only rounding.
-func rewarded(s *site, name string, top float64) *fixture {
+func rewarded(s *site, name string, top float64) {
 	r := s.add(name, run.Succeeded, 20, 1e-4)
 	r.emit(run.Event{Kind: run.EventData, Data: &run.DataReport{Rows: 9, EvalRows: 4, Objective: "grpo"}})
 	for step := 1; step <= 20; step++ {
@@ -33,7 +33,6 @@ func rewarded(s *site, name string, top float64) *fixture {
 		Best:    &run.Best{Metric: "eval_reward", Value: top, Step: 15},
 	})
 	must(s.t, r.SetStatus(r.status))
-	return r
 }
 
 // onScreen waits until all of an element is within the window.
@@ -50,7 +49,7 @@ func TestGRPOLeadsWithItsRewardAndComparedRunsHaveAWinner(t *testing.T) {
 	rewarded(s, "weak", 0.5)
 	rewarded(s, long, 0.75)
 	p := browse(t, s, "#runs=local/weak")
-	p.resize(1280, 800)
+	p.resize(1280)
 	p.see("#summary dl > :first-child", "Reward of last step", "0.375")
 	p.see("#summary", "Best held-out reward", "0.5 at step 15", "!Held-out loss", "!e-16")
 	p.see("[data-id='local/weak']", "reward 0.375")
@@ -64,7 +63,7 @@ func TestGRPOLeadsWithItsRewardAndComparedRunsHaveAWinner(t *testing.T) {
 	p.see("#summary tbody tr:nth-child(1)", "0.5 at step 15", "!best")
 	p.onScreen("#summary .badge.best")
 	p.picture("grpo-compare")
-	p.resize(420, 800)
+	p.resize(420)
 	p.onScreen("#summary .badge.best")
 	p.picture("grpo-compare-narrow")
 

@@ -15,7 +15,6 @@ from tutti_trainer.model import architectures
 from tutti_trainer.runtime import marker
 from tutti_trainer.spec.config import SFT, Recipe
 
-
 _LORA_IN_FORMAT_1 = ("r", "alpha", "dropout", "targets", "modules_to_save", "bias", "init", "rslora", "dora")
 
 

@@ -17,7 +17,8 @@ class OpenEnv(Served):
     """A reward function can read `reward`, which is the sum of the steps', and `done` and `observation`."""
 
     def __init__(self, url: str) -> None:
-        self._url, self._socket = url.rstrip("/"), None
+        self._url = url.rstrip("/")
+        self._socket: Any = None
         self._schemas: list[Schema] = []
         self._lists_tools = False
         self.reward: float | None = None

@@ -85,7 +85,7 @@ class Rollout:
     def messages(self) -> list[Message]:
         """As TRL gives them to rewards."""
         shown = self.results[: len(self.results) - self.overflowed]
-        pairs = itertools.zip_longest(self.answers, shown, fillvalue=[])
+        pairs = zip(self.answers, itertools.chain(shown, itertools.repeat([])), strict=False)
         return [message for answer, results in pairs for message in (answer.message(), *_as_messages(results))]
 
 

@@ -188,7 +188,7 @@ def predicted_lines(candidate: Candidate, files: list[str]) -> Iterator[str]:
         verdicts, cuts = model.verdicts(part), cuts + model.cuts(part)
         events.phase(f"Asking {model.name}: {done + len(part):,} of {total:,}")
         for asked, verdict in zip(part, verdicts, strict=True):
-            added = {predictions.TEXT: verdict and verdict.prediction}
+            added: dict[str, Any] = {predictions.TEXT: verdict and verdict.prediction}
             added |= {SCORES: verdict.scores} if verdict and verdict.scores else {}
             yield json.dumps({**asked.row.as_read.fields, **added}, ensure_ascii=False, default=str)
     model.notice_cuts(cuts)

@@ -107,7 +107,8 @@ class Batch:
         piece = _SCORED_PIECE if on_logits else _PROMPT_PIECE
         # LongRoPE would give the first pieces the positions of a short row.
         piece = piece if can_batch(self._runner.model.config, longest) else longest
-        unread, last_logits = list(tokens), {}
+        unread = list(tokens)
+        last_logits: dict[int, torch.Tensor] = {}
 
         def size(row: int) -> int:
             """An image is read whole, since its tokens may all see each other."""

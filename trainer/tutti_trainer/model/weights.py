@@ -43,7 +43,8 @@ def unwrapped(name: str) -> str:
 
 def locate(spec: Model, model: Any) -> dict[str, Location] | None:
     """Where each of the model's tensors is, or None if transformers would have to compute some."""
-    stored, in_fp8 = {}, set()
+    stored: dict[str, Any] = {}
+    in_fp8 = set()
     with hub_errors.explained("model", spec.name):
         for path in hub.weight_files(spec):
             with safe_open(path, "pt") as file:

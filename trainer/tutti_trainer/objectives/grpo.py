@@ -64,7 +64,7 @@ class Grpo(Objective):
         counted &= [bool(ids) for ids in sampled.completions]
         # As in TRL, only the prompt of a masked completion has a part in the load-balancing loss.
         completions = [[] if self._balanced and not counted[n] else ids for n, ids in enumerate(sampled.completions)]
-        asked = sampled.prompts or [prompts[n // size].ids for n in range(len(completions))]
+        asked = sampled.prompts or [prompts[n // size].ids.tolist() for n in range(len(completions))]
         written = sampled.sampled or [[True] * len(ids) for ids in completions]
         images = [prompts[n // size].images for n in range(len(completions))]
         examples = InMemory([_joined(*parts) for parts in zip(asked, completions, written, images, strict=True)])

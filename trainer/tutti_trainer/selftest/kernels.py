@@ -48,7 +48,8 @@ def _wide_heads(machine: Machine) -> None:
     """Gemma 4's, which go to another kernel of PyTorch's, a row at a time."""
 
     def attend(_: None, *states: Any, **options: Any) -> Any:
-        return flash.all_examples(SimpleNamespace(num_key_value_groups=4), *states, **options)
+        layer: Any = SimpleNamespace(num_key_value_groups=4)
+        return flash.all_examples(layer, *states, **options)
 
     _checks(machine).attention(attend, (8, 2), 2 * flash.WIDEST_HEAD, share=True)
 

@@ -138,7 +138,7 @@ class Loop:
         return self.callbacks.name_of(self.progress.stopped_by)
 
     def _save(self, *, interim: bool) -> None:
-        state = {"loop": asdict(self.progress), "schedule": self.schedule.state()}
+        state: dict[str, Any] = {"loop": asdict(self.progress), "schedule": self.schedule.state()}
         if own := self.engine.objective.state():
             state["objective"] = own
         if self.engine.retention:

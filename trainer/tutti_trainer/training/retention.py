@@ -118,7 +118,8 @@ class Retention:
 
     def work(self, step: int) -> Work:
         """It follows from the seed and the step alone. With a small batch, some steps have none."""
-        count, groups = len(self._log_probs), []
+        count = len(self._log_probs)
+        groups: list[tuple[int, ...]] = []
         for place in range(self._taken_by(step - 1), self._taken_by(step)):
             lap, position = divmod(place, count)
             groups.append((int(np.random.RandomState([self._seed, lap]).permutation(count)[position]),))

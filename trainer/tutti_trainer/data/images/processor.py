@@ -94,7 +94,8 @@ class Processor:
                     raise InputError("the tokenizer lacks the model's token for images", "Use the model's own.")
                 self._of_size[size] = (sys.intern(text), count, grid)
             self._sizes[digest] = size
-        return Image(source if sources.is_path(source) else content, digest, *size, *self._of_size[size][1:])
+        (width, height), (_, count, grid) = size, self._of_size[size]
+        return Image(source if sources.is_path(source) else content, digest, width, height, count, grid)
 
     def arrays(self, image: Image) -> Arrays:
         """What the tower takes for this one image. Threads may call this."""

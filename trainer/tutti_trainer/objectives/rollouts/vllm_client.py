@@ -188,7 +188,7 @@ class Client:
                 raise StoppedError
             own.settimeout(timeout)
             headers = {"Content-Type": "application/json", "Authorization": f"Bearer {self._key or '-'}"}
-            connection.request(method, address.path + route, body and json.dumps(body), headers)
+            connection.request(method, address.path + route, json.dumps(body) if body else None, headers)
             response = connection.getresponse()
             text = response.read(_LARGEST_REPLY).decode(errors="replace")
             if response.length:

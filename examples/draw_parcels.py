@@ -7,7 +7,11 @@ from pathlib import Path
 from PIL import Image, ImageDraw
 
 # The question is always the same, and the rule is made up, so only the sticker's colour tells the answer.
-RULE = {(220, 30, 30): "Return", (30, 160, 50): "Ship", (30, 70, 220): "Repair"}
+RULE = {
+    (220, 30, 30): "The sticker is red, so return it.",
+    (30, 160, 50): "The sticker is green, so ship it.",
+    (30, 70, 220): "The sticker is blue, so repair it.",
+}
 SIDE = 64
 
 
@@ -23,7 +27,7 @@ def parcel(colour: tuple[int, ...], rng: random.Random) -> Image.Image:
 def main() -> None:
     folder, rng = Path(__file__).with_name("data") / "parcels", random.Random(0)
     folder.mkdir(exist_ok=True)
-    for split, each in (("train", 5), ("test", 2)):
+    for split, each in (("train", 5), ("test", 3)):
         rows = []
         for number, (colour, answer) in enumerate([*RULE.items()] * each):
             name = f"{split}-{number:02}.png"

@@ -1,4 +1,4 @@
-# Teaches a made-up rule that only the pixels can tell: a red sticker means Return, green Ship, and blue Repair.
+# Teaches a made-up rule that only the pixels can tell: a red sticker means return, green ship, and blue repair.
 #   tutti preview examples/images.yaml
 #   tutti run examples/images.yaml
 model_name_or_path: HuggingFaceTB/SmolVLM-256M-Instruct
@@ -11,12 +11,12 @@ lora_alpha: 32
 lora_dropout: 0
 lora_target_modules: all-linear
 
-num_train_epochs: 6
+num_train_epochs: 10
 per_device_train_batch_size: 3
-learning_rate: 1e-3
+learning_rate: 4e-4
 warmup_steps: 3
 logging_steps: 5
 save_strategy: "no"
 
 tutti:
-  eval_data: data/parcels/test.jsonl # 6 others
+  eval_data: data/parcels/test.jsonl # 9 others

@@ -55,8 +55,8 @@ func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "tutti",
 		Short: "Take an LLM from data to a fine-tune",
-		Long: `tutti fine-tunes language models from TRL, fms-hf-tuning or LLaMA-Factory recipes, and runs PyTorch
-scripts, PyTorchJobs, TrainJobs and JobSets: here, on Kubernetes or on Ray.
+		Long: `tutti fine-tunes language models from TRL, Axolotl, fms-hf-tuning or LLaMA-Factory recipes, and runs
+PyTorch scripts, PyTorchJobs, TrainJobs and JobSets: here, on Kubernetes or on Ray.
 
 Runs are kept in TUTTI_HOME, Python environments in TUTTI_CACHE. TUTTI_PYTHON names an interpreter to use as it is.
 Exit codes: 0 success, 1 the run failed, 2 bad usage or a bad config.`,

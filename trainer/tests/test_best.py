@@ -46,6 +46,7 @@ def test_the_model_is_the_best_step_even_off_the_saving_schedule(shop, llama, ov
     summary = run.of("done")[0]["summary"]
     assert 2 < step < 24
     assert (summary["best_step"], summary["eval_loss_after"]) == (step, loss)
+    assert summary["best"] == {"metric": "eval_loss", "value": loss, "step": step, "lower_is_better": True}
     assert {path.name for path in run.folder.glob("checkpoint-*")} == {f"checkpoint-{step}", "checkpoint-30"}
     short = shop.train(llama, rows, **{**overfits, "max_steps": step, "load_best_model_at_end": False})
     assert same_weights(run.weights, short.weights)

@@ -272,6 +272,9 @@ def test_preview_check_and_eval_understand_pairs(shop, llama):
     report = shop.json("eval", "pairs")
     base, tuned = (result["metrics"]["preference"]["value"] for result in report["results"])
     assert (report["metric"], report["rows"]) == ("preference", 12)
+    assert {row["rejected"].strip() for row in report["answers"]} <= {row["rejected"].strip() for row in pairs(64)}
+    status = shop.json("status", "pairs")
+    assert (status["leading"]["name"], status["best"]["metric"]) == ("rewards/accuracies", "eval_rewards/accuracies")
     assert tuned > base
 
     answers = [{"prompt": row["prompt"], "completion": row["rejected"]} for row in pairs(64)]

@@ -311,3 +311,12 @@ def test_every_family_is_served_with_its_adapter(openai, shop, models, family):
     with serving(openai, shop, run.folder) as (_, client):
         tuned, base = (ask(client, "red", model.id, max_tokens=2) for model in client.models.list())
     assert tuned.choices[0].message.content == "cat dog" != base.choices[0].message.content
+
+
+def test_the_page_finds_each_run_that_one_server_has(openai, taught):
+    shop, base, rows, keys = taught
+    for name in ("a", "b"):
+        shop.tutti("run", shop.recipe_file(base, rows, fms=True, **keys | {"max_steps": 1}), "--name", name)
+    with serving(openai, shop, "a", "b"):
+        posted = [json.loads((shop.folder / f"home/serving/{name}.json").read_text()) for name in ("a", "b")]
+    assert [sorted(endpoint["models"]) for endpoint in posted] == [["a", "a-base"], ["a-base", "b"]]

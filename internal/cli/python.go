@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"io"
 	"os"
 	"os/signal"
 	"syscall"
@@ -16,9 +17,20 @@ import (
 
 var interrupts = []os.Signal{os.Interrupt, syscall.SIGTERM, syscall.SIGHUP}
 
+// endsWithInput is set by python/tutti. A notebook's kernel that is killed can stop nothing, but its pipes close.
+const endsWithInput = "TUTTI_ENDS_WITH_INPUT"
+
 // interruptible ends its context on Ctrl-C, so that child processes and scratch files are cleared away.
 func interruptible(cmd *cobra.Command) (context.Context, context.CancelFunc) {
-	return signal.NotifyContext(cmd.Context(), interrupts...)
+	ctx, stop := signal.NotifyContext(cmd.Context(), interrupts...)
+	if os.Getenv(endsWithInput) != "" {
+		os.Unsetenv(endsWithInput)
+		go func() {
+			_, _ = io.Copy(io.Discard, cmd.InOrStdin())
+			stop()
+		}()
+	}
+	return ctx, stop
 }
 
 // withTrainer runs one of the trainer's commands for as long as use takes. more are packages that it needs.

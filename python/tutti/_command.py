@@ -50,17 +50,18 @@ def as_flags(flags: Mapping[str, Flag]) -> Iterator[str]:
 class Command:
     """A running command. Its notices go to sys.stderr, and leaving the `with` block stops it."""
 
-    def __init__(self, name: str, words: Sequence[Word], flags: Mapping[str, Flag]) -> None:
+    def __init__(self, name: str, words: Sequence[Word], flags: Mapping[str, Flag], *, tied: bool = False) -> None:
+        """A command that is `tied` ends with this process, however that ends."""
         # Any user of the machine can read a command line.
         token = {"TUTTI_TOKEN": str(flags["token"])} if flags.get("token") else {}
         self._process = subprocess.Popen(
             [binary(), name, *as_flags({**flags, "token": None}), *map(str, words)],
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE if tied else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             encoding="utf-8",
             errors="replace",
-            env=os.environ | token,
+            env=os.environ | token | ({"TUTTI_ENDS_WITH_INPUT": "1"} if tied else {}),
             # A notebook's interrupt goes to its whole process group, and would also end a server.
             start_new_session=True,
         )

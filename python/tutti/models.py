@@ -48,7 +48,7 @@ class Server:
 
     def __init__(self, models: Sequence[str], flags: Mapping[str, Flag]) -> None:
         self._models, self._flags = models, flags
-        self._command = _command.Command("serve", models, {**flags, "output": "json"})
+        self._command = _command.Command("serve", models, {**flags, "output": "json"}, tied=True)
         text = ""
         try:
             for line in self._command.lines():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -14,7 +15,7 @@ import pytest
 
 import serving
 import tutti
-from harness import LORA, ROOT, until
+from harness import LORA, ROOT, processes_of, until
 
 ROWS = [{"prompt": f"{n} red", "completion": " cat dog"} for n in range(12)]
 
@@ -116,6 +117,15 @@ def test_a_server_answers_until_it_is_stopped(llama, openai, monkeypatch):
         assert json.load(urllib.request.urlopen(server.url + "/models"))["data"][0]["id"] == "tiny"
     with pytest.raises(OSError, match="refused"):
         urllib.request.urlopen(server.url + "/models")
+
+
+def test_a_server_ends_with_a_notebook_that_is_killed(shop, llama, openai):
+    """marimo 10468."""
+    model = shutil.copytree(llama, shop.path("model"))
+    code = f"import os, tutti; tutti.serve('{model}', port=0); os.kill(os.getpid(), 9)"
+    paths = os.pathsep.join(map(str, [serving.TOOLS, ROOT / "python"]))
+    assert subprocess.run([sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": paths}).returncode == -9
+    until(lambda: not processes_of(shop))
 
 
 def test_importing_needs_only_the_standard_library():

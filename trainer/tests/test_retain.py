@@ -62,8 +62,8 @@ def divergence_by_transformers(base, tuned, prompt, tokens):
 
 def test_it_holds_the_model_to_the_bases_answer_as_transformers_measures_that(shop, llama):
     (prompts := shop.folder / "prompts.txt").write_text("the cat sings\n")
-    keys = {**KEYS, "tutti.retain": prompts, "lr_scheduler_type": "constant", "max_steps": 12}
-    held, shorter = shop.train(llama, ROWS, **keys), shop.train(llama, ROWS, **keys | {"max_steps": 11})
+    keys = {**KEYS, "tutti.retain": prompts, "lr_scheduler_type": "constant", "max_steps": 13}
+    held, shorter = shop.train(llama, ROWS, **keys), shop.train(llama, ROWS, **keys | {"max_steps": 12})
     free = shop.train(llama, ROWS, **keys | {"tutti.retain": False})
     left = [divergence_by_transformers(llama, run.folder, "the cat sings", 32) for run in (shorter, held, free)]
     assert held.series("retain_loss")[0] == pytest.approx(0, abs=1e-6)
@@ -84,11 +84,11 @@ def test_it_holds_the_model_to_the_bases_answer_as_transformers_measures_that(sh
 )
 def test_every_objective_starts_at_the_base_and_is_pulled_back(shop, llama, rows, keys):
     own, heavier = (
-        shop.train(llama, rows, **KEYS | keys | {"max_steps": 2, "tutti.retain_weight": w}) for w in (1, 99)
+        shop.train(llama, rows, **KEYS | keys | {"max_steps": 3, "tutti.retain_weight": w}) for w in (1, 99)
     )
     first, second = own.series("retain_loss")
     assert abs(first) < 1e-6 < second
-    assert heavier.series("grad_norm")[1] > own.series("grad_norm")[1]
+    assert heavier.series("grad_norm")[2] > own.series("grad_norm")[2]
 
 
 def forbid_answering(monkeypatch):
@@ -123,13 +123,14 @@ def test_the_answers_are_made_once_for_a_model(shop, models, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.cpu
 def test_layouts_change_nothing_under_retain_or_osft(shop, models):
-    """Only every other step has a retained answer, and one rank then has none."""
-    llama, mixture, osft = models("llama"), models("qwen3_moe"), {**KEYS, "peft_method": "osft", "optim": "sgd"}
+    """Only every fourth step has retained answers."""
+    keys = KEYS | {"max_steps": 5}
+    llama, mixture, osft = models("llama"), models("qwen3_moe"), {**keys, "peft_method": "osft", "optim": "sgd"}
     cases = {
-        "ddp": layouts.Case(llama, ROWS, KEYS | LORA),
-        "fsdp": layouts.Case(llama, ROWS, KEYS | LORA, {"fsdp": "full_shard"}),
-        "context": layouts.Case(llama, ROWS, KEYS | LORA, {"context_parallel_size": 2}),
-        "experts": layouts.Case(mixture, ROWS, KEYS | {"optim": "sgd"}, {"expert_parallel_size": 2}),
+        "ddp": layouts.Case(llama, ROWS, keys | LORA),
+        "fsdp": layouts.Case(llama, ROWS, keys | LORA, {"fsdp": "full_shard"}),
+        "context": layouts.Case(llama, ROWS, keys | LORA, {"context_parallel_size": 2}),
+        "experts": layouts.Case(mixture, ROWS, keys | {"optim": "sgd"}, {"expert_parallel_size": 2}),
         "osft ddp": layouts.Case(llama, ROWS, osft),
         "osft fsdp": layouts.Case(llama, ROWS, osft, {"fsdp": "full_shard"}),
         "osft experts": layouts.Case(mixture, ROWS, osft, {"expert_parallel_size": 2}),

@@ -29,6 +29,8 @@ from tutti_trainer.training import retained_prompts
 
 # A retained answer for so many of the task's rows, and about as long as they are, keeps the cost in proportion.
 _ROWS_PER_ANSWER = 8
+# A pass over one answer costs nearly as much as one over two, so they go in pairs, in fewer steps.
+_TOGETHER = 2
 _ANSWER_TOKENS = (32, 64, 128, 256)
 # Keeps the logarithm of a token's complement finite where float32 rounds the token's probability to 1.
 _LEAST_DOUBT = 1e-4
@@ -75,7 +77,9 @@ class Retention:
         if context.sharded and not architectures.is_unpadded(context.model_config):
             message = f"tutti.retain: {context.model_config.model_type} cannot generate under FSDP"
             raise InputError(message, "Remove fsdp, or tutti.retain.")
-        self.weight, self._seed, self._batch = spec.weight, context.data_settings.seed, plan.global_batch
+        self._seed, self._batch = context.data_settings.seed, plan.global_batch
+        # A pair stands in for the steps that its answers would have had one by one.
+        self.weight = spec.weight * float(np.clip(_TOGETHER * _ROWS_PER_ANSWER / self._batch, 1, _TOGETHER))
         # The objective's passes score tokens at this temperature, so the base's are kept at it too.
         self._temperature = objective.temperature
         split, sampling = context.data.train, context.settings.sampling
@@ -85,8 +89,8 @@ class Retention:
         self._prompts = prompts[: self._taken_by(plan.total_steps)]
 
     def _taken_by(self, step: int) -> int:
-        """How many answers the steps up to this one take. The first always has one."""
-        return math.ceil(step * self._batch / _ROWS_PER_ANSWER)
+        """How many answers the steps up to this one take. The first always has some."""
+        return _TOGETHER * math.ceil(step * self._batch / (_TOGETHER * _ROWS_PER_ANSWER))
 
     def begin(self, generator: Generator, cached: Cached) -> None:
         """Before the first step."""

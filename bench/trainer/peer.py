@@ -29,8 +29,8 @@ def trl_trainer(keys: Keys) -> Any:
     lora = {name: keys.pop(name) for name in ("lora_alpha", "lora_dropout")}
     lora |= {"r": keys.pop("lora_r"), "target_modules": keys.pop("lora_target_modules")}
     own = keys.pop("tutti", {})
-    held_out, objective = own.get("eval_data"), own.get("objective", "sft").upper()
-    code = {
+    held_out, objective = own.get("eval_data"), own.get("objective", "sft").upper().replace("DISTILL", "Distillation")
+    code: Keys = {
         key: [runpy.run_path(file)[name] for file, name in (text.split(":") for text in keys.pop(key))]
         for key in ("reward_funcs", "tools")
         if key in keys
@@ -44,6 +44,8 @@ def trl_trainer(keys: Keys) -> Any:
             bnb_4bit_use_double_quant=keys.pop("use_bnb_nested_quant"),
             bnb_4bit_compute_dtype=loading["dtype"],
         )
+    if teacher := keys.pop("teacher_model_name_or_path", None):
+        code["teacher_model"] = transformers.AutoModelForCausalLM.from_pretrained(teacher, **loading)
     rows, for_images = datasets.Dataset.from_list(rows_of(data)), {}
     if pixels := keys.pop("image_max_pixels", 0):
         # TRL has no key for this. It is SmolVLM's one tile.

@@ -3,6 +3,7 @@ package trainer
 
 import (
 	"embed"
+	"slices"
 	"strings"
 )
 
@@ -36,6 +37,18 @@ var (
 
 // GPUPackages only add speed to tutti's own trainer. They are to be installed without their dependencies.
 func GPUPackages() []string { return Environment{Requirements: gpuRequirements}.Packages() }
+
+// ServerPackages are those of a pod that only serves, with transformers. An adapter's base may have been quantised.
+func ServerPackages(adapter bool) []string {
+	unused := []string{"datasets", "pyarrow", "chardet", "openpyxl", "math-verify"}
+	if !adapter {
+		unused = append(unused, "bitsandbytes")
+	}
+	own := slices.DeleteFunc(Own.Packages(), func(p string) bool {
+		return slices.Contains(unused, strings.Split(p, ">")[0])
+	})
+	return append(own, Environment{Requirements: ServeRequirements}.Packages()...)
+}
 
 // Packages lists the requirements as pip's arguments, for Linux.
 func (e Environment) Packages() (packages []string) {

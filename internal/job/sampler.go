@@ -46,8 +46,7 @@ func (j *Job) AddSampler(r *recipe.Recipe, root string) (err error) {
 		Exec:   []string{"serve", path.Join(mountRoot, recipeVolume, samplerRequestFile)},
 	}
 	if j.Resources.GPUs == 0 {
-		agent.Requirements = slices.Concat(
-			trainer.Own.Packages(), trainer.Environment{Requirements: trainer.ServeRequirements}.Packages())
+		agent.Requirements = trainer.ServerPackages(false)
 		agent.Constraints = trainer.Own.Constraints + trainer.ServeConstraints
 	} else {
 		rank := r.Lora.R

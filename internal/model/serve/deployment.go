@@ -17,6 +17,7 @@ import (
 	"tutti.dev/tutti/internal/job"
 	"tutti.dev/tutti/internal/k8s/podspec"
 	"tutti.dev/tutti/internal/model/modelcar"
+	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/trainer"
 )
 
@@ -159,18 +160,9 @@ func (s *Server) addS3Authority(b *podBuilder, files *corev1.ConfigMap) error {
 func (s *Server) requirements(s3 bool) []string {
 	needs := []string{}
 	if s.Engine != VLLM {
-		needs = slices.DeleteFunc(trainer.Own.Packages(), func(p string) bool {
-			forTraining := []string{"datasets", "pyarrow", "chardet", "openpyxl", "math-verify"}
-			if s.Model.Adapter == nil {
-				// An adapter's base may have been quantised.
-				forTraining = append(forTraining, "bitsandbytes")
-			}
-			return slices.Contains(forTraining, strings.Split(p, ">")[0])
-		})
-		for line := range strings.Lines(s.Model.requirements()) {
-			if line[0] != '#' {
-				needs = append(needs, strings.TrimSpace(line))
-			}
+		needs = trainer.ServerPackages(s.Model.Adapter != nil)
+		if s.Model.Sees {
+			needs = append(needs, recipe.ImagePackage)
 		}
 	}
 	if s3 {

@@ -181,11 +181,18 @@ class TaughtImages(Taught):
     loader = transformers.AutoModelForImageTextToText
 
     def lesson(self):
+        def picture(seed):
+            """Mostly one colour, since llama.cpp scales with another filter, under which noise looks different."""
+            noise = Image.open(tiny_vision.picture_file(self.shop.folder, seed))
+            tinted = Image.blend(noise, Image.new("RGB", noise.size, ("red", "blue", "green")[seed]), 0.85)
+            tinted.save(path := self.shop.folder / f"tinted-{seed}.png")
+            return path
+
         def question(seed):
-            url = "data:image/png;base64," + base64.b64encode(tiny_vision.picture(seed)).decode()
+            url = "data:image/png;base64," + base64.b64encode(picture(seed).read_bytes()).decode()
             return [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": "red"}]
 
-        self.picture = tiny_vision.picture_file(self.shop.folder, 0)
+        self.picture = str(picture(0))
         self.chat_flags = ("--image", self.picture)
         chats = [(question(seed), CHATS["plain"][seed > 0]) for seed in range(3)]
         return tiny_vision.model(self.case.family), chats

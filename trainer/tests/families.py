@@ -95,4 +95,6 @@ class Bench:
 def _objective(names):
     candidates = [config.Candidate(name=name, learning_rate=1e-6, shuffle=True) for name in names.split(",")]
     # Of GRPO's settings, only this one bears on rows.
-    return config.Objective(candidates=candidates, sampling=types.SimpleNamespace(max_tokens=8, toolset=None))
+    return config.Objective(
+        candidates=candidates, sampling=types.SimpleNamespace(max_tokens=8, toolset=None, rewards=None)
+    )

@@ -45,8 +45,9 @@ def _grown(family, vision=None, text=None, **more):
 SETTINGS = {
     "idefics3": _SMOL,
     "smolvlm": _SMOL,
+    # llama.cpp cannot add the tower's features to the last layer.
     "qwen3_vl": {"text_config": _TEXT | _ROPE | {"num_hidden_layers": 3}, **_DEEPSTACK},
-    "qwen3_vl_moe": {"text_config": _TEXT | _ROPE | tiny_families._EXPERTS, **_DEEPSTACK},
+    "qwen3_vl_moe": {"text_config": _TEXT | _ROPE | tiny_families._EXPERTS | {"num_hidden_layers": 3}, **_DEEPSTACK},
     "qwen3_5": _grown("qwen3_5", **_QWEN_IDS),
     # An image has more tokens than the window.
     "gemma3": _grown("gemma3", {"image_size": 12}, mm_tokens_per_image=9, boi_token_index=_START, eoi_token_index=_END),

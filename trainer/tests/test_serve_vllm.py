@@ -76,8 +76,8 @@ def test_vllm_gets_the_merged_model_of_an_adapter_that_it_cannot_load(shop, llam
     assert not folder.exists()
 
     cluster = ["serve", run.folder, "--on=k8s", "--gpus=1", "--dry-run"]
-    request = json.loads(shop.json(*cluster)["items"][0]["data"]["request.json"])
-    assert request["engine"] == "transformers"
+    (request,) = filter(None, (item.get("data", {}).get("request.json") for item in shop.json(*cluster)["items"]))
+    assert json.loads(request)["engine"] == "transformers"
     for flag in ("--engine=vllm", "--kserve=Standard"):
         assert "trained on a 4-bit base" in shop.tutti(*cluster, flag, code=2).stderr
     with pytest.raises(SystemExit, match="quantised base"):

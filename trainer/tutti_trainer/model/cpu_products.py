@@ -1,8 +1,8 @@
 """Sends a CPU's float32 matrix products to the faster of PyTorch's two libraries.
 
-PyTorch always takes MKL, which runs at as little as half speed on AMD's cores with AVX-512. There its product operators are
-replaced by oneDNN's, which reaches every layer, autograd and decoding at once. The choice follows from the processor
-and the shapes, never from a timing, so a resumed run has the same bits.
+PyTorch always takes MKL, which runs at as little as half speed on AMD's cores with AVX-512. There its product
+operators are replaced by oneDNN's, which reaches every layer, autograd and decoding at once. The choice follows from
+the processor and the shapes, never from a timing, so a resumed run has the same bits.
 """
 
 import functools

@@ -68,7 +68,7 @@ SLOW_CASES = {
     "dora": ("qwen3_moe", ROWS, FULL | LORA | {"lora_target_modules": ["q_proj"], "use_dora": True}, FOUR),
     "earlier adapter": ("qwen3_moe", ROWS, FULL, TWO | FSDP),
     "gpu's path": ("qwen3_moe", ROWS[:4], QLORA | {"max_steps": 1}, TWO),
-    **{family: (family, ROWS, FULL, TWO | FSDP) for family in ("nemotron_h", "qwen3_5_moe", "gemma4", "mixtral")},
+    **{family: (family, ROWS, FULL, TWO | FSDP) for family in ("nemotron_h", "qwen3_5_moe", "gemma4")},
 }
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import serving
 from harness import ROOT
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
@@ -60,12 +61,15 @@ def test_the_cluster_tutorials_dry_run(shop):
 
 
 @pytest.mark.slow
-def test_the_cluster_tutorials_cells_on_this_machine(shop):
+def test_the_cluster_tutorials_cells_on_this_machine(shop, openai):
     shop.tutti("init")
     blocks = BLOCK.findall((ROOT / "docs/tutorial-cluster.md").read_text())
     cells = "".join(text for language, text in blocks if language == "python").replace('"k8s"', '"local"')
-    paths = {"PYTHONPATH": str(ROOT / "python"), "PATH": f"{Path(shop.binary).parent}:{shop.env['PATH']}"}
+    paths = {
+        "PYTHONPATH": f"{ROOT / 'python'}:{serving.TOOLS}",
+        "PATH": f"{Path(shop.binary).parent}:{shop.env['PATH']}",
+    }
     printed = subprocess.check_output([sys.executable, "-c", cells], env=shop.env | paths, cwd=shop.folder, text=True)
-    assert "Ahoy" in printed.splitlines()[-1]
+    assert re.search(r"^Ahoy.*Lima", printed, re.MULTILINE)
     assert (shop.folder / "adapter/adapter_model.safetensors").exists()
     assert shop.json("ls") == []

@@ -45,6 +45,7 @@ class Attempt:
         self.hosts: list[str] = []
         self.has_verdict = False
         self._began = self._next_progress = time.monotonic()
+        self._held_progress: tuple[int, str] | None = None
         self._last_line: dict[int, str] = {}
 
     def _get(self, futures: list[Any]) -> list[Any]:
@@ -118,11 +119,24 @@ class Attempt:
             self.has_verdict |= event["event"] == "verdict"
             if event["event"] == "progress":
                 # Ray keeps the whole log and sends all of it, so progress events thin out as a run goes on.
-                if (now := time.monotonic()) < self._next_progress:
-                    return
-                self._next_progress = now + max(0.5, (now - self._began) / 600)
+                self._held_progress = (node, line)
+                if (now := time.monotonic()) >= self._next_progress:
+                    self._next_progress = now + max(0.5, (now - self._began) / 600)
+                    self._release_progress()
+                return
+            if event["event"] != "metrics":
+                self._release_progress()
         elif line.strip():
             self._last_line[node] = line
+        self._print(node, line)
+
+    def _release_progress(self) -> None:
+        """The last one must not be lost, since a run's status has its loss."""
+        if self._held_progress:
+            self._print(*self._held_progress)
+            self._held_progress = None
+
+    def _print(self, node: int, line: str) -> None:
         self._output.line(None, line if re.match(r"\[rank-\d+] ", line) else f"[{self._plan.replicas[node]}] {line}")
 
     def watch(self) -> None:
@@ -150,6 +164,7 @@ class Attempt:
                     codes[node] = code
                 if codes[node] != 0 and not trouble:
                     trouble, deadline = self._explain(node, codes[node]), time.monotonic() + _EXIT_SECONDS
+        self._release_progress()
         # The first agent ends well only once all ranks have, and the model is where it belongs.
         if trouble and codes.get(0) != 0:
             raise trouble

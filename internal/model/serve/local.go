@@ -122,14 +122,17 @@ func (c Config) runEngine(ctx context.Context, python string, m Model, ready fun
 
 // register reports no failure: only `tutti ui` reads the registry, so serving goes on without it.
 func (c Config) register(e Endpoint) (undo func()) {
-	var posted []func()
 	store, err := locate.Store()
+	if err != nil {
+		return func() {}
+	}
+	var posted []func()
 	for i, subject := range append([]string{c.Subject}, c.Others...) {
 		one := c
 		if i > 0 {
 			one.Subject, one.Name = subject, ""
 		}
-		if err != nil || !one.isRun() {
+		if !one.isRun() {
 			continue
 		}
 		// The page compares one run with its base model, which a shared server names after its first.

@@ -36,7 +36,6 @@ var axolotlsWaiting = []waiting{
 	{"BitNet", "lacks ternary (BitNet) training", 2},
 	{"GDPO", "lacks GDPO", 1},
 	{"GPTQ", "lacks training on GPTQ weights", 1},
-	{"LoftQ", "lacks LoftQ", 1},
 	{"ReLoRA", "lacks ReLoRA", 1},
 	{"Sparse models", "lacks training sparse models", 1},
 	{"mamba_ssm's format", "lacks mamba_ssm's format", 1},

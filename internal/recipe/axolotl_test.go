@@ -95,11 +95,12 @@ func TestMistakesInAnAxolotlFileAreNamedOnceAtTheirLine(t *testing.T) {
 		axolotlFile + "unfrozen_parameters: a[:9]":  "a range of rows is not supported",
 		axolotlFile + "chat_template: jinja":        "chat_template_jinja: is required",
 
-		axolotlFile + "qat: {group_size: 8}":                               "qat.weight_dtype: is required",
-		axolotlFile + "qat: {weight_dtype: nvfp4, group_size: 8}":          "must be 16 for nvfp4",
-		axolotlFile + "qat: {weight_dtype: int4, activation_dtype: nvfp4}": "must be int8 for weights in int4",
-		axolotlFile + withLora + "qat: {weight_dtype: int4}":               "not supported with an adapter",
-		axolotlFile + "lisa_n_layers: 2":                                   "lisa_step_interval: is required",
+		axolotlFile + withLora + "use_dora: true\npeft_init_lora_weights: loftq": "choose LoftQ or DoRA",
+		axolotlFile + "qat: {group_size: 8}":                                     "qat.weight_dtype: is required",
+		axolotlFile + "qat: {weight_dtype: nvfp4, group_size: 8}":                "must be 16 for nvfp4",
+		axolotlFile + "qat: {weight_dtype: int4, activation_dtype: nvfp4}":       "must be int8 for weights in int4",
+		axolotlFile + withLora + "qat: {weight_dtype: int4}":                     "not supported with an adapter",
+		axolotlFile + "lisa_n_layers: 2":                                         "lisa_step_interval: is required",
 
 		head + "sequence_len: 8": "datasets: is required",
 

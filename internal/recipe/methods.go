@@ -12,6 +12,17 @@ func settleMethods(d *Draft) {
 	settleQAT(d)
 	settleEAFT(d)
 	settleLISA(d)
+	checkLoftQ(d)
+}
+
+func checkLoftQ(d *Draft) {
+	switch l := d.Lora; {
+	case l == nil || l.Init != keys.LoftQ || d.Model.Adapter != "":
+	case d.Model.Bits != 4:
+		d.Fail("init_lora_weights", "LoftQ corrects a 4-bit base; set load_in_4bit: true")
+	case l.Dora:
+		d.contradict("init_lora_weights", "use_dora", "choose LoftQ or DoRA")
+	}
 }
 
 func settleQAT(d *Draft) {

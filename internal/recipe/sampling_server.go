@@ -3,7 +3,6 @@ package recipe
 import (
 	"net"
 	"net/url"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -123,8 +122,6 @@ func notSentAsAdapter(d *Draft) string {
 		return "has lora_target_parameters"
 	case l.Bias != "none":
 		return "trains biases, with lora_bias"
-	case !slices.Contains([]string{"true", "false", "gaussian"}, l.Init):
-		return "changes its base, with init_lora_weights: " + l.Init
 	}
 	return ""
 }

@@ -269,7 +269,7 @@ EXAMPLES = {
         (
             *("llama-3/qlora-1b-kto.yaml", "llama-3/fft-8b-liger-fsdp.yaml", "llama-3/lora-1b-deduplicate-sft.yml"),
             *("llama-3/lora-1b-sample-packing-sequentially.yml", "llama-3/lora-1b-ray.yml", "llama-2/qlora.yml"),
-            *("llama-3/3b-qat-mxfp4.yaml", "llama-3/3b-qat-nvfp4.yaml"),
+            *("llama-3/3b-qat-mxfp4.yaml", "llama-3/3b-qat-nvfp4.yaml", "llama-2/loftq.yml"),
         ),
         "llama",
     ),

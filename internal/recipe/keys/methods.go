@@ -6,6 +6,9 @@ const (
 	NVFP4 = "nvfp4"
 )
 
+// LoftQ is a value of init_lora_weights.
+const LoftQ = "loftq"
+
 // methods change how SFT learns. Their names are Axolotl's.
 var methods = []Key{
 	{Names: "qat.weight_dtype", Type: OneOf("int4", MXFP4, NVFP4), Field: "train.qat_weights", Objectives: SFT,

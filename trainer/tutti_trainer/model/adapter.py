@@ -18,6 +18,7 @@ from tutti_trainer.model import (
     experts,
     four_bit_experts,
     image_parts,
+    loftq,
     vocabulary,
     weights,
 )
@@ -111,7 +112,8 @@ def _new(model: Any, spec: Model, lora: Lora, seed: int, new_tokens: Sequence[vo
         exclude_modules=_excluded(model, for_images),
         modules_to_save=[*(lora.modules_to_save or []), *in_full] or None,
         bias=lora.bias,
-        init_lora_weights={"true": True, "false": False}.get(lora.init, lora.init),
+        # peft's own LoftQ would change the base each time that the adapter is loaded.
+        init_lora_weights={"true": True, "false": False, loftq.NAME: True}.get(lora.init, lora.init),
         use_rslora=lora.rslora,
         use_dora=lora.dora,
     )

@@ -15,6 +15,7 @@ from tutti_trainer.model import (
     four_bit,
     four_bit_experts,
     heap,
+    loftq,
     precision,
     quantised,
     unread_base,
@@ -110,6 +111,8 @@ def load(
     if packed:
         four_bit.make_shardable(model, spec, world.device, loaded=loaded)
     four_bit.keep_packing(model)
+    if lora and lora.init == loftq.NAME and not spec.adapter:
+        loftq.start(model, spec, config, dtype, world)
     # Casting to bf16 as FSDP gathers would corrupt packed 4-bit weights.
     gathered = torch.bfloat16 if fsdp and not packed and formats.compute == torch.bfloat16 else None
     if narrow:

@@ -3,6 +3,8 @@
 package axolotl
 
 import (
+	"strings"
+
 	"tutti.dev/tutti/internal/recipe"
 	"tutti.dev/tutti/internal/recipe/keys"
 )
@@ -19,7 +21,7 @@ var Dialect = recipe.Dialect{
 		None: []string{"model_name_or_path"},
 	},
 	Keys:          allKeys(),
-	Blocks:        append([]string{"trl", "bnb_config_kwargs", "model_config"}, keys.Blocks...),
+	Blocks:        append(strings.Fields("trl bnb_config_kwargs model_config peft peft.loftq_config"), keys.Blocks...),
 	WritesOffKeys: true,
 	ModelsOnHub:   true,
 	OwnSources:    true,

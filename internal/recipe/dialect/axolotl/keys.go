@@ -66,6 +66,7 @@ var ownKeys = []keys.Key{
 	{Names: "base_model_config", Type: keys.Word},
 	{Names: "model_config.output_router_logits", Type: keys.Flag},
 	{Names: "adapter", Type: keys.OneOf("lora", "qlora", "none")},
+	{Names: "peft.loftq_config.loftq_bits", Type: keys.OneOf("4")},
 	{Names: "chat_template_jinja", Type: keys.Text},
 	{Names: "test_datasets", Type: keys.Sources},
 	{Names: "train_on_inputs", Type: keys.Flag},

@@ -40,7 +40,6 @@ var refusedKeys = slices.Concat(
 		"pretraining_dataset pretrain_multipack_attn pretraining_sample_concatenation"),
 	lacking("training from random weights", "reinit_weights"),
 	lacking("ReLoRA", "relora relora_prune_ratio relora_prune_method relora_cpu_offload"),
-	lacking("LoftQ", "peft"),
 	lacking("LoRA+", "loraplus_lr_ratio loraplus_lr_embedding"),
 	lacking("this setting of peft's; lora_target_modules takes a regular expression",
 		"lora_rank_pattern lora_alpha_pattern peft_layers_to_transform peft_layers_pattern peft_layer_replication "+

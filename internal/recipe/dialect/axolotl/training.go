@@ -44,6 +44,12 @@ func implyAdapter(d *recipe.Draft) {
 		return
 	}
 	imply(d, "adapter", "use_peft", true)
+	if loftQ := "peft.loftq_config.loftq_bits"; d.Has(loftQ) {
+		// peft rounds the base to NF4 with plain scales, and keeps it in 16 bits. These are the same numbers.
+		imply(d, loftQ, "init_lora_weights", keys.LoftQ)
+		imply(d, loftQ, "load_in_4bit", true)
+		imply(d, loftQ, "use_bnb_nested_quant", false)
+	}
 	if text(d, "adapter") == "qlora" {
 		imply(d, "adapter", "load_in_4bit", true)
 		if !d.Flag("load_in_4bit") && !d.Overridden("load_in_4bit") && !d.Overridden("adapter") {

@@ -201,7 +201,7 @@ class Recipe(TypedDict, total=False):
     lora_modules_to_save: str | Sequence[str] | None
     modules_to_save: str | Sequence[str] | None
     bias: Literal["none", "all", "lora_only"] | None
-    init_lora_weights: Literal[True, False, "gaussian"] | None
+    init_lora_weights: Literal[True, False, "gaussian", "loftq"] | None
     use_rslora: bool | None
     use_dora: bool | None
     lora_task_type: Literal["CAUSAL_LM", "SEQ_CLS"] | None

@@ -31,7 +31,7 @@ func (l Locator) checkpointModel(ctx context.Context, name string, r target.Run)
 		return nil, err
 	}
 	if IsRemote(status) {
-		return l.fetchCheckpoint(ctx, name, status)
+		return l.fetchCheckpoint(ctx, name, r)
 	}
 	events, err := r.Events(ctx)
 	if err != nil {
@@ -63,7 +63,7 @@ func (l Locator) checkpointModel(ctx context.Context, name string, r target.Run)
 }
 
 // fetchCheckpoint has a job unpack it, since the base model and the data are on the cluster.
-func (l Locator) fetchCheckpoint(ctx context.Context, name string, status run.Status) (*recipe.Recipe, error) {
+func (l Locator) fetchCheckpoint(ctx context.Context, name string, r target.Run) (*recipe.Recipe, error) {
 	auxiliary, err := l.Beside(ctx, name)
 	if err == nil && auxiliary == nil {
 		err = target.UsageErrorf(
@@ -72,9 +72,12 @@ func (l Locator) fetchCheckpoint(ctx context.Context, name string, status run.St
 	if err != nil {
 		return nil, err
 	}
-	// The auxiliary job's own copy gets the ranks' paths.
-	trained := *auxiliary.Runs[0].Recipe
-	if trained.Model.Name, err = l.fetchBase(ctx, name, trained.Model); err != nil {
+	// The auxiliary job's own copy keeps the ranks' paths.
+	trained, status, err := recipeOf(ctx, name, r)
+	if err == nil {
+		err = l.localise(ctx, name, trained)
+	}
+	if err != nil {
 		return nil, err
 	}
 	folder, err := EvaluationDir(status)
@@ -89,12 +92,12 @@ func (l Locator) fetchCheckpoint(ctx context.Context, name string, status run.St
 	dir := filepath.Join(folder, "models", fmt.Sprintf("%s-at-%d-%d", choice, status.Attempt, status.Step))
 	trained.Output.ModelDir, trained.Model.Tokenizer = dir, dir
 	if recipe.HoldsModel(dir) {
-		return &trained, nil
+		return trained, nil
 	}
 	auxiliary.Command = "unpack"
 	placement := &auxiliary.Placement
 	placement.Nodes, placement.Procs, placement.GPUs, placement.Networks = 1, 1, new(0), nil
-	return &trained, resultdir.Into(dir, func(draft string) error { return auxiliary.Run(ctx, draft) })
+	return trained, resultdir.Into(dir, func(draft string) error { return auxiliary.Run(ctx, draft) })
 }
 
 // keptCheckpoints returns their folders by step.

@@ -98,8 +98,7 @@ func pinBase(trained *recipe.Recipe) {
 func (l Locator) fetch(
 	ctx context.Context, name string, r target.Run, status run.Status, trained *recipe.Recipe,
 ) (err error) {
-	trained.Model.Name, err = l.fetchBase(ctx, name, trained.Model)
-	if err != nil || status.State != run.Succeeded {
+	if err = l.localise(ctx, name, trained); err != nil || status.State != run.Succeeded {
 		return err
 	}
 	dir, err := fetchResult(ctx, r, status)
@@ -128,6 +127,15 @@ func EvaluationDir(status run.Status) (string, error) {
 	}
 	store, err := Store()
 	return store.EvaluationDir(status.Name), err
+}
+
+// localise gives a cluster's recipe the base model and the user's code as this machine has them.
+func (l Locator) localise(ctx context.Context, name string, trained *recipe.Recipe) (err error) {
+	if trained.Provenance != nil {
+		trained.RecallCode(provenance.RecallPaths(trained.Provenance.PathsID))
+	}
+	trained.Model.Name, err = l.fetchBase(ctx, name, trained.Model)
+	return err
 }
 
 // fetchBase returns where on this machine the base model of a run on a cluster is.

@@ -50,10 +50,6 @@ class Mesh:
     def context_rank(self) -> int:
         return self.rank % self.context
 
-    @property
-    def expert_rank(self) -> int:
-        return self.rank % self.experts
-
     def neighbours(self, size: int) -> list[list[int]]:
         """All ranks, in runs of `size`."""
         return [list(range(first, first + size)) for first in range(0, self.processes, size)]

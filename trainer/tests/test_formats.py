@@ -47,6 +47,7 @@ ORDINARY = {
     "lines.json": LINES,
     "pretty.json": json.dumps(ROWS, indent="\t"),
     "envelope.json": json.dumps({"version": 1, "data": ROWS}),
+    "envelope-of-lines.json": '{"data": [\n' + ",\n".join(map(json.dumps, ROWS)) + "\n]}",
     "plain.csv": table(),
     "excel.csv": "\ufeff" + table().replace("\n", "\r\n"),
     "mac.csv": table().replace("\n", "\r"),
@@ -114,6 +115,14 @@ def test_tool_chats_give_the_same_tokens_from_every_format_and_the_hub(shop, lla
         shop.env.update(HF_ENDPOINT=address, HF_HOME=str(shop.path("hf")), HF_UPDATE_DOWNLOAD_COUNTS="0")
         shown = shop.json("preview", shop.recipe_file(llama, "acme/rows", **keys))
     assert [row["text"].replace(row["trained"][0], f"[{row['trained'][0]}]") for row in shown] == expected
+
+
+@pytest.mark.parametrize("count", [1, 3000])
+def test_a_value_may_be_wrapped_before_its_inner_objects(tmp_path, count):
+    turns = [{"role": "user", "content": "x" * 30}] * 2
+    chat = '{"messages": [' + ",\n  ".join(map(json.dumps, turns * count)) + "]}\n"
+    rows = read_json.read(str(write(tmp_path, "chats.json", chat * 2)), lambda _: True, print)
+    assert [row.fields for row in rows] == [{"messages": turns * count}] * 2
 
 
 def test_a_file_with_several_tables_is_not_read_in_part(shop, llama, tmp_path):

@@ -34,9 +34,18 @@ def read(path: str, recognises: Recognises, notice: Notice) -> Iterator[Row]:
 
 
 def _holds_lines(file: TextIO) -> bool:
-    head = [line.strip(_PADDING) for line in file.read(_CHUNK).split("\n")]
-    filled = [line for line in head if line]
-    return len(filled) > 1 and all(line.startswith('{"') for line in filled[:2])
+    head = file.read(_CHUNK)
+    filled = list(filter(None, (line.strip(_PADDING) for line in head.split("\n"))))
+    if len(filled) < 2 or not all(line.startswith('{"') for line in filled[:2]):
+        return False
+    # So do the lines of a wrapped chat, and of an envelope that has a row on each.
+    text = "\n".join(filled)
+    try:
+        return json.JSONDecoder().raw_decode(text)[1] <= len(filled[0])
+    except json.JSONDecodeError as error:
+        return not (len(head) == _CHUNK and error.lineno == len(filled) > 2)
+    except (ValueError, RecursionError):
+        return True
 
 
 def _row(where: str, value: Any) -> Row:

@@ -23,9 +23,10 @@ UNUSED_FILES = [
     # Sources, tests and notes for developers.
     *("bin", "*.dist-info/sboms", "**/tests", "**/include", "pyarrow/src"),
     *(f"**/*.{suffix}" for suffix in ("a", "c", "h", "cpp", "pxd", "pxi", "pyi", "pyx")),
+    *("numpy/_core/_[ours]*_tests.*", "pandas/_libs/sas.*", "pandas/_libs/byteswap.*", "huggingface_hub/cli/[!_]*"),
     *("numpy/_core/_simd.*", "transformers/models/*/modular_*.py"),
     # Building extensions, exporting models, and guessing an encoding: all rows here are ASCII.
-    *("numpy/distutils", "transformers/exporters/[!_]*", "chardet/models/*.bin", "chardet/models/*.yaml"),
+    *("numpy/distutils", "numpy/f2py", "transformers/exporters/[!_]*", "chardet/models/*.bin", "chardet/models/*.yaml"),
     # Remote storage, and formats that pyarrow imports only if they are there.
     *(f"pyarrow/*{part}*.so*" for part in ("flight", "s3", "gcs", "azure", "hdfs", "orc", "encryption", "cpp_tests")),
     # Copies under names that nothing links against.
@@ -33,18 +34,19 @@ UNUSED_FILES = [
     # Faster versions of modules that also come in Python.
     *("yaml/_yaml.*", "charset_normalizer/*.so", "chardet/**/*.so", "*__mypyc.*.so"),
     # Other trainers, servers and hardware.
-    *("trl/experimental/*/", "transformers/cli", "unsloth_zoo/mlx/[!_r]*", "unsloth_zoo/mlx/repack.py"),
+    *("trl/experimental/*/", "transformers/cli", "liger_kernel/ops/backends/_ascend/ops"),
+    *("unsloth_zoo/mlx/[!_r]*", "unsloth_zoo/mlx/repack.py"),
 ]
-# These lose their comments and docstrings. The trainers' code stays as it is, because Unsloth reads and rewrites it.
+# These lose their comments and docstrings. TRL and transformers stay as they are, because Unsloth rewrites them.
 UNDOCUMENTED = [
     "chardet",
     *("anyio", "click", "datasets", "dateutil", "dill", "filelock", "fsspec", "httpx", "httpx2", "typer"),
     *("huggingface_hub", "liger_kernel", "packaging", "pandas", "psutil", "pyarrow", "requests", "urllib3"),
     # The rest of NumPy checks its own docstrings.
-    *("numpy/f2py", "numpy/fft", "numpy/lib", "numpy/linalg", "numpy/polynomial"),
+    *("numpy/fft", "numpy/lib", "numpy/linalg", "numpy/polynomial"),
 ]
-# These quote and rewrite code, so they lose only the lines that are comments.
-UNCOMMENTED = ["unsloth", "unsloth_zoo"]
+# Unsloth quotes and rewrites these, so they keep their layout, and lose only comments and the words of docstrings.
+UNCOMMENTED = ["unsloth", "unsloth_zoo", "accelerate", "peft"]
 # transformers has hundreds. These are common text models, and those that peft, Liger and Unsloth always import.
 ARCHITECTURES = {
     *("auto", "bloom", "cohere", "distilbert", "encoder_decoder", "falcon_h1", "gemma", "gemma2", "gemma3", "gpt2"),
@@ -112,6 +114,12 @@ def _uncomment(file: Path) -> None:
     for token in list(tokenize.generate_tokens(iter(lines).__next__)):
         if token.type == tokenize.COMMENT and token.start[0] > header and token.line.lstrip() == token.string + "\n":
             lines[token.start[0] - 1] = "\n"
+    for node in ast.walk(ast.parse("".join(lines))):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
+            first, last = node.body[0].lineno - 1, node.body[0].end_lineno or 0
+            indent = " " * node.body[0].col_offset
+            if lines[first].startswith(indent + '"""') and lines[last - 1].endswith('"""\n'):
+                lines[first:last] = [indent + '""" """\n', *["\n"] * (last - first - 1)]
     file.write_text("".join(lines), encoding="utf-8")
 
 

@@ -46,7 +46,9 @@ def test_an_adapter_starts_as_pefts_correction(shop, models, family):
 def test_ranks_start_from_the_same_correction(shop, llama):
     alone = corrections(shop.train(llama, tiny.pairs(8), **KEYS, learning_rate=0))
     layouts = {"ddp": {}, "fsdp": {"fsdp": "full_shard"}}
-    recipes = {name: shop.resolve(llama, tiny.pairs(8), **KEYS, **own, learning_rate=0) for name, own in layouts.items()}
+    recipes = {
+        name: shop.resolve(llama, tiny.pairs(8), **KEYS, **own, learning_rate=0) for name, own in layouts.items()
+    }
     for run in shop.train_on_ranks(2, recipes).values():
         torch.testing.assert_close(corrections(run), alone, atol=1e-5, rtol=1e-3)
 

@@ -1,5 +1,6 @@
 """The manual's links lead somewhere, and its tutorials do what they show."""
 
+import json
 import re
 import shlex
 import shutil
@@ -8,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 import serving
 from harness import ROOT
@@ -37,6 +39,62 @@ def test_the_index_has_every_page():
     assert [page.name for page in ROOT.glob("docs/*.md") if f"({page.name})" not in index] == ["README.md"]
 
 
+def blocks(language, pages=PAGES):
+    return [(page, text) for page in pages for own, text in BLOCK.findall(page.read_text()) if own == language]
+
+
+def test_every_command_has_its_flags(shop):
+    for page, text in blocks("sh"):
+        for command in re.findall(r"(?:^|&& )(?:\w+=\S+ )*tutti (.*?)(?= [|&>#]|$)", text.replace("\\\n", " "), re.M):
+            words = shlex.split(command.partition(" -- ")[0])
+            assert f"tutti {words[0]}" in shop.tutti(*words, "--help").stdout, f"{page.name}: {command}"
+
+
+def test_every_recipe_has_known_keys(shop):
+    known, unknown = json.loads(shop.tutti("schema").stdout)["definitions"]["trl"]["properties"], []
+    for page, text in blocks("yaml"):
+        keys = yaml.safe_load(text) or {}
+        if keys.keys() & known.keys() and not keys.keys() & {"base_model", "stage", "apiVersion"}:
+            unknown += [f"{page.name}: {key}" for key in keys if key not in known]
+            unknown += [f"{page.name}: {k}" for k in keys.get("tutti", {}) if k not in known["tutti"]["properties"]]
+    assert not unknown
+
+
+def assert_shows(printed, shown):
+    """The lines are there in their order, and an ellipsis stands for any text."""
+    pieces = [piece.strip() for line in shown.splitlines() for piece in line.split("…")]
+    rest = printed
+    for piece in filter(None, pieces):
+        _, found, rest = rest.partition(piece)
+        assert found, f"{piece!r} is not in:\n{printed}"
+
+
+def with_examples():
+    for page in sorted({page for page, _ in blocks("console")}):
+        trains = re.search(r"^\$ tutti run (?!.*--dry-run)", page.read_text(), re.MULTILINE)
+        yield pytest.param(page, id=page.name, marks=[pytest.mark.slow] if trains else [])
+
+
+@pytest.mark.parametrize("page", list(with_examples()))
+def test_a_pages_examples_print_what_it_shows(shop, page):
+    """`$ cat FILE` shows a file that the reader is to write."""
+    shop.tutti("init")
+    session = "".join(text for _, text in blocks("console", [page]))
+    for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", session, re.MULTILINE):
+        program, *words = shlex.split(command)
+        if program == "cat":
+            (file := shop.folder / words[0]).parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(shown)
+            continue
+        done = subprocess.run(
+            [shop.binary if program == "tutti" else program, *words],
+            **{"env": shop.env, "cwd": shop.folder, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT},
+            text=True,
+        )
+        assert_shows(done.stdout, shown)
+        assert bool(done.returncode) == ("error: " in shown), done.stdout
+
+
 def follow(shop, page, failing=()):
     """Runs the blocks of commands, and finds each line of a plain block in what the commands before it printed."""
     printed, number = "", 0
@@ -49,6 +107,21 @@ def follow(shop, page, failing=()):
         elif not language:
             assert [line for line in text.splitlines() if line not in printed] == []
     assert number
+
+
+@pytest.mark.slow
+def test_the_first_tutorial(shop):
+    """Its figures differ from one processor to another. test_gguf.py has Ollama, and test_serve.py the server."""
+    shop.tutti("init")
+    printed = ""
+    for language, text in BLOCK.findall((ROOT / "docs/tutorial.md").read_text()):
+        if language == "sh":
+            commands = re.findall(r"^tutti (?!init|serve|push)(.*)", text, re.MULTILINE)
+            runs = [shop.tutti(*shlex.split(command, comments=True)) for command in commands]
+            printed = "".join(done.stderr + done.stdout for done in runs)
+        else:
+            assert_shows(printed, re.sub(r"\d[\d.]*", "…", text))
+    assert (shop.folder / "gguf/Modelfile").exists()
 
 
 def test_planning_a_large_job(shop):

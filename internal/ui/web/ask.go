@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"syscall"
 	"time"
 
 	"tutti.dev/tutti/internal/model/serve"
@@ -77,8 +78,11 @@ func (s *server) ask(w http.ResponseWriter, r *http.Request) {
 		request.Header.Set("X-Api-Key", e.Key)
 	}
 	response, err := e.Client.Do(request)
+	if err != nil && (ctx.Err() != nil || errors.Is(err, syscall.ECONNREFUSED)) {
+		err = fmt.Errorf("the model's server at %s does not answer; stop it, and start `tutti serve` again", e.URL)
+	}
 	if err != nil {
-		fail(w, fmt.Errorf("the model's server at %s does not answer; stop it, and start `tutti serve` again", e.URL))
+		fail(w, err)
 		return
 	}
 	defer response.Body.Close()

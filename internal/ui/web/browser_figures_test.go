@@ -169,10 +169,13 @@ func TestAnAxisHasOneNotationAndNoLabelTwice(t *testing.T) {
 		"1000, 1500, 2000":     "1,000|1,500|2,000",
 		"0, 20000, 40000":      "0|20K|40K",
 		"16210, 16220, 16230":  "16,210|16,220|16,230",
+		"0, 1e31, 2e31":        "0|1e31|2e31",
 		"0.69314, 0.69315":     "0.69314|0.69315",
 		"0, 0.00005, 0.0001":   "0|5e-5|1e-4",
 		"0.1, 0.1 + 0.2, null": "0.1|0.3|",
 	} {
 		p.await(`"<" + labels([`+ticks+`]).join("|") + ">"`, "<"+want+">")
 	}
+	p.evaluate(`import("./format.js").then((it) => { window.number = it.number })`)
+	p.await(`[2.5e31, -3e12, 123456].map(number).join("|")`, "2.5e31|-3e12|123,456")
 }

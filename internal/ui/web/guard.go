@@ -28,9 +28,10 @@ func guard(next http.Handler, token string) http.Handler {
 		case !sameOrigin(r):
 			http.Error(w, "Other sites may not use this page.", http.StatusForbidden)
 		case token != "" && matches(r.URL.Query().Get("token"), token):
-			http.SetCookie(w,
-				&http.Cookie{Name: cookie, Value: token, Path: "/", HttpOnly: true, SameSite: http.SameSiteLaxMode})
-			http.Redirect(w, r, "/", http.StatusSeeOther)
+			// Neither names a path, since a proxy such as Jupyter's may show the page under a prefix.
+			http.SetCookie(w, &http.Cookie{Name: cookie, Value: token, HttpOnly: true, SameSite: http.SameSiteLaxMode})
+			header.Set("Location", "./")
+			w.WriteHeader(http.StatusSeeOther)
 		case token != "" && !hasCookie(r, token):
 			http.Error(w, "Open the address that `tutti ui` printed; it has the token.", http.StatusUnauthorized)
 		default:

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/http/cookiejar"
+	"net/http/httptest"
 	"regexp"
 	"slices"
 	"strings"
@@ -79,6 +80,14 @@ func TestSharedPageNeedsItsToken(t *testing.T) {
 			t.Errorf("%s: got %d", step.path, got)
 		}
 	}
+}
+
+func TestSharedPageWorksUnderAProxysPrefix(t *testing.T) {
+	s := newSite(t, "token")
+	s.add("first", run.Running, 100, 1e-4)
+	s.Server = httptest.NewServer(http.StripPrefix("/proxy/7878", s.Config.Handler))
+	defer s.stop()
+	browse(t, s, "proxy/7878/?token=token").see("main", "first", "Running")
 }
 
 func TestPageParsesNoHTMLAndNamesNoOtherHost(t *testing.T) {

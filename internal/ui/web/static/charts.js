@@ -92,7 +92,7 @@ export function charts(runs, signal) {
   function draw() {
     if (body.hidden) return;
     addFurtherCards();
-    means.hidden = !loaded.some(({ lines }) => lines.loss?.step.some((step, i, steps) => step - (steps[i - 1] ?? step) > 1));
+    means.hidden = !loaded.some(({ lines }, i) => runs[i].kind === "recipe" && lines.loss?.step.some((step, at, steps) => step - (steps[at - 1] ?? step) > 1));
     const end = Math.max(1, ...runs.map((run) => run.total_steps), ...loaded.map(({ lines }) => lines.loss?.step.at(-1) ?? 0));
     const [min, max] = range ?? [0, end];
     for (const card of cards) {

@@ -1,6 +1,8 @@
 const plain = new Intl.NumberFormat("en");
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const moment = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+// The norm of an exploding gradient has too many digits to write out.
+const HUGE = 1e12;
 
 export const count = (n) => plain.format(Math.round(n));
 export const short = (n) => compact.format(n);
@@ -11,8 +13,8 @@ export const when = (date) => moment.format(date);
 export function number(value) {
   if (value == null) return "–";
   const size = Math.abs(value);
-  if (size >= 1000) return count(value);
-  return size && size < 0.001 ? Number(value.toPrecision(3)).toExponential() : String(Number(value.toPrecision(4)));
+  if (size >= HUGE || (size && size < 0.001)) return Number(value.toPrecision(3)).toExponential().replace("+", "");
+  return size >= 1000 ? count(value) : String(Number(value.toPrecision(4)));
 }
 
 /** Rounds a half to the even digit, as the terminal does. The text has the number's exact value. */
@@ -24,7 +26,8 @@ export function fixed(value, digits) {
 /** An axis has one notation, and as many digits as tell its ticks apart. */
 export function tickLabels(ticks) {
   const sizes = ticks.filter(Boolean).map(Math.abs);
-  const notation = sizes.every((size) => size % 1000 === 0) ? "compact" : sizes.every((size) => size < 0.001) ? "scientific" : "standard";
+  const extreme = sizes.some((size) => size >= HUGE) || sizes.every((size) => size < 0.001);
+  const notation = extreme ? "scientific" : sizes.every((size) => size % 1000 === 0) ? "compact" : "standard";
   for (let digits = 3; ; digits++) {
     const format = new Intl.NumberFormat("en", { notation, maximumSignificantDigits: digits });
     const exact = (tick) => tick == null || Math.abs(tick.toPrecision(digits) - tick) <= 1e-9 * Math.max(...sizes, 0);

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sqlite3
 from pathlib import Path
@@ -103,6 +104,28 @@ def test_only_what_was_logged_is_shown_and_trackers_get_it(shop, llama):
     with sqlite3.connect(Path(shop.json("status", "a")["output_dir"], "mlflow.db")) as database:
         assert sorted(database.execute("select key, step, value from metrics")) == [("loss", 1, 2), ("top/1", 1, 0.5)]
         assert list(database.execute("select name, status from runs")) == [("a", "FINISHED")]
+
+
+def test_a_late_score_joins_its_step_and_a_repeated_one_goes_back(shop):
+    (shop.folder / "a.py").write_text(
+        "import tutti\n"
+        "for step in (0, 2, 4, 6): tutti.log(step=step, loss=step)\n"
+        "tutti.log(step=2, eval_loss=0.5, epoch=1, top=7)\ntutti.log(step=3, top=8)\n"
+        "tutti.log(step=4, loss=9)\ntutti.log(step=0, other=1)"
+    )
+    tools = ROOT / ".cache/trackers"
+    if not tools.exists():
+        missing("the trackers are not installed; run `make tracker-tools`")
+    shop.env["TUTTI_TRACKER_PYTHON"] = str(tools / "bin/python")
+    assert "Aim" not in re.sub(r"Aim: run .*", "", shop.tutti("run", "a.py", "--set", "report_to=[mlflow,aim]").stderr)
+    late = {"step": 2, "loss": 2, "eval_loss": 0.5, "epoch": 1, "top": 7}
+    expected = [{"step": 0, "loss": 0, "other": 1}, late, {"step": 3, "top": 8}, {"step": 4, "loss": 9}]
+    status = shop.json("status", "a")
+    assert (shop.json("metrics", "a"), status["step"], status["loss"]) == (expected, 4, 9)
+    with sqlite3.connect(Path(status["output_dir"], "mlflow.db")) as database:
+        assert {("loss", 0), ("top", 2), ("top", 3), ("other", 0)} <= {
+            *database.execute("select key, step from metrics")
+        }
 
 
 def test_tensors_count_as_numbers_and_other_values_are_refused(reported):

@@ -15,6 +15,9 @@ const eventPrefix = `{"tutti":`
 
 // Event is one line of the progress channel. Which fields are set depends on Kind.
 type Event struct {
+	// Late marks a script's metrics that add to an earlier step, and replace nothing.
+	Late bool `json:"-"`
+
 	Version int     `json:"tutti"`
 	Kind    string  `json:"event"`
 	Time    float64 `json:"time"`
@@ -188,7 +191,7 @@ func (s *Status) Apply(e Event) {
 		s.EvalLoss = cmp.Or(e.EvalLoss, s.EvalLoss)
 	case EventMetrics:
 		s.EvalLoss = cmp.Or(e.EvalLoss, s.EvalLoss)
-		if s.Kind == job.KindScript {
+		if s.Kind == job.KindScript && !e.Late {
 			// One that logs no loss has no progress events.
 			s.Step = e.Step
 		}

@@ -2,6 +2,7 @@ package run
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"maps"
 	"slices"
@@ -60,8 +61,8 @@ func (m Metric) Value(name string) *float64 {
 // one of Event's own fields.
 func metricsEvent(fields map[string]json.RawMessage) Event {
 	e := Event{Kind: EventMetrics}
-	if string(fields["script"]) == "true" {
-		e.Unlogged = slices.Clone(Figures)
+	if script := string(fields["script"]); script == "true" || script == `"late"` {
+		e.Unlogged, e.Late = slices.Clone(Figures), script != "true"
 	}
 	for name, raw := range fields {
 		value, err := strconv.ParseFloat(string(raw), 64)
@@ -110,11 +111,35 @@ func Metrics(events []Event) History {
 		case EventStart:
 			keep(e.Step)
 		case EventMetrics:
+			if e.Late {
+				metrics = metrics.with(e.Metric)
+				continue
+			}
 			keep(e.Step - 1)
 			metrics = append(metrics, e.Metric)
 		}
 	}
 	return metrics
+}
+
+// with adds values to an earlier step.
+func (h History) with(late Metric) History {
+	at, found := slices.BinarySearchFunc(h, late.Step, func(m Metric, step int) int { return m.Step - step })
+	if !found {
+		return slices.Insert(h, at, late)
+	}
+	m := &h[at]
+	m.Unlogged = slices.DeleteFunc(slices.Clone(m.Unlogged), func(name string) bool {
+		value := late.Value(name)
+		if value != nil {
+			*m.figure(name) = *value
+		}
+		return value != nil
+	})
+	further := maps.Collect(maps.All(m.Further))
+	maps.Copy(further, late.Further)
+	m.Further, m.EvalLoss = further, cmp.Or(late.EvalLoss, m.EvalLoss)
+	return h
 }
 
 // FurtherNames lists, sorted, the further metrics that any step has.

@@ -44,6 +44,7 @@ class Reporter:
         self._step: int | None = None
         self._total_steps = 0
         self._values: dict[str, float] = {}
+        self._last_steps: dict[str, int] = {}
         self._began = (0.0, 0)
         self._tracker: subprocess.Popen[bytes] | None = None
 
@@ -60,6 +61,15 @@ class Reporter:
         if not self._is_first:
             return
         step = (self._step or 0) + 1 if step is None else step
+        repeats = any(self._last_steps.get(name, -1) >= step for name in values)
+        if step < (self._step or 0) and repeats:
+            self._last_steps = {name: min(last, step - 1) for name, last in self._last_steps.items()}
+        self._last_steps |= dict.fromkeys(values, step)
+        if step < (self._step or 0) and not repeats:
+            # Such as the score of an earlier checkpoint. The training itself has not gone back.
+            events.emit("metrics", keep=True, step=step, script="late", **values)
+            self._track("metrics", step=step, **values)
+            return
         if step != self._step:
             self._track_step()
             self._values = {}

@@ -31,6 +31,10 @@ class Update:
     done: bool
     cursor: Cursor
 
+    def after(self, step: int) -> list[Event]:
+        """What is new to a tracker that has the steps up to this one. A script may add to an earlier step."""
+        return [event for event in self.metrics if event["step"] > step or event.get("script") == "late"]
+
 
 def read(path: Path, cursor: Cursor) -> Update:
     try:

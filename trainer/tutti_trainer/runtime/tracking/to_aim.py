@@ -39,9 +39,11 @@ class Tracker:
 
     def send(self, update: journal.Update) -> None:
         for event in update.metrics:
+            # A script need not log one.
+            epoch = None if event.get("epoch") is None else int(event["epoch"])
             for metric, value in journal.values(event).items():
                 subset, name = journal.subset_and_name(metric)
-                self._run.track(value, name, event["step"], int(event["epoch"]), context={"subset": subset})
+                self._run.track(value, name, event["step"], epoch, context={"subset": subset})
         if self._repo.is_remote_repo:
             # `track` only queues. The queue reconnects by itself.
             self._repo._client.get_queue().wait_for_finish()

@@ -45,7 +45,7 @@ class Tracker:
 
     def send(self, update: journal.Update) -> None:
         # MLflow would keep both values of a step that is taken again. A resumed run repeats its losses exactly.
-        fresh = [event for event in update.metrics if event["step"] > self._state.values.get("step", 0)]
+        fresh = update.after(sent := self._state.values.get("step", -1))
         metrics = [
             Metric(_accepted(name), value, int(event["time"] * 1000), event["step"])
             for event in fresh
@@ -53,7 +53,7 @@ class Tracker:
         ]
         if metrics:
             self._client.log_batch(self._id, metrics=metrics)
-            self._state.save(step=fresh[-1]["step"])
+            self._state.save(step=max(sent, *(event["step"] for event in fresh)))
 
     def close(self, finished: bool) -> None:
         self._client.set_terminated(self._id, "FINISHED" if finished else "KILLED")

@@ -67,11 +67,10 @@ class Tracker:
 
     def send(self, update: journal.Update) -> None:
         # A step cannot be taken back. A resumed run repeats its losses exactly.
-        fresh = [event for event in update.metrics if event["step"] > self._sent]
-        for event in fresh:
+        for event in update.after(self._sent):
             values = {"/".join(journal.subset_and_name(name)): value for name, value in journal.values(event).items()}
             self._run.log({**values, _STEP: event["step"]})
-            self._sent = event["step"]
+            self._sent = max(self._sent, event["step"])
 
     def close(self, finished: bool) -> None:
         self._run.finish(exit_code=0 if finished else 1)

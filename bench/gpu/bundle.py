@@ -86,7 +86,9 @@ def pack(folder: Path, archive: Path) -> None:
     # Sorted by their paths within a library, the two releases of a file are neighbours and the second costs little.
     for path in sorted(folder.rglob("*"), key=lambda path: (path.relative_to(folder).parts[1:], path)):
         if path.is_file():
-            (code if ".so" in path.suffixes or path.parent.name == "bin" else text).append(path)
+            # The binary holds the trainer's source too, so a copy beside it costs little.
+            is_code = ".so" in path.suffixes or path.parent.name == "bin" or path.is_relative_to(folder / TRAINER)
+            (code if is_code else text).append(path)
 
     def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
         return member.replace(mtime=0, uid=0, gid=0, uname="", gname="", deep=False)

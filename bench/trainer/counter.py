@@ -23,7 +23,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 from triton.runtime.jit import JITFunction
 
-from tutti_trainer.kernels import choice, head, offload, rounding, simulation
+from tutti_trainer.kernels import adam8, choice, head, offload, rounding, simulation
 from tutti_trainer.parallel import strategies
 from tutti_trainer.parallel.context import ContextGroup
 from tutti_trainer.parallel.experts import Route, Spread
@@ -253,6 +253,8 @@ def imagined_gpu(memory: int, ranks: int = 1) -> Iterator[Counter]:
         if ranks > 1:
             dist.init_process_group("fake", rank=0, world_size=ranks, store=FakeStore())
             stack.callback(dist.destroy_process_group)
+        # Its tables would be fake tensors of this count, which the next cannot use.
+        stack.callback(adam8._code.cache_clear)
         for context in (*patches, FakeTensorMode(), counter):
             stack.enter_context(context)
         yield counter

@@ -19,7 +19,8 @@ def scores(shop, name, metric, *flags):
 
 def test_only_the_pixels_tell_what_to_do_with_a_parcel_in_llama_cpp_too(shop):
     llama_cpp.tools()
-    assert shop.json("run", EXAMPLES / "images.yaml")["summary"]["headline"]["after"] == 1
+    _, tuned = shop.json("run", EXAMPLES / "images.yaml")["summary"]["comparison"]["results"]
+    assert tuned["metrics"]["f1"]["value"] == 1
     assert "Images: 3 of 3 answers" in shop.tutti("export", "images", "gguf", "--format", "gguf").stderr
 
 

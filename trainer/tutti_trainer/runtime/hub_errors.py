@@ -18,6 +18,8 @@ def _explain(kind: str, name: str, error: Exception) -> InputError | None:
     names = {base.__name__ for cause in _causes(error) for base in type(cause).__mro__}
     statuses = {getattr(getattr(cause, "response", None), "status_code", None) for cause in _causes(error)}
     text = str(error)
+    if os.path.isabs(name) and not os.path.exists(name):
+        return InputError(f"{kind} {name} does not exist", "Put that folder back, or name the place where it is now.")
     if "trust_remote_code" in text:
         return InputError(f"{kind} {name} brings its own Python code", "Read it, then set trust_remote_code: true.")
     if "scripts are no longer supported" in text:

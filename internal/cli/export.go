@@ -81,7 +81,7 @@ func showGGUF(cmd *cobra.Command, report *gguf.Report) {
 	}
 	fmt.Fprintf(stderr(cmd), "%s: %s\n", report.File, textfmt.Size(report.Bytes))
 	if report.Projector != "" {
-		fmt.Fprintf(stderr(cmd), "  Images: give llama.cpp --mmproj %s too\n", report.Projector)
+		fmt.Fprintf(stderr(cmd), "  Images: give llama.cpp %s too\n", report.ImageFlags())
 	}
 	if report.Check != nil {
 		for _, line := range report.Check.Lines() {

@@ -50,7 +50,15 @@ SETTINGS = {
     "qwen3_vl_moe": {"text_config": _TEXT | _ROPE | tiny_families._EXPERTS | {"num_hidden_layers": 3}, **_DEEPSTACK},
     "qwen3_5": _grown("qwen3_5", **_QWEN_IDS),
     # An image has more tokens than the window.
-    "gemma3": _grown("gemma3", {"image_size": 12}, mm_tokens_per_image=9, boi_token_index=_START, eoi_token_index=_END),
+    "gemma3": _grown(
+        "gemma3",
+        {"image_size": 12},
+        # llama.cpp takes every sixth layer for a global one, and scales by the heads' width.
+        {"query_pre_attn_scalar": 8, "num_hidden_layers": 6, "layer_types": None},
+        mm_tokens_per_image=9,
+        boi_token_index=_START,
+        eoi_token_index=_END,
+    ),
     "gemma4": _grown(
         "gemma4",
         {"patch_size": 2, "pooling_kernel_size": 2, "position_embedding_size": 64},
@@ -103,13 +111,16 @@ _TEMPLATE = (
 
 
 def tokenizer(family):
-    mark = "<start><image><end>" if family.startswith("qwen") else "<start>" if family == "gemma3" else "<image>"
+    # llama.cpp writes a family's own marks around an image.
+    own = {"qwen3_vl": ("<|vision_start|>", "<|vision_end|>"), "gemma3": ("<start_of_image>", "<end_of_image>")}
+    start, end = own.get(family, ("<start>", "<end>"))
+    mark = f"{start}<image>{end}" if family.startswith("qwen") else start if family == "gemma3" else "<image>"
     words = tiny.tokenizer(template=_TEMPLATE.replace("MARK", mark))
     # llama.cpp puts this token before an image of SmolVLM's.
     words.add_tokens(["\n\n"] if family == "idefics3" else [])
     words.add_tokens([f"<|filler{number}|>" for number in range(tiny.VOCABULARY - len(words))])
-    words.add_special_tokens({"extra_special_tokens": _MARKS, "pad_token": "<|eos|>"})
-    named = {"image_token": "<image>", "boi_token": "<start>", "eoi_token": "<end>"}
+    words.add_special_tokens({"extra_special_tokens": [_MARKS[0], start, end, *_MARKS[3:]], "pad_token": "<|eos|>"})
+    named = {"image_token": "<image>", "boi_token": start, "eoi_token": end}
     of_sound = dict.fromkeys(("audio_token", "boa_token", "eoa_token"), "<|unused9|>")
     words._set_model_specific_special_tokens(named | of_sound)
     return words

@@ -106,7 +106,9 @@ func (a Evaluator) openOne(
 		m.Endpoint, err = endpointAt(name, keys)
 	case locate.KindGGUF:
 		m.Endpoint = new(endpoint)
-		m.Endpoint.file, described, err = locate.GGUF(name)
+		if m.Endpoint.file, described, err = locate.GGUF(name); err == nil {
+			m.Endpoint.imageTokens = described.ImageTokens
+		}
 	default:
 		described, err = a.Where.Folder(ctx, name, *o.Folder)
 	}

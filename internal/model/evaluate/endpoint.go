@@ -31,7 +31,8 @@ type endpoint struct {
 	// Content is the digest of a GGUF. What is behind a URL cannot be known.
 	Content string `json:"content"`
 
-	file string
+	file        string
+	imageTokens *[2]int
 }
 
 // keyVariables gives each server a variable of its own, so that none is sent another's key.
@@ -61,7 +62,7 @@ func endpointAt(name string, keys *keyVariables) (*endpoint, error) {
 func (e *endpoint) start(ctx context.Context, installer pyenv.Interpreters) (stop func(), err error) {
 	files, flags := partsOf(e.file), []string{}
 	if projector := gguf.ProjectorBeside(e.file); projector != "" {
-		files, flags = append(files, projector), []string{"--mmproj", projector}
+		files, flags = append(files, projector), gguf.ImageFlags(projector, e.imageTokens)
 	}
 	for _, part := range files {
 		sum, err := checksum.OfFile(part)

@@ -179,7 +179,7 @@ func (m *Model) laterScores() (*run.Evaluation, error) {
 func ggufSection(report *gguf.Report) string {
 	section := fmt.Sprintf("## This copy\n\n`%s` is the whole model as a GGUF of type %s. ", report.File, report.Type)
 	if report.Projector != "" {
-		section += fmt.Sprintf("For images, give llama.cpp `--mmproj %s` too. ", report.Projector)
+		section += fmt.Sprintf("For images, give llama.cpp `%s` too. ", report.ImageFlags())
 	}
 	if report.Modelfile {
 		section += "`ollama create NAME -f Modelfile` adds it to Ollama. "

@@ -118,7 +118,7 @@ func (e Export) check(
 	}
 	var seen []answer
 	if err == nil && projector != "" {
-		result.Images, seen, err = askAboutImages(ctx, program, file, projector, m.Images)
+		result.Images, seen, err = askAboutImages(ctx, program, file, ImageFlags(projector, m.ImageTokens), m.Images)
 	}
 	if err != nil {
 		return nil, err

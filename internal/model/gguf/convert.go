@@ -59,6 +59,8 @@ type model struct {
 	Rows      []row  `json:"rows"`
 	// Images is empty unless a projector has been written and is to be checked.
 	Images []imageQuestion `json:"images"`
+	// ImageTokens is as in Report.
+	ImageTokens *[2]int `json:"image_tokens"`
 }
 
 func (m model) trials() []prompt { return m.Chats[len(frameChats):] }

@@ -71,6 +71,8 @@ type Report struct {
 	Bytes int64  `json:"bytes"`
 	// Projector is the second file, which llama.cpp needs for images.
 	Projector string `json:"projector,omitempty"`
+	// ImageTokens has the fewest and the most tokens of an image in training, if llama.cpp must be told.
+	ImageTokens *[2]int `json:"image_tokens,omitempty"`
 	// Modelfile is false if Ollama cannot be made to prompt the model as it was trained.
 	Modelfile bool `json:"modelfile"`
 	// Check is nil if llama.cpp has not run the file.
@@ -107,6 +109,7 @@ func (e Export) Into(ctx context.Context, draft string) (*Report, error) {
 		return nil, err
 	}
 	defer converter.Close()
+	report.ImageTokens = converter.model.ImageTokens
 	if quantiser != "" {
 		fmt.Fprintln(e.Reporter.Log(), "Quantising to", e.Type)
 		if err := quantise(ctx, quantiser, unquantised, file, e.Type); err != nil {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -44,6 +45,18 @@ func ProjectorBeside(file string) string {
 	}
 	return ""
 }
+
+// ImageFlags make llama.cpp size images as training did. It takes that from no file.
+func ImageFlags(projector string, tokens *[2]int) []string {
+	flags := []string{"--mmproj", projector}
+	if tokens == nil {
+		return flags
+	}
+	return append(flags, "--image-min-tokens", strconv.Itoa(tokens[0]), "--image-max-tokens", strconv.Itoa(tokens[1]))
+}
+
+// ImageFlags are those with which to start llama.cpp in the export's folder.
+func (r Report) ImageFlags() string { return strings.Join(ImageFlags(r.Projector, r.ImageTokens), " ") }
 
 // imageQuestion has OpenAI's messages, and the same with each image's negative. The run's prompt has Tokens.
 type imageQuestion struct {
@@ -97,9 +110,9 @@ func (s *server) answerAbout(ctx context.Context, messages json.RawMessage, limi
 
 // askAboutImages returns llama.cpp's answers, which the run's model is yet to score.
 func askAboutImages(
-	ctx context.Context, program, file, projector string, questions []imageQuestion,
+	ctx context.Context, program, file string, flags []string, questions []imageQuestion,
 ) (c *ImageCheck, answers []answer, err error) {
-	s, err := startServer(ctx, program, file, 1, imageContext, "--mmproj", projector)
+	s, err := startServer(ctx, program, file, 1, imageContext, flags...)
 	if err != nil {
 		return nil, nil, err
 	}

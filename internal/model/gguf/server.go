@@ -52,6 +52,8 @@ func startServer(ctx context.Context, program, file string, slots, tokens int, f
 		"--model", file, "--jinja", "--ctx-size", fmt.Sprint(slots * tokens), "--parallel", fmt.Sprint(slots),
 		"--host", "127.0.0.1", "--port", fmt.Sprint(address.Port),
 	}, flags...)...)
+	// A debugger's stack would push the cause of a crash out of the lines that are shown.
+	cmd.Env = append(cmd.Environ(), "GGML_NO_BACKTRACE=1")
 	var log bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &log, &log
 	ended := make(chan struct{})

@@ -15,6 +15,8 @@ type Origin struct {
 	Data   run.DataReport
 	// GGUF names the file that was exported beside the record, if any.
 	GGUF string
+	// ImageTokens is from that export's report.
+	ImageTokens *[2]int
 }
 
 // OriginOf returns nil for a folder without a record of tutti's.
@@ -25,13 +27,16 @@ func OriginOf(folder string) (*Origin, error) {
 		Data    json.RawMessage `json:"data"`
 		PathsID string          `json:"paths_id"`
 		Export  struct {
-			GGUF struct{ File string }
+			GGUF struct {
+				File        string
+				ImageTokens *[2]int `json:"image_tokens"`
+			}
 		}
 	}](folder)
 	if err != nil || record == nil || record.Format == 0 {
 		return nil, err
 	}
-	origin := &Origin{GGUF: record.Export.GGUF.File}
+	origin := &Origin{GGUF: record.Export.GGUF.File, ImageTokens: record.Export.GGUF.ImageTokens}
 	if origin.Recipe, err = recipe.Recorded(record.Recipe, RecallPaths(record.PathsID)); err == nil {
 		err = json.Unmarshal(record.Data, &origin.Data)
 	}

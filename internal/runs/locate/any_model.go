@@ -40,6 +40,8 @@ type Described struct {
 	HasBase, IsAdapter bool
 	// HasRows says that the rows which training held out can be found again.
 	HasRows bool
+	// ImageTokens is a GGUF's, as in gguf.Report.
+	ImageTokens *[2]int
 }
 
 // CheckNames refuses a name of a kind that the command does not take, and flags that apply to none of the names.
@@ -174,7 +176,7 @@ func schemeHint(name string) string {
 func described(origin *provenance.Origin, folder string) *Described {
 	m := &Described{Recipe: recipe.Defaults()}
 	if origin != nil {
-		m = &Described{Recipe: origin.Recipe, Data: origin.Data, Recorded: true}
+		m = &Described{Recipe: origin.Recipe, Data: origin.Data, Recorded: true, ImageTokens: origin.ImageTokens}
 		model := &m.Recipe.Model
 		m.HasBase, m.HasRows = !recipe.IsUnplaced(model.Name), m.Recipe.LlamaFactory == nil
 		for _, source := range m.Recipe.Data.Sources() {

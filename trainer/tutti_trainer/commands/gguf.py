@@ -46,6 +46,7 @@ def main(request: dict[str, Any]) -> None:
         "with_tools": with_tools,
         "rows": rows,
         "images": [question.described for question in asked],
+        "image_tokens": processor.family.token_range if projector else None,
     }
     events.emit("ready", message=json.dumps(description))
     if answers := sys.stdin.readline():

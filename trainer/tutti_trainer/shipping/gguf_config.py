@@ -40,8 +40,11 @@ _BY_TYPE: dict[str, Callable[[Settings], None]] = {
 }
 
 
-def of_images(settings: Settings) -> Settings:
+def of_images(settings: Settings, model: Settings) -> Settings:
     """An image processor's. llama.cpp cuts SmolVLM's images into tiles, besides the whole, unless they have no size."""
+    if tokens := model.get("mm_tokens_per_image"):
+        # Gemma 3's converter would assume 256.
+        settings = settings | {"image_seq_length": tokens}
     is_whole = settings.get("do_image_splitting") is False and "max_image_size" in settings
     return settings | {"size": {"longest_edge": 0}} if is_whole else settings
 

@@ -26,11 +26,20 @@ _WITHOUT_EMPTY_DESCRIPTIONS = (
 )
 
 
+# llama.cpp puts a marker in each image's place, and leaves out the blank lines that Gemma 3's processor adds.
+_SPACING_IMAGES = (
+    "{% set whole_prompt %}TEMPLATE{% endset %}{% for piece in whole_prompt.split('<__media_') %}"
+    "{% if loop.first %}{{ piece }}{% else %}{% set sides = piece.split('__>') %}"
+    "{{ '\\n\\n<__media_' + sides[0] + '__>\\n\\n' + (sides[1:] | join('__>')) }}{% endif %}{% endfor %}"
+)
+
+
 class GgufTokenizer:
     def __init__(self, tokenizer: Any, stops: list[int], model_type: str) -> None:
         self.tokenizer, self.stops, self._prompter = tokenizer, stops, Prompter(tokenizer)
         self._added: dict[int, Any] = tokenizer.added_tokens_decoder
         self._markers = tuple(token.content for token in self._added.values())
+        self.spaces_images = False
         # The token that llama.cpp adds by itself, and takes off what the template writes. For Gemma 4 it always does.
         self.bos: str = tokenizer.bos_token if model_type.startswith("gemma4") else self._prompter.bos
         if tokenizer.chat_template and not self._question().startswith(self.bos):
@@ -63,6 +72,8 @@ class GgufTokenizer:
         date = "{% set date_string = not_given %}" if "date_string" in template else ""
         prefix = "" if self.spelled(question) == question else "{{ ' ' }}"
         tools = _WITHOUT_EMPTY_DESCRIPTIONS if self._shows_empty_descriptions() else ""
+        if self.spaces_images:
+            template = _SPACING_IMAGES.replace("TEMPLATE", template.removesuffix("\n"))
         return thinking + date + tools + prefix + template
 
     def _shows_empty_descriptions(self) -> bool:

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import json
 import logging
+import re
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -25,6 +26,8 @@ from tutti_trainer.spec.errors import InputError
 _TYPES = {"f32": "ALL_F32", "f16": "MOSTLY_F16", "bf16": "MOSTLY_BF16", "q8_0": "MOSTLY_Q8_0"}
 _REMEDY = "Export it with --merge, and serve that with transformers or vLLM."
 _LATER = f"{_REMEDY} Or set TUTTI_LLAMA_CPP to a built checkout of a llama.cpp that knows it."
+# transformers now saves these without the level `vision_model`, which the converter expects.
+_FLATTENED_TOWERS = ("siglip_vision_model", "clip_vision_model")
 _read_settings = conversion.ModelBase.load_hparams
 # Qwen's layers for speculative decoding never train, and a full result has none.
 conversion.ModelBase.no_mtp = True
@@ -41,6 +44,7 @@ class Conversion:
 
     def write(self, file: Path, kind: str, name: str, *, with_projector: bool = False) -> str:
         """Returns llama.cpp's name for the architecture."""
+        self.words.spaces_images = with_projector and self.model.config.model_type == "gemma3"
         self._check_support()
         if architectures.is_multimodal(self.model.config) and not with_projector:
             events.notice("the GGUF has the text model, and not the parts that read images or sound")
@@ -56,13 +60,18 @@ class Conversion:
         """After `write`. This is the second file, with the tower too."""
         events.phase("Converting the vision tower")
         (self._scratch / JOINT_FILE).unlink(missing_ok=True)
-        (self._scratch / OWN_FILE).write_text(json.dumps(gguf_config.of_images(family.image_processor.to_dict())))
         settings = _read_settings(self._scratch, False)
+        of_images = gguf_config.of_images(family.image_processor.to_dict(), settings)
+        (self._scratch / OWN_FILE).write_text(json.dumps(of_images))
         conversion.ModelBase.load_hparams = staticmethod(lambda *_, **__: copy.deepcopy(settings))
         try:
             architecture = conversion.get_model_architecture(settings, conversion.ModelType.MMPROJ)
             make = conversion.get_model_class(architecture, mmproj=True)
-            make(self._scratch, gguf.LlamaFileType[_TYPES[kind]], file, model_name=name).write()
+            converter = make(self._scratch, gguf.LlamaFileType[_TYPES[kind]], file, model_name=name)
+            if settings["vision_config"].get("model_type") in _FLATTENED_TOWERS:
+                renamed = ((_as_published(own), get) for own, get in converter.model_tensors.items())
+                converter.model_tensors = {own: get for own, get in renamed if ".vision_model.head." not in own}
+            converter.write()
         except (NotImplementedError, ValueError, LookupError, AssertionError) as error:
             raise InputError(f"llama.cpp cannot convert this model's vision tower: {error!r}", _LATER) from None
 
@@ -168,6 +177,10 @@ class Conversion:
         except (NotImplementedError, ValueError, LookupError, AssertionError) as error:
             raise InputError(f"llama.cpp cannot convert these weights: {error!r}", _LATER) from None
         return str(writer.arch)
+
+
+def _as_published(name: str) -> str:
+    return re.sub(r"^vision_tower\.(?!vision_model\.)", "vision_tower.vision_model.", name)
 
 
 def _is_sentencepiece(tokenizer: Any) -> bool:

@@ -56,6 +56,11 @@ class Family:
         """The placeholder with the marks around it, for a template that knows nothing of images."""
         return self.placeholder
 
+    @property
+    def token_range(self) -> tuple[int, int] | None:
+        """The fewest and the most tokens of an image, where the family scales by area."""
+        return None
+
     @staticmethod
     def limited(settings: Arrays, max_pixels: int) -> Arrays:
         """The settings that keep an image within `max_pixels`, if the image processor has any."""

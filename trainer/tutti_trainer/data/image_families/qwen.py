@@ -19,6 +19,11 @@ class Qwen(Family):
     def written(self) -> str:
         return self.spelt(self.config.vision_start_token_id) + self.token + self.spelt(self.config.vision_end_token_id)
 
+    @property
+    def token_range(self) -> tuple[int, int]:
+        size, area = self.image_processor.size, (self.image_processor.patch_size * self.image_processor.merge_size) ** 2
+        return max(1, size["shortest_edge"] // area), max(1, size["longest_edge"] // area)
+
     @staticmethod
     def limited(settings: Arrays, max_pixels: int) -> Arrays:
         size = settings.get("size") or {}

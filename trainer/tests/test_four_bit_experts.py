@@ -100,7 +100,8 @@ def test_they_learn_answer_and_merge_as_a_model_with_the_rounded_numbers(
     # Three of the four experts are then expanded together.
     monkeypatch.setattr(limits, "EXPANDED_NUMBERS", 3 * 32 * 32)
     run = train(shop, base, lora, **keys)
-    losses, norms = reference.train(rounded, ROWS, steps=3, lora=lora, rate=2e-3)
+    in_text_model = lora | {"exclude_modules": r".*\.vision_tower\..*"}
+    losses, norms = reference.train(rounded, ROWS, steps=3, lora=in_text_model, rate=2e-3)
     assert run.losses == pytest.approx(losses, rel=1e-4)
     assert run.series("grad_norm") == pytest.approx(norms, rel=2e-3)
 

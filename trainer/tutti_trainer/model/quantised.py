@@ -1,5 +1,6 @@
 """The weights that an adapter trained on when bitsandbytes had quantised its base."""
 
+import copy
 import dataclasses
 import importlib.util
 import os
@@ -172,7 +173,10 @@ def round_trips(model: Any, base: Model, first: torch.dtype) -> dict[str, Callab
 
 def layers(model: Any) -> dict[str, Any]:
     """The linear layers that transformers quantises as it loads this model, by name."""
-    spared = HfQuantizer.get_modules_to_not_convert(model, None, model._keep_in_fp32_modules)
+    # It spares the last weight, and looks before it ties them. Afterwards, a projector's may be the last.
+    untied = copy.copy(model)
+    untied.named_parameters = partial(model.named_parameters, remove_duplicate=False)
+    spared = HfQuantizer.get_modules_to_not_convert(untied, None, model._keep_in_fp32_modules)
     return {
         name: module
         for name, module in model.named_modules()

@@ -238,8 +238,8 @@ def test_a_reward_model_at_every_door(shop, llama):
     rows = shop.rows([pair, {"messages": pair["rejected"]}])
     both, one = map(json.loads, shop.tutti("predict", folder, rows).stdout.splitlines())
     assert one["prediction"] == pytest.approx(both["prediction_scores"]["rejected"], rel=1e-4)
-    assert "--metric is for models that write" in shop.tutti("eval", "judge", "--metric", "f1", code=2).stderr
-    assert "writes answers" in shop.tutti("eval", "judge", llama, code=2).stderr
+    assert "--metric is for models that write" in shop.tutti("eval", "judge", "--metric", "f1", code=1).stderr
+    assert "writes answers" in shop.tutti("eval", "judge", llama, code=1).stderr
 
 
 @pytest.mark.slow

@@ -315,4 +315,6 @@ def test_a_sweep_is_decided_by_a_function(shop, llama):
     longest = shop.json("sweep", recipe, "--name", "a", *flags, metric)
     lower = ["--set", f"metric_for_best_model={metric}", "--set", "greater_is_better=false"]
     shortest = shop.json("sweep", recipe, "--name", "b", *lower, *flags, "f")
-    assert (longest["metric"], longest["best"], shortest["best"]) == ("eval_f", "a-1", "b-2")
+    # The first trial's answers are cut, which must not make them the best in either direction.
+    assert (longest["metric"], longest["best"], shortest["best"]) == ("eval_f", "a-2", "b-2")
+    assert [shop.json("eval", name)["metric"] == "f" for name in ("a-2", "b-2")] == [True, False]

@@ -206,7 +206,8 @@ def _limit(lead: Candidate, questions: Questions) -> int:
 def _scorers(request: dict[str, Any], questions: list[Question], lead: Candidate) -> list[scorers.Scorer]:
     names = request["metrics"]
     # A cluster's run may have been started from another machine, which then has its functions.
-    own = [] if names else [f"{f.file}:{f.name}" for f in lead.recipe.scoring.functions or [] if Path(f.file).is_file()]
+    functions = [f for f in lead.recipe.scoring.functions or [] if f.name != scorers.falling(lead.recipe.scoring)]
+    own = [] if names else [f"{f.file}:{f.name}" for f in functions if Path(f.file).is_file()]
     if (
         (sampling := lead.recipe.objective.sampling)
         and (sampling.rewards or sampling.toolset)

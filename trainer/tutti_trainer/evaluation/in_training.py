@@ -108,8 +108,10 @@ class Evaluator:
             return
         need_references(self.questions)
         own = {function.name: f"{function.file}:{function.name}" for function in self._scoring.functions or []}
-        chosen = self._metrics or scorers.choose(self.questions)[0]
+        falling = scorers.falling(self._scoring)
+        chosen = [name for name in self._metrics if name != falling] or scorers.choose(self.questions)[0]
         self._scorers = [scorers.named(own.get(name, name)) for name in chosen]
+        self._scorers += [scorers.named(own[falling], lower_is_better=True)] if falling else []
         # Scoring the references as if they were answers finds rows that a metric cannot score.
         names = self._score([question.reference for question in self.questions])
         best = self._scoring.best_metric.removesuffix(f"+{forgetting.METRIC}")

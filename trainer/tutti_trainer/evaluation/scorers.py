@@ -16,6 +16,7 @@ from tutti_trainer.data.chat.answer import Answer
 from tutti_trainer.evaluation import json_values, maths
 from tutti_trainer.evaluation.questions import Question
 from tutti_trainer.spec import heartbeat, user_code
+from tutti_trainer.spec.config import Scoring
 from tutti_trainer.spec.errors import ExplainedError, InputError
 
 # A metric may give several columns, as labels does.
@@ -196,17 +197,30 @@ def choose(questions: list[Question]) -> tuple[list[str], str]:
     return (["exact", "f1"], "the answers are short") if are_short else (["f1"], "the answers are free text")
 
 
-def named(name: str) -> Scorer:
+def named(name: str, *, lower_is_better: bool = False) -> Scorer:
     """A built-in metric, or a user's FILE.py:FUNCTION. Go has checked the name's form."""
     if name == "chrf" and not importlib.util.find_spec("sacrebleu"):
         raise InputError("the metric chrf needs the package sacrebleu", "Install it beside PyTorch, or use f1.")
     if name in BUILT_IN:
         return BUILT_IN[name]
-    return of_function(user_code.load(user_code.parse(name), user_code.METRIC))
+    return of_function(user_code.load(user_code.parse(name), user_code.METRIC), lower_is_better=lower_is_better)
 
 
-def of_function(code: user_code.Loaded) -> Scorer:
-    return lambda questions, answers: {code.name: [_call(code, *pair) for pair in zip(questions, answers, strict=True)]}
+def falling(scoring: Scoring) -> str:
+    """The name of the recipe's function for which lower is better, if it has one. Comparisons cannot go by that."""
+    names = (own.name for own in scoring.functions or [] if scoring.best_metric == f"eval_{own.name}")
+    return "" if scoring.greater_is_better else next(names, "")
+
+
+def of_function(code: user_code.Loaded, *, lower_is_better: bool = False) -> Scorer:
+    worse = max if lower_is_better else min
+
+    def score(question: Question, answer: Answer) -> float | None:
+        value = _call(code, question, answer)
+        # The function's scale is unknown, so an unfinished answer keeps a penalty and loses only what it has earned.
+        return value if value is None or answer.finished else worse(0.0, value)
+
+    return lambda questions, answers: {code.name: [score(*pair) for pair in zip(questions, answers, strict=True)]}
 
 
 def _call(code: user_code.Loaded, question: Question, answer: Answer) -> float | None:
@@ -216,7 +230,4 @@ def _call(code: user_code.Loaded, question: Question, answer: Answer) -> float |
     score = score.tolist() if hasattr(score, "tolist") else score
     if score is not None and not (isinstance(score, numbers.Real) and math.isfinite(score)):
         raise InputError(f"{question.where}: {code} returned {score!r:.60}", "Return a number, a bool or None.")
-    if score is None:
-        return None
-    # The function's scale is unknown, so an unfinished answer keeps a penalty and loses only what it has earned.
-    return float(score) if answer.finished else min(0.0, float(score))
+    return None if score is None else float(score)

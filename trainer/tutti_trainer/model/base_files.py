@@ -26,7 +26,9 @@ def copy(base: Model, config: Any, tokenizer: Any, folder: Path) -> list[str]:
     if architectures.is_multimodal(config) or base.trust_remote_code:
         names += _copy_processor(base, config, folder)
     names += _copy_code(words, ["tokenizer_config.json"], folder)
-    return names + _copy_code(base, ["config.json", *PROCESSORS], folder)
+    # An adapter has no config.json, so one beside it is the user's.
+    own = [] if (folder / "adapter_config.json").exists() else ["config.json"]
+    return names + _copy_code(base, [*own, *PROCESSORS], folder)
 
 
 def _copy(source: Model, name: str, folder: Path) -> bool:

@@ -32,7 +32,7 @@ var otherTrainers = []otherTrainer{
 	{"GMPO", "", keys.GRPO, "gmpo"},
 	{"SDPO", "use_successful_as_teacher distillation_weight", keys.GRPO, "sdpo"},
 	{"A2PO", "num_value_samples filter_all_incorrect", keys.GRPO, "a2po"},
-	{"asynchronous GRPO or distillation", "max_staleness weight_sync_steps max_concurrent_rollouts", "", ""},
+	{"asynchronous GRPO or distillation", "max_staleness weight_sync_steps", "", ""},
 	{"PPO or online DPO", "reward_model_path num_ppo_epochs missing_eos_penalty", "", ""},
 	{"another kind of distillation", "teacher_model_server_url teacher_model_kind use_uld_loss rkl_advantage", "", ""},
 }

@@ -14,6 +14,8 @@ from tutti_trainer.kernels.batch import Spans, take
 _QUERIES = 1024
 # A GPU's kernels take only such heads.
 _WIDTH_MULTIPLE = 8
+# Before that, heads that share keys take the kernel that keeps all scores.
+_CPU_TAKES_GROUPS = torch.__version__ >= "2.9"
 # Takes queries, keys, values, and which keys each query sees, or None for all up to its own.
 _Attend = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor | None], torch.Tensor]
 
@@ -41,6 +43,10 @@ def per_example(
     def plain(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, seen: torch.Tensor | None) -> torch.Tensor:
         if seen is None and not dropout and attention_cpu.suits(q, k, v):
             return attention_cpu.causal(q, k, v, scaling)
+        if seen is None and q.is_cpu and not _CPU_TAKES_GROUPS:
+            k, v = (states.repeat_interleave(q.shape[1] // states.shape[1], dim=1) for states in (k, v))
+            attended = functional.scaled_dot_product_attention(q, k, v, None, dropout, is_causal=True, scale=scaling)
+            return attended.transpose(1, 2)
         return sdpa_attention_forward(module, q, k, v, seen, dropout=dropout, scaling=scaling)[0]
 
     attend: _Attend = plain if s_aux is None else partial(_with_sinks, plain, s_aux / scaling)

@@ -214,7 +214,8 @@ def test_vllms_own_parser_takes_the_arguments(shop, llama):
             "--trust-remote-code",
             "--dry-run",
         ]
-        request = shop.json("serve", *folders, *flags)["items"][0]["data"]["request.json"]
+        items = shop.json("serve", *folders, *flags)["items"]
+        (request,) = filter(None, (item.get("data", {}).get("request.json") for item in items))
         template = f"--chat-template={TEMPLATES / 'qwen3.jinja'}"
         lines.append(vllm.with_parsers([*json.loads(request)["arguments"], template]))
 

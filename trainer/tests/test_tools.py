@@ -160,7 +160,7 @@ def test_a_resume_gives_the_same_bits_however_long_the_calls_take(shop, caller, 
     monkeypatch.setenv("TEST_JITTER", "1")
     # So that close finishes are common.
     monkeypatch.setattr(steady_draw, "MARGIN", 0.05)
-    model = calling_model(shop.path("experts"), "mixtral") if in_waves else caller
+    model = calling_model(shop.path("experts"), "qwen3_moe") if in_waves else caller
     keys = KEYS | {"max_steps": 6, "steps_per_generation": 2, "save_strategy": "steps", "save_steps": 3}
     whole = shop.train(model, rows(12), **keys)
     checkpoint = shutil.copytree(whole.folder / "checkpoint-3", shop.path("checkpoint"))
@@ -203,7 +203,7 @@ def test_a_row_that_names_no_environment_is_found_before_the_first_step(shop, ca
 @pytest.mark.cpu
 @pytest.mark.slow
 def test_no_layout_changes_the_rollouts(shop, caller, monkeypatch):
-    experts = calling_model(shop.path("experts"), "mixtral")
+    experts = calling_model(shop.path("experts"), "qwen3_moe")
     cases = {
         "ddp": (caller, LORA),
         "sharded": (caller, {"fsdp": "full_shard", "max_concurrent_rollouts": 4}),
@@ -233,7 +233,16 @@ def test_check_tries_the_tools_and_eval_and_predict_play_with_them(shop, caller,
 
     data = [{"prompt": row["prompt"][0]["content"], "start": row["start"]} for row in rows(16)]
     keys = {"environment_factory": own("Tally"), "max_steps": 2, "tutti": {"holdout": 8, "name": "tally"}}
-    recipe = shop.recipe_file(caller, data, **ROUNDS | keys)
+    # Greedy answers of a random model have no call.
+    turns = [{"role": "assistant", "tool_calls": [{"name": "double", "arguments": {"n": 3}}]}]
+    turns += [{"role": "tool", "content": "6"}, {"role": "assistant", "content": "cat"}]
+    tools = [transformers.utils.get_json_schema(tool_functions.Tally().double)]
+    chats = [
+        {"messages": [{"role": "user", "content": f"{row['prompt']} (from {row['start']})"}, *turns], "tools": tools}
+        for row in data
+    ]
+    taught = shop.train(caller, chats, max_steps=80, learning_rate=1e-2, assistant_only_loss=True).folder
+    recipe = shop.recipe_file(str(taught), data, **ROUNDS | keys | {"learning_rate": 1e-6})
     shown = shop.tutti("preview", recipe).stdout
     assert "Adds twice a number." in shown
     assert ": (from 0)" in shown

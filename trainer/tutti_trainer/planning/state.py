@@ -123,6 +123,10 @@ def _of_teacher(s: Setting, teacher: Teacher, shape: Shape) -> float:
     return (ends + layers) / s.shards + ends + 2 * layers / sum(count for _, count in shape.layers)
 
 
+def _padding(experts: int, shards: int) -> float:
+    return math.ceil(experts / shards) * shards / experts if experts > 1 else 1
+
+
 class State:
     """`whole` is the model, and `own` a rank's part. `blocks` are what FSDP would gather of each kind of layer."""
 
@@ -130,13 +134,19 @@ class State:
         def of(layer: Layer, *, spread: bool) -> Held:
             return total(of_matrix(s, m) for m in layer.matrices if (m.copies > 1 and s.experts > 1) == spread)
 
-        self.blocks = {layer: of(layer, spread=False) for layer, _ in s.shape.layers}
+        def padded(layer: Layer) -> Held:
+            """FSDP divides by whole experts, and pads for the ranks that get fewer or none."""
+            own = (m for m in layer.matrices if m.copies == 1 or s.experts == 1)
+            return total(of_matrix(s, m).times(_padding(m.copies, s.shards)) for m in own)
+
+        self.blocks = {layer: padded(layer) for layer, _ in s.shape.layers}
         self.layers = total(self.blocks[layer].times(count) for layer, count in s.shape.layers)
         # Only under expert parallelism do the experts lie apart from their layers.
         self.experts = total(of(layer, spread=True).times(count) for layer, count in s.shape.layers)
         self.ends = of_ends(s)
         self.dense = total([self.layers, self.ends, of_towers(s)])
-        self.whole = total([self.dense, self.experts])
+        unpadded = total(of(layer, spread=False).times(count) for layer, count in s.shape.layers)
+        self.whole = total([unpadded, self.ends, of_towers(s), self.experts])
         self.own = total([self.dense.times(1 / s.shards), self.experts.times(1 / s.expert_shards)])
         self.largest = max(self.blocks.values(), key=lambda block: block.gathered)
 
@@ -145,11 +155,11 @@ def gathered_bytes(largest: Held, layers: Held, computed: int, *, reshard: bool,
     """FSDP's buffers for the layers, at their most. Gradients are summed in float32.
 
     In the forward pass a layer and the one before it have each arrived in a buffer of their own. In the backward pass
-    the next layer is arriving, and the gradients of the last are still being reduced beside this one's.
+    the next layer is arriving, unless it was kept, and the last one's gradients are being reduced beside this one's.
     """
     reduced = 4 * (layers.trained if reduce_once else largest.trained)
     others = 0 if reshard else layers.gathered - largest.gathered
-    return others + max(3 * largest.gathered, 2 * largest.gathered + computed * largest.trained + reduced)
+    return others + max(3 * largest.gathered, (1 + reshard) * largest.gathered + computed * largest.trained + reduced)
 
 
 def root_bytes(ends: Held, head: int) -> float:

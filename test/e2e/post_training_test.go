@@ -19,7 +19,7 @@ func TestGRPOTakesItsRewardFileToThePods(t *testing.T) {
 	reward := u.write("marks.py", "def odd(completion_ids, **_):\n    return [ids[0] % 2 for ids in completion_ids]\n")
 	recipe := u.write(
 		"recipe.yaml",
-		fmt.Sprintf(`{model_name_or_path: %q, dataset_name: %q, reward_funcs: [%q], max_steps: 20,
+		fmt.Sprintf(`{model_name_or_path: %q, dataset_name: %q, reward_funcs: [%q], max_steps: 80,
   max_completion_length: 2, learning_rate: 1e-2, tutti: {holdout: 4, image: %q, package_index: %q, ca_config_map: company-ca,
   packages: [boto3], env: {OMP_NUM_THREADS: "1"}}}`, model, rows, reward+":odd", image, index.url),
 	)

@@ -97,6 +97,7 @@ CASES = [
     Case("llama", "bpe", "qlora", "tagged", {"add_special_tokens": ["<pet>", "</pet>"]}),
     Case("llama", "bpe", "full", "plain", {"peft_method": "osft", "unfreeze_rank_ratio": 0.75}, slow=True),
     Case("qwen3", "bpe", "lora", "plain", {"tutti": {"system_prompt": "the bird sings"}}, slow=True),
+    Case("llama", "bpe", "qlora", "plain", {"init_lora_weights": "loftq"}, slow=True),
     Case("idefics3", "bpe", "lora", "images", {"image_max_pixels": 64}),
     Case("idefics3", "bpe", "qlora", "images", slow=True),
     Case("qwen3_vl", "bpe", "full", "images", {"image_max_pixels": 144, "freeze_vision_tower": False}, slow=True),

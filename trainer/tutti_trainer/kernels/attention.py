@@ -14,7 +14,7 @@ from tutti_trainer.kernels.batch import Spans, take
 _QUERIES = 1024
 # A GPU's kernels take only such heads.
 _WIDTH_MULTIPLE = 8
-# Before that, heads that share keys take the kernel that keeps all scores.
+# In PyTorch 2.8, heads that share keys take the kernel that keeps all scores.
 _CPU_TAKES_GROUPS = torch.__version__ >= "2.9"
 # Takes queries, keys, values, and which keys each query sees, or None for all up to its own.
 _Attend = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor | None], torch.Tensor]

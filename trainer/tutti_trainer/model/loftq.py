@@ -28,12 +28,14 @@ def start(model: Any, spec: Model, config: Any, dtype: torch.dtype, world: World
         if isinstance(layer, LoraLayer) and four_bit.is_packed(layer.base_layer)
     ]
     events.phase(f"LoftQ: correcting the quantisation of {len(layers)} layers")
+    round_trips = quantised.round_trips(exact, spec, dtype)
     for name, layer in layers[world.rank :: world.size]:
         dense = exact.get_submodule(name)
         matrix = torch.empty(dense.weight.shape, dtype=dtype)
         weights.read(locations[f"{name}.weight"], matrix, 0)
-        matrix = (matrix if isinstance(dense, torch.nn.Linear) else matrix.T).to(world.device).contiguous()
-        error = matrix.float() - four_bit.plain_expand(*four_bit.quantise(matrix, spec), torch.float32)
+        matrix = matrix.to(world.device)
+        error = matrix.float() - round_trips[f"{name}.weight"](matrix)
+        error = error if isinstance(dense, torch.nn.Linear) else error.T
         _approximate(error / layer.scaling["default"], *_factors(layer))
         heartbeat.beat(steady=False)
     for number, (_, layer) in enumerate(layers if world.size > 1 else []):

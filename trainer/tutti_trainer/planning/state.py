@@ -124,6 +124,7 @@ def _of_teacher(s: Setting, teacher: Teacher, shape: Shape) -> float:
 
 
 def _padding(experts: int, shards: int) -> float:
+    """FSDP divides by whole experts, and pads for the ranks that get fewer or none."""
     return math.ceil(experts / shards) * shards / experts if experts > 1 else 1
 
 
@@ -131,15 +132,11 @@ class State:
     """`whole` is the model, and `own` a rank's part. `blocks` are what FSDP would gather of each kind of layer."""
 
     def __init__(self, s: Setting) -> None:
-        def of(layer: Layer, *, spread: bool) -> Held:
-            return total(of_matrix(s, m) for m in layer.matrices if (m.copies > 1 and s.experts > 1) == spread)
+        def of(layer: Layer, *, spread: bool, shards: int = 1) -> Held:
+            own = (m for m in layer.matrices if (m.copies > 1 and s.experts > 1) == spread)
+            return total(of_matrix(s, m).times(_padding(m.copies, shards)) for m in own)
 
-        def padded(layer: Layer) -> Held:
-            """FSDP divides by whole experts, and pads for the ranks that get fewer or none."""
-            own = (m for m in layer.matrices if m.copies == 1 or s.experts == 1)
-            return total(of_matrix(s, m).times(_padding(m.copies, s.shards)) for m in own)
-
-        self.blocks = {layer: padded(layer) for layer, _ in s.shape.layers}
+        self.blocks = {layer: of(layer, spread=False, shards=s.shards) for layer, _ in s.shape.layers}
         self.layers = total(self.blocks[layer].times(count) for layer, count in s.shape.layers)
         # Only under expert parallelism do the experts lie apart from their layers.
         self.experts = total(of(layer, spread=True).times(count) for layer, count in s.shape.layers)

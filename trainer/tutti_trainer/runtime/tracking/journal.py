@@ -24,7 +24,7 @@ class Cursor:
 
 @dataclass(frozen=True)
 class Update:
-    """`rewind` is the step that training went back to, if it did. `metrics` has each step once, in order."""
+    """`rewind` is the step that training went back to, if any. `metrics` are in order, but for late ones."""
 
     metrics: list[Event]
     rewind: int | None
